@@ -1,7 +1,6 @@
-"""Using a fitted model on other rows: matching them to it, and scoring them."""
+"""Matching other rows to a fitted model."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,14 +10,8 @@ from fairaa_dask.estimators.mixtures import Mixtures
 from fairaa_dask.estimators.validation import warn_of_absent_chunks
 from fairaa_dask.io.attributes import Attribute, AttributeColumn
 from fairaa_dask.io.data import Data
-from fairaa_dask.numerics.design import Design
-from fairaa_dask.numerics.landmarks import KernelSpace
-from fairaa_dask.numerics.model import Model
-from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.passes.census import check_against
-from fairaa_dask.passes.mixing import Findings, MixingScan
-from fairaa_dask.passes.reader import Reader, Scan
-from fairaa_dask.passes.scouting import MomentsScan, TraceScan
+from fairaa_dask.passes.reader import Reader
 from fairaa_dask.passes.screen import Screen
 from fairaa_dask.progress import Progress
 
@@ -92,35 +85,3 @@ def count_rows(mixtures: Mixtures) -> None:
             reader = replace(mixtures.reader, data=staged.data)
             reader.scan([], "survey", "counting the complete rows")
             mixtures.reader.marks = reader.marks
-
-
-def explained_variance(mixtures: Mixtures) -> float:
-    """1 − RSS/TSS in the fitted space, with TSS about these rows' own mean. It takes one read."""
-    with mixtures.streaming() as staged:
-        reader = replace(mixtures.reader, data=staged.data)
-        found, moments = reader.scan(variance_scans(mixtures.model), "score", "scoring")
-    return variance_ratio(mixtures.model, found, moments)
-
-
-def variance_scans(model: Model) -> list[Scan[Any]]:
-    """The scans whose two results `variance_ratio` takes."""
-    mixing, space = MixingScan(model, Design.without_attributes()), model.space
-    if isinstance(space, KernelSpace):
-        return [mixing, TraceScan(space, training=False)]
-    return [mixing, MomentsScan(np.asarray)]
-
-
-def variance_ratio(model: Model, found: Findings, moments: Any) -> float:
-    space = model.space
-    weight, offset = found.sums.P.sum(), found.sums.Q.sum(axis=0)
-    if isinstance(space, LinearSpace):
-        shift = np.nan_to_num(moments.mean - space.centre)
-        squares = (moments.squares + moments.weight * shift**2) * space.factor**2
-        total = squares[~np.isnan(space.centre)].sum()
-    else:
-        mean = space.push(space.centre)
-        total = moments[-1] - 2 * mean @ offset - weight * mean @ mean
-    rss, tss = max(0.0, found.sums.rss(total, model.A)), total - offset @ offset / weight
-    if tss <= 1e-14 * total or total <= 0:  # as scikit-learn scores a constant target
-        return float(rss <= 1e-12 * total)
-    return float(1 - rss / tss)

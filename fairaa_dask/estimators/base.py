@@ -15,7 +15,7 @@ from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.estimators import applying, labelling
+from fairaa_dask.estimators import applying, labelling, scoring
 from fairaa_dask.estimators.fitted import Fitted, Training
 from fairaa_dask.estimators.mixtures import Mixtures, write_rows
 from fairaa_dask.estimators.profile import summarise
@@ -120,7 +120,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     ) -> float:
         """The explained variance ratio on these rows, 1 − RSS/TSS, in the space that was fitted."""
         check_is_fitted(self)
-        return applying.explained_variance(
+        return scoring.explained_variance(
             self._mixtures_of(self._as_data(X, sensitive_features, sample_weight))
         )
 

@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fairaa_dask.errors import InputError, InputTypeError
-from fairaa_dask.estimators.applying import variance_ratio, variance_scans
 from fairaa_dask.estimators.base import Archetypes
 from fairaa_dask.estimators.options import DataOptions, data_options
+from fairaa_dask.estimators.scoring import variance_ratio, variance_scans
 from fairaa_dask.evaluation.auditor import Auditor
 from fairaa_dask.io.attributes import Attribute
 from fairaa_dask.io.audits import Audit
