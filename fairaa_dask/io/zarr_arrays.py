@@ -16,6 +16,7 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
 from fairaa_dask.errors import DataChangedError, StoreError
+from fairaa_dask.io.absent_chunks import chunk_counts, count_absent_chunks
 from fairaa_dask.io.arrays import Piece, SlicedArray
 from fairaa_dask.io.chunks import read_rows
 from fairaa_dask.io.locations import RemoteStore
@@ -123,7 +124,6 @@ class ZarrArray(SlicedArray):
         self.shape = array.shape
         self.dtype = unpacked(np.zeros(1, array.dtype), self.packing).dtype
         self.on_driver = isinstance(array.store, MemoryStore)
-        self.handle.open()
         self.absent_chunks = self._count_absent()
         if self.absent_chunks and ARRAY_ID in array.attrs:
             raise StoreError(f"{self.handle} is damaged: {self.absent_chunks} chunks are missing.")
@@ -148,30 +148,17 @@ class ZarrArray(SlicedArray):
         return da.from_array(reader, chunks=chunks, name=False, meta=meta, fancy=False)
 
     def check_intact(self) -> None:
-        self.handle.open()
         if self._count_absent() > self.absent_chunks:
             raise DataChangedError(f"Chunks of {self.handle} vanished while it was being read.")
 
     @property
     def n_files(self) -> int:
-        unit = self.array.shards or self.array.chunks
-        return math.prod(
-            -(-size // max(1, step)) for size, step in zip(self.shape, unit, strict=True)
-        )
+        return math.prod(chunk_counts(self.shape, self.array.chunks))
 
     def _count_absent(self) -> int:
-        store, prefix = self.handle.store, f"{self.handle.path}/".lstrip("/")
-        if not store.supports_listing or not self.shape:
-            return 0
-
-        async def count() -> int:
-            keys = (key.removeprefix(prefix) async for key in store.list_prefix(prefix))
-            return sum(
-                [key.lstrip("c").replace("/", "").replace(".", "").isdigit() async for key in keys]
-            )
-
+        array = self.handle.open()
         with reading(str(self.handle)):
-            return max(0, self.n_files - sync(count()))
+            return count_absent_chunks(array)
 
 
 @dataclass(frozen=True, eq=False)
