@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import zarr
 
@@ -15,6 +16,9 @@ from fairaa_dask.io.locations import Location, filesystem, is_url, open_store, r
 from fairaa_dask.io.seals import SEAL, checksums, documents
 from fairaa_dask.io.stores import FORMAT_VERSION, KIND
 from fairaa_dask.io.swapping import is_awaited, recover, root_attributes, swap
+
+_LOOKS = 20
+"""Each look that fails takes another run's swap, or a `zarr.json` that has no attributes."""
 
 
 def check_target(location: Location, kind: str, *, overwrite: bool) -> None:
@@ -78,18 +82,9 @@ def _check_bucket(location: Location, target: str) -> None:
 
 def _is_taken(location: Location, kind: str, overwrite: bool) -> bool:
     """Whether a result is at `location`. It raises if what is there must not be replaced."""
-    fs, path = filesystem(location)
-    try:
-        entries = {Path(entry).name for entry in fs.ls(path, detail=False)}
-    except FileNotFoundError:
-        return False
+    attributes, entries = _look(resolve(location))
     if not entries:
         return False
-    attributes = root_attributes(resolve(location))
-    if not attributes:  # another run may have been between its two renames
-        if not fs.exists(path):
-            return False
-        attributes = root_attributes(resolve(location))
     if attributes.get(KIND) != kind:
         raise StoreError(
             f"{location} exists and is not a fairaa {kind} store, so it is never replaced. "
@@ -106,6 +101,24 @@ def _is_taken(location: Location, kind: str, overwrite: bool) -> bool:
             "replaced. Move that away first."
         )
     return not (unfinished and is_url(location)) or bool(attributes.get("replaced_by"))
+
+
+def _look(target: str) -> tuple[dict[str, Any], set[str]]:
+    """The root attributes and the entries of one store, though other runs may be replacing it."""
+    for _ in range(_LOOKS):
+        attributes, entries = root_attributes(target), _entries(target)
+        between_renames = not attributes and "zarr.json" in entries
+        if not between_renames and attributes == root_attributes(target):
+            break
+    return attributes, entries
+
+
+def _entries(target: str) -> set[str]:
+    fs, path = filesystem(target)
+    try:
+        return {Path(entry).name for entry in fs.ls(path, detail=False)}
+    except FileNotFoundError:
+        return set()
 
 
 def _seal(group: zarr.Group) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 import dask
 import fsspec
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 from fairaa_dask.errors import StoreError
 from fairaa_dask.io import claims
@@ -104,6 +105,35 @@ def test_racing_processes_do_not_mix_their_files(out):
     assert [run.exitcode for run in runs] == [0, 0, 0]
     assert author(out) in (1, 2, 3)
     assert beside(out) == []
+
+
+@pytest.mark.parametrize("step", range(4))
+@pytest.mark.parametrize("gap", [0, 1, 2])
+def test_a_store_that_is_replaced_while_it_is_checked_is_still_ours(
+    tmp_path, monkeypatch, step, gap
+):
+    """Another run moves the store away before one read, and its own in `gap` reads later."""
+    out, reads = tmp_path / "out.zarr", count()
+    write(out, 1)
+    write(tmp_path / "rival", 2)
+
+    def interrupted(read):
+        def call(*args, **kwargs):
+            number = next(reads)
+            if number == step:
+                out.rename(tmp_path / "old")
+            if number == step + gap:
+                (tmp_path / "rival").rename(out)
+            return read(*args, **kwargs)
+
+        return call
+
+    for name in ("ls", "cat_file"):
+        monkeypatch.setattr(LocalFileSystem, name, interrupted(getattr(LocalFileSystem, name)))
+    check_target(out, KIND, overwrite=True)
+    monkeypatch.undo()
+    write(out, 3, overwrite=True)
+    assert author(out) == 3
 
 
 def test_a_kill_at_each_step_on_disk(tmp_path):
