@@ -21,12 +21,14 @@ from fairaa_dask.io.tables.decimals import decimal_mark
 from fairaa_dask.io.tables.engine import literal_path
 from fairaa_dask.io.tables.files import TableFile
 from fairaa_dask.io.tables.options import TableOptions, fold, listed, shown
-from fairaa_dask.io.tables.source import Dialect, Source, check_width
+from fairaa_dask.io.tables.source import MAX_COLUMNS, Dialect, Source, check_width
 from fairaa_dask.io.tables.text import open_text, wrong_encoding
 
 _HEAD_LINES = 1_000
 _HEAD_CHARACTERS = 2**20
 _SNIFFED_LINES = 100
+# DuckDB's guess costs memory for each field, which is gigabytes for a table that is far too wide.
+_SNIFFED_FIELDS = 2 * MAX_COLUMNS
 _SEPARATORS = {"\t": "tab", ";": "';'", ",": "','", "|": "'|'"}
 _UTF8_MARK_AS_LATIN1 = "ï»¿"
 
@@ -63,7 +65,6 @@ def open_csv(
     sep = options.sep or _separator(connection, file, lines[above:], scratch)
     rows = _rows(file, lines[above:], sep, above)
     width = Counter(len(row.fields) for row in reversed(rows)).most_common(1)[0][0]
-    check_width(file, width)
     if options.sep is None:
         _check_separator(file, rows, sep, width)
 
@@ -131,6 +132,9 @@ def _separator(
         return "\t"
     sample = scratch / "head.csv"
     filled = [line.rstrip("\r\n") + "\n" for line in lines[:_SNIFFED_LINES] if line.strip()]
+    if any(line.count(sep) > _SNIFFED_FIELDS for line in filled for sep in _SEPARATORS):
+        top = next(line for line in filled if any(sep in line for sep in _SEPARATORS))
+        return max(_SEPARATORS, key=top.count)
     sample.write_bytes("".join(filled).encode())
     try:
         [(sep, width)] = connection.sql(
@@ -151,6 +155,7 @@ def _rows(file: TableFile, lines: list[str], sep: str, offset: int) -> list[_Row
     rows, start = [], offset
     try:
         for fields in reader:
+            check_width(file, len(fields))
             fields = [field.strip(PADDING) for field in fields]
             rows.append(_Row(fields, start, offset + reader.line_num))
             start = rows[-1].end

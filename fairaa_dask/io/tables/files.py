@@ -19,6 +19,12 @@ _ARCHIVE = re.compile(r"\.(zip|bz2|xz|zst|7z|rar|tar|tgz|tar\.gz)$", re.I)
 _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 _NETCDF_MAGIC = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_TABLE_LOGS = {
+    "Delta Lake": "_delta_log",
+    "Hudi": ".hoodie",
+    "Iceberg": "metadata/*.metadata.json*",
+}
+"""What marks the folder of a table format in which a log says which rows still count."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +112,20 @@ def _check(files: Sequence[TableFile]) -> None:
         if file.path.resolve() in seen:
             raise InputError(f"{file} is given twice, so its rows would count twice.")
         seen.add(file.path.resolve())
+    _refuse_logged_tables(files)
+
+
+def _refuse_logged_tables(files: Sequence[TableFile]) -> None:
+    """Raise if a Parquet file lies in such a table, however the file was named."""
+    own_folders = {file.path.resolve().parent for file in files if file.is_parquet}
+    for folder in sorted({above for own in own_folders for above in (own, *own.parents)}):
+        for name, log in _TABLE_LOGS.items():
+            if any(folder.glob(log)):
+                raise InputError(
+                    f"{folder} is a table in the {name} format, whose Parquet files also hold "
+                    "deleted and outdated rows. Export its current rows to a Parquet or CSV file "
+                    "outside that folder."
+                )
 
 
 def _tables_in(folder: Path, notes: list[str]) -> list[Path]:

@@ -59,8 +59,10 @@ def check_rows(scan: Scan) -> None:
             "weight is never filled: its row is dropped."
         )
     if not scan.rows_kept:
+        empty = [name for name, count in scan.missing.items() if count == scan.rows_read]
+        cause = f"there are no values in {listed(empty)}" if empty else "each has a missing value"
         raise InputError(
-            f"No row is left, as every one has a missing value. By column: {columns}. "
+            f"No row is left, as {cause}. Missing, by column: {columns}. "
             "Leave a column out with --exclude."
         )
 
