@@ -1,10 +1,11 @@
 import numpy as np
+from sklearn.base import TransformerMixin
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fairaa_dask import AA, FairAA
+from fairaa_dask import AA, FairAA, FairKernelAA, KernelAA
 
 
-class SuppliedFairAA(FairAA):
+class Supplied(TransformerMixin):
     """The checks pass no attribute, so this derives one from each row's own values."""
 
     def fit(self, X, y=None, *, sample_weight=None):
@@ -27,6 +28,14 @@ class SuppliedFairAA(FairAA):
         return super().score(X, sensitive_features=attribute(X))
 
 
+class SuppliedFairAA(Supplied, FairAA):
+    pass
+
+
+class SuppliedFairKernelAA(Supplied, FairKernelAA):
+    pass
+
+
 def attribute(X):
     try:
         rows = np.asarray(X.toarray() if hasattr(X, "toarray") else X).real.astype(np.float32)
@@ -44,7 +53,8 @@ def expected_failures(estimator):
 
 
 @parametrize_with_checks(
-    [AA(2, n_init=1), SuppliedFairAA(2, n_init=1)], expected_failed_checks=expected_failures
+    [kind(2, n_init=1) for kind in (AA, SuppliedFairAA, KernelAA, SuppliedFairKernelAA)],
+    expected_failed_checks=expected_failures,
 )
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
