@@ -1,7 +1,9 @@
 """What the four estimators share: everything but their parameters."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -14,10 +16,12 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
-from fairaa_dask.errors import InputError
+from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.estimators import applying, labelling, scoring
+from fairaa_dask.estimators.arguments import columns_beside, training_data
 from fairaa_dask.estimators.fitted import Fitted, Training
 from fairaa_dask.estimators.mixtures import Mixtures, write_rows
+from fairaa_dask.estimators.names import column_labels
 from fairaa_dask.estimators.profile import summarise
 from fairaa_dask.estimators.source_rows import in_source_rows
 from fairaa_dask.estimators.storage import to_record
@@ -29,7 +33,10 @@ from fairaa_dask.io.inputs import NAMED, as_data, holds
 from fairaa_dask.io.locations import Location
 from fairaa_dask.io.publishing import publishing
 from fairaa_dask.io.records import write_record
-from fairaa_dask.io.results import COEFFICIENTS, RESULT, RowArrays
+from fairaa_dask.io.results import COEFFICIENTS, RESULT, RowArrays, read_rows
+from fairaa_dask.io.stores import open_complete
+from fairaa_dask.io.sweeps import NoRows
+from fairaa_dask.io.zarr_arrays import ZarrArray
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.progress import Progress
 
@@ -40,9 +47,11 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     _fair: ClassVar[bool] = False
 
     missing: str
+    init: Any
     verbose: bool
     checkpoint: Location | None
     work_dir: Location | None
+    _rows: Mixtures | RowArrays
 
     def fit(
         self,
@@ -72,8 +81,10 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             Each feature's weight in the squared error.
         """
         layout: dict[str, Any] = {"sample_dims": sample_dims, "feature_weights": feature_weights}
-        with fitted_together([self], as_data(X, sensitive_features, sample_weight, **layout)):
-            return self
+        data = training_data(X, sensitive_features, sample_weight, **layout, init=self.init)
+        with fitted_together([self], data):
+            self._keep_rows_in_memory()
+        return self
 
     def fit_transform(
         self,
@@ -110,6 +121,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def inverse_transform(self, X: Any) -> Any:
         """The rows that the mixtures `X` describe, S A, in the data's own units.
 
+        Labelled columns are matched to the archetypes by the numbers that end their labels.
         A DataArray gives labelled rows, or maps if the model has a grid.
         """
         check_is_fitted(self)
@@ -152,6 +164,13 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
                 raise InputError("keep_sensitive was asked for, but this model holds no attribute.")
             self._write_model(group)
             write_rows(group, rows, Progress(bool(self.verbose)))
+        if not rows.arrays:
+            message = f"This model holds no S, so {path} has none. Get S from transform."
+            warnings.warn(message, DataWarning, stacklevel=2)
+        elif self._loaded_from:
+            saved = open_complete(path, RESULT)
+            if str(saved.store_path) == self._loaded_from:  # the store behind S was replaced
+                self._rows = read_rows(saved)
 
     @property
     def coefficients_(self) -> Any:
@@ -199,9 +218,13 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         names = self._fitted.notes.get(NAMED, {}).get("sensitive")
         if sensitive_features is None and names and holds(X, names):
             sensitive_features = names
-        return as_data(
+        data = as_data(
             X, sensitive_features, sample_weight, like=self._fitted.grid, ignore=self._not_features
         )
+        if self._fitted.grid is None or self._fitted.feature_names:
+            beside = [*self._not_features, *columns_beside(data)]
+            applying.check_labels(self._fitted, data.feature_names or column_labels(X, beside))
+        return data
 
     def _output(self, X: Any, grid: Grid | None, rows: RowArrays) -> Any:
         own = getattr(self, "_sklearn_output_config", {})
@@ -223,7 +246,13 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         )
         return Mixtures(self._model(), reader, self.work_dir)
 
+    def _keep_rows_in_memory(self) -> None:
+        """For data in memory, compute S once and let go of the data."""
+        if isinstance(self._rows, Mixtures) and self._rows.in_memory:
+            self._rows = self._rows.rows(sensitive=True)
+
     def _row_arrays(self, *, sensitive: bool = False) -> RowArrays:
+        self._keep_rows_in_memory()
         if isinstance(self._rows, Mixtures):
             return self._rows.rows(sensitive=sensitive)
         return self._rows if sensitive else self._rows.without_sensitive()
@@ -231,22 +260,25 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def _write_model(self, group: zarr.Group) -> None:
         self._note("profile", self._profile)
         record = to_record(self._fitted)
-        record.attrs |= {"estimator": self._stored_name(), "params": self._settings}
+        record.attrs |= {"estimator": self._stored_class().__name__, "params": self._settings}
         write_record(group, record)
 
     @classmethod
-    def _stored_name(cls) -> str:
-        """Of the nearest class of ours, so that a subclass's result loads anywhere."""
-        return next(c.__name__ for c in cls.__mro__ if c.__module__.startswith("fairaa_dask."))
+    def _stored_class(cls) -> type["Archetypes"]:
+        """The nearest class of ours, so that a subclass's result loads anywhere."""
+        return next(c for c in cls.__mro__ if c.__module__.startswith("fairaa_dask."))
 
     def _adopt(
         self, fitted: Fitted, rows: Mixtures | RowArrays, training: Training | None = None
     ) -> None:
         if isinstance(rows, Mixtures):
             fitted = in_source_rows(fitted, rows.reader.data)
-            rows = rows.rows(sensitive=True) if rows.in_memory else rows
         self._fitted, self._rows, self._training = fitted, rows, training
-        self._settings = {k: v for k, v in self.get_params().items() if k not in _NOT_SAVED}
+        self._loaded_from: str | None = None
+        saved = set(self._stored_class()._get_param_names()) - set(_NOT_SAVED)
+        self._settings = {k: v for k, v in self.get_params().items() if k in saved}
+        if not isinstance(self.init, str):
+            self._settings["init"] = np.array(self.init, np.float64)
         self._settings["random_state"] = fitted.outcome.seed
         outcome = fitted.outcome
         self.archetypes_ = fitted.archetypes.copy()
@@ -269,6 +301,25 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         """Keep a JSON-plain record with the model. `save` stores it."""
         self._fitted = replace(self._fitted, notes={**self._fitted.notes, name: record})
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds no more than `save` writes: no sample, and no row's attribute."""
+        if not hasattr(self, "_fitted"):
+            return dict(super().__getstate__())
+        self._note("profile", self._profile)
+        self._keep_rows_in_memory()
+        return {**super().__getstate__(), "_training": None, "_rows": _to_pickle(self._rows)}
+
+    def __copy__(self) -> Self:
+        """Unlike a pickle, a copy stays in this process, and so keeps everything."""
+        copied = object.__new__(type(self))
+        copied.__dict__ = dict(vars(self))
+        return copied
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        copied = memo[id(self)] = object.__new__(type(self))
+        copied.__dict__ = deepcopy(self.__dict__, memo)
+        return copied
+
     def _html_repr(self) -> str:  # scikit-learn's hook for a notebook's display
         if not hasattr(self, "_fitted"):
             return str(estimator_html_repr(self))
@@ -282,3 +333,12 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         tags.input_tags.allow_nan = self.missing != "error"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _to_pickle(rows: Mixtures | RowArrays) -> Mixtures | RowArrays:
+    """A lazy S is kept only if it refers to stores alone. Any other source may hold the data, and
+    computing S instead would read X whenever Dask sends the model somewhere."""
+    if isinstance(rows, RowArrays):
+        return rows.without_sensitive()
+    arrays = rows.reader.data.arrays
+    return rows if all(isinstance(x, ZarrArray) and not x.on_driver for x in arrays) else NoRows()

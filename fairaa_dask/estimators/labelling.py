@@ -10,6 +10,7 @@ import xarray as xr
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.estimators.fitted import Fitted
+from fairaa_dask.estimators.names import archetype_order
 from fairaa_dask.io.grid import Grid
 from fairaa_dask.io.identities import kept_attrs, with_times
 from fairaa_dask.io.results import COEFFICIENTS, RowArrays, given_name
@@ -54,15 +55,14 @@ def reconstructed(S: Any, fitted: Fitted) -> Any:
     """S A. For a labelled S it is labelled too, and on the model's grid if there is one."""
     A, grid = fitted.archetypes, fitted.grid
     if not isinstance(S, xr.DataArray):
-        S = S if isinstance(S, da.Array) else np.asarray(S)
-        if S.ndim != 2 or S.shape[1] != len(A):
-            raise InputError(f"Mixtures must have the shape (rows, {len(A)}), not {S.shape}.")
-        return _product(S, A)
+        values = S if isinstance(S, da.Array) else np.asarray(S)
+        if values.ndim != 2 or values.shape[1] != len(A):
+            raise InputError(f"Mixtures must have the shape (rows, {len(A)}), not {values.shape}.")
+        return _product(values, A[archetype_order(S, len(A))])
     S = S.transpose(..., "archetype") if "archetype" in S.dims else S
     if S.shape[-1:] != (len(A),):
         raise InputError(f"Mixtures must have {len(A)} archetypes, not the sizes {dict(S.sizes)}.")
-    if "archetype" in S.indexes and set(S.indexes["archetype"]) == set(range(len(A))):
-        A = A[S.indexes["archetype"]]
+    A = A[archetype_order(S, len(A))]
     coords = {name: c.variable for name, c in S.coords.items() if S.dims[-1] not in c.dims}
     if grid:
         return grid.as_given(grid.unflatten(_product(S.data, A), S.dims[:-1], coords))

@@ -264,6 +264,9 @@ def restore(group: zarr.Group, rows: RowArrays) -> Archetypes:
     params = record.attrs["params"]
     params |= {name: float(params[name]) for name in ("fairness", "lam") if params.get(name)}
     classes = {each.__name__: each for each in (AA, FairAA, KernelAA, FairKernelAA)}
-    estimator: Archetypes = classes[record.attrs["estimator"]](**params)
+    kind = classes[record.attrs["estimator"]]
+    # The first release also stored the parameters that a subclass had added.
+    estimator: Archetypes = kind(**{k: params[k] for k in kind._get_param_names() if k in params})
     estimator._adopt(from_record(record), rows)
+    estimator._loaded_from = str(group.store_path)
     return estimator

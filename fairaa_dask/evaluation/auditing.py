@@ -1,6 +1,5 @@
 """`audit`: one read of the data for a sample and the explained variance, then the probes."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.estimators.base import Archetypes
+from fairaa_dask.estimators.names import is_unnamed
 from fairaa_dask.estimators.options import DataOptions, data_options
 from fairaa_dask.estimators.scoring import variance_ratio, variance_scans
 from fairaa_dask.evaluation.auditor import Auditor
@@ -64,7 +64,10 @@ def audit(
     data = model._as_data(X, sensitive_features, sample_weight)
     _check_attributes(data, model)
     given = {"random_state": random_state, "sensitive_kind": sensitive_kind}
-    options = data_options(model._settings | {k: v for k, v in given.items() if v is not None})
+    # The kernel is settled, and a callable one is not among the settings that were kept.
+    settings = {k: v for k, v in model._settings.items() if k != "kernel"}
+    settings["missing"] = model.missing
+    options = data_options(settings | {k: v for k, v in given.items() if v is not None})
     if sensitive_kind is not None:
         options.kinds([column.name for column in data.attributes])  # refuses a misspelt name
 
@@ -88,7 +91,7 @@ def _check_attributes(data: Data, model: Archetypes) -> None:
         raise InputError("An audit needs the attribute to probe for: pass sensitive_features.")
     given = [column.name for column in data.attributes]
     needed = [each.name for each in model._fitted.attributes if model._needs_attribute]
-    unnamed = any(all(re.fullmatch(r"z\d*", name) for name in each) for each in (given, needed))
+    unnamed = any(all(map(is_unnamed, each)) for each in (given, needed))
     if not unnamed and not set(needed) <= set(given):
         raise InputError(
             f"This model's S depends on {needed}, but sensitive_features holds {given}. Pass the "

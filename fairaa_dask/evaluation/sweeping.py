@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.estimators.arguments import training_data
 from fairaa_dask.estimators.base import Archetypes
 from fairaa_dask.estimators.models import estimator_class
 from fairaa_dask.estimators.options import model_options
@@ -18,7 +19,6 @@ from fairaa_dask.evaluation.figures import Grid, figures
 from fairaa_dask.evaluation.stability import movement
 from fairaa_dask.evaluation.table import Sweep
 from fairaa_dask.io.data import Data
-from fairaa_dask.io.inputs import as_data
 from fairaa_dask.progress import Progress
 
 MAX_CELLS, MAX_RESAMPLES = 256, 1_000
@@ -62,12 +62,13 @@ def sweep(
     Sweep
         An `xarray.Dataset` of each cell's figures, which also has `elbow`, `model` and `save`.
     """
-    data = as_data(
+    data = training_data(
         X,
         sensitive_features,
         sample_weight,
         sample_dims=sample_dims,
         feature_weights=feature_weights,
+        init=params.get("init"),
     )
     fair, kernel = bool(data.attributes), params.get("kernel") is not None
     kind = estimator_class(fair=fair, kernel=kernel)

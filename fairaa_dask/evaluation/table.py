@@ -3,6 +3,7 @@
 import numbers
 import uuid
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -40,6 +41,13 @@ class _Models:
                 raise StoreError(f"{self.store} was replaced since it was loaded. Load it again.")
             self.models[name] = restore(group, NoRows())
         return self.models[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Like a sweep's store, its pickle holds no S."""
+        models = {name: copy(model) for name, model in self.models.items()}
+        for model in models.values():
+            model._rows = NoRows()
+        return vars(self) | {"models": models}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A copy of the figures shares the models, which hold the sample."""

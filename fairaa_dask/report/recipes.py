@@ -1,75 +1,129 @@
 """How to make a result again: its command line if it had one, or else the Python call."""
 
+import ast
 import inspect
 import math
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import xarray as xr
 
+from fairaa_dask.estimators.arguments import WEIGHTS
 from fairaa_dask.estimators.base import Archetypes
+from fairaa_dask.io.inputs import NAMED
+from fairaa_dask.numerics.landmarks import CALLABLE
 from fairaa_dask.plot.curves import strength_of
+
+_VARIABLES = {
+    "z": "the attributes",
+    "audited": "the attributes that were audited",
+    "sample_weight": "the rows' weights",
+    "feature_weights": "the features' weights",
+    "init": "the starting archetypes",
+    "kernel": "the kernel function",
+}
+"""What a result does not hold, or is too long to show, by the name that the code gives it."""
 
 
 @dataclass(frozen=True)
 class Recipe:
     text: str
     is_command: bool
+    weights_unknown: bool = False
+    """Whether the result is too old to say if its fit had weights."""
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What the reader must supply beside X, by its name in the code."""
+        used = {node.id for node in ast.walk(ast.parse(self.text)) if isinstance(node, ast.Name)}
+        return {name: meaning for name, meaning in _VARIABLES.items() if name in used}
 
 
 def of_model(model: Archetypes) -> Recipe:
-    if command := model._fitted.notes.get("command"):
-        return _seeded(command, model._fitted.outcome.seed)
-    name, settings = model._stored_name(), ", ".join(_arguments(model))
-    lines = [f"model = {name}({settings})", f"model.fit(X{_data_arguments(model)})"]
-    if model.audit_:
+    fitted = model._fitted
+    if command := fitted.notes.get("command"):
+        return _seeded(command, fitted.outcome.seed)
+    name, data = model._stored_class().__name__, _data_arguments(model)
+    lines = [f"model = {_call(name, **_settings(model))}", _call("model.fit", "X", **data)]
+    if audit := model.audit_:
         name += ", audit"
-        lines.append("audit(model, X, sensitive_features=z)")
-    return Recipe("\n".join([f"from fairaa_dask import {name}", "", *lines]), False)
+        own = {k: v for k, v in data.items() if k in ("sensitive_features", "sample_weight")}
+        if [x.name for x in audit.attributes] != [x.name for x in fitted.attributes]:
+            own["sensitive_features"] = "audited"
+        if audit.seed != fitted.outcome.seed:
+            own["random_state"] = str(audit.seed)
+        lines.append(_call("audit", "model", "X", **own))
+    text = "\n".join([f"from fairaa_dask import {name}", "", *lines])
+    return Recipe(text, False, WEIGHTS not in fitted.notes)
 
 
 def of_sweep(sweep: xr.Dataset, model: Archetypes) -> Recipe:
     """`model` is any one of the sweep's."""
     if command := sweep.attrs.get("command"):
         return _seeded(command, model._fitted.outcome.seed)
-    arguments = [f"X, {sweep['k'].values.tolist()}{_data_arguments(model)}"]
+    arguments = _data_arguments(model)
     if model._fitted.attributes:
         strength = strength_of(sweep)
-        arguments.append(f"{strength}={_literal(sweep[strength].values.tolist())}")
-    arguments += _arguments(model, without=("n_archetypes", "fairness", "lam"))
-    return Recipe(f"from fairaa_dask import sweep\n\nsweep({', '.join(arguments)})", False)
+        arguments[strength] = _literal(sweep[strength].values)
+        arguments |= {} if model.audit_ else {"audit": "False"}
+    arguments["stability"] = str(sweep.attrs["n_resamples"])
+    arguments |= _settings(model, without=("n_archetypes", "fairness", "lam"))
+    call = _call("sweep", "X", _literal(sweep["k"].values), **arguments)
+    text = f"from fairaa_dask import sweep\n\nresult = {call}"
+    return Recipe(text, False, WEIGHTS not in model._fitted.notes)
 
 
 def _seeded(command: str, seed: int) -> Recipe:
     """A command that left the seed to chance would not give the same result."""
-    stated = any(word.partition("=")[0] == "--seed" for word in shlex.split(command))
-    return Recipe(command if stated else f"{command} --seed {seed}", True)
+    words = shlex.split(command)
+    if not any(word.partition("=")[0] == "--seed" for word in words):
+        words[2:2] = ["--seed", str(seed)]  # at the end it could follow "--", and be an input
+    return Recipe(shlex.join(words), True)
 
 
-def _arguments(model: Archetypes, without: tuple[str, ...] = ()) -> list[str]:
-    defaults = {name: p.default for name, p in inspect.signature(type(model)).parameters.items()}
-    stated = ("n_archetypes", "kernel")
-    return [
-        f"{name}={_literal(model._settings[name])}"
-        for name, default in defaults.items()
-        if name in model._settings and name not in without
-        if name in stated or _literal(model._settings[name]) != _literal(default)
-    ]
+def _call(function: str, *positional: str, **named: str) -> str:
+    return f"{function}({', '.join([*positional, *(f'{k}={v}' for k, v in named.items())])})"
 
 
-def _data_arguments(model: Archetypes) -> str:
-    grid = model._fitted.grid
-    dims = f", sample_dims={list(grid.sample_dims)}" if grid and not grid.feature_names else ""
-    return ", sensitive_features=z" * bool(model._fitted.attributes) + dims
+def _settings(model: Archetypes, without: tuple[str, ...] = ()) -> dict[str, str]:
+    """As Python source, the parameters that are not at their defaults."""
+    found = {}
+    for name, parameter in inspect.signature(model._stored_class()).parameters.items():
+        if name in without or name not in model._settings:
+            continue
+        value = model._settings[name]
+        if (name == "init" and not isinstance(value, str)) or (
+            name == "kernel" and value == CALLABLE
+        ):
+            found[name] = name
+        elif name in ("n_archetypes", "kernel") or _literal(value) != _literal(parameter.default):
+            found[name] = _literal(value)
+    return found
+
+
+def _data_arguments(model: Archetypes) -> dict[str, str]:
+    """As Python source, what `fit` was given beside X."""
+    fitted, found = model._fitted, {}
+    named = fitted.notes.get(NAMED, {})
+    if fitted.attributes:
+        found["sensitive_features"] = repr(named["sensitive"]) if named.get("sensitive") else "z"
+    if fitted.grid:
+        found["sample_dims"] = repr(list(fitted.grid.sample_dims))
+    for kind, given in fitted.notes.get(WEIGHTS, {"sample_weight": named.get("weights")}).items():
+        if given:
+            found[kind] = repr(given) if isinstance(given, str) else kind
+    return found
 
 
 def _literal(value: Any) -> str:
-    """As Python source. What cannot be written out, such as a function, is left as an ellipsis."""
+    """A setting as Python source that needs no import."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, float) and math.isinf(value):
         return 'float("inf")'
     if isinstance(value, list):
-        nested = value and isinstance(value[0], list)
-        return "..." if nested else f"[{', '.join(map(_literal, value))}]"
-    return "..." if callable(value) else repr(value)
+        return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{_literal(k)}: {_literal(v)}' for k, v in value.items())}}}"
+    return repr(value)

@@ -63,12 +63,17 @@ def test_the_python_call_reproduces_the_model(table, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("given", "shown"), [("", " --seed 5"), (" --seed 5", " --seed 5"), (" --seed=5", " --seed=5")]
+    ("given", "shown"),
+    [
+        ("", "--seed 5 'a b.csv'"),
+        (" --seed 5", "'a b.csv' --seed 5"),
+        (" --seed=5", "'a b.csv' --seed=5"),
+    ],
 )
 def test_a_command_gets_the_seed_that_it_drew(model, given, shown):
     model = copy.copy(model)
     model._note("command", f"fairaa fit 'a b.csv'{given}")
-    assert recipes.of_model(model).text == f"fairaa fit 'a b.csv'{shown}"
+    assert recipes.of_model(model).text == f"fairaa fit {shown}"
 
 
 def test_an_older_result_gets_the_sections_that_it_can_support(model, tmp_path):
