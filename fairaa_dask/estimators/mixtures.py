@@ -1,30 +1,40 @@
 """S for any rows: lazy over data on disk, computed at once for data in memory."""
 
+import warnings
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dask
+import dask.array as da
 import numpy as np
 import zarr
 
+from fairaa_dask.errors import DataWarning
 from fairaa_dask.io.arrays import MemoryArray
 from fairaa_dask.io.attributes import Attribute
 from fairaa_dask.io.locations import Location
 from fairaa_dask.io.records import store_name
 from fairaa_dask.io.results import COEFFICIENTS, GIVEN_NAME, RowArrays, create_rows
+from fairaa_dask.io.shuffles import FIX_THE_ORDER
 from fairaa_dask.io.values import dimensions
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.passes.deferring import deferred
 from fairaa_dask.passes.graphs import compute, store
 from fairaa_dask.passes.mixing import Mixer
-from fairaa_dask.passes.reader import Reader, RowFunction
+from fairaa_dask.passes.reader import Outputs, Reader, RowFunction
 from fairaa_dask.passes.staging import Staged, stage
 from fairaa_dask.progress import Progress
 from fairaa_dask.settings import setting
 
 _SENSITIVE = "sensitive/"
+_SHUFFLED = (
+    "X went through a shuffle of a Dask frame, so the rows of S need not be in the order in which "
+    f"you next compute that frame. Do not pair them by position. {FIX_THE_ORDER}; or pair them by "
+    "the frame's index, which to_xarray and save keep."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,26 +75,47 @@ class Mixtures:
         return isinstance(self.reader.data.X, MemoryArray)
 
     def rows(self, *, sensitive: bool = False) -> RowArrays:
-        """S with the rows' identities. A copy that it needs lives as long as the arrays do."""
-        staged = self.staged or self._stage()
-        reader = replace(self.reader, data=staged.data)
-        outputs = {COEFFICIENTS: (self.model.A.shape[:1], staged.data.dtype)}
-        if reader.marks is not None and reader.marks.counts.sum() < staged.data.X.shape[0]:
+        """S with the rows' identities.
+
+        A copy that it needs lives as long as the arrays do. If a read has counted the rows, the
+        copy is made only when the arrays are computed.
+        """
+        reader, data = self.reader, self.reader.data
+        if data.shuffled:
+            warnings.warn(_SHUFFLED, DataWarning, stacklevel=2)
+        outputs = {COEFFICIENTS: (self.model.A.shape[:1], data.dtype)}
+        if reader.marks is not None and reader.marks.counts.sum() < data.X.shape[0]:
             outputs["sample"] = (), np.dtype(np.int64)
         attrs = {}
         for u, attribute in enumerate(reader.attributes if sensitive else ()):
             outputs[f"{_SENSITIVE}{u}"] = (), np.dtype(np.int16 if attribute.groups else np.float64)
             attrs[f"{_SENSITIVE}{u}"] = _attribute_attrs(attribute)
-        arrays: dict[str, Any] = reader.map(_Solve(self.model, tuple(outputs)), outputs, staged)
+        arrays: dict[str, Any]
+        with self._budgeted():
+            must_copy = self.staged is None and not data.X.streams
+        if must_copy and reader.marks is not None:
+            identities = {name: ((), array.dtype) for name, array in data.identities.items()}
+            sizes = reader.marks.counts.tolist()
+            arrays = deferred(lambda: self._map(outputs), sizes, outputs | identities)
+        else:
+            arrays = self._map(outputs)
         if self.in_memory:
             arrays = compute(arrays, on_driver=True)
         for name, attribute in zip(attrs, reader.attributes, strict=False):
             arrays[name] = arrays[name] + attribute.origin if attribute.origin else arrays[name]
-        described = {**staged.data.identity_attrs, **attrs}
-        return RowArrays(arrays, staged.data.X.on_driver, described, tuple(attrs))
+        described = {**data.identity_attrs, **attrs}
+        return RowArrays(arrays, data.X.on_driver, described, tuple(attrs))
+
+    def _map(self, outputs: Outputs) -> dict[str, da.Array]:
+        staged = self.staged or self._stage()
+        reader = replace(self.reader, data=staged.data)
+        return reader.map(_Solve(self.model, tuple(outputs)), outputs, staged)
+
+    def _budgeted(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self.budgets == _span_budgets() else dask.config.set(self.budgets)
 
     def _stage(self) -> Staged:
-        with nullcontext() if self.budgets == _span_budgets() else dask.config.set(self.budgets):
+        with self._budgeted():
             staged = stage(self.reader.data, self.work_dir, self.reader.progress)
             _ = staged.data.edges  # they are cached
         return staged

@@ -1,9 +1,11 @@
 """Sensitive attributes: their labels, and the numbers that stand for them in a pass."""
 
-from collections.abc import Hashable, Sequence
+import datetime
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cftime
 import numpy as np
 import pandas as pd
 
@@ -12,6 +14,7 @@ from fairaa_dask.io.arrays import RowArray
 
 KINDS = ("auto", "groups", "continuous")
 Label = str | int | float | bool
+_SECONDS_A_DAY = 86_400
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,25 +59,42 @@ def as_label(value: Any) -> Label | None:
     return value if isinstance(value, str | int | float) else str(value)
 
 
+def _as_quantity(value: Any) -> Label | None:
+    """A time as days since 1970, a duration as days, and anything else as its label."""
+    if value is pd.NaT:
+        return None
+    if isinstance(value, pd.Period):
+        value = value.start_time
+    if isinstance(value, datetime.date | np.datetime64):
+        return float(pd.Timestamp(value).timestamp()) / _SECONDS_A_DAY
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return float(pd.Timedelta(value) / pd.Timedelta(days=1))
+    if isinstance(value, cftime.datetime):
+        return float(cftime.date2num(value, "days since 1970-01-01", value.calendar))
+    return as_label(value)
+
+
 def factorize(
-    values: np.ndarray, labels: Sequence[Hashable] | None
+    values: np.ndarray,
+    labels: Sequence[Hashable] | None,
+    label_of: Callable[[Any], Label | None] = as_label,
 ) -> tuple[np.ndarray, list[Label | None]]:
     """The distinct labels among `values`, None last, and each value's position among them."""
     if values.dtype.kind in "STUV" or not values.dtype.isnative:
         values = values.astype(object)
     codes, distinct = pd.factorize(values)
     if labels is None:
-        return codes, [*map(as_label, distinct), None]
+        return codes, [*map(label_of, distinct), None]
     if len(distinct) and distinct.max() >= len(labels):
         raise InputError(f"The code {distinct.max()} has no label; there are {len(labels)} labels.")
-    return codes, [*(as_label(labels[int(i)]) if i >= 0 else None for i in distinct), None]
+    return codes, [*(label_of(labels[int(i)]) if i >= 0 else None for i in distinct), None]
 
 
 def as_numbers(name: str, values: np.ndarray, labels: Sequence[Any] | None) -> np.ndarray:
-    """A continuous attribute's values as float64. Missing ones are NaN."""
+    """A continuous attribute's values as float64, times in days. Missing ones are NaN."""
     if labels is None and values.dtype.kind in "biuf":
         return values.astype(np.float64)
-    codes, distinct = factorize(values, labels)
+    codes, distinct = factorize(values, labels, _as_quantity)
     if words := [label for label in distinct if isinstance(label, str)]:
         raise InputError(f"{name!r} is a continuous attribute, but it holds the text {words[0]!r}.")
     return np.array(distinct, np.float64)[codes]

@@ -41,6 +41,8 @@ class Data:
     """Such as the units of a time coordinate."""
     sources: tuple[RowArray, ...] = ()
     """The stored arrays behind those above that are views."""
+    shuffled: bool = False
+    """Whether the rows are in an order that the user's own read of X need not repeat."""
 
     @property
     def column_labels(self) -> Sequence[str] | None:

@@ -1,6 +1,7 @@
 """Each column's weight in the squared error."""
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,15 +12,15 @@ import xarray as xr
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.io.data import numbers
 from fairaa_dask.io.grid import Field, Grid
-from fairaa_dask.io.identities import check_indexes
+from fairaa_dask.io.identities import check_along, check_indexes
 
 COSLAT = "coslat"
 _LATITUDES = ("lat", "latitude", "nav_lat")
 _NORTH = ("degrees_north", "degree_north", "degrees_n", "degree_n", "degreesn", "degreen")
 
 
-def table_weights(given: Any, names: Sequence[str] | None, d: int) -> np.ndarray | None:
-    """From one value for each column, or from a dict or a series of them by name."""
+def table_weights(given: Any, names: Sequence[Any] | None, d: int) -> np.ndarray | None:
+    """From one value for each column, or from a dict, series or DataArray of them by name."""
     if given is None:
         return None
     if isinstance(given, str):
@@ -27,9 +28,13 @@ def table_weights(given: Any, names: Sequence[str] | None, d: int) -> np.ndarray
             f"The feature weights {given!r} need a grid: name its sample dimension with "
             "sample_dims (--sample-dim)."
         )
+    if isinstance(given, xr.DataArray) and given.ndim == 1 and given.dims[0] in given.indexes:
+        given = given.to_series()
     if isinstance(given, Mapping) or (isinstance(given, pd.Series) and names):
-        _check_names(list(given.keys()), names or ())
-        given = [given.get(name, 1.0) for name in names or ()]
+        keys, known = [str(key) for key, _ in given.items()], [str(name) for name in names or ()]
+        _check_names(keys, known)
+        by_name = {str(key): weight for key, weight in given.items()}
+        given = [by_name.get(name, 1.0) for name in known]
     return _checked(_floats(given), d)
 
 
@@ -37,6 +42,10 @@ def grid_weights(given: Any, grid: Grid, dataset: xr.Dataset) -> np.ndarray | No
     """From "coslat", a variable's name, an array, or a dict of any of those by variable."""
     if given is None:
         return None
+    if isinstance(given, pd.Series) and grid.feature_names:
+        return table_weights(given, grid.feature_names, grid.size)
+    if isinstance(given, pd.Series) and len(grid.fields) == 1:
+        check_along(given.index, "feature_weights", dataset, grid.fields[0].dims)
     if isinstance(given, Mapping):
         _check_names(list(given), [field.name for field in grid.fields])
     elif not isinstance(given, str | xr.DataArray) and np.shape(given) == (grid.size,):
@@ -53,6 +62,9 @@ def grid_weights(given: Any, grid: Grid, dataset: xr.Dataset) -> np.ndarray | No
 def _of_field(given: Any, field: Field, dataset: xr.Dataset) -> np.ndarray:
     if isinstance(given, str):
         given = _cos_latitude(field, dataset) if given == COSLAT else _named(given, dataset)
+    if isinstance(given, pd.Series | pd.DataFrame) and given.ndim == len(field.dims):
+        for dim, axis in zip(field.dims, given.axes, strict=True):
+            check_along(axis, "feature_weights", dataset, [dim])
     if not isinstance(given, xr.DataArray):
         if np.shape(given) not in ((), field.shape):
             raise InputError(
@@ -97,8 +109,11 @@ def _cos_latitude(field: Field, dataset: xr.Dataset) -> xr.DataArray:
 
 
 def _check_names(given: Sequence[Any], known: Sequence[str]) -> None:
-    if unknown := [name for name in given if name not in known]:
+    features = set(known)
+    if unknown := [name for name in given if name not in features]:
         raise InputError(f"feature_weights names {unknown[0]!r}, which is not among the features.")
+    if twice := [name for name, count in Counter(given).items() if count > 1]:
+        raise InputError(f"feature_weights names {twice[0]!r} twice.")
 
 
 def _floats(values: Any) -> np.ndarray:

@@ -1,17 +1,20 @@
 """pandas, Polars, Arrow and Dask frames, split into features and the columns beside them."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from fairaa_dask.errors import InputError, InputTypeError
-from fairaa_dask.io.arrays import DaskArray, RowArray
+from fairaa_dask.io.arrays import RowArray
 from fairaa_dask.io.identities import index_of, index_variables
+from fairaa_dask.io.locations import Location
+from fairaa_dask.io.partitions import read_partitions
+from fairaa_dask.io.shuffles import RowOrder
 from fairaa_dask.io.values import row_array
 
 
@@ -22,6 +25,12 @@ class Frame:
     beside: pd.DataFrame
     """The columns that were asked for by name."""
     identities: dict[str, xr.Variable]
+    labels: pd.Index
+    """Of the features, whether or not they are text."""
+    companions: Mapping[int, Any] = field(default_factory=dict)
+    """The Dask series that were computed from the same partitions, by their `id`."""
+    order: RowOrder | None = None
+    """Of a Dask frame."""
 
 
 def _library(values: Any) -> str:
@@ -51,13 +60,24 @@ def as_pandas(values: Any) -> Any:
     return values
 
 
-def computed(values: Any) -> Any:
+def members(given: Any) -> list[Any]:
+    """The arrays and frames that an argument for attributes or weights is made of."""
+    if isinstance(given, Mapping):
+        return list(given.values())
+    if isinstance(given, list | tuple) and len(given) and getattr(given[0], "ndim", 0):
+        return list(given)
+    return [] if given is None or np.isscalar(given) else [given]
+
+
+def computed(given: Any, known: Mapping[int, Any]) -> Any:
     """Dask series among attributes or weights, in memory: they hold one value a row."""
-    if isinstance(values, dict):
-        return {name: computed(column) for name, column in values.items()}
-    if isinstance(values, list | tuple) and len(values) and is_dask_frame(values[0]):
-        return [computed(column) for column in values]
-    return values.compute() if is_dask_frame(values) else values
+    if is_dask_frame(given):
+        return known[id(given)] if id(given) in known else given.compute()
+    if not any(map(is_dask_frame, members(given))):
+        return given
+    if isinstance(given, Mapping):
+        return {name: computed(column, known) for name, column in given.items()}
+    return [computed(column, known) for column in given]
 
 
 def column_names(given: Any, available: Collection[Any], n: int | None) -> list[str]:
@@ -76,39 +96,63 @@ def column_names(given: Any, available: Collection[Any], n: int | None) -> list[
     return list(names) if distinct else []
 
 
-def split_frame(frame: Any, beside: Sequence[str], ignore: Collection[str]) -> Frame:
-    """The features are the columns that are neither `beside` nor in `ignore`."""
+def split_frame(
+    frame: Any,
+    beside: Sequence[str],
+    ignore: Collection[str],
+    others: Sequence[Any],
+    work_dir: Location | None,
+) -> Frame:
+    """The features are the columns that are neither `beside` nor in `ignore`.
+
+    A Dask frame is read once, together with any Dask series among `others` that come from it.
+    """
     beside = list(dict.fromkeys(beside))
     if twice := [name for name in beside if list(frame.columns).count(name) > 1]:
         raise InputError(f"X has several columns named {twice[0]!r}.")
-    others = [name for name in dict.fromkeys([*beside, *ignore]) if name in frame.columns]
-    features = frame.drop(columns=others) if others else frame
-    textual = all(isinstance(name, str) for name in features.columns)
-    names, dtype = tuple(features.columns) if textual else None, _dtype(features.dtypes)
+    if unwanted := [name for name in ignore if name in frame.columns and name not in beside]:
+        frame = frame.drop(columns=unwanted)
+    features = frame.drop(columns=beside) if beside else frame
+    labels, dtype = features.columns, _dtype(features.dtypes)
+    names = tuple(labels) if all(isinstance(name, str) for name in labels) else None
     if isinstance(frame, pd.DataFrame):
         X = row_array(_matrix(features, dtype))
-        return Frame(X, names, frame[beside], index_variables(frame.index))
-    return _split_lazy(frame[beside], features, names, dtype)
-
-
-def _split_lazy(beside: Any, features: Any, names: Any, dtype: np.dtype) -> Frame:
-    """One read gives the partitions' lengths, the index and the columns beside the features."""
-    parts = dask.compute(*map(dask.delayed(_compact), beside.to_delayed()))
-    width = len(features.columns)
-    blocks = [
-        dask.array.from_delayed(dask.delayed(_dense)(block, dtype), (len(part), width), dtype)
-        for block, part in zip(features.to_delayed(), parts, strict=True)
-    ]
-    X = DaskArray(dask.array.concatenate(blocks))
-    X.reads_to_open = 1
-    whole = pd.concat(parts)
+        return Frame(X, names, frame[beside], index_variables(frame.index), labels)
+    split, meta = partial(_split, tuple(labels), beside, dtype), np.empty((0, len(labels)), dtype)
+    read = read_partitions(frame, list(filter(is_dask_frame, others)), split, meta, work_dir)
+    whole = pd.concat(read.beside)
     # An index that starts again in each partition names nothing.
-    counting = all(part.index.equals(pd.RangeIndex(len(part))) for part in parts)
-    return Frame(X, names, whole, {} if counting else index_variables(whole.index))
+    counting = all(part.index.equals(pd.RangeIndex(len(part))) for part in read.beside)
+    identities = {} if counting else index_variables(whole.index)
+    shuffles = frozenset() if not read.shuffles or _settles_order(whole.index) else read.shuffles
+    order = RowOrder("X", shuffles, True, [len(part) for part in read.beside])
+    return Frame(read.X, names, whole, identities, labels, read.companions, order)
 
 
-def _compact(part: pd.DataFrame) -> pd.DataFrame:
-    return part.copy()  # a view would keep the whole partition alive
+def copied_once(X: Any, work_dir: Location | None) -> RowArray:
+    """A Dask array of shape (n, d) whose order varies between reads, in the order of one read."""
+    import dask.dataframe as dd
+
+    return split_frame(dd.from_dask_array(X), [], (), [], work_dir).X
+
+
+def _settles_order(index: pd.Index) -> bool:
+    """As after `set_index` on a key. An index without a name may just number the shuffled rows."""
+    return None not in index.names and index.is_monotonic_increasing and index.is_unique
+
+
+def _split(
+    labels: tuple[Any, ...], beside: list[str], dtype: np.dtype, part: pd.DataFrame
+) -> tuple[np.ndarray, pd.DataFrame]:
+    features = part.drop(columns=beside)
+    if tuple(features.columns) != labels:  # Dask does not hold every partition to its description
+        if len(labels) != features.shape[1] or set(labels) != set(features.columns):
+            raise InputError(
+                f"A partition of X has the features {list(features.columns)}, where its Dask "
+                f"frame promises {list(labels)}."
+            )
+        features = features[list(labels)]
+    return _dense(features, dtype), part[beside]
 
 
 def _dtype(dtypes: pd.Series) -> np.dtype:

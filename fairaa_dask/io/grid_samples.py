@@ -13,7 +13,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.io.arrays import RowArray
 from fairaa_dask.io.attributes import AttributeColumn
 from fairaa_dask.io.frames import column_names
-from fairaa_dask.io.identities import check_indexes, with_times
+from fairaa_dask.io.identities import check_along, check_indexes, with_times
 from fairaa_dask.io.values import (
     attribute_column,
     lazy_variable,
@@ -83,6 +83,8 @@ class Samples:
         dims = list(self.sizes)
         if isinstance(values, pd.Series) and len(dims) == 1:
             check_indexes({"X": self.dataset.indexes.get(dims[0]), what: values.index})
+        elif isinstance(values, pd.Series):
+            check_along(values.index, what, self.dataset, dims)
         if not isinstance(values, xr.DataArray):
             spread = len(dims) > 1 and self._spans_samples(values)
             return np.asarray(values).ravel() if spread else values

@@ -128,6 +128,17 @@ def check_indexes(indexes: Mapping[str, pd.Index | None]) -> None:
             )
 
 
+def check_along(index: pd.Index, what: str, dataset: xr.Dataset, dims: Sequence[Any]) -> None:
+    """Compare the index of flat values with the coordinates of `dims`, run through in C order.
+
+    An index that only counts says nothing about the order.
+    """
+    counting = index.name is None and index.equals(pd.RangeIndex(len(index)))
+    if not counting and index.nlevels == len(dims) and all(dim in dataset.indexes for dim in dims):
+        own = [dataset.indexes[dim] for dim in dims]
+        check_indexes({"X": pd.MultiIndex.from_product(own) if own[1:] else own[0], what: index})
+
+
 def index_of(values: Any) -> pd.Index | None:
     if isinstance(values, xr.DataArray):
         return values.indexes.get(values.dims[0]) if values.ndim else None

@@ -4,6 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+import dask.array as da
+import pandas as pd
 import xarray as xr
 import zarr
 
@@ -15,6 +17,8 @@ from fairaa_dask.io.grid import Grid
 from fairaa_dask.io.grid_inputs import Layout, as_labelled, labelled_data
 from fairaa_dask.io.grid_samples import Samples
 from fairaa_dask.io.identities import check_indexes, index_of, with_identities
+from fairaa_dask.io.locations import Location
+from fairaa_dask.io.shuffles import RowOrder, check_pairing, order_varies, shuffles_in
 from fairaa_dask.io.values import attribute_column, named_attributes, row_array, weight_array
 from fairaa_dask.io.zarr_arrays import ZarrArray
 from fairaa_dask.limits import MAX_FEATURES
@@ -32,23 +36,34 @@ def as_data(
     feature_weights: Any = None,
     like: Grid | None = None,
     ignore: Collection[str] = (),
+    work_dir: Location | None = None,
 ) -> Data:
-    """X is read on the grid `like`, if given. Columns in `ignore` are not features."""
+    """X is read on the grid `like`, if given. Columns in `ignore` are not features.
+
+    A Dask frame whose order varies between reads is copied into `work_dir`.
+    """
     if isinstance(X, str | zarr.Group) or hasattr(X, "__fspath__"):
         raise InputTypeError(
             "X must be an array, not a path or a Zarr group. Open the store and pass its array, "
             "as in zarr.open_group(path, mode='r')['X'], or use xarray.open_zarr."
         )
-    sensitive, weights = frames.computed(sensitive_features), frames.computed(sample_weight)
     source = _labelled(X, sample_dims, like)
     if source is None:
-        return checked(_table(X, sensitive, weights, feature_weights, ignore))
+        return checked(
+            _table(X, sensitive_features, sample_weight, feature_weights, ignore, work_dir)
+        )
+    order = _order("X", source)
+    check_pairing(order, _orders(sensitive_features, sample_weight))
+    sensitive, weights = frames.computed(sensitive_features, {}), frames.computed(sample_weight, {})
     layout = Layout(
         sample_dims=sample_dims, feature_weights=feature_weights, ignore=ignore, like=like
     )
     direct = {"X": ZarrArray(X)} if isinstance(X, zarr.Array) else None
     data = labelled_data(source, frames.as_pandas(sensitive), weights, layout, direct)
-    return checked(replace(data, description=named(Samples.names(source, sensitive), weights)))
+    description = named(Samples.names(source, sensitive), weights)
+    if description:
+        check_pairing(order, [_order("the variables named in it", None)])
+    return checked(replace(data, description=description, shuffled=bool(order.shuffles)))
 
 
 def named(sensitive: Sequence[str], weights: Any) -> dict[str, Any]:
@@ -81,33 +96,64 @@ def _labelled(X: Any, sample_dims: Any, like: Grid | None) -> xr.DataArray | xr.
     return None if sample_dims is None else as_labelled(X)
 
 
+def _order(what: str, values: Any) -> RowOrder:
+    indexed = frames.is_dask_frame(values) or isinstance(values, pd.Series | pd.DataFrame)
+    lengths = values.chunks[0] if isinstance(values, da.Array) and values.ndim else None
+    return RowOrder(what, shuffles_in(values), indexed, lengths)
+
+
+def _orders(sensitive: Any, weights: Any, known: Collection[int] = ()) -> list[RowOrder]:
+    """Of the attributes and weights that are given as values, less those whose `id` is known."""
+    return [
+        _order(what, values)
+        for what, given in (("sensitive_features", sensitive), ("sample_weight", weights))
+        for values in frames.members(given)
+        if id(values) not in known
+    ]
+
+
 def _table(
-    given: Any, sensitive: Any, weights: Any, feature_weights: Any, ignore: Collection[str]
+    given: Any,
+    sensitive: Any,
+    weights: Any,
+    feature_weights: Any,
+    ignore: Collection[str],
+    work_dir: Location | None,
 ) -> Data:
-    X, frame, description = frames.as_pandas(given), None, {}
-    indexes = {"the weights": index_of(weights), "sensitive_features": index_of(sensitive)}
-    if isinstance(sensitive, dict | list | tuple):
-        indexes |= {f"the attribute {x!r}": index_of(z) for x, z in named_attributes(sensitive)}
+    X, frame, names, description = frames.as_pandas(given), None, [], {}
     if frames.is_frame(X):
         n = None if frames.is_dask_frame(X) else len(X)
         names = frames.column_names(sensitive, X.columns, n)
         weight = frames.column_names(weights, X.columns, n) if isinstance(weights, str) else []
-        frame, description = frames.split_frame(X, names + weight, ignore), named(names, weights)
-        sensitive = frame.beside[names] if names else sensitive
-        weights = frame.beside[weights] if weight else weights
+        others = [*frames.members(sensitive), *frames.members(weights)]
+        frame = frames.split_frame(X, names + weight, ignore, others, work_dir)
+        description = named(names, weights)
     elif name := next((x for x in (sensitive, weights) if isinstance(x, str)), None):
         raise InputError(f"X has no named columns, so there is no {name!r}. Pass the values.")
+    order, known = (frame and frame.order) or _order("X", given), frame.companions if frame else {}
+    check_pairing(order, _orders(None if names else sensitive, weights, known))
+    if isinstance(X, da.Array) and X.ndim == 2 and order_varies(order.shuffles):
+        X = frames.copied_once(X, work_dir)
+    sensitive, weights = frames.computed(sensitive, known), frames.computed(weights, known)
+    indexes = {"the weights": index_of(weights), "sensitive_features": index_of(sensitive)}
+    if isinstance(sensitive, dict | list | tuple) and not names:
+        indexes |= {f"the attribute {x!r}": index_of(z) for x, z in named_attributes(sensitive)}
     check_indexes({"X": frames.own_index(given, frame), **indexes})
+    if frame:
+        sensitive = frame.beside[names] if names else sensitive
+        weights = frame.beside[weights] if isinstance(weights, str) else weights
     features, feature_names = (frame.X, frame.feature_names) if frame else (row_array(X), None)
     _check_matrix(features.shape)
+    labels = list(frame.labels) if frame else None
     columns = named_attributes(frames.as_pandas(sensitive))
     data = Data(
         features,
         tuple(attribute_column(name, frames.as_pandas(values)) for name, values in columns),
         weight_array(frames.as_pandas(weights), features.shape[0]),
         feature_names,
-        feature_weights=table_weights(feature_weights, feature_names, features.shape[1]),
+        feature_weights=table_weights(feature_weights, labels, features.shape[1]),
         description=description,
+        shuffled=bool(order.shuffles),
     )
     return with_identities(data, frame.identities) if frame else data
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -9,7 +10,8 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fairaa_dask import AA, load
+from fairaa_dask import AA, FairAA, load
+from fairaa_dask.errors import InputError
 from fairaa_dask.io.inputs import as_data
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*data type")
@@ -77,3 +79,50 @@ def test_sweep_reads_a_table(people, fairaa):
     fairaa("sweep a.csv -k 2:3 --missing drop --n-init 1 --seed 0 --out sweep --json")
     model = load(next(p.parent for p in Path("sweep").glob("*/*/archetypes")))
     assert model.arch_coefficients_.shape[1] == 120
+
+
+DAYS = pd.date_range("2020", periods=120, freq="36h")
+TIMES = {
+    "numpy": DAYS.to_numpy(),
+    "dask": da.from_array(DAYS.to_numpy(), 50),
+    "zoned": pd.Series(DAYS.tz_localize("UTC").tz_convert("Asia/Tokyo")),
+    "polars": pl.Series(DAYS),
+    "durations": (DAYS - pd.Timestamp("1970")).to_numpy(),
+    "cftime": xr.DataArray(xr.date_range("2020", periods=120, freq="36h", use_cftime=True).values),
+}
+
+
+def test_a_time_is_a_continuous_attribute_in_days_since_1970(people):
+    X, days = people[list("abcd")].to_numpy(), 18_262 + 1.5 * np.arange(120)
+    model = FairAA(3, n_init=1, random_state=0, sensitive_kind="continuous")
+    S = model.fit_transform(X, sensitive_features=days)
+    for kind, times in TIMES.items():
+        assert_allclose(model.transform(X, sensitive_features=times), S, atol=1e-7, err_msg=kind)
+    frame = people[list("abcd")].assign(time=DAYS)
+    for given in (frame, xr.DataArray(X, {"time": DAYS}, ("time", "measure"))):
+        assert_allclose(model.fit_transform(given, sensitive_features="time"), S, atol=1e-7)
+    with pytest.raises(InputError, match="missing in row 0"):
+        model.fit(frame.assign(time=DAYS.where(DAYS.day > 1)), sensitive_features="time")
+
+
+def test_feature_weights_follow_their_labels(people):
+    frame, weights = people[list("abcd")], pd.Series([1.0, 2, 3, 9], list("abcd"))
+    numbered = frame.set_axis(range(4), axis=1), weights.reset_index(drop=True)[::-1]
+    model = AA(3, n_init=1, random_state=0)
+    expected = model.fit(frame, feature_weights=weights.to_numpy()).rss_
+    for X, given in [(frame, xr.DataArray(weights[::-1])), numbered]:
+        assert model.fit(X, feature_weights=given).rss_ == pytest.approx(expected)
+    model.fit(frame.to_xarray(), sample_dims="index", feature_weights=weights[::-1])
+    assert model.rss_ == pytest.approx(expected)
+    with pytest.raises(InputError, match="names 'a' twice"):
+        model.fit(frame, feature_weights=weights.set_axis(list("aabc")))
+
+
+def test_pandas_values_beside_a_grid_must_be_in_its_order(sea):
+    cells = xr.ones_like(sea[0], float)
+    for given in (cells.to_series()[::-1], cells.to_pandas()[::-1]):
+        with pytest.raises(InputError, match="indexes of X and feature_weights disagree"):
+            AA(2).fit(sea, sample_dims="time", feature_weights=given)
+    weights = xr.ones_like(sea[:, :, 0], float).to_series()[::-1]
+    with pytest.raises(InputError, match="indexes of X and the weights disagree"):
+        AA(2).fit(sea, sample_dims=["time", "lat"], sample_weight=weights)
