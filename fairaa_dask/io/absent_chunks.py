@@ -10,7 +10,7 @@ import zarr
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
-from zarr.storage import FsspecStore
+from zarr.storage import FsspecStore, LocalStore
 
 _REQUESTS_AT_ONCE = 32
 """Enough to hide a server's latency, and few enough not to be throttled."""
@@ -32,8 +32,10 @@ def count_absent_chunks(array: zarr.Array) -> int:
 async def _count(array: zarr.Array) -> int:
     listed = set() if array.shards else await _listed_keys(array)
     places = np.ndindex(*chunk_counts(array.shape, array.shards or array.chunks))
-    # A listing does not follow symbolic links, so each key that it lacks is asked for by name.
     unlisted = (place for place in places if _key(array, place) not in listed)
+    if listed and not _is_local(array.store):
+        return sum(1 for _ in unlisted)
+    # A listing does not follow symbolic links, so each key that it lacks is asked for by name.
     count_at, absent = _absent_in_shard if array.shards else _is_absent, 0
     while batch := list(itertools.islice(unlisted, _REQUESTS_AT_ONCE)):
         absent += sum(await asyncio.gather(*(count_at(array, place) for place in batch)))
@@ -48,6 +50,12 @@ async def _listed_keys(array: zarr.Array) -> set[str]:
     if not array.store.supports_listing or _is_http(array.store):
         return set()
     return {key async for key in array.store.list_prefix(f"{array.path}/".lstrip("/"))}
+
+
+def _is_local(store: Store) -> bool:
+    return (
+        "file" in store.fs.protocol if isinstance(store, FsspecStore) else type(store) is LocalStore
+    )
 
 
 def _is_http(store: Store) -> bool:

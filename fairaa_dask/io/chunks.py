@@ -19,6 +19,15 @@ def _ranges(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
     return itertools.pairwise([start, *range(start - start % step + step, stop, step), stop])
 
 
+def has_regular_chunks(array: zarr.Array) -> bool:
+    """Whether all chunks and shards have one shape. Zarr 3.2 added rectilinear ones, that vary."""
+    try:
+        _ = array.chunks, array.shards
+    except NotImplementedError:
+        return False
+    return True
+
+
 def read_rows(array: zarr.Array, start: int, stop: int, rows: int) -> Iterator[np.ndarray]:
     """Rows `start` to `stop`, at most `rows` at a time. A slab may be overwritten by the next."""
     read = _read_files if _has_plain_files(array) else _read_decoded

@@ -1,5 +1,6 @@
 """NetCDF files and Zarr groups as lazy Datasets, and from those to `Data`."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Any
 
 import xarray as xr
 import zarr
+from xarray.core import indexing
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.io.arrays import RowArray
@@ -17,7 +19,7 @@ from fairaa_dask.io.identities import kept_attrs, with_times
 from fairaa_dask.io.inputs import checked, named
 from fairaa_dask.io.locations import Location, is_url, resolve
 from fairaa_dask.io.stores import reading
-from fairaa_dask.io.values import dimensions, lazy_variable
+from fairaa_dask.io.values import dimensions, masked_variable
 from fairaa_dask.io.zarr_arrays import ZarrArray
 
 # SciPy refuses a classic file that is cut short, where the netCDF library would read zeros.
@@ -54,10 +56,40 @@ def _netcdf(file: Location) -> Iterator[xr.Dataset]:
     if engine not in xr.backends.list_engines():
         raise InputError(f"{file} is in the CDF-5 format: install the package netCDF4 to read it.")
     with reading(str(file)):
-        raw = xr.open_dataset(resolve(file), engine=engine, decode_times=False, cache=False)
+        raw = xr.open_dataset(resolve(file), engine=engine, decode_cf=False, cache=False)
     with raw:
-        timed = {x: c.variable for x, c in raw.coords.items() if "units" in c.attrs}
-        yield raw.assign_coords({name: with_times(coord) for name, coord in timed.items()})
+        with reading(str(file)), warnings.catch_warnings():
+            # They only say that xarray will mask several markers, or pass over an odd attribute.
+            warnings.simplefilter("ignore", xr.SerializationWarning)
+            variables = {x: _from_file(v, f"{x!r} in {file}") for x, v in raw.variables.items()}
+            decoded = xr.decode_cf(xr.Dataset(variables, attrs=raw.attrs), decode_times=False)
+        timed = {x: c.variable for x, c in decoded.coords.items() if "units" in c.attrs}
+        yield decoded.assign_coords({name: with_times(coord) for name, coord in timed.items()})
+
+
+def _from_file(variable: xr.Variable, what: str) -> xr.Variable:
+    """`variable`, still on disk and not decoded. If a read of it fails, the error names it."""
+    attrs = dict(variable.attrs)
+    if "_Unsigned" in attrs:  # the netCDF4 library also takes "True", and xarray does not
+        attrs["_Unsigned"] = str(attrs["_Unsigned"]).lower()
+    values = indexing.LazilyIndexedArray(_FileArray(variable, what))
+    return xr.Variable(variable.dims, values, attrs, variable.encoding)
+
+
+class _FileArray(xr.backends.BackendArray):
+    """A variable in a file, behind the interface that xarray documents for reading lazily."""
+
+    def __init__(self, variable: xr.Variable, what: str) -> None:
+        self.variable, self.what = variable, what
+        self.shape, self.dtype = variable.shape, variable.dtype
+
+    def __getitem__(self, key: Any) -> Any:
+        support = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
+
+    def _read(self, region: tuple[Any, ...]) -> Any:
+        with reading(self.what):
+            return self.variable[region].to_numpy()
 
 
 def _joined(datasets: Sequence[xr.Dataset], layout: Layout, beside: Sequence[str]) -> xr.Dataset:
@@ -66,16 +98,20 @@ def _joined(datasets: Sequence[xr.Dataset], layout: Layout, beside: Sequence[str
     dim = (layout.sample_dims or [dim for dim in first.dims if dim not in cells] or [None])[0]
     names = [*layout.variables, *(name for name in beside if name in datasets[0].data_vars)]
     try:
-        parts = [
-            each[names].assign({x: lazy_variable(each[x].variable, each[x].dims) for x in names})
-            for each in datasets
-        ]
+        parts = [_masked(each[names], [*names, *beside]) for each in datasets]
         for name in parts[0].variables:
             if len({part[name].attrs.get("units") for part in parts}) > 1:
                 raise ValueError(f"{name!r} has other units in another file")
         return xr.concat(parts, dim, "minimal", "minimal", compat="equals", join="exact")
     except (KeyError, ValueError) as error:
         raise InputError(f"The files cannot be joined along {dim!r}: {error}") from error
+
+
+def _masked(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
+    """Each file has its own packing and limits, and the joined Dataset keeps only the first's."""
+    found = {x: dataset.variables[x] for x in names if x in dataset.variables}
+    unindexed = {x: variable for x, variable in found.items() if x not in dataset.indexes}
+    return dataset.assign({x: masked_variable(v, v.dims, x) for x, v in unindexed.items()})
 
 
 def open_zarr_grid(
@@ -97,7 +133,10 @@ def open_zarr_grid(
     layout = replace(layout, variables=_chosen(outline, layout, beside, location))
     _check_present([x for x in (*sensitive, weights) if x and "." not in x], outline, location)
     used = outline[[*layout.variables, *(name for name in beside if name in outline.data_vars)]]
-    stored = {str(name): ZarrArray(arrays[str(name)]) for name in used.variables}
+    stored = {
+        name: ZarrArray(arrays[name], coordinate=name not in (*layout.variables, *beside))
+        for name in map(str, used.variables)
+    }
     variables = {name: _variable(array) for name, array in stored.items()}
     dataset = xr.Dataset(
         {name: variables[str(name)] for name in used.data_vars},
@@ -122,8 +161,8 @@ def _outline(arrays: Mapping[str, zarr.Array], coords: set[str]) -> xr.Dataset:
 def _variable(array: ZarrArray) -> xr.Variable:
     values: Any = array.to_dask()
     values = values.astype(object) if values.dtype.kind == "T" else values
-    encoding = {"dtype": array.array.dtype, **array.packing} if array.packing else {}
-    return xr.Variable(_dims(array.array), values, kept_attrs(array.array.attrs), encoding)
+    attrs = kept_attrs(array.array.attrs)
+    return xr.Variable(_dims(array.array), values, attrs, array.packing.encoding)
 
 
 def _chosen(dataset: xr.Dataset, layout: Layout, beside: Sequence[str], where: Any) -> list[str]:

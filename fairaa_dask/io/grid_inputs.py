@@ -18,8 +18,9 @@ from fairaa_dask.io.grid_arrays import flatten
 from fairaa_dask.io.grid_matching import check_same_cells, matched_variables, new_sample_dims
 from fairaa_dask.io.grid_samples import Samples
 from fairaa_dask.io.identities import kept_attrs, with_identities
-from fairaa_dask.io.values import dimensions, lazy_variable, row_array
+from fairaa_dask.io.values import dimensions, masked_variable, row_array
 from fairaa_dask.io.zarr_arrays import ZarrArray
+from fairaa_dask.io.zarr_sources import with_sources
 
 _UNNAMED = "X"
 
@@ -70,6 +71,8 @@ def labelled_data(
         data = _cells(dataset, names, grid, stored or {})
         data = replace(data, feature_weights=grid_weights(layout.feature_weights, grid, dataset))
     data = replace(data, attributes=samples.attributes(sensitive), weights=samples.weights(weights))
+    read = [dataset.variables[name] for name in (*names, *beside) if name in dataset.variables]
+    data = with_sources(data, read, sensitive, weights, layout.feature_weights)
     return with_identities(data, samples.coordinates(without=beside))
 
 
@@ -184,7 +187,7 @@ def _cells(
     for name, field in zip(names, grid.fields, strict=True):
         variable, order = dataset.variables[name], (*grid.sample_dims, *field.dims)
         direct = stored.get(name) if variable.dims == order else None
-        parts.append(direct or row_array(lazy_variable(variable, order).data))
+        parts.append(direct or row_array(masked_variable(variable, order, name).data))
     X = flatten(parts, [dataset.sizes[dim] for dim in grid.sample_dims])
     sources = [*stored.values(), *(part for part in parts if part not in stored.values())]
     return Data(

@@ -12,9 +12,12 @@ import xarray as xr
 import zarr
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.io.arrays import DaskArray, MemoryArray, RowArray
+from fairaa_dask.io.arrays import DaskArray, LoadedPiece, MemoryArray, RowArray
 from fairaa_dask.io.attributes import AttributeColumn
+from fairaa_dask.io.chunks import has_regular_chunks
 from fairaa_dask.io.data import numbers
+from fairaa_dask.io.masking import masked
+from fairaa_dask.io.packing import SCALING
 from fairaa_dask.io.zarr_arrays import ZarrArray
 from fairaa_dask.settings import setting
 
@@ -22,20 +25,42 @@ from fairaa_dask.settings import setting
 def row_array(values: Any) -> RowArray:
     if isinstance(values, RowArray):
         return values
-    if isinstance(values, xr.DataArray):
-        return row_array(lazy_variable(values.variable, values.dims).data)
+    if isinstance(values, xr.DataArray | xr.Variable):
+        variable = values.variable if isinstance(values, xr.DataArray) else values
+        return row_array(masked_variable(variable, values.dims, getattr(values, "name", None)).data)
     if isinstance(values, zarr.Array):
         return ZarrArray(values)
     if isinstance(values, da.Array):
         if (stored := _stored_array(values)) is not None:
-            return ZarrArray(stored, unpack=False)
+            return ZarrArray(stored, scale=False)
         return DaskArray(values)
     if scipy.sparse.issparse(values):
         return MemoryArray(scipy.sparse.csr_array(values))
     try:
-        return MemoryArray(values if np.ma.isMaskedArray(values) else np.asarray(values))
+        return MemoryArray(_with_any_mask(values))
     except ValueError as error:
         raise InputError(f"The values do not form an array: {error}") from error
+
+
+def _with_any_mask(values: Any) -> np.ndarray:
+    """`np.asarray` would drop the mask of a netCDF4 variable, or of a list of masked rows."""
+    listed = isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values))
+    array = np.ma.stack(values) if listed else np.asanyarray(values)
+    return array if np.ma.isMaskedArray(array) else np.asarray(array)
+
+
+def in_memory(values: Any) -> np.ndarray:
+    """The values of a small array of any library, with NaN for those that are missing."""
+    if not np.ndim(values):
+        return np.asarray(values)
+    array = row_array(values)
+    whole = array.values if isinstance(array, MemoryArray) else array.to_dask().compute()
+    return LoadedPiece(whole).whole() if np.ma.is_masked(whole) else np.asarray(whole)
+
+
+def masked_variable(variable: xr.Variable, order: Sequence[Any], name: Any) -> xr.Variable:
+    """`variable` with its dimensions in `order`, and NaN for every value that means "no data"."""
+    return masked(lazy_variable(variable, order), name)
 
 
 def lazy_variable(variable: xr.Variable, order: Sequence[Any]) -> xr.Variable:
@@ -44,7 +69,10 @@ def lazy_variable(variable: xr.Variable, order: Sequence[Any]) -> xr.Variable:
         stored = variable.encoding.get("preferred_chunks") or {}
         # Values without chunks are cheapest to read in the order in which they lie.
         dims = order if stored else variable.dims
-        shape, chunks = [variable.sizes[d] for d in dims], [stored.get(d, 1) for d in dims]
+        shape, chunks = (
+            [variable.sizes[d] for d in dims],
+            [int(np.max(stored.get(d, 1))) for d in dims],
+        )
         grown = grown_chunks(shape, chunks, variable.dtype.itemsize)
         variable = variable.chunk(dict(zip(dims, grown, strict=True)))
     return variable if variable.dims == tuple(order) else variable.transpose(*order)
@@ -72,7 +100,8 @@ def _stored_array(array: da.Array) -> zarr.Array | None:
     source = next(layer for name, layer in array.dask.layers.items() if name != array.name)
     values = [getattr(value, "value", value) for value in source.values()]
     stored = values[0] if len(values) == 1 else None
-    return stored if isinstance(stored, zarr.Array) and stored.shape == array.shape else None
+    whole = isinstance(stored, zarr.Array) and stored.shape == array.shape
+    return stored if whole and has_regular_chunks(stored) else None
 
 
 def weight_array(given: Any, n: int) -> RowArray | None:
@@ -99,10 +128,17 @@ def named_attributes(given: Any) -> list[tuple[str, Any]]:
             return [(name_of(column, f"z{u}"), column) for u, column in enumerate(given)]
         given = np.array(given, dtype=object)  # NumPy would turn a mixture of types into text
     if isinstance(given, zarr.Array) and given.ndim == 2:
-        given = ZarrArray(given).to_dask()
+        return [(f"z{u}", column) for u, column in enumerate(columns_of(ZarrArray(given)))]
     if getattr(given, "ndim", 1) == 2:
         return [(f"z{u}", given[:, u]) for u in range(given.shape[1])]
     return [(name_of(given, "z"), given)]
+
+
+def columns_of(array: ZarrArray) -> list[xr.DataArray]:
+    """The columns of a Zarr matrix, each of which remembers whether it was stored as integers."""
+    matrix = xr.DataArray(array.to_dask(), dims=("stored row", "stored column"))
+    matrix.encoding = array.packing.encoding
+    return [matrix[:, u] for u in range(array.shape[1])]
 
 
 def name_of(values: Any, default: str) -> str:
@@ -133,13 +169,15 @@ def attribute_column(name: str, values: Any) -> AttributeColumn:
 
 def _holds_floats(values: Any, array: RowArray) -> bool:
     """Integer codes become floats when their fill value is decoded, and are still groups."""
-    stored, packing = array.dtype, {}
+    encoding: Mapping[Any, Any] = {}
     if isinstance(array, ZarrArray):
-        stored, packing = array.array.dtype, array.packing
-    elif isinstance(values, xr.DataArray):
-        stored, packing = np.dtype(values.encoding.get("dtype", stored)), values.encoding
-    scaled = "scale_factor" in packing or "add_offset" in packing
-    return array.dtype.kind == "f" and (stored.kind == "f" or scaled)
+        encoding = array.packing.encoding
+    elif isinstance(values, xr.DataArray | xr.Variable):
+        encoding = {"dtype": values.dtype} | values.encoding
+    scaled = any(name in encoding for name in SCALING)
+    return array.dtype.kind == "f" and (
+        np.dtype(encoding.get("dtype", float)).kind == "f" or scaled
+    )
 
 
 def _column_in_memory(name: str, values: pd.Series) -> AttributeColumn:

@@ -15,12 +15,12 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
-from fairaa_dask.errors import DataChangedError, StoreError
+from fairaa_dask.errors import DataChangedError, InputError, StoreError
 from fairaa_dask.io.absent_chunks import chunk_counts, count_absent_chunks
 from fairaa_dask.io.arrays import Piece, SlicedArray
-from fairaa_dask.io.chunks import read_rows
+from fairaa_dask.io.chunks import has_regular_chunks, read_rows
 from fairaa_dask.io.locations import RemoteStore
-from fairaa_dask.io.packing import packing_of, unpacked
+from fairaa_dask.io.packing import Packing, packing_of
 from fairaa_dask.io.stores import ARRAY_ID, reading
 from fairaa_dask.settings import setting
 
@@ -43,6 +43,11 @@ class Handle:
 
     @classmethod
     def of(cls, array: zarr.Array) -> "Handle":
+        if not has_regular_chunks(array):
+            raise InputError(
+                f"{array.store_path} has rectilinear chunks, which cannot be read directly. Copy "
+                "it into chunks of one size, or in Python open it with xarray."
+            )
         store = array.store
         if type(store) is LocalStore:
             store = LocalStore(store.root.resolve(), read_only=store.read_only)
@@ -105,24 +110,48 @@ def _signature(array: zarr.Array) -> tuple[Any, ...]:
     return array.shape, array.chunks, str(array.dtype), array.attrs.get(ARRAY_ID)
 
 
-def handles_in(array: da.Array) -> Iterator[Handle]:
-    """The stored Zarr arrays that a Dask array reads, as far as its graph shows them."""
+def wrapped_array(source: Any) -> zarr.Array | None:
+    """The Zarr array of regular chunks, if any, within one of xarray's or Dask's lazy wrappers."""
+    # xarray wraps the array once for each step of indexing and decoding.
+    while source is not None and not isinstance(source, zarr.Array):
+        inner = (getattr(source, field, None) for field in ("_array", "array", "value"))
+        source = next((each for each in inner if each is not None), None)
+    return source if source is not None and has_regular_chunks(source) else None
+
+
+def arrays_in(array: da.Array) -> Iterator[tuple[zarr.Array, bool]]:
+    """Each Zarr array that a Dask graph shows, and whether it is read without xarray's decoding."""
     for name, layer in getattr(array.dask, "layers", {}).items():
         for source in layer.values() if str(name).startswith("original-") else ():
-            # xarray wraps the array once for each step of indexing and decoding.
-            while source is not None and not isinstance(source, zarr.Array):
-                inner = (getattr(source, field, None) for field in ("_array", "array", "value"))
-                source = next((each for each in inner if each is not None), None)
-            if source is not None and not isinstance(source.store, MemoryStore):
-                yield Handle.of(source)
+            if (found := wrapped_array(source)) is not None:
+                yield found, found is getattr(source, "value", source)
+
+
+def handles_in(array: da.Array) -> Iterator[Handle]:
+    """The Zarr arrays in storage that a Dask array reads, as far as its graph shows them."""
+    return (Handle.of(x) for x, _ in arrays_in(array) if not isinstance(x.store, MemoryStore))
 
 
 class ZarrArray(SlicedArray):
-    def __init__(self, array: zarr.Array, *, unpack: bool = True) -> None:
+    """A Zarr array, read with its packing undone unless `unpack` is false.
+
+    Without `scale`, missing values are masked and the others stay as they are stored.
+    """
+
+    def __init__(
+        self,
+        array: zarr.Array,
+        *,
+        unpack: bool = True,
+        scale: bool = True,
+        coordinate: bool = False,
+    ) -> None:
         self.array, self.handle = array, Handle.of(array)
-        self.packing = packing_of(array) if unpack else {}
-        self.shape = array.shape
-        self.dtype = unpacked(np.zeros(1, array.dtype), self.packing).dtype
+        packing = Packing(array.dtype)
+        if unpack:
+            packing = packing_of(array, str(self.handle), coordinate=coordinate)
+        self.packing = packing if scale else packing.without_scaling()
+        self.shape, self.dtype = array.shape, self.packing.dtype
         self.on_driver = isinstance(array.store, MemoryStore)
         self.absent_chunks = self._count_absent()
         if self.absent_chunks and ARRAY_ID in array.attrs:
@@ -166,7 +195,7 @@ class _RegionReader:
     """What `dask.array.from_array` needs, with our checks on each read."""
 
     handle: Handle
-    packing: dict[str, Any]
+    packing: Packing
     shape: tuple[int, ...]
     dtype: np.dtype
 
@@ -179,8 +208,8 @@ class _RegionReader:
         with reading(str(self.handle)):
             values = np.asarray(array[region])
         if ARRAY_ID in array.attrs and values.dtype.kind == "f" and _lost(array, values):
-            ZarrArray(array)  # raises if a chunk is missing
-        return unpacked(values, self.packing)
+            ZarrArray(array, unpack=False)  # raises if a chunk is missing
+        return self.packing.unpacked(values)
 
 
 def _lost(array: zarr.Array, values: np.ndarray) -> bool:
@@ -191,7 +220,7 @@ def _lost(array: zarr.Array, values: np.ndarray) -> bool:
 @dataclass(frozen=True, eq=False)
 class _ZarrPiece(Piece):
     handle: Handle
-    packing: dict[str, Any]
+    packing: Packing
     start: int
     stop: int
 
@@ -199,4 +228,4 @@ class _ZarrPiece(Piece):
         array = self.handle.open()
         with reading(f"rows {self.start:,} to {self.stop - 1:,} of {self.handle}"):
             for values in read_rows(array, self.start, self.stop, rows):
-                yield unpacked(values, self.packing)
+                yield self.packing.unpacked(values)

@@ -13,8 +13,9 @@ from fairaa_dask.io.identities import free_name, kept_attrs
 from fairaa_dask.io.inputs import checked, named
 from fairaa_dask.io.locations import Location, open_store
 from fairaa_dask.io.stores import KIND, open_complete, reading
-from fairaa_dask.io.values import attribute_column, dimensions
+from fairaa_dask.io.values import attribute_column, columns_of, dimensions
 from fairaa_dask.io.zarr_arrays import ZarrArray
+from fairaa_dask.io.zarr_sources import with_sources
 
 
 def open_node(location: Location) -> zarr.Group | zarr.Array:
@@ -67,7 +68,8 @@ def open_data(
         _feature_names(node, X),
         description=description | named([names[x] for x in sensitive], names.get(weights or "")),
     )
-    return _with_identities(checked(data), _identities(node, X, converted), sensitive)
+    data = with_sources(checked(data), beside)
+    return _with_identities(data, _identities(node, X, converted), sensitive)
 
 
 def member(group: zarr.Group, name: str, location: Location) -> zarr.Array:
@@ -113,8 +115,8 @@ def _array_of(group: zarr.Group, column: str) -> str:
 def _attribute_columns(name: str, array: zarr.Array) -> list[AttributeColumn]:
     if array.ndim != 2:
         return [attribute_column(name, array)]
-    values = ZarrArray(array).to_dask()
-    return [attribute_column(f"{name}[{u}]", values[:, u]) for u in range(array.shape[1])]
+    columns = columns_of(ZarrArray(array))
+    return [attribute_column(f"{name}[{u}]", column) for u, column in enumerate(columns)]
 
 
 def _coordinate(group: zarr.Group, name: str | None, size: int) -> zarr.Array | None:
@@ -126,7 +128,11 @@ def _feature_names(group: zarr.Group, X: zarr.Array) -> tuple[str, ...] | None:
     names = _coordinate(group, dimensions(X)[1] or "feature", X.shape[1]) if X.ndim == 2 else None
     if names is None:
         return None
-    values = ZarrArray(names).piece(0, X.shape[1]).whole().tolist() if X.shape[1] else []
+    values = (
+        ZarrArray(names, coordinate=True).piece(0, X.shape[1]).whole().tolist()
+        if X.shape[1]
+        else []
+    )
     return tuple(name.decode() if isinstance(name, bytes) else str(name) for name in values)
 
 
@@ -146,6 +152,6 @@ def _with_identities(data: Data, arrays: dict[str, zarr.Array], sensitive: Seque
     arrays = {name: array for name, array in arrays.items() if array.basename not in sensitive}
     return replace(
         data,
-        identities={name: ZarrArray(array) for name, array in arrays.items()},
+        identities={name: ZarrArray(array, coordinate=True) for name, array in arrays.items()},
         identity_attrs={name: kept_attrs(array.attrs) for name, array in arrays.items()},
     )
