@@ -107,7 +107,7 @@ def test_a_time_is_a_continuous_attribute_in_days_since_1970(people):
 
 def test_feature_weights_follow_their_labels(people):
     frame, weights = people[list("abcd")], pd.Series([1.0, 2, 3, 9], list("abcd"))
-    numbered = frame.set_axis(range(4), axis=1), weights.reset_index(drop=True)[::-1]
+    numbered = frame.set_axis(range(4), axis=1), {3: 9, 2: 3, 1: 2}
     model = AA(3, n_init=1, random_state=0)
     expected = model.fit(frame, feature_weights=weights.to_numpy()).rss_
     for X, given in [(frame, xr.DataArray(weights[::-1])), numbered]:
