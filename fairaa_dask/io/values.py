@@ -100,8 +100,9 @@ def _stored_array(array: da.Array) -> zarr.Array | None:
     source = next(layer for name, layer in array.dask.layers.items() if name != array.name)
     values = [getattr(value, "value", value) for value in source.values()]
     stored = values[0] if len(values) == 1 else None
-    whole = isinstance(stored, zarr.Array) and stored.shape == array.shape
-    return stored if whole and has_regular_chunks(stored) else None
+    if not isinstance(stored, zarr.Array) or stored.shape != array.shape:
+        return None
+    return stored if has_regular_chunks(stored) else None
 
 
 def weight_array(given: Any, n: int) -> RowArray | None:

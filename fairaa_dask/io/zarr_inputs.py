@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import zarr
+from zarr.errors import ContainsArrayError
 
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.io.attributes import AttributeColumn
@@ -25,8 +26,11 @@ def open_node(location: Location) -> zarr.Group | zarr.Array:
             store = open_store(location)
             try:
                 return zarr.open_array(store, mode="r")
-            except (FileNotFoundError, ValueError):
-                group = zarr.open_group(store, mode="r", use_consolidated=False)
+            except (FileNotFoundError, ValueError) as failure:
+                try:
+                    group = zarr.open_group(store, mode="r", use_consolidated=False)
+                except ContainsArrayError:  # so the first failure says what is wrong with it
+                    raise failure from None
         except (FileNotFoundError, NotADirectoryError):
             raise StoreError(f"There is no Zarr group or array at {location}.") from None
     if KIND in group.attrs:

@@ -106,9 +106,9 @@ def test_rectilinear_chunks_are_read_through_xarray_alone(X, fairaa):
         array[:] = X
         with pytest.raises(InputError, match="rectilinear chunks"):
             model().fit(array)
-        assert "rectilinear" in fairaa("fit in.zarr -k 2 --out r.zarr", fails=True)
+        assert "rectilinear chunks" in fairaa("fit in.zarr -k 2 --out r.zarr", fails=True)
         for chunks in (None, {}):
             given = xr.open_zarr("in.zarr", consolidated=False, chunks=chunks).X
             assert_allclose(model().fit(given).rss_, model().fit(X).rss_)
     for given in ("in.zarr", "in.zarr/X", "in.zarr --sample-dim n"):
-        assert "rectilinear" in fairaa(f"fit {given} -k 2 --out r.zarr", fails=True).lower()
+        assert "Rectilinear chunk" in fairaa(f"fit {given} -k 2 --out r.zarr", fails=True)
