@@ -7,9 +7,12 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
+import dask
 import fsspec
+from fsspec.config import apply_config
 from zarr.abc.store import Store
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore
@@ -18,20 +21,30 @@ from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.io.retries import retried, retried_async
 
 Location = str | os.PathLike[str]
+Options = Mapping[str, Any]
+_NONE: Options = MappingProxyType({})
 
 _SECRET_IN_URL = re.compile(r"://[^/@]*:[^/]*@|^s3a?://[^/@]*:.*@|\?.*(sig|token|key|cred)", re.I)
 _SECRET_OPTION = re.compile(r"key|secret|token|passw|credential|auth|connection_string", re.I)
+_NOT_SECRET = ("SSEKMSKeyId", "BucketKeyEnabled")
+"""S3's options that say how to encrypt. Without them a worker would use the bucket's default."""
 
 
 def is_url(location: Location) -> bool:
-    return "://" in os.fspath(location).removeprefix("file://")
+    """Say whether a location needs fsspec. One letter before "://" is a Windows drive."""
+    return os.fspath(location).removeprefix("file://").find("://") > 1
 
 
 def resolve(location: Location) -> str:
-    """Spell a location so that it means the same in a worker with another working folder."""
+    """Spell a location so that it means the same in a worker with another working folder.
+
+    Its parts are separated by "/", on Windows too.
+    """
     text = os.fspath(location).removeprefix("file://")
     if not is_url(text):
-        return str(Path(text).expanduser().resolve())
+        if text.startswith("/") and Path(text[1:]).drive.endswith(":"):  # from file:///C:/data
+            text = text[1:]
+        return Path(text).expanduser().resolve().as_posix()
     if _SECRET_IN_URL.search(text):
         raise InputError(
             f"The {text.partition(':')[0]}:// URL holds credentials, which would be sent to "
@@ -67,24 +80,43 @@ def filesystem(location: Location) -> tuple[Files, str]:
     where = resolve(location)
     if not is_url(where):
         return Files(fsspec.filesystem("file", auto_mkdir=True)), where
-    fs, path = fsspec.url_to_fs(where, **_options(where))
-    return Files(fs), path
+    fs, path = fsspec.url_to_fs(where, **_options(_filesystem_class(where)))
+    return Files(_with_one_attempt(fs)), path
 
 
-def _options(url: str) -> dict[str, Any]:
+def _filesystem_class(url: str) -> Any:
     protocol = url.partition("://")[0].partition("::")[0]
     try:
-        fsspec.get_filesystem_class(protocol)
+        return fsspec.get_filesystem_class(protocol)
     except (ImportError, ValueError) as error:
         s3 = protocol in ("s3", "s3a")
         cure = "Install fairaa-dask[s3]" if s3 else str(error).rstrip(".")
         raise StoreError(f"Cannot open {url}. {cure}.") from None
-    options: dict[str, Any] = {"use_listings_cache": False}
-    if protocol in ("s3", "s3a"):
-        # botocore's own attempts would multiply ours.
-        configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+
+
+def _is_s3(fs: Any) -> bool:
+    return "s3a" in fs.protocol
+
+
+def _options(kind: Any, given: Options = _NONE, defaults: Options = _NONE) -> dict[str, Any]:
+    """The arguments for a filesystem: `given`, else fsspec's configuration here, else `defaults`.
+
+    Nested options are merged, whereas fsspec lets an argument replace all that was configured.
+    """
+    options = dask.config.merge(
+        defaults, apply_config(kind, {}), given, {"use_listings_cache": False}
+    )
+    if _is_s3(kind):  # botocore's own attempts would multiply ours
+        configured = options.get("config_kwargs") or {}
         options["config_kwargs"] = {"retries": {"total_max_attempts": 1}, **configured}
     return options
+
+
+def _with_one_attempt(fs: Any) -> Any:
+    """s3fs's own attempts would multiply ours, and no argument sets their number."""
+    if _is_s3(fs):
+        fs.retries = 1
+    return fs
 
 
 class RemoteStore(FsspecStore):
@@ -92,16 +124,22 @@ class RemoteStore(FsspecStore):
 
     @classmethod
     def of(cls, store: FsspecStore) -> "RemoteStore":
-        return cls(store.fs, read_only=store.read_only, path=store.path)
+        fs = store.fs
+        if _is_s3(fs):  # the user's own filesystem keeps its retries
+            fs = _with_one_attempt(type(fs)(*fs.storage_args, **_options(fs, fs.storage_options)))
+            _close_at_exit(fs)
+        return cls(fs, read_only=store.read_only, path=store.path)
 
     def __str__(self) -> str:
         return str(getattr(self.fs, "sync_fs", self.fs).unstrip_protocol(self.path))
 
     def __reduce__(self) -> tuple[Any, ...]:
         fs = getattr(self.fs, "sync_fs", self.fs)
-        options = _without_secrets(fs.storage_options)
-        options.pop("asynchronous", None)
-        return _remote_store, (str(self), options, self.read_only)
+        given = _without_secrets(_changes(fs.storage_options, _options(fs)))
+        given.pop("asynchronous", None)
+        # What is only configured here yields to what is configured on the worker.
+        defaults = _without_secrets(apply_config(fs, {}))
+        return _remote_store, (str(self), self.read_only, given, defaults)
 
     async def get(self, *args: Any, **kwargs: Any) -> Any:
         return await retried_async(partial(super().get, *args, **kwargs))
@@ -130,18 +168,31 @@ async def _listed(listing: Callable[[], AsyncIterator[str]]) -> AsyncIterator[st
         yield key
 
 
-def _without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
+def _changes(options: Options, before: Options) -> dict[str, Any]:
+    """The options, nested ones too, that `before` does not hold with the same value."""
     return {
-        name: _without_secrets(value) if isinstance(value, Mapping) else value
+        name: _changes(value, before.get(name) or {}) if isinstance(value, Mapping) else value
         for name, value in options.items()
-        if not _SECRET_OPTION.search(name) and name not in ("username", "session")
+        if name not in before or value != before[name]
     }
 
 
-def _remote_store(url: str, options: dict[str, Any], read_only: bool) -> Store:
+def _without_secrets(options: Options) -> dict[str, Any]:
+    return {
+        name: _without_secrets(value) if isinstance(value, Mapping) else value
+        for name, value in options.items()
+        if name in _NOT_SECRET
+        or not (_SECRET_OPTION.search(name) or name in ("username", "session"))
+    }
+
+
+def _remote_store(
+    url: str, read_only: bool, given: Options = _NONE, defaults: Options = _NONE
+) -> Store:
+    options = _options(_filesystem_class(url), given, defaults)
     store = RemoteStore.from_url(url, storage_options=options, read_only=read_only)
-    if hasattr(store.fs, "_s3"):
-        _close_at_exit(store.fs)
+    if _is_s3(store.fs):
+        _close_at_exit(_with_one_attempt(store.fs))
     return store
 
 
@@ -159,5 +210,5 @@ def _close_at_exit(fs: Any) -> None:
 def open_store(location: Location, *, read_only: bool = True) -> Store:
     where = resolve(location)
     if is_url(where):
-        return _remote_store(where, _options(where), read_only)
+        return _remote_store(where, read_only)
     return LocalStore(where, read_only=read_only)

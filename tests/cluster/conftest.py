@@ -36,7 +36,7 @@ def s3_server():
 def s3(s3_server):
     s3_server.failures = 0
     yield s3_server
-    s3_server.fails = None
+    s3_server.fails, s3_server.code = None, "InternalError"
 
 
 @pytest.fixture(scope="package")

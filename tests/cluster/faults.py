@@ -5,7 +5,11 @@ import resource
 import signal
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+
+import dask
+import fsspec
 
 import fairaa_dask
 from fairaa_dask.io.zarr_arrays import Handle
@@ -16,13 +20,13 @@ _undo = []
 
 
 def _replace(owner, name, value):
-    _undo.append((owner, name, getattr(owner, name)))
+    _undo.append(partial(setattr, owner, name, getattr(owner, name)))
     setattr(owner, name, value)
 
 
 def mend():
     while _undo:
-        setattr(*_undo.pop())
+        _undo.pop()()
     _limit_files(resource.getrlimit(resource.RLIMIT_FSIZE)[1])
 
 
@@ -62,6 +66,24 @@ def pretend_release(release):
 
     _replace(fairaa_dask, "__version__", release)
     _replace(remote, "__version__", release)
+
+
+def configure(settings):
+    _undo.append(partial(dask.config.set(settings).__exit__, None, None, None))
+
+
+def configure_s3(options):
+    fsspec.config.conf["s3"] = options
+    _undo.append(partial(fsspec.config.conf.pop, "s3"))
+
+
+def break_the_solver():
+    """Importing the estimators fails, as it does where Numba cannot keep its cache."""
+
+    def fail(name):
+        raise RuntimeError("cannot cache function: no locator available")
+
+    _replace(fairaa_dask, "__getattr__", fail)
 
 
 def _limit_files(size):

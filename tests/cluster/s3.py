@@ -10,17 +10,18 @@ import pytest
 
 KEY, SECRET = "dummy-access-key-id", "dummy-secret-that-must-stay-here"
 
-_FAILURE = b"<Error><Code>InternalError</Code><Message>Scripted failure</Message></Error>"
+_FAILURE = "<Error><Code>{}</Code><Message>Scripted failure</Message></Error>"
 
 
 class S3:
-    """`fails(method, path)` is asked about each request."""
+    """`fails(method, path)` is asked about each request, and `code` names the failure."""
 
     def __init__(self):
         from moto.server import create_backend_app
         from werkzeug.serving import make_server
 
         self.fails, self.failures = None, 0
+        self.code = "InternalError"
         self._moto, self._lock = create_backend_app("s3"), threading.Lock()
         self.server = make_server("127.0.0.1", 0, self._answer, threaded=True)
         self.environment = {
@@ -41,7 +42,7 @@ class S3:
             self.failures += 1
         request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
         start_response("500 Internal Server Error", [("Content-Type", "application/xml")])
-        return [_FAILURE]
+        return [_FAILURE.format(self.code).encode()]
 
     @property
     def fs(self):

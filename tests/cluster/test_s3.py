@@ -3,17 +3,19 @@
 import logging
 import pickle
 import random
+import re
 
 import dask
+import fsspec
 import numpy as np
 import pytest
 import zarr
-from zarr.storage import FsspecStore
 
 from fairaa_dask import load
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.io.locations import filesystem, open_store, resolve
 from fairaa_dask.passes import graphs
+from tests.cluster import faults
 from tests.cluster.fits import coefficients, fairaa, fit, fit_words, write_data
 from tests.cluster.s3 import KEY, SECRET
 from tests.cluster.writers import write
@@ -37,22 +39,65 @@ def test_a_cluster_on_storage_that_fails_now_and_then(s3, store, cluster, refere
     assert len(s3.fs.ls(out.rpartition("/")[0])) == 1
 
 
-def test_input_that_fails_for_good(s3, store, tmp_path, monkeypatch):
-    asked, get = [], FsspecStore.get
-
-    async def counted(self, key, *args, **kwargs):
-        asked.append(key)
-        return await get(self, key, *args, **kwargs)
-
-    # How many requests s3fs makes of one attempt is its own affair, and varies.
-    monkeypatch.setattr(FsspecStore, "get", counted)
-    s3.fails = lambda method, path: path.endswith("/X/c/3/0")
+@pytest.mark.parametrize("code", ["InternalError", "SlowDown"])
+def test_input_that_fails_for_good(s3, store, tmp_path, code):
+    s3.fails, s3.code = lambda method, path: path.endswith("/X/c/3/0"), code
     with dask.config.set(ONE_RETRY):
         done = fairaa(*fit_words(store, tmp_path / "result.zarr"))
     assert done.exit_code == 2
     assert f"of {store}/X" in done.stderr
     assert "keeps failing" in done.stderr
-    assert asked.count("X/c/3/0") == 2
+    assert s3.failures == 2
+
+
+def test_a_users_own_array_is_asked_no_more_often(s3, store):
+    group = zarr.open_group(store, mode="r")
+    s3.fails, s3.code = lambda method, path: path.endswith("/X/c/3/0"), "SlowDown"
+    with dask.config.set(ONE_RETRY), pytest.raises(OSError, match="keeps failing"):
+        fit(group)
+    assert s3.failures == 2
+    assert group.store.fs.retries > 1
+
+
+@pytest.mark.parametrize("on_workers", [None, "the-workers-key"])
+def test_workers_encrypt_as_configured(s3, client, reference, monkeypatch, on_workers):
+    def encrypting(key):
+        return {"s3_additional_kwargs": {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": key}}
+
+    out, model = f"{s3.bucket()}/result.zarr", load(reference.result)
+    monkeypatch.setitem(fsspec.config.conf, "s3", encrypting("the-drivers-key"))
+    if on_workers:
+        client.run(faults.configure_s3, encrypting(on_workers))
+    keys, answer = set(), s3._moto
+
+    def recorded(request, start_response):
+        upload = request["REQUEST_METHOD"] == "PUT" and "HTTP_X_AMZ_COPY_SOURCE" not in request
+        if upload and "coefficients/c/" in request["PATH_INFO"]:
+            keys.add(request.get("HTTP_X_AMZ_SERVER_SIDE_ENCRYPTION_AWS_KMS_KEY_ID"))
+        return answer(request, start_response)
+
+    monkeypatch.setattr(s3, "_moto", recorded)
+    model.save(out)
+    assert keys == {on_workers or "the-drivers-key"}
+
+
+def test_workers_sign_with_their_configured_credentials(s3, store, client, reference, monkeypatch):
+    def signing(key):
+        return {"client_kwargs": {"aws_access_key_id": key, "aws_secret_access_key": SECRET}}
+
+    monkeypatch.setitem(fsspec.config.conf, "s3", signing("driver"))
+    client.run(faults.configure_s3, signing("worker"))
+    signers, answer = set(), s3._moto
+
+    def recorded(request, start_response):
+        signers.add(re.search(r"Credential=([^/]*)", request["HTTP_AUTHORIZATION"])[1])
+        return answer(request, start_response)
+
+    monkeypatch.setattr(s3, "_moto", recorded)
+    options = {"client_kwargs": signing("driver")["client_kwargs"] | {"region_name": "us-east-1"}}
+    group = zarr.open_group(store, mode="r", storage_options=options)
+    load(reference.result).score(group["X"], sensitive_features=group["z"])
+    assert signers == {"driver", "worker"}
 
 
 def test_output_that_fails_for_good_spares_the_old_result(s3, reference):
