@@ -7,13 +7,13 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from fairaa_dask import __version__
-from fairaa_dask.errors import ClusterError, StoreError
+from fairaa_dask.errors import StoreError
 from fairaa_dask.io.arrays import DaskArray, RowArray
 from fairaa_dask.io.claims import Claim, claimed
 from fairaa_dask.io.data import Data
 from fairaa_dask.io.locations import Location, resolve
 from fairaa_dask.io.zarr_arrays import Handle, ZarrArray, handles_in
+from fairaa_dask.passes.releases import load_release, load_release_once, refuse_problems
 from fairaa_dask.passes.remote import talking, wait_for_a_worker
 from fairaa_dask.passes.schedulers import active_client
 
@@ -30,7 +30,7 @@ def check_cluster(data: Data | None = None, *, out: Location | None = None) -> N
     if client is None or (data is not None and data.X.on_driver):
         return
     wait_for_a_worker(client)
-    _check_releases(client)
+    load_release(client)
     if data is not None:
         handles = [handle for array in data.arrays for handle in _handles(array)]
         seen = [(handle, handle.glimpse()) for handle in handles]
@@ -46,6 +46,7 @@ def check_writing(target: str, what: str, advice: str) -> None:
     if (client := active_client()) is None:
         return
     wait_for_a_worker(client)
+    load_release_once(client)
     with ExitStack() as stack:
         try:
             folder = stack.enter_context(claimed(target))
@@ -60,49 +61,13 @@ def _handles(array: RowArray) -> Iterable[Handle]:
     return handles_in(array.array) if isinstance(array, DaskArray) else []
 
 
-def _check_releases(client: Any) -> None:
-    # Nested, so that it is sent whole and runs where this package is absent.
-    async def release() -> str:
-        from asyncio import to_thread
-        from importlib import import_module
-
-        try:
-            # A first import takes seconds, in which the process must go on answering.
-            found = (await to_thread(import_module, "fairaa_dask")).__version__
-            if found == ours:
-                await to_thread(import_module, "fairaa_dask.passes.preflight")
-        except ImportError as error:
-            return f"cannot import fairaa-dask ({error})"
-        return "" if found == ours else f"has fairaa-dask {found}"
-
-    ours, advice = __version__, f"Install fairaa-dask {__version__} there, as on this machine."
-    with talking(client):
-        _refuse(client.run(release, on_error="return"), advice)
-        # The scheduler unpickles the graph.
-        if problem := client.run_on_scheduler(release):
-            raise ClusterError(f"The scheduler at {client.scheduler.address} {problem}. {advice}")
-
-
 def _ask_workers(client: Any, check: Callable[[], str], advice: str) -> None:
     with talking(client):
-        _refuse(client.run(_in_a_thread, check, on_error="return"), advice)
+        refuse_problems(client.run(_in_a_thread, check, on_error="return"), advice)
 
 
 async def _in_a_thread(check: Callable[[], str]) -> str:
     return await asyncio.to_thread(check)
-
-
-def _refuse(answers: dict[str, Any], advice: str) -> None:
-    """Each answer is a worker's problem, if it has one. An OSError is from one that just left."""
-    problems = {
-        worker: answer if isinstance(answer, str) else f"cannot run the check ({answer!r})"
-        for worker, answer in sorted(answers.items())
-        if answer and (isinstance(answer, StoreError) or not isinstance(answer, OSError))
-    }
-    if problems:
-        worker, problem = next(iter(problems.items()))
-        share = f" {len(problems)} of {len(answers)} workers fail." if len(problems) > 1 else ""
-        raise ClusterError(f"Worker {worker} {problem.rstrip('.')}.{share} {advice}")
 
 
 def _compare(seen: list[tuple[Handle, str]]) -> str:

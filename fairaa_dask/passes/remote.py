@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from dask.typing import Key
@@ -78,24 +78,36 @@ def run(
         if steps:
             advance(1 - len(held) / len(steps))
 
-    try:
-        _wait(client, final, report)
-        value = _result(client, final)
-    except BaseException:
-        _cancel(client, [final, *held.values()], steps)
-        raise
+    with _seceded():
+        try:
+            _wait(client, final, report)
+            value = _result(client, final)
+        except BaseException:
+            _cancel(client, [final, *held.values()], steps)
+            raise
     advance(1.0)
     return value
+
+
+def _seceded() -> AbstractContextManager[Any]:
+    """A task that waits for other tasks gives up its worker's thread, which they may need."""
+    from distributed import worker_client
+
+    worker, _ = _this_task()
+    return nullcontext() if worker is None else worker_client()
 
 
 def _wait(client: Any, final: Any, report: Callable[[], None]) -> None:
     done, counted = threading.Event(), time.monotonic()
     final.add_done_callback(lambda _: done.set())
-    while not done.wait(_TICK):
+    while not task_is_cancelled():
+        if done.wait(_TICK):
+            return
         report()
         if time.monotonic() - counted > _ROLL_CALL:
             wait_for_a_worker(client)
             counted = time.monotonic()
+    raise CancelledError
 
 
 def _result(client: Any, final: Any) -> Any:

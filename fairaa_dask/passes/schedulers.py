@@ -14,6 +14,7 @@ from dask.system import CPU_COUNT
 from dask.typing import Key
 
 from fairaa_dask.passes import remote
+from fairaa_dask.passes.releases import load_release_once
 from fairaa_dask.progress import Advance
 
 _thread = threading.local()
@@ -42,6 +43,7 @@ def run(
     """
     client = active_client()
     if client is not None and not on_driver:
+        load_release_once(client)
         return remote.run(client, graph, result, steps, advance)
     waiting = set(steps)
 

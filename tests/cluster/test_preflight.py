@@ -5,15 +5,20 @@ Each process has a `memory://` filesystem of its own, as a host has without the 
 
 import logging
 import re
+import subprocess
+import sys
 import uuid
+from contextlib import ExitStack
 
 import dask
 import pytest
 import xarray as xr
 import zarr
+from distributed import Client
 
 from fairaa_dask import load
 from fairaa_dask.errors import ClusterError, DataChangedError
+from fairaa_dask.passes import remote
 from tests.cluster import faults
 from tests.cluster.fits import estimator, fairaa, fit, fit_words, write_data
 
@@ -42,6 +47,41 @@ def test_another_release_that_joins_after_the_checks(client, reference, tmp_path
     with pytest.raises(ClusterError, match=r"Worker tcp://\S+ has fairaa-dask 0.0.1"):
         model.save(tmp_path / "result.zarr")
     assert not any(tmp_path.iterdir())
+
+
+def test_a_worker_that_cannot_load_the_solver(client, worker, reference, no_reads):
+    client.run(faults.break_the_solver, workers=[worker])
+    model, group = load(reference.result), zarr.open_group(reference.store, mode="r")
+    cause = f"Worker {worker} cannot load the compiled solver .*NUMBA_CACHE_DIR"
+    with pytest.raises(ClusterError, match=cause):
+        fit(reference.store)
+    with pytest.raises(ClusterError, match=cause):
+        model.score(group["X"], sensitive_features=group["z"])
+
+
+@pytest.mark.slow
+def test_a_new_scheduler_imports_nothing_when_a_graph_arrives(reference, tmp_path, monkeypatch):
+    """It would import in its event loop, and answer nobody while the kernels compile."""
+
+    def imported():
+        return {name for name in sys.modules if name.startswith("fairaa_dask")}
+
+    def watched(client, *args):
+        before.append(client.run_on_scheduler(imported))
+        return run(client, *args)
+
+    file, before, run = str(tmp_path / "scheduler.json"), [], remote.run
+    monkeypatch.setattr(remote, "run", watched)
+    words = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with ExitStack() as stack:
+        for role in (["scheduler", "--port", "0"], ["worker", "--no-nanny"]):
+            command = [sys.executable, "-m", "dask", *role, *words, "--scheduler-file", file]
+            process = subprocess.Popen(command)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+        client = stack.enter_context(Client(scheduler_file=file, timeout=120))
+        fit(reference.store).save(tmp_path / "result.zarr")
+        assert before[0] == client.run_on_scheduler(imported)
 
 
 def test_a_worker_that_cannot_see_the_store(client, worker, private, no_reads):
