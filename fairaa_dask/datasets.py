@@ -4,7 +4,7 @@ import numpy as np
 
 from fairaa_dask.io.locations import Location
 from fairaa_dask.io.publishing import publishing
-from fairaa_dask.io.stores import create_array, write_array
+from fairaa_dask.io.stores import DATA, create_array, write_array
 
 _FEATURES = ("sprint", "endurance", "strength", "height", "reach", "flexibility")
 _ARCHETYPES = np.array([[9, 2, 6, 5, 5, 4], [3, 9, 2, 4, 4, 7], [2, 3, 9, 8, 8, 2]])
@@ -19,7 +19,7 @@ def write_athletes(path: Location, rows: int, *, seed: int = 0, overwrite: bool 
     Each is a noisy mixture of a sprinter, a distance runner and a thrower, and the two groups
     differ in their typical mixture.
     """
-    with publishing(path, "data", overwrite=overwrite) as store:
+    with publishing(path, DATA, overwrite=overwrite) as store:
         chunk, d = min(rows, _CHUNK), len(_FEATURES)
         X = create_array(store, "X", ("sample", "feature"), (rows, d), np.float32, (chunk, d))
         group = create_array(

@@ -1,19 +1,24 @@
 """Where a checkpoint's files are kept. A file appears whole or not at all."""
 
 import io
-import os
 import sys
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+import psutil
+
 from fairaa_dask.errors import FairAAError, StoreError
+from fairaa_dask.io.claims import remove_folder
 from fairaa_dask.io.locations import Location, filesystem, is_url, resolve
+from fairaa_dask.io.syncing import replacing
 
 Fill = Callable[[IO[bytes]], None]
+
+_ONE_MACHINE = {"localflock", "nolock", "local_lock=all", "local_lock=flock", "nobrl"}
+"""Mount options of Lustre, NFS and SMB under which other machines do not see a lock."""
 
 
 class Folder(ABC):
@@ -46,9 +51,8 @@ class Folder(ABC):
             self._remove(name)
 
     def remove_folder(self, name: str) -> None:
-        files, root = filesystem(self.location)
         with self._trying("tidy"), suppress(FileNotFoundError):
-            files.rm(f"{root}/{name}", recursive=True)
+            remove_folder(f"{self.location}/{name}")
 
     @contextmanager
     def locked(self) -> Iterator[bool]:
@@ -93,17 +97,12 @@ class _Local(Folder):
         return (self._path / name).read_bytes()
 
     def _write(self, name: str, fill: Fill, replace: bool) -> None:
-        target, draft = self._path / name, self._path / f".{name}.{uuid.uuid4().hex}.part"
-        try:
+        target = self._path / name
+        with replacing(target) as draft:
             with draft.open("wb") as file:
                 fill(file)
-                file.flush()
-                os.fsync(file.fileno())  # or a power cut could leave the name without the bytes
             if not replace and target.exists():
                 raise FileExistsError(target)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
 
     def _remove(self, name: str) -> None:
         (self._path / name).unlink()
@@ -120,7 +119,7 @@ class _Local(Folder):
             yield alone
 
     def _acquire(self, lock: IO[bytes]) -> bool:
-        """Return False on a file system without locks, such as Lustre mounted without `flock`."""
+        """Return False unless the file system has locks that every machine sees."""
         if sys.platform == "win32":
             return False
         import fcntl
@@ -133,15 +132,21 @@ class _Local(Folder):
             ) from None
         except OSError:
             return False
-        return True
+        return not _ONE_MACHINE & self._mount_options()
+
+    def _mount_options(self) -> set[str]:
+        mounts = {Path(mount.mountpoint): mount.opts for mount in psutil.disk_partitions(all=True)}
+        above = (folder for folder in (self._path, *self._path.parents) if folder in mounts)
+        return set(next(map(mounts.__getitem__, above), "").split(","))
 
 
 class _Remote(Folder):
-    """Object storage, where one upload is atomic and can be made on condition of absence."""
+    """Object storage, where one upload is atomic and can mostly be made on condition of absence."""
 
     def __init__(self, location: Location) -> None:
         super().__init__(location)
         self._files, self._root = filesystem(location)
+        self._conditional = True
 
     def _names(self) -> list[str]:
         paths = self._files.ls(self._root, detail=False)
@@ -152,8 +157,19 @@ class _Remote(Folder):
 
     def _write(self, name: str, fill: Fill, replace: bool) -> None:
         fill(buffer := io.BytesIO())
-        mode = "overwrite" if replace else "create"
-        self._files.pipe_file(f"{self._root}/{name}", buffer.getvalue(), mode=mode)
+        path = f"{self._root}/{name}"
+        if not replace and self._conditional:
+            try:
+                self._files.pipe_file(path, buffer.getvalue(), mode="create")
+            except (FileExistsError, PermissionError):
+                raise
+            except OSError:  # some servers answer 501, or a 412 that does not say why
+                self._conditional = False
+            else:
+                return
+        if not replace and self._files.exists(path):
+            raise FileExistsError(path)
+        self._files.pipe_file(path, buffer.getvalue())
 
     def _remove(self, name: str) -> None:
         self._files.rm_file(f"{self._root}/{name}")

@@ -11,16 +11,18 @@ import socket
 import threading
 import time
 import uuid
+import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import psutil
 
+from fairaa_dask.errors import DataWarning
 from fairaa_dask.io.locations import filesystem, is_url
 from fairaa_dask.settings import setting
 
@@ -77,6 +79,20 @@ def remove_files(location: str, paths: Iterable[str]) -> None:
     in_parallel(remove, paths)
 
 
+def remove_folder(location: str) -> None:
+    """Remove a folder with all that it holds. fsspec's `rm` would take its name for a pattern."""
+    if not is_url(location):
+        shutil.rmtree(location, ignore_errors=True)  # as much as can be
+        with suppress(FileNotFoundError):
+            shutil.rmtree(location)  # says why anything is left
+        return
+    fs, path = filesystem(location)
+    remove_files(location, fs.find(path))
+    if fs.exists(path):  # this storage has real folders
+        for folder in sorted({path, *fs.find(path, withdirs=True)}, reverse=True):
+            fs.rmdir(folder)
+
+
 @dataclass(frozen=True)
 class Claim:
     """A hidden folder beside a store."""
@@ -116,25 +132,28 @@ class Claim:
         last = (self.read("beat") or owner.rpartition("-")[2].encode()).strip()
         return time.time() - float(last) > _ABANDONED_AFTER if _is_time(last) else False
 
-    def remove(self) -> None:
+    def remove_if_possible(self) -> None:
         """What cannot be removed now is left to a later run."""
         with suppress(OSError):
-            self.delete("claim")
-            if not is_url(self.location):
-                shutil.rmtree(self.location, ignore_errors=True)
-                return
-            fs, path = filesystem(self.location)
-            remove_files(self.location, fs.find(path))
-            if fs.exists(path):  # this storage has real folders
-                fs.rm(path, recursive=True)
+            self.remove()
+
+    def remove(self) -> None:
+        self.delete("claim")
+        remove_folder(self.location)
 
 
 def _is_time(text: bytes) -> bool:
     return re.fullmatch(rb"\d{10,}(\.\d+)?", text) is not None
 
 
+def _parent_and_name(target: str) -> tuple[str, str]:
+    """With forward slashes, which Windows takes too."""
+    parent, _, name = (target if is_url(target) else PurePath(target).as_posix()).rpartition("/")
+    return parent, name
+
+
 def claims_beside(target: str) -> list[Claim]:
-    parent, _, name = target.rpartition("/")
+    parent, name = _parent_and_name(target)
     pattern = re.compile(rf"\.{re.escape(name)}\.{OWNER}\.[0-9a-f]+\.draft")
     fs, path = filesystem(f"{parent}/")
     try:
@@ -148,19 +167,34 @@ def claims_beside(target: str) -> list[Claim]:
 @contextmanager
 def claimed(target: str, keep: Callable[[Claim], bool] = lambda _: False) -> Iterator[Claim]:
     """A new folder beside `target`. It is removed at the end, unless `keep` says otherwise."""
-    parent, _, name = target.rpartition("/")
+    parent, name = _parent_and_name(target)
     claim = Claim(f"{parent}/.{name}.{this_process()}.{uuid.uuid4().hex[:6]}.draft")
     _in_use.add(claim.name)
+    written = False
     try:
         claim.write("claim", b"A run of fairaa is writing here, or was killed while it did.\n")
+        written = True
         with _beating(claim):
             yield claim
     finally:
         try:
             if not keep(claim):
-                claim.remove()
+                _remove_or_warn(claim, written)
         finally:
             _in_use.discard(claim.name)
+
+
+def _remove_or_warn(claim: Claim, written: bool) -> None:
+    try:
+        claim.remove()
+    except OSError as error:
+        if written:
+            warnings.warn(
+                f"The hidden folder {claim.location} could not be removed ({error}). It may hold "
+                "a copy of the data or of the result: have it deleted.",
+                DataWarning,
+                stacklevel=2,
+            )
 
 
 @contextmanager

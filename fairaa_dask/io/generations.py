@@ -15,7 +15,7 @@ from zarr.core.sync import sync
 
 from fairaa_dask.errors import StoreError
 from fairaa_dask.io.locations import Location, open_store, resolve
-from fairaa_dask.io.stores import create_array, reading
+from fairaa_dask.io.stores import create_array, create_group, reading
 from fairaa_dask.io.zarr_arrays import Handle
 
 _CHUNK_VALUES = 2**19
@@ -41,8 +41,7 @@ class Generation:
         height = -(-sizes.max() // -(-sizes.max() * K // _CHUNK_VALUES))
         shape = (height * (-(-sizes // height)).sum(), K)
         with _writing(_place(folder, number)):
-            store = open_store(_place(folder, number), read_only=False)
-            group = zarr.create_group(store, overwrite=True)
+            group = create_group(_place(folder, number))
             attrs = {"edges": [int(edge) for edge in edges]}
             array = create_array(group, "S", ("row", "archetype"), shape, "f8", (height, K), attrs)
         return cls(Handle.of(array), np.array(edges), int(height))

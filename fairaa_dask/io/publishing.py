@@ -6,19 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import zarr
 
 from fairaa_dask.errors import FairAAError, StoreError
-from fairaa_dask.io.claims import claimed
-from fairaa_dask.io.locations import Location, filesystem, is_url, open_store, resolve
-from fairaa_dask.io.seals import SEAL, checksums, documents
-from fairaa_dask.io.stores import FORMAT_VERSION, KIND
-from fairaa_dask.io.swapping import is_awaited, recover, root_attributes, swap
-
-_LOOKS = 20
-"""Each look that fails takes another run's swap, or a `zarr.json` that has no attributes."""
+from fairaa_dask.io.claims import claimed, in_parallel
+from fairaa_dask.io.locations import Location, is_url, resolve
+from fairaa_dask.io.stores import create_group, marks, seal
+from fairaa_dask.io.swapping import is_awaited, recover, swap
+from fairaa_dask.io.syncing import sync
+from fairaa_dask.io.targets import is_taken
 
 
 def check_target(location: Location, kind: str, *, overwrite: bool) -> None:
@@ -29,8 +26,12 @@ def check_target(location: Location, kind: str, *, overwrite: bool) -> None:
     target = resolve(location)
     with _writing(location):
         (_check_bucket if is_url(target) else _check_folder)(location, target)
+        may_delete = not is_url(target) or _may_delete(target)
         recover(target)
-        _is_taken(location, kind, overwrite)
+        if is_taken(location, kind, overwrite) and not may_delete:
+            raise StoreError(
+                f"Cannot replace {location}: deleting is not allowed there. Choose another place."
+            )
 
 
 @contextmanager
@@ -42,15 +43,15 @@ def publishing(location: Location, kind: str, *, overwrite: bool) -> Iterator[za
         _writing(location),
         claimed(target, keep=lambda draft: sealed and is_awaited(draft, target)) as draft,
     ):
-        group = zarr.create_group(
-            open_store(f"{draft.location}/new", read_only=False),
-            zarr_format=3,
-            attributes={KIND: kind, "format_version": FORMAT_VERSION, "complete": False},
-        )
+        new = f"{draft.location}/new"
+        group = create_group(new, marks(kind))
         yield group
-        _seal(group)
+        seal(group)
+        _consolidate(group)
+        if not is_url(target):
+            in_parallel(sync, [Path(new), *Path(new).rglob("*")])
         sealed = True
-        swap(draft, target, partial(_is_taken, location, kind, overwrite))
+        swap(draft, target, partial(is_taken, location, kind, overwrite))
     with suppress(OSError):  # the result is in place, whatever else is left
         recover(target)
 
@@ -76,56 +77,17 @@ def _check_folder(location: Location, target: str) -> None:
 def _check_bucket(location: Location, target: str) -> None:
     if "/" not in target.partition("://")[2]:
         raise StoreError(f"Cannot write {location}: name a folder in it, as in {target}/out.zarr.")
-    with claimed(target):  # only a write shows whether one is allowed
+
+
+def _may_delete(target: str) -> bool:
+    """It raises if writing is not allowed, which only a write shows."""
+    with claimed(target) as probe:
         pass
+    return not probe.intact
 
 
-def _is_taken(location: Location, kind: str, overwrite: bool) -> bool:
-    """Whether a result is at `location`. It raises if what is there must not be replaced."""
-    attributes, entries = _look(resolve(location))
-    if not entries:
-        return False
-    if attributes.get(KIND) != kind:
-        raise StoreError(
-            f"{location} exists and is not a fairaa {kind} store, so it is never replaced. "
-            "Choose another place."
-        )
-    unfinished = attributes.get("complete") is False
-    if not overwrite and not unfinished:
-        raise StoreError(
-            f"{location} exists already. Replace it with --overwrite (overwrite=True in Python)."
-        )
-    if others := sorted(entries - {"zarr.json", *attributes.get("members", ())}):
-        raise StoreError(
-            f"{location} holds {', '.join(others)}, which fairaa did not write, so it is not "
-            "replaced. Move that away first."
-        )
-    return not (unfinished and is_url(location)) or bool(attributes.get("replaced_by"))
-
-
-def _look(target: str) -> tuple[dict[str, Any], set[str]]:
-    """The root attributes and the entries of one store, though other runs may be replacing it."""
-    for _ in range(_LOOKS):
-        attributes, entries = root_attributes(target), _entries(target)
-        between_renames = not attributes and "zarr.json" in entries
-        if not between_renames and attributes == root_attributes(target):
-            break
-    return attributes, entries
-
-
-def _entries(target: str) -> set[str]:
-    fs, path = filesystem(target)
-    try:
-        return {Path(entry).name for entry in fs.ls(path, detail=False)}
-    except FileNotFoundError:
-        return set()
-
-
-def _seal(group: zarr.Group) -> None:
-    members = sorted(group.keys())
-    group.update_attributes({"members": members, "complete": True})
-    group.update_attributes({SEAL: checksums(documents(group, members))})
+def _consolidate(group: zarr.Group) -> None:
     with warnings.catch_warnings():
         # xarray warns without consolidated metadata, and Zarr 3 warns with it.
         warnings.filterwarnings("ignore", message="Consolidated metadata")
-        zarr.consolidate_metadata(group.store)
+        zarr.consolidate_metadata(group.store, zarr_format=3)

@@ -1,25 +1,64 @@
 """What all our stores share: a kind, a format version, checked chunks and a mark of completion."""
 
+import asyncio
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import zarr
 from numpy.typing import ArrayLike, DTypeLike
 from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.core.sync import sync
+from zarr.storage import StorePath, WrapperStore
 
 from fairaa_dask.errors import FairAAError, StoreError
 from fairaa_dask.io.locations import Location, open_store
-from fairaa_dask.io.seals import SEAL, checksums, documents
+from fairaa_dask.io.manifests import KIND as KIND
+from fairaa_dask.io.manifests import MANIFEST, STORE_ID, encoded, own_attributes
+from fairaa_dask.io.seals import SEAL, attributes_of, checksums, documents
 
-FORMAT_VERSION = 1
-KIND = "fairaa_kind"
+FORMAT_VERSION = 2
+DATA = "data"
+"""The one kind that is still written as version 1, since programs read its root's attributes."""
+
 ARRAY_ID = "fairaa_id"
 """On each of our arrays: it tells a reader that no chunk may be absent, and shows a swap."""
 
 _CHUNK_VALUES = 2**21
+
+
+class _WithParents(WrapperStore[Any]):
+    """A store in which a new member's parents exist already.
+
+    Zarr would try to create them, with a hard link, which many file systems lack.
+    """
+
+    async def set_if_not_exists(self, key: str, value: Any) -> None:
+        pass
+
+
+def marks(kind: str) -> dict[str, Any]:
+    """The root attributes with which a store of this kind begins."""
+    return {KIND: kind, "format_version": 1 if kind == DATA else FORMAT_VERSION, "complete": False}
+
+
+def create_group(location: Location, attrs: Mapping[str, Any] | None = None) -> zarr.Group:
+    """Create an empty group at a place of our own, over anything that is left there."""
+    store = open_store(location, read_only=False)
+    return zarr.create_group(store, zarr_format=3, overwrite=True, attributes=dict(attrs or {}))
+
+
+def create_subgroup(group: zarr.Group, name: str, attrs: Mapping[str, Any]) -> zarr.Group:
+    created = _for_creating(group).create_group(name, attributes=dict(attrs))
+    return zarr.Group(zarr.AsyncGroup(created.metadata, group.store_path / name))
+
+
+def _for_creating(group: zarr.Group) -> zarr.Group:
+    place = StorePath(_WithParents(group.store), group.path)
+    return zarr.Group(zarr.AsyncGroup(group.metadata, place))
 
 
 def create_array(
@@ -30,6 +69,7 @@ def create_array(
     dtype: DTypeLike,
     chunks: Sequence[int],
     attrs: Mapping[str, Any] | None = None,
+    fill: Any = None,
 ) -> zarr.Array:
     """Create an array that xarray can open, and in which a lost or damaged chunk shows.
 
@@ -37,17 +77,27 @@ def create_array(
     decoding would cost more than the rest of a pass.
     """
     floats = dtype is not str and np.dtype(dtype).kind == "f"
-    return group.create_array(
+    created = _for_creating(group).create_array(
         name,
         shape=tuple(int(size) for size in shape),
         dtype=str if dtype is str else np.dtype(dtype),
         chunks=tuple(max(1, int(size)) for size in chunks),
-        fill_value=np.nan if floats else None,
+        fill_value=_unlikely_value(dtype) if fill is None else fill,
         compressors=[Crc32cCodec()] if floats else [ZstdCodec(level=1), Crc32cCodec()],
         dimension_names=tuple(dims),
         attributes={**(attrs or {}), ARRAY_ID: uuid.uuid4().hex},
-        config={"write_empty_chunks": True},
     )
+    place = group.store_path / name
+    return zarr.Array(zarr.AsyncArray(created.metadata, place, {"write_empty_chunks": True}))
+
+
+def _unlikely_value(dtype: DTypeLike) -> Any:
+    """A fill value. When xarray writes an array again, it deletes chunks that hold nothing else."""
+    kind = np.dtype(dtype).kind
+    if kind in "iu":
+        limits = np.iinfo(np.dtype(dtype).name)
+        return limits.min or limits.max
+    return np.nan if kind == "f" else None
 
 
 def write_array(
@@ -62,7 +112,13 @@ def write_array(
     text = data.dtype.kind in "UTO"
     row = max(1, int(np.prod(data.shape[1:])))
     chunks = (min(len(data), _CHUNK_VALUES // row), *data.shape[1:]) if data.ndim else ()
-    array = create_array(group, name, dims, data.shape, str if text else data.dtype, chunks, attrs)
+    fill: Any = None  # it must differ from some value: see `_unlikely_value`
+    if data.dtype.kind == "b":
+        fill = not data.any()
+    elif data.dtype.kind == "f" and np.isnan(data).all():
+        fill = np.inf
+    dtype = str if text else data.dtype
+    array = create_array(group, name, dims, data.shape, dtype, chunks, attrs, fill)
     array[...] = data.astype(np.dtypes.StringDType()) if text else data
 
 
@@ -71,10 +127,26 @@ def read_array(group: zarr.Group, name: str) -> np.ndarray:
     with reading(f"{name!r} in {group.store_path}"):
         array = group[name]
         assert isinstance(array, zarr.Array)
-        if array.size and array.nchunks_initialized < array.nchunks:
+        if array.size and not sync(_has_every_chunk(array)):
             raise StoreError(f"{group.store_path} is damaged: chunks of {name!r} are missing.")
         values = np.asarray(array[...])
     return values.astype(object) if values.dtype.kind == "T" else values
+
+
+async def _has_every_chunk(array: zarr.Array) -> bool:
+    """Each is asked for by name, since a listing may be refused or stop at a symbolic link."""
+    keys = map(array.metadata.encode_chunk_key, np.ndindex(array.cdata_shape))
+    return all(await asyncio.gather(*((array.store_path / key).exists() for key in keys)))
+
+
+def seal(group: zarr.Group) -> None:
+    """Mark a filled store as complete, with its list of members, checksums and manifest."""
+    members = sorted(group.keys())
+    attributes = {**group.attrs, "members": [*members, MANIFEST], "complete": True}
+    attributes[STORE_ID] = uuid.uuid4().hex
+    attributes[SEAL] = checksums(attributes, documents(group, members))
+    create_subgroup(group, MANIFEST, encoded(attributes))
+    group.attrs.put(attributes if attributes[KIND] == DATA else encoded(attributes))
 
 
 @contextmanager
@@ -88,6 +160,14 @@ def reading(what: str) -> Iterator[None]:
         raise StoreError(f"Cannot read {what}: {type(error).__name__}: {error}") from error
 
 
+def with_own_attributes(group: zarr.Group) -> zarr.Group:
+    """The group with the attributes that we wrote, if it is one of our stores, for reading."""
+    with reading(str(group.store_path)):
+        attributes = own_attributes(group.attrs, attributes_of(group, MANIFEST))
+    metadata = replace(group.metadata, attributes=attributes)
+    return zarr.Group(zarr.AsyncGroup(metadata, group.store_path))
+
+
 def open_complete(location: Location, *kinds: str) -> zarr.Group:
     """Open one of our stores, which must be of one of `kinds`, complete, and not too new."""
     with reading(str(location)):
@@ -95,6 +175,7 @@ def open_complete(location: Location, *kinds: str) -> zarr.Group:
             group = zarr.open_group(open_store(location), mode="r", use_consolidated=False)
         except FileNotFoundError:
             raise StoreError(f"There is no Zarr group at {location}.") from None
+    group = with_own_attributes(group)
     kind = group.attrs.get(KIND)
     if kind not in kinds:
         found = f"a fairaa {kind} store" if kind else "not a store that fairaa wrote"
@@ -116,7 +197,7 @@ def _check_seal(group: zarr.Group, location: Location) -> None:
     if not isinstance(sealed, dict) or not isinstance(members, list):
         raise StoreError(f"{location} is damaged: its list of contents is unreadable.")
     with reading(str(location)):
-        found = checksums(documents(group, list(map(str, members))))
+        found = checksums(group.attrs, documents(group, list(map(str, members))))
     for name, checksum in sealed.items():
         array = name.partition("/")[0]
         # An array without our mark was removed or replaced on purpose; its reader judges that.

@@ -7,6 +7,7 @@ says whether there is anything to replace.
 import errno
 import json
 import random
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,16 +17,28 @@ from typing import Any
 from fairaa_dask.errors import StoreError
 from fairaa_dask.io.claims import Claim, claimed, claims_beside, in_parallel, remove_files
 from fairaa_dask.io.locations import filesystem, is_url
-from fairaa_dask.io.stores import KIND
+from fairaa_dask.io.manifests import KIND, MANIFEST, own_attributes
+from fairaa_dask.io.syncing import sync
 from fairaa_dask.settings import setting
 
 Check = Callable[[], bool]
+
+DESKTOP_FILE = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.+")
+"""What a file manager leaves in a folder that it shows. It is nobody's work."""
 
 _ROOT, _TURN = "zarr.json", "copying"
 
 
 def root_attributes(location: str) -> dict[str, Any]:
-    """Those of the Zarr group at `location`. Anything else has none."""
+    """Those of the store or Zarr group at `location`. Anything else has none."""
+    root, manifest = _stored(location), _stored(f"{location}/{MANIFEST}")
+    try:
+        return own_attributes(root, manifest)
+    except (ValueError, TypeError):
+        return {}
+
+
+def _stored(location: str) -> dict[str, Any]:
     fs, path = filesystem(location)
     try:
         return dict(json.loads(fs.cat_file(f"{path}/{_ROOT}"))["attributes"])
@@ -59,7 +72,7 @@ def recover(target: str) -> None:
             if draft.abandoned:
                 _finish(draft, target)
                 if not is_awaited(draft, target):
-                    draft.remove()
+                    draft.remove_if_possible()
 
 
 def _finish(draft: Claim, target: str) -> None:
@@ -103,6 +116,10 @@ def _rename(draft: Claim, target: Path, check: Check) -> None:
 
 
 def _moved_in(new: Path, target: Path) -> bool:
+    with suppress(FileNotFoundError):
+        for entry in target.iterdir():
+            if DESKTOP_FILE.fullmatch(entry.name):
+                entry.unlink(missing_ok=True)
     with suppress(OSError):
         target.rmdir()
     try:
@@ -111,6 +128,7 @@ def _moved_in(new: Path, target: Path) -> bool:
         if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
             return False
         raise
+    sync(target.parent)  # before the old store is removed
     return True
 
 
@@ -139,7 +157,7 @@ def _outwait(rival: Claim) -> None:
             beat, heard = latest, time.monotonic()
         elif time.monotonic() - heard > setting("lease-seconds"):
             rival.delete("claim")
-            rival.remove()
+            rival.remove_if_possible()
 
 
 def _copy(draft: Claim, own: Claim, target: str, *, replacing: bool) -> None:

@@ -13,8 +13,7 @@ import zarr
 
 from fairaa_dask.errors import FairAAError
 from fairaa_dask.io.results import RESULT, RowArrays
-from fairaa_dask.io.seals import SEAL, checksums, documents
-from fairaa_dask.io.stores import FORMAT_VERSION, KIND
+from fairaa_dask.io.stores import create_subgroup, marks, seal
 
 SWEEP = "sweep"
 """The kind of store."""
@@ -69,13 +68,12 @@ def cell_name(k: int, strength: str, value: float) -> str:
 @contextmanager
 def writing_cell(sweep: zarr.Group, name: str, attrs: Mapping[str, Any]) -> Iterator[zarr.Group]:
     """Give a group for one model, and then seal it as a result store of its own."""
-    marks = {KIND: RESULT, "format_version": FORMAT_VERSION, **attrs}
-    marks |= {"row_arrays": [], "sensitive_arrays": []}
-    group = sweep.require_group(CELLS).create_group(name, attributes=marks)
+    cells = sweep[CELLS] if CELLS in sweep else create_subgroup(sweep, CELLS, {})
+    assert isinstance(cells, zarr.Group)
+    no_rows: dict[str, Any] = {"row_arrays": [], "sensitive_arrays": []}
+    group = create_subgroup(cells, name, {**marks(RESULT), **attrs, **no_rows})
     yield group
-    members = sorted(group.keys())
-    group.update_attributes({"members": members, "complete": True})
-    group.update_attributes({SEAL: checksums(documents(group, members))})
+    seal(group)
 
 
 class _NotStored(FairAAError, AttributeError):

@@ -1,11 +1,13 @@
 """Putting the page together, and writing it."""
 
+from pathlib import Path
 from typing import Any
 
 from fairaa_dask import __version__
 from fairaa_dask.errors import StoreError
 from fairaa_dask.evaluation.table import Sweep
-from fairaa_dask.io.locations import Location, filesystem
+from fairaa_dask.io.locations import Location, filesystem, is_url
+from fairaa_dask.io.syncing import replacing
 from fairaa_dask.plot.view import View
 from fairaa_dask.report import findings, pictures, recipes
 from fairaa_dask.report.rendering import render
@@ -27,7 +29,13 @@ def write_report(result: Any, path: Location, *, overwrite: bool = False) -> Non
                 f"{path} exists and is not a report. Choose another name, or replace it with "
                 "--overwrite (overwrite=True)."
             )
-        files.pipe_file(where, page(result).encode(errors="replace"))
+        content = page(result).encode(errors="replace")
+        if is_url(path) or (Path(where).exists() and not Path(where).is_file()):  # such as a pipe
+            files.pipe_file(where, content)
+        else:
+            Path(where).parent.mkdir(parents=True, exist_ok=True)
+            with replacing(Path(where)) as draft:
+                draft.write_bytes(content)
     except StoreError:
         raise
     except OSError as error:

@@ -84,7 +84,7 @@ def test_a_flipped_bit_in_metadata_is_never_a_misread(stores, kind, array):
 
 def test_a_changed_number_in_a_models_metadata(stores):
     file = stores / "result/zarr.json"
-    place = file.read_bytes().index(b'"ridge": ') + len('"ridge": 0.0')
+    place = file.read_bytes().index(rb"\"ridge\": ") + len(r"\"ridge\": 0.0")
     with flipped(file, 8 * place), pytest.raises(StoreError, match=r"damaged.*'model'"):
         load(stores / "result")
 

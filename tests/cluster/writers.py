@@ -32,8 +32,8 @@ def author(location):
     """The one run that wrote all of a complete store."""
     group = open_complete(location, KIND)
     run = group.attrs["run"]
-    assert sorted(group.keys()) == [f"only_{run}", "shared"]
-    for name in group:
+    assert sorted(group.array_keys()) == [f"only_{run}", "shared"]
+    for name in group.array_keys():
         np.testing.assert_array_equal(read_array(group, name), [run] * 4)
     return run
 

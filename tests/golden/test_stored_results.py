@@ -83,6 +83,19 @@ def test_a_sweep_and_a_grid_keep_their_labels(stored):
     assert load(stored / "grid").archetype_maps_.shape == (2, 2, 3)
 
 
+def test_a_result_saved_again_survives_an_append(stored, tmp_path):
+    old = load(stored / "fair")
+    old.save(tmp_path / "new")
+    xr.Dataset({"mine": ("archetype", [1, 2, 3])}).to_zarr(tmp_path / "new", mode="a")
+    np.testing.assert_array_equal(load(tmp_path / "new").coefficients_, old.coefficients_)
+
+
+def test_a_store_can_be_replaced(stored, tmp_path):
+    out = shutil.copytree(stored / "sweep", tmp_path / "sweep")
+    load(stored / "sweep").sel(k=[2]).save(out, overwrite=True)
+    assert load(out)["k"].to_numpy().tolist() == [2]
+
+
 if __name__ == "__main__":
     import contextlib
 

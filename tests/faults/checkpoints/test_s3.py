@@ -1,11 +1,13 @@
 """Checkpoints on object storage, which has no locks."""
 
+import errno
 import os
 import signal
 
 import dask
 import numpy as np
 import pytest
+from s3fs import S3FileSystem
 
 from fairaa_dask.errors import DataWarning, StoreError
 from tests.cluster.s3 import serving
@@ -67,6 +69,23 @@ def test_failing_storage_is_an_error_and_is_not_taken_for_damage(s3, saved):
     failures = iter([True, True])
     s3.fails = lambda method, path: method == "PUT" and next(failures, False)
     assert_same(fit(checkpoint=saved), fit(checkpoint=None))
+
+
+@pytest.mark.parametrize("answer", [errno.ENOSYS, errno.EINVAL], ids=["501", "a bare 412"])
+def test_a_server_without_conditional_writes_keeps_checkpoints(s3, saved, answer, monkeypatch):
+    call = S3FileSystem._call_s3
+
+    async def refusing(self, *args, **kwargs):
+        if "IfNoneMatch" in kwargs:
+            raise OSError(answer, "as s3fs translates the answer")
+        return await call(self, *args, **kwargs)
+
+    monkeypatch.setattr(S3FileSystem, "_call_s3", refusing)
+    with dask.config.set({"fairaa.storage-retries": 0}):
+        with stopped_at_read(5):
+            fit(checkpoint=saved)
+        assert "state-000002.zip" in names(s3, saved)
+        assert_same(fit(checkpoint=saved), fit(checkpoint=None))
 
 
 @pytest.mark.parametrize("span", [SPANS + 1, 3 * SPANS + 1], ids=["before the sample", "a pass"])
