@@ -87,8 +87,9 @@ def create_array(
         dimension_names=tuple(dims),
         attributes={**(attrs or {}), ARRAY_ID: uuid.uuid4().hex},
     )
+    metadata: Any = created.metadata
     place = group.store_path / name
-    return zarr.Array(zarr.AsyncArray(created.metadata, place, {"write_empty_chunks": True}))
+    return zarr.Array(zarr.AsyncArray(metadata, place, {"write_empty_chunks": True}))
 
 
 def _unlikely_value(dtype: DTypeLike) -> Any:

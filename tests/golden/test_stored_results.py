@@ -83,6 +83,7 @@ def test_a_sweep_and_a_grid_keep_their_labels(stored):
     assert load(stored / "grid").archetype_maps_.shape == (2, 2, 3)
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
 def test_a_result_saved_again_survives_an_append(stored, tmp_path):
     old = load(stored / "fair")
     old.save(tmp_path / "new")
