@@ -1,5 +1,7 @@
 """The `fairaa` command. Its modules import the scientific stack only once a command runs."""
 
+import os
+import sys
 import warnings
 from typing import Any
 
@@ -21,6 +23,16 @@ class _Mistake(click.ClickException):
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        """What the system refuses, such as help printed to a full disk, is one message too."""
+        try:
+            return super().main(*args, **kwargs)
+        except OSError as error:
+            _Mistake(str(error)).show()
+            sys.exit(_Mistake.exit_code)
+        finally:
+            _drop_unprintable()
+
     def invoke(self, ctx: click.Context) -> Any:
         """A user's mistake is one message, and a warning is one line."""
         with warnings.catch_warnings():
@@ -29,6 +41,14 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
             except FairAAError as error:
                 raise _Mistake(str(error)) from error
+
+
+def _drop_unprintable() -> None:
+    """Python would try to print it again at exit, and report that failure in its own words."""
+    try:
+        print(end="", flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

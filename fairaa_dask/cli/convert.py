@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from fairaa_dask.cli.printing import say
 from fairaa_dask.cli.table_options import input_options, table_options, to_table_options
 
 
@@ -22,14 +23,17 @@ def convert(
 
     Each INPUT is a CSV, TSV or Parquet file, a glob or a folder. CSV and TSV may be gzipped.
     """
+    from fairaa_dask.cli.outputs import check_places, check_store_name
     from fairaa_dask.io import tables
 
+    check_places(inputs, out, work_dir=values["work_dir"])
+    check_store_name(out)
     conversion = tables.convert(
         inputs, out, to_table_options(values), overwrite=overwrite, work_dir=values["work_dir"]
     )
     if as_json:
-        click.echo(json.dumps(conversion.to_json(), indent=2))
+        say(json.dumps(conversion.to_json(), indent=2), out)
     else:
-        click.echo("\n".join([*conversion.lines(), f"Wrote {out}."]))
+        say("\n".join([*conversion.lines(), f"Wrote {out}."]), out)
     for warning in conversion.warnings:
         click.echo(f"Warning: {warning}", err=True)

@@ -2,6 +2,8 @@
 
 import click
 
+from fairaa_dask.cli.printing import say
+
 
 @click.command(short_help="Write a result's mixtures, archetypes or members as CSV or Parquet.")
 @click.argument("result")
@@ -21,7 +23,9 @@ def export(result: str, out: str, what: str, overwrite: bool) -> None:
 
     S is streamed, so it may be larger than memory.
     """
+    from fairaa_dask.cli.outputs import check_places
     from fairaa_dask.io.export import export as write
 
+    check_places([result], out)
     rows = write(result, out, what, overwrite=overwrite)
-    click.echo(f"Wrote {rows:,} row{'s' * (rows != 1)} to {out}.")
+    say(f"Wrote {rows:,} row{'s' * (rows != 1)} to {out}.", out)

@@ -47,7 +47,7 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
         raise InputError("--keep-sensitive needs an attribute; name one with --sensitive.")
     own = {name: values[name] for name in ("n_archetypes", "fairness", "lam", "checkpoint")}
     model, checkpoint = build_estimator(values, fair=fair, **own), values["checkpoint"]
-    replacing = claim_output(out, RESULT, checkpoint, overwrite=overwrite)
+    replacing = claim_output(out, RESULT, values, overwrite=overwrite)
     contents = {"keep_sensitive": keep_sensitive, "audit": not values["no_audit"]}
     writing = overwrite or not is_written(out, checkpoint, contents, load_model)
     with connected(values):

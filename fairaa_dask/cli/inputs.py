@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fairaa_dask.cli.printing import say
 from fairaa_dask.cli.table_options import (
     Command,
     _all_of,
@@ -94,8 +95,11 @@ def _tables(values: Mapping[str, Any], model: "Archetypes | None") -> Iterator["
             standardized=bool(values.get("standardize")),
         )
         command = click.get_current_context(silent=True)
-        as_json = command is not None and bool(command.params.get("as_json"))
-        click.echo("\n".join([*conversion.lines(), ""]), err=as_json)
+        summary = "\n".join([*conversion.lines(), ""])
+        if command is not None and command.params.get("as_json"):
+            click.echo(summary, err=True)
+        else:
+            say(summary)
         for warning in conversion.warnings:
             click.echo(f"Warning: {warning}", err=True)
         yield open_data(store, sensitive=conversion.sensitive, exact=True)

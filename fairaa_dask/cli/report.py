@@ -2,6 +2,8 @@
 
 import click
 
+from fairaa_dask.cli.printing import say
+
 
 @click.command(short_help="Turn a result or a sweep into one HTML page.")
 @click.argument("result")
@@ -14,8 +16,10 @@ def report(result: str, out: str, overwrite: bool) -> None:
 
     The page is one file that needs no network. The source data are not read.
     """
+    from fairaa_dask.cli.outputs import check_places
     from fairaa_dask.loading import load
     from fairaa_dask.report import write_report
 
+    check_places([result], out)
     write_report(load(result), out, overwrite=overwrite)
-    click.echo(f"Wrote {out}.")
+    say(f"Wrote {out}.", out)

@@ -4,13 +4,17 @@ import functools
 import shlex
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 from fairaa_dask.cli.signals import stopping_on_signals
 from fairaa_dask.cli.table_options import Command
-from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.errors import StoreError
+
+if TYPE_CHECKING:
+    from fairaa_dask.io.checkpoints import Header
 
 
 def resumable(command: Command) -> Command:
@@ -35,12 +39,22 @@ def _how_to_resume(checkpoint: str | None) -> str:
     return f"To resume, run the same command again:\n  {shlex.join(['fairaa', *sys.argv[1:]])}"
 
 
-def claim_output(out: str, kind: str, checkpoint: str | None, *, overwrite: bool) -> bool:
-    """Raise unless `out` may be written. Return whether what is there may be replaced."""
+def claim_output(out: str, kind: str, values: Mapping[str, Any], *, overwrite: bool) -> bool:
+    """Raise unless `out` and the checkpoint in a command's `values` may be written.
+
+    Return whether what is at `out` may be replaced.
+    """
+    from fairaa_dask.cli.outputs import check_places, check_store_name
+    from fairaa_dask.io.export_files import check_creatable
+    from fairaa_dask.io.locations import is_url, resolve
     from fairaa_dask.io.publishing import check_target
 
+    checkpoint = values["checkpoint"]
+    check_places(values["inputs"], out, checkpoint, values["work_dir"])
+    check_store_name(out)
     if checkpoint is not None:
-        _check_apart(out, checkpoint)
+        if checkpoint_header(checkpoint) is None and not is_url(checkpoint):
+            check_creatable(Path(resolve(checkpoint)), f"the checkpoint {checkpoint}")
         check_target(out, kind, overwrite=True)  # also ends a swap that a kill interrupted
         overwrite = overwrite or own_notes(out, checkpoint) is not None
     check_target(out, kind, overwrite=overwrite)
@@ -62,22 +76,18 @@ def is_written(
 
 def own_notes(out: str, checkpoint: str | None) -> Mapping[str, Any] | None:
     """The notes in the store at `out`, if it was written from this checkpoint."""
-    from fairaa_dask.io.checkpoint_folders import open_folder
-    from fairaa_dask.io.checkpoints import read_header
     from fairaa_dask.io.locations import resolve
     from fairaa_dask.io.swapping import root_attributes
 
-    if checkpoint is None or (header := read_header(open_folder(checkpoint))) is None:
+    if (header := checkpoint_header(checkpoint)) is None:
         return None
     notes = root_attributes(resolve(out)).get("notes")
     return notes if isinstance(notes, dict) and notes.get("checkpoint") == header.id else None
 
 
-def _check_apart(out: str, checkpoint: str) -> None:
-    from fairaa_dask.io.locations import resolve
+def checkpoint_header(checkpoint: str | None) -> "Header | None":
+    """What the fit that began at `checkpoint` said of itself, or None if none has begun."""
+    from fairaa_dask.io.checkpoint_folders import open_folder
+    from fairaa_dask.io.checkpoints import read_header
 
-    if not checkpoint:
-        raise InputError("--checkpoint is empty. Name a folder.")
-    shorter, longer = sorted((f"{resolve(out)}/", f"{resolve(checkpoint)}/"), key=len)
-    if longer.startswith(shorter):
-        raise InputError("--out and --checkpoint must be two places, neither inside the other.")
+    return None if checkpoint is None else read_header(open_folder(checkpoint))

@@ -8,6 +8,7 @@ from typing import Any
 import click
 import numpy as np
 
+from fairaa_dask.cli.printing import say
 from fairaa_dask.estimators.base import Archetypes
 from fairaa_dask.evaluation.auditor import Auditor
 from fairaa_dask.io import records
@@ -34,9 +35,9 @@ def command() -> str:
 
 def show(model: Archetypes, out: str, *, as_json: bool) -> None:
     if as_json:
-        click.echo(records.as_json({**facts(model), "out": out}))
+        say(records.as_json({**facts(model), "out": out}), out)
     else:
-        click.echo("\n".join([*lines(model), f"Wrote {out}."]))
+        say("\n".join([*lines(model), f"Wrote {out}."]), out)
     if (audit := model.audit_) and audit.leak:
         # Not through `warnings`: a filter must neither hide this nor change the exit status.
         leak = f"The audit found a leak of {audit.worst.name!r}: {audit.verdict}."

@@ -11,6 +11,11 @@ from fairaa_dask.cli.resuming import claim_output, is_written, resumable
 from fairaa_dask.errors import InputError
 from fairaa_dask.limits import MAX_ARCHETYPES
 
+_WITHOUT_CHECKPOINT = (
+    "Nothing is saved until the audits and refits have ended. With --checkpoint DIR, a sweep that "
+    "is stopped keeps its fitted models."
+)
+
 
 def _counts(context: click.Context, option: click.Parameter, text: str) -> list[int]:
     """A list of numbers and of ranges FIRST:LAST or FIRST:LAST:STEP, which include LAST."""
@@ -90,11 +95,13 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
         *(values[name] for name in ("n_archetypes", "fairness", "lam")),
         fair=fair,
     )
-    replacing = claim_output(out, SWEEP, values["checkpoint"], overwrite=overwrite)
+    replacing = claim_output(out, SWEEP, values, overwrite=overwrite)
     contents: dict[str, Any] = {"audit": not values["no_audit"], "stability": stability}
     writing = overwrite or not is_written(
         out, values["checkpoint"], contents, lambda place: load_sweep(place)._models()
     )
+    if values["checkpoint"] is None and not values["quiet"]:
+        click.echo(_WITHOUT_CHECKPOINT, err=True)
     with connected(values), opened(values) as data, swept(grid, data, **contents) as result:
         result.attrs["command"] = summary.command()
         for model in grid.models:

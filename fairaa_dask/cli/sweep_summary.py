@@ -3,10 +3,10 @@
 import itertools
 from typing import Any
 
-import click
 import numpy as np
 import xarray as xr
 
+from fairaa_dask.cli.printing import say
 from fairaa_dask.evaluation.table import Sweep
 from fairaa_dask.io import records
 from fairaa_dask.io.sweeps import CELLS
@@ -14,12 +14,12 @@ from fairaa_dask.io.sweeps import CELLS
 
 def show(sweep: Sweep, out: str, *, as_json: bool) -> None:
     if as_json:
-        click.echo(records.as_json({**facts(sweep), "out": out}))
+        say(records.as_json({**facts(sweep), "out": out}), out)
         return
     example = sweep["cell"].sel(k=sweep.elbow or sweep["k"].values[-1]).values[-1]
     cell = f"{out.rstrip('/')}/{CELLS}/{example}"
     ending = f"Wrote {out}. fairaa transform takes any cell's model, such as {cell}."
-    click.echo("\n".join([*lines(sweep), "", ending]))
+    say("\n".join([*lines(sweep), "", ending]), out)
 
 
 def facts(sweep: Sweep) -> dict[str, Any]:

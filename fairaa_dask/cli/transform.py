@@ -1,17 +1,27 @@
 """fairaa transform"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
 from fairaa_dask.cli.inputs import data_options, opened
+from fairaa_dask.cli.printing import say
 
 
 @click.command(short_help="Express new rows as mixtures of a result's archetypes.")
 @click.argument("result")
-@click.option("--out", metavar="STORE", required=True, help="The store to write the mixtures to.")
-@click.option("--overwrite", is_flag=True, help="Replace earlier mixtures at --out.")
+@click.option(
+    "--out",
+    metavar="PLACE",
+    required=True,
+    help="The store, or the .csv, .tsv or .parquet file, to write the mixtures to.",
+)
+@click.option(
+    "--overwrite", is_flag=True, help="Replace earlier mixtures, or a table file, at --out."
+)
 @data_options
 @cluster_options
 @click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
@@ -21,22 +31,43 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
 
     A fair model needs each row's attribute, and looks for it under the name it had in the fit.
     """
+    from fairaa_dask.cli.outputs import check_places
     from fairaa_dask.estimators.transforming import write_mixtures
     from fairaa_dask.io import records
-    from fairaa_dask.io.publishing import check_target
-    from fairaa_dask.io.results import MIXTURES
     from fairaa_dask.loading import load_model
     from fairaa_dask.passes.preflight import check_cluster
 
+    check_places([result, *values["inputs"]], out, work_dir=values["work_dir"])
     model = load_model(result)
     model.set_params(work_dir=values["work_dir"], verbose=not values["quiet"])
     model.set_params(missing=values["missing"] or model.missing)
-    check_target(out, MIXTURES, overwrite=overwrite)
-    with connected(values), opened(values, model) as data:
-        check_cluster(data, out=out)
-        counts = write_mixtures(model, data, out, overwrite=overwrite)
+    with _store_for(out, values["work_dir"], overwrite=overwrite) as store, connected(values):
+        check_cluster(out=store)
+        with opened(values, model) as data:
+            check_cluster(data)
+            counts = write_mixtures(model, data, store, overwrite=overwrite)
     if as_json:
-        click.echo(records.as_json({**counts, "out": out}))
+        say(records.as_json({**counts, "out": out}), out)
     else:
         dropped = f" ({counts['n_dropped']:,} dropped)" if counts["n_dropped"] else ""
-        click.echo(f"Wrote the mixtures of {counts['n_samples']:,} rows{dropped} to {out}.")
+        say(f"Wrote the mixtures of {counts['n_samples']:,} rows{dropped} to {out}.", out)
+
+
+@contextmanager
+def _store_for(out: str, work_dir: str | None, *, overwrite: bool) -> Iterator[str]:
+    """The store to write: `out` itself, or a temporary one that is then exported to `out`."""
+    from fairaa_dask.io.export import export
+    from fairaa_dask.io.export_files import check_file
+    from fairaa_dask.io.publishing import check_target
+    from fairaa_dask.io.results import MIXTURES
+    from fairaa_dask.io.tables.files import has_table_name
+    from fairaa_dask.io.work import work_folder
+
+    if not has_table_name(out):
+        check_target(out, MIXTURES, overwrite=overwrite)
+        yield out
+        return
+    check_file(out, overwrite=overwrite)
+    with work_folder(work_dir) as folder:
+        yield (store := f"{folder}/mixtures.zarr")
+        export(store, out, "coefficients", overwrite=overwrite)

@@ -66,7 +66,8 @@ def by_thirds(attribute: Attribute, z: np.ndarray, w: np.ndarray, colour: int) -
         band = (values <= cut) & (values > max(cuts, default=-np.inf))
         if min(band.sum(), (values > cut).sum()) >= GROUP_ROWS:
             cuts.append(cut)
-    ends = [f"{cut + 0.0:,.15g}" for cut in cuts]
+    # Four digits take no separator, as they may be a year.
+    ends = [f"{cut + 0.0:,.15g}" if abs(cut) >= 10_000 else f"{cut + 0.0:.15g}" for cut in cuts]
     labels = ["all rows"]
     if ends:
         between = (f"{a} to {b}" for a, b in pairwise(ends))

@@ -1,6 +1,7 @@
 """Writing a stream of Arrow tables as one CSV, TSV or Parquet file."""
 
 import itertools
+import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ import pyarrow.parquet
 from fairaa_dask.errors import FairAAError, InputError, StoreError
 from fairaa_dask.io.locations import Location, is_url, resolve
 
-_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
+SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 
 
@@ -21,19 +22,27 @@ def check_file(out: Location, *, overwrite: bool) -> Path:
     if is_url(resolve(out)):
         raise InputError(f"Tables are written to local files only, and {resolve(out)} is a URL.")
     path = Path(resolve(out))
-    if not str(out).lower().endswith(_SUFFIXES):
-        raise InputError(f"The name {out} must end in one of {', '.join(_SUFFIXES)}.")
+    if not str(out).lower().endswith(SUFFIXES):
+        raise InputError(f"The name {out} must end in one of {', '.join(SUFFIXES)}.")
     if path.exists() and not path.is_file():
         raise StoreError(f"{out} exists and is not a file, so it is never replaced.")
     if path.exists() and not overwrite:
         raise StoreError(f"{out} exists already. Replace it with --overwrite.")
+    check_creatable(path.parent, out)
     return path
+
+
+def check_creatable(folder: Path, what: Location) -> None:
+    """Raise unless files can be made in `folder`, which need not exist yet."""
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise StoreError(f"Cannot write {what}: {nearest} is not a writable folder.")
 
 
 def write_file(tables: Iterator[pa.Table], out: Location, *, overwrite: bool) -> int:
     """Return the number of rows. The file appears only once it is whole."""
     path, name = check_file(out, overwrite=overwrite), str(out).lower()
-    draft, first = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.draft"), next(tables)
+    draft, first = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:12]}.draft"), next(tables)
     tables = itertools.chain([first], tables)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -54,15 +54,15 @@ class TableFile:
 def is_table(path: Location) -> bool:
     """Whether `path` is a file, glob or folder of tables, and not a Zarr store or NetCDF file."""
     if is_url(_text(path)):
-        return _has_table_name(_text(path))
+        return has_table_name(_text(path))
     place = Path(_text(path))
     if place.is_dir():
-        return not _is_zarr(place) and any(_has_table_name(file.name) for file in _walk(place))
+        return not _is_zarr(place) and any(has_table_name(file.name) for file in _walk(place))
     if place.is_file():
         return not _ARRAYS.search(place.name) and _magic(place) not in _NETCDF_MAGIC
     if matches := _matches(place):
         return is_table(matches[0])
-    return place.exists() or _has_table_name(place.name)
+    return place.exists() or has_table_name(place.name)
 
 
 def find_files(inputs: Sequence[Location]) -> tuple[list[TableFile], list[str]]:
@@ -180,7 +180,8 @@ def _text(location: Location) -> str:
     return os.path.expanduser(os.fspath(location).removeprefix("file://"))  # noqa: PTH111
 
 
-def _has_table_name(name: str) -> bool:
+def has_table_name(name: str) -> bool:
+    """Whether the name ends like that of a delimited file, a Parquet file or a workbook."""
     return any(pattern.search(name) for pattern in (_TABLE, _PLAIN_TEXT, _WORKBOOK))
 
 

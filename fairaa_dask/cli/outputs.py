@@ -1,0 +1,72 @@
+"""Checks on where a command writes, made before it reads any data."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from pathlib import Path
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.io.export_files import SUFFIXES
+from fairaa_dask.io.locations import is_url, resolve
+from fairaa_dask.io.tables.files import find_files, has_table_name, is_table
+
+
+def check_places(
+    inputs: Sequence[str], out: str, checkpoint: str | None = None, work_dir: str | None = None
+) -> None:
+    """Raise if a place to write is an input, holds one or lies in one, or if two of them clash.
+
+    A folder of tables stands for its tables, so a store may lie beside them.
+    """
+    written = {"--out": out} | ({} if checkpoint is None else {"--checkpoint": checkpoint})
+    for option, place in written.items():
+        if not place:
+            raise InputError(f"{option} is empty. Name a place to write.")
+    if checkpoint and _overlap(out, checkpoint):
+        raise InputError("--out and --checkpoint must be two places, neither inside the other.")
+    if work_dir and _lies_in(work_dir, out):
+        raise InputError("--work-dir must lie outside --out, which is replaced as a whole.")
+    for source, (option, place) in product(_sources(inputs), written.items()):
+        if relation := _overlap(place, source):
+            raise InputError(
+                f"{option} {place} {relation} the input {source}, which is never written to. "
+                "Choose another place."
+            )
+    for given in inputs:
+        if has_table_name(out) and is_table(given) and _lies_in(out, given):
+            raise InputError(
+                f"--out {out} lies in the input {given}, and would be read as one of its tables "
+                "next time. Choose another place."
+            )
+
+
+def check_store_name(out: str) -> None:
+    """Raise if the store would be a folder with the name of a table file."""
+    if has_table_name(out):
+        raise InputError(
+            f"--out {out} is named like a table, but would be a Zarr store. Name it like "
+            f"{Path(out).name.partition('.')[0]}.zarr. `fairaa export` and `fairaa transform` "
+            f"write local files that end in {', '.join(SUFFIXES)}."
+        )
+
+
+def _sources(inputs: Sequence[str]) -> Iterator[str]:
+    """The stores and the files that the inputs stand for."""
+    for given in inputs:
+        yield from map(str, find_files([given])[0]) if is_table(given) else [given]
+
+
+def _overlap(place: str, other: str) -> str | None:
+    """How `place` stands to `other`, as a verb. None if they are apart."""
+    inside, around = _lies_in(place, other), _lies_in(other, place)
+    return "is" if inside and around else "lies in" if inside else "holds" if around else None
+
+
+def _lies_in(place: str, folder: str) -> bool:
+    """Whether `place` is `folder` or lies below it."""
+    inner, outer = resolve(place), resolve(folder)
+    if is_url(inner) or is_url(outer):
+        return f"{inner}/".startswith(f"{outer}/")
+    if not Path(outer).exists():
+        return Path(inner).is_relative_to(outer)
+    # Where letter case does not count, or a folder is mounted twice, one place has two paths.
+    return any(x.exists() and x.samefile(outer) for x in (Path(inner), *Path(inner).parents))
