@@ -52,7 +52,7 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     writing = overwrite or not is_written(out, checkpoint, contents, load_model)
     with connected(values):
         check_cluster(out=out)
-        with opened(values) as data, fitted_together([model], data, reads_again=writing):
+        with opened(values, model) as data, fitted_together([model], data, reads_again=writing):
             summary.finish(model, audit=contents["audit"])
             if writing:
                 model._note("contents", contents)

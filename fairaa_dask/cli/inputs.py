@@ -17,6 +17,8 @@ from fairaa_dask.cli.table_options import (
 from fairaa_dask.errors import InputError
 
 if TYPE_CHECKING:
+    import zarr
+
     from fairaa_dask.estimators.base import Archetypes
     from fairaa_dask.io.data import Data
 
@@ -55,14 +57,22 @@ def data_options(command: Command) -> Command:
 
 
 @contextmanager
-def opened(values: Mapping[str, Any], model: "Archetypes | None" = None) -> Iterator["Data"]:
-    """The data that a command's `values` name. With `model`, they are read in its terms."""
+def opened(values: Mapping[str, Any], *estimators: "Archetypes") -> Iterator["Data"]:
+    """The data that a command's `values` name, for the `estimators` to fit or to transform.
+
+    For a fitted one they are read in its terms. Where a table was read with `--missing mean`,
+    now or by an earlier command, its gaps are NaN and the estimators are set to fill them.
+    """
+    from fairaa_dask.estimators.source_rows import has_gaps
     from fairaa_dask.io.tables import is_table
 
+    model = estimators[0] if hasattr(estimators[0], "_fitted") else None
     if model is not None and values["feature_weights"]:
         raise InputError("The fit has settled the feature weights. Leave --feature-weights out.")
     tables = [is_table(place) for place in values["inputs"]]
     with (_tables if any(tables) else _arrays)(values, model) as data:
+        for estimator in estimators if has_gaps(data) else ():
+            estimator.set_params(missing="mean")
         yield data
 
 
@@ -93,6 +103,7 @@ def _tables(values: Mapping[str, Any], model: "Archetypes | None") -> Iterator["
             recipe=recipe,
             need_sensitive=model is None or model._needs_attribute,
             standardized=bool(values.get("standardize")),
+            keep_gaps=True,
         )
         command = click.get_current_context(silent=True)
         summary = "\n".join([*conversion.lines(), ""])
@@ -130,7 +141,32 @@ def _arrays(values: Mapping[str, Any], model: "Archetypes | None") -> Iterator["
     elif layout.like or layout.sample_dims or layout.feature_weights or layout.variables[1:]:
         yield open_zarr_grid(nodes[0], inputs[0], sensitive, weights, layout)
     else:
-        yield open_data(inputs[0], next(iter(layout.variables), None), sensitive, weights)
+        var = _with_gaps(nodes[0], next(iter(layout.variables), None), values)
+        yield open_data(inputs[0], var, sensitive, weights)
+
+
+def _with_gaps(
+    node: "zarr.Group | zarr.Array", var: str | None, values: Mapping[str, Any]
+) -> str | None:
+    """The array to read for `var`: for a converted table's filled X, the one that has its gaps."""
+    from fairaa_dask.estimators.source_rows import CONVERSION
+    from fairaa_dask.io.stores import KIND
+    from fairaa_dask.io.tables.verdict import OBSERVED
+
+    attrs: Mapping[str, Any] = node.attrs
+    conversion = attrs.get(CONVERSION, {}) if attrs.get(KIND) == "data" else {}
+    if var not in (None, "X") or not conversion.get("values_filled"):
+        return var
+    if conversion.get("gaps_kept"):
+        return OBSERVED
+    if values.get("standardize"):
+        click.echo(
+            f"Warning: {values['inputs'][0]} does not record which of its values were filled, so "
+            "they count in each column's scale. Convert the table again to scale by the observed "
+            "values alone.",
+            err=True,
+        )
+    return var
 
 
 def _attributes_of(model: "Archetypes | None") -> list[str]:

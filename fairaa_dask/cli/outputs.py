@@ -28,8 +28,8 @@ def check_places(
     for source, (option, place) in product(_sources(inputs), written.items()):
         if relation := _overlap(place, source):
             raise InputError(
-                f"{option} {place} {relation} the input {source}, which is never written to. "
-                "Choose another place."
+                f"{option} {place} {relation} the input {source}, which is never replaced or "
+                "changed. Choose another place."
             )
     for given in inputs:
         if has_table_name(out) and is_table(given) and _lies_in(out, given):

@@ -102,7 +102,11 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
     )
     if values["checkpoint"] is None and not values["quiet"]:
         click.echo(_WITHOUT_CHECKPOINT, err=True)
-    with connected(values), opened(values) as data, swept(grid, data, **contents) as result:
+    with (
+        connected(values),
+        opened(values, *grid.models) as data,
+        swept(grid, data, **contents) as result,
+    ):
         result.attrs["command"] = summary.command()
         for model in grid.models:
             summary.finish(model, audit=False)

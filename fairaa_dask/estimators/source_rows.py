@@ -18,12 +18,17 @@ def conversion_of(data: Data) -> Mapping[str, Any]:
     return data.description.get(CONVERSION) or {}
 
 
+def has_gaps(data: Data) -> bool:
+    """Whether the data are a table whose gaps were left as NaN, for the estimator to fill."""
+    return bool(conversion_of(data).get("gaps_kept"))
+
+
 def in_source_rows(fitted: Fitted, data: Data) -> Fitted:
     """`fitted` as if the fit itself had dropped and filled what the conversion did."""
     conversion, outcome = conversion_of(data), fitted.outcome
     if not conversion:
         return fitted
-    # The converted data have no gaps left, so these are the whole counts.
+    # The conversion saw every gap, and counts a missing category once, not once for each label.
     n, filled = conversion["rows_read"], conversion["values_filled"]
     outcome = replace(outcome, n_dropped=n - outcome.n_samples, n_filled=filled)
     C, sample = fitted.C.tocoo(), data.identities["sample"]

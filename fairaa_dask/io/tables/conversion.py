@@ -31,7 +31,7 @@ from fairaa_dask.io.tables.verdict import (
     make_recipe,
     settled_plan,
 )
-from fairaa_dask.io.tables.writing import finish_features, write_columns
+from fairaa_dask.io.tables.writing import fill_gaps, finish_features, write_columns
 from fairaa_dask.io.work import work_folder
 
 _SIDE = "side.arrows"
@@ -51,12 +51,14 @@ def convert(
     recipe: Recipe | None = None,
     need_sensitive: bool = True,
     standardized: bool = False,
+    keep_gaps: bool = False,
 ) -> Conversion:
     """Write CSV, TSV or Parquet files, globs or folders of them as one data store at `out`.
 
     With a `recipe` the files are read in the terms of an earlier conversion, and
     `need_sensitive=False` then leaves its attributes out. `standardized` says that the features
-    will be standardized, so that unequal scales need no warning.
+    will be standardized, so that unequal scales need no warning. With `keep_gaps`, the values that
+    `missing="mean"` would fill stay NaN in X, for an estimator to fill.
     """
     options = options or TableOptions()
     files, notes = find_files([inputs] if isinstance(inputs, str | PathLike) else inputs)
@@ -83,6 +85,8 @@ def convert(
         attributes = terms.sensitive if plan.sensitive else ()
         check_attributes(scan, attributes)
         rows_per_chunk = finish_features(group, numbers, scratch / _SIDE, scan, terms)
+        if scan.values_filled and not keep_gaps:
+            fill_gaps(group, terms.fill)
         write_columns(group, scratch / _SIDE, scan, attributes, _names(sources), rows_per_chunk)
 
         notes += [note for source in sources for note in source.notes]
@@ -95,6 +99,7 @@ def convert(
             rows_kept=scan.rows_kept,
             rows_dropped=scan.rows_read - scan.rows_kept,
             values_filled=scan.values_filled,
+            gaps_kept=scan.values_filled > 0,
             missing=dict(scan.missing.most_common()),
             features=tuple(terms.features),
             sensitive=tuple(attribute.array for attribute in attributes),

@@ -14,6 +14,8 @@ class Conversion:
     rows_kept: int
     rows_dropped: int
     values_filled: int
+    gaps_kept: bool
+    """Whether the store has NaN for the filled values, in X or beside it. Older stores lack it."""
     missing: dict[str, int]
     """The count of missing values in each used column that has any."""
     features: tuple[str, ...]

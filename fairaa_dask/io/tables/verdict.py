@@ -15,6 +15,9 @@ from fairaa_dask.io.tables.scan import Scan, too_many_labels
 from fairaa_dask.io.tables.source import Source
 from fairaa_dask.limits import MAX_GROUPS
 
+OBSERVED = "X_observed"
+"""The array that has NaN where X has filled values. A store without such values lacks it."""
+
 _RESERVED = "X feature sample source_file source_row zarr.json archetype archetypes coefficients"
 
 
@@ -151,7 +154,7 @@ class ArrayNames:
     """Gives each column a name that is free, and that Zarr and every file system take."""
 
     def __init__(self, taken: Sequence[str] = ()) -> None:
-        self._taken = set(map(fold, [*_RESERVED.split(), *taken]))
+        self._taken = set(map(fold, [*_RESERVED.split(), OBSERVED, *taken]))
 
     def take(self, column: str) -> str:
         name = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", column)[:50].strip(". ")

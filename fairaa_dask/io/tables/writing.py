@@ -12,13 +12,13 @@ import zarr
 from numpy.typing import DTypeLike
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.io.stores import write_array
+from fairaa_dask.io.stores import create_array, write_array
 from fairaa_dask.io.tables.cells import as_floats
 from fairaa_dask.io.tables.labels import Coder
 from fairaa_dask.io.tables.recipe import Attribute, Recipe
 from fairaa_dask.io.tables.rows import RowWriter, chunk_rows
 from fairaa_dask.io.tables.scan import Scan
-from fairaa_dask.io.tables.verdict import ArrayNames
+from fairaa_dask.io.tables.verdict import OBSERVED, ArrayNames
 
 _WRITERS = 4
 
@@ -83,18 +83,20 @@ def write_columns(
 def finish_features(
     group: zarr.Group, numbers: zarr.Array | None, side: Path, scan: Scan, recipe: Recipe
 ) -> int:
-    """Complete X from the numeric features, and return the rows of its chunks."""
+    """Complete X from the numeric features, with NaN in its gaps. Return the rows of a chunk."""
     write_array(group, "feature", ["feature"], np.array(recipe.features, object))
     if numbers is not None and not recipe.categorical:
-        if scan.values_filled:
-            _fill_in_place(numbers, np.array(recipe.fill))
         return numbers.chunks[0]
     return _widen(group, numbers, side, scan, recipe).chunks[0]
 
 
-def _fill_in_place(X: zarr.Array, fill: np.ndarray) -> None:
+def fill_gaps(group: zarr.Group, fill: Sequence[float]) -> None:
+    """Put each feature's value of `fill` in the gaps of X, and keep X as it was beside it."""
+    X = group["X"]
+    assert isinstance(X, zarr.Array)
+    observed = create_array(group, OBSERVED, ("sample", "feature"), X.shape, X.dtype, X.chunks)
     for rows in _chunks(X):
-        block = np.asarray(X[rows])
+        observed[rows] = block = np.asarray(X[rows])
         if (gaps := np.isnan(block)).any():
             X[rows] = np.where(gaps, fill, block)
 
@@ -103,7 +105,7 @@ def _widen(
     group: zarr.Group, numbers: zarr.Array | None, side: Path, scan: Scan, recipe: Recipe
 ) -> zarr.Array:
     """Write X as the numeric features followed by the one-hot ones."""
-    fill, width = np.array(recipe.fill), len(recipe.fill)
+    width = len(recipe.features)
     step = chunk_rows(width, recipe.dtype)
     writer = RowWriter(group, "X", recipe.dtype, step, width)
     coders = {
@@ -120,8 +122,7 @@ def _widen(
             for field, coder in coders.items():
                 codes = coder(rows[field])[:, None]
                 parts.append(np.where(codes < 0, np.nan, codes == np.arange(coder.count)))
-            block = np.hstack(parts)
-            writer.append(np.where(np.isnan(block), fill, block) if scan.values_filled else block)
+            writer.append(np.hstack(parts))
     return writer.close()
 
 
