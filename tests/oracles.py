@@ -14,6 +14,11 @@ def mixture(n=3000, d=5, K=3, groups=2, noise=0.1, seed=0):
     return shares @ corners + noise * rng.normal(size=(n, d)), z
 
 
+def corners(d=5, K=3, seed=0):
+    """The corners of `mixture` for the same arguments."""
+    return 3 * np.random.default_rng(seed).normal(size=(K, d))
+
+
 def dense_Z(z, w=None, *, balanced=False):
     """The paper's Z for one attribute, or with `balanced` the one that `fairness` stands for."""
     w = np.ones(len(z)) if w is None else w
@@ -55,6 +60,16 @@ def best_S(X, A, Z=None, lam=np.inf, w=None):
     problem = cp.Problem(cp.Minimize(objective), constraints)
     problem.solve(solver=cp.CLARABEL, tol_gap_abs=1e-11, tol_gap_rel=1e-11)
     return S.value, problem.value
+
+
+def best_C(X, S, w):
+    """The C update by a general convex solver. Returns C and the weighted error."""
+    C = cp.Variable((S.shape[1], len(X)), nonneg=True)
+    A = cp.Variable((S.shape[1], X.shape[1]))
+    error = cp.sum_squares(cp.multiply(np.sqrt(w)[:, None], X - S @ A))
+    problem = cp.Problem(cp.Minimize(error), [cp.sum(C, axis=1) == 1, A == C @ X])
+    problem.solve(solver=cp.CLARABEL, tol_gap_abs=1e-11, tol_gap_rel=1e-11)
+    return C.value, problem.value
 
 
 def assert_on_simplex(rows, atol=1e-9):

@@ -116,6 +116,11 @@ class Design:
         add_group_sums(self.layout, z, w, np.ones((len(z), WIDTH)), sums)
         return replace(self, mean=sums[:, 0] / w.sum())
 
+    @property
+    def squared_norm(self) -> float:
+        """The weighted sum of the squares of all entries of Z."""
+        return self.weight * float(self.variance @ self.scale**2)
+
     def expand(self, z: np.ndarray) -> np.ndarray:
         """These rows' columns of Z, transposed and dense."""
         z = self.complete(z)

@@ -17,22 +17,37 @@ def typical_curvature(design: Design, A: np.ndarray, unit: float) -> np.ndarray:
     return spread[:, None] / (np.einsum("kd,kd->k", A, A) + unit)
 
 
+def typical_jacobian(A: np.ndarray, ridge: float) -> np.ndarray:
+    """∂s/∂b, of shape (K, K), for a row that uses all the archetypes A, of shape (K, d)."""
+    G = A @ A.T
+    diagonal = G.reshape(-1)[:: len(G) + 1]
+    diagonal += ridge + 1e-13 * diagonal
+    inverse = np.linalg.inv(G + diagonal.min())
+    sums = inverse.sum(axis=1)
+    return inverse - np.outer(sums, sums / sums.sum())
+
+
 def newton_step(
     design: Design,
     H: np.ndarray,
     residual: np.ndarray,
     penalty: np.ndarray | float,
-    typical: np.ndarray,
+    jacobian: np.ndarray,
 ) -> np.ndarray:
     """Solve (H + penalty + damping) ΔU = residual, where `H` holds the uncentred blocks.
 
     H vanishes where every row of a group sits on one face, so it is damped in proportion to the
-    residual: cautious far from the solution, and quadratic near it.
+    residual: cautious far from the solution, and quadratic near it. The damping is the curvature
+    that a share of the rows would add if they had the typical `jacobian`. A diagonal one would
+    overshoot without bound between two archetypes that lie close together and far from the rest.
     """
     m, K = residual.shape
+    damped_rows = (1e-7 + design.as_gap(residual)) * design.weight * design.variance
+    H = H.copy()
+    H[:m, :, :K] += damped_rows[:, None, None] * jacobian
     diagonal = design.scale[:, None, None] ** 2 * H[:m, :, :K]
     entries = diagonal.reshape(m, -1)[:, :: K + 1]
-    damping = penalty + (1e-7 + design.as_gap(residual)) * typical + 1e-10 * np.abs(entries)
+    damping = penalty + 1e-10 * np.abs(entries)
     damping[damping == 0] = 1.0  # rows of Z that are zero
     entries += damping
     constant = design.constant

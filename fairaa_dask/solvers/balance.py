@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairaa_dask.numerics.dual import newton_step, typical_curvature
+from fairaa_dask.numerics.dual import newton_step, typical_jacobian
 from fairaa_dask.numerics.lanes import padded
 from fairaa_dask.numerics.mixtures import RowProblem, mix_rows, pad
 from fairaa_dask.numerics.skinny import add_sums, multiply
 from fairaa_dask.solvers.sample import Sample
 
 _SEARCH_STEPS, _MOST_SOLVES = 30, 600
+_MOST_STALLS = 4
+"""Newton steps that gain nothing and do not halve the residual: the rest of it is rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +81,13 @@ class SampleMixer:
         return P[:K, :K].copy(), QT.T[:K].copy()
 
     def errors(self) -> np.ndarray:
-        """‖x_i − s_i A‖² for each row."""
-        slopes = self.S @ (self._A @ self._A.T) - 2 * self.B
-        return self._sample.lengths + np.einsum("ik,ik->i", self.S, slopes)
+        """‖x_i − s_i A‖² for each row, or the squared distance to its nearest archetype if less.
+
+        Fairness can keep a row off an archetype that sits on it. A second one there would not help.
+        """
+        G = self._A @ self._A.T
+        mixed = np.einsum("ik,ik->i", self.S, self.S @ G - 2 * self.B)
+        return self._sample.lengths + np.minimum(mixed, (G.diagonal() - 2 * self.B).min(axis=1))
 
     def balance(
         self, U: np.ndarray, terms: DualTerms, enough: float, gap: float = np.inf
@@ -94,13 +100,17 @@ class SampleMixer:
         ZS, H = self.solve(U)
         if not design.levels:
             return U, ZS, 0.0
-        typical = typical_curvature(design, self._A, self._unit)
+        jacobian = typical_jacobian(self._A, self._ridge + self._unit)
         limit = self.solves + _MOST_SOLVES
+        least_gap, stalls = np.inf, 0
         while True:
             residual = terms.residual(U, ZS)
-            step = newton_step(design, H, residual, terms.penalty, typical)
+            step = newton_step(design, H, residual, terms.penalty, jacobian)
             gain = float(np.vdot(residual, step))
-            solved = gain <= enough and design.as_gap(residual) <= gap
+            reached = design.as_gap(residual)
+            stalls = 0 if reached < least_gap / 2 or gain > enough else stalls + 1
+            least_gap = min(least_gap, reached)
+            solved = gain <= enough and (reached <= gap or stalls >= _MOST_STALLS)
             if solved or not gain > 0 or self.solves >= limit:
                 break
             U, ZS, H = self._search(U, step, gain, terms)

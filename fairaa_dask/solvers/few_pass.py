@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairaa_dask.numerics.dual import newton_step, typical_curvature
+from fairaa_dask.numerics.dual import newton_step, typical_curvature, typical_jacobian
 from fairaa_dask.numerics.hull import scores_along
 from fairaa_dask.numerics.model import Sums
 from fairaa_dask.numerics.rows import Rows
@@ -120,8 +120,8 @@ def _visit(problem: Problem, state: State, sums: Sums) -> Visit:
     value = sums.rss(problem.tss, point.A) + state.ridge * float(sums.P.trace())
     newton = residual = terms.residual(point.U, sums.ZS)
     if design.levels:
-        typical = typical_curvature(design, point.A, problem.base.unit)
-        newton = newton_step(design, sums.H, residual, terms.penalty, typical)
+        jacobian = typical_jacobian(point.A, state.ridge + problem.base.unit)
+        newton = newton_step(design, sums.H, residual, terms.penalty, jacobian)
     return Visit(point, sums, value + terms.value(point.U, sums.ZS), residual, newton)
 
 

@@ -79,8 +79,7 @@ def _state_at(problem: Problem, small: OnSample, rows: Rows, C: np.ndarray) -> S
     used, design, unit = np.flatnonzero(C.any(axis=0)), small.sample.design, problem.base.unit
     A, ridge = C @ rows.X, problem.ridge(design.weight * unit)
     U = _multipliers(problem, small.sample, A, ridge)
-    ZZt = design.weight * float(design.variance @ design.scale**2)
-    curvature = float(np.square(A - A.mean(axis=0)).sum()) + small.f.lam * ZZt
+    curvature = float(np.square(A - A.mean(axis=0)).sum()) + small.f.lam * design.squared_norm
     return State(rows[used], C[:, used], A, U, ridge, 0.5 / (curvature or 1.0), 0.1 / unit)
 
 

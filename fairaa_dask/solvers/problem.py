@@ -40,8 +40,11 @@ class Problem:
 
     def objective(self, A: np.ndarray, sums: Sums) -> float:
         """RSS + λ‖ZS‖², or RSS alone at λ = ∞."""
-        penalty = self.lam * float(np.square(sums.ZS).sum()) if np.isfinite(self.lam) else 0.0
-        return max(0.0, sums.rss(self.tss, A)) + penalty
+        return max(0.0, sums.rss(self.tss, A)) + self.penalty(sums)
+
+    def penalty(self, sums: Sums) -> float:
+        """λ‖ZS‖², or 0 at λ = ∞."""
+        return self.lam * float(np.square(sums.ZS).sum()) if np.isfinite(self.lam) else 0.0
 
     def model(self, point: "Point", ridge: float) -> Model:
         return Model(self.base.space, self.fairness, point.A, point.U, ridge)

@@ -10,6 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from fairaa_dask.numerics.design import add_group_sums
+from fairaa_dask.numerics.lanes import padded
+from fairaa_dask.numerics.mixtures import pad
 from fairaa_dask.solvers import seeding
 from fairaa_dask.solvers.alternation import Alternation, Iterate, step_cost, steps_allowed
 from fairaa_dask.solvers.balance import carried
@@ -40,7 +43,9 @@ class _Basin:
 def best_start(problem: Problem, sample: Sample) -> tuple[Iterate, float]:
     """Return the winner, taken to convergence on the sample, and the ridge to keep from here on."""
     narrow, U = sample.in_own_span(), np.zeros((len(sample.design.mean), problem.K))
-    ridge = problem.ridge(problem.base.observed.weight * problem.base.unit)
+    typical_error = problem.base.observed.weight * problem.base.unit
+    expected_error = max(typical_error, _least_objective(problem, sample))
+    ridge = problem.ridge(expected_error)
     rng = np.random.default_rng(problem.seed)
     if isinstance(problem.init, np.ndarray):
         C = seeding.first_guess(problem, sample, 0, rng)
@@ -48,7 +53,9 @@ def best_start(problem: Problem, sample: Sample) -> tuple[Iterate, float]:
     else:
         thin, kept = narrow.thinned(_thin_size(narrow, problem.K), 30 * problem.K, rng)
         finalists = []
-        for basin in _distinct(problem, _explore(problem, thin, ridge, rng)):
+        # The more of the objective that fairness forces, the less a better basin can gain.
+        seconds = _effort(problem) * typical_error / expected_error
+        for basin in _distinct(problem, _explore(problem, thin, ridge, seconds, rng)):
             C = np.zeros((problem.K, len(sample.X)))
             C[:, kept] = basin.iterate.C
             finalists.append(replace(basin.iterate, C=C))
@@ -62,16 +69,32 @@ def best_start(problem: Problem, sample: Sample) -> tuple[Iterate, float]:
     return _converge(problem, sample, narrow, winner, ridge)
 
 
+def _least_objective(problem: Problem, sample: Sample) -> float:
+    """Roughly the lowest objective that the fairness term allows, whatever the archetypes.
+
+    ZX, the groups' differences in X, must be paid for as error or as penalty. Where one wild value
+    or a gulf between the groups makes that cost dwarf a typical row's, a ridge sized for typical
+    rows would leave the dual so sharp a kink that Newton's method could not find it.
+    """
+    design = sample.design
+    if not design.levels:
+        return 0.0
+    sums = np.zeros((len(design.mean), padded(sample.X.shape[1])))
+    add_group_sums(design.layout, sample.z, sample.w, pad(sample.X), sums)
+    ZX = design.ZS(sums)
+    return float(np.square(ZX).sum() / (design.squared_norm + sample.lengths.max() / problem.lam))
+
+
 def _thin_size(sample: Sample, K: int) -> int:
     """Below about this, a step's cost is overhead rather than rows."""
     return max(100 * K, int(np.clip(40_000 / sample.X.shape[1], 1_200, 2_500)))
 
 
 def _explore(
-    problem: Problem, sample: Sample, ridge: float, rng: np.random.Generator
+    problem: Problem, sample: Sample, ridge: float, seconds: float, rng: np.random.Generator
 ) -> list[_Basin]:
     basins: list[_Basin] = []
-    allowed = _effort(problem) / step_cost(sample, problem.K)
+    allowed = seconds / step_cost(sample, problem.K)
     moves = 0  # of one archetype, since the last gain
     for number in range(1 if problem.K == 1 else problem.n_init or _MOST):
         best = min(basins, key=lambda basin: basin.objective, default=None)

@@ -5,10 +5,11 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client
+from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 from fairaa_dask import AA, FairAA
-from tests.oracles import assert_on_simplex, best_S, dense_Z, gap, mixture, rss
+from tests.oracles import assert_on_simplex, best_C, best_S, corners, dense_Z, gap, mixture, rss
 
 X, GROUPS = mixture(groups=4)
 ATTRIBUTES = {
@@ -154,5 +155,17 @@ def test_archetypes_may_use_more_rows_than_the_pool_holds():
     "init", ["furthest_sum", "random", X[:3]], ids=["furthest", "random", "rows"]
 )
 def test_each_kind_of_start_finds_the_corners(init):
-    best = AA(3, random_state=0).fit(X)
-    assert AA(3, init=init, random_state=1).fit(X).rss_ == pytest.approx(best.rss_, rel=1e-4)
+    best, model = AA(3, random_state=0).fit(X), AA(3, init=init, random_state=1).fit(X)
+    assert model.rss_ == pytest.approx(best.rss_, rel=1e-4)
+    # Each true corner has an archetype within a few times the noise, of sd 0.1.
+    assert cdist(corners(), model.archetypes_).min(axis=1).max() < 0.35
+
+
+@pytest.mark.parametrize("budget", [{}, {"fairaa.sample-rows": 120}], ids=["sample", "passes"])
+def test_C_is_what_a_convex_solver_finds(budget):
+    x, w = X[:400, :4], W[:400] + 1
+    with dask.config.set(budget):
+        model = AA(3, tol=1e-8, random_state=0).fit(x, sample_weight=w)
+    C, objective = best_C(x, model.coefficients_, w)
+    assert model.rss_ == pytest.approx(objective, rel=1e-6)
+    np.testing.assert_allclose(model.archetypes_, C @ x, atol=1e-3)
