@@ -8,3 +8,7 @@ MAX_GROUPS = 1_000
 
 MAX_MATRIX_BYTES = 256 * 2**20
 """For the archetypes (K × d) and for the dual's Hessian, of which each task holds a few."""
+
+MAX_MAGNITUDE = 1e50
+"""For the columns' spread and the total weight, and its inverse too. The solver multiplies four
+values of X by a weight, and the product must stay within double precision."""

@@ -8,15 +8,21 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.exceptions import ConvergenceWarning
 
+from fairaa_dask.errors import DataWarning
 from fairaa_dask.estimators.preparation import Prepared
 from fairaa_dask.io.attributes import Attribute
 from fairaa_dask.io.data import Data
 from fairaa_dask.io.grid import Grid
 from fairaa_dask.numerics.design import reciprocal
+from fairaa_dask.numerics.landmarks import KernelSpace
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.solvers.problem import Problem, Solution
 
 _SMALLEST_GROUP = 10
+_CONSTRAINT_MET = 1e-5
+"""The largest gap that counts as ZS = 0. The solver aims at a third of it."""
+_KERNEL_ROUNDING = 1e-14
+"""The share of Σ k(x, x) by which rounding may move a kernel model's RSS."""
 
 
 @dataclass(frozen=True)
@@ -63,22 +69,24 @@ class Fitted:
 
     @classmethod
     def of(
-        cls, data: Data, prepared: Prepared, problem: Problem, solution: Solution, reads: int
+        cls,
+        data: Data,
+        prepared: Prepared,
+        problem: Problem,
+        solution: Solution,
+        reads: int,
+        rss: float | None,
     ) -> "Fitted":
+        """The result of a solver. `rss` is given if it was summed from the residuals."""
         point, sums, observed = solution.point, solution.sums, prepared.base.observed
-        if not solution.converged:
-            warnings.warn(
-                f"The fit of {problem.K} archetypes did not converge in {len(solution.losses)} "
-                "iterations. Raise max_iter (--max-iter), or tol (--tol).",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        rss, kept = max(0.0, sums.rss(prepared.tss, point.A)), int(prepared.marks.counts.sum())
+        rss = max(0.0, sums.rss(prepared.tss, point.A)) if rss is None else rss
+        objective, kept = rss + problem.penalty(sums), int(prepared.marks.counts.sum())
+        _warn_of_doubts(problem, solution, rss)
         outcome = Outcome(
             rss=rss,
             tss=prepared.tss,
             explained_variance_ratio=1 - rss / prepared.tss if prepared.tss else 1.0,
-            objective=problem.objective(point.A, sums),
+            objective=objective,
             group_gap=observed.gap(sums.group_sums) if observed.levels else None,
             frank_wolfe_gap=solution.hull_gap,
             captured_variance=prepared.captured,
@@ -110,7 +118,7 @@ class Fitted:
             model=problem.model(point, solution.ridge),
             archetypes=point.archetypes,
             C=point.C,
-            loss=np.array(solution.losses),
+            loss=np.array([*solution.losses[:-1], objective]),
             outcome=outcome,
             attributes=prepared.attributes,
             group_shares=shares,
@@ -120,6 +128,32 @@ class Fitted:
             notes=dict(data.description),
             grid=data.grid,
         )
+
+
+def _warn_of_doubts(problem: Problem, solution: Solution, rss: float) -> None:
+    """Warn if the fit stopped early, left its constraint unmet, or cannot resolve its error."""
+    gap = problem.fairness.design.as_gap(solution.sums.ZS) if np.isinf(problem.lam) else 0.0
+    unmet = f" It does not meet the constraint ZS = 0: the gap is {gap:.2g}."
+    if not solution.converged or gap > _CONSTRAINT_MET:
+        warnings.warn(
+            f"The fit of {problem.K} archetypes did not converge in {len(solution.losses)} "
+            f"iterations.{unmet * (gap > _CONSTRAINT_MET)} Raise max_iter (--max-iter), or tol "
+            "(--tol).",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    space, weight = problem.base.space, problem.base.observed.weight
+    if isinstance(space, KernelSpace) and problem.tss:
+        mean = space.push(space.centre)
+        rounding = _KERNEL_ROUNDING * (problem.tss + weight * mean @ mean)
+        # An exact fit has no digits of error to lose.
+        if rounding > 1e-4 * max(rss, 1e-4 * weight * problem.base.unit):
+            warnings.warn(
+                f"The kernel's values are so large that rss_ ({rss:.3g}) may be off by "
+                f"{rounding:.1g}. Look for wild values, or standardize (--standardize).",
+                DataWarning,
+                stacklevel=2,
+            )
 
 
 @dataclass(frozen=True, eq=False)

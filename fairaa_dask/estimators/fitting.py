@@ -9,11 +9,15 @@ from fairaa_dask.estimators import pgd_run
 from fairaa_dask.estimators.checkpoint_format import Run
 from fairaa_dask.estimators.checkpoints import Checkpoint, Shelf
 from fairaa_dask.io.generations import LostGenerationError
+from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.passes.preflight import check_writing
 from fairaa_dask.passes.reader import Reader
+from fairaa_dask.passes.residuals import ResidualScan
 from fairaa_dask.solvers import few_pass
 from fairaa_dask.solvers.problem import Problem, Solution
 
+_RESOLVED_SHARE = 1e-7
+"""An error of at least this share of TSS keeps seven digits when it is found by subtraction."""
 _SECONDS_BETWEEN_SAVES = 1.0
 """For gradient steps on rows in memory, which take less time than a save."""
 _SHARED_SHELF = (
@@ -27,6 +31,27 @@ def solve(
 ) -> list[tuple[Solution, int]]:
     """Solve problems that share their data. Return each solution with the reads it took."""
     return (_by_gradients if solver == "pgd" else _in_few_passes)(problems, reader, checkpoint)
+
+
+def measured_errors(
+    problems: Sequence[Problem], solutions: Sequence[Solution], reader: Reader
+) -> dict[int, float]:
+    """The RSS, by position, of each linear model for which TSS − (what it explains) is too coarse.
+
+    One wild value can make TSS so large that its rounding exceeds the whole error. Summing the
+    residuals themselves then takes one more read, unless the sample is all the rows.
+    """
+    base = problems[0].base
+    scans = {
+        i: ResidualScan(problem.model(solution.point, solution.ridge))
+        for i, (problem, solution) in enumerate(zip(problems, solutions, strict=True))
+        if isinstance(base.space, LinearSpace)
+        if solution.sums.rss(problem.tss, solution.point.A) < _RESOLVED_SHARE * problem.tss
+    }
+    if base.complete or not scans:
+        return {i: scan.over(base.rows) for i, scan in scans.items()}
+    found = reader.scan(list(scans.values()), "score", "summing the residuals")
+    return dict(zip(scans, found, strict=True))
 
 
 def _in_few_passes(

@@ -25,6 +25,8 @@ from fairaa_dask.passes.survey import Survey
 
 _EXACT_ROWS, _LANDMARKS = 1_024, 512
 _POOR_SHARE = 0.9
+_LEAST_VARIANCE = 1e-9
+"""As a share of Σ k(x, x). It leaves the kernel's variance some six digits above rounding."""
 _PROBED_ROWS = 4_096
 
 
@@ -67,8 +69,14 @@ def kernel_space(
     space = replace(space, centre=sums[:-1] / weight)
     mean = space.push(space.centre)
     tss = float(sums[-1] - weight * mean @ mean)
-    if tss <= 1e-13 * sums[-1]:  # to this kernel all rows are the same
+    if survey.columns.constant.all():
         return space, 0.0, 1.0
+    if tss <= _LEAST_VARIANCE * sums[-1]:
+        raise InputError(
+            "The kernel cannot tell the rows apart: its values for different rows agree to nine "
+            "digits or more, and the rest is rounding. Use a larger gamma, or standardize "
+            "(--standardize) so that no column's unit or offset hides the differences."
+        )
     captured = float(np.clip(1 - weight * lost / tss, 0.0, 1.0))
     if captured < _POOR_SHARE:
         warnings.warn(

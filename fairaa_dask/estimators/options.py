@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from fairaa_dask.errors import InputError
 from fairaa_dask.io.attributes import KINDS
 from fairaa_dask.limits import MAX_ARCHETYPES, MAX_LANDMARKS
-from fairaa_dask.numerics.landmarks import KERNELS, PRECOMPUTED
+from fairaa_dask.numerics.landmarks import KERNELS, PRECOMPUTED, check_parameters
 from fairaa_dask.solvers.starts import INITS
 
 MISSING = ("error", "drop", "mean")
@@ -123,6 +123,8 @@ def _kernel(params: Mapping[str, Any]) -> KernelOptions:
         )
     if not isinstance(settings, Mapping | None):
         raise InputError(f"kernel_params must be a dict or None, not {settings!r}.")
+    if not callable(function):
+        check_parameters(function, settings or {})
     if function == PRECOMPUTED and (params["standardize"] or params["missing"] != "error"):
         raise InputError(
             "A precomputed kernel matrix cannot be standardised or have missing values."

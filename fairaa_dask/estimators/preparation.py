@@ -12,6 +12,7 @@ from fairaa_dask.estimators.options import DataOptions, ModelOptions
 from fairaa_dask.io.attributes import Attribute
 from fairaa_dask.io.data import Data
 from fairaa_dask.numerics.design import reciprocal
+from fairaa_dask.numerics.landmarks import PRECOMPUTED
 from fairaa_dask.numerics.model import Fairness
 from fairaa_dask.numerics.moments import AttributeMoments, Moments, squared_lengths
 from fairaa_dask.numerics.predictor import Predictor, predicted_design
@@ -110,6 +111,7 @@ def prepare(
     """
     kinds = options.kinds([column.name for column in data.attributes])
     census = take_census(data, kinds, drop=options.missing == "drop")
+    validation.check_total_weight(census.weight)
     for attribute, rows in zip(census.attributes, census.group_rows, strict=True):
         validation.check_groups(attribute, rows)
     for model in models:
@@ -145,6 +147,8 @@ def prepare(
     found = read(*scans, title="finding the extreme rows") if scans else []
     far = random.none() if complete else found[0].rows
 
+    if not (options.kernel and options.kernel.function == PRECOMPUTED):
+        validation.warn_of_wild_values(data, random, far)
     space: Space = inputs
     tss, captured = (
         float((survey.columns.squares * inputs.factor**2)[~survey.columns.constant].sum()),

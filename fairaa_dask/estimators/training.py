@@ -9,7 +9,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.estimators import validation
 from fairaa_dask.estimators.checkpoints import checkpointing
 from fairaa_dask.estimators.fitted import Fitted, Training
-from fairaa_dask.estimators.fitting import solve
+from fairaa_dask.estimators.fitting import measured_errors, solve
 from fairaa_dask.estimators.mixtures import Mixtures
 from fairaa_dask.estimators.options import data_options, model_options
 from fairaa_dask.io.data import Data
@@ -53,13 +53,14 @@ def fitted_together(
             prepared, reader = checkpoint.prepare(staged)
             problems = [prepared.problem(model) for model in models]
             solutions = solve(problems, models[0].solver, reader, checkpoint)
+            errors = measured_errors(problems, [each for each, _ in solutions], reader)
         if not reads_again:
             checkpoint.verify()
         recipes = []
-        for estimator, problem, (solution, reads) in zip(
-            estimators, problems, solutions, strict=True
-        ):
-            fitted = Fitted.of(data, prepared, problem, solution, reads)
+        for i, (estimator, problem) in enumerate(zip(estimators, problems, strict=True)):
+            solution, reads = solutions[i]
+            reads = reader.reads if i in errors else reads
+            fitted = Fitted.of(data, prepared, problem, solution, reads, errors.get(i))
             fitted = replace(fitted, notes=fitted.notes | checkpoint.notes)
             recipes.append(
                 Mixtures(fitted.model, prepared.reader(data, Progress()), first.work_dir, staged)

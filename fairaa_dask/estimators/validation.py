@@ -10,10 +10,15 @@ from fairaa_dask.estimators.options import DataOptions, ModelOptions
 from fairaa_dask.io.attributes import Attribute
 from fairaa_dask.io.data import Data
 from fairaa_dask.io.zarr_arrays import ZarrArray
-from fairaa_dask.limits import MAX_LANDMARKS, MAX_MATRIX_BYTES
+from fairaa_dask.limits import MAX_LANDMARKS, MAX_MAGNITUDE, MAX_MATRIX_BYTES
 from fairaa_dask.numerics.landmarks import PRECOMPUTED
+from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.wild_values import NINES, wild_values
 from fairaa_dask.passes.screen import bad_value
 from fairaa_dask.passes.survey import NOWHERE, Survey
+
+_WILD_SHOWN = 5
+_DECLARE = "replace it by NaN, or declare it as the array's _FillValue"
 
 
 def check_shapes(data: Data, options: DataOptions, model: ModelOptions) -> None:
@@ -80,8 +85,7 @@ def check_survey(
     if len(empty := np.flatnonzero((survey.columns.weight == 0) & ~masked)):
         name = repr(data.column_labels[empty[0]]) if data.column_labels else empty[0]
         raise InputError(f"Column {name} of X has no value to take a mean of.")
-    if not np.isfinite(survey.columns.squares.sum()):
-        raise InputError("The values of X are too large: their squares overflow. Rescale them.")
+    _check_magnitudes(survey)
     constant = iter(survey.attributes.values.constant)
     for attribute, sizes in zip(attributes, survey.attributes.groups, strict=True):
         check_groups(attribute, sizes)
@@ -91,6 +95,50 @@ def check_survey(
             )
     if survey.columns.constant.all() and survey.rows > 1:
         warnings.warn("Every row of X is the same.", DataWarning, stacklevel=2)
+
+
+def check_total_weight(weight: float) -> None:
+    """Refuse weights whose sum is too small or too large to be squared safely."""
+    if not 1 / MAX_MAGNITUDE < weight < MAX_MAGNITUDE:
+        raise InputError(
+            f"The weights add up to {weight:.3g}, and the limits are {1 / MAX_MAGNITUDE:.0e} and "
+            f"{MAX_MAGNITUDE:.0e}. Rescale them."
+        )
+
+
+def _check_magnitudes(survey: Survey) -> None:
+    if not survey.columns.variance.max() < MAX_MAGNITUDE**2:
+        raise InputError(
+            f"The values of X are too large: a column spreads over more than {MAX_MAGNITUDE:.0e}, "
+            "and products of them would overflow. Rescale them."
+        )
+    if survey.columns.variance.max() < MAX_MAGNITUDE**-2:
+        X = survey.sample.X
+        spread = np.fmax.reduce(X) - np.fmin.reduce(X)
+        if (spread > 1e-12 * np.abs(survey.columns.mean)).any():
+            raise InputError(
+                "The values of X are too small: no column spreads over as much as "
+                f"{1 / MAX_MAGNITUDE:.0e}, and products of them would underflow. Rescale them."
+            )
+
+
+def warn_of_wild_values(data: Data, sample: Rows, far: Rows) -> None:
+    """Warn of values that look like "no data". Any that sways the fit is among these rows."""
+    found = wild_values([sample.X, far.X])
+    if "conversion" in data.description:  # its own warning has named these, with their counts
+        found = {x: columns for x, columns in found.items() if x not in NINES.astype(far.X.dtype)}
+    labels = data.column_labels
+    for value, columns in list(found.items())[:_WILD_SHOWN]:
+        names = ", ".join(repr(labels[j]) if labels else str(j) for j in columns[:_WILD_SHOWN])
+        more = f" and {len(columns) - _WILD_SHOWN:,} more" if columns[_WILD_SHOWN:] else ""
+        text = f"{value:.0f}" if value.is_integer() and abs(value) < 1e11 else f"{value:.7g}"
+        cure = f"say --na={text}" if "conversion" in data.description else _DECLARE
+        warnings.warn(
+            f"{text} looks like a code for a missing value, and is used as a number (in column"
+            f"{'s' * (len(columns) > 1)} {names}{more}). If it is one, {cure}.",
+            DataWarning,
+            stacklevel=2,
+        )
 
 
 def warn_of_absent_chunks(data: Data) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from math import isfinite
@@ -42,19 +42,11 @@ class Kernel:
 
     @classmethod
     def of(cls, function: Any, params: dict[str, Any], X: np.ndarray, w: np.ndarray) -> "Kernel":
-        """Check the settings, and take a width that is not given from the sample `X`."""
+        """The kernel, with a width that `params` do not give taken from the sample `X`."""
         if callable(function):
             return cls(function, params, _takes_single_rows(function, params, X))
-        names = [] if function == PRECOMPUTED else _parameter_names(function)
-        if unknown := sorted(set(params) - set(names)):
-            raise InputError(
-                f"The {function} kernel has no parameter {unknown[0]!r}; "
-                f"it takes {', '.join(names) or 'none'}."
-            )
-        if "gamma" in names and params.get("gamma") is None:
+        if "gamma" in _parameter_names(function) and params.get("gamma") is None:
             params = {**params, "gamma": _default_gamma(function, X, w)}
-        for name, value in params.items():
-            _check_parameter(name, value)
         return cls(function, params)
 
     def __call__(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
@@ -92,7 +84,22 @@ class Kernel:
         return np.concatenate([self._between(part, part).diagonal() for part in parts])
 
 
+def check_parameters(function: str, params: Mapping[str, Any]) -> None:
+    """Refuse parameters that the named kernel does not take, or that are out of their range."""
+    names = _parameter_names(function)
+    if unknown := sorted(set(params) - set(names)):
+        raise InputError(
+            f"The {function} kernel has no parameter {unknown[0]!r}; "
+            f"it takes {', '.join(names) or 'none'}."
+        )
+    for name, value in params.items():
+        if name != "gamma" or value is not None:
+            _check_parameter(name, value)
+
+
 def _parameter_names(name: str) -> list[str]:
+    if name == PRECOMPUTED:
+        return []
     parameters = inspect.signature(kernel_metrics()[name]).parameters
     return [parameter for parameter in parameters if parameter in ("gamma", "degree", "coef0")]
 
@@ -227,6 +234,10 @@ def inverse_root(gram: np.ndarray) -> np.ndarray:
     # matters is the spread about the mean.
     centred = gram - gram.mean(axis=0) - gram.mean(axis=1)[:, None] + gram.mean()
     spread = min(values[-1], np.linalg.norm(centred))
+    # One wild row could set that spread alone, but not the median distance between two rows.
+    distances = gram.diagonal()[1:] + gram.diagonal()[:-1] - 2 * gram.diagonal(1)
+    if (distances > 0).any():
+        spread = min(spread, len(gram) * np.median(distances[distances > 0]))
     kept = values > max(_SMALLEST_EIGENVALUE * spread, 1e-14 * values[-1])
     return vectors[:, kept] / np.sqrt(values[kept])
 

@@ -8,14 +8,14 @@ from typing import Any, Generic, TypeVar
 import dask.array as da
 import numpy as np
 
-from fairaa_dask.errors import DataChangedError, InputError
+from fairaa_dask.errors import DataChangedError
 from fairaa_dask.io.attributes import Attribute
 from fairaa_dask.io.data import Data, Decoder, Span
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.hashing import checksum
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.graphs import map_spans, reduce_spans
-from fairaa_dask.passes.screen import Screen, missing_attribute
+from fairaa_dask.passes.screen import Screen, missing_attribute, no_row_left
 from fairaa_dask.progress import Progress
 
 T = TypeVar("T")
@@ -72,8 +72,13 @@ class Stream:
     screen: Screen
     expected: np.ndarray | None
 
-    def feed(self, span: Span, consume: Callable[[Rows], None]) -> tuple[int, int]:
-        """Return the span's checksum, and the number of rows consumed."""
+    def feed(
+        self, span: Span, consume: Callable[[Rows], None], gaps: np.ndarray | None = None
+    ) -> tuple[int, int]:
+        """Return the span's checksum, and the number of rows consumed.
+
+        The missing values of slabs that lose every row are added to `gaps`, of shape (d,).
+        """
         total = count = 0
         with one_blas_thread():
             for slab in self.decoder.slabs(span):
@@ -84,6 +89,8 @@ class Stream:
                     self._refuse_missing_attribute(span, rows)
                 if len(rows):
                     consume(rows)
+                elif gaps is not None:
+                    gaps += self.screen.absent(slab.X).sum(axis=0)
                 count += len(rows)
         total %= 2**64
         if self.expected is not None and total != self.expected[span.index]:
@@ -109,12 +116,15 @@ class _Partial:
     results: list[Any]
     """One for each scan; empty if every row was dropped."""
     marks: list[tuple[int, int]]
+    gaps: np.ndarray | None
+    """Each column's count of missing values, if every row was dropped."""
 
 
 @dataclass(frozen=True, eq=False)
 class _ScanTask:
     stream: Stream
     scans: Sequence[Scan[Any]]
+    n_features: int
 
     def __call__(self, spans: list[Span]) -> _Partial:
         with one_blas_thread():
@@ -124,9 +134,11 @@ class _ScanTask:
                 for tally in tallies:
                     tally.add(rows)
 
-            marks = [self.stream.feed(span, consume) for span in spans]
-            seen = any(count for _, count in marks)
-            return _Partial([tally.result() for tally in tallies if seen], marks)
+            gaps = np.zeros(self.n_features, np.int64)
+            marks = [self.stream.feed(span, consume, gaps) for span in spans]
+            if any(count for _, count in marks):
+                return _Partial([tally.result() for tally in tallies], marks, None)
+            return _Partial([], marks, gaps)
 
 
 @dataclass(frozen=True)
@@ -138,7 +150,9 @@ class _Combiner:
         results = [
             combine(column) for combine, column in zip(self.combiners, columns, strict=False)
         ]
-        return _Partial(results, [mark for part in parts for mark in part.marks])
+        marks = [mark for part in parts for mark in part.marks]
+        gaps = [part.gaps for part in parts if part.gaps is not None]
+        return _Partial(results, marks, np.sum(gaps, axis=0) if len(gaps) == len(parts) else None)
 
 
 RowFunction = Callable[[Rows], Mapping[str, np.ndarray]]
@@ -190,7 +204,8 @@ class Reader:
 
     def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
         """Serve all `scans` with one read, and return their results."""
-        task, combiner = _ScanTask(self._stream(), scans), _Combiner([s.combine for s in scans])
+        task = _ScanTask(self._stream(), scans, self.data.X.shape[1])
+        combiner = _Combiner([scan.combine for scan in scans])
         with self.progress.read(stage, title) as advance:
             total = reduce_spans(self.data, task, combiner, advance)
         self.reads += 1
@@ -199,8 +214,8 @@ class Reader:
                 array.check_intact()
         checksums, counts = zip(*total.marks, strict=True)
         self.marks = Marks(np.array(checksums, np.uint64), np.array(counts))
-        if not self.marks.counts.any():
-            raise InputError("No row is left: every one has a missing value.")
+        if total.gaps is not None:
+            raise no_row_left(total.gaps, self.data.X.shape[0], self.data.column_labels)
         return total.results
 
     def map(
