@@ -1,14 +1,19 @@
 """Stopping on Ctrl-C and SIGTERM."""
 
+import _thread
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
 import click
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
+_REPEAT_AFTER = 0.1
+"""Seconds in which the main thread leaves the finaliser that swallowed an interrupt."""
 
 
 @contextmanager
@@ -25,6 +30,15 @@ def stopping_on_signals(advice: str) -> Iterator[None]:
             signal.signal(each, signal.SIG_DFL)
         raise KeyboardInterrupt
 
+    def repeat_if_swallowed(unraisable: Any) -> None:
+        """Python drops what a finaliser or a callback of the garbage collector raises."""
+        if received and isinstance(unraisable.exc_value, KeyboardInterrupt):
+            signal.signal(received[0], stop)
+            threading.Timer(_REPEAT_AFTER, _thread.interrupt_main, [received[0]]).start()
+        else:
+            earlier_hook(unraisable)
+
+    earlier_hook, sys.unraisablehook = sys.unraisablehook, repeat_if_swallowed
     in_main_thread = threading.current_thread() is threading.main_thread()
     earlier = {each: signal.signal(each, stop) for each in _STOPS if in_main_thread}
     try:
@@ -36,5 +50,6 @@ def stopping_on_signals(advice: str) -> Iterator[None]:
         click.echo(f"\nStopped by {received[0].name}. {advice}", err=True)
         raise click.exceptions.Exit(128 + received[0]) from error
     finally:
+        sys.unraisablehook = earlier_hook
         for each, handler in earlier.items():
             signal.signal(each, handler)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.estimators.arguments import COLUMN_LABELS
+from fairaa_dask.estimators.arguments import COLUMN_LABELS, TIMES
 from fairaa_dask.estimators.fitted import Fitted
 from fairaa_dask.estimators.mixtures import Mixtures
 from fairaa_dask.estimators.names import Labels, check_same_labels, is_unnamed
@@ -29,6 +29,7 @@ def reader_for(
     _check_features(fitted, data, owner)
     known = fitted.attributes if attributes else ()
     data = replace(data, attributes=_matched(known, data.attributes, owner))
+    _check_times(fitted, known, data.attributes)
     warn_of_absent_chunks(data)
     check_against(data, known, drop=missing == "drop")
     masked = np.isnan(fitted.archetypes[0])
@@ -83,6 +84,20 @@ def check_labels(fitted: Fitted, given: Labels | None) -> None:
             DataWarning,
             stacklevel=2,
         )
+
+
+def _check_times(
+    fitted: Fitted, known: tuple[Attribute, ...], given: tuple[AttributeColumn, ...]
+) -> None:
+    """A time counts in days since 1970, but a number that stands for one may count in anything."""
+    for attribute, column in zip(known, given, strict=True):
+        times = attribute.name in fitted.notes.get(TIMES, ())
+        if attribute.groups is None and times != column.holds_times:
+            was, now = ("times", "numbers") if times else ("numbers", "times")
+            raise InputError(
+                f"The attribute {attribute.name!r} held {was} in the fit, but holds {now} here. "
+                "Give it in the same form; xarray leaves times as numbers with decode_times=False."
+            )
 
 
 def _check_features(fitted: Fitted, data: Data, owner: str) -> None:

@@ -81,7 +81,9 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             Each feature's weight in the squared error.
         """
         layout: dict[str, Any] = {"sample_dims": sample_dims, "feature_weights": feature_weights}
-        data = training_data(X, sensitive_features, sample_weight, **layout, init=self.init)
+        data = training_data(
+            X, sensitive_features, sample_weight, **layout, init=self.init, work_dir=self.work_dir
+        )
         with fitted_together([self], data):
             self._keep_rows_in_memory()
         return self
@@ -219,7 +221,12 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if sensitive_features is None and names and holds(X, names):
             sensitive_features = names
         data = as_data(
-            X, sensitive_features, sample_weight, like=self._fitted.grid, ignore=self._not_features
+            X,
+            sensitive_features,
+            sample_weight,
+            like=self._fitted.grid,
+            ignore=self._not_features,
+            work_dir=self.work_dir,
         )
         if self._fitted.grid is None or self._fitted.feature_names:
             beside = [*self._not_features, *columns_beside(data)]

@@ -135,7 +135,7 @@ def _kernel(params: Mapping[str, Any]) -> KernelOptions:
 
 def _archetypes(init: Any, K: int) -> np.ndarray:
     try:
-        archetypes = np.array(init, np.float64, ndmin=2)
+        archetypes = np.array(init, np.float64, order="C", ndmin=2)
     except (TypeError, ValueError):
         archetypes = np.zeros(0)
     if archetypes.ndim != 2 or len(archetypes) != K or np.isinf(archetypes).any():

@@ -145,8 +145,8 @@ def warn_of_absent_chunks(data: Data) -> None:
     for array in data.arrays:
         if isinstance(array, ZarrArray) and array.absent_chunks:
             warnings.warn(
-                f"{array.absent_chunks:,} of the {array.n_files:,} chunks of {array.handle} have "
-                f"no file, and are read as the fill value {array.array.fill_value}.",
+                f"{array.absent_chunks:,} of the {array.n_files:,} chunks of {array.handle} are "
+                f"not stored, and are read as the fill value {array.array.fill_value}.",
                 DataWarning,
                 stacklevel=2,
             )

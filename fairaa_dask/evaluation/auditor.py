@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from sklearn.utils import gen_batches
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from fairaa_dask.estimators.base import Archetypes
 from fairaa_dask.evaluation import measures
@@ -21,6 +21,7 @@ from fairaa_dask.io.audits import (
     Probes,
     Verdict,
 )
+from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.mixing import Mixer
 
@@ -45,7 +46,7 @@ class Auditor:
     def audit(self, model: Archetypes, explained_variance: float) -> Audit:
         """Probe the model's S, and record the result on the model."""
         # One thread keeps the sums, and so the verdict, the same on every machine.
-        with threadpool_limits(1):
+        with one_blas_thread(), ThreadpoolController().select(user_api="openmp").limit(limits=1):
             S = self._mixtures(model)
             found = zip(self.attributes, self._targets, self._on_X, strict=True)
             audits = tuple(_judge(each.name, S, target, on_X) for each, target, on_X in found)

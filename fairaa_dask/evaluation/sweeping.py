@@ -69,6 +69,7 @@ def sweep(
         sample_dims=sample_dims,
         feature_weights=feature_weights,
         init=params.get("init"),
+        work_dir=params.get("work_dir"),
     )
     fair, kernel = bool(data.attributes), params.get("kernel") is not None
     kind = estimator_class(fair=fair, kernel=kernel)

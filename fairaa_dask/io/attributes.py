@@ -28,6 +28,13 @@ class AttributeColumn:
     labels: tuple[Any, ...] | None = None
     """If given, the values are positions in it, and −1 is missing."""
 
+    @property
+    def holds_times(self) -> bool:
+        """Whether the values are times or durations, as far as can be told without a read."""
+        if self.labels:
+            return _as_quantity(self.labels[0]) != as_label(self.labels[0])
+        return self.values.dtype.kind in "mM"
+
 
 @dataclass(frozen=True)
 class Attribute:

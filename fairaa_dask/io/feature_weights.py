@@ -13,6 +13,7 @@ from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.io.data import numbers
 from fairaa_dask.io.grid import Field, Grid
 from fairaa_dask.io.identities import check_along, check_indexes
+from fairaa_dask.io.values import in_memory
 
 COSLAT = "coslat"
 _LATITUDES = ("lat", "latitude", "nav_lat")
@@ -29,7 +30,7 @@ def table_weights(given: Any, names: Sequence[Any] | None, d: int) -> np.ndarray
             "sample_dims (--sample-dim)."
         )
     if isinstance(given, xr.DataArray) and given.ndim == 1 and given.dims[0] in given.indexes:
-        given = given.to_series()
+        given = given.copy(data=_floats(given)).to_series()
     if isinstance(given, Mapping) or (isinstance(given, pd.Series) and names):
         keys, known = [str(key) for key, _ in given.items()], [str(name) for name in names or ()]
         _check_names(keys, known)
@@ -80,7 +81,7 @@ def _of_field(given: Any, field: Field, dataset: xr.Dataset) -> np.ndarray:
                 f"{field.name!r} are {sizes}."
             )
         check_indexes({"X": dataset.indexes.get(dim), "feature_weights": given.indexes.get(dim)})
-    return _floats(given.variable.set_dims(sizes).values)
+    return xr.Variable(given.dims, _floats(given).reshape(given.shape)).set_dims(sizes).values
 
 
 def _named(name: str, dataset: xr.Dataset) -> xr.DataArray:
@@ -101,7 +102,8 @@ def _cos_latitude(field: Field, dataset: xr.Dataset) -> xr.DataArray:
             degrees = coord.astype(float) * (180 / np.pi if units.startswith("rad") else 1)
             if abs(degrees).max() > 90.001:
                 raise InputError(f"{name!r} goes beyond ±90, so it is no latitude in degrees.")
-            return degrees.copy(data=np.cos(np.deg2rad(degrees.values)).clip(0))
+            cosines = np.cos(np.deg2rad(degrees.values)).clip(0)
+            return xr.DataArray(cosines, degrees.coords, degrees.dims)
     raise InputError(
         f"{COSLAT!r} needs a latitude among the coordinates of the cells of {field.name!r}: one "
         "named lat or latitude, or with the units degrees_north."
@@ -117,7 +119,7 @@ def _check_names(given: Sequence[Any], known: Sequence[str]) -> None:
 
 
 def _floats(values: Any) -> np.ndarray:
-    return numbers(values, np.dtype(np.float64), "The feature weights").copy()
+    return numbers(in_memory(values), np.dtype(np.float64), "The feature weights").copy()
 
 
 def _checked(weights: np.ndarray, d: int) -> np.ndarray:

@@ -5,22 +5,25 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
+import zarr
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.io.arrays import RowArray
 from fairaa_dask.io.attributes import AttributeColumn
 from fairaa_dask.io.frames import column_names
 from fairaa_dask.io.identities import check_along, check_indexes, with_times
+from fairaa_dask.io.packing import Packing
 from fairaa_dask.io.values import (
     attribute_column,
+    in_memory,
     lazy_variable,
     name_of,
     named_attributes,
     weight_array,
 )
+from fairaa_dask.io.zarr_arrays import ZarrArray
 
 _ROWS_IN_MEMORY = 2**20
 _BLOCK_ROWS = 2**18
@@ -87,7 +90,7 @@ class Samples:
             check_along(values.index, what, self.dataset, dims)
         if not isinstance(values, xr.DataArray):
             spread = len(dims) > 1 and self._spans_samples(values)
-            return np.asarray(values).ravel() if spread else values
+            return _ravelled(values) if spread else values
         if not self._spans_samples(values):  # its dimension has a name of its own
             if len(dims) == 1 == values.ndim:
                 own = values.indexes.get(values.dims[0])
@@ -116,6 +119,14 @@ class Samples:
             height = max(1, _BLOCK_ROWS // math.prod(shape[1:]))
             variable = variable.chunk(dict(zip(self.sizes, (height, *shape[1:]), strict=True)))
         return xr.Variable("sample", variable.set_dims(self.sizes).data.ravel(), variable.attrs)
+
+
+def _ravelled(values: Any) -> xr.DataArray:
+    """An array without labels as one column. Masked integers become floats, and stay groups."""
+    flat = xr.DataArray(in_memory(values).ravel())
+    stored = ZarrArray(values).packing if isinstance(values, zarr.Array) else Packing(values.dtype)
+    flat.encoding = stored.encoding
+    return flat
 
 
 def _part_of_time(dataset: xr.Dataset, name: str) -> xr.DataArray | None:

@@ -21,6 +21,7 @@ from fairaa_dask.io.locations import Location
 from fairaa_dask.io.shuffles import RowOrder, check_pairing, order_varies, shuffles_in
 from fairaa_dask.io.values import attribute_column, named_attributes, row_array, weight_array
 from fairaa_dask.io.zarr_arrays import ZarrArray
+from fairaa_dask.io.zarr_sources import with_sources
 from fairaa_dask.limits import MAX_FEATURES
 
 NAMED = "named"
@@ -155,6 +156,8 @@ def _table(
         description=description,
         shuffled=bool(order.shuffles),
     )
+    lazy = X if isinstance(X, da.Array) else None
+    data = with_sources(data, lazy, sensitive, weights, feature_weights)
     return with_identities(data, frame.identities) if frame else data
 
 

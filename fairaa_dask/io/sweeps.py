@@ -83,13 +83,13 @@ class _NotStored(FairAAError, AttributeError):
 class _Absent(dict[str, Any]):
     def __missing__(self, name: str) -> NoReturn:
         raise _NotStored(
-            "This model comes from a sweep's store, which holds no S. Get S from its transform "
-            "method, or from fairaa transform."
+            "This model holds no S, since it comes from a sweep's store or from a pickle. Get S "
+            "from its transform method, or from fairaa transform."
         )
 
 
 class NoRows(RowArrays):
-    """The row arrays of a stored cell. S for every cell would outweigh the data."""
+    """The row arrays of a model that holds no S, such as a stored cell of a sweep."""
 
     def __init__(self) -> None:
         super().__init__(_Absent(), on_driver=True)

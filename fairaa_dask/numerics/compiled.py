@@ -11,7 +11,10 @@ from typing import Any
 import numba
 import scipy.linalg  # noqa: F401  (loads the BLAS that Numba calls, so that it can be limited)
 from numba import types
-from threadpoolctl import ThreadpoolController
+from numba.core.registry import cpu_target
+from threadpoolctl import OpenBLASController, ThreadpoolController
+
+from fairaa_dask.errors import FairAAError
 
 
 def _given(dtype: Any, ndim: int) -> Any:
@@ -29,9 +32,16 @@ FLOAT, INTEGER, FLAG = types.float64, types.int64, types.boolean
 
 
 @cache
-def _source_digest() -> str:
+def _digest() -> str:
+    """A digest of the kernels' sources and of the processor, under which the cache files them.
+
+    Numba misses a change to a callee in another file. And it numbers a name's files without a
+    lock, so two processors that share a folder could each load the other's machine code.
+    """
     sources = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return hashlib.sha256(b"".join(text for text in sources if b"@kernel" in text)).hexdigest()[:8]
+    processor = repr(cpu_target.target_context.codegen().magic_tuple()).encode()
+    kernels = b"".join(text for text in sources if b"@kernel" in text)
+    return hashlib.sha256(processor + kernels).hexdigest()[:8]
 
 
 def kernel(*signatures: tuple[Any, ...]) -> Callable[[Callable[..., Any]], Any]:
@@ -42,32 +52,41 @@ def kernel(*signatures: tuple[Any, ...]) -> Callable[[Callable[..., Any]], Any]:
     """
 
     def compile_(function: Callable[..., Any]) -> Any:
-        # Numba's cache misses a change to a callee in another file, but it is filed by name.
-        function.__qualname__ += f"_{_source_digest()}"
-        return numba.njit(
-            list(signatures) or None,
-            nogil=True,
-            cache=bool(signatures),
-            fastmath={"reassoc", "contract", "nsz"},
-            error_model="numpy",
-        )(function)
+        function.__qualname__ += f"_{_digest()}"
+        try:
+            return numba.njit(
+                list(signatures) or None,
+                nogil=True,
+                cache=bool(signatures),
+                fastmath={"reassoc", "contract", "nsz"},
+                error_model="numpy",
+            )(function)
+        except (RuntimeError, OSError) as error:
+            if isinstance(error, RuntimeError) and "cannot cache" not in str(error):
+                raise
+            raise FairAAError(
+                "Numba has nowhere to keep the compiled solver. Set NUMBA_CACHE_DIR to a folder "
+                f"that can be written. Its message: {error}"
+            ) from None
 
     return compile_
 
 
 class _BlasLimit:
-    """The limit is process-wide, so the first user sets it and the last one lifts it."""
+    """The limit is process-wide, so it is lifted only when its last user, in any thread, ends."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._libraries = ThreadpoolController().select(user_api="blas")
+        self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
 
     @contextmanager
     def held(self) -> Iterator[None]:
         with self._lock:
             if self._users == 0:
-                self._limit = self._libraries.limit(limits=1)
+                self._before = [library.num_threads for library in self._libraries]
+            # Every user sets it, since some builds of BLAS keep a limit for each thread.
+            self._set([1] * len(self._libraries))
             self._users += 1
         try:
             yield
@@ -75,7 +94,14 @@ class _BlasLimit:
             with self._lock:
                 self._users -= 1
                 if self._users == 0:
-                    self._limit.restore_original_limits()
+                    self._set(self._before)
+
+    def _set(self, counts: list[int]) -> None:
+        # threadpoolctl silently ignores all threads but the first that set OpenBLAS's limit.
+        OpenBLASController.clear_controlling_thread(force=True)
+        for library, count in zip(self._libraries, counts, strict=True):
+            library.set_num_threads(count)
+        OpenBLASController.clear_controlling_thread()
 
 
 # Sums vary with BLAS's thread count, and Dask's tasks fill the cores already.

@@ -21,8 +21,9 @@ from fairaa_dask.io.arrays import LoadedPiece, Piece, RowArray, SlicedArray
 from fairaa_dask.io.data import Data, Span
 from fairaa_dask.io.zarr_arrays import Handle
 from fairaa_dask.passes.fusing import fused
+from fairaa_dask.passes.releases import load_release_once
 from fairaa_dask.passes.remote import on_a_worker
-from fairaa_dask.passes.schedulers import run, stop_if_cancelled
+from fairaa_dask.passes.schedulers import active_client, run, stop_if_cancelled
 from fairaa_dask.progress import Advance
 
 T = TypeVar("T")
@@ -144,6 +145,8 @@ def map_spans(
 
     `outputs` gives the trailing shape and the dtype of each array that `function` returns.
     """
+    if not data.X.on_driver and (client := active_client()) is not None:
+        load_release_once(client)  # the user may be the one to compute these arrays
     shared, name = _unique("parameters"), _unique("read")
     graph: Graph = {shared: DataNode(shared, function)}
     for i, span in enumerate(_spans(data, graph, features=True, identities=True)):

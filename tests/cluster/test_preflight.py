@@ -57,6 +57,8 @@ def test_a_worker_that_cannot_load_the_solver(client, worker, reference, no_read
         fit(reference.store)
     with pytest.raises(ClusterError, match=cause):
         model.score(group["X"], sensitive_features=group["z"])
+    with pytest.raises(ClusterError, match=cause):
+        model.transform(group["X"], sensitive_features=group["z"])
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """Wherever an input has names, they are matched or a mismatch is reported."""
 
+import warnings
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -8,9 +10,11 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import xarray as xr
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 from fairaa_dask import AA, FairAA, audit, load, sweep
+from fairaa_dask.cli import main
 from fairaa_dask.errors import DataWarning, InputError
 
 pytestmark = pytest.mark.filterwarnings("error::fairaa_dask.errors.DataWarning")
@@ -76,7 +80,9 @@ def test_names_on_one_side_only_are_reported(model):
 
 
 @pytest.mark.parametrize("form", [pd.DataFrame, pl.from_pandas, xr.DataArray])
-def test_starting_archetypes_must_have_the_columns_of_the_data(form):
+def test_starting_archetypes_must_have_the_columns_of_the_data(form, tmp_path):
+    AA(3, init=form(FRAME[:3]), **FAST).fit(FRAME).save(tmp_path / "model.zarr")
+    assert_allclose(load(tmp_path / "model.zarr").init, X[:3])
     reordered = form(FRAME[:3][list("cab")])
     with pytest.raises(InputError, match=r"columns of init.*another order"):
         AA(3, init=reordered).fit(FRAME)
@@ -114,3 +120,13 @@ def test_a_group_whose_rows_did_not_count_is_unseen(cause, tmp_path):
                 method(model, X, sensitive_features=z)
         with pytest.raises(InputError, match="group 'b', which the fit did not see"):
             model.transform(da.from_array(X), sensitive_features=z).compute()
+
+
+def test_a_tables_attribute_of_another_name_is_reported(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model.save("model.zarr")
+    FRAME.assign(race=Z).to_csv("new.csv", index=False)
+    warnings.simplefilter("always", DataWarning)
+    done = CliRunner().invoke(main, "transform model.zarr new.csv --sensitive race --out new.zarr")
+    assert done.exit_code == 0
+    assert "'race' is taken for the model's attribute 'sex'" in done.output

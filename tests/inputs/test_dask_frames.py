@@ -138,14 +138,11 @@ def test_sweep_and_audit_see_the_true_groups(frame, rows):
     assert audit(model, X, **beside).attributes[0].on_X.linear.value == pytest.approx(1)
 
 
-def test_a_shuffled_frame_is_read_once_and_its_copy_goes_with_the_model(
-    frame, tmp_path, monkeypatch, in_passes
-):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+def test_a_shuffled_frame_is_read_once_and_its_copy_goes_with_the_model(frame, tmp_path, in_passes):
     seen = []
     X = frame.shuffle("town")[FEATURES]
     X = X.map_partitions(lambda part: seen.append(len(part)) or part, meta=X.dtypes.to_dict())
-    model = AA(3, n_init=1, random_state=0).fit(X)
+    model = AA(3, n_init=1, random_state=0, work_dir=tmp_path).fit(X)
     assert model.coefficients_.compute().shape == (800, 3)
     assert sum(seen) == 800
     assert list(tmp_path.glob("fairaa-*"))

@@ -96,6 +96,11 @@ def test_a_time_is_a_continuous_attribute_in_days_since_1970(people):
     X, days = people[list("abcd")].to_numpy(), 18_262 + 1.5 * np.arange(120)
     model = FairAA(3, n_init=1, random_state=0, sensitive_kind="continuous")
     S = model.fit_transform(X, sensitive_features=days)
+    with pytest.raises(InputError, match="held numbers in the fit, but holds times"):
+        model.transform(X, sensitive_features=DAYS)
+    model.fit(X, sensitive_features=DAYS)
+    with pytest.raises(InputError, match="held times in the fit, but holds numbers"):
+        model.transform(X, sensitive_features=days)
     for kind, times in TIMES.items():
         assert_allclose(model.transform(X, sensitive_features=times), S, atol=1e-7, err_msg=kind)
     frame = people[list("abcd")].assign(time=DAYS)

@@ -1,10 +1,11 @@
 """Which column plays which part."""
 
 import difflib
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fairaa_dask.errors import InputError
+from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.io.tables.cells import Cells
 from fairaa_dask.io.tables.files import file_labels
 from fairaa_dask.io.tables.options import (
@@ -156,6 +157,10 @@ def _attribute_columns(
             name if key in keys else renamed.pop(0)
             for name, key in zip(known, known_keys, strict=True)
         ]
+        for name, own in zip(known, recipe.sensitive, strict=True):
+            if name and own.column and name != own.column:
+                message = f"The column {name!r} is taken for the model's attribute {own.column!r}."
+                warnings.warn(message, DataWarning, stacklevel=2)
     advice = " If another column holds that attribute, name it with --sensitive."
     return [name and _find(sources, name, "the model", advice) for name in known]
 
