@@ -90,17 +90,17 @@ class Mixtures:
         for u, attribute in enumerate(reader.attributes if sensitive else ()):
             outputs[f"{_SENSITIVE}{u}"] = (), np.dtype(np.int16 if attribute.groups else np.float64)
             attrs[f"{_SENSITIVE}{u}"] = _attribute_attrs(attribute)
-        arrays: dict[str, Any]
         with self._budgeted():
             must_copy = self.staged is None and not data.X.streams
+        arrays: dict[str, Any] = {}
         if must_copy and reader.marks is not None:
             identities = {name: ((), array.dtype) for name, array in data.identities.items()}
             sizes = reader.marks.counts.tolist()
-            arrays = deferred(lambda: self._map(outputs), sizes, outputs | identities)
+            arrays |= deferred(lambda: self._map(outputs), sizes, outputs | identities)
         else:
-            arrays = self._map(outputs)
+            arrays |= self._map(outputs)
         if self.in_memory:
-            arrays = compute(arrays, on_driver=True)
+            arrays |= compute(arrays, on_driver=True)
         for name, attribute in zip(attrs, reader.attributes, strict=False):
             arrays[name] = arrays[name] + attribute.origin if attribute.origin else arrays[name]
         described = {**data.identity_attrs, **attrs}

@@ -64,8 +64,8 @@ def _of_field(given: Any, field: Field, dataset: xr.Dataset) -> np.ndarray:
     if isinstance(given, str):
         given = _cos_latitude(field, dataset) if given == COSLAT else _named(given, dataset)
     if isinstance(given, pd.Series | pd.DataFrame) and given.ndim == len(field.dims):
-        for dim, axis in zip(field.dims, given.axes, strict=True):
-            check_along(axis, "feature_weights", dataset, [dim])
+        for along, axis in zip(field.dims, given.axes, strict=True):
+            check_along(axis, "feature_weights", dataset, [along])
     if not isinstance(given, xr.DataArray):
         if np.shape(given) not in ((), field.shape):
             raise InputError(

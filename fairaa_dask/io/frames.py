@@ -13,7 +13,7 @@ from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.io.arrays import RowArray
 from fairaa_dask.io.identities import index_of, index_variables
 from fairaa_dask.io.locations import Location
-from fairaa_dask.io.partitions import read_partitions
+from fairaa_dask.io.partitions import joined, read_partitions
 from fairaa_dask.io.shuffles import RowOrder
 from fairaa_dask.io.values import row_array
 
@@ -120,7 +120,7 @@ def split_frame(
         return Frame(X, names, frame[beside], index_variables(frame.index), labels)
     split, meta = partial(_split, tuple(labels), beside, dtype), np.empty((0, len(labels)), dtype)
     read = read_partitions(frame, list(filter(is_dask_frame, others)), split, meta, work_dir)
-    whole = pd.concat(read.beside)
+    whole = joined(read.beside)
     # An index that starts again in each partition names nothing.
     counting = all(part.index.equals(pd.RangeIndex(len(part))) for part in read.beside)
     identities = {} if counting else index_variables(whole.index)

@@ -40,11 +40,15 @@ def storable(variable: xr.Variable) -> xr.Variable:
     variable = xr.Variable(variable.dims, _plain_data(variable), kept_attrs(variable.attrs))
     if variable.dtype.kind == "O" and variable.chunks is None:
         if not type(next(iter(variable.data.flat), None)).__module__.startswith("cftime"):
-            return variable.astype(str)
+            return variable.copy(data=np.frompyfunc(_as_text, 1, 1)(variable.data).astype(str))
     elif variable.dtype.kind not in "mM":
         return variable if variable.dtype.kind in "biuf" else variable.astype(_text(variable))
     coder = xr.coders.CFTimedeltaCoder if variable.dtype.kind == "m" else xr.coders.CFDatetimeCoder
     return coder().encode(variable)
+
+
+def _as_text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
 
 
 def _plain_data(variable: xr.Variable) -> Any:

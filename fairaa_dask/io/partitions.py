@@ -107,8 +107,13 @@ def read_partitions(
     features = DaskArray(da.concatenate(blocks) if blocks else da.from_array(meta, chunks=-1))
     features.reads_to_open = 1
     beside, *columns = map(list, zip(*(summary.beside for summary in found), strict=True))
-    computed = {id(x): pd.concat(column) for x, column in zip(companions, columns, strict=True)}
+    computed = {id(x): joined(column) for x, column in zip(companions, columns, strict=True)}
     return Partitions(features, beside, computed, shuffles)
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """Partitions as one frame or series. An empty one may have another kind of index."""
+    return pd.concat([part for part in parts if len(part)] or parts[:1])
 
 
 def _same_partitions(frame: Any, other: Any) -> bool:

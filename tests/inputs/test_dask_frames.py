@@ -33,7 +33,9 @@ STEPS = {
     "shuffle": lambda f: f.shuffle("town", ignore_index=True),
     "set_index": lambda f: f.set_index("town"),
     "sort_values": lambda f: f.sort_values("town"),
-    "apply": lambda f: f.groupby(f.town % 7).apply(lambda rows: rows[1:], meta=f.head(0)),
+    "apply": lambda f: f.groupby(f.town % 7).apply(
+        lambda rows: rows[rows.a > rows.a.min()], meta=f.head(0)
+    ),
     "drop_duplicates": lambda f: dd.concat([f, f]).drop_duplicates("person", split_out=3),
     "sample": lambda f: f.sample(frac=0.7, random_state=0),
     "fillna": lambda f: f.fillna({"a": 0}),

@@ -131,3 +131,9 @@ def test_pandas_values_beside_a_grid_must_be_in_its_order(sea):
     weights = xr.ones_like(sea[:, :, 0], float).to_series()[::-1]
     with pytest.raises(InputError, match="indexes of X and the weights disagree"):
         AA(2).fit(sea, sample_dims=["time", "lat"], sample_weight=weights)
+
+
+def test_an_index_of_tuples_is_kept_as_text(people):
+    index = pd.Index([(row, "a") for row in range(120)], tupleize_cols=False)
+    model = AA(2, n_init=1).fit(people[list("abcd")].set_axis(index))
+    assert model.to_xarray().id[1] == "(1, 'a')"
