@@ -50,7 +50,9 @@ def append_with_another_stores_attributes(store):
 
 
 def write_back(store):
-    xr.open_zarr(store, consolidated=False).load().assign(mine=("own", [1, 2])).to_zarr(store, mode="a")
+    xr.open_zarr(store, consolidated=False).load().assign(mine=("own", [1, 2])).to_zarr(
+        store, mode="a"
+    )
 
 
 edits = pytest.mark.parametrize("edit", [append, append_with_another_stores_attributes, write_back])
