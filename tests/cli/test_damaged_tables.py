@@ -68,7 +68,7 @@ def test_a_parquet_page_with_a_flipped_bit_is_refused(command, refusal):
     ("text", "line"),
     [
         (ROWS + "\0" * 4096, "20,002"),
-        ("a,b\n1,2.25\n3,4.\0\0\0", "3"),
+        ("a,b\n1,2.25\n3,4.\0", "3"),
         (ROWS.replace("é\n15000.5,6,", "\0" * 12), "15,001"),
     ],
     ids=["after the rows", "in place of digits", "in place of a row"],
@@ -76,7 +76,13 @@ def test_a_parquet_page_with_a_flipped_bit_is_refused(command, refusal):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_text_with_nuls_is_refused(refusal, text, line, encoding):
     Path("t.csv").write_bytes(text.encode(encoding))
-    assert f"NUL bytes in line {line}," in refusal(f"t.csv --encoding {encoding}")
+    assert f"NUL bytes from line {line}," in refusal(f"t.csv --encoding {encoding}")
+
+
+def test_a_stray_nul_in_a_text_loses_nothing(command):
+    Path("t.csv").write_text("a,note\n1,x\0y\n2,z\n")
+    command("convert t.csv --out d.zarr")
+    assert zarr.open_array("d.zarr/X")[:].tolist() == [[1], [2]]
 
 
 @pytest.mark.parametrize("cell", ["1_5", "+-1", " +-1", "1.2_5", "1e1_0"])

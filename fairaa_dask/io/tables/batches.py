@@ -169,6 +169,8 @@ def _number(column: str, kind: str, source: Source) -> str:
     digits = f"{column}::VARCHAR"
     if source.spelling.decimal == ",":
         digits = f"replace(replace({digits}, '.', '#'), ',', '.')"
+    if source.plain_digits:
+        return f"TRY_CAST({digits} AS DOUBLE)"
     # DuckDB would read 1_5 as 15, and +-1 as -1.
     lenient = f"contains({column}::VARCHAR, '_') OR contains({column}::VARCHAR, '+-')"
     return f"CASE WHEN NOT ({lenient}) THEN TRY_CAST({digits} AS DOUBLE) END"

@@ -15,7 +15,7 @@ from fairaa_dask.io.tables.batches import read_batches
 from fairaa_dask.io.tables.cautions import cautions, doubtful_text
 from fairaa_dask.io.tables.engine import connect
 from fairaa_dask.io.tables.files import file_labels, find_files
-from fairaa_dask.io.tables.integrity import check_intact
+from fairaa_dask.io.tables.integrity import checked
 from fairaa_dask.io.tables.opening import open_source
 from fairaa_dask.io.tables.options import TableOptions
 from fairaa_dask.io.tables.plan import Plan, plan_from_options, plan_from_recipe
@@ -134,8 +134,7 @@ def _read(
         (scratch / _SIDE).open("wb") as stream,
         pa.ipc.new_stream(stream, scan.side_schema) as side,
     ):
-        for source in sources:
-            check_intact(source, [*scan.numeric, *scan.texts])
+        for source in (checked(each, [*scan.numeric, *scan.texts]) for each in sources):
             with closing(
                 read_batches(connection, source, scan.numeric, scan.texts, scratch)
             ) as rows:

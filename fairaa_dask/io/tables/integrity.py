@@ -1,6 +1,8 @@
 """Damage to a table file that DuckDB would read past, as it checks no checksum."""
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import pyarrow.parquet as pq
@@ -15,27 +17,38 @@ from fairaa_dask.io.tables.text import open_text
 _BLOCK_SIZE = 2**18
 
 
-def check_intact(source: Source, columns: Sequence[str]) -> None:
-    """Read a text file to its end, or the `columns` of a Parquet file, and raise at any damage."""
-    if source.dialect:
-        _check_text(source.file, source.dialect.encoding)
-    else:
+def checked(source: Source, columns: Sequence[str]) -> Source:
+    """Read a text file to its end, or the `columns` of a Parquet file, and raise at any damage.
+
+    Reading checks a gzip's CRC. The source that is returned knows whether its digits are plain.
+    """
+    if (dialect := source.dialect) is None:
         _check_pages(source, columns)
+        return source
+    plain, last = not source.constants, ""
+    for number, block in enumerate(_blocks(source.file, dialect.encoding)):
+        # One NUL amid the text is a stray character. A run of them stands for lost bytes.
+        if "\0" in block and "\0\0" in last + block:
+            raise _has_nuls(source.file, dialect.encoding)
+        last = block[-1]
+        has_header = number == 0 and dialect.skip > 0
+        rows = re.split(r"\r\n?|\n", block, maxsplit=dialect.skip)[-1] if has_header else block
+        plain = plain and "_" not in rows and "+" not in rows
+    if last == "\0":
+        raise _has_nuls(source.file, dialect.encoding)
+    return replace(source, plain_digits=plain)
 
 
-def _check_text(file: TableFile, encoding: str | None) -> None:
-    """Refuse NULs, which a crash leaves in place of lost rows. Reading checks a gzip's CRC."""
-    if not any("\0" in block for block in _blocks(file, encoding)):
-        return
+def _has_nuls(file: TableFile, encoding: str | None) -> StoreError:
     line = 1
     for block in _blocks(file, encoding):
         before, found, _ = block.partition("\0")
         line += before.count("\n")
         if found:
             break
-    raise StoreError(
-        f"{file} has NUL bytes in line {line:,}, as a crash or an unfinished copy leaves, so rows "
-        "may be lost. Copy or save the file again."
+    return StoreError(
+        f"{file} has NUL bytes from line {line:,}, as a crash or an unfinished copy leaves, so "
+        "rows may be lost. Copy or save the file again."
     )
 
 

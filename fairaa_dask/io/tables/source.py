@@ -44,6 +44,8 @@ class Source:
     """DuckDB's type for each column of a Parquet file."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    plain_digits: bool = False
+    """Whether the rows are known to hold no _ and no +, which spares a check of every cell."""
 
     def __post_init__(self) -> None:
         counts = Counter(map(fold, self.names))
