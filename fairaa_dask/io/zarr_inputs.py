@@ -13,7 +13,7 @@ from fairaa_dask.io.data import Data
 from fairaa_dask.io.identities import free_name, kept_attrs
 from fairaa_dask.io.inputs import checked, named
 from fairaa_dask.io.locations import Location, open_store
-from fairaa_dask.io.stores import KIND, open_complete, reading
+from fairaa_dask.io.stores import KIND, open_complete, reading, with_own_attributes
 from fairaa_dask.io.values import attribute_column, columns_of, dimensions
 from fairaa_dask.io.zarr_arrays import ZarrArray
 from fairaa_dask.io.zarr_sources import with_sources
@@ -33,6 +33,7 @@ def open_node(location: Location) -> zarr.Group | zarr.Array:
                     raise failure from None
         except (FileNotFoundError, NotADirectoryError):
             raise StoreError(f"There is no Zarr group or array at {location}.") from None
+    group = with_own_attributes(group)
     if KIND in group.attrs:
         open_complete(location, str(group.attrs[KIND]))
     return group

@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import zarr
-
 from fairaa_dask.errors import FairAAError, StoreError
 from fairaa_dask.io.arrays import RowArray
 from fairaa_dask.io.data import Data, map_arrays, span_rows
-from fairaa_dask.io.locations import Location, is_url, open_store
-from fairaa_dask.io.stores import create_array
+from fairaa_dask.io.locations import Location, is_url
+from fairaa_dask.io.stores import create_array, create_group
 from fairaa_dask.io.work import RemoteFolder, work_folder
 from fairaa_dask.io.zarr_arrays import Handle, ZarrArray
 from fairaa_dask.passes.graphs import store
@@ -93,7 +91,7 @@ def _copy(array: RowArray, rows: int, location: str, progress: Progress, title: 
     dtype = str if source.dtype.kind in "OSTU" else source.dtype.newbyteorder("=")
     dims = ("sample", "feature")[: source.ndim]
     try:
-        group = zarr.create_group(open_store(location, read_only=False))
+        group = create_group(location)
         target = create_array(group, "values", dims, source.shape, dtype, (rows, *width))
         with progress.read("copy", title) as advance:
             blocks = source.rechunk((height, *width), method="tasks")

@@ -13,8 +13,8 @@ def render(template: str, **values: Any) -> str:
 
 
 def figure(value: float) -> str:
-    """A number as a person would write it, to about four digits."""
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
+    """A number as a person would write it, to about four digits. A year has no comma."""
+    return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
 
 
 def share(value: float) -> str:

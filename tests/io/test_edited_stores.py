@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -86,6 +87,13 @@ def test_edited_mixtures_are_exported(written, stores, edit):
     np.testing.assert_allclose(pd.read_csv(stores / "S.csv").iloc[:, -3:-1], S)
 
 
+@edits
+def test_an_edited_data_store_keeps_its_weights(written, stores, edit):
+    edit(stores / "data")
+    run("fit", stores / "data", "-k", 2, "--seed", 0, "--out", stores / "again")
+    assert load(stores / "again").rss_ == pytest.approx(load(written / "result").rss_)
+
+
 def test_a_copy_made_by_xarray_loads(written, tmp_path):
     xr.open_zarr(written / "result").to_zarr(tmp_path / "copy")
     assert load(tmp_path / "copy").rss_ == load(written / "result").rss_
@@ -139,3 +147,17 @@ def test_a_file_managers_files_are_not_in_the_way(stores):
     model.save(stores / "result", overwrite=True)
     model.save(stores / "empty")
     assert load(stores / "result").rss_ == load(stores / "empty").rss_ == model.rss_
+
+
+def test_copies_are_made_whatever_zarrs_default_format(tmp_path):
+    X = np.random.default_rng(0).random((40, 2))
+    pd.DataFrame(X, columns=["a", "b"]).assign(c=["p", "q"] * 20).to_csv(
+        tmp_path / "table.csv", index=False
+    )
+    with zarr.config.set({"default_zarr_format": 2}):
+        run("convert", tmp_path / "table.csv", "--categorical", "c", "--out", tmp_path / "data")
+        by_column = zarr.create_array(tmp_path / "X", data=X, chunks=(40, 1))
+        with dask.config.set({"fairaa.stream-bytes": 8}):
+            copied = AA(2, random_state=0).fit(by_column)
+    np.testing.assert_allclose(xr.open_zarr(tmp_path / "data")["X"][:, :2], X)
+    assert copied.rss_ == pytest.approx(AA(2, random_state=0).fit(X).rss_)

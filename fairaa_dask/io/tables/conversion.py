@@ -9,8 +9,9 @@ import duckdb
 import pyarrow as pa
 import zarr
 
-from fairaa_dask.io.locations import Location, open_store
+from fairaa_dask.io.locations import Location
 from fairaa_dask.io.publishing import check_target, publishing
+from fairaa_dask.io.stores import create_group
 from fairaa_dask.io.tables.batches import read_batches
 from fairaa_dask.io.tables.cautions import cautions, doubtful_text
 from fairaa_dask.io.tables.engine import connect
@@ -124,7 +125,7 @@ def _read(
     if not plan.undecided:
         check_features(plan)
     if plan.categorical:
-        group = zarr.open_group(open_store(scratch / "numbers.zarr", read_only=False), mode="a")
+        group = create_group(scratch / "numbers.zarr")
     if "X" in group:
         del group["X"]
     scan, width = Scan(plan), len(plan.numeric)
