@@ -1,7 +1,9 @@
-"""What a checkpoint holds. These classes' names and fields are the stored format.
+"""What a checkpoint holds, and the names under which it is stored.
 
-Later releases must resume from what this one wrote. A field may be added if it has a default; any
-other change needs a conversion of the older trees. Either raises `io.checkpoints.FORMAT_VERSION`.
+The strings in `STORED` are the format, and later releases must resume from it. The classes and
+their attributes may be renamed freely: only the table follows. A stored field may be added if its
+attribute has a default, and any other change needs a conversion of the older trees. Either raises
+the checkpoints' `FORMAT_VERSION`.
 """
 
 from dataclasses import dataclass, replace
@@ -12,6 +14,7 @@ import numpy as np
 from fairaa_dask.estimators.options import KernelOptions
 from fairaa_dask.estimators.preparation import Prepared
 from fairaa_dask.io.attributes import Attribute
+from fairaa_dask.io.checkpoint_trees import StoredClass
 from fairaa_dask.numerics.landmarks import CALLABLE, Kernel, KernelSpace
 from fairaa_dask.numerics.model import Sums
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
@@ -99,13 +102,48 @@ class SavedState:
     fingerprint: str
 
 
-STORED: dict[str, type] = {
-    cls.__name__: cls
-    for cls in (
-        *(SavedRead, Marks, Survey, Shortlist, Moments, AttributeMoments, Rows),
-        *(SavedSample, Prepared, Attribute, Screen, Budget, Predictor),
-        *(LinearSpace, KernelSpace, Kernel),
-        *(SavedState, Run, few_pass.State, few_pass.Visit, Point, Sums, Search),
-        *(Findings, Products, Solution),
-    )
-} | {"GradientState": pgd.State}
+def _stored(cls: type, same: str, **renamed: str) -> StoredClass:
+    """The fields in `same` have attributes of their own name; `renamed` gives the others'."""
+    return StoredClass(cls, {name: name for name in same.split()} | renamed)
+
+
+STORED = {
+    # A remembered read
+    "SavedRead": _stored(SavedRead, "results marks"),
+    "Marks": _stored(Marks, "checksums counts"),
+    "Survey": _stored(Survey, "columns attributes sample rows first_bad"),
+    "Shortlist": _stored(Shortlist, "rows scores size distinct"),
+    "Findings": _stored(Findings, "sums candidates"),
+    "Products": _stored(Products, "StS StX ZS"),
+    # The sample
+    "SavedSample": _stored(SavedSample, "prepared edges kernel_values"),
+    "Prepared": _stored(
+        Prepared,
+        "attributes reads n_rows n_weighted columns attribute_moments budget random far space tss "
+        "captured predictor predictions seed screen marks chances",
+    ),
+    "Attribute": _stored(Attribute, "name groups origin"),
+    "Screen": _stored(Screen, "drop masked policy feature_names"),
+    "Moments": _stored(Moments, "weight mean squares absent"),
+    "AttributeMoments": _stored(AttributeMoments, "levels weight groups values"),
+    "Budget": _stored(Budget, "random per_group far pool"),
+    "Rows": _stored(Rows, "ids X z w"),
+    "Predictor": _stored(Predictor, "inputs levels coefficients intercept"),
+    "LinearSpace": _stored(LinearSpace, "centre factor"),
+    "KernelSpace": _stored(KernelSpace, "centre inputs standardized kernel landmarks basis"),
+    "Kernel": _stored(Kernel, "function params rowwise"),
+    # The solvers' states
+    "SavedState": _stored(SavedState, "runs fingerprint"),
+    "Run": _stored(Run, "state reads solution shelf"),
+    "State": _stored(
+        few_pass.State, "trial search ridge pool best losses hull_gap converged done caution"
+    ),
+    "Visit": _stored(few_pass.Visit, "point sums dual_value residual newton"),
+    "Point": _stored(Point, "A U C archetypes"),
+    "Sums": _stored(Sums, "P Q ZS H group_sums"),
+    "Search": _stored(Search, "directions limits size"),
+    "GradientState": _stored(
+        pgd.State, "members C A U ridge alpha beta sums S losses converged done"
+    ),
+    "Solution": _stored(Solution, "point ridge sums losses converged hull_gap"),
+}

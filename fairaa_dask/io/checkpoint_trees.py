@@ -8,15 +8,25 @@ import io
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import IO, Any
 from zipfile import ZipFile
 
 import numpy as np
 from scipy.sparse import csr_array
 
-Classes = Mapping[str, type]
-"""The dataclasses that a tree may hold, by their stored names."""
+
+@dataclass(frozen=True)
+class StoredClass:
+    """How the objects of one class are stored, in words that outlive any renaming in the code."""
+
+    cls: type
+    fields: Mapping[str, str]
+    """For each stored field, the attribute that holds it and the argument that restores it."""
+
+
+Classes = Mapping[str, StoredClass]
+"""The classes that a tree may hold, by their stored names."""
 
 _TREE = "tree.json"
 
@@ -26,7 +36,7 @@ class DamagedError(Exception):
 
 
 def write_tree(file: IO[bytes], tree: Any, classes: Classes) -> None:
-    encoder = _Encoder({cls: name for name, cls in classes.items()})
+    encoder = _Encoder({each.cls: (name, each.fields) for name, each in classes.items()})
     text = json.dumps(encoder.encode(tree), allow_nan=False)
     with ZipFile(file, "w") as archive:
         archive.writestr(_TREE, text)
@@ -49,7 +59,7 @@ def read_tree(content: bytes, classes: Classes) -> Any:
 class _Encoder:
     """Whatever JSON cannot hold exactly becomes an object of one key, which names its type."""
 
-    names: dict[type, str]
+    layouts: dict[type, tuple[str, Mapping[str, str]]]
     arrays: dict[int, tuple[str, np.ndarray]] = field(default_factory=dict)
     """By identity, so that an array which several nodes share is stored once."""
 
@@ -72,10 +82,10 @@ class _Encoder:
                 return {"dict": self._items(value)}
             case csr_array():
                 return {"csr": self.encode([value.data, value.indices, value.indptr, value.shape])}
-        if type(value) not in self.names:
+        if type(value) not in self.layouts:
             raise TypeError(f"{type(value).__qualname__} is not part of the checkpoint format.")
-        values = {each.name: getattr(value, each.name) for each in fields(value)}
-        return {self.names[type(value)]: self._items(values)}
+        name, fields = self.layouts[type(value)]
+        return {name: {key: self.encode(getattr(value, own)) for key, own in fields.items()}}
 
     def _items(self, values: dict[str, Any]) -> dict[str, Any]:
         if not all(isinstance(key, str) for key in values):
@@ -108,7 +118,10 @@ class _Decoder:
                 *parts, shape = self.decode(content)
                 return csr_array(tuple(parts), shape)
         values = {key: self.decode(item) for key, item in content.items()}
-        return values if tag == "dict" else self.classes[tag](**values)
+        if tag == "dict":
+            return values
+        stored = self.classes[tag]
+        return stored.cls(**{stored.fields[key]: item for key, item in values.items()})
 
     def _array(self, name: str) -> np.ndarray:
         if name not in self.arrays:

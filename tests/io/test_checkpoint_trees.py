@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from fairaa_dask.io.checkpoint_trees import DamagedError, read_tree, write_tree
+from fairaa_dask.io.checkpoint_trees import DamagedError, StoredClass, read_tree, write_tree
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Leaf:
     value: object
 
 
-CLASSES = {"Leaf": Leaf}
+CLASSES = {"Leaf": StoredClass(Leaf, {"stored": "value"})}
 
 
 def stored(tree):
@@ -59,3 +59,13 @@ def test_what_would_need_pickle_is_not_written(value):
 def test_only_listed_classes_are_built():
     with pytest.raises(DamagedError, match="Leaf"):
         read_tree(stored(Leaf(1)), {})
+
+
+def test_a_renamed_class_reads_what_the_old_one_wrote():
+    @dataclass
+    class Renamed:
+        content: object
+
+    assert read_tree(
+        stored(Leaf(3)), {"Leaf": StoredClass(Renamed, {"stored": "content"})}
+    ) == Renamed(3)

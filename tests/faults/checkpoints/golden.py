@@ -38,8 +38,8 @@ _CASES = {
 
 
 def stored_format():
-    classes = STORED | {"Header": Header}
-    fields = {name: sorted(f.name for f in dataclasses.fields(c)) for name, c in classes.items()}
+    fields = {name: sorted(stored.fields) for name, stored in STORED.items()}
+    fields["Header"] = sorted(field.name for field in dataclasses.fields(Header))
     return {"version": FORMAT_VERSION, "fields": fields}
 
 

@@ -1,5 +1,6 @@
 """The checkpoints of every release open in this one."""
 
+import dataclasses
 import json
 import shutil
 
@@ -34,10 +35,16 @@ def test_a_stored_checkpoint_resumes(release, name, caplog):
 
 
 def test_the_stored_fields_change_only_with_the_format_version():
-    """If this fails, see the note in estimators/checkpoint_format.py, and run `golden` again."""
+    """If this fails, see the note at the top of the checkpoint's format.py, and run `golden` again."""
     now = golden.stored_format()
     formats = [manifest["format"] for manifest in MANIFESTS.values()]
     same_version = [each for each in formats if each["version"] == now["version"]]
     assert same_version
     for each in same_version:
         assert each == now
+
+
+@pytest.mark.parametrize("name", golden.STORED)
+def test_every_attribute_of_a_stored_class_is_stored(name):
+    stored = golden.STORED[name]
+    assert set(stored.fields.values()) == {field.name for field in dataclasses.fields(stored.cls)}
