@@ -27,7 +27,7 @@ from fairaa_dask.passes.products import Products
 from fairaa_dask.passes.reader import Marks
 from fairaa_dask.passes.screen import Screen
 from fairaa_dask.passes.survey import Survey
-from fairaa_dask.solvers import few_pass, pgd
+from fairaa_dask.solvers import few_pass, pgd_steps
 from fairaa_dask.solvers.problem import Point, Solution
 from fairaa_dask.solvers.sample import Budget
 
@@ -143,7 +143,7 @@ STORED = {
     "Sums": _stored(Sums, "P Q ZS H group_sums"),
     "Search": _stored(Search, "directions limits size"),
     "GradientState": _stored(
-        pgd.State, "members C A U ridge alpha beta sums S losses converged done"
+        pgd_steps.State, "members C A U ridge alpha beta sums S losses converged done"
     ),
     "Solution": _stored(Solution, "point ridge sums losses converged hull_gap"),
 }

@@ -1,144 +1,145 @@
-"""Running solvers: one read of X serves every model that is still going."""
+"""The driver: it runs one solver for any number of models, and one read of X serves them all."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from fairaa_dask.estimators import pgd_run
 from fairaa_dask.estimators.checkpoint_format import Run
 from fairaa_dask.estimators.checkpoints import Checkpoint, Shelf
 from fairaa_dask.io.generations import LostGenerationError
 from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.passes.preflight import check_writing
-from fairaa_dask.passes.reader import Reader
+from fairaa_dask.passes.products import GenerationFolder
+from fairaa_dask.passes.reader import MemoryReader, Reader
 from fairaa_dask.passes.residuals import ResidualScan
-from fairaa_dask.solvers import few_pass
-from fairaa_dask.solvers.problem import Problem, Solution
+from fairaa_dask.solvers import Solver
+from fairaa_dask.solvers.problem import Pass, Problem, Solution, Steps
 
+_SECONDS_BETWEEN_SAVES = 1.0
+"""For iterations on rows in memory, which take less time than a save."""
 _RESOLVED_SHARE = 1e-7
 """An error of at least this share of TSS keeps seven digits when it is found by subtraction."""
-_SECONDS_BETWEEN_SAVES = 1.0
-"""For gradient steps on rows in memory, which take less time than a save."""
-_SHARED_SHELF = (
+_SHARED_FOLDER = (
     "The gradient solver keeps S in the checkpoint, or else in --work-dir (work_dir in Python), "
     "so every worker must see that place."
 )
 
 
-def solve(
-    problems: Sequence[Problem], solver: str, reader: Reader, checkpoint: Checkpoint
+def run_solver(
+    solver: Solver, problems: Sequence[Problem], reader: Reader, checkpoint: Checkpoint
 ) -> list[tuple[Solution, int]]:
     """Solve problems that share their data. Return each solution with the reads it took."""
-    return (_by_gradients if solver == "pgd" else _in_few_passes)(problems, reader, checkpoint)
-
-
-def measured_errors(
-    problems: Sequence[Problem], solutions: Sequence[Solution], reader: Reader
-) -> dict[int, float]:
-    """The RSS, by position, of each linear model for which TSS − (what it explains) is too coarse.
-
-    One wild value can make TSS so large that its rounding exceeds the whole error. Summing the
-    residuals themselves then takes one more read, unless the sample is all the rows.
-    """
-    base = problems[0].base
-    scans = {
-        i: ResidualScan(problem.model(solution.point, solution.ridge))
-        for i, (problem, solution) in enumerate(zip(problems, solutions, strict=True))
-        if isinstance(base.space, LinearSpace)
-        if solution.sums.rss(problem.tss, solution.point.A) < _RESOLVED_SHARE * problem.tss
-    }
-    if base.complete or not scans:
-        return {i: scan.over(base.rows) for i, scan in scans.items()}
-    found = reader.scan(list(scans.values()), "score", "summing the residuals")
-    return dict(zip(scans, found, strict=True))
-
-
-def _in_few_passes(
-    problems: Sequence[Problem], reader: Reader, checkpoint: Checkpoint
-) -> list[tuple[Solution, int]]:
-    runs = _begin(few_pass.start, problems, reader, checkpoint)
-    while going := _going(runs):
-        scans = [few_pass.request(problems[i], runs[i].state) for i in going]
-        base, iteration = problems[0].base, len(runs[going[0]].state.losses) + 1
-        if base.complete:
-            findings = [scan.over(base.rows) for scan in scans]
-        else:
-            findings = reader.scan(scans, "pass", f"pass {iteration}")
-        for i, found in zip(going, findings, strict=True):
-            runs[i] = Run(few_pass.advance(problems[i], runs[i].state, found), reader.reads)
-        checkpoint.save(runs)
-        first = few_pass.solution(problems[0], runs[0].state)
-        reader.progress.iteration(iteration, _tally(runs) or describe(problems[0], first))
-    return [
-        (few_pass.solution(problem, run.state), run.reads)
-        for problem, run in zip(problems, runs, strict=True)
-    ]
-
-
-def _by_gradients(
-    problems: Sequence[Problem], reader: Reader, checkpoint: Checkpoint
-) -> list[tuple[Solution, int]]:
-    with nullcontext(Shelf("", "")) if problems[0].base.complete else checkpoint.shelf() as shelf:
-        if shelf.parent and not reader.data.X.on_driver:
-            check_writing(f"{shelf.parent}/S", shelf.parent, _SHARED_SHELF)
-        runs = None
-        while runs is None:
+    needs_folder = solver.HOLDS_S and not problems[0].base.complete
+    with checkpoint.shelf() if needs_folder else nullcontext() as shelf:
+        if shelf and not reader.data.X.on_driver:
+            check_writing(f"{shelf.parent}/S", shelf.parent, _SHARED_FOLDER)
+        while True:
             try:
-                runs = _descend(problems, reader, checkpoint, shelf)
+                runs = _run(solver, problems, reader, checkpoint, shelf)
             except LostGenerationError as error:
-                if not checkpoint.distrust(error):
+                if not checkpoint.distrust(error):  # else an earlier state's S may be whole
                     raise
-        if runs[0].solution is None:
-            jobs = [pgd_run.Job(p, run.state, "") for p, run in zip(problems, runs, strict=True)]
-            ends = zip(runs, pgd_run.finish(jobs, reader), strict=True)
-            runs = [Run(run.state, reads, solution=solution) for run, (solution, reads) in ends]
-            checkpoint.save(runs)
-    return [(run.solution, run.reads) for run in runs if run.solution]
+            else:
+                return [(run.solution, run.reads) for run in runs if run.solution]
 
 
-def _descend(
-    problems: Sequence[Problem], reader: Reader, checkpoint: Checkpoint, shelf: Shelf
-) -> list[Run]:
-    runs, due = _begin(pgd_run.start, problems, reader, checkpoint), 0.0
-    while going := _going(runs):
-        jobs = [
-            pgd_run.Job(problems[i], runs[i].state, shelf.place(i), shelf.place(i, runs[i].shelf))
-            for i in going
-        ]
-        for i, state in zip(going, pgd_run.iterate(jobs, reader), strict=True):
-            runs[i] = Run(state, reader.reads, shelf.name)
-        if not problems[0].base.complete or time.monotonic() > due or not _going(runs):
-            checkpoint.save(runs)
-            due = time.monotonic() + _SECONDS_BETWEEN_SAVES
-        for i in going:
-            pgd_run.release(runs[i].state, shelf.place(i), spare=shelf.spare_states)
-        losses = runs[going[0]].state.losses
-        reader.progress.iteration(len(losses), _tally(runs) or f"objective {losses[-1]:.7g}")
-    return runs
-
-
-def _begin(
-    start: Callable[[Problem], Any],
+def _run(
+    solver: Solver,
     problems: Sequence[Problem],
-    reader: Reader,
+    stored: Reader,
     checkpoint: Checkpoint,
+    shelf: Shelf | None,
 ) -> list[Run]:
+    """Take every model from its checkpoint, or from its start, to its solution."""
+    reader = reader_of(problems[0], stored)
     if (runs := checkpoint.restore()) is None:
-        runs = [Run(start(problem), reader.reads) for problem in problems]
+        runs = [Run(solver.start(problem), reader.reads) for problem in problems]
+        checkpoint.save(runs)
+    if runs[0].solution is not None:
+        return runs
+
+    def folder(i: int) -> GenerationFolder | None:
+        if shelf is None:
+            return None
+        resumed = len(runs[i].state.losses), shelf.place(i, runs[i].shelf)
+        return GenerationFolder(shelf.place(i), stored.data.edges, shelf.spare_states, resumed)
+
+    loops = {i: solver.solve(each, runs[i].state, folder(i)) for i, each in enumerate(problems)}
+    save_due = 0.0
+    while going := _going(runs):
+        for i, (state, _) in _serve({i: loops[i] for i in going}, reader).items():
+            runs[i] = Run(state, reader.reads, shelf.name if shelf else "")
+        if reader is stored or time.monotonic() > save_due or not _going(runs):
+            checkpoint.save(runs)
+            save_due = time.monotonic() + _SECONDS_BETWEEN_SAVES
+        status = f"{len(runs) - len(_going(runs))} of {len(runs)} models done"
+        stored.progress.iteration(
+            len(runs[going[0]].state.losses),
+            status if runs[1:] else solver.describe(problems[0], runs[0].state),
+        )
+
+    ends = _serve(loops, reader)
+    runs = [
+        Run(run.state, ends[i][1] or run.reads, solution=ends[i][0]) for i, run in enumerate(runs)
+    ]
+    if any(reads for _, reads in ends.values()):  # the solutions cost passes of their own
         checkpoint.save(runs)
     return runs
+
+
+def _serve(
+    loops: Mapping[int, Steps[Solution]], reader: Reader | MemoryReader
+) -> dict[int, tuple[Any, int]]:
+    """Advance each loop to its next state or its solution, with one read for all their passes.
+
+    Each comes with the count of reads after its last pass, or with 0 if it needed no pass.
+    """
+    reached: dict[int, tuple[Any, int]] = {}
+    answers: dict[int, Any] = dict.fromkeys(loops)
+    reads = 0
+    while True:
+        passes: dict[int, Pass] = {}
+        for i, answer in answers.items():
+            try:
+                step = loops[i].send(answer)
+            except StopIteration as end:
+                step = end.value
+            if isinstance(step, Pass):
+                passes[i] = step
+            else:
+                reached[i] = step, reads
+        if not passes:
+            return reached
+        title = next(iter(passes.values())).title
+        results = reader.scan([each.scan for each in passes.values()], "pass", title)
+        answers, reads = dict(zip(passes, results, strict=True)), reader.reads
 
 
 def _going(runs: list[Run]) -> list[int]:
     return [i for i, run in enumerate(runs) if not run.state.done]
 
 
-def _tally(runs: list[Run]) -> str | None:
-    return f"{len(runs) - len(_going(runs))} of {len(runs)} models done" if runs[1:] else None
+def reader_of(problem: Problem, stored: Reader) -> Reader | MemoryReader:
+    """What serves passes: the sample if that is all the rows, and otherwise the stored data."""
+    return MemoryReader(problem.base.rows, stored) if problem.base.complete else stored
 
 
-def describe(problem: Problem, solution: Solution) -> str:
-    observed = problem.base.observed
-    gap = f", gap {observed.gap(solution.sums.group_sums):.2g}" if observed.levels else ""
-    return f"objective {solution.losses[-1]:.7g}{gap}"
+def measured_errors(
+    problems: Sequence[Problem], solutions: Sequence[Solution], stored: Reader
+) -> dict[int, float]:
+    """The RSS, by position, of each linear model for which TSS − (what it explains) is too coarse.
+
+    One wild value can make TSS so large that its rounding exceeds the whole error. Summing the
+    residuals themselves then takes one more read, unless the sample is all the rows.
+    """
+    scans = {
+        i: ResidualScan(problem.model(solution.point, solution.ridge))
+        for i, (problem, solution) in enumerate(zip(problems, solutions, strict=True))
+        if isinstance(problem.base.space, LinearSpace)
+        if solution.sums.rss(problem.tss, solution.point.A) < _RESOLVED_SHARE * problem.tss
+    }
+    if not scans:
+        return {}
+    found = reader_of(problems[0], stored).scan([*scans.values()], "score", "summing the residuals")
+    return dict(zip(scans, found, strict=True))

@@ -12,10 +12,10 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.io.attributes import KINDS
 from fairaa_dask.limits import MAX_ARCHETYPES, MAX_LANDMARKS
 from fairaa_dask.numerics.landmarks import KERNELS, PRECOMPUTED, check_parameters
+from fairaa_dask.solvers import SOLVERS
 from fairaa_dask.solvers.starts import INITS
 
 MISSING = ("error", "drop", "mean")
-_MAX_ITER = {"auto": 100, "pgd": 1000}
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def data_options(params: Mapping[str, Any]) -> DataOptions:
 def model_options(params: Mapping[str, Any]) -> ModelOptions:
     K = _count("n_archetypes", params["n_archetypes"], MAX_ARCHETYPES)
     strength, paper_scale = _strength(params) if "fairness" in params else (0.0, False)
-    solver = _choice("solver", params["solver"], tuple(_MAX_ITER))
+    solver = _choice("solver", params["solver"], tuple(SOLVERS))
     init, max_iter = params["init"], params["max_iter"]
     if solver == "pgd" and strength == np.inf:
         raise InputError(
@@ -93,7 +93,7 @@ def model_options(params: Mapping[str, Any]) -> ModelOptions:
         solver=solver,
         init=_choice("init", init, INITS) if isinstance(init, str) else _archetypes(init, K),
         n_init=None if _is_auto(params["n_init"]) else _count("n_init", params["n_init"], 1000),
-        max_iter=_MAX_ITER[solver] if max_iter is None else _count("max_iter", max_iter),
+        max_iter=SOLVERS[solver].MAX_ITER if max_iter is None else _count("max_iter", max_iter),
         tol=_amount("tol", params["tol"], finite=True),
     )
 

@@ -19,7 +19,7 @@ from fairaa_dask.numerics.predictor import Predictor, predicted_design
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace, Space
 from fairaa_dask.passes.census import Census, take_census
-from fairaa_dask.passes.reader import Marks, Reader, Scan
+from fairaa_dask.passes.reader import Marks, MemoryReader, Reader, Scan
 from fairaa_dask.passes.scouting import FarScan, MomentsScan
 from fairaa_dask.passes.screen import Screen
 from fairaa_dask.passes.survey import Lottery, Survey, SurveyScan
@@ -130,13 +130,8 @@ def prepare(
     estimate, complete = replace(random, w=random.w / chances), len(random) == survey.rows
     inputs = _linear_space(survey.columns, masked, options.standardize, data.feature_weights)
 
-    def read(scan: Scan, *others: Scan, title: str) -> list:
-        scans = [scan, *others]
-        return (
-            [each.over(random) for each in scans]
-            if complete
-            else reader.scan(scans, "scout", title)
-        )
+    def read(*scans: Scan, title: str) -> list:
+        return (MemoryReader(random, reader) if complete else reader).scan(scans, "scout", title)
 
     scans: list[Scan] = [] if complete else [_far_scan(inputs, random, budget.far)]
     predictor = None

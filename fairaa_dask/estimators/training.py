@@ -9,7 +9,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.estimators import validation
 from fairaa_dask.estimators.checkpoints import checkpointing
 from fairaa_dask.estimators.fitted import Fitted, Training
-from fairaa_dask.estimators.fitting import measured_errors, solve
+from fairaa_dask.estimators.fitting import measured_errors, run_solver
 from fairaa_dask.estimators.mixtures import Mixtures
 from fairaa_dask.estimators.options import data_options, model_options
 from fairaa_dask.io.data import Data
@@ -17,6 +17,7 @@ from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.passes.preflight import check_cluster
 from fairaa_dask.passes.staging import stage
 from fairaa_dask.progress import Progress
+from fairaa_dask.solvers import SOLVERS
 
 if TYPE_CHECKING:
     from fairaa_dask.estimators.base import Archetypes
@@ -52,7 +53,7 @@ def fitted_together(
         with one_blas_thread():
             prepared, reader = checkpoint.prepare(staged)
             problems = [prepared.problem(model) for model in models]
-            solutions = solve(problems, models[0].solver, reader, checkpoint)
+            solutions = run_solver(SOLVERS[models[0].solver], problems, reader, checkpoint)
             errors = measured_errors(problems, [each for each, _ in solutions], reader)
         if not reads_again:
             checkpoint.verify()

@@ -7,7 +7,7 @@ from operator import add
 
 import numpy as np
 
-from fairaa_dask.io.generations import Generation
+from fairaa_dask.io.generations import Generation, keep_only
 from fairaa_dask.numerics.lanes import padded
 from fairaa_dask.numerics.mixtures import RowProblem, mix_rows, pad
 from fairaa_dask.numerics.model import Model
@@ -38,6 +38,32 @@ class InMemory:
 
     def flush(self) -> None:
         pass
+
+
+@dataclass(frozen=True)
+class GenerationFolder:
+    """The folder in which one model keeps the S of each iteration, by the iteration's number."""
+
+    location: str
+    edges: tuple[int, ...]
+    """Where the spans of rows begin and end."""
+    spare: int
+    """How many iterations before the latest must keep their S, for a checkpoint to fall back on."""
+    resumed: tuple[int, str]
+    """The iteration that this run began with, and the folder of the run that wrote its S."""
+
+    def open(self, number: int) -> Generation:
+        """The S that this iteration wrote."""
+        first, its_folder = self.resumed
+        return Generation.open(its_folder if number == first else self.location, number)
+
+    def create(self, number: int, K: int) -> Generation:
+        """Room for this iteration's S, of shape (n, K)."""
+        return Generation.create(self.location, number, self.edges, K)
+
+    def release(self, latest: int) -> None:
+        """Delete the S of the iterations that are no longer needed."""
+        keep_only(self.location, range(latest - self.spare, latest + 1))
 
 
 Shelf = Generation | InMemory

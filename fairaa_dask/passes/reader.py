@@ -230,3 +230,21 @@ class Reader:
         identities = {name: ((), array.dtype) for name, array in self.data.identities.items()}
         task = _MapTask(self._stream(), make, outputs, keep_alive)
         return map_spans(self.data, task, sizes.tolist(), {**outputs, **identities})
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryReader:
+    """Serves scans from rows that the driver holds, which costs no read of X."""
+
+    rows: Rows
+    source: Reader
+    """The reader that brought the rows."""
+
+    @property
+    def reads(self) -> int:
+        """The reads of X so far."""
+        return self.source.reads
+
+    def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
+        """The result of each scan."""
+        return [scan.over(self.rows) for scan in scans]

@@ -1,12 +1,7 @@
-"""The default solver: exact S and C updates, with as few reads of X as it can manage.
+"""The default solver: exact S and C updates in turn, with as few reads of X as it can manage.
 
-    state = start(problem)
-    while not state.done:
-        state = advance(problem, state, <the result of the pass `request(problem, state)`>)
-
-A pass makes the exact S update on all rows. Between passes the updates alternate on the sample,
-whose gradients are corrected by the difference that the last pass showed. A state holds all that
-is needed to go on.
+The S update is a pass over all rows. The C update needs no read: it descends on the sample, whose
+gradients are corrected to agree with that pass. docs/model.md gives the mathematics.
 """
 
 from dataclasses import dataclass, replace
@@ -17,31 +12,42 @@ from fairaa_dask.numerics.dual import newton_step, typical_curvature, typical_ja
 from fairaa_dask.numerics.hull import scores_along
 from fairaa_dask.numerics.model import Sums
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.shortlist import entry_scores
+from fairaa_dask.numerics.shortlist import Shortlist, entry_scores
 from fairaa_dask.passes.mixing import Findings, MixingScan, Search
+from fairaa_dask.passes.products import GenerationFolder
 from fairaa_dask.solvers.alternation import Alternation, Correction, steps_allowed
 from fairaa_dask.solvers.balance import DualTerms, SampleMixer
 from fairaa_dask.solvers.pool import Frame, trimmed, with_candidates
-from fairaa_dask.solvers.problem import Point, Problem, Solution
+from fairaa_dask.solvers.problem import Pass, Point, Problem, Solution, Steps
 from fairaa_dask.solvers.sample import Sample
 from fairaa_dask.solvers.starts import best_start
 
-BALANCED = 3e-6
-"""The largest dual residual, as a difference of means, at which a fit may stop."""
+MAX_ITER = 100
+HOLDS_S = False
 
-_FIRST_CAUTION = 0.02
+_CONSTRAINT_TOLERANCE = 3e-6
+"""The largest dual residual, as a difference of means, at which a fit may stop. It is a third of
+the gap that the manual promises, which leaves room for S in single precision."""
+_FIRST_PROXIMAL_WEIGHT = 0.02
+"""After a first rejected pass. Small, since it is multiplied by 4 at each further rejection."""
+_LEAST_PROXIMAL_WEIGHT = 1e-6
+"""Keeps an archetype that the sample's rows do not use from drifting."""
+_DUAL_PROXIMAL_WEIGHT = 1e-3
+"""The corrected sample may be unable to meet the constraint, and then only this bounds U."""
 
 
 @dataclass(frozen=True, eq=False)
 class Visit:
-    """A point, and what a pass found there."""
+    """A point, with what the S update of all rows gave there."""
 
     point: Point
     sums: Sums
     dual_value: float
     """RSS + ε‖S‖² + 2⟨U, ZS⟩ − ‖U‖²/λ."""
     residual: np.ndarray
+    """ZS − U/λ, of shape (m, K), which is zero at the right U."""
     newton: np.ndarray
+    """The Newton step for U, of shape (m, K)."""
 
     @property
     def shortfall(self) -> float:
@@ -50,21 +56,24 @@ class Visit:
 
     @property
     def merit(self) -> float:
-        """RSS alone would reward breaking the constraint."""
+        """The figure by which points compare. RSS alone would reward breaking the constraint."""
         return self.dual_value + 2 * self.shortfall
 
 
 @dataclass(frozen=True, eq=False)
 class State:
+    """Everything that the solver needs to go on."""
+
     trial: Point
-    """Where the next pass goes."""
+    """The point that the next pass evaluates."""
     search: Search | None
     """The candidate rows that it looks for. None once A has settled and only U still moves."""
     ridge: float
     pool: Rows
+    """The rows beyond the sample that archetypes may be made of."""
     best: Visit | None = None
     caution: float = 0.0
-    """μ, the weight of a term that holds A near the best point after a pass was rejected."""
+    """The weight of a term that holds A near the best point after a pass was rejected."""
     losses: tuple[float, ...] = ()
     hull_gap: float = np.nan
     converged: bool = False
@@ -72,6 +81,7 @@ class State:
 
 
 def start(problem: Problem) -> State:
+    """The state before the first pass: the best of many starts on the sample."""
     sample = Sample.of(problem.base, problem.base.rows.none(), problem.fairness)
     iterate, ridge = best_start(problem, sample)
     trial = Frame.bare(problem, sample).point(iterate)
@@ -79,125 +89,165 @@ def start(problem: Problem) -> State:
     return State(trial, _search(problem, sample, slopes), ridge, problem.base.rows.none())
 
 
-def request(problem: Problem, state: State) -> MixingScan:
+def solve(problem: Problem, state: State, folder: GenerationFolder | None) -> Steps[Solution]:
+    """Minimise ‖X − SCX‖² + λ‖ZS‖². S is never held, only sums over it, so `folder` is unused."""
+    while not state.done:
+        tried, candidates = yield from update_S(problem, state, "pass")
+        earlier, state = state.best, _keep_better(problem, state, tried)
+        if state.search is not None:
+            state = update_C(problem, state, tried, earlier, candidates)
+        else:  # the archetypes have settled, but the constraint is not yet met
+            state = update_U(problem, state, tried)
+        yield state
+    return _solution(state)
+
+
+def update_S(problem: Problem, state: State, title: str) -> Steps[tuple[Visit, Shortlist | None]]:
+    """Solve every row's mixture at the trial point, in one pass.
+
+    Return the point with its sums, and the rows that could improve the archetypes.
+    """
+    point, design = state.trial, problem.fairness.design
     search = None if problem.base.complete else state.search
-    return MixingScan(problem.model(state.trial, state.ridge), problem.base.observed, search)
+    scan = MixingScan(problem.model(point, state.ridge), problem.base.observed, search)
+    found: Findings = yield Pass(scan, f"{title} {len(state.losses) + 1}")
 
-
-def advance(problem: Problem, state: State, found: Findings) -> State:
-    visit = _visit(problem, state, found.sums)
-    accepted = _is_better(problem, state, visit)
-    best = visit if accepted or state.best is None else state.best
-    other = state.best if accepted else visit
-    losses = (*state.losses, problem.objective(best.point.A, best.sums))
-    state = replace(state, best=best, losses=losses, done=len(losses) >= problem.max_iter)
-    enough = problem.tol * problem.scale(losses[-1])
-
-    if state.search is not None:
-        pool = (
-            with_candidates(state.pool, found.candidates.rows) if found.candidates else state.pool
-        )
-        caution = state.caution / 3 if accepted else max(_FIRST_CAUTION, 4 * state.caution)
-        state, promised = _propose(
-            problem, replace(state, pool=pool, caution=caution), other, enough
-        )
-        if promised >= enough or len(losses) == 1:
-            return state
-        state, visit = replace(state, search=None), best
-    if _is_balanced(problem, best, enough):
-        return replace(state, converged=True, done=True)
-    return replace(state, trial=replace(best.point, U=_next_multipliers(best, visit)))
-
-
-def solution(problem: Problem, state: State) -> Solution:
-    assert state.best is not None
-    point, sums = state.best.point, state.best.sums
-    return Solution(point, state.ridge, sums, state.losses, state.converged, state.hull_gap)
-
-
-def _visit(problem: Problem, state: State, sums: Sums) -> Visit:
-    point, design, terms = state.trial, problem.fairness.design, DualTerms(0.0, 1 / problem.lam)
+    sums, terms = found.sums, DualTerms(0.0, 1 / problem.lam)
     value = sums.rss(problem.tss, point.A) + state.ridge * float(sums.P.trace())
     newton = residual = terms.residual(point.U, sums.ZS)
     if design.levels:
         jacobian = typical_jacobian(point.A, state.ridge + problem.base.unit)
         newton = newton_step(design, sums.H, residual, terms.penalty, jacobian)
-    return Visit(point, sums, value + terms.value(point.U, sums.ZS), residual, newton)
+    value += terms.value(point.U, sums.ZS)
+    return Visit(point, sums, value, residual, newton), found.candidates
 
 
-def _is_better(problem: Problem, state: State, visit: Visit) -> bool:
-    best, rounding = state.best, 1e-14 * problem.tss
-    if best is None:
-        return True
-    if state.search is not None:
-        return visit.merit <= best.merit + rounding
-    # With A fixed, U climbs the dual. Near the top the climb is lost in rounding.
-    gap = problem.fairness.design.as_gap
-    return visit.dual_value > best.dual_value + rounding or gap(visit.residual) < gap(best.residual)
+def update_C(
+    problem: Problem,
+    state: State,
+    tried: Visit,
+    earlier: Visit | None,
+    candidates: Shortlist | None,
+) -> State:
+    """Move the archetypes from the best point, among the rows of the sample and the pool.
 
+    `tried` is the last pass's point, and `earlier` the best before it. If the move promises less
+    than the tolerance, the archetypes have settled, and only U goes on.
+    """
+    best, tolerance = state.best, problem.tolerance(state.losses[-1])
+    assert best is not None
+    accepted = best is tried
+    caution = state.caution / 3 if accepted else max(_FIRST_PROXIMAL_WEIGHT, 4 * state.caution)
+    pool = with_candidates(state.pool, candidates.rows) if candidates else state.pool
+    state = replace(state, pool=pool, caution=caution)
 
-def _is_balanced(problem: Problem, best: Visit, enough: float) -> bool:
-    gap = problem.fairness.design.as_gap(best.residual)
-    # At a finite λ, the objective lies above the dual by exactly λ‖r‖².
-    excess = problem.lam * np.square(best.residual).sum() if np.isfinite(problem.lam) else 0.0
-    return gap <= 1e-12 or (gap <= BALANCED and max(best.shortfall, excess) <= enough)
-
-
-def _next_multipliers(best: Visit, last: Visit) -> np.ndarray:
-    """A Newton step on all rows or, if the last one overshot, a shorter one."""
-    if last is best:
-        return best.point.U + best.newton
-    step = last.point.U - best.point.U
-    before, after = np.vdot(best.residual, step), np.vdot(last.residual, step)
-    return best.point.U + step * (
-        np.clip(before / (before - after), 0.05, 0.7) if before > after else 0.5
-    )
-
-
-def _propose(
-    problem: Problem, state: State, other: Visit | None, enough: float
-) -> tuple[State, float]:
-    """Descend from the best point on the corrected sample. Also return the gain it promises."""
-    assert state.best is not None
-    best, sample = state.best, Sample.of(problem.base, state.pool, problem.fairness)
+    sample = Sample.of(problem.base, pool, problem.fairness)
     frame, iterate = Frame.around(problem, sample, best.point)
-    correction = _correction(problem, sample, state, _secant(best, other))
+    correction = _correction(problem, sample, state, _secant(best, earlier if accepted else tried))
     descent = Alternation(problem, sample, iterate, state.ridge, correction, frame.atoms)
-    descent.run(steps_allowed(problem, sample), enough / 100, share=3e-4)
-    descent.settle(enough / 100, BALANCED / 30)
+    descent.run(steps_allowed(problem, sample), tolerance / 100, share=3e-4)
+    descent.settle(tolerance / 100, _CONSTRAINT_TOLERANCE / 30)
     trial = frame.point(descent.iterate)
 
     P, Q = descent.mixer.products()
     slopes = (P + correction.P) @ trial.A - Q - correction.Q
-    pool = (
-        state.pool
-        if problem.base.complete
-        else trimmed(problem, sample, [best.point, trial], slopes)
-    )
+    if not problem.base.complete:
+        pool = trimmed(problem, sample, [best.point, trial], slopes)
     hull_gap = frank_wolfe_gap(sample, best.point.A, best.sums)
-    search = _search(problem, sample, slopes)
-    return replace(state, trial=trial, search=search, pool=pool, hull_gap=hull_gap), descent.gain
+    state = replace(state, trial=trial, pool=pool, hull_gap=hull_gap)
+    if descent.gain >= tolerance or len(state.losses) == 1:
+        return replace(state, search=_search(problem, sample, slopes))
+    return update_U(problem, replace(state, search=None), best)
+
+
+def update_U(problem: Problem, state: State, tried: Visit) -> State:
+    """Stop if the best point meets the constraint, and otherwise take a Newton step on U.
+
+    If the last step, to `tried`, overshot, the next is a shorter one in the same direction.
+    """
+    best = state.best
+    assert best is not None
+    if _meets_constraint(problem, best, problem.tolerance(state.losses[-1])):
+        return replace(state, converged=True, done=True)
+    step = best.newton
+    if tried is not best:
+        step = tried.point.U - best.point.U
+        before, after = np.vdot(best.residual, step), np.vdot(tried.residual, step)
+        step = step * (np.clip(before / (before - after), 0.05, 0.7) if before > after else 0.5)
+    return replace(state, trial=replace(best.point, U=best.point.U + step))
+
+
+def solve_S(problem: Problem, point: Point, ridge: float) -> Steps[Solution]:
+    """Find the exact S for archetypes that stand still, by moving U alone."""
+    state = State(trial=point, search=None, ridge=ridge, pool=problem.base.rows.none())
+    while not state.done:
+        tried, _ = yield from update_S(problem, state, "exact S, pass")
+        state = update_U(problem, _keep_better(problem, state, tried), tried)
+    return _solution(state)
+
+
+def describe(problem: Problem, state: State) -> str:
+    """The objective and the gap at the best point so far."""
+    assert state.best is not None
+    observed = problem.base.observed
+    gap = f", gap {observed.gap(state.best.sums.group_sums):.2g}" if observed.levels else ""
+    return f"objective {state.losses[-1]:.7g}{gap}"
+
+
+def frank_wolfe_gap(sample: Sample, A: np.ndarray, sums: Sums) -> float:
+    """The most that moving the archetypes A, of shape (K, d), among the sample's rows can gain."""
+    slopes = sums.slope(A)
+    gaps = np.einsum("kd,kd->k", slopes, A) - scores_along(slopes, sample.X).min(axis=1)
+    return 2 * float(np.maximum(gaps, 0.0).sum())
+
+
+def _solution(state: State) -> Solution:
+    assert state.best is not None
+    point, sums = state.best.point, state.best.sums
+    return Solution(point, state.ridge, sums, state.losses, state.converged, state.hull_gap)
+
+
+def _keep_better(problem: Problem, state: State, tried: Visit) -> State:
+    """Count an iteration, and make `tried` the best point unless it is worse."""
+    best = tried if state.best is None or _is_better(problem, state, tried) else state.best
+    losses = (*state.losses, problem.objective(best.point.A, best.sums))
+    return replace(state, best=best, losses=losses, done=len(losses) >= problem.max_iter)
+
+
+def _is_better(problem: Problem, state: State, tried: Visit) -> bool:
+    best, rounding = state.best, 1e-14 * problem.tss
+    assert best is not None
+    if state.search is not None:
+        return tried.merit <= best.merit + rounding
+    # With A fixed, U climbs the dual. Near the top the climb is lost in rounding.
+    gap = problem.fairness.design.as_gap
+    return tried.dual_value > best.dual_value + rounding or gap(tried.residual) < gap(best.residual)
+
+
+def _meets_constraint(problem: Problem, best: Visit, tolerance: float) -> bool:
+    gap = problem.fairness.design.as_gap(best.residual)
+    # At a finite λ, the objective lies above the dual by exactly λ‖r‖².
+    excess = problem.lam * np.square(best.residual).sum() if np.isfinite(problem.lam) else 0.0
+    near = gap <= _CONSTRAINT_TOLERANCE and max(best.shortfall, excess) <= tolerance
+    return near or gap <= 1e-12
 
 
 def _correction(
-    problem: Problem, sample: Sample, state: State, visits: list[tuple[float, Visit]]
+    problem: Problem, sample: Sample, state: State, points: list[tuple[float, Visit]]
 ) -> Correction:
-    """Add full − sample to both gradients, and springs that pull towards the best point.
-
-    The spring on U is weak. It is there because the corrected sample may be unable to meet the
-    constraint, and then nothing else would bound U.
-    """
+    """Full − sample for both gradients at the weighted `points`, plus the proximal terms."""
     assert state.best is not None
     A, U = state.best.point.A, state.best.point.U
-    spring = (1e-6 + state.caution) * state.best.sums.P
+    proximal = (_LEAST_PROXIMAL_WEIGHT + state.caution) * state.best.sums.P
     curvature = typical_curvature(problem.fairness.design, A, problem.base.unit)
-    dual_spring = (0.0 if problem.base.complete else 1e-3) * curvature
-    Q, offset = spring @ A, dual_spring * U
-    for share, visit in visits:
-        slopes, ZS = _sample_gradients(problem, sample, visit.point, state.ridge)
-        Q += share * (slopes - visit.sums.slope(visit.point.A))
-        offset += share * (visit.sums.ZS - ZS)
-    return Correction(spring, Q, DualTerms(offset, 1 / problem.lam + dual_spring))
+    dual_proximal = (0.0 if problem.base.complete else _DUAL_PROXIMAL_WEIGHT) * curvature
+
+    Q, offset = proximal @ A, dual_proximal * U
+    for share, each in points:
+        slopes, ZS = _sample_gradients(problem, sample, each.point, state.ridge)
+        Q += share * (slopes - each.sums.slope(each.point.A))
+        offset += share * (each.sums.ZS - ZS)
+    return Correction(proximal, Q, DualTerms(offset, 1 / problem.lam + dual_proximal))
 
 
 def _secant(best: Visit, other: Visit | None) -> list[tuple[float, Visit]]:
@@ -210,8 +260,8 @@ def _secant(best: Visit, other: Visit | None) -> list[tuple[float, Visit]]:
         return [(1.0, best)]
     step, dual_step = other.point.A - best.point.A, other.point.U - best.point.U
     here, there = (
-        np.vdot(visit.sums.slope(visit.point.A), step) - np.vdot(visit.residual, dual_step)
-        for visit in (best, other)
+        np.vdot(each.sums.slope(each.point.A), step) - np.vdot(each.residual, dual_step)
+        for each in (best, other)
     )
     share = float(np.clip(here / (here - there), 0.0, 0.5)) if there > here else 0.0
     return [(1 - share, best), (share, other)]
@@ -220,7 +270,7 @@ def _secant(best: Visit, other: Visit | None) -> list[tuple[float, Visit]]:
 def _sample_gradients(
     problem: Problem, sample: Sample, point: Point, ridge: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """PA − Q and ZS as the sample has them."""
+    """PA − Q, of shape (K, d), and ZS, of shape (m, K), as the sample has them at `point`."""
     mixer = SampleMixer(sample, problem.K, ridge, problem.base.unit)
     mixer.use(point.A)
     ZS, _ = mixer.solve(point.U)
@@ -229,12 +279,9 @@ def _sample_gradients(
 
 
 def _search(problem: Problem, sample: Sample, slopes: np.ndarray) -> Search:
-    """Ask only for rows that beat those in hand, or candidates would outweigh a block."""
+    """Ask the next pass only for rows that beat the sample's along `slopes`, of shape (K, d).
+
+    Without that limit, a block's candidates could outweigh the block.
+    """
     size = problem.budget.candidates(problem.K)
     return Search(slopes, entry_scores(scores_along(slopes, sample.X), size), size)
-
-
-def frank_wolfe_gap(sample: Sample, A: np.ndarray, sums: Sums) -> float:
-    slopes = sums.slope(A)
-    gaps = np.einsum("kd,kd->k", slopes, A) - scores_along(slopes, sample.X).min(axis=1)
-    return 2 * float(np.maximum(gaps, 0.0).sum())

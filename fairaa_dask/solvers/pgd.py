@@ -1,134 +1,171 @@
-"""The paper's solver: projected gradient steps on S and on C in turn, each with a line search.
+"""The paper's solver, projected gradient descent: its start, its loop and its last S update."""
 
-    S ← Π(S − α ∇S)        ∇S = 2(S·CXXᵀCᵀ − XXᵀCᵀ + λZᵀZS)
-    C ← Π(C − β ∇C)        ∇C = 2(SᵀS·CXXᵀ − SᵀXXᵀ)
-
-Π projects each row onto the simplex. An iteration yields the two reads that it needs and is sent
-their results, so it does no I/O of its own and one read can serve several models.
-"""
-
-from collections.abc import Generator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from fairaa_dask.numerics.model import Fairness, Model
-from fairaa_dask.numerics.products import gradient_A, onto_simplex
+from fairaa_dask.numerics.model import Fairness
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import Space
-from fairaa_dask.passes.products import InMemory, Products, Shelf, StepScan, TrialScan
-from fairaa_dask.passes.reader import Scan
-from fairaa_dask.solvers.pool import with_candidates
+from fairaa_dask.numerics.spaces import LinearSpace
+from fairaa_dask.passes.products import GenerationFolder, InMemory
+from fairaa_dask.solvers import few_pass
+from fairaa_dask.solvers.balance import DualTerms, SampleMixer
+from fairaa_dask.solvers.pgd_steps import Objective, State, iteration, over
+from fairaa_dask.solvers.problem import Point, Problem, Solution, Steps
+from fairaa_dask.solvers.sample import Sample
+from fairaa_dask.solvers.seeding import first_guess
 
-T = TypeVar("T")
-Reading = Generator[Scan[Any], Any, T]
-"""A computation that asks for reads, and ends with a T."""
+MAX_ITER = 1000
+HOLDS_S = True
 
-_TRIALS = (0.2, 1.0, 5.0, 25.0)
-"""The step sizes that one read tries on S, as multiples of the last. Under a strong penalty most
-steps are short, and the progress comes from a rare long one."""
-_C_TRIALS = 16
+_STARTS, _HEAT = 6, 10
+_NEWCOMERS, _SPARE_MEMBERS = 32, 256
+_WINDOW = 10
+_NEWTON_READS = 60
+
+
+def solve(problem: Problem, state: State, folder: GenerationFolder | None) -> Steps[Solution]:
+    """Minimise ‖X − SCX‖² + λ‖ZS‖². S is kept in `folder`, or without one in the state."""
+    while not state.done:
+        if folder is None:
+            state = OnSample.of(problem).iterate(state)
+        else:
+            number = len(state.losses)
+            old, new = folder.open(number) if number else None, folder.create(number + 1, problem.K)
+            state = yield from iteration(objective(problem), state, old, new)
+        state = _judged(problem, state)
+        yield state
+        if folder is not None:  # only now has the new state been saved
+            folder.release(len(state.losses))
+    return (yield from _finish(problem, state))
+
+
+def describe(problem: Problem, state: State) -> str:
+    """The objective after the latest iteration."""
+    return f"objective {state.losses[-1]:.7g}"
+
+
+def objective(problem: Problem) -> Objective:
+    """Over all rows. Its limits keep the rows on the driver within the pool's budget."""
+    space, budget, K = problem.base.space, problem.budget, problem.K
+    lam = problem.lam if problem.fairness.design.levels else 0.0
+    support = int(np.clip(budget.pool // K, 2, len(space.centre) + _SPARE_MEMBERS))
+    newcomers = min(_NEWCOMERS, budget.candidates(K))
+    return Objective(space, problem.fairness, lam, problem.tss, newcomers, support)
 
 
 @dataclass(frozen=True, eq=False)
-class Objective:
-    """‖X − SCX‖² + λ‖ZS‖² on some rows: all of them, or the sample."""
+class OnSample:
+    """The problem on the driver's rows, which are in the fitted space and numbered from 0."""
 
-    space: Space
-    fairness: Fairness
-    lam: float
-    """0 for a plain model."""
-    tss: float
-    newcomers: int
-    """The most rows that one read brings for an archetype."""
-    support: int
-    """The most rows that an archetype is made of."""
+    sample: Sample
+    rows: Rows
+    f: Objective
 
-    def __call__(self, A: np.ndarray, sums: Products) -> float:
-        rss = self.tss + float(np.vdot(sums.StS @ A - 2 * sums.StX, A))
-        return max(0.0, rss) + self.lam * float(np.square(sums.ZS).sum())
+    @classmethod
+    def of(cls, problem: Problem) -> "OnSample":
+        sample = Sample.of(problem.base, problem.base.rows.none(), problem.fairness)
+        n, d = sample.X.shape
+        f = replace(
+            objective(problem),
+            space=LinearSpace(np.zeros(d), np.ones(d)),
+            fairness=Fairness(sample.design),
+            tss=problem.tss if problem.base.complete else sample.tss,
+        )
+        return cls(sample, Rows(np.arange(n), sample.X, sample.z, sample.w), f)
 
-
-@dataclass(frozen=True, eq=False)
-class State:
-    """All that is needed to go on, apart from an S that is in Zarr."""
-
-    members: Rows
-    """The rows that the archetypes are made of."""
-    C: np.ndarray
-    """Its columns for `members`. The others are zero."""
-    A: np.ndarray
-    U: np.ndarray
-    """λZS."""
-    ridge: float
-    """For the exact S that the first iteration starts from."""
-    alpha: float
-    beta: float
-    sums: Products | None = None
-    S: np.ndarray | None = None
-    """Only when all rows are on the driver. Otherwise S is the generation `len(losses)`."""
-    losses: tuple[float, ...] = ()
-    converged: bool = False
-    done: bool = False
+    def iterate(self, state: State) -> State:
+        old = None if state.S is None else InMemory(state.S)
+        new = InMemory(np.empty((len(self.rows), len(state.A))))
+        return over(self.rows, iteration(self.f, state, old, new))
 
 
-def iteration(f: Objective, state: State, old: Shelf | None, new: Shelf) -> Reading[State]:
-    """Step S from `old` into `new`, then step C. Neither step can raise the objective."""
-    A, model = state.A, Model(f.space, f.fairness, state.A, state.U, state.ridge)
+def start(problem: Problem) -> State:
+    """Race the starts on the sample, by gradient steps too. Each heat halves the field."""
+    small = OnSample.of(problem)
+    rng = np.random.default_rng(problem.seed)
+    count = (problem.n_init or _STARTS) if isinstance(problem.init, str) else 1
+    firsts = [first_guess(problem, small.sample, number, rng) for number in range(count)]
+    states = [_state_at(problem, small, small.rows, C) for C in firsts]
+    while len(states) > 1:
+        for _ in range(_HEAT):
+            states = [small.iterate(state) for state in states]
+        states = sorted(states, key=lambda state: state.losses[-1])[: -(-len(states) // 2)]
+    winner = _state_at(problem, small, states[0].members, states[0].C)
+    if problem.base.complete:
+        return winner
+    return replace(winner, members=problem.base.rows[winner.members.ids])
 
-    steps = tuple(state.alpha * multiple for multiple in _TRIALS) if old else (state.alpha,)
-    trials = yield TrialScan(model, old, steps)
-    alpha, sums = min(zip(steps, trials, strict=True), key=lambda trial: f(A, trial[1]))
-    if state.sums is not None and not f(A, sums) < f(A, state.sums):
-        alpha, sums = 0.0, state.sums
 
-    # A row whose entry of ∇C is above those of all members cannot enter the projection.
-    slope = gradient_A(sums.StS, sums.StX, A)
-    limits = np.where(state.C > 0, slope @ f.space.embed(state.members.X).T, -np.inf).max(axis=1)
-    lowest = yield StepScan(model, old, new, alpha, slope, limits, f.newcomers)
-    state = _step_C(f, state, sums, with_candidates(state.members, lowest.rows))
+def _state_at(problem: Problem, small: OnSample, rows: Rows, C: np.ndarray) -> State:
+    """Before the first iteration, with the sample's U, and step sizes that are safe."""
+    used, design, unit = np.flatnonzero(C.any(axis=0)), small.sample.design, problem.base.unit
+    A, ridge = C @ rows.X, problem.ridge(design.weight * unit)
+    U = _multipliers(problem, small.sample, A, ridge)
+    curvature = float(np.square(A - A.mean(axis=0)).sum()) + small.f.lam * design.squared_norm
+    return State(rows[used], C[:, used], A, U, ridge, 0.5 / (curvature or 1.0), 0.1 / unit)
 
+
+def _multipliers(problem: Problem, sample: Sample, A: np.ndarray, ridge: float) -> np.ndarray:
+    """The sample's U for these archetypes, reached by lowering the ridge in stages.
+
+    With K > d + 1 a small ridge leaves the dual a near kink, which Newton's method finds only
+    from close by. Even λZS, from the last gradient step, is too far.
+    """
+    U, unit = np.zeros((len(sample.design.mean), problem.K)), problem.base.unit
+    if not sample.design.levels:
+        return U
+    terms, largest = DualTerms(0.0, 1 / problem.lam), max(ridge, 0.1 * np.square(A).sum(1).max())
+    for stage in np.geomspace(largest, ridge, 2 + int(np.log(largest / ridge) / np.log(4))):
+        mixer = SampleMixer(sample, problem.K, stage, unit)
+        mixer.use(A)
+        U = mixer.balance(U, terms, 1e-6 * stage * sample.design.weight, 1e-6)[0]
+    return U
+
+
+def _judged(problem: Problem, state: State) -> State:
+    """One gradient step can gain little far from the optimum, so `tol` applies to several."""
+    losses = state.losses
+    enough = problem.tolerance(losses[-1])
+    converged = len(losses) > _WINDOW and losses[-1 - _WINDOW] - losses[-1] <= enough
+    return replace(state, converged=converged, done=converged or len(losses) >= problem.max_iter)
+
+
+def _finish(problem: Problem, state: State) -> Steps[Solution]:
+    """Replace the last S by the exact one for its archetypes: a model that `transform` can apply.
+
+    The ridge that makes each row's mixture unique costs a little of the objective. Where that is
+    more than the update gains, it is lowered.
+    """
+    members = problem.base.rows[state.members.ids] if problem.base.complete else state.members
+    point, last = _point(problem, state, members), state.losses[-1]
+    in_hand = Sample.of(problem.base, members, problem.fairness)
+    ridge = problem.ridge(max(0.0, last - float(np.vdot(state.U, state.U)) / problem.lam))
+    exact = yield from _exact_update(problem, in_hand, point, ridge)
+    while exact.losses[-1] > last + 1e-10 * problem.scale(last) and ridge > problem.ridge(0.0):
+        ridge = max(ridge / 30, problem.ridge(0.0))
+        sharper = yield from _exact_update(problem, in_hand, point, ridge)
+        if sharper.losses[-1] >= exact.losses[-1]:
+            break
+        exact = sharper
     return replace(
-        state,
-        U=f.lam * sums.ZS,
-        alpha=alpha or state.alpha * _TRIALS[0] ** 2,
-        sums=sums,
-        S=new.S if isinstance(new, InMemory) else None,
-        losses=(*state.losses, f(state.A, sums)),
+        exact,
+        losses=(*state.losses[:-1], exact.losses[-1]),
+        converged=state.converged and exact.converged,
+        hull_gap=few_pass.frank_wolfe_gap(in_hand, point.A, exact.sums),
     )
 
 
-def _step_C(f: Objective, state: State, sums: Products, rows: Rows) -> State:
-    """Projected gradient steps among `rows`: the members, then those of the lowest ∇C.
-
-    With these rows on the driver a trial costs no read, so several steps are taken. Each
-    archetype's is divided by its share of SᵀS, or a rarely used archetype would hardly move.
-    """
-    X, A, beta = f.space.embed(rows.X), state.A, state.beta
-    C = np.hstack([state.C, np.zeros((len(A), len(rows) - len(state.members)))])
-    usage = np.maximum(sums.StS.diagonal(), 1e-12 * sums.StS.trace())[:, None]
-    value, gradient = f(A, sums), gradient_A(sums.StS, sums.StX, A) @ X.T
-    for _ in range(_C_TRIALS):
-        moved = onto_simplex(C - beta / usage * gradient, f.support)
-        if np.abs(moved - C).max() < 1e-13:
-            break
-        if (reached := f(ahead := moved @ X, sums)) < value:
-            C, A, value, beta = moved, ahead, reached, 1.5 * beta
-            gradient = gradient_A(sums.StS, sums.StX, A) @ X.T
-        else:
-            beta /= 2
-    used = np.flatnonzero(C.any(axis=0))
-    safe = 1 / (float(np.vdot(X, X)) or 1.0) / len(A)
-    return replace(state, members=rows[used], C=C[:, used], A=A, beta=max(beta, safe))
+def _exact_update(problem: Problem, sample: Sample, point: Point, ridge: float) -> Steps[Solution]:
+    """The default solver's last stage, in which A stands still and Newton's method moves U."""
+    point = replace(point, U=_multipliers(problem, sample, point.A, ridge))
+    problem = replace(problem, max_iter=_NEWTON_READS, tol=1e-9)
+    return (yield from few_pass.solve_S(problem, point, ridge))
 
 
-def over(rows: Rows, reading: Reading[T]) -> T:
-    """Serve every read from rows that are in memory."""
-    try:
-        scan = next(reading)
-        while True:
-            scan = reading.send(scan.over(rows))
-    except StopIteration as end:
-        result: T = end.value
-        return result
+def _point(problem: Problem, state: State, members: Rows) -> Point:
+    archetype, member = np.nonzero(state.C)
+    entries = state.C[archetype, member], (archetype, members.ids[member])
+    C = csr_array(entries, (problem.K, problem.n_rows))
+    return Point(state.A, state.U, C, state.C @ problem.base.space.filled(members.X))

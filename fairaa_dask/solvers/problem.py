@@ -1,12 +1,31 @@
 """What a solver is given, and the point that it arrives at."""
 
+from collections.abc import Generator
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from fairaa_dask.numerics.model import Fairness, Model, Sums
+from fairaa_dask.passes.reader import Scan
 from fairaa_dask.solvers.sample import Base, Budget
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A solver's request for one read of all rows."""
+
+    scan: Scan[Any]
+    title: str
+    """What the display of progress calls it."""
+
+
+Steps = Generator[Any, Any, T]
+"""A computation that ends with a T. It yields each `Pass` that it needs and is sent its result. A
+solver's loop also yields its state after each iteration."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +50,10 @@ class Problem:
     def scale(self, objective: float) -> float:
         """What tolerances are relative to: the objective, with a floor for exact fits."""
         return max(objective, 1e-5 * self.base.observed.weight * self.base.unit, 1e-8 * self.tss)
+
+    def tolerance(self, objective: float) -> float:
+        """The gain in the objective below which the fit has converged."""
+        return self.tol * self.scale(objective)
 
     def ridge(self, rss: float) -> float:
         """ε, which makes each row's mixture unique. It is tied to the error, since one outlier can

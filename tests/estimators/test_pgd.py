@@ -18,10 +18,10 @@ from sklearn.metrics.pairwise import rbf_kernel
 from fairaa_dask import AA, FairAA, FairKernelAA, load
 from fairaa_dask.cli import main
 from fairaa_dask.errors import DataChangedError, InputError, StoreError
-from fairaa_dask.estimators import pgd_run
 from fairaa_dask.estimators.training import fitted_together
 from fairaa_dask.io.inputs import as_data
 from fairaa_dask.passes import graphs
+from fairaa_dask.solvers import pgd
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -55,15 +55,15 @@ def check(model, X, z=None, lam=0.0, w=None):
 
 @contextmanager
 def after_each_iteration(monkeypatch, action):
-    iterate = pgd_run.iterate
+    iteration = pgd.iteration
 
-    def watched(jobs, reader):
-        states = iterate(jobs, reader)
-        action(states[0])
-        return states
+    def watched(*arguments):
+        state = yield from iteration(*arguments)
+        action(state)
+        return state
 
     with monkeypatch.context() as patch, dask.config.set(PASSES):
-        patch.setattr(pgd_run, "iterate", watched)
+        patch.setattr(pgd, "iteration", watched)
         yield
 
 

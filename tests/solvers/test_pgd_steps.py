@@ -17,7 +17,7 @@ from fairaa_dask.numerics.products import onto_simplex
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.passes.products import InMemory
-from fairaa_dask.solvers import pgd
+from fairaa_dask.solvers import pgd_steps as pgd
 
 
 def projected(V):

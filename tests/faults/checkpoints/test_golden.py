@@ -35,7 +35,7 @@ def test_a_stored_checkpoint_resumes(release, name, caplog):
 
 
 def test_the_stored_fields_change_only_with_the_format_version():
-    """If this fails, see the note at the top of the checkpoint's format.py, and run `golden` again."""
+    """If this fails, read the checkpoint format's docstring, and run `golden` again."""
     now = golden.stored_format()
     formats = [manifest["format"] for manifest in MANIFESTS.values()]
     same_version = [each for each in formats if each["version"] == now["version"]]
