@@ -3,13 +3,14 @@
 from typing import Any
 
 from fairaa_dask.errors import StoreError
-from fairaa_dask.estimators.base import Archetypes
-from fairaa_dask.estimators.models import restore
+from fairaa_dask.estimators.models import estimator_for
 from fairaa_dask.evaluation.table import load_sweep
+from fairaa_dask.fit.result import FitResult
+from fairaa_dask.fit.saving import read_result
 from fairaa_dask.io.locations import Location
-from fairaa_dask.io.results import RESULT, read_rows
+from fairaa_dask.io.results import RESULT
 from fairaa_dask.io.stores import KIND, open_complete, read_array
-from fairaa_dask.io.sweeps import CELLS, SWEEP, NoRows
+from fairaa_dask.io.sweeps import CELLS, SWEEP
 
 
 def load(path: Location) -> Any:
@@ -19,12 +20,13 @@ def load(path: Location) -> Any:
     """
     if open_complete(path, RESULT, SWEEP).attrs[KIND] == SWEEP:
         return load_sweep(path)
-    return load_model(path)
+    return estimator_for(load_result(path))
 
 
-def load_model(path: Location) -> Archetypes:
+def load_result(path: Location) -> FitResult:
+    """The result that a store of one model holds."""
     group = open_complete(path, RESULT, SWEEP)
     if group.attrs[KIND] == SWEEP:
         example = f"{str(path).rstrip('/')}/{CELLS}/{read_array(group, 'cell').flat[-1]}"
         raise StoreError(f"{path} is a sweep of several models. Name one, such as {example}.")
-    return restore(group, read_rows(group) if group.attrs["row_arrays"] else NoRows())
+    return read_result(group)

@@ -37,10 +37,15 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     Without --sensitive the fit is plain archetypal analysis.
     """
     from fairaa_dask.cli import summary
-    from fairaa_dask.estimators.training import fitted_together
+    from fairaa_dask.estimators.base import spec_of
+    from fairaa_dask.evaluation.auditor import Auditor
+    from fairaa_dask.fit import fit_together
+    from fairaa_dask.fit.result import Invocation
+    from fairaa_dask.fit.saving import save_result
     from fairaa_dask.io.results import RESULT
-    from fairaa_dask.loading import load_model
+    from fairaa_dask.loading import load_result
     from fairaa_dask.passes.preflight import check_cluster
+    from fairaa_dask.progress import Progress
 
     fair = bool(values["sensitive"] or values.get("sensitive_from_file"))
     if keep_sensitive and not fair:
@@ -49,14 +54,21 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     model, checkpoint = build_estimator(values, fair=fair, **own), values["checkpoint"]
     replacing = claim_output(out, RESULT, values, overwrite=overwrite)
     contents = {"keep_sensitive": keep_sensitive, "audit": not values["no_audit"]}
-    writing = overwrite or not is_written(out, checkpoint, contents, load_model)
+    writing = overwrite or not is_written(out, checkpoint, contents, load_result)
+    called = Invocation(summary.command(), contents=contents)
     with connected(values):
         check_cluster(out=out)
-        with opened(values, model) as data, fitted_together([model], data, reads_again=writing):
-            summary.finish(model, audit=contents["audit"])
+        with (
+            opened(values) as data,
+            fit_together([spec_of(model)], data, invocation=called, reads_again=writing) as [
+                result
+            ],
+        ):
+            if contents["audit"] and fair:
+                with Progress(result.reading.verbose).read("judge", "auditing on the sample"):
+                    result = Auditor.from_training(result).audited(result)
             if writing:
-                model._note("contents", contents)
-                model.save(out, overwrite=replacing, keep_sensitive=keep_sensitive)
+                save_result(result, out, overwrite=replacing, keep_sensitive=keep_sensitive)
     if not writing and not values["quiet"]:
         click.echo(f"An earlier run wrote {out}; --overwrite writes it again.", err=True)
-    summary.show(model, out, as_json=as_json)
+    summary.show(result, out, as_json=as_json)

@@ -19,7 +19,7 @@ from fairaa_dask.errors import InputError
 if TYPE_CHECKING:
     import zarr
 
-    from fairaa_dask.estimators.base import Archetypes
+    from fairaa_dask.fit.result import FitResult
     from fairaa_dask.io.data import Data
 
 _FOR_TABLES = (
@@ -57,22 +57,14 @@ def data_options(command: Command) -> Command:
 
 
 @contextmanager
-def opened(values: Mapping[str, Any], *estimators: "Archetypes") -> Iterator["Data"]:
-    """The data that a command's `values` name, for the `estimators` to fit or to transform.
-
-    For a fitted one they are read in its terms. Where a table was read with `--missing mean`,
-    now or by an earlier command, its gaps are NaN and the estimators are set to fill them.
-    """
-    from fairaa_dask.estimators.source_rows import has_gaps
+def opened(values: Mapping[str, Any], model: "FitResult | None" = None) -> Iterator["Data"]:
+    """The data that a command's `values` name. With `model`, they are read in its terms."""
     from fairaa_dask.io.tables import is_table
 
-    model = estimators[0] if hasattr(estimators[0], "_fitted") else None
     if model is not None and values["feature_weights"]:
         raise InputError("The fit has settled the feature weights. Leave --feature-weights out.")
     tables = [is_table(place) for place in values["inputs"]]
     with (_tables if any(tables) else _arrays)(values, model) as data:
-        for estimator in estimators if has_gaps(data) else ():
-            estimator.set_params(missing="mean")
         yield data
 
 
@@ -83,7 +75,7 @@ def _refuse(values: Mapping[str, Any], options: Sequence[str], reason: str) -> N
 
 
 @contextmanager
-def _tables(values: Mapping[str, Any], model: "Archetypes | None") -> Iterator["Data"]:
+def _tables(values: Mapping[str, Any], model: "FitResult | None") -> Iterator["Data"]:
     """Parse the files once, into a store that lasts as long as the block."""
     from fairaa_dask.estimators.recipes import recipe_for
     from fairaa_dask.io.tables import convert
@@ -93,7 +85,7 @@ def _tables(values: Mapping[str, Any], model: "Archetypes | None") -> Iterator["
     _refuse(values, _FOR_ARRAYS, "Zarr and NetCDF input. In a table, --columns names the features")
     recipe = None
     if model is not None:
-        recipe = recipe_for(model._fitted, model.missing, values["columns"])
+        recipe = recipe_for(model, values["columns"])
     with work_folder(values["work_dir"]) as folder:
         conversion = convert(
             values["inputs"],
@@ -101,7 +93,7 @@ def _tables(values: Mapping[str, Any], model: "Archetypes | None") -> Iterator["
             to_table_options(values),
             work_dir=folder,
             recipe=recipe,
-            need_sensitive=model is None or model._needs_attribute,
+            need_sensitive=model is None or bool(model.needed_attributes),
             standardized=bool(values.get("standardize")),
             keep_gaps=True,
         )
@@ -117,7 +109,7 @@ def _tables(values: Mapping[str, Any], model: "Archetypes | None") -> Iterator["
 
 
 @contextmanager
-def _arrays(values: Mapping[str, Any], model: "Archetypes | None") -> Iterator["Data"]:
+def _arrays(values: Mapping[str, Any], model: "FitResult | None") -> Iterator["Data"]:
     from fairaa_dask.io.grid_files import netcdf_engine, open_netcdf, open_zarr_grid
     from fairaa_dask.io.grid_inputs import Layout
     from fairaa_dask.io.zarr_inputs import open_data, open_node
@@ -128,7 +120,7 @@ def _arrays(values: Mapping[str, Any], model: "Archetypes | None") -> Iterator["
         sample_dims=values["sample_dim"] or None,
         feature_weights=values["feature_weights"],
         variables=values["var"],
-        like=None if model is None else model._fitted.grid,
+        like=None if model is None else model.grid,
     )
     netcdf = all(map(netcdf_engine, inputs))
     nodes = [open_node(place) for place in inputs if not netcdf_engine(place)]
@@ -149,12 +141,11 @@ def _with_gaps(
     node: "zarr.Group | zarr.Array", var: str | None, values: Mapping[str, Any]
 ) -> str | None:
     """The array to read for `var`: for a converted table's filled X, the one that has its gaps."""
-    from fairaa_dask.estimators.source_rows import CONVERSION
     from fairaa_dask.io.stores import KIND
     from fairaa_dask.io.tables.verdict import OBSERVED
 
     attrs: Mapping[str, Any] = node.attrs
-    conversion = attrs.get(CONVERSION, {}) if attrs.get(KIND) == "data" else {}
+    conversion = attrs.get("conversion", {}) if attrs.get(KIND) == "data" else {}
     if var not in (None, "X") or not conversion.get("values_filled"):
         return var
     if conversion.get("gaps_kept"):
@@ -169,11 +160,7 @@ def _with_gaps(
     return var
 
 
-def _attributes_of(model: "Archetypes | None") -> list[str]:
+def _attributes_of(model: "FitResult | None") -> list[str]:
     """The names under which the fit found the attributes that a model needs."""
-    from fairaa_dask.io.inputs import NAMED
-
-    if model is None or not model._needs_attribute:
-        return []
-    named = model._fitted.notes.get(NAMED, {}).get("sensitive")
-    return named or [attribute.name for attribute in model._fitted.attributes]
+    needed = [attribute.name for attribute in model.needed_attributes] if model else []
+    return list(model.provenance.sensitive) or needed if model and needed else []

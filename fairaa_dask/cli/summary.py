@@ -9,67 +9,62 @@ import click
 import numpy as np
 
 from fairaa_dask.cli.printing import say
-from fairaa_dask.estimators.base import Archetypes
-from fairaa_dask.evaluation.auditor import Auditor
+from fairaa_dask.fit.result import FitResult
 from fairaa_dask.io import records
 from fairaa_dask.io.audits import Audit
 from fairaa_dask.io.grid import CellLabels
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.landmarks import KernelSpace
-from fairaa_dask.progress import Progress
 
 _FEATURES_SHOWN = 3
-
-
-def finish(model: Archetypes, *, audit: bool) -> None:
-    """Add what a command stores with every model. None of it reads X."""
-    model._note("command", command())
-    if audit and model._fair:
-        with Progress(bool(model.verbose)).read("judge", "auditing on the sample"):
-            Auditor.from_training(model).audit(model, model.explained_variance_ratio_)
 
 
 def command() -> str:
     return shlex.join(["fairaa", *sys.argv[1:]])
 
 
-def show(model: Archetypes, out: str, *, as_json: bool) -> None:
+def show(result: FitResult, out: str, *, as_json: bool) -> None:
     if as_json:
-        say(records.as_json({**facts(model), "out": out}), out)
+        say(records.as_json({**facts(result), "out": out}), out)
     else:
-        say("\n".join([*lines(model), f"Wrote {out}."]), out)
-    if (audit := model.audit_) and audit.leak:
+        say("\n".join([*lines(result), f"Wrote {out}."]), out)
+    if (audit := result.audit) and audit.leak:
         # Not through `warnings`: a filter must neither hide this nor change the exit status.
         leak = f"The audit found a leak of {audit.worst.name!r}: {audit.verdict}."
         click.echo(f"Warning: {leak} {audit.advice}", err=True)
 
 
-def facts(model: Archetypes) -> dict[str, Any]:
+def facts(result: FitResult) -> dict[str, Any]:
     """Keyed by the estimator's attribute names, without the trailing underscore."""
-    fitted = model._fitted
-    found = {"estimator": type(model).__name__, "n_archetypes": len(fitted.archetypes)}
-    found |= asdict(fitted.outcome) | {"n_features_in": model.n_features_in_, "loss": fitted.loss}
-    found |= {"sensitive": [attribute.name for attribute in fitted.attributes]}
-    if isinstance(fitted.model.space, KernelSpace):
-        found["kernel_params"] = fitted.model.space.kernel.params
-    found |= {"audit": fitted.notes.get("audit"), "conversion": fitted.notes.get("conversion")}
-    return found | {"feature_names_in": fitted.feature_names, "archetypes": fitted.archetypes}
+    found = {"estimator": result.spec.estimator, "n_archetypes": len(result.archetypes)}
+    found |= asdict(result.outcome) | {
+        "n_features_in": result.archetypes.shape[1],
+        "loss": result.loss,
+    }
+    found |= {"sensitive": [attribute.name for attribute in result.attributes]}
+    if isinstance(result.model.space, KernelSpace):
+        found["kernel_params"] = result.model.space.kernel.params
+    found |= {
+        "audit": result.audit and result.audit.to_json(),
+        "conversion": result.provenance.conversion,
+    }
+    return found | {"feature_names_in": result.feature_names, "archetypes": result.archetypes}
 
 
-def lines(model: Archetypes) -> list[str]:
-    fitted, outcome = model._fitted, model._fitted.outcome
-    size = f"{outcome.n_samples:,} rows × {model.n_features_in_:,} features"
+def lines(result: FitResult) -> list[str]:
+    outcome = result.outcome
+    size = f"{outcome.n_samples:,} rows × {result.archetypes.shape[1]:,} features"
     text = [
-        f"{type(model).__name__}: {len(fitted.archetypes)} archetypes of {size}",
-        _fairness(model),
+        f"{result.spec.estimator}: {len(result.archetypes)} archetypes of {size}",
+        _fairness(result),
         "",
     ]
-    for k, extremes in enumerate(_extreme_features(model)):
-        text.append(f"  archetype {k} ({fitted.usage[k]:.0%} of the mixtures): {extremes}")
+    for k, extremes in enumerate(_extreme_features(result)):
+        text.append(f"  archetype {k} ({result.usage[k]:.0%} of the mixtures): {extremes}")
     figures = {"explained variance": f"{outcome.explained_variance_ratio:.2%}"}
     if outcome.group_gap is not None:
         figures["group gap"] = f"{outcome.group_gap:.2g}"
-    if isinstance(space := fitted.model.space, KernelSpace):
+    if isinstance(space := result.model.space, KernelSpace):
         params = "".join(f", {name} = {value:.4g}" for name, value in space.kernel.params.items())
         figures["kernel"] = f"{space.kernel.function}{params}"
         figures["landmarks"] = (
@@ -84,7 +79,7 @@ def lines(model: Archetypes) -> list[str]:
         f"{'yes' if outcome.converged else 'no'}, after {outcome.n_iter} iterations"
     )
     text += ["", *(f"  {name:<20}{value}" for name, value in figures.items()), ""]
-    return text + _audit(model.audit_) if model.audit_ else text
+    return text + _audit(result.audit) if result.audit else text
 
 
 def _audit(audit: Audit) -> list[str]:
@@ -93,12 +88,12 @@ def _audit(audit: Audit) -> list[str]:
     return [*text, *([f"  {audit.advice}"] if audit.advice and not audit.leak else []), ""]
 
 
-def _fairness(model: Archetypes) -> str:
-    if not model._fair:
+def _fairness(result: FitResult) -> str:
+    if not result.spec.fair:
         return "No --sensitive was given, so this is plain archetypal analysis: nothing is hidden."
     settings, names = (
-        model._settings,
-        " and ".join(repr(each.name) for each in model._fitted.attributes),
+        result.spec.params,
+        " and ".join(repr(each.name) for each in result.attributes),
     )
     given = [
         f"{name} = {settings[name]:g}" for name in ("fairness", "lam") if settings[name] is not None
@@ -107,13 +102,13 @@ def _fairness(model: Archetypes) -> str:
     return f"Hiding {'a prediction of ' * settings['blind']}{names}, with {strength}."
 
 
-def _extreme_features(model: Archetypes) -> list[str]:
+def _extreme_features(result: FitResult) -> list[str]:
     """For each archetype, the features in which it lies farthest from the mean."""
-    assert model._training is not None
-    columns, grid = model._training.prepared.columns, model._fitted.grid
-    names = model._fitted.feature_names or (CellLabels(grid) if grid else None)
+    assert result.training is not None
+    columns, grid = result.training.prepared.columns, result.grid
+    names = result.feature_names or (CellLabels(grid) if grid else None)
     scores = np.nan_to_num(
-        (model._fitted.archetypes - columns.mean) * reciprocal(np.sqrt(columns.variance))
+        (result.archetypes - columns.mean) * reciprocal(np.sqrt(columns.variance))
     )
     return [
         ", ".join(

@@ -82,7 +82,7 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
     """
     from fairaa_dask.cli import summary, sweep_summary
     from fairaa_dask.evaluation.sweeping import check_resamples, plan, swept
-    from fairaa_dask.evaluation.table import load_sweep
+    from fairaa_dask.evaluation.table import load_sweep, results_of
     from fairaa_dask.io.sweeps import SWEEP
 
     fair = bool(values["sensitive"] or values.get("sensitive_from_file"))
@@ -98,19 +98,15 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
     replacing = claim_output(out, SWEEP, values, overwrite=overwrite)
     contents: dict[str, Any] = {"audit": not values["no_audit"], "stability": stability}
     writing = overwrite or not is_written(
-        out, values["checkpoint"], contents, lambda place: load_sweep(place)._models()
+        out, values["checkpoint"], contents, lambda place: results_of(load_sweep(place))
     )
     if values["checkpoint"] is None and not values["quiet"]:
         click.echo(_WITHOUT_CHECKPOINT, err=True)
     with (
         connected(values),
-        opened(values, *grid.models) as data,
-        swept(grid, data, **contents) as result,
+        opened(values) as data,
+        swept(grid, data, **contents, command=summary.command()) as result,
     ):
-        result.attrs["command"] = summary.command()
-        for model in grid.models:
-            summary.finish(model, audit=False)
-            model._note("contents", contents)
         if writing:
             result.save(out, overwrite=replacing)
     if not writing and not values["quiet"]:

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from fairaa_dask.cli.printing import say
-from fairaa_dask.evaluation.table import Sweep
+from fairaa_dask.evaluation.table import Sweep, results_of
 from fairaa_dask.io import records
 from fairaa_dask.io.sweeps import CELLS
 
@@ -31,8 +31,7 @@ def facts(sweep: Sweep) -> dict[str, Any]:
     }
     found["elbow_k"] = [None if np.isnan(k) else int(k) for k in found["elbow_k"]]
     found.pop("archetype", None)
-    any_model = next(iter(sweep._models().values()))
-    found["conversion"] = any_model._fitted.notes.get("conversion")
+    found["conversion"] = next(iter(results_of(sweep).values())).provenance.conversion
     found["cells"] = [
         {name: cell[name].values for name in ("k", sweep.strength, *varying)}
         for cell in _cells(sweep)

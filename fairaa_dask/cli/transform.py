@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -32,20 +33,22 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
     A fair model needs each row's attribute, and looks for it under the name it had in the fit.
     """
     from fairaa_dask.cli.outputs import check_places
-    from fairaa_dask.estimators.transforming import write_mixtures
+    from fairaa_dask.estimators.options import ReadOptions
+    from fairaa_dask.fit.saving import save_mixtures
     from fairaa_dask.io import records
-    from fairaa_dask.loading import load_model
+    from fairaa_dask.loading import load_result
     from fairaa_dask.passes.preflight import check_cluster
 
     check_places([result, *values["inputs"]], out, work_dir=values["work_dir"])
-    model = load_model(result)
-    model.set_params(work_dir=values["work_dir"], verbose=not values["quiet"])
-    model.set_params(missing=values["missing"] or model.missing)
+    model = load_result(result)
+    missing = values["missing"] or model.reading.missing
+    reading = ReadOptions(missing, values["work_dir"], not values["quiet"], kernel=None)
+    model = replace(model, reading=reading)
     with _store_for(out, values["work_dir"], overwrite=overwrite) as store, connected(values):
         check_cluster(out=store)
         with opened(values, model) as data:
             check_cluster(data)
-            counts = write_mixtures(model, data, store, overwrite=overwrite)
+            counts = save_mixtures(model, data, store, overwrite=overwrite)
     if as_json:
         say(records.as_json({**counts, "out": out}), out)
     else:

@@ -1,57 +1,40 @@
 """What the four estimators share: everything but their parameters."""
 
-import warnings
 from collections.abc import Sequence
-from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
 import xarray as xr
-import zarr
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
-from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.estimators import applying, labelling, scoring
-from fairaa_dask.estimators.arguments import columns_beside, training_data
-from fairaa_dask.estimators.fitted import Fitted, Training
-from fairaa_dask.estimators.mixtures import Mixtures, write_rows
-from fairaa_dask.estimators.names import column_labels
-from fairaa_dask.estimators.profile import summarise
-from fairaa_dask.estimators.source_rows import in_source_rows
-from fairaa_dask.estimators.storage import to_record
-from fairaa_dask.estimators.training import fitted_together
+from fairaa_dask.estimators import labelling
+from fairaa_dask.estimators.arguments import training_data
+from fairaa_dask.estimators.options import ReadOptions, Spec
+from fairaa_dask.estimators.scoring import explained_variance
+from fairaa_dask.fit import fit
+from fairaa_dask.fit.result import FitResult
+from fairaa_dask.fit.saving import for_pickling, save_result
+from fairaa_dask.fit.transform import mixtures_of, new_data
 from fairaa_dask.io.audits import Audit
-from fairaa_dask.io.data import Data
 from fairaa_dask.io.grid import Grid
-from fairaa_dask.io.inputs import NAMED, as_data, holds
 from fairaa_dask.io.locations import Location
-from fairaa_dask.io.publishing import publishing
-from fairaa_dask.io.records import write_record
-from fairaa_dask.io.results import COEFFICIENTS, RESULT, RowArrays, read_rows
-from fairaa_dask.io.stores import open_complete
-from fairaa_dask.io.sweeps import NoRows
-from fairaa_dask.io.zarr_arrays import ZarrArray
-from fairaa_dask.numerics.model import Model
-from fairaa_dask.progress import Progress
-
-_NOT_SAVED = ("verbose", "work_dir", "checkpoint")
+from fairaa_dask.io.results import COEFFICIENTS, RowArrays
+from fairaa_dask.numerics.landmarks import KernelSpace
 
 
 class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    _fair: ClassVar[bool] = False
+    """The methods of `AA`, `FairAA`, `KernelAA` and `FairKernelAA`."""
 
     missing: str
     init: Any
-    verbose: bool
-    checkpoint: Location | None
     work_dir: Location | None
-    _rows: Mixtures | RowArrays
+    _result: FitResult
 
     def fit(
         self,
@@ -80,12 +63,16 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         feature_weights : array of shape (d,), a dict by name, or for a grid a map or "coslat"
             Each feature's weight in the squared error.
         """
-        layout: dict[str, Any] = {"sample_dims": sample_dims, "feature_weights": feature_weights}
         data = training_data(
-            X, sensitive_features, sample_weight, **layout, init=self.init, work_dir=self.work_dir
+            X,
+            sensitive_features,
+            sample_weight,
+            sample_dims=sample_dims,
+            feature_weights=feature_weights,
+            init=self.init,
+            work_dir=self.work_dir,
         )
-        with fitted_together([self], data):
-            self._keep_rows_in_memory()
+        set_result(self, fit(spec_of(self), data))
         return self
 
     def fit_transform(
@@ -106,7 +93,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             sample_dims=sample_dims,
             feature_weights=feature_weights,
         )
-        return self._output(X, self._fitted.grid, self._row_arrays())
+        return self._output(X, self._result.grid, self._row_arrays())
 
     def transform(self, X: Any, *, sensitive_features: Any = None) -> Any:
         """Each row's mixture of archetypes, S, of shape (n, K).
@@ -114,11 +101,9 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         It is NumPy for data in memory, a lazy Dask array for Dask or Zarr data, and a DataArray
         for xarray data. A row's mixture does not depend on the other rows.
         """
-        check_is_fitted(self)
-        data = self._as_data(X, sensitive_features)
-        mixtures = self._mixtures_of(data)
-        applying.count_rows(mixtures)
-        return self._output(X, data.grid, mixtures.rows())
+        result = result_of(self)
+        data = new_data(result, X, sensitive_features)
+        return self._output(X, data.grid, mixtures_of(result, data).rows())
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows that the mixtures `X` describe, S A, in the data's own units.
@@ -126,29 +111,26 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         Labelled columns are matched to the archetypes by the numbers that end their labels.
         A DataArray gives labelled rows, or maps if the model has a grid.
         """
-        check_is_fitted(self)
-        return labelling.reconstructed(X, self._fitted)
+        return labelling.reconstructed(X, result_of(self))
 
     def score(
         self, X: Any, y: Any = None, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> float:
         """The explained variance ratio on these rows, 1 − RSS/TSS, in the space that was fitted."""
-        check_is_fitted(self)
-        return scoring.explained_variance(
-            self._mixtures_of(self._as_data(X, sensitive_features, sample_weight))
-        )
+        result = result_of(self)
+        data = new_data(result, X, sensitive_features, sample_weight)
+        return explained_variance(mixtures_of(result, data))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of the columns of S."""
-        check_is_fitted(self)
+        others = result_of(self).not_features
         if input_features is not None:
-            input_features = [name for name in input_features if name not in self._not_features]
+            input_features = [name for name in input_features if name not in others]
         return super().get_feature_names_out(input_features)
 
     def to_xarray(self) -> xr.Dataset:
         """The archetypes and S with their labels, as a result store lays them out."""
-        check_is_fitted(self)
-        return labelling.as_dataset(self._fitted, self._row_arrays())
+        return labelling.as_dataset(result_of(self), self._row_arrays())
 
     def save(
         self, path: Location, *, overwrite: bool = False, keep_sensitive: bool = False
@@ -158,163 +140,42 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         An existing result is replaced only with `overwrite`, and only once the new one is whole.
         Each row's attribute is stored only with `keep_sensitive`.
         """
-        check_is_fitted(self)
-        copy = self._rows.streaming() if isinstance(self._rows, Mixtures) else nullcontext()
-        with publishing(path, RESULT, overwrite=overwrite) as group, copy:
-            rows = self._row_arrays(sensitive=keep_sensitive)
-            if keep_sensitive and not rows.sensitive:
-                raise InputError("keep_sensitive was asked for, but this model holds no attribute.")
-            self._write_model(group)
-            write_rows(group, rows, Progress(bool(self.verbose)))
-        if not rows.arrays:
-            message = f"This model holds no S, so {path} has none. Get S from transform."
-            warnings.warn(message, DataWarning, stacklevel=2)
-        elif self._loaded_from:
-            saved = open_complete(path, RESULT)
-            if str(saved.store_path) == self._loaded_from:  # the store behind S was replaced
-                self._rows = read_rows(saved)
+        result = result_of(self)
+        self._result = save_result(result, path, overwrite=overwrite, keep_sensitive=keep_sensitive)
 
     @property
     def coefficients_(self) -> Any:
         """S of the training rows. If it is lazy, it raises once its source has changed."""
-        check_is_fitted(self)
         return self._row_arrays().arrays[COEFFICIENTS]
 
     @property
     def archetype_maps_(self) -> xr.DataArray | xr.Dataset:
         """`archetypes_` with labels: for a grid, maps with its coordinates and units."""
-        check_is_fitted(self)
-        return labelling.archetype_maps(self._fitted)
+        return labelling.archetype_maps(result_of(self))
 
     @property
     def audit_(self) -> Audit | None:
         """What the last `audit` of this model found, or None."""
-        check_is_fitted(self)
-        stored = self._fitted.notes.get("audit")
-        return Audit.from_json(stored) if stored else None
-
-    @property
-    def _profile(self) -> dict[str, Any] | None:
-        """What plots and reports draw on. It is made from the sample when first needed."""
-        if "profile" not in self._fitted.notes and self._training is not None:
-            self._note("profile", summarise(self._fitted, self._training))
-        return self._fitted.notes.get("profile")
-
-    @property
-    def _needs_attribute(self) -> bool:
-        return self._fair and not self._settings["blind"]
+        return result_of(self).audit
 
     @property
     def _n_features_out(self) -> int:
-        return len(self._fitted.archetypes)
+        return len(self._result.archetypes)
 
-    @property
-    def _not_features(self) -> list[str]:
-        """The columns that the fit took for attributes and weights."""
-        named = self._fitted.notes.get(NAMED, {})
-        names = [*named.get("sensitive", ()), named.get("weights")]
-        return [x for x in names if x and x not in (self._fitted.feature_names or ())]
-
-    def _as_data(self, X: Any, sensitive_features: Any = None, sample_weight: Any = None) -> Data:
-        """New data in the terms of the fit. Attributes that it found by name are looked for."""
-        names = self._fitted.notes.get(NAMED, {}).get("sensitive")
-        if sensitive_features is None and names and holds(X, names):
-            sensitive_features = names
-        data = as_data(
-            X,
-            sensitive_features,
-            sample_weight,
-            like=self._fitted.grid,
-            ignore=self._not_features,
-            work_dir=self.work_dir,
-        )
-        if self._fitted.grid is None or self._fitted.feature_names:
-            beside = [*self._not_features, *columns_beside(data)]
-            applying.check_labels(self._fitted, data.feature_names or column_labels(X, beside))
-        return data
+    def _row_arrays(self) -> RowArrays:
+        self._result = result_of(self).with_rows_in_memory()
+        return self._result.row_arrays()
 
     def _output(self, X: Any, grid: Grid | None, rows: RowArrays) -> Any:
+        """S in the container that `set_output` asks for, or else labelled as X is."""
         own = getattr(self, "_sklearn_output_config", {})
         if own.get("transform", get_config()["transform_output"]) == "default":
             return labelling.labelled_like(X, grid, rows)
         return labelling.as_frame(X, rows, self.get_feature_names_out())
 
-    def _model(self) -> Model:
-        return self._fitted.model
-
-    def _mixtures_of(self, data: Data) -> Mixtures:
-        reader = applying.reader_for(
-            self._fitted,
-            data,
-            type(self).__name__,
-            self.missing,
-            Progress(),
-            attributes=self._needs_attribute,
-        )
-        return Mixtures(self._model(), reader, self.work_dir)
-
-    def _keep_rows_in_memory(self) -> None:
-        """For data in memory, compute S once and let go of the data."""
-        if isinstance(self._rows, Mixtures) and self._rows.in_memory:
-            self._rows = self._rows.rows(sensitive=True)
-
-    def _row_arrays(self, *, sensitive: bool = False) -> RowArrays:
-        self._keep_rows_in_memory()
-        if isinstance(self._rows, Mixtures):
-            return self._rows.rows(sensitive=sensitive)
-        return self._rows if sensitive else self._rows.without_sensitive()
-
-    def _write_model(self, group: zarr.Group) -> None:
-        self._note("profile", self._profile)
-        record = to_record(self._fitted)
-        record.attrs |= {"estimator": self._stored_class().__name__, "params": self._settings}
-        write_record(group, record)
-
-    @classmethod
-    def _stored_class(cls) -> type["Archetypes"]:
-        """The nearest class of ours, so that a subclass's result loads anywhere."""
-        return next(c for c in cls.__mro__ if c.__module__.startswith("fairaa_dask."))
-
-    def _adopt(
-        self, fitted: Fitted, rows: Mixtures | RowArrays, training: Training | None = None
-    ) -> None:
-        if isinstance(rows, Mixtures):
-            fitted = in_source_rows(fitted, rows.reader.data)
-        self._fitted, self._rows, self._training = fitted, rows, training
-        self._loaded_from: str | None = None
-        saved = set(self._stored_class()._get_param_names()) - set(_NOT_SAVED)
-        self._settings = {k: v for k, v in self.get_params().items() if k in saved}
-        if not isinstance(self.init, str):
-            self._settings["init"] = np.array(self.init, np.float64)
-        self._settings["random_state"] = fitted.outcome.seed
-        outcome = fitted.outcome
-        self.archetypes_ = fitted.archetypes.copy()
-        self.arch_coefficients_ = scipy.sparse.csr_array(fitted.C)
-        self.loss_ = fitted.loss
-        self.rss_ = outcome.rss
-        self.explained_variance_ratio_ = outcome.explained_variance_ratio
-        self.objective_ = outcome.objective
-        self.group_gap_ = outcome.group_gap
-        self.frank_wolfe_gap_ = outcome.frank_wolfe_gap
-        self.n_iter_ = outcome.n_iter
-        self.n_passes_ = outcome.n_passes
-        self.converged_ = outcome.converged
-        self.n_features_in_ = fitted.archetypes.shape[1]
-        self.__dict__.pop("feature_names_in_", None)
-        if fitted.feature_names:
-            self.feature_names_in_ = np.array(fitted.feature_names, object)
-
-    def _note(self, name: str, record: Any) -> None:
-        """Keep a JSON-plain record with the model. `save` stores it."""
-        self._fitted = replace(self._fitted, notes={**self._fitted.notes, name: record})
-
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds no more than `save` writes: no sample, and no row's attribute."""
-        if not hasattr(self, "_fitted"):
-            return dict(super().__getstate__())
-        self._note("profile", self._profile)
-        self._keep_rows_in_memory()
-        return {**super().__getstate__(), "_training": None, "_rows": _to_pickle(self._rows)}
+        state = dict(super().__getstate__())
+        return state | ({"_result": for_pickling(self._result)} if "_result" in state else {})
 
     def __copy__(self) -> Self:
         """Unlike a pickle, a copy stays in this process, and so keeps everything."""
@@ -328,11 +189,14 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return copied
 
     def _html_repr(self) -> str:  # scikit-learn's hook for a notebook's display
-        if not hasattr(self, "_fitted"):
+        if not hasattr(self, "_result"):
             return str(estimator_html_repr(self))
         from fairaa_dask.report.displays import model_html
 
         return model_html(self)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_result")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -342,10 +206,38 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return tags
 
 
-def _to_pickle(rows: Mixtures | RowArrays) -> Mixtures | RowArrays:
-    """A lazy S is kept only if it refers to stores alone. Any other source may hold the data, and
-    computing S instead would read X whenever Dask sends the model somewhere."""
-    if isinstance(rows, RowArrays):
-        return rows.without_sensitive()
-    arrays = rows.reader.data.arrays
-    return rows if all(isinstance(x, ZarrArray) and not x.on_driver for x in arrays) else NoRows()
+def spec_of(estimator: Archetypes) -> Spec:
+    """The fit that an estimator asks for.
+
+    It names the nearest class of ours, so that a subclass's result loads anywhere.
+    """
+    ours = next(c for c in type(estimator).__mro__ if c.__module__.startswith("fairaa_dask."))
+    assert issubclass(ours, Archetypes)
+    return Spec(ours.__name__, {name: getattr(estimator, name) for name in ours._get_param_names()})
+
+
+def result_of(estimator: Archetypes) -> FitResult:
+    """A fitted estimator's result, set to read new rows as its parameters now say."""
+    check_is_fitted(estimator)
+    return replace(estimator._result, reading=ReadOptions.of(vars(estimator)))
+
+
+def set_result(estimator: Archetypes, result: FitResult) -> None:
+    """Make the estimator a fitted one, with scikit-learn's attributes taken from `result`."""
+    outcome, space = result.outcome, result.model.space
+    fitted = {
+        "_result": result,
+        "archetypes_": result.archetypes.copy(),
+        "arch_coefficients_": scipy.sparse.csr_array(result.C),
+        "loss_": result.loss,
+        "n_features_in_": result.archetypes.shape[1],
+    }
+    figures = "rss explained_variance_ratio objective group_gap frank_wolfe_gap n_iter n_passes"
+    fitted |= {f"{name}_": getattr(outcome, name) for name in (*figures.split(), "converged")}
+    if result.feature_names:
+        fitted["feature_names_in_"] = np.array(result.feature_names, object)
+    if isinstance(space, KernelSpace):
+        fitted["kernel_params_"] = dict(space.kernel.params)
+        fitted["captured_variance_"] = outcome.captured_variance
+    estimator.__dict__.pop("feature_names_in_", None)
+    estimator.__dict__.update(fitted)

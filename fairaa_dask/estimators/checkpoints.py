@@ -4,7 +4,7 @@ import numbers
 import os
 import uuid
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -60,9 +60,9 @@ class Checkpoint:
     work_dir: Location | None
 
     @property
-    def notes(self) -> dict[str, Any]:
+    def id(self) -> str | None:
         """What a result remembers of its checkpoint, so that a rerun knows its own output."""
-        return {}
+        return None
 
     def prepare(self, staged: Staged) -> tuple[Prepared, Reader]:
         """What the reads before the solver find, and the reader for its passes."""
@@ -96,7 +96,7 @@ class Checkpoint:
 
 @contextmanager
 def checkpointing(
-    params: dict[str, Any],
+    params: Mapping[str, Any],
     data: Data,
     options: DataOptions,
     models: Sequence[ModelOptions],
@@ -140,8 +140,8 @@ class _Stored(Checkpoint):
     _distrusted: dict[int, Exception] = field(default_factory=dict)
 
     @property
-    def notes(self) -> dict[str, Any]:
-        return {"checkpoint": self.files.header.id}
+    def id(self) -> str:
+        return self.files.header.id
 
     @property
     def _fingerprint(self) -> str:
@@ -162,8 +162,8 @@ class _Stored(Checkpoint):
         return prepared, self._reader
 
     def _reader_of(self, prepared: Prepared, data: Data) -> RememberingReader:
-        plain = prepared.reader(data, self.progress)
-        return RememberingReader(self.files, prepared.marks.fingerprint, **vars(plain))
+        remembering = partial(RememberingReader, self.files, prepared.marks.fingerprint)
+        return remembering(**vars(prepared.reader(data, self.progress)))
 
     def _afresh(self, staged: Staged) -> Prepared | None:
         reader = partial(RememberingReader, self.files, self._surviving_fingerprint())

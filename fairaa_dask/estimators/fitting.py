@@ -53,7 +53,7 @@ def _run(
 ) -> list[Run]:
     """Take every model from its checkpoint, or from its start, to its solution."""
     reader = reader_of(problems[0], stored)
-    if (runs := checkpoint.restore()) is None:
+    if not (runs := checkpoint.restore() or []):
         runs = [Run(solver.start(problem), reader.reads) for problem in problems]
         checkpoint.save(runs)
     if runs[0].solution is not None:

@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.estimators.fitted import Fitted
 from fairaa_dask.estimators.names import archetype_order
+from fairaa_dask.fit.result import FitResult
 from fairaa_dask.io.grid import Grid
 from fairaa_dask.io.identities import kept_attrs, with_times
 from fairaa_dask.io.results import COEFFICIENTS, RowArrays, given_name
@@ -51,9 +51,9 @@ def as_frame(X: Any, rows: RowArrays, columns: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(S, index, columns, copy=False)
 
 
-def reconstructed(S: Any, fitted: Fitted) -> Any:
+def reconstructed(S: Any, result: FitResult) -> Any:
     """S A. For a labelled S it is labelled too, and on the model's grid if there is one."""
-    A, grid = fitted.archetypes, fitted.grid
+    A, grid = result.archetypes, result.grid
     if not isinstance(S, xr.DataArray):
         values = S if isinstance(S, da.Array) else np.asarray(S)
         if values.ndim != 2 or values.shape[1] != len(A):
@@ -66,7 +66,7 @@ def reconstructed(S: Any, fitted: Fitted) -> Any:
     coords = {name: c.variable for name, c in S.coords.items() if S.dims[-1] not in c.dims}
     if grid:
         return grid.as_given(grid.unflatten(_product(S.data, A), S.dims[:-1], coords))
-    names = {"feature": list(fitted.feature_names)} if fitted.feature_names else {}
+    names = {"feature": list(result.feature_names)} if result.feature_names else {}
     return xr.DataArray(_product(S.data, A), coords | names, (*S.dims[:-1], "feature"))
 
 
@@ -80,17 +80,17 @@ def _product(S: Any, A: np.ndarray) -> Any:
     return S.map_blocks(A.__rmatmul__, chunks=(*S.chunks[:-1], A.shape[1:]), meta=meta)
 
 
-def archetype_maps(fitted: Fitted) -> xr.DataArray | xr.Dataset:
-    if fitted.grid:
-        return fitted.grid.as_given(fitted.grid.maps(fitted.archetypes.copy()))
-    coords: dict[str, Any] = {"archetype": np.arange(len(fitted.archetypes))}
-    coords |= {"feature": list(fitted.feature_names)} if fitted.feature_names else {}
-    return xr.DataArray(fitted.archetypes.copy(), coords, ("archetype", "feature"))
+def archetype_maps(result: FitResult) -> xr.DataArray | xr.Dataset:
+    if result.grid:
+        return result.grid.as_given(result.grid.maps(result.archetypes.copy()))
+    coords: dict[str, Any] = {"archetype": np.arange(len(result.archetypes))}
+    coords |= {"feature": list(result.feature_names)} if result.feature_names else {}
+    return xr.DataArray(result.archetypes.copy(), coords, ("archetype", "feature"))
 
 
-def as_dataset(fitted: Fitted, rows: RowArrays) -> xr.Dataset:
+def as_dataset(result: FitResult, rows: RowArrays) -> xr.Dataset:
     """The archetypes, and S with what names its rows."""
-    maps = archetype_maps(fitted)
+    maps = archetype_maps(result)
     if isinstance(maps, xr.Dataset):
         lone = len(maps.data_vars) == 1
         maps = maps.rename({x: "archetypes" if lone else f"archetypes_{x}" for x in maps.data_vars})

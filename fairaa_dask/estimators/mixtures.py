@@ -1,7 +1,7 @@
 """S for any rows: lazy over data on disk, computed at once for data in memory."""
 
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,32 +9,46 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-import zarr
 
 from fairaa_dask.errors import DataWarning
 from fairaa_dask.io.arrays import MemoryArray
 from fairaa_dask.io.attributes import Attribute
 from fairaa_dask.io.locations import Location
-from fairaa_dask.io.records import store_name
-from fairaa_dask.io.results import COEFFICIENTS, GIVEN_NAME, RowArrays, create_rows
+from fairaa_dask.io.results import COEFFICIENTS, SENSITIVE, RowArrays
 from fairaa_dask.io.shuffles import FIX_THE_ORDER
-from fairaa_dask.io.values import dimensions
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.deferring import deferred
-from fairaa_dask.passes.graphs import compute, store
+from fairaa_dask.passes.graphs import compute
 from fairaa_dask.passes.mixing import Mixer
-from fairaa_dask.passes.reader import Outputs, Reader, RowFunction
+from fairaa_dask.passes.reader import Outputs, Reader, RowFunction, Scan
 from fairaa_dask.passes.staging import Staged, stage
-from fairaa_dask.progress import Progress
 from fairaa_dask.settings import setting
 
-_SENSITIVE = "sensitive/"
+_BATCH_ROWS = 8_192
+"""As many as a slab has at most, which bounds the buffers for a whole sample."""
 _SHUFFLED = (
     "X went through a shuffle of a Dask frame, so the rows of S need not be in the order in which "
     f"you next compute that frame. Do not pair them by position. {FIX_THE_ORDER}; or pair them by "
     "the frame's index, which to_xarray and save keep."
 )
+
+
+def mixture_function(model: Model) -> Callable[[Rows], np.ndarray]:
+    """The function from rows to their S, of shape (rows, K), for one thread to use.
+
+    Every S that a user sees comes from here: that of `transform`, of the audit and of the plots.
+    """
+    update, K = Mixer(model), len(model.A)
+
+    def mixtures(rows: Rows) -> np.ndarray:
+        S = np.empty((len(rows), K))
+        for start in range(0, len(rows), _BATCH_ROWS):
+            at = slice(start, start + _BATCH_ROWS)
+            S[at] = update.mix(rows[at])[0][:, :K]
+        return S
+
+    return mixtures
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +57,11 @@ class _Solve:
     outputs: Collection[str]
 
     def __call__(self) -> RowFunction:
-        mixer, K = Mixer(self.model), len(self.model.A)
+        mixtures = mixture_function(self.model)
 
         def solve(rows: Rows) -> dict[str, np.ndarray]:
-            found = {COEFFICIENTS: mixer.mix(rows)[0][:, :K], "sample": rows.ids}
-            found |= {f"{_SENSITIVE}{u}": column for u, column in enumerate(rows.z.T)}
+            found = {COEFFICIENTS: mixtures(rows), "sample": rows.ids}
+            found |= {f"{SENSITIVE}{u}": column for u, column in enumerate(rows.z.T)}
             return {name: found[name] for name in self.outputs}
 
         return solve
@@ -80,6 +94,8 @@ class Mixtures:
         A copy that it needs lives as long as the arrays do. If a read has counted the rows, the
         copy is made only when the arrays are computed.
         """
+        if self.reader.marks is None and self.reader.screen.drop:
+            self.scan([], "survey", "counting the complete rows")  # for the shape of S
         reader, data = self.reader, self.reader.data
         if data.shuffled:
             warnings.warn(_SHUFFLED, DataWarning, stacklevel=2)
@@ -88,8 +104,8 @@ class Mixtures:
             outputs["sample"] = (), np.dtype(np.int64)
         attrs = {}
         for u, attribute in enumerate(reader.attributes if sensitive else ()):
-            outputs[f"{_SENSITIVE}{u}"] = (), np.dtype(np.int16 if attribute.groups else np.float64)
-            attrs[f"{_SENSITIVE}{u}"] = _attribute_attrs(attribute)
+            outputs[f"{SENSITIVE}{u}"] = (), np.dtype(np.int16 if attribute.groups else np.float64)
+            attrs[f"{SENSITIVE}{u}"] = _attribute_attrs(attribute)
         with self._budgeted():
             must_copy = self.staged is None and not data.X.streams
         arrays: dict[str, Any] = {}
@@ -105,6 +121,14 @@ class Mixtures:
             arrays[name] = arrays[name] + attribute.origin if attribute.origin else arrays[name]
         described = {**data.identity_attrs, **attrs}
         return RowArrays(arrays, data.X.on_driver, described, tuple(attrs))
+
+    def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
+        """Serve `scans` with one read of these rows."""
+        with self.streaming() as staged:
+            reader = replace(self.reader, data=staged.data)
+            results = reader.scan(scans, stage, title)
+        self.reader = replace(reader, data=self.reader.data)
+        return results
 
     def _map(self, outputs: Outputs) -> dict[str, da.Array]:
         staged = self.staged or self._stage()
@@ -138,26 +162,3 @@ def _attribute_attrs(attribute: Attribute) -> dict[str, Any]:
     return {"long_name": attribute.name} | (
         {"labels": list(attribute.groups)} if attribute.groups else {}
     )
-
-
-def write_rows(group: zarr.Group, rows: RowArrays, progress: Progress) -> None:
-    """Write S and its companions block by block, under names that `group` has not used."""
-    taken = {"archetype", "feature", "sample", COEFFICIENTS, *group.keys()}
-    taken |= {dim for _, array in group.arrays() for dim in dimensions(array) if dim}
-    names, attrs = {}, {}
-    for name in rows.arrays:
-        own = dict(rows.attrs.get(name, {}))
-        wanted = own["long_name"] if name.startswith(_SENSITIVE) else name
-        stored = name if name in ("sample", COEFFICIENTS) else store_name(wanted, taken)
-        names[name], attrs[stored] = (
-            stored,
-            ({GIVEN_NAME: wanted} | own if stored != wanted else own),
-        )
-        taken.add(stored)
-    sensitive = tuple(names[name] for name in rows.sensitive)
-    if identities := [x for x in attrs if x not in ("sample", COEFFICIENTS, *sensitive)]:
-        attrs[COEFFICIENTS]["coordinates"] = " ".join(identities)  # so that xarray attaches them
-    arrays = {names[name]: array for name, array in rows.arrays.items()}
-    renamed = RowArrays(arrays, rows.on_driver, attrs, sensitive)
-    with progress.read("write", "writing S") as advance:
-        store(create_rows(group, renamed), advance, on_driver=rows.on_driver)

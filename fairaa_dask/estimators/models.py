@@ -1,22 +1,15 @@
 """The four estimators. They differ in their parameters, and share one solver."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
-import zarr
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from fairaa_dask.errors import InputError
-from fairaa_dask.estimators.base import Archetypes
-from fairaa_dask.estimators.fitted import Fitted
-from fairaa_dask.estimators.storage import from_record
+from fairaa_dask.estimators.base import Archetypes, set_result
+from fairaa_dask.fit.result import FitResult
 from fairaa_dask.io.locations import Location
-from fairaa_dask.io.records import read_record
-from fairaa_dask.io.results import RowArrays
-from fairaa_dask.numerics.landmarks import CALLABLE, PRECOMPUTED, KernelSpace
-from fairaa_dask.numerics.model import Model
+from fairaa_dask.numerics.landmarks import PRECOMPUTED
 
 
 def _keep_parameters(arguments: dict[str, Any]) -> None:
@@ -120,8 +113,6 @@ class FairAA(Archetypes):
         depends on the features alone, and `transform` needs no attribute.
     """
 
-    _fair = True
-
     def __init__(
         self,
         n_archetypes: int = 3,
@@ -147,29 +138,6 @@ class FairAA(Archetypes):
 
 class _Kernelised(Archetypes):
     kernel: str | Callable[..., Any]
-
-    def _adopt(self, fitted: Fitted, *rest: Any) -> None:  # type: ignore[override]
-        super()._adopt(fitted, *rest)
-        space = fitted.model.space
-        assert isinstance(space, KernelSpace)
-        self.kernel_params_ = dict(space.kernel.params)
-        self.captured_variance_ = fitted.outcome.captured_variance
-        if callable(self.kernel):
-            self._settings["kernel"] = CALLABLE
-
-    def _model(self) -> Model:
-        """A store holds no code, so after `load` a callable kernel must be given again."""
-        model, space = self._fitted.model, self._fitted.model.space
-        if not isinstance(space, KernelSpace) or space.kernel.function != CALLABLE:
-            return model
-        if not callable(self.kernel):
-            raise InputError(
-                "This model was fitted with a callable kernel, which a store cannot hold. "
-                "Give it again with set_params(kernel=...)."
-            )
-        return replace(
-            model, space=replace(space, kernel=replace(space.kernel, function=self.kernel))
-        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -226,8 +194,6 @@ class KernelAA(_Kernelised):
 class FairKernelAA(_Kernelised):
     """`FairAA` in a kernel's feature space. It takes the parameters of `FairAA` and `KernelAA`."""
 
-    _fair = True
-
     def __init__(
         self,
         n_archetypes: int = 3,
@@ -258,15 +224,11 @@ def estimator_class(*, fair: bool, kernel: bool) -> type[Archetypes]:
     return ((AA, KernelAA), (FairAA, FairKernelAA))[fair][kernel]
 
 
-def restore(group: zarr.Group, rows: RowArrays) -> Archetypes:
-    """The estimator whose model `group` holds."""
-    record = read_record(group)
-    params = record.attrs["params"]
-    params |= {name: float(params[name]) for name in ("fairness", "lam") if params.get(name)}
+def estimator_for(result: FitResult) -> Archetypes:
+    """The fitted estimator for a result that was loaded."""
     classes = {each.__name__: each for each in (AA, FairAA, KernelAA, FairKernelAA)}
-    kind = classes[record.attrs["estimator"]]
+    kind, params = classes[result.spec.estimator], result.spec.params
     # The first release also stored the parameters that a subclass had added.
     estimator: Archetypes = kind(**{k: params[k] for k in kind._get_param_names() if k in params})
-    estimator._adopt(from_record(record), rows)
-    estimator._loaded_from = str(group.store_path)
+    set_result(estimator, result)
     return estimator

@@ -2,20 +2,70 @@
 
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.io.attributes import KINDS
+from fairaa_dask.io.data import Data
+from fairaa_dask.io.locations import Location
 from fairaa_dask.limits import MAX_ARCHETYPES, MAX_LANDMARKS
-from fairaa_dask.numerics.landmarks import KERNELS, PRECOMPUTED, check_parameters
+from fairaa_dask.numerics.landmarks import CALLABLE, KERNELS, PRECOMPUTED, check_parameters
 from fairaa_dask.solvers import SOLVERS
 from fairaa_dask.solvers.starts import INITS
 
 MISSING = ("error", "drop", "mean")
+
+
+_NOT_STORED = ("verbose", "work_dir", "checkpoint")
+"""The parameters that say how a fit runs, and not what it finds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """One of the four estimators by name, with its parameters as the user gave them."""
+
+    estimator: str
+    params: Mapping[str, Any]
+
+    @property
+    def fair(self) -> bool:
+        """Whether the estimator acts on the sensitive attributes."""
+        return "fairness" in self.params
+
+    def for_data(self, data: Data) -> Self:
+        """The spec that fills gaps if the data are a table that was read with `--missing mean`."""
+        mean = {"missing": "mean"} if data.provenance.has_gaps else {}
+        return replace(self, params={**self.params, **mean})
+
+    def as_stored(self, seed: int) -> Self:
+        """The spec that repeats a fit with this seed, in values that a store can hold."""
+        params = {name: value for name, value in self.params.items() if name not in _NOT_STORED}
+        if not isinstance(params["init"], str):
+            params["init"] = np.array(params["init"], np.float64)
+        if callable(params.get("kernel")):
+            params["kernel"] = CALLABLE
+        return replace(self, params=params | {"random_state": seed})
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The parameters that still matter after the fit, when rows are read."""
+
+    missing: str
+    work_dir: Location | None
+    verbose: bool
+    kernel: Any
+    """The user's kernel, which a loaded model needs again if it is a function."""
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any]) -> Self:
+        """From an estimator's parameters, or from the stored ones."""
+        verbose = bool(params.get("verbose"))
+        return cls(params["missing"], params.get("work_dir"), verbose, params.get("kernel"))
 
 
 @dataclass(frozen=True)

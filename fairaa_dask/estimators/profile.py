@@ -2,45 +2,51 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from fairaa_dask.estimators import profile_groups as by_group
-from fairaa_dask.estimators.fitted import Fitted, Training
+from fairaa_dask.estimators.mixtures import mixture_function
 from fairaa_dask.estimators.preparation import Prepared
 from fairaa_dask.estimators.profile_groups import BIN_ROWS, Division
 from fairaa_dask.estimators.profile_plain import plain_fit
+from fairaa_dask.fit.result import FitResult, Training
 from fairaa_dask.io.profiles import Features, Plane, Profile, Split
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.landmarks import KernelSpace
-from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.mixing import Mixer
 
 _FEATURES, _ATTRIBUTES, _PERCENTILE_ROWS, _PLANE_VALUES = 256, 6, 8_000, 2**22
 
 
-def summarise(fitted: Fitted, training: Training) -> dict[str, Any]:
-    """The summary as it is stored: JSON-plain, small, and free of any one row's attribute."""
-    return make_profile(fitted, training, BIN_ROWS).to_json()
+def summary_of(result: FitResult, bin_rows: int = BIN_ROWS) -> Profile | None:
+    """The summary for plots and reports: made from the sample, or else the one that was stored.
+
+    By default it is free of any one row's attribute. With `bin_rows` of 1 the bins are the
+    sample's own rows, which must not be stored. The first summary of a fair model also fits a
+    plain one on the sample, to compare it with.
+    """
+    if (training := result.training) is None:
+        return result.summary
+    if bin_rows not in training.summaries:
+        training.summaries[bin_rows] = _summarise(result, training, bin_rows)
+    return training.summaries[bin_rows]
 
 
-def make_profile(fitted: Fitted, training: Training, bin_rows: int) -> Profile:
-    """With `bin_rows` of 1 the bins are the sample's own rows, which must not be stored."""
+def _summarise(result: FitResult, training: Training, bin_rows: int) -> Profile:
     prepared = training.prepared
     rows = replace(prepared.random, w=prepared.estimated_weights)
     with one_blas_thread():
-        S, plain_S, plain = _mixtures(fitted.model, rows), None, None
-        if fitted.model.fairness.design.levels:
-            plain_model, plain = plain_fit(fitted, training.problem)
-            plain_S = _mixtures(plain_model, rows)
-        plane, points = _plane(fitted, rows)
+        S, plain_S, plain = mixture_function(result.model)(rows), None, None
+        if result.model.fairness.design.levels:
+            plain_model, plain = plain_fit(result, training)
+            plain_S = mixture_function(plain_model)(rows)
+        plane, points = _plane(result, rows)
 
     splits = []
-    for division, exact_means in _divisions(fitted, rows):
+    for division, exact_means in _divisions(result, rows):
         mixing = by_group.mixing(S, rows.w, division, bin_rows)
         mixing.means[: len(exact_means)] = exact_means
         splits.append(
@@ -55,32 +61,28 @@ def make_profile(fitted: Fitted, training: Training, bin_rows: int) -> Profile:
                 projection=by_group.binned(points, rows.w, division, bin_rows),
             )
         )
-    features = _features(fitted.archetypes, prepared, rows)
+    features = _features(result.archetypes, prepared, rows)
     complete = len(rows) == prepared.n_weighted
     return Profile(len(rows), bool(complete), bin_rows, features, plane, tuple(splits), plain)
 
 
-def _mixtures(model: Model, rows: Rows) -> np.ndarray:
-    return Mixer(model).mix(rows)[0][:, : len(model.A)]
-
-
-def _divisions(fitted: Fitted, rows: Rows) -> list[tuple[Division, np.ndarray]]:
+def _divisions(result: FitResult, rows: Rows) -> list[tuple[Division, np.ndarray]]:
     """Each attribute's groups, with the means of S that the fit knows over all rows."""
 
     def each_attribute() -> Iterator[tuple[Division, np.ndarray]]:
         first = colour = 0
-        for attribute, z in zip(fitted.attributes[:_ATTRIBUTES], rows.z.T, strict=False):
+        for attribute, z in zip(result.attributes[:_ATTRIBUTES], rows.z.T, strict=False):
             own = slice(first, first := first + attribute.levels)
             if attribute.groups:
-                division = by_group.by_groups(attribute, z, fitted.group_shares[own], colour)
+                division = by_group.by_groups(attribute, z, result.group_shares[own], colour)
             else:
                 division = by_group.by_thirds(attribute, z, rows.w, colour)
             colour += min(attribute.levels, by_group.MOST_GROUPS) or 3
-            yield division, fitted.group_means[own][list(division.codes)]
+            yield division, result.group_means[own][list(division.codes)]
 
     shown = [found for found in each_attribute() if found[0].groups]
     enough = len(rows) >= by_group.GROUP_ROWS
-    return shown if shown and enough else [(by_group.undivided(len(rows)), fitted.usage[None])]
+    return shown if shown and enough else [(by_group.undivided(len(rows)), result.usage[None])]
 
 
 def _features(archetypes: np.ndarray, prepared: Prepared, rows: Rows) -> Features:
@@ -111,14 +113,14 @@ def _percentiles(values: np.ndarray, column: np.ndarray, w: np.ndarray) -> np.nd
     return 100 * np.interp(values, distinct, (np.cumsum(mass) - mass / 2) / mass.sum())
 
 
-def _plane(fitted: Fitted, rows: Rows) -> tuple[Plane, np.ndarray]:
+def _plane(result: FitResult, rows: Rows) -> tuple[Plane, np.ndarray]:
     """The features themselves if there are at most two, else the first principal components."""
-    space = fitted.model.space
+    space = result.model.space
     inputs = space.inputs if isinstance(space, KernelSpace) else space
     if rows.X.shape[1] <= 2:
         widen = ((0, 0), (0, 2 - rows.X.shape[1]))
         points, archetypes = (
-            np.pad(np.nan_to_num(inputs.filled(X)), widen) for X in (rows.X, fitted.archetypes)
+            np.pad(np.nan_to_num(inputs.filled(X)), widen) for X in (rows.X, result.archetypes)
         )
         return Plane(archetypes, None), points
     X = inputs.embed(rows.X)
@@ -127,4 +129,4 @@ def _plane(fitted: Fitted, rows: Rows) -> tuple[Plane, np.ndarray]:
     axes = np.pad(axes, ((0, 2 - len(axes)), (0, 0)))
     points, total = X @ axes.T, rows.w @ np.einsum("ij,ij->i", X, X)
     variance = rows.w @ points**2 / (total or 1.0)
-    return Plane(inputs.embed(fitted.archetypes) @ axes.T, variance), points
+    return Plane(inputs.embed(result.archetypes) @ axes.T, variance), points

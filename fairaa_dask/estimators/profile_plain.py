@@ -1,16 +1,16 @@
 """The plain fit that a fair one is compared with. It is made on the sample, with no read of X."""
 
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from fairaa_dask.estimators.fitted import Fitted
+from fairaa_dask.fit.result import FitResult, Training
 from fairaa_dask.io.profiles import PlainFit
 from fairaa_dask.numerics.model import Fairness, Model
 from fairaa_dask.passes.mixing import MixingScan
+from fairaa_dask.progress import Progress
 from fairaa_dask.solvers.alternation import step_cost
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
@@ -18,18 +18,19 @@ from fairaa_dask.solvers.starts import best_start
 
 _FRESH_STARTS, _CHEAP_STEP, _TOL = 4, 0.004, 1e-3
 
-_known: WeakKeyDictionary[Problem, tuple[Model, PlainFit]] = WeakKeyDictionary()
 
-
-def plain_fit(fitted: Fitted, problem: Problem) -> tuple[Model, PlainFit]:
+def plain_fit(result: FitResult, training: Training) -> tuple[Model, PlainFit]:
     """The plain model, each archetype numbered as its nearest fair one, and its figures."""
-    if problem not in _known:
-        _known[problem] = _fit(fitted, problem)
-    return _known[problem]
+    if training.plain is None:
+        Progress(result.reading.verbose).say(
+            "Fitting a plain model on the sample, to compare with."
+        )
+        training.plain = _fit_plain(result, training.problem)
+    return training.plain
 
 
-def _fit(fitted: Fitted, problem: Problem) -> tuple[Model, PlainFit]:
-    base, fair = problem.base, fitted.model
+def _fit_plain(result: FitResult, problem: Problem) -> tuple[Model, PlainFit]:
+    base, fair = problem.base, result.model
     sample = Sample.of(base, base.rows.none(), Fairness.none())
     rows = replace(base.rows, w=sample.w)
 
@@ -49,7 +50,7 @@ def _fit(fitted: Fitted, problem: Problem) -> tuple[Model, PlainFit]:
 
     # Both errors are taken on the same rows, so most of the sample's own noise cancels.
     cost = max(0.0, measured(fair)[0] - rss) / sample.tss
-    return model, PlainFit(min(1.0, fitted.outcome.explained_variance_ratio + cost), gap)
+    return model, PlainFit(min(1.0, result.outcome.explained_variance_ratio + cost), gap)
 
 
 def _solved(problem: Problem, sample: Sample, like: np.ndarray) -> Model:

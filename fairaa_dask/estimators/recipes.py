@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.estimators.fitted import Fitted
+from fairaa_dask.fit.result import FitResult
 from fairaa_dask.io.tables import Recipe
 from fairaa_dask.io.tables.options import Missing
 from fairaa_dask.io.tables.recipe import Attribute, Form
@@ -14,12 +14,12 @@ from fairaa_dask.io.tables.verdict import ArrayNames
 from fairaa_dask.numerics.landmarks import KernelSpace
 
 
-def recipe_for(fitted: Fitted, missing: str, columns: Sequence[str]) -> Recipe:
+def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
     """The remembered recipe, or one that serves a model which was not fitted on a table."""
-    if "table" in fitted.notes:
-        return Recipe.from_json(fitted.notes["table"])
-    d, space = fitted.archetypes.shape[1], fitted.model.space
-    if len(names := fitted.feature_names or tuple(columns)) != d:
+    if result.provenance.table:
+        return Recipe.from_json(result.provenance.table)
+    d, space = result.archetypes.shape[1], result.model.space
+    if len(names := result.feature_names or tuple(columns)) != d:
         raise InputError(
             f"The model's {d:,} features have no names, so they cannot be found in a table. "
             "List the columns that hold them, in order, with --columns."
@@ -31,7 +31,7 @@ def recipe_for(fitted: Fitted, missing: str, columns: Sequence[str]) -> Recipe:
         numeric=names,
         categorical=(),
         dtype="float64",
-        missing=cast(Missing, missing),
+        missing=cast(Missing, result.reading.missing),
         fill=tuple(np.nan_to_num(centre).tolist()),
         sensitive=tuple(
             Attribute(
@@ -40,7 +40,7 @@ def recipe_for(fitted: Fitted, missing: str, columns: Sequence[str]) -> Recipe:
                 "groups" if each.groups else "continuous",
                 each.groups or (),
             )
-            for each in fitted.attributes
+            for each in result.attributes
         ),
         id=None,
         weights=None,

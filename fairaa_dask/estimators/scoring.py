@@ -1,7 +1,6 @@
 """The explained variance of a fitted model on any rows."""
 
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,9 +18,7 @@ from fairaa_dask.passes.scouting import MomentsScan, TraceScan
 
 def explained_variance(mixtures: Mixtures) -> float:
     """1 − RSS/TSS in the fitted space, with TSS about these rows' own mean. It takes one read."""
-    with mixtures.streaming() as staged:
-        reader = replace(mixtures.reader, data=staged.data)
-        found, moments = reader.scan(variance_scans(mixtures.model), "score", "scoring")
+    found, moments = mixtures.scan(variance_scans(mixtures.model), "score", "scoring")
     return variance_ratio(mixtures.model, found, moments)
 
 

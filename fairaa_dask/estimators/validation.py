@@ -1,27 +1,48 @@
 """Refusing what cannot be fitted, as early as it can be known."""
 
 import warnings
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.estimators.options import DataOptions, ModelOptions
+from fairaa_dask.estimators.options import DataOptions, ModelOptions, Spec
 from fairaa_dask.io.attributes import Attribute
 from fairaa_dask.io.data import Data
 from fairaa_dask.io.zarr_arrays import ZarrArray
 from fairaa_dask.limits import MAX_LANDMARKS, MAX_MAGNITUDE, MAX_MATRIX_BYTES
-from fairaa_dask.numerics.landmarks import PRECOMPUTED
+from fairaa_dask.numerics.landmarks import PRECOMPUTED, KernelSpace
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.wild_values import NINES, wild_values
 from fairaa_dask.passes.screen import bad_value
 from fairaa_dask.passes.survey import NOWHERE, Survey
+from fairaa_dask.solvers.problem import Problem, Solution
 
+_CONSTRAINT_MET = 1e-5
+"""The largest gap that counts as ZS = 0. The solver aims at a third of it."""
+_KERNEL_ROUNDING = 1e-14
+"""The share of Σ k(x, x) by which rounding may move a kernel model's RSS."""
 _WILD_SHOWN = 5
 _DECLARE = "replace it by NaN, or declare it as the array's _FillValue"
 
 
-def check_shapes(data: Data, options: DataOptions, model: ModelOptions) -> None:
+def check_before_reading(
+    spec: Spec, data: Data, options: DataOptions, models: Sequence[ModelOptions]
+) -> None:
+    """Refuse what the settings and the data's shape alone show cannot be fitted."""
+    if spec.fair and not data.attributes:
+        raise InputError(
+            f"{spec.estimator} needs the attribute to hide: pass sensitive_features "
+            "(--sensitive). For plain archetypal analysis, use AA or KernelAA."
+        )
+    for model in models:
+        _check_shapes(data, options, model)
+    warn_of_absent_chunks(data)
+
+
+def _check_shapes(data: Data, options: DataOptions, model: ModelOptions) -> None:
     (n, d), K = data.X.shape, model.K
     check_rows(K, n, "rows")
     if 8 * K * d > MAX_MATRIX_BYTES:
@@ -125,14 +146,14 @@ def _check_magnitudes(survey: Survey) -> None:
 def warn_of_wild_values(data: Data, sample: Rows, far: Rows) -> None:
     """Warn of values that look like "no data". Any that sways the fit is among these rows."""
     found = wild_values([sample.X, far.X])
-    if "conversion" in data.description:  # its own warning has named these, with their counts
+    if data.provenance.conversion:  # its own warning has named these, with their counts
         found = {x: columns for x, columns in found.items() if x not in NINES.astype(far.X.dtype)}
     labels = data.column_labels
     for value, columns in list(found.items())[:_WILD_SHOWN]:
         names = ", ".join(repr(labels[j]) if labels else str(j) for j in columns[:_WILD_SHOWN])
         more = f" and {len(columns) - _WILD_SHOWN:,} more" if columns[_WILD_SHOWN:] else ""
         text = f"{value:.0f}" if value.is_integer() and abs(value) < 1e11 else f"{value:.7g}"
-        cure = f"say --na={text}" if "conversion" in data.description else _DECLARE
+        cure = f"say --na={text}" if data.provenance.conversion else _DECLARE
         warnings.warn(
             f"{text} looks like a code for a missing value, and is used as a number (in column"
             f"{'s' * (len(columns) > 1)} {names}{more}). If it is one, {cure}.",
@@ -147,6 +168,32 @@ def warn_of_absent_chunks(data: Data) -> None:
             warnings.warn(
                 f"{array.absent_chunks:,} of the {array.n_files:,} chunks of {array.handle} are "
                 f"not stored, and are read as the fill value {array.array.fill_value}.",
+                DataWarning,
+                stacklevel=2,
+            )
+
+
+def warn_of_doubtful_fit(problem: Problem, solution: Solution, rss: float) -> None:
+    """Warn if the fit stopped early, left its constraint unmet, or cannot resolve its error."""
+    gap = problem.fairness.design.as_gap(solution.sums.ZS) if np.isinf(problem.lam) else 0.0
+    unmet = f" It does not meet the constraint ZS = 0: the gap is {gap:.2g}."
+    if not solution.converged or gap > _CONSTRAINT_MET:
+        warnings.warn(
+            f"The fit of {problem.K} archetypes did not converge in {len(solution.losses)} "
+            f"iterations.{unmet * (gap > _CONSTRAINT_MET)} Raise max_iter (--max-iter), or tol "
+            "(--tol).",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    space, weight = problem.base.space, problem.base.observed.weight
+    if isinstance(space, KernelSpace) and problem.tss:
+        mean = space.push(space.centre)
+        rounding = _KERNEL_ROUNDING * (problem.tss + weight * mean @ mean)
+        # An exact fit has no digits of error to lose.
+        if rounding > 1e-4 * max(rss, 1e-4 * weight * problem.base.unit):
+            warnings.warn(
+                f"The kernel's values are so large that rss_ ({rss:.3g}) may be off by "
+                f"{rounding:.1g}. Look for wild values, or standardize (--standardize).",
                 DataWarning,
                 stacklevel=2,
             )

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from fairaa_dask.errors import InputError, InputTypeError
-from fairaa_dask.estimators.base import Archetypes
+from fairaa_dask.estimators.base import Archetypes, result_of, set_result
 from fairaa_dask.estimators.names import is_unnamed
 from fairaa_dask.estimators.options import DataOptions, data_options
 from fairaa_dask.estimators.scoring import variance_ratio, variance_scans
 from fairaa_dask.evaluation.auditor import Auditor
+from fairaa_dask.fit.result import FitResult
+from fairaa_dask.fit.transform import mixtures_of, new_data
 from fairaa_dask.io.attributes import Attribute
 from fairaa_dask.io.audits import Audit
 from fairaa_dask.io.data import Data
@@ -60,37 +61,44 @@ def audit(
     """
     if not isinstance(model, Archetypes):
         raise InputTypeError(f"audit takes a fitted model first, not {type(model).__name__}.")
-    check_is_fitted(model)
-    data = model._as_data(X, sensitive_features, sample_weight)
-    _check_attributes(data, model)
+    result = result_of(model)
+    data = new_data(result, X, sensitive_features, sample_weight)
+    result = audit_rows(result, data, sensitive_kind, random_state)
+    set_result(model, result)
+    assert result.audit is not None
+    return result.audit
+
+
+def audit_rows(result: FitResult, data: Data, sensitive_kind: Any, random_state: Any) -> FitResult:
+    """`result` with an audit on `data`, which are read once."""
+    _check_attributes(data, result)
     given = {"random_state": random_state, "sensitive_kind": sensitive_kind}
     # The kernel is settled, and a callable one is not among the settings that were kept.
-    settings = {k: v for k, v in model._settings.items() if k != "kernel"}
-    settings["missing"] = model.missing
+    settings = {k: v for k, v in result.spec.params.items() if k != "kernel"}
+    settings["missing"] = result.reading.missing
     options = data_options(settings | {k: v for k, v in given.items() if v is not None})
     if sensitive_kind is not None:
         options.kinds([column.name for column in data.attributes])  # refuses a misspelt name
 
-    mixtures = model._mixtures_of(data)
+    mixtures = mixtures_of(result, data, Progress(result.reading.verbose))
     needed, own = mixtures.reader.attributes, mixtures.reader.data.attributes
     columns = (*own, *(column for column in data.attributes if column not in own))
     data = replace(mixtures.reader.data, attributes=columns)
-    census = _census(data, model, needed, options)
-    progress = Progress(bool(model.verbose))
-    mixtures.reader = Reader(data, census.attributes, progress, mixtures.reader.screen)
+    census = _census(data, result, needed, options)
+    reader = replace(mixtures.reader, data=data, attributes=census.attributes)
     scans = [_FirstColumns(scan, len(needed)) for scan in variance_scans(mixtures.model)]
-    with mixtures.streaming() as staged:
-        reader = replace(mixtures.reader, data=staged.data)
-        auditor, sums = _sample(reader, census, _budget(census, model), options.seed, scans)
-    return auditor.audit(model, variance_ratio(mixtures.model, *sums))
+    with replace(mixtures, reader=reader).streaming() as staged:
+        reader = replace(reader, data=staged.data)
+        auditor, sums = _sample(reader, census, _budget(census, result), options.seed, scans)
+    return auditor.audited(result, variance_ratio(mixtures.model, *sums))
 
 
-def _check_attributes(data: Data, model: Archetypes) -> None:
+def _check_attributes(data: Data, result: FitResult) -> None:
     """Matched by position, another attribute would be taken for the one that the model hides."""
     if not data.attributes:
         raise InputError("An audit needs the attribute to probe for: pass sensitive_features.")
     given = [column.name for column in data.attributes]
-    needed = [each.name for each in model._fitted.attributes if model._needs_attribute]
+    needed = [each.name for each in result.needed_attributes]
     unnamed = any(all(map(is_unnamed, each)) for each in (given, needed))
     if not unnamed and not set(needed) <= set(given):
         raise InputError(
@@ -100,10 +108,10 @@ def _check_attributes(data: Data, model: Archetypes) -> None:
 
 
 def _census(
-    data: Data, model: Archetypes, needed: tuple[Attribute, ...], options: DataOptions
+    data: Data, result: FitResult, needed: tuple[Attribute, ...], options: DataOptions
 ) -> Census:
     """The attributes that the model needs come first, and keep its codes."""
-    known = {attribute.name: attribute for attribute in model._fitted.attributes}
+    known = {attribute.name: attribute for attribute in result.attributes}
 
     def kind(name: str, attribute: Attribute | None) -> str:
         if attribute is not None:
@@ -122,9 +130,9 @@ def _census(
     return replace(census, attributes=attributes, group_rows=tuple(group_rows))
 
 
-def _budget(census: Census, model: Archetypes) -> Budget:
+def _budget(census: Census, result: FitResult) -> Budget:
     """As in a fit, so that an audit of the training rows sees the sample that the fit saw."""
-    space, width = model._fitted.model.space, model.n_features_in_
+    space, width = result.model.space, result.archetypes.shape[1]
     if isinstance(space, KernelSpace):
         width = max(width, len(space.centre))
     return Budget.of(census.rows, width, sum(each.levels for each in census.attributes))

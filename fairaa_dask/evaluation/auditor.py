@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from sklearn.utils import gen_batches
 from threadpoolctl import ThreadpoolController
 
-from fairaa_dask.estimators.base import Archetypes
+from fairaa_dask.estimators.mixtures import mixture_function
 from fairaa_dask.evaluation import measures
 from fairaa_dask.evaluation.probes import Readings, probe
 from fairaa_dask.evaluation.targets import Target
 from fairaa_dask.evaluation.verdicts import advice_for, verdict_of
+from fairaa_dask.fit.result import FitResult
 from fairaa_dask.io.attributes import Attribute
 from fairaa_dask.io.audits import (
     BALANCED_ACCURACY,
@@ -23,7 +23,6 @@ from fairaa_dask.io.audits import (
 )
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.mixing import Mixer
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,27 +36,28 @@ class Auditor:
     seed: int
 
     @classmethod
-    def from_training(cls, model: Archetypes) -> "Auditor":
+    def from_training(cls, result: FitResult) -> "Auditor":
         """On the sample that the fit drew, with no read of X."""
-        assert model._training is not None
-        prepared = model._training.prepared
+        assert result.training is not None
+        prepared = result.training.prepared
         return cls(prepared.attributes, prepared.random, prepared.chances, prepared.seed)
 
-    def audit(self, model: Archetypes, explained_variance: float) -> Audit:
-        """Probe the model's S, and record the result on the model."""
+    def audited(self, result: FitResult, explained_variance: float | None = None) -> FitResult:
+        """`result` with an audit of its S. By default the explained variance is the fit's own."""
+        if explained_variance is None:
+            explained_variance = result.outcome.explained_variance_ratio
         # One thread keeps the sums, and so the verdict, the same on every machine.
         with one_blas_thread(), ThreadpoolController().select(user_api="openmp").limit(limits=1):
-            S = self._mixtures(model)
+            S = self._mixtures(result)
             found = zip(self.attributes, self._targets, self._on_X, strict=True)
             audits = tuple(_judge(each.name, S, target, on_X) for each, target, on_X in found)
         audit = Audit(float(explained_variance), audits, None, self.seed)
-        known = {attribute.name for attribute in model._fitted.attributes}
+        known = {attribute.name for attribute in result.attributes}
         # A blind model's attributes may come without their names.
         renamed = len(audits) == len(known) and known.isdisjoint(each.name for each in audits)
-        hidden = model._fair and (audit.worst.name in known or renamed)
-        audit = replace(audit, advice=advice_for(audit.verdict, model._settings, hidden=hidden))
-        model._note("audit", audit.to_json())
-        return audit
+        hidden = result.spec.fair and (audit.worst.name in known or renamed)
+        advice = advice_for(audit.verdict, result.spec.params, hidden=hidden)
+        return replace(result, audit=replace(audit, advice=advice))
 
     @cached_property
     def _targets(self) -> list[Target]:
@@ -70,15 +70,11 @@ class Auditor:
     def _on_X(self) -> list[Readings | None]:
         return [probe(self.sample.X, each) if each.judgeable else None for each in self._targets]
 
-    def _mixtures(self, model: Archetypes) -> np.ndarray:
-        """The sample's S, in the precision in which a user gets it."""
-        mixer, K = Mixer(model._model()), len(model.archetypes_)
-        own = len(model._fitted.attributes) * model._needs_attribute
-        sample = replace(self.sample, z=np.ascontiguousarray(self.sample.z[:, :own]))
-        S = np.empty((len(sample), K), sample.X.dtype)
-        for rows in gen_batches(len(S), int(np.clip(2**20 // sample.X.shape[1], 1, 4_096))):
-            S[rows] = mixer.mix(sample[rows])[0][:, :K]
-        return S
+    def _mixtures(self, result: FitResult) -> np.ndarray:
+        """The sample's S, of shape (rows, K), in the precision in which a user gets it."""
+        z = np.ascontiguousarray(self.sample.z[:, : len(result.needed_attributes)])
+        S = mixture_function(result.usable_model)(replace(self.sample, z=z))
+        return S.astype(self.sample.X.dtype)
 
 
 def _judge(name: str, S: np.ndarray, target: Target, on_X: Readings | None) -> AttributeAudit:

@@ -10,6 +10,7 @@ import xarray as xr
 
 from fairaa_dask.estimators.base import Archetypes
 from fairaa_dask.evaluation.elbow import elbow
+from fairaa_dask.fit.result import FitResult
 from fairaa_dask.io.audits import AttributeAudit
 from fairaa_dask.io.sweeps import MEANINGS, cell_name
 
@@ -52,8 +53,13 @@ class Grid:
         return xr.Variable(("k", self.strength, *dims), values.reshape(shape))
 
 
-def figures(grid: Grid, movements: Sequence[np.ndarray], attrs: Mapping[str, Any]) -> xr.Dataset:
-    outcomes = [model._fitted.outcome for model in grid.models]
+def figures(
+    grid: Grid,
+    results: Sequence[FitResult],
+    movements: Sequence[np.ndarray],
+    attrs: Mapping[str, Any],
+) -> xr.Dataset:
+    outcomes = [result.outcome for result in results]
     names = _OUTCOMES + ("group_gap",) * (outcomes[0].group_gap is not None)
     table = xr.Dataset(
         {name: grid.variable([getattr(each, name) for each in outcomes]) for name in names},
@@ -62,7 +68,7 @@ def figures(grid: Grid, movements: Sequence[np.ndarray], attrs: Mapping[str, Any
     )
     curves = table["explained_variance_ratio"].values.T
     table["elbow_k"] = grid.strength, [float(elbow(grid.ks, each) or np.nan) for each in curves]
-    if audits := [model.audit_.attributes for model in grid.models if model.audit_]:
+    if audits := [result.audit.attributes for result in results if result.audit]:
         table.update(_audit_variables(grid, audits))
     if movements:
         padded = [np.append(each, [np.nan] * (max(grid.ks) - len(each))) for each in movements]

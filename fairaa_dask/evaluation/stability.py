@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from fairaa_dask.estimators.base import Archetypes
+from fairaa_dask.fit.result import FitResult
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
@@ -16,14 +16,14 @@ _TOL = 1e-4
 _STREAM = 0x57AB
 
 
-def movement(model: Archetypes, resamples: int) -> np.ndarray:
+def movement(result: FitResult, resamples: int) -> np.ndarray:
     """Each archetype's mean distance from its match in refits on bootstrap resamples.
 
     The unit is the rows' root-mean-square distance from their mean, in the fitted space. Each
     refit has fresh starts, so an archetype that depends on the start moves too. X is not read.
     """
-    assert model._training is not None
-    problem, A = model._training.problem, model._fitted.model.A
+    assert result.training is not None
+    problem, A = result.training.problem, result.model.A
     problem = replace(problem, tol=max(problem.tol, _TOL))
     unit = (problem.tss / problem.base.observed.weight) ** 0.5 or 1.0
     with one_blas_thread():

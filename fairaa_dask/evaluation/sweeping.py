@@ -10,14 +10,15 @@ import numpy as np
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.estimators.arguments import training_data
-from fairaa_dask.estimators.base import Archetypes
+from fairaa_dask.estimators.base import Archetypes, set_result, spec_of
 from fairaa_dask.estimators.models import estimator_class
 from fairaa_dask.estimators.options import model_options
-from fairaa_dask.estimators.training import fitted_together
 from fairaa_dask.evaluation.auditor import Auditor
 from fairaa_dask.evaluation.figures import Grid, figures
 from fairaa_dask.evaluation.stability import movement
-from fairaa_dask.evaluation.table import Sweep
+from fairaa_dask.evaluation.table import Sweep, sweep_of
+from fairaa_dask.fit import fit_together
+from fairaa_dask.fit.result import FitResult, Invocation
 from fairaa_dask.io.data import Data
 from fairaa_dask.progress import Progress
 
@@ -125,32 +126,37 @@ def check_resamples(stability: Any) -> None:
 
 
 @contextmanager
-def swept(grid: Grid, data: Data, *, audit: bool, stability: int) -> Iterator[Sweep]:
-    """Fit the cells and judge them. Like `fitted_together`, it wraps the saving of its result."""
-    with fitted_together(grid.models, data):
-        first = grid.models[0]
-        progress = Progress(bool(first.verbose))
+def swept(
+    grid: Grid, data: Data, *, audit: bool, stability: int, command: str | None = None
+) -> Iterator[Sweep]:
+    """Fit the cells and judge them. Like `fit_together`, it wraps the saving of its result."""
+    contents = {"audit": audit, "stability": stability} if command else None
+    specs, invocation = list(map(spec_of, grid.models)), Invocation(command, contents=contents)
+    with fit_together(specs, data, invocation=invocation) as results:
         if audit and data.attributes:
-            auditor = Auditor.from_training(first)
-            for model in _each(grid, progress, "auditing the cells"):
-                auditor.audit(model, model.explained_variance_ratio_)
+            auditor = Auditor.from_training(results[0])
+            results = [auditor.audited(each) for each in _each(results, "auditing the cells")]
         movements = []
         if stability:
-            cells = _each(grid, progress, "refitting on resampled rows")
-            movements = [movement(model, stability) for model in cells]
+            cells = _each(results, "refitting on resampled rows")
+            movements = [movement(each, stability) for each in cells]
         attrs = {
-            "estimator": type(first).__name__,
-            "n_samples": first._fitted.outcome.n_samples,
-            "n_passes": max(model.n_passes_ for model in grid.models),
+            "estimator": specs[0].estimator,
+            "n_samples": results[0].outcome.n_samples,
+            "n_passes": max(each.outcome.n_passes for each in results),
             "n_resamples": int(stability),
-            "seed": first._fitted.outcome.seed,
+            "seed": results[0].outcome.seed,
+            **({"command": command} if command else {}),
         }
+        for model, result in zip(grid.models, results, strict=True):
+            set_result(model, result)
         models = dict(zip(grid.names, grid.models, strict=True))
-        yield Sweep._of(figures(grid, movements, attrs), models)
+        yield sweep_of(figures(grid, results, movements, attrs), models)
 
 
-def _each(grid: Grid, progress: Progress, title: str) -> Iterator[Archetypes]:
-    with progress.read("judge", title) as advance:
-        for done, model in enumerate(grid.models, 1):
-            yield model
-            advance(done / len(grid.models))
+def _each(results: list[FitResult], title: str) -> Iterator[FitResult]:
+    """The results in turn, with a bar of progress."""
+    with Progress(results[0].reading.verbose).read("judge", title) as advance:
+        for done, result in enumerate(results, 1):
+            yield result
+            advance(done / len(results))

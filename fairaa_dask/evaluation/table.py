@@ -4,15 +4,17 @@ import numbers
 import uuid
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
 from fairaa_dask.errors import InputError, StoreError
-from fairaa_dask.estimators.base import Archetypes
-from fairaa_dask.estimators.models import restore
+from fairaa_dask.estimators.base import Archetypes, result_of, set_result
+from fairaa_dask.estimators.models import estimator_for
+from fairaa_dask.fit.result import FitResult
+from fairaa_dask.fit.saving import read_result, write_result
 from fairaa_dask.io.locations import Location, resolve
 from fairaa_dask.io.publishing import publishing
 from fairaa_dask.io.records import Record, Variable, read_record, write_record
@@ -39,14 +41,14 @@ class _Models:
             group = open_complete(f"{self.store}/{CELLS}/{name}", RESULT)
             if group.attrs.get(_SWEEP_ID) != self.sweep_id:
                 raise StoreError(f"{self.store} was replaced since it was loaded. Load it again.")
-            self.models[name] = restore(group, NoRows())
+            self.models[name] = estimator_for(read_result(group))
         return self.models[name]
 
     def __getstate__(self) -> dict[str, Any]:
         """Like a sweep's store, its pickle holds no S."""
         models = {name: copy(model) for name, model in self.models.items()}
         for model in models.values():
-            model._rows = NoRows()
+            set_result(model, replace(result_of(model), rows=NoRows()))
         return vars(self) | {"models": models}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -62,13 +64,6 @@ class Sweep(xr.Dataset):
     """
 
     __slots__ = ()
-
-    @classmethod
-    def _of(cls, figures: xr.Dataset, models: Mapping[str, Archetypes] | _Models) -> Self:
-        sweep = cls(figures.data_vars, figures.coords, figures.attrs)
-        sweep.encoding[_MODELS] = models if isinstance(models, _Models) else _Models(dict(models))
-        sweep.encoding[_LAYOUT] = _layout(sweep)
-        return sweep
 
     @property
     def strength(self) -> str:
@@ -94,7 +89,7 @@ class Sweep(xr.Dataset):
         """
         if lam is not None and (self.strength != "lam" or fairness is not None):
             raise InputError(f"This sweep is over {self.strength}; give one strength, as that.")
-        cells = self._whole()["cell"]
+        cells = with_both_dimensions(self)["cell"]
         strength = fairness if lam is None else lam
         at = {
             "k": _position(cells["k"], k),
@@ -108,41 +103,24 @@ class Sweep(xr.Dataset):
 
         `load` opens it as a sweep, and `xarray.open_zarr` as its figures.
         """
-        whole, tag, models = self._whole(), uuid.uuid4().hex, self._models()
-        if not models:
+        whole, tag, results = with_both_dimensions(self), uuid.uuid4().hex, results_of(self)
+        if not results:
             raise InputError("This selection of the sweep has no cell to save.")
-        notes = next(iter(models.values()))._fitted.notes
+        invocation = next(iter(results.values())).invocation
         record = Record({**whole.attrs, "sweep_attrs": list(whole.attrs), _SWEEP_ID: tag})
         # By these, a command that is run again knows its own output.
-        record.attrs["notes"] = {name: notes.get(name) for name in ("checkpoint", "contents")}
+        record.attrs["notes"] = {
+            "checkpoint": invocation.checkpoint,
+            "contents": invocation.contents,
+        }
         for name, each in whole.variables.items():
             dims = tuple(map(str, each.dims))
             record.variables[str(name)] = Variable(dims, each.values, each.attrs)
         with publishing(path, SWEEP, overwrite=overwrite) as group:
             write_record(group, record)
-            for name, model in models.items():
+            for name, result in results.items():
                 with writing_cell(group, name, {_SWEEP_ID: tag}) as cell:
-                    model._write_model(cell)
-
-    def _models(self) -> dict[str, Archetypes]:
-        return {name: self.encoding[_MODELS][name] for name in self["cell"].values.ravel()}
-
-    def _whole(self) -> xr.Dataset:
-        """With both dimensions, of which a selection may have left only the coordinate."""
-        needed = {"cell", "k", self.strength}
-        if _MODELS not in self.encoding or not needed <= set(self.variables):
-            raise InputError(
-                "This Dataset was computed from a sweep and no longer knows its models. Use the "
-                "sweep itself, or a selection that sel or isel made of it."
-            )
-        whole = xr.Dataset(self.data_vars, self.coords, self.attrs)
-        for dim in (self.strength, "k"):
-            if dim not in whole.dims:
-                shared = {"measure", "chance", "linear_score_X", "trees_score_X"}
-                shared |= {"elbow_k"} if dim == "k" else set()
-                fixed = {name: whole[name].variable for name in shared if name in whole}
-                whole = whole.drop_vars(fixed).expand_dims(dim).assign(fixed)
-        return whole.transpose("k", self.strength, ...)
+                    write_result(cell, result)
 
     def _repr_html_(self) -> str:
         from fairaa_dask.report.displays import sweep_html
@@ -151,6 +129,37 @@ class Sweep(xr.Dataset):
         if self.encoding.get(_LAYOUT) == _layout(self):
             return sweep_html(self)
         return str(super()._repr_html_())
+
+
+def sweep_of(figures: xr.Dataset, models: Mapping[str, Archetypes] | _Models) -> Sweep:
+    """A sweep from its figures, and from its cells' models by name."""
+    sweep = Sweep(figures.data_vars, figures.coords, figures.attrs)
+    sweep.encoding[_MODELS] = models if isinstance(models, _Models) else _Models(dict(models))
+    sweep.encoding[_LAYOUT] = _layout(sweep)
+    return sweep
+
+
+def results_of(sweep: Sweep) -> dict[str, FitResult]:
+    """The result of each cell, by the cell's name."""
+    return {x: result_of(sweep.encoding[_MODELS][x]) for x in sweep["cell"].values.ravel()}
+
+
+def with_both_dimensions(sweep: Sweep) -> xr.Dataset:
+    """The figures with both dimensions, of which a selection may have left only the coordinate."""
+    needed = {"cell", "k", sweep.strength}
+    if _MODELS not in sweep.encoding or not needed <= set(sweep.variables):
+        raise InputError(
+            "This Dataset was computed from a sweep and no longer knows its models. Use the "
+            "sweep itself, or a selection that sel or isel made of it."
+        )
+    whole = xr.Dataset(sweep.data_vars, sweep.coords, sweep.attrs)
+    for dim in (sweep.strength, "k"):
+        if dim not in whole.dims:
+            shared = {"measure", "chance", "linear_score_X", "trees_score_X"}
+            shared |= {"elbow_k"} if dim == "k" else set()
+            fixed = {name: whole[name].variable for name in shared if name in whole}
+            whole = whole.drop_vars(fixed).expand_dims(dim).assign(fixed)
+    return whole.transpose("k", sweep.strength, ...)
 
 
 def _layout(figures: xr.Dataset) -> dict[Any, Any]:
@@ -179,6 +188,6 @@ def load_sweep(path: Location) -> Sweep:
             for name, each in record.variables.items()
         }
         attrs = {name: record.attrs[name] for name in record.attrs["sweep_attrs"]}
-        return Sweep._of(
+        return sweep_of(
             xr.Dataset(variables, attrs=attrs), _Models({}, resolve(path), record.attrs[_SWEEP_ID])
         )

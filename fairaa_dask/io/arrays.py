@@ -83,6 +83,15 @@ class SlicedArray(RowArray):
     @abstractmethod
     def piece(self, start: int, stop: int) -> Piece: ...
 
+    def values_at(self, rows: np.ndarray) -> np.ndarray:
+        """A one-dimensional array's values at `rows`. Only their chunks are read, each once."""
+        step, found = int(np.max(self.row_chunks)), np.empty(len(rows), self.dtype)
+        for chunk in np.unique(rows // step).tolist():
+            values = self.piece(chunk * step, min((chunk + 1) * step, self.shape[0])).whole()
+            here = rows // step == chunk
+            found[here] = values[rows[here] - chunk * step]
+        return found
+
 
 class MemoryArray(SlicedArray):
     """A NumPy array or a SciPy CSR matrix."""

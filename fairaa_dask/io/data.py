@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +18,41 @@ from fairaa_dask.settings import setting
 
 _SPAN_ROWS = 2**18
 _SLAB_BYTES, _SLAB_ROWS = 2**21, (32, 8192)
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What a result must remember of its source, to read new rows in the same terms."""
+
+    sensitive: tuple[str, ...] = ()
+    """The names by which the attributes were found in the data, if they were."""
+    weights: str | None = None
+    """The name by which the row weights were found."""
+    weights_given: Mapping[str, str | bool] | None = None
+    """For each argument of `fit` that takes weights, a name or whether it had values."""
+    column_labels: tuple[str, ...] | None = None
+    """A frame's labels if they are not all text, and so are no feature names."""
+    times: tuple[str, ...] = ()
+    """The attributes that were given as times, and not as numbers."""
+    table: Mapping[str, Any] | None = None
+    """A converted table's `Recipe`, as JSON."""
+    conversion: Mapping[str, Any] | None = None
+    """A converted table's `Conversion`, as JSON."""
+
+    @classmethod
+    def named(cls, sensitive: Sequence[str], weights: Any, **others: Any) -> Self:
+        """For attributes that were found by name, and `weights` that are a name or values."""
+        return cls(tuple(sensitive), weights if isinstance(weights, str) else None, **others)
+
+    @property
+    def columns_beside(self) -> list[str]:
+        """The names of the columns that were taken for attributes and weights."""
+        return [name for name in (*self.sensitive, self.weights) if name]
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether the data are a table whose gaps were left as NaN, for the fit to fill."""
+        return bool(self.conversion and self.conversion.get("gaps_kept"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +69,7 @@ class Data:
     """Each column's weight in the squared error."""
     mask_empty_columns: bool = False
     """Whether a column that is missing in every row is left out, as land is in a sea field."""
-    description: Mapping[str, Any] = field(default_factory=dict)
-    """JSON-plain facts about the source that a result must remember, such as a table's recipe."""
+    provenance: Provenance = Provenance()
     grid: Grid | None = None
     identity_attrs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Such as the units of a time coordinate."""

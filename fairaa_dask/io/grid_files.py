@@ -13,10 +13,10 @@ from xarray.core import indexing
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.io.arrays import RowArray
-from fairaa_dask.io.data import Data
+from fairaa_dask.io.data import Data, Provenance
 from fairaa_dask.io.grid_inputs import Layout, candidates, labelled_data
 from fairaa_dask.io.identities import kept_attrs, with_times
-from fairaa_dask.io.inputs import checked, named
+from fairaa_dask.io.inputs import checked
 from fairaa_dask.io.locations import Location, is_url, resolve
 from fairaa_dask.io.stores import reading
 from fairaa_dask.io.values import dimensions, masked_variable
@@ -201,4 +201,4 @@ def _data(
 ) -> Data:
     layout = replace(layout, one_array=len(layout.variables) == 1)
     data = labelled_data(dataset, list(sensitive) or None, weights, layout, stored)
-    return checked(replace(data, description=named(sensitive, weights)))
+    return checked(replace(data, provenance=Provenance.named(sensitive, weights)))

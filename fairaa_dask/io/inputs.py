@@ -11,7 +11,7 @@ import zarr
 
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.io import frames
-from fairaa_dask.io.data import Data
+from fairaa_dask.io.data import Data, Provenance
 from fairaa_dask.io.feature_weights import table_weights
 from fairaa_dask.io.grid import Grid
 from fairaa_dask.io.grid_inputs import Layout, as_labelled, labelled_data
@@ -23,9 +23,6 @@ from fairaa_dask.io.values import attribute_column, named_attributes, row_array,
 from fairaa_dask.io.zarr_arrays import ZarrArray
 from fairaa_dask.io.zarr_sources import with_sources
 from fairaa_dask.limits import MAX_FEATURES
-
-NAMED = "named"
-"""In a description: the attributes and the weights that were found in the data by name."""
 
 
 def as_data(
@@ -61,15 +58,10 @@ def as_data(
     )
     direct = {"X": ZarrArray(X)} if isinstance(X, zarr.Array) else None
     data = labelled_data(source, frames.as_pandas(sensitive), weights, layout, direct)
-    description = named(Samples.names(source, sensitive), weights)
-    if description:
+    provenance = Provenance.named(Samples.names(source, sensitive), weights)
+    if provenance.columns_beside:
         check_pairing(order, [_order("the variables named in it", None)])
-    return checked(replace(data, description=description, shuffled=bool(order.shuffles)))
-
-
-def named(sensitive: Sequence[str], weights: Any) -> dict[str, Any]:
-    found = {"sensitive": list(sensitive), "weights": weights if isinstance(weights, str) else None}
-    return {NAMED: found} if any(found.values()) else {}
+    return checked(replace(data, provenance=provenance, shuffled=bool(order.shuffles)))
 
 
 def holds(X: Any, names: Sequence[str]) -> bool:
@@ -121,14 +113,14 @@ def _table(
     ignore: Collection[str],
     work_dir: Location | None,
 ) -> Data:
-    X, frame, names, description = frames.as_pandas(given), None, [], {}
+    X, frame, names, provenance = frames.as_pandas(given), None, [], Provenance()
     if frames.is_frame(X):
         n = None if frames.is_dask_frame(X) else len(X)
         names = frames.column_names(sensitive, X.columns, n)
         weight = frames.column_names(weights, X.columns, n) if isinstance(weights, str) else []
         others = [*frames.members(sensitive), *frames.members(weights)]
         frame = frames.split_frame(X, names + weight, ignore, others, work_dir)
-        description = named(names, weights)
+        provenance = Provenance.named(names, weights)
     elif name := next((x for x in (sensitive, weights) if isinstance(x, str)), None):
         raise InputError(f"X has no named columns, so there is no {name!r}. Pass the values.")
     order, known = (frame and frame.order) or _order("X", given), frame.companions if frame else {}
@@ -153,7 +145,7 @@ def _table(
         weight_array(frames.as_pandas(weights), features.shape[0]),
         feature_names,
         feature_weights=table_weights(feature_weights, labels, features.shape[1]),
-        description=description,
+        provenance=provenance,
         shuffled=bool(order.shuffles),
     )
     lazy = X if isinstance(X, da.Array) else None

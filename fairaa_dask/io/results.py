@@ -17,6 +17,8 @@ RESULT, MIXTURES = "result", "mixtures"
 
 COEFFICIENTS = "coefficients"
 
+SENSITIVE = "sensitive/"
+"""Begins the key of an attribute among `RowArrays`, until a store gives it a name."""
 GIVEN_NAME = "fairaa_name"
 """On an array whose own name a store could not take."""
 

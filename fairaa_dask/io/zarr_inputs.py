@@ -9,9 +9,9 @@ from zarr.errors import ContainsArrayError
 
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.io.attributes import AttributeColumn
-from fairaa_dask.io.data import Data
+from fairaa_dask.io.data import Data, Provenance
 from fairaa_dask.io.identities import free_name, kept_attrs
-from fairaa_dask.io.inputs import checked, named
+from fairaa_dask.io.inputs import checked
 from fairaa_dask.io.locations import Location, open_store
 from fairaa_dask.io.stores import KIND, open_complete, reading, with_own_attributes
 from fairaa_dask.io.values import attribute_column, columns_of, dimensions
@@ -59,9 +59,9 @@ def open_data(
                 "with it in one Zarr group."
             )
         return checked(Data(ZarrArray(node)))
-    X, description = member(node, var or "X", location), {}
+    X, tables = member(node, var or "X", location), {}
     if converted := node.attrs.get(KIND) == "data" and "conversion" in node.attrs:
-        description = {key: node.attrs[key] for key in ("table", "conversion")}
+        tables = {key: node.attrs[key] for key in ("table", "conversion")}
         sensitive = sensitive if exact else [_array_of(node, name) for name in sensitive]
         weights = _array_of(node, weights) if weights else str(node.attrs["weights"] or "")
     beside = _beside(node, X, sensitive, weights, location)
@@ -71,7 +71,9 @@ def open_data(
         tuple(column for x in sensitive for column in _attribute_columns(names[x], beside[x])),
         ZarrArray(beside[weights]) if weights else None,
         _feature_names(node, X),
-        description=description | named([names[x] for x in sensitive], names.get(weights or "")),
+        provenance=Provenance.named(
+            [names[x] for x in sensitive], names.get(weights or ""), **tables
+        ),
     )
     data = with_sources(checked(data), beside)
     return _with_identities(data, _identities(node, X, converted), sensitive)

@@ -35,7 +35,7 @@ def check_cluster(data: Data | None = None, *, out: Location | None = None) -> N
         handles = [handle for array in data.arrays for handle in _handles(array)]
         seen = [(handle, handle.glimpse()) for handle in handles]
         _ask_workers(
-            client, partial(_compare, seen), _SAME_STORAGE + _TABLES * ("table" in data.description)
+            client, partial(_compare, seen), _SAME_STORAGE + _TABLES * bool(data.provenance.table)
         )
     if out is not None:
         check_writing(resolve(out), str(out), _SAME_STORAGE)

@@ -56,7 +56,7 @@ def _checked(sweep: Any) -> xr.Dataset:
 
 @styled()
 def draw_convergence(view: View, canvas: Canvas) -> Axes:
-    loss, outcome = view.fitted.loss, view.fitted.outcome
+    loss, outcome = view.result.loss, view.result.outcome
     excess = (loss - loss[-1]) / (max(loss[-1], 1e-8 * outcome.tss) or 1.0)
     ax = canvas.axes(2.6, 6.0)
     ax.axhline(0, color=style.FAINT, lw=0.8)

@@ -56,7 +56,7 @@ def draw_maps(
             panel.update_datalim([(_places(values, 1)[0], y) for y in (norm.vmin, norm.vmax)])
         else:
             mesh = _map(panel, values[k], norm, "RdBu_r" if anomaly else "viridis")
-        title = f"archetype {k} ({style.percent(view.fitted.usage[k])})"
+        title = f"archetype {k} ({style.percent(view.result.usage[k])})"
         panel.set_title(title, color=style.archetype_colour(k), size=9.5)
         panel.tick_params(labelsize=7.5)
     _name_axes(axes, values)
@@ -75,13 +75,13 @@ def draw_maps(
 
 def _values(view: View, field: str | None, at: Mapping[str, Any], anomaly: bool) -> xr.DataArray:
     """Of dimensions (archetype, up, across), or (archetype, across)."""
-    known, space = view.mapped_fields, view.fitted.model.space
+    known, space = view.mapped_fields, view.result.model.space
     if not known or view.grid is None:
         raise InputError("This model was not fitted to a grid. For a table, use profiles.")
     if field not in (None, *known):
         raise InputError(f"The grid has no field {field!r}; it has {known}.")
     mean = (space.inputs if isinstance(space, KernelSpace) else space).centre
-    values = view.grid.maps(view.fitted.archetypes - anomaly * mean)[field or known[0]]
+    values = view.grid.maps(view.result.archetypes - anomaly * mean)[field or known[0]]
     try:
         values = values.sel(at)
     except (KeyError, ValueError) as error:

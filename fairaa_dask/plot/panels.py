@@ -57,7 +57,7 @@ class _Panels:
         ax = canvas.axes(bands * band * row_inches + 0.75 + 0.35 * canvas.narrow)
         panels = cls(ax, archetypes, columns, len(names), heading)
         for k in archetypes:
-            panels._frame(k, style.percent(view.fitted.usage[k]), ticks, row_inches)
+            panels._frame(k, style.percent(view.result.usage[k]), ticks, row_inches)
         places = [number * band + row for number in range(bands) for row in range(len(names))]
         style.name_rows(ax, places, names * bands)
         ax.set(xticks=[], frame_on=False, xlim=(-0.08, (columns - 1) * _PITCH + 1.08))
@@ -93,7 +93,7 @@ def draw_profiles(
     stored, chosen = view.needed_profile().features, _chosen_features(view, features)
     most = 17 if canvas.narrow else 28
     names = [style.label(view.feature_name(j), most) for j in stored.columns[chosen]]
-    percentiles, total = stored.percentiles[:, chosen], view.fitted.archetypes.shape[1]
+    percentiles, total = stored.percentiles[:, chosen], view.result.archetypes.shape[1]
     text = "Percentile among the rows: 50 is the median row, and 100 the highest."
     if isinstance(features, int) and len(chosen) < total:
         text += f" The {len(chosen)} most telling of {total:,} features."
@@ -121,7 +121,7 @@ def _chosen_features(view: View, features: int | Sequence[str]) -> np.ndarray:
     known = {view.feature_name(j): position for position, j in enumerate(columns)}
     wanted = [features] if isinstance(features, str) else list(features)
     if unknown := [name for name in wanted if name not in known]:
-        exists = unknown[0] in (view.fitted.feature_names or ())
+        exists = unknown[0] in (view.result.feature_names or ())
         raise InputError(
             f"The fit kept percentiles for its {len(known)} most telling features, and "
             f"{unknown[0]!r} is not among them."

@@ -130,7 +130,7 @@ def draw_projection(view: View, canvas: Canvas, attribute: str | None = None) ->
         first, second = plane.variance
         ax.set_xlabel(canvas.wrapped(f"principal component 1 ({first:.0%} of the variance)"))
         ax.set_ylabel(f"principal component 2 ({second:.0%})")
-    elif view.fitted.archetypes.shape[1] == 2:
+    elif view.result.archetypes.shape[1] == 2:
         ax.set_xlabel(style.label(view.feature_name(0), 40))
         ax.set_ylabel(style.label(view.feature_name(1), 40))
     else:

@@ -23,7 +23,7 @@ def audit(subject: Any, *, ax: Axes | None = None) -> Axes:
 
     `subject` is an audit, or a model that has had one.
     """
-    found = subject if isinstance(subject, Audit) else View.of(subject).model.audit_
+    found = subject if isinstance(subject, Audit) else View.of(subject).result.audit
     if found is None:
         raise InputError("This model has no audit: call audit(model, X, sensitive_features=...).")
     return draw_audit(found, Canvas(ax))

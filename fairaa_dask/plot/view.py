@@ -8,11 +8,13 @@ import numpy as np
 
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.estimators import profile_groups
-from fairaa_dask.estimators.base import Archetypes
-from fairaa_dask.estimators.fitted import Fitted
-from fairaa_dask.estimators.profile import make_profile
+from fairaa_dask.estimators.base import Archetypes, result_of
+from fairaa_dask.estimators.profile import summary_of
+from fairaa_dask.fit.result import FitResult
 from fairaa_dask.io.grid import Grid
 from fairaa_dask.io.profiles import Profile, Split
+from fairaa_dask.io.results import COEFFICIENTS
+from fairaa_dask.io.sweeps import NoRows
 from fairaa_dask.numerics.landmarks import KernelSpace
 
 MOST_ARCHETYPES = 24
@@ -23,7 +25,7 @@ _BLOCKS, _BLOCK_ROWS = 4, 2_000
 
 @dataclass(frozen=True, eq=False)
 class View:
-    model: Archetypes
+    result: FitResult
     shareable: bool = False
     """Whether to use the stored summary, even while the sample's own rows are at hand."""
 
@@ -34,25 +36,21 @@ class View:
                 f"This needs a fitted model, not a {type(model).__name__}. "
                 "Open a result with load(path), or take one from a sweep with its model(k)."
             )
-        if not hasattr(model, "_fitted"):
+        if not hasattr(model, "archetypes_"):
             raise InputError(f"This {type(model).__name__} is not fitted yet: call fit first.")
-        return cls(model, shareable)
-
-    @property
-    def fitted(self) -> Fitted:
-        return self.model._fitted
+        return cls(result_of(model), shareable)
 
     @property
     def K(self) -> int:
-        return len(self.fitted.archetypes)
+        return len(self.result.archetypes)
 
     @property
     def fair(self) -> bool:
-        return bool(self.fitted.model.fairness.design.levels)
+        return bool(self.result.model.fairness.design.levels)
 
     @property
     def grid(self) -> Grid | None:
-        return self.fitted.grid
+        return self.result.grid
 
     @property
     def mapped_fields(self) -> list[str]:
@@ -66,11 +64,11 @@ class View:
 
     @property
     def kernel(self) -> bool:
-        return isinstance(self.fitted.model.space, KernelSpace)
+        return isinstance(self.result.model.space, KernelSpace)
 
     @property
     def shown_archetypes(self) -> list[int]:
-        return sorted(np.argsort(-self.fitted.usage, kind="stable")[:MOST_ARCHETYPES].tolist())
+        return sorted(np.argsort(-self.result.usage, kind="stable")[:MOST_ARCHETYPES].tolist())
 
     @property
     def which_archetypes(self) -> str:
@@ -81,10 +79,7 @@ class View:
 
     @cached_property
     def profile(self) -> Profile | None:
-        training = self.model._training
-        if training is None or self.shareable:
-            return Profile.from_json(self.model._profile)
-        return make_profile(self.fitted, training, bin_rows=1)
+        return summary_of(self.result) if self.shareable else summary_of(self.result, bin_rows=1)
 
     def needed_profile(self) -> Profile:
         if self.profile is None:
@@ -95,7 +90,7 @@ class View:
         return self.profile
 
     def feature_name(self, column: int) -> str:
-        names = self.fitted.feature_names
+        names = self.result.feature_names
         if names:
             return str(names[column])
         return self.grid.label(int(column)) if self.grid else f"feature {column}"
@@ -115,7 +110,7 @@ class View:
 
     @property
     def has_mixtures(self) -> bool:
-        return hasattr(self.model, "coefficients_")
+        return not isinstance(self.result.rows, NoRows)
 
     @property
     def dots(self) -> str:
@@ -131,7 +126,7 @@ class View:
 
     @cached_property
     def _stored_rows(self) -> Split:
-        S = self.model.coefficients_
+        S = self.result.row_arrays().arrays[COEFFICIENTS]
         blocks = list(S.blocks) if hasattr(S, "blocks") else [S]
         chosen = np.unique(np.linspace(0, len(blocks) - 1, _BLOCKS).astype(int))
         S = np.vstack(
@@ -139,5 +134,5 @@ class View:
         )
         division = profile_groups.undivided(len(S))
         mixing = profile_groups.mixing(S, np.ones(len(S)), division, bin_rows=1)
-        mixing.means[:] = self.fitted.usage
+        mixing.means[:] = self.result.usage
         return Split(None, division.groups, 0, mixing, None, mixing.simplex)

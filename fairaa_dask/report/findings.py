@@ -63,13 +63,13 @@ def sketches(view: View) -> list[Sketch]:
         offset = features.percentiles[k] - 50
         order = np.argsort(-np.abs(offset), kind="stable")
         high, low = (names[order[sign * offset[order] >= _NOTABLE]][:_TRAITS] for sign in (1, -1))
-        found.append(Sketch(k, float(view.fitted.usage[k]), list(high), list(low)))
+        found.append(Sketch(k, float(view.result.usage[k]), list(high), list(low)))
     return found
 
 
 def feature_rows(view: View, most: int) -> list[FeatureRow]:
     """The most telling features or, with no summary to say which those are, the first."""
-    shown, A = view.shown_archetypes, view.fitted.archetypes
+    shown, A = view.shown_archetypes, view.result.archetypes
     stored = view.profile.features if view.profile else None
     columns = (stored.columns if stored else np.flatnonzero(~np.isnan(A[0])))[:most]
     return [
@@ -83,7 +83,7 @@ def feature_rows(view: View, most: int) -> list[FeatureRow]:
 
 
 def attribute_names(view: View) -> str:
-    names = [f"“{label(attribute.name, _NAME)}”" for attribute in view.fitted.attributes]
+    names = [f"“{label(attribute.name, _NAME)}”" for attribute in view.result.attributes]
     if len(names) > 4:
         names = [*names[:3], f"{len(names) - 3} more attributes"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
@@ -91,7 +91,7 @@ def attribute_names(view: View) -> str:
 
 def finite_strength(view: View) -> str | None:
     """Such as "fairness = 2", unless the constraint is exact."""
-    settings = view.model._settings
+    settings = view.result.spec.params
     given = {name: settings.get(name) for name in ("fairness", "lam")}
     stated = (f"{n} = {v:g}" for n, v in given.items() if v is not None and np.isfinite(v))
     return next(stated, None)
@@ -120,13 +120,13 @@ def of_model(view: View) -> dict[str, Any]:
     """The variables that the page and the notebook's display share."""
     return {
         "view": view,
-        "outcome": view.fitted.outcome,
+        "outcome": view.result.outcome,
         "profile": view.profile,
         "plain": view.profile.plain if view.profile else None,
-        "n_features": view.fitted.archetypes.shape[1],
+        "n_features": view.result.archetypes.shape[1],
         "attributes": attribute_names(view),
         "strength": finite_strength(view),
-        "blind": view.fitted.model.fairness.predictor is not None,
-        "audit": view.model.audit_,
+        "blind": view.result.model.fairness.predictor is not None,
+        "audit": view.result.audit,
         "answers": ANSWERS,
     }

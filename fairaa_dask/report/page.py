@@ -5,7 +5,7 @@ from typing import Any
 
 from fairaa_dask import __version__
 from fairaa_dask.errors import StoreError
-from fairaa_dask.evaluation.table import Sweep
+from fairaa_dask.evaluation.table import Sweep, with_both_dimensions
 from fairaa_dask.io.locations import Location, filesystem, is_url
 from fairaa_dask.io.syncing import replacing
 from fairaa_dask.plot.view import View
@@ -46,15 +46,15 @@ def page(result: Any) -> str:
     if isinstance(result, Sweep):
         return _sweep_page(result)
     view = View.of(result, shareable=True)
-    return render("result.html", recipe=recipes.of_model(result), **_model_values(view))
+    return render("result.html", recipe=recipes.of_model(view.result), **_model_values(view))
 
 
 def _sweep_page(sweep: Sweep) -> str:
     """The whole sweep, and then one model in full: the elbow's, at the largest strength."""
-    figures = sweep._whole()
+    figures = with_both_dimensions(sweep)
     ks = figures["k"].values.tolist()
     k = sweep.elbow if sweep.elbow in ks else max(ks)
-    model = sweep.model(k, float(figures[sweep.strength].max()))
+    view = View.of(sweep.model(k, float(figures[sweep.strength].max())), shareable=True)
     return render(
         "sweep.html",
         sweep=sweep,
@@ -62,8 +62,8 @@ def _sweep_page(sweep: Sweep) -> str:
         cells=findings.cells(figures),
         elbow=pictures.elbow(figures),
         tradeoffs=pictures.tradeoffs(figures),
-        recipe=recipes.of_sweep(figures, model),
-        **_model_values(View.of(model, shareable=True)),
+        recipe=recipes.of_sweep(figures, view.result),
+        **_model_values(view),
     )
 
 

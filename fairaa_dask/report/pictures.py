@@ -61,7 +61,7 @@ def of_model(view: View) -> ModelPictures:
         projection = [_picture("The data in two dimensions", scatter.draw_projection, view)]
     if view.profile and not view.only_maps:
         profiles = [_picture("The archetypes' features as percentiles", panels.draw_profiles, view)]
-    if found := view.model.audit_:
+    if found := view.result.audit:
         audit = [_picture("The audit's scores against chance", scores.draw_audit, found)]
     return ModelPictures(
         archetypes=maps + profiles,

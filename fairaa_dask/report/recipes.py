@@ -10,9 +10,8 @@ from typing import Any
 
 import xarray as xr
 
-from fairaa_dask.estimators.arguments import WEIGHTS
-from fairaa_dask.estimators.base import Archetypes
-from fairaa_dask.io.inputs import NAMED
+from fairaa_dask.estimators import models
+from fairaa_dask.fit.result import FitResult
 from fairaa_dask.numerics.landmarks import CALLABLE
 from fairaa_dask.plot.curves import strength_of
 
@@ -41,38 +40,37 @@ class Recipe:
         return {name: meaning for name, meaning in _VARIABLES.items() if name in used}
 
 
-def of_model(model: Archetypes) -> Recipe:
-    fitted = model._fitted
-    if command := fitted.notes.get("command"):
-        return _seeded(command, fitted.outcome.seed)
-    name, data = model._stored_class().__name__, _data_arguments(model)
-    lines = [f"model = {_call(name, **_settings(model))}", _call("model.fit", "X", **data)]
-    if audit := model.audit_:
+def of_model(result: FitResult) -> Recipe:
+    if command := result.invocation.command:
+        return _seeded(command, result.outcome.seed)
+    name, data = result.spec.estimator, _data_arguments(result)
+    lines = [f"model = {_call(name, **_settings(result))}", _call("model.fit", "X", **data)]
+    if audit := result.audit:
         name += ", audit"
         own = {k: v for k, v in data.items() if k in ("sensitive_features", "sample_weight")}
-        if [x.name for x in audit.attributes] != [x.name for x in fitted.attributes]:
+        if [x.name for x in audit.attributes] != [x.name for x in result.attributes]:
             own["sensitive_features"] = "audited"
-        if audit.seed != fitted.outcome.seed:
+        if audit.seed != result.outcome.seed:
             own["random_state"] = str(audit.seed)
         lines.append(_call("audit", "model", "X", **own))
     text = "\n".join([f"from fairaa_dask import {name}", "", *lines])
-    return Recipe(text, False, WEIGHTS not in fitted.notes)
+    return Recipe(text, False, result.provenance.weights_given is None)
 
 
-def of_sweep(sweep: xr.Dataset, model: Archetypes) -> Recipe:
-    """`model` is any one of the sweep's."""
+def of_sweep(sweep: xr.Dataset, result: FitResult) -> Recipe:
+    """`result` is any one of the sweep's."""
     if command := sweep.attrs.get("command"):
-        return _seeded(command, model._fitted.outcome.seed)
-    arguments = _data_arguments(model)
-    if model._fitted.attributes:
+        return _seeded(command, result.outcome.seed)
+    arguments = _data_arguments(result)
+    if result.attributes:
         strength = strength_of(sweep)
         arguments[strength] = _literal(sweep[strength].values)
-        arguments |= {} if model.audit_ else {"audit": "False"}
+        arguments |= {} if result.audit else {"audit": "False"}
     arguments["stability"] = str(sweep.attrs["n_resamples"])
-    arguments |= _settings(model, without=("n_archetypes", "fairness", "lam"))
+    arguments |= _settings(result, without=("n_archetypes", "fairness", "lam"))
     call = _call("sweep", "X", _literal(sweep["k"].values), **arguments)
     text = f"from fairaa_dask import sweep\n\nresult = {call}"
-    return Recipe(text, False, WEIGHTS not in model._fitted.notes)
+    return Recipe(text, False, result.provenance.weights_given is None)
 
 
 def _seeded(command: str, seed: int) -> Recipe:
@@ -87,13 +85,15 @@ def _call(function: str, *positional: str, **named: str) -> str:
     return f"{function}({', '.join([*positional, *(f'{k}={v}' for k, v in named.items())])})"
 
 
-def _settings(model: Archetypes, without: tuple[str, ...] = ()) -> dict[str, str]:
+def _settings(result: FitResult, without: tuple[str, ...] = ()) -> dict[str, str]:
     """As Python source, the parameters that are not at their defaults."""
     found = {}
-    for name, parameter in inspect.signature(model._stored_class()).parameters.items():
-        if name in without or name not in model._settings:
+    for name, parameter in inspect.signature(
+        getattr(models, result.spec.estimator)
+    ).parameters.items():
+        if name in without or name not in result.spec.params:
             continue
-        value = model._settings[name]
+        value = result.spec.params[name]
         if (name == "init" and not isinstance(value, str)) or (
             name == "kernel" and value == CALLABLE
         ):
@@ -103,15 +103,14 @@ def _settings(model: Archetypes, without: tuple[str, ...] = ()) -> dict[str, str
     return found
 
 
-def _data_arguments(model: Archetypes) -> dict[str, str]:
+def _data_arguments(result: FitResult) -> dict[str, str]:
     """As Python source, what `fit` was given beside X."""
-    fitted, found = model._fitted, {}
-    named = fitted.notes.get(NAMED, {})
-    if fitted.attributes:
-        found["sensitive_features"] = repr(named["sensitive"]) if named.get("sensitive") else "z"
-    if fitted.grid:
-        found["sample_dims"] = repr(list(fitted.grid.sample_dims))
-    for kind, given in fitted.notes.get(WEIGHTS, {"sample_weight": named.get("weights")}).items():
+    source, found = result.provenance, {}
+    if result.attributes:
+        found["sensitive_features"] = repr(list(source.sensitive)) if source.sensitive else "z"
+    if result.grid:
+        found["sample_dims"] = repr(list(result.grid.sample_dims))
+    for kind, given in (source.weights_given or {"sample_weight": source.weights or False}).items():
         if given:
             found[kind] = repr(given) if isinstance(given, str) else kind
     return found

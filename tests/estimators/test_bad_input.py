@@ -5,6 +5,7 @@ import pytest
 
 from fairaa_dask import AA, FairAA
 from fairaa_dask.errors import InputError
+from fairaa_dask.estimators.base import result_of
 from tests.oracles import mixture, rss
 
 X, z = mixture(2000)
@@ -129,7 +130,7 @@ def test_transform_wants_what_the_fit_saw():
 )
 def test_kinds_of_attribute(values, kind, groups):
     model = FairAA(2, sensitive_kind=kind, n_init=1).fit(X, sensitive_features=values)
-    assert model._fitted.attributes[0].groups == groups
+    assert result_of(model).attributes[0].groups == groups
     assert model.group_gap_ <= 1e-5
 
 

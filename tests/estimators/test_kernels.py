@@ -19,6 +19,7 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 from fairaa_dask import FairAA, FairKernelAA, KernelAA, load
 from fairaa_dask.cli import main
 from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.estimators.base import result_of
 
 X, z = make_moons(90, noise=0.1, random_state=0)
 NEW = make_moons(20, noise=0.1, random_state=1)[0]
@@ -38,7 +39,7 @@ def dense_tss(gram):
 
 
 def landmarks(model):
-    space = model._fitted.model.space
+    space = result_of(model).model.space
     return space.landmarks + space.inputs.centre
 
 
@@ -176,7 +177,7 @@ def test_a_precomputed_matrix_with_few_landmarks_counts_what_they_miss():
     model = FairKernelAA(4, kernel="precomputed", n_landmarks=12, **QUICK)
     model.fit(GRAM, sensitive_features=z)
     assert 0.9 < model.captured_variance_ < 0.999
-    L = np.flatnonzero(model._fitted.model.space.basis.any(axis=1))
+    L = np.flatnonzero(result_of(model).model.space.basis.any(axis=1))
     spanned = GRAM[:, L] @ np.linalg.solve(GRAM[np.ix_(L, L)], GRAM[L])
     rss = dense_rss(spanned, model)
     assert model.rss_ == pytest.approx(rss + GRAM.trace() - spanned.trace())

@@ -18,7 +18,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from fairaa_dask import AA, FairAA, FairKernelAA, load
 from fairaa_dask.cli import main
 from fairaa_dask.errors import DataChangedError, InputError, StoreError
-from fairaa_dask.estimators.training import fitted_together
+from fairaa_dask.estimators.base import spec_of
+from fairaa_dask.fit import fit_together
 from fairaa_dask.io.inputs import as_data
 from fairaa_dask.passes import graphs
 from fairaa_dask.solvers import pgd
@@ -177,13 +178,13 @@ def test_every_read_is_counted_and_max_iter_warns():
 
 
 def test_models_share_their_reads_and_equal_their_own_fits():
-    together, alone = (
-        [FairAA(K, fairness=1, max_iter=5 - K, **PGD) for K in (2, 3)] for _ in range(2)
-    )
-    with dask.config.set(PASSES), fitted_together(together, as_data(X, z)):
+    alone = [FairAA(K, fairness=1, max_iter=5 - K, **PGD) for K in (2, 3)]
+    specs = list(map(spec_of, alone))
+    with dask.config.set(PASSES), fit_together(specs, as_data(X, z)) as together:
         for shared, own in zip(together, alone, strict=True):
-            assert_array_equal(shared.loss_, own.fit(X, sensitive_features=z).loss_)
-    assert max(each.n_passes_ for each in together) < sum(each.n_passes_ for each in alone) - 4
+            assert_array_equal(shared.loss, own.fit(X, sensitive_features=z).loss_)
+    shared_reads = max(each.outcome.n_passes for each in together)
+    assert shared_reads < sum(each.n_passes_ for each in alone) - 4
 
 
 def test_nothing_grows_with_the_iterations(monkeypatch, tmp_path):

@@ -9,6 +9,7 @@ from scipy.stats import percentileofscore
 
 from fairaa_dask import AA, FairAA, FairKernelAA, load
 from fairaa_dask.io.profiles import QUANTILES, Profile, corners
+from tests.internals import stored_summary
 
 
 def mixed(rows, columns=5, groups=2, seed=0):
@@ -20,7 +21,7 @@ def mixed(rows, columns=5, groups=2, seed=0):
 
 
 def stored(model):
-    return Profile.from_json(json.loads(json.dumps(model._profile, allow_nan=False)))
+    return Profile.from_json(json.loads(json.dumps(stored_summary(model), allow_nan=False)))
 
 
 def fair(X, z, K=3, **data):
@@ -50,7 +51,7 @@ def test_the_telling_features_are_kept_out_of_very_many():
     X[20:, 777] += 1000
     model = AA(2, random_state=0, n_init=1).fit(X)
     assert {777, 12_345} <= set(stored(model).features.columns)
-    assert len(json.dumps(model._profile)) < 10_000
+    assert len(json.dumps(stored_summary(model))) < 10_000
 
 
 def test_figures_by_group_match_the_rows_and_their_weights():
@@ -106,7 +107,7 @@ def test_a_thousand_groups_stay_small():
     X, _ = mixed(12_000)
     model = AA(3, n_init=1).fit(X, sensitive_features=np.arange(len(X)) % 1000)
     assert len(stored(model).splits[0].groups) == 13
-    assert len(json.dumps(model._profile)) < 40_000
+    assert len(json.dumps(stored_summary(model))) < 40_000
 
 
 def test_a_continuous_attribute_is_stored_only_as_round_bands():
@@ -132,7 +133,7 @@ def test_a_saved_kernel_model_keeps_its_summary(tmp_path):
     X[::7, 1] = np.nan
     model = FairKernelAA(3, missing="mean", random_state=0).fit(X, sensitive_features=z)
     model.save(tmp_path / "result.zarr")
-    assert load(tmp_path / "result.zarr")._profile == model._profile
+    assert stored_summary(load(tmp_path / "result.zarr")) == stored_summary(model)
     assert stored(model).plain.explained_variance_ratio > model.explained_variance_ratio_
 
 

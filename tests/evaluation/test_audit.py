@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from fairaa_dask import AA, FairAA, FairKernelAA, audit, load
 from fairaa_dask.errors import InputError
+from fairaa_dask.estimators.base import result_of
 from fairaa_dask.evaluation.auditor import Auditor
 from fairaa_dask.io.audits import Verdict
 
@@ -154,7 +155,7 @@ def test_the_same_answer_in_and_out_of_core_from_one_read(X, halves, tmp_path):
     with dask.config.set({"fairaa.sample-rows": 300, "fairaa.span-bytes": 4_096}):
         model = FairAA(3, **QUICK).fit(X, sensitive_features=halves)
         answers = [audit(model, each, sensitive_features=halves) for each in (X, lazy, stored)]
-    answers.append(Auditor.from_training(model).audit(model, model.explained_variance_ratio_))
+    answers.append(Auditor.from_training(result_of(model)).audited(result_of(model)).audit)
     assert sum(reads) == len(X)
     assert answers[0].attributes[0].n_rows < 400
     for answer in answers[1:]:

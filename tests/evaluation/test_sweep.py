@@ -11,6 +11,7 @@ import xarray as xr
 from fairaa_dask import AA, FairAA, FairKernelAA, audit, load, sweep
 from fairaa_dask.errors import FairAAError, InputError, StoreError
 from fairaa_dask.loading import load_model
+from tests.internals import stored_summary
 
 QUICK = {"random_state": 0, "n_init": 2}
 BARE = {"audit": False, "stability": 0, **QUICK}
@@ -139,7 +140,7 @@ def test_save_and_load(swept, store):
     before = swept.model(3, np.inf)
     for model in (loaded.model(3, np.inf), load(store / "cells/k3-fairness-inf")):
         assert model.audit_ == before.audit_
-        assert model._profile == before._profile
+        assert stored_summary(model) == stored_summary(before)
         S = model.transform(X, sensitive_features=z)
         np.testing.assert_array_equal(S, before.coefficients_)
         with pytest.raises(FairAAError, match="holds no S"):

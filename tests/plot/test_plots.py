@@ -16,6 +16,7 @@ from scipy.stats import percentileofscore
 
 from fairaa_dask import AA, FairAA, KernelAA, load, plot, sweep
 from fairaa_dask.errors import InputError
+from tests.internals import change_result
 
 NAMES = ["Größe à l'épaule", r"$\frac{$ and $x$", "a long name, " * 8 + "1", "_under\n<b>\x00"]
 LABELS = ["$5 to $10", "Côte d'Ivoire", "_" + "very long " * 9, *"abcdefghi"]
@@ -184,7 +185,7 @@ def test_maps_show_each_archetype_less_the_mean_with_north_up():
 def test_a_result_without_a_summary_shows_what_it_can(tmp_path):
     fitted().save(tmp_path / "result.zarr")
     model = load(tmp_path / "result.zarr")
-    model._note("profile", None)
+    change_result(model, summary=None)
     np.testing.assert_allclose(
         *dots(plot.simplex(model)).values(), fitted().coefficients_ @ TRIANGLE, atol=1e-9
     )

@@ -11,8 +11,10 @@ from click.testing import CliRunner
 
 from fairaa_dask import AA, load
 from fairaa_dask.cli import main
+from fairaa_dask.fit.result import Invocation
 from fairaa_dask.report import pictures, recipes, write_report
 from fairaa_dask.report.page import page as page_of
+from tests.internals import change_result
 
 
 def words(page):
@@ -72,15 +74,14 @@ def test_the_python_call_reproduces_the_model(table, tmp_path):
 )
 def test_a_command_gets_the_seed_that_it_drew(model, given, shown):
     model = copy.copy(model)
-    model._note("command", f"fairaa fit 'a b.csv'{given}")
+    change_result(model, invocation=Invocation(f"fairaa fit 'a b.csv'{given}"))
     assert recipes.of_model(model).text == f"fairaa fit {shown}"
 
 
 def test_an_older_result_gets_the_sections_that_it_can_support(model, tmp_path):
     model.save(tmp_path / "result.zarr")
     old = load(tmp_path / "result.zarr")
-    old._note("profile", {"sample_rows": 900})
-    old._note("audit", None)
+    change_result(old, summary=None, training=None, audit=None)
     source = page_of(old)
     assert "holds no summary" in words(source)
     assert "This was not tested" in words(source)

@@ -2,17 +2,18 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.estimators.arguments import COLUMN_LABELS, TIMES
-from fairaa_dask.estimators.fitted import Fitted
 from fairaa_dask.estimators.mixtures import Mixtures
-from fairaa_dask.estimators.names import Labels, check_same_labels, is_unnamed
+from fairaa_dask.estimators.names import Labels, check_same_labels, column_labels, is_unnamed
 from fairaa_dask.estimators.validation import warn_of_absent_chunks
+from fairaa_dask.fit.result import FitResult
 from fairaa_dask.io.attributes import Attribute, AttributeColumn
 from fairaa_dask.io.data import Data
+from fairaa_dask.io.inputs import as_data, holds
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.census import check_against
 from fairaa_dask.passes.reader import Reader
@@ -22,25 +23,46 @@ from fairaa_dask.progress import Progress
 _SAME_FEATURES = "The feature names should match those that were passed during fit"
 
 
-def reader_for(
-    fitted: Fitted, data: Data, owner: str, missing: str, progress: Progress, *, attributes: bool
-) -> Reader:
-    """A reader of `data` in the model's terms, with or without the model's attributes."""
-    _check_features(fitted, data, owner)
-    known = fitted.attributes if attributes else ()
+def new_data(
+    result: FitResult, X: Any, sensitive_features: Any = None, sample_weight: Any = None
+) -> Data:
+    """A caller's rows in the terms of the fit. Attributes that it found by name are looked for."""
+    names = list(result.provenance.sensitive)
+    if sensitive_features is None and names and holds(X, names):
+        sensitive_features = names
+    data = as_data(
+        X,
+        sensitive_features,
+        sample_weight,
+        like=result.grid,
+        ignore=result.not_features,
+        work_dir=result.reading.work_dir,
+    )
+    if result.grid is None or result.feature_names:
+        beside = [*result.not_features, *data.provenance.columns_beside]
+        _check_labels(result, data.feature_names or column_labels(X, beside))
+    return data
+
+
+def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None) -> Mixtures:
+    """The S of `data` under a fitted model, once the data are found to match it."""
+    owner, known = result.spec.estimator, result.needed_attributes
+    missing = "mean" if data.provenance.has_gaps else result.reading.missing
+    _check_features(result, data, owner)
     data = replace(data, attributes=_matched(known, data.attributes, owner))
-    _check_times(fitted, known, data.attributes)
+    _check_times(result, known, data.attributes)
     warn_of_absent_chunks(data)
     check_against(data, known, drop=missing == "drop")
-    masked = np.isnan(fitted.archetypes[0])
+    masked = np.isnan(result.archetypes[0])
     screen = _NewRowsScreen(
         missing == "drop",
         masked if masked.any() else None,
         missing,
         data.column_labels,
-        weightless=_weightless_groups(known, fitted.group_shares),
+        weightless=_weightless_groups(known, result.group_shares),
     )
-    return Reader(data, known, progress, screen)
+    reader = Reader(data, known, progress or Progress(), screen)
+    return Mixtures(result.usable_model, reader, result.reading.work_dir)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -73,9 +95,9 @@ def _weightless_groups(
     ]
 
 
-def check_labels(fitted: Fitted, given: Labels | None) -> None:
+def _check_labels(result: FitResult, given: Labels | None) -> None:
     """Refuse columns whose labels differ from the fit's, and warn if only one side has labels."""
-    expected = fitted.feature_names or fitted.notes.get(COLUMN_LABELS)
+    expected = result.feature_names or result.provenance.column_labels
     check_same_labels(expected, given, _SAME_FEATURES)
     if bool(expected) != bool(given):
         warnings.warn(
@@ -87,11 +109,11 @@ def check_labels(fitted: Fitted, given: Labels | None) -> None:
 
 
 def _check_times(
-    fitted: Fitted, known: tuple[Attribute, ...], given: tuple[AttributeColumn, ...]
+    result: FitResult, known: tuple[Attribute, ...], given: tuple[AttributeColumn, ...]
 ) -> None:
     """A time counts in days since 1970, but a number that stands for one may count in anything."""
     for attribute, column in zip(known, given, strict=True):
-        times = attribute.name in fitted.notes.get(TIMES, ())
+        times = attribute.name in result.provenance.times
         if attribute.groups is None and times != column.holds_times:
             was, now = ("times", "numbers") if times else ("numbers", "times")
             raise InputError(
@@ -100,9 +122,9 @@ def _check_times(
             )
 
 
-def _check_features(fitted: Fitted, data: Data, owner: str) -> None:
-    check_same_labels(fitted.feature_names, data.feature_names, _SAME_FEATURES)
-    if data.X.shape[1] != (d := fitted.archetypes.shape[1]):
+def _check_features(result: FitResult, data: Data, owner: str) -> None:
+    check_same_labels(result.feature_names, data.feature_names, _SAME_FEATURES)
+    if data.X.shape[1] != (d := result.archetypes.shape[1]):
         raise InputError(
             f"X has {data.X.shape[1]} features, but {owner} is expecting {d} features as input."
         )
@@ -138,12 +160,3 @@ def _matched(
                 stacklevel=2,
             )
     return given
-
-
-def count_rows(mixtures: Mixtures) -> None:
-    """Where rows are dropped, the shape of S is known only after a read."""
-    if mixtures.reader.screen.drop:
-        with mixtures.streaming() as staged:
-            reader = replace(mixtures.reader, data=staged.data)
-            reader.scan([], "survey", "counting the complete rows")
-            mixtures.reader.marks = reader.marks

@@ -1,0 +1,75 @@
+"""A whole fit: check the settings, prepare the data, run the solver, and build the result."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+from fairaa_dask.estimators import validation
+from fairaa_dask.estimators.checkpoints import checkpointing
+from fairaa_dask.estimators.fitting import measured_errors, run_solver
+from fairaa_dask.estimators.mixtures import Mixtures
+from fairaa_dask.estimators.options import Spec, data_options, model_options
+from fairaa_dask.fit.result import FitResult, Invocation, Training
+from fairaa_dask.io.data import Data
+from fairaa_dask.numerics.compiled import one_blas_thread
+from fairaa_dask.passes.preflight import check_cluster
+from fairaa_dask.passes.staging import stage
+from fairaa_dask.progress import Progress
+from fairaa_dask.solvers import SOLVERS
+
+
+def fit(spec: Spec, data: Data) -> FitResult:
+    """Fit one model. If the data are in memory, the result holds S and lets go of them."""
+    with fit_together([spec], data) as (result,):
+        return result.with_rows_in_memory()
+
+
+@contextmanager
+def fit_together(
+    specs: Sequence[Spec],
+    data: Data,
+    *,
+    invocation: Invocation = Invocation(),  # noqa: B008 (it is frozen)
+    reads_again: bool = False,
+) -> Iterator[list[FitResult]]:
+    """Fit models that differ only in their `ModelOptions`, sharing every read of X.
+
+    The checkpoint, and a copy of the data if one was needed, are held until the block ends, so
+    that saving can use them. If the block `reads_again`, that read is the one which compares the
+    data with a finished checkpoint.
+    """
+    specs = [spec.for_data(data) for spec in specs]
+    params = specs[0].params
+    options, progress = data_options(params), Progress(bool(params["verbose"]))
+    models = [model_options(spec.params) for spec in specs]
+    validation.check_before_reading(specs[0], data, options, models)
+    check_cluster(data)
+
+    with (
+        checkpointing(params, data, options, models, progress) as checkpoint,
+        closing(stage(data, params["work_dir"], progress)) as staged,
+    ):
+        with one_blas_thread():
+            prepared, reader = checkpoint.prepare(staged)
+            problems = [prepared.problem(model) for model in models]
+            solutions = run_solver(SOLVERS[models[0].solver], problems, reader, checkpoint)
+            errors = measured_errors(problems, [solution for solution, _ in solutions], reader)
+        if not reads_again:
+            checkpoint.verify()
+
+        results, lazy = [], []
+        for i, (solution, reads) in enumerate(solutions):
+            model = problems[i].model(solution.point, solution.ridge)
+            rows = Mixtures(model, prepared.reader(data, Progress()), params["work_dir"], staged)
+            reads = reader.reads if i in errors else reads
+            training = Training(prepared, problems[i])
+            result = FitResult.of(specs[i], rows, training, solution, reads, errors.get(i))
+            results.append(
+                replace(result, invocation=replace(invocation, checkpoint=checkpoint.id))
+            )
+            lazy.append(rows)
+        try:
+            yield results
+        finally:
+            for rows in lazy:
+                rows.staged = None

@@ -1,0 +1,224 @@
+"""`FitResult`: everything that a fit leaves behind, for the layers above to use."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.estimators import validation
+from fairaa_dask.estimators.mixtures import Mixtures
+from fairaa_dask.estimators.options import ReadOptions, Spec
+from fairaa_dask.estimators.preparation import Prepared
+from fairaa_dask.io.arrays import SlicedArray
+from fairaa_dask.io.attributes import Attribute
+from fairaa_dask.io.audits import Audit
+from fairaa_dask.io.data import Data, Provenance
+from fairaa_dask.io.grid import Grid
+from fairaa_dask.io.profiles import PlainFit, Profile
+from fairaa_dask.io.results import RowArrays
+from fairaa_dask.numerics.design import reciprocal
+from fairaa_dask.numerics.landmarks import CALLABLE, KernelSpace
+from fairaa_dask.numerics.model import Model, Sums
+from fairaa_dask.solvers.problem import Problem, Solution
+
+_SMALLEST_GROUP = 10
+"""A smaller group's mean would nearly match its rows of S, and so give their attribute away."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The figures of a fit. The names are those of the JSON summary and of the result store."""
+
+    rss: float
+    tss: float
+    explained_variance_ratio: float
+    objective: float
+    group_gap: float | None
+    frank_wolfe_gap: float
+    captured_variance: float | None
+    n_iter: int
+    n_passes: int
+    converged: bool
+    n_samples: int
+    n_dropped: int
+    n_filled: int
+    seed: int
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """How a fit was started, by which a command that is run again knows its own output."""
+
+    command: str | None = None
+    """The command line, unless the fit was called from Python."""
+    checkpoint: str | None = None
+    """The ID of the checkpoint, if there was one."""
+    contents: Mapping[str, Any] | None = None
+    """The command's options that decide what its store holds."""
+
+
+@dataclass(eq=False)
+class Training:
+    """The sample and the problem behind a fit, kept in memory for summaries. Never saved."""
+
+    prepared: Prepared
+    problem: Problem
+    plain: tuple[Model, PlainFit] | None = None
+    """The plain model that a fair one is compared with, once it has been fitted."""
+    summaries: dict[int, Profile] = field(default_factory=dict)
+    """Those that have been made, by the fewest rows in a bin."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FitResult:
+    """A fitted model with its figures, its labels and its S, whether fresh or loaded."""
+
+    spec: Spec
+    """The estimator and the parameters of the fit, as a store holds them."""
+    reading: ReadOptions
+    """How new rows are read. Unlike `spec`, this follows the estimator's `set_params`."""
+    model: Model
+    archetypes: np.ndarray
+    """A = CX, of shape (K, d), in the data's own units."""
+    C: csr_array
+    """Of shape (K, n), over all the rows of the source."""
+    rows: Mixtures | RowArrays
+    """S of the training rows, with what names them: at hand, or to be computed."""
+    loss: np.ndarray
+    outcome: Outcome
+    attributes: tuple[Attribute, ...]
+    group_shares: np.ndarray
+    """For each group of each attribute in turn, its share of the weight."""
+    group_means: np.ndarray
+    """Each such group's mean of S, of shape (groups, K), or NaN for a tiny group."""
+    usage: np.ndarray
+    """The mean of S over all rows, of shape (K,)."""
+    feature_names: tuple[str, ...] | None
+    grid: Grid | None
+    provenance: Provenance
+    invocation: Invocation = Invocation()
+    audit: Audit | None = None
+    summary: Profile | None = None
+    """The summary that came from a store. `summary_of` also makes one from `training`."""
+    training: Training | None = None
+    location: str | None = None
+    """The store that the result was loaded from."""
+
+    @classmethod
+    def of(
+        cls,
+        spec: Spec,
+        rows: Mixtures,
+        training: Training,
+        solution: Solution,
+        reads: int,
+        rss: float | None,
+    ) -> Self:
+        """The result of a solver. `rss` is given if it was summed from the residuals."""
+        data, prepared, problem = rows.reader.data, training.prepared, training.problem
+        point, sums, observed = solution.point, solution.sums, prepared.base.observed
+        rss = max(0.0, sums.rss(prepared.tss, point.A)) if rss is None else rss
+        validation.warn_of_doubtful_fit(problem, solution, rss)
+
+        # Counts are of the user's tables, some of whose rows a conversion may have dropped.
+        conversion, kept = data.provenance.conversion or {}, int(prepared.marks.counts.sum())
+        n = conversion.get("rows_read", prepared.n_rows)
+        filled = int(prepared.columns.absent[~np.isnan(point.archetypes[0])].sum())
+        outcome = Outcome(
+            rss=rss,
+            tss=prepared.tss,
+            explained_variance_ratio=1 - rss / prepared.tss if prepared.tss else 1.0,
+            objective=rss + problem.penalty(sums),
+            group_gap=observed.gap(sums.group_sums) if observed.levels else None,
+            frank_wolfe_gap=solution.hull_gap,
+            captured_variance=prepared.captured,
+            n_iter=len(solution.losses),
+            n_passes=reads,
+            converged=solution.converged,
+            n_samples=kept,
+            n_dropped=n - kept,
+            n_filled=conversion.get("values_filled", filled),
+            seed=prepared.seed,
+            fingerprint=prepared.marks.fingerprint,
+        )
+        shares, means = _group_means(prepared, sums)
+        return cls(
+            spec=spec.as_stored(prepared.seed),
+            reading=ReadOptions.of(spec.params),
+            model=rows.model,
+            archetypes=point.archetypes,
+            C=_over_source_rows(point.C, data, n),
+            rows=rows,
+            loss=np.array([*solution.losses[:-1], outcome.objective]),
+            outcome=outcome,
+            attributes=prepared.attributes,
+            group_shares=shares,
+            group_means=means,
+            usage=sums.P.sum(axis=0) / observed.weight,
+            feature_names=data.feature_names,
+            grid=data.grid,
+            provenance=data.provenance,
+            training=training,
+        )
+
+    @property
+    def needed_attributes(self) -> tuple[Attribute, ...]:
+        """The attributes that a row's mixture depends on: none in a plain or a blind model."""
+        return self.attributes if self.spec.fair and not self.spec.params["blind"] else ()
+
+    @property
+    def not_features(self) -> list[str]:
+        """The columns that the fit took for attributes and weights."""
+        return [x for x in self.provenance.columns_beside if x not in (self.feature_names or ())]
+
+    @property
+    def usable_model(self) -> Model:
+        """`model` with the user's kernel function in it, which a store cannot hold."""
+        space = self.model.space
+        if not isinstance(space, KernelSpace) or space.kernel.function != CALLABLE:
+            return self.model
+        if not callable(self.reading.kernel):
+            raise InputError(
+                "This model was fitted with a callable kernel, which a store cannot hold. "
+                "Give it again with set_params(kernel=...)."
+            )
+        kernel = replace(space.kernel, function=self.reading.kernel)
+        return replace(self.model, space=replace(space, kernel=kernel))
+
+    def row_arrays(self, *, sensitive: bool = False) -> RowArrays:
+        """S with what names its rows and, if `sensitive`, each row's attributes."""
+        if isinstance(self.rows, Mixtures):
+            return self.rows.rows(sensitive=sensitive)
+        return self.rows if sensitive else self.rows.without_sensitive()
+
+    def with_rows_in_memory(self) -> Self:
+        """For data in memory, the result with S computed, which no longer refers to the data."""
+        if isinstance(self.rows, Mixtures) and self.rows.in_memory:
+            return replace(self, rows=self.row_arrays(sensitive=True))
+        return self
+
+
+def _group_means(prepared: Prepared, sums: Sums) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's share of the weight, and its mean of S, of shape (groups, K)."""
+    observed = prepared.base.observed
+    grouped = [(u, each) for u, each in enumerate(prepared.attributes) if each.groups]
+    groups = np.r_[np.zeros(0, int), *(observed.rows[u] for u, _ in grouped)]
+    shares = observed.mean[groups]
+    means = sums.group_sums[groups] * reciprocal(shares * observed.weight)[:, None]
+    codes = prepared.random.z
+    sampled = [np.bincount(codes[:, u].astype(int), minlength=each.levels) for u, each in grouped]
+    means[np.r_[np.zeros(0), *sampled] < _SMALLEST_GROUP] = np.nan
+    return shares, means
+
+
+def _over_source_rows(C: csr_array, data: Data, n: int) -> csr_array:
+    """C with a column for each of the source's `n` rows, those that a conversion dropped too."""
+    if C.shape[1] == n:
+        return C
+    entries, numbers = C.tocoo(), data.identities["sample"]
+    assert isinstance(numbers, SlicedArray)
+    return csr_array((entries.data, (entries.row, numbers.values_at(entries.col))), (C.shape[0], n))

@@ -1,0 +1,281 @@
+"""A result in a store, and back. The names of arrays and attributes here are the stored format."""
+
+import warnings
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import asdict, fields, replace
+from typing import Any
+
+import numpy as np
+import zarr
+from scipy.sparse import csr_array
+
+from fairaa_dask import __version__
+from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.estimators.mixtures import Mixtures
+from fairaa_dask.estimators.options import ReadOptions, Spec
+from fairaa_dask.estimators.profile import summary_of
+from fairaa_dask.fit.result import FitResult, Invocation, Outcome
+from fairaa_dask.fit.transform import mixtures_of
+from fairaa_dask.io.attributes import Attribute
+from fairaa_dask.io.audits import Audit
+from fairaa_dask.io.data import Data, Provenance
+from fairaa_dask.io.grid_records import add_grid, feature_names, flat_archetypes, read_grid
+from fairaa_dask.io.locations import Location
+from fairaa_dask.io.profiles import Profile
+from fairaa_dask.io.publishing import publishing
+from fairaa_dask.io.records import Record, read_record, store_name, write_record
+from fairaa_dask.io.results import (
+    COEFFICIENTS,
+    GIVEN_NAME,
+    MIXTURES,
+    RESULT,
+    SENSITIVE,
+    RowArrays,
+    create_rows,
+    read_rows,
+)
+from fairaa_dask.io.stores import open_complete
+from fairaa_dask.io.sweeps import NoRows
+from fairaa_dask.io.values import dimensions
+from fairaa_dask.io.zarr_arrays import ZarrArray
+from fairaa_dask.numerics.design import Design
+from fairaa_dask.numerics.landmarks import CALLABLE, Kernel, KernelSpace
+from fairaa_dask.numerics.model import Fairness, Model
+from fairaa_dask.numerics.predictor import Predictor
+from fairaa_dask.numerics.spaces import LinearSpace, Space
+from fairaa_dask.passes.graphs import store
+from fairaa_dask.progress import Progress
+
+
+def save_result(
+    result: FitResult, path: Location, *, overwrite: bool, keep_sensitive: bool
+) -> FitResult:
+    """Write the model and S as a result store.
+
+    Return the result to use from now on, which differs if its S lay in the store that was replaced.
+    """
+    copy = result.rows.streaming() if isinstance(result.rows, Mixtures) else nullcontext()
+    with publishing(path, RESULT, overwrite=overwrite) as group, copy:
+        rows = result.row_arrays(sensitive=keep_sensitive)
+        if keep_sensitive and not rows.sensitive:
+            raise InputError("keep_sensitive was asked for, but this model holds no attribute.")
+        write_result(group, result)
+        _write_rows(group, rows, Progress(result.reading.verbose))
+    if not rows.arrays:
+        message = f"This model holds no S, so {path} has none. Get S from transform."
+        warnings.warn(message, DataWarning, stacklevel=2)
+    elif (
+        result.location
+        and str((saved := open_complete(path, RESULT)).store_path) == result.location
+    ):
+        return replace(result, rows=read_rows(saved))
+    return result
+
+
+def save_mixtures(
+    result: FitResult, data: Data, out: Location, *, overwrite: bool
+) -> dict[str, int]:
+    """Store the S of new rows beside the archetypes. Return the counts of rows kept and dropped."""
+    progress = Progress(result.reading.verbose)
+    mixtures = mixtures_of(result, data, progress)
+    with publishing(out, MIXTURES, overwrite=overwrite) as group, mixtures.streaming():
+        rows = mixtures.rows()
+        kept = len(rows.arrays[COEFFICIENTS])
+        given = (data.provenance.conversion or {}).get("rows_read", data.X.shape[0])
+        counts = {"n_samples": kept, "n_dropped": given - kept}
+        record = Record(dict(counts))
+        _add_archetypes(record, result)
+        write_record(group, record)
+        _write_rows(group, rows, progress)
+        # This was the only read, so no later one can notice chunks that vanished during it.
+        for array in data.arrays:
+            array.check_intact()
+    return counts
+
+
+def for_pickling(result: FitResult) -> FitResult:
+    """The result with no more than a store holds: no sample, and no row's attribute.
+
+    A lazy S is kept only if it refers to stores alone. Any other source may hold the data, and
+    computing S instead would read X whenever Dask sends the model somewhere.
+    """
+    rows = result.with_rows_in_memory().rows
+    if isinstance(rows, RowArrays):
+        rows = rows.without_sensitive()
+    elif not all(isinstance(x, ZarrArray) and not x.on_driver for x in rows.reader.data.arrays):
+        rows = NoRows()
+    return replace(result, rows=rows, summary=summary_of(result), training=None)
+
+
+def write_result(group: zarr.Group, result: FitResult) -> None:
+    """Write everything but S, with the summary that plots draw on."""
+    record = Record({"package_version": __version__, **asdict(result.outcome)})
+    record.attrs |= {
+        "estimator": result.spec.estimator,
+        "params": result.spec.params,
+        "attributes": [asdict(attribute) for attribute in result.attributes],
+        "notes": _notes(result),
+    }
+    members = result.C.tocoo()
+    record.add("member_archetype", "member_index", members.row.astype(np.int64))
+    record.add("member_row", "member_index", members.col.astype(np.int64))
+    record.add("member_weight", "member_index", members.data)
+    record.add("loss", "iteration", result.loss)
+    record.add("usage", "archetype", result.usage)
+    record.add("group_share", "group_index", result.group_shares)
+    record.add("group_mean", "group_index archetype", result.group_means)
+    _add_model(record, result.model)
+    _add_archetypes(record, result)
+    write_record(group, record)
+
+
+def read_result(group: zarr.Group) -> FitResult:
+    """The result that `group` holds. Its S, if it has one, is lazy."""
+    record = read_record(group)
+    attrs, notes, params = record.attrs, record.attrs["notes"], record.attrs["params"]
+    params |= {name: float(params[name]) for name in ("fairness", "lam") if params.get(name)}
+    outcome = Outcome(**{field.name: attrs[field.name] for field in fields(Outcome)})
+    members = record["member_weight"], (record["member_archetype"], record["member_row"])
+    grid = read_grid(record)
+    return FitResult(
+        spec=Spec(attrs["estimator"], params),
+        reading=ReadOptions.of(params),
+        model=_model(record),
+        archetypes=flat_archetypes(record),
+        C=csr_array(members, (len(record["archetype"]), outcome.n_samples + outcome.n_dropped)),
+        rows=read_rows(group) if attrs["row_arrays"] else NoRows(),
+        loss=record["loss"],
+        outcome=outcome,
+        attributes=tuple(
+            Attribute(each["name"], each["groups"] and tuple(each["groups"]), each["origin"])
+            for each in attrs["attributes"]
+        ),
+        group_shares=record["group_share"],
+        group_means=record["group_mean"],
+        usage=record["usage"],
+        feature_names=feature_names(record, grid),
+        grid=grid,
+        provenance=_provenance(notes),
+        invocation=Invocation(**{each.name: notes.get(each.name) for each in fields(Invocation)}),
+        audit=Audit.from_json(notes["audit"]) if notes.get("audit") else None,
+        summary=Profile.from_json(notes.get("profile")),
+        location=str(group.store_path),
+    )
+
+
+def _notes(result: FitResult) -> dict[str, Any]:
+    """The parts that not every result has, by their stored names."""
+    source, summary = result.provenance, summary_of(result)
+    notes = {
+        "named": source.columns_beside
+        and {"sensitive": source.sensitive, "weights": source.weights},
+        "weights": source.weights_given,
+        "column_labels": source.column_labels,
+        "times": source.times,
+        "table": source.table,
+        "conversion": source.conversion,
+        **asdict(result.invocation),
+        "audit": result.audit and result.audit.to_json(),
+        "profile": summary and summary.to_json(),
+    }
+    return {name: note for name, note in notes.items() if note}
+
+
+def _provenance(notes: Mapping[str, Any]) -> Provenance:
+    named = notes.get("named", {})
+    return Provenance.named(
+        named.get("sensitive", ()),
+        named.get("weights"),
+        weights_given=notes.get("weights"),
+        column_labels=tuple(notes.get("column_labels", ())) or None,
+        times=tuple(notes.get("times", ())),
+        table=notes.get("table"),
+        conversion=notes.get("conversion"),
+    )
+
+
+def _add_archetypes(record: Record, result: FitResult) -> None:
+    record.add("archetype", "archetype", np.arange(len(result.archetypes)))
+    record.add("archetypes", "archetype feature", result.archetypes)
+    if result.feature_names:
+        record.add("feature", "feature", np.array(result.feature_names, object))
+    if result.grid:
+        add_grid(record, result.grid)
+
+
+def _add_model(record: Record, model: Model) -> None:
+    design, predictor, space = model.fairness.design, model.fairness.predictor, model.space
+    facts: dict[str, Any] = {"ridge": model.ridge, "levels": design.levels, "weight": design.weight}
+    record.attrs["model"] = facts
+    record.add("model_archetypes", "archetype component", model.A)
+    record.add("model_multipliers", "z_row archetype", model.U)
+    record.add("model_z", "z_moment z_row", [design.mean, design.variance, design.scale])
+    inputs = space.inputs if isinstance(space, KernelSpace) else space
+    assert isinstance(inputs, LinearSpace)
+    record.add("model_centre", "feature", inputs.centre)
+    record.add("model_factor", "feature", inputs.factor)
+    if isinstance(space, KernelSpace):
+        function = CALLABLE if callable(space.kernel.function) else space.kernel.function
+        facts["kernel"] = {"function": function, "params": space.kernel.params}
+        facts["kernel"] |= {"rowwise": space.kernel.rowwise, "standardized": space.standardized}
+        record.add("kernel_landmarks", "landmark_row landmark_column", space.landmarks)
+        record.add("kernel_centre", "landmark", space.centre)
+        record.add("kernel_basis", "landmark component", space.basis)
+    if predictor:
+        facts["predictor_levels"] = predictor.levels
+        record.add("predictor_factor", "feature", predictor.inputs.factor)
+        record.add("predictor_coefficients", "prediction feature", predictor.coefficients)
+        record.add("predictor_intercept", "prediction", predictor.intercept)
+
+
+def _model(record: Record) -> Model:
+    facts, predictor = record.attrs["model"], None
+    inputs = LinearSpace(record["model_centre"], record["model_factor"])
+    space: Space = inputs
+    if stored := facts.get("kernel"):
+        kernel = Kernel(stored["function"], stored["params"], stored["rowwise"])
+        space = KernelSpace(
+            centre=record["kernel_centre"],
+            inputs=inputs,
+            standardized=stored["standardized"],
+            kernel=kernel,
+            landmarks=record["kernel_landmarks"],
+            basis=record["kernel_basis"],
+        )
+    if "predictor_levels" in facts:
+        predictor = Predictor(
+            LinearSpace(inputs.centre, record["predictor_factor"]),
+            tuple(facts["predictor_levels"]),
+            record["predictor_coefficients"],
+            record["predictor_intercept"],
+        )
+    fairness = Fairness(
+        Design(tuple(facts["levels"]), facts["weight"], *record["model_z"]), predictor
+    )
+    return Model(
+        space, fairness, record["model_archetypes"], record["model_multipliers"], facts["ridge"]
+    )
+
+
+def _write_rows(group: zarr.Group, rows: RowArrays, progress: Progress) -> None:
+    """Write S and its companions block by block, under names that `group` has not used."""
+    taken = {"archetype", "feature", "sample", COEFFICIENTS, *group.keys()}
+    taken |= {dim for _, array in group.arrays() for dim in dimensions(array) if dim}
+    names, attrs = {}, {}
+    for name in rows.arrays:
+        own = dict(rows.attrs.get(name, {}))
+        wanted = own["long_name"] if name.startswith(SENSITIVE) else name
+        stored = name if name in ("sample", COEFFICIENTS) else store_name(wanted, taken)
+        names[name], attrs[stored] = (
+            stored,
+            ({GIVEN_NAME: wanted} | own if stored != wanted else own),
+        )
+        taken.add(stored)
+    sensitive = tuple(names[name] for name in rows.sensitive)
+    if identities := [x for x in attrs if x not in ("sample", COEFFICIENTS, *sensitive)]:
+        attrs[COEFFICIENTS]["coordinates"] = " ".join(identities)  # so that xarray attaches them
+    arrays = {names[name]: array for name, array in rows.arrays.items()}
+    renamed = RowArrays(arrays, rows.on_driver, attrs, sensitive)
+    with progress.read("write", "writing S") as advance:
+        store(create_rows(group, renamed), advance, on_driver=rows.on_driver)
