@@ -21,14 +21,15 @@ import fairaa_dask
 from benchmarks.fits import warm_up
 from benchmarks.reporting import Check, figure, parser, progress, report, scratch, spread
 from benchmarks.stores import MIXTURE, ROW_BYTES, mixture_store, open_store
-from fairaa_dask.estimators import checkpoint_reads, checkpoints
-from fairaa_dask.io.checkpoints import Files
+from fairaa_dask.fit import checkpoint as checkpoint_reads
+from fairaa_dask.fit import checkpoint as checkpoints
+from fairaa_dask.storage.checkpoints import CheckpointFiles
 
 ROWS, SMALL_ROWS = 40_000_000, 150_000
 MAX_SHARE = 0.03
 
 CALLS = (
-    *((Files, name) for name in ("load", "save", "states", "names", "tidy", "remove")),
+    *((CheckpointFiles, name) for name in ("load", "save", "states", "names", "tidy", "remove")),
     *((checkpoints, name) for name in ("new_header", "read_header", "settle_header")),
     (checkpoint_reads, "tokenize"),
 )

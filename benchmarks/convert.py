@@ -69,7 +69,8 @@ def scan(path: Path) -> Run:
 
 
 def conversion(path: Path) -> Run:
-    from fairaa_dask.io.tables import TableOptions, convert
+    from fairaa_dask.inputs.tables import convert
+    from fairaa_dask.inputs.tables.recipe import TableOptions
 
     out, options = path.with_suffix(".zarr"), TableOptions(id="id", sensitive=("sex",))
     try:

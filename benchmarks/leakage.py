@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from benchmarks import datasets
 from benchmarks.reporting import Check, parser, print_table, report
 from fairaa_dask import AA, FairAA, audit
-from fairaa_dask.io.audits import AttributeAudit, Verdict
+from fairaa_dask.records.audit import AttributeAudit, Verdict
 
 EXACT = "Adult, 5 numeric columns, K = 4, ZS = 0", "the audit warns"
 BLIND = "the same, blind", "the boosted probe scores no more on S than on X"

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fairaa_dask.estimators.models import AA, FairAA, FairKernelAA, KernelAA
-    from fairaa_dask.evaluation.auditing import audit
-    from fairaa_dask.evaluation.sweeping import sweep
+    from fairaa_dask.evaluation.audit import audit
+    from fairaa_dask.evaluation.sweep import sweep
     from fairaa_dask.loading import load
 
 __all__ = ["AA", "FairAA", "FairKernelAA", "KernelAA", "audit", "load", "sweep"]
@@ -18,9 +18,9 @@ _HOMES = {
     "FairAA": "estimators.models",
     "KernelAA": "estimators.models",
     "FairKernelAA": "estimators.models",
-    "audit": "evaluation.auditing",
+    "audit": "evaluation.audit",
     "load": "loading",
-    "sweep": "evaluation.sweeping",
+    "sweep": "evaluation.sweep",
 }
 
 

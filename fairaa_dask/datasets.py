@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fairaa_dask.io.locations import Location
-from fairaa_dask.io.publishing import publishing
-from fairaa_dask.io.stores import DATA, create_array, write_array
+from fairaa_dask.storage.format import DATA, create_array, write_array
+from fairaa_dask.storage.locations import Location
+from fairaa_dask.storage.publishing import publishing
 
 _FEATURES = ("sprint", "endurance", "strength", "height", "reach", "flexibility")
 _ARCHETYPES = np.array([[9, 2, 6, 5, 5, 4], [3, 9, 2, 4, 4, 7], [2, 3, 9, 8, 8, 2]])

@@ -7,10 +7,8 @@ from fairaa_dask.estimators.models import estimator_for
 from fairaa_dask.evaluation.table import load_sweep
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import read_result
-from fairaa_dask.io.locations import Location
-from fairaa_dask.io.results import RESULT
-from fairaa_dask.io.stores import KIND, open_complete, read_array
-from fairaa_dask.io.sweeps import CELLS, SWEEP
+from fairaa_dask.storage.format import CELLS, KIND, RESULT, SWEEP, open_complete, read_array
+from fairaa_dask.storage.locations import Location
 
 
 def load(path: Location) -> Any:

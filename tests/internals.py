@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fairaa_dask.estimators.base import result_of, set_result
-from fairaa_dask.estimators.profile import summary_of
+from fairaa_dask.fit.summary import summary_of
 
 
 def stored_summary(model):

@@ -1,8 +1,11 @@
-"""Imports point one way, down the layers."""
+"""The package's structure: imports point down the layers, in no circle, and to public names."""
 
 import ast
+import graphlib
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,20 +14,35 @@ import fairaa_dask
 
 ROOT = Path(fairaa_dask.__file__).parent
 LAYERS = [
-    {"__init__", "__main__", "cli", "report", "plot", "loading", "datasets"},
+    {"__init__", "__main__"},
+    {"cli"},
+    {"report"},
+    {"plot", "loading", "datasets"},
     {"evaluation"},
     {"estimators"},
+    {"fit"},
     {"solvers"},
     {"passes", "gradients"},
-    {"io"},
+    {"execution", "records"},
+    {"inputs"},
+    {"storage"},
     {"numerics"},
     {"errors", "limits", "settings", "progress"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
-FILES = sorted(path.relative_to(ROOT) for path in ROOT.rglob("*.py"))
+TREES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): (
+        ast.parse(path.read_text(encoding="utf-8"))
+    )
+    for path in sorted(ROOT.rglob("*.py"))
+}
 
 
-def imports(node, function=None):
+def package_of(module):
+    return [*module.split("."), "__init__"][1]
+
+
+def imports(node, function=""):
     """Each imported name, with the function that imports it."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.Import):
@@ -38,19 +56,103 @@ def imports(node, function=None):
             )
 
 
-@pytest.mark.parametrize("path", FILES, ids=str)
-def test_no_import_points_up(path):
-    layer = path.parts[0].removesuffix(".py")
-    for name, function in imports(ast.parse((ROOT / path).read_text(encoding="utf-8"))):
-        package, target, *_ = [*name.split("."), None]
-        if layer == "numerics":
-            assert package not in {"dask", "distributed", "zarr", "xarray", "fsspec"}
-            assert target not in {"settings", "progress"}
-        if name.startswith("dask.task_spec"):
-            assert layer == "passes"
-        if package == "fairaa_dask" and target != "__version__":
-            display = target == "report" and "html" in (function or "")
-            assert display or DEPTH[target] >= DEPTH[layer], name
+def own_imports(module):
+    """The package's modules that `module` imports, less the report in an HTML display."""
+    return {
+        name if name in TREES else name.rpartition(".")[0]
+        for name, function in imports(TREES[module])
+        if name.startswith("fairaa_dask.") and not name.endswith("__version__")
+        if not (name.startswith("fairaa_dask.report.") and "html" in function)
+    }
+
+
+def private_names(tree):
+    """The names with a leading underscore that a module defines or assigns."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            name = node.name
+        elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
+            name = node.id if isinstance(node, ast.Name) else node.attr
+        else:
+            continue
+        if re.fullmatch(r"_[a-zA-Z]\w*[^_]", name):
+            yield name
+
+
+def test_no_import_points_up():
+    upward = [
+        (module, target)
+        for module in TREES
+        for target in own_imports(module)
+        if package_of(target) != package_of(module)
+        if DEPTH[package_of(target)] <= DEPTH[package_of(module)]
+        if not (DEPTH[package_of(module)] == DEPTH["errors"] == DEPTH[package_of(target)])
+    ]
+    assert not upward
+
+
+def test_the_mathematics_needs_no_dask_and_graphs_have_one_home():
+    for module, tree in TREES.items():
+        names = {name for name, _ in imports(tree)}
+        if package_of(module) == "numerics":
+            heavy = r"(dask|distributed|zarr|xarray|fsspec|fairaa_dask\.(settings|progress))\b"
+            assert not [name for name in names if re.match(heavy, name)], module
+        if any(name.startswith("dask.task_spec") for name in names):
+            assert package_of(module) == "execution"
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    order = graphlib.TopologicalSorter({module: own_imports(module) for module in TREES})
+    assert len(list(order.static_order())) == len(TREES)
+
+
+def test_no_package_reaches_into_anothers_private_names():
+    homes = {}
+    for module, tree in TREES.items():
+        for name in private_names(tree):
+            homes.setdefault(name, set()).add(package_of(module))
+    reached = [
+        (module, node.attr)
+        for module, tree in TREES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute) and node.attr in homes
+        if package_of(module) not in homes[node.attr]
+    ]
+    imported = [
+        (module, name)
+        for module, tree in TREES.items()
+        for name, _ in imports(tree)
+        if re.fullmatch(r"fairaa_dask\..*\._[a-zA-Z]\w*", name)
+    ]
+    in_templates = [
+        path.name for path in ROOT.rglob("*.html") if re.search(r"\w\._\w", path.read_text("utf-8"))
+    ]
+    assert not [*reached, *imported, *in_templates]
+
+
+def test_no_class_name_is_defined_twice():
+    nodes = (node for tree in TREES.values() for node in ast.walk(tree))
+    counts = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert not [name for name, count in counts.items() if count > 1]
+
+
+def test_no_folder_is_crowded():
+    counts = Counter(path.parent for path in ROOT.rglob("*.py") if path.stem != "__init__")
+    assert max(counts.values()) <= 15, counts.most_common(1)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("AA", "FairAA", "KernelAA", "FairKernelAA", "audit", "load", "sweep"),
+        *("estimators.base.Archetypes", "evaluation.table.Sweep", "datasets.write_athletes"),
+        *("report.write_report", "plot.simplex", "gradients.objective", "errors.InputError"),
+        "cli.main",
+    ],
+)
+def test_a_released_name_keeps_its_path(name):
+    module, _, attribute = f"fairaa_dask.{name}".rpartition(".")
+    assert callable(getattr(__import__(module, fromlist=[attribute]), attribute))
 
 
 def test_help_does_not_import_the_scientific_stack():

@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from fairaa_dask.cli.table_options import Command
+from fairaa_dask.cli.options import Command
 from fairaa_dask.errors import ClusterError, InputError
 
 _LOOPBACK = "127.0.0.1"
@@ -180,7 +180,7 @@ def _children_deaf_to_ctrl_c() -> Iterator[None]:
 
 def _address_in(file: str) -> str:
     """Dask's own wait for this file has no end."""
-    from fairaa_dask.passes.remote import patience
+    from fairaa_dask.execution.schedulers import patience
 
     deadline = time.monotonic() + patience()
     while True:
@@ -202,7 +202,7 @@ def _connect(address: str) -> Any:
     import dask
     from distributed import Client
 
-    from fairaa_dask.passes.remote import patience
+    from fairaa_dask.execution.schedulers import patience
 
     if address.startswith("tls://") and not dask.config.get("distributed.comm.tls.ca-file"):
         raise ClusterError(

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from fairaa_dask.cli.options import input_options, table_options, to_table_options
 from fairaa_dask.cli.printing import say
-from fairaa_dask.cli.table_options import input_options, table_options, to_table_options
 
 
 @click.command(short_help="Turn CSV, TSV or Parquet files into a Zarr store.")
@@ -24,11 +24,11 @@ def convert(
     Each INPUT is a CSV, TSV or Parquet file, a glob or a folder. CSV and TSV may be gzipped.
     """
     from fairaa_dask.cli.outputs import check_places, check_store_name
-    from fairaa_dask.io import tables
+    from fairaa_dask.inputs.tables import convert as convert_tables
 
     check_places(inputs, out, work_dir=values["work_dir"])
     check_store_name(out)
-    conversion = tables.convert(
+    conversion = convert_tables(
         inputs, out, to_table_options(values), overwrite=overwrite, work_dir=values["work_dir"]
     )
     if as_json:

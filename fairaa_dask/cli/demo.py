@@ -27,7 +27,7 @@ def demo(rows: int, keep: str | None) -> None:
     from fairaa_dask.estimators.base import spec_of
     from fairaa_dask.estimators.models import AA, FairAA
     from fairaa_dask.fit import fit
-    from fairaa_dask.io.zarr_inputs import open_data
+    from fairaa_dask.inputs.zarr_stores import open_data
 
     with nullcontext(keep) if keep else TemporaryDirectory(prefix="fairaa-demo-") as folder:
         path = Path(folder, "data.zarr")
@@ -43,7 +43,7 @@ def demo(rows: int, keep: str | None) -> None:
 
 def _is_demo_store(path: Path, rows: int) -> bool:
     """Whether an earlier run left the same store, so that running again changes nothing."""
-    from fairaa_dask.io.stores import open_complete
+    from fairaa_dask.storage.format import open_complete
 
     return path.exists() and open_complete(path, "data").attrs.get("athletes") == [rows, 0]
 

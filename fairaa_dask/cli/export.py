@@ -24,7 +24,7 @@ def export(result: str, out: str, what: str, overwrite: bool) -> None:
     S is streamed, so it may be larger than memory.
     """
     from fairaa_dask.cli.outputs import check_places
-    from fairaa_dask.io.export import export as write
+    from fairaa_dask.records.export import export as write
 
     check_places([result], out)
     rows = write(result, out, what, overwrite=overwrite)

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
-from fairaa_dask.cli.inputs import data_options, opened
-from fairaa_dask.cli.model_options import build_estimator, model_options
-from fairaa_dask.cli.resuming import claim_output, is_written, resumable
+from fairaa_dask.cli.inputs import opened
+from fairaa_dask.cli.options import build_estimator, data_options, model_options
+from fairaa_dask.cli.stopping import resumable
 from fairaa_dask.errors import InputError
 
 
@@ -37,15 +37,16 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     Without --sensitive the fit is plain archetypal analysis.
     """
     from fairaa_dask.cli import summary
+    from fairaa_dask.cli.outputs import claim_output, is_written
     from fairaa_dask.estimators.base import spec_of
     from fairaa_dask.evaluation.auditor import Auditor
+    from fairaa_dask.execution.preflight import check_cluster
     from fairaa_dask.fit import fit_together
     from fairaa_dask.fit.result import Invocation
     from fairaa_dask.fit.saving import save_result
-    from fairaa_dask.io.results import RESULT
     from fairaa_dask.loading import load_result
-    from fairaa_dask.passes.preflight import check_cluster
     from fairaa_dask.progress import Progress
+    from fairaa_dask.storage.format import RESULT
 
     fair = bool(values["sensitive"] or values.get("sensitive_from_file"))
     if keep_sensitive and not fair:

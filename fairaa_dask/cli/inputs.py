@@ -6,21 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fairaa_dask.cli.printing import say
-from fairaa_dask.cli.table_options import (
-    Command,
-    _all_of,
-    input_options,
-    table_options,
+from fairaa_dask.cli.options import (
     to_table_options,
 )
+from fairaa_dask.cli.printing import say
 from fairaa_dask.errors import InputError
 
 if TYPE_CHECKING:
     import zarr
 
     from fairaa_dask.fit.result import FitResult
-    from fairaa_dask.io.data import Data
+    from fairaa_dask.inputs.data import Data
 
 _FOR_TABLES = (
     *("columns", "exclude", "categorical", "id", "sensitive_from_file"),
@@ -29,37 +25,10 @@ _FOR_TABLES = (
 _FOR_ARRAYS = ("var", "sample_dim", "feature_weights")
 
 
-def data_options(command: Command) -> Command:
-    """Add INPUT... and every option that says how to read it."""
-    return _all_of(
-        command,
-        click.argument("inputs", metavar="INPUT...", nargs=-1, required=True),
-        input_options,
-        click.option(
-            "--var",
-            metavar="NAME",
-            multiple=True,
-            help="The array that holds the data; by default, X. May be repeated for a grid.",
-        ),
-        click.option(
-            "--sample-dim",
-            metavar="NAME",
-            multiple=True,
-            help="A grid's sample dimension; the others become features. May be repeated.",
-        ),
-        click.option(
-            "--feature-weights",
-            metavar="NAME",
-            help="Weigh a grid's cells by this variable, or by their area with coslat.",
-        ),
-        table_options,
-    )
-
-
 @contextmanager
 def opened(values: Mapping[str, Any], model: "FitResult | None" = None) -> Iterator["Data"]:
     """The data that a command's `values` name. With `model`, they are read in its terms."""
-    from fairaa_dask.io.tables import is_table
+    from fairaa_dask.inputs.tables.files import is_table
 
     if model is not None and values["feature_weights"]:
         raise InputError("The fit has settled the feature weights. Leave --feature-weights out.")
@@ -77,10 +46,10 @@ def _refuse(values: Mapping[str, Any], options: Sequence[str], reason: str) -> N
 @contextmanager
 def _tables(values: Mapping[str, Any], model: "FitResult | None") -> Iterator["Data"]:
     """Parse the files once, into a store that lasts as long as the block."""
-    from fairaa_dask.estimators.recipes import recipe_for
-    from fairaa_dask.io.tables import convert
-    from fairaa_dask.io.work import work_folder
-    from fairaa_dask.io.zarr_inputs import open_data
+    from fairaa_dask.fit.transform import recipe_for
+    from fairaa_dask.inputs.tables import convert
+    from fairaa_dask.inputs.zarr_stores import open_data
+    from fairaa_dask.storage.leases import work_folder
 
     _refuse(values, _FOR_ARRAYS, "Zarr and NetCDF input. In a table, --columns names the features")
     recipe = None
@@ -110,9 +79,9 @@ def _tables(values: Mapping[str, Any], model: "FitResult | None") -> Iterator["D
 
 @contextmanager
 def _arrays(values: Mapping[str, Any], model: "FitResult | None") -> Iterator["Data"]:
-    from fairaa_dask.io.grid_files import netcdf_engine, open_netcdf, open_zarr_grid
-    from fairaa_dask.io.grid_inputs import Layout
-    from fairaa_dask.io.zarr_inputs import open_data, open_node
+    from fairaa_dask.inputs.grids.files import netcdf_engine, open_netcdf, open_zarr_grid
+    from fairaa_dask.inputs.grids.labelled import Layout
+    from fairaa_dask.inputs.zarr_stores import open_data, open_node
 
     inputs, weights = values["inputs"], values["weights"]
     sensitive = values["sensitive"] or _attributes_of(model)
@@ -141,8 +110,8 @@ def _with_gaps(
     node: "zarr.Group | zarr.Array", var: str | None, values: Mapping[str, Any]
 ) -> str | None:
     """The array to read for `var`: for a converted table's filled X, the one that has its gaps."""
-    from fairaa_dask.io.stores import KIND
-    from fairaa_dask.io.tables.verdict import OBSERVED
+    from fairaa_dask.inputs.tables.checks import OBSERVED
+    from fairaa_dask.storage.format import KIND
 
     attrs: Mapping[str, Any] = node.attrs
     conversion = attrs.get("conversion", {}) if attrs.get(KIND) == "data" else {}

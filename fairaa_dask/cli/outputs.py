@@ -1,13 +1,16 @@
 """Checks on where a command writes, made before it reads any data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
+from typing import Any
 
-from fairaa_dask.errors import InputError
-from fairaa_dask.io.export_files import SUFFIXES
-from fairaa_dask.io.locations import is_url, resolve
-from fairaa_dask.io.tables.files import find_files, has_table_name, is_table
+from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.inputs.tables.files import find_files, has_table_name, is_table
+from fairaa_dask.records.export import SUFFIXES, check_creatable
+from fairaa_dask.storage.checkpoints import Header, open_folder, read_header
+from fairaa_dask.storage.locations import is_url, resolve
+from fairaa_dask.storage.publishing import check_target, root_attributes
 
 
 def check_places(
@@ -70,3 +73,49 @@ def _lies_in(place: str, folder: str) -> bool:
         return Path(inner).is_relative_to(outer)
     # Where letter case does not count, or a folder is mounted twice, one place has two paths.
     return any(x.exists() and x.samefile(outer) for x in (Path(inner), *Path(inner).parents))
+
+
+def claim_output(out: str, kind: str, values: Mapping[str, Any], *, overwrite: bool) -> bool:
+    """Raise unless `out` and the checkpoint in a command's `values` may be written.
+
+    Return whether what is at `out` may be replaced.
+    """
+
+    checkpoint = values["checkpoint"]
+    check_places(values["inputs"], out, checkpoint, values["work_dir"])
+    check_store_name(out)
+    if checkpoint is not None:
+        if checkpoint_header(checkpoint) is None and not is_url(checkpoint):
+            check_creatable(Path(resolve(checkpoint)), f"the checkpoint {checkpoint}")
+        check_target(out, kind, overwrite=True)  # also ends a swap that a kill interrupted
+        overwrite = overwrite or own_notes(out, checkpoint) is not None
+    check_target(out, kind, overwrite=overwrite)
+    return overwrite
+
+
+def is_written(
+    out: str, checkpoint: str | None, contents: Mapping[str, Any], load: Callable[[str], object]
+) -> bool:
+    """Whether a run from this checkpoint left a store with these contents, which still loads."""
+    if (own_notes(out, checkpoint) or {}).get("contents") != contents:
+        return False
+    try:
+        load(out)
+    except StoreError:
+        return False
+    return True
+
+
+def own_notes(out: str, checkpoint: str | None) -> Mapping[str, Any] | None:
+    """The notes in the store at `out`, if it was written from this checkpoint."""
+
+    if (header := checkpoint_header(checkpoint)) is None:
+        return None
+    notes = root_attributes(resolve(out)).get("notes")
+    return notes if isinstance(notes, dict) and notes.get("checkpoint") == header.id else None
+
+
+def checkpoint_header(checkpoint: str | None) -> Header | None:
+    """What the fit that began at `checkpoint` said of itself, or None if none has begun."""
+
+    return None if checkpoint is None else read_header(open_folder(checkpoint))

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
-from fairaa_dask.cli.inputs import data_options, opened
-from fairaa_dask.cli.model_options import build_estimator, model_options
-from fairaa_dask.cli.resuming import claim_output, is_written, resumable
+from fairaa_dask.cli.inputs import opened
+from fairaa_dask.cli.options import build_estimator, data_options, model_options
+from fairaa_dask.cli.stopping import resumable
 from fairaa_dask.errors import InputError
 from fairaa_dask.limits import MAX_ARCHETYPES
 
@@ -80,10 +80,11 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
 
     One read of the data serves every model. The store holds each model, but no mixtures.
     """
-    from fairaa_dask.cli import summary, sweep_summary
-    from fairaa_dask.evaluation.sweeping import check_resamples, plan, swept
+    from fairaa_dask.cli import summary
+    from fairaa_dask.cli.outputs import claim_output, is_written
+    from fairaa_dask.evaluation.sweep import check_resamples, plan, swept
     from fairaa_dask.evaluation.table import load_sweep, results_of
-    from fairaa_dask.io.sweeps import SWEEP
+    from fairaa_dask.storage.format import SWEEP
 
     fair = bool(values["sensitive"] or values.get("sensitive_from_file"))
     for name in ("fairness", "lam"):
@@ -111,4 +112,4 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
             result.save(out, overwrite=replacing)
     if not writing and not values["quiet"]:
         click.echo(f"An earlier run wrote {out}; --overwrite writes it again.", err=True)
-    sweep_summary.show(result, out, as_json=as_json)
+    summary.show_sweep(result, out, as_json=as_json)

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
-from fairaa_dask.cli.inputs import data_options, opened
+from fairaa_dask.cli.inputs import opened
+from fairaa_dask.cli.options import data_options
 from fairaa_dask.cli.printing import say
 
 
@@ -33,11 +34,11 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
     A fair model needs each row's attribute, and looks for it under the name it had in the fit.
     """
     from fairaa_dask.cli.outputs import check_places
-    from fairaa_dask.estimators.options import ReadOptions
+    from fairaa_dask.execution.preflight import check_cluster
+    from fairaa_dask.fit.options import ReadOptions
     from fairaa_dask.fit.saving import save_mixtures
-    from fairaa_dask.io import records
     from fairaa_dask.loading import load_result
-    from fairaa_dask.passes.preflight import check_cluster
+    from fairaa_dask.storage import codec as records
 
     check_places([result, *values["inputs"]], out, work_dir=values["work_dir"])
     model = load_result(result)
@@ -59,12 +60,11 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
 @contextmanager
 def _store_for(out: str, work_dir: str | None, *, overwrite: bool) -> Iterator[str]:
     """The store to write: `out` itself, or a temporary one that is then exported to `out`."""
-    from fairaa_dask.io.export import export
-    from fairaa_dask.io.export_files import check_file
-    from fairaa_dask.io.publishing import check_target
-    from fairaa_dask.io.results import MIXTURES
-    from fairaa_dask.io.tables.files import has_table_name
-    from fairaa_dask.io.work import work_folder
+    from fairaa_dask.inputs.tables.files import has_table_name
+    from fairaa_dask.records.export import check_file, export
+    from fairaa_dask.storage.format import MIXTURES
+    from fairaa_dask.storage.leases import work_folder
+    from fairaa_dask.storage.publishing import check_target
 
     if not has_table_name(out):
         check_target(out, MIXTURES, overwrite=overwrite)

@@ -13,19 +13,18 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
-from fairaa_dask.estimators import labelling
-from fairaa_dask.estimators.arguments import training_data
-from fairaa_dask.estimators.options import ReadOptions, Spec
-from fairaa_dask.estimators.scoring import explained_variance
-from fairaa_dask.fit import fit
+from fairaa_dask.fit import fit, labelling
+from fairaa_dask.fit.mixtures import explained_variance
+from fairaa_dask.fit.options import ReadOptions, Spec
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import for_pickling, save_result
 from fairaa_dask.fit.transform import mixtures_of, new_data
-from fairaa_dask.io.audits import Audit
-from fairaa_dask.io.grid import Grid
-from fairaa_dask.io.locations import Location
-from fairaa_dask.io.results import COEFFICIENTS, RowArrays
-from fairaa_dask.numerics.landmarks import KernelSpace
+from fairaa_dask.inputs.adapters import training_data
+from fairaa_dask.inputs.grids import Grid
+from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.records.audit import Audit
+from fairaa_dask.records.rows import COEFFICIENTS, RowArrays
+from fairaa_dask.storage.locations import Location
 
 
 class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

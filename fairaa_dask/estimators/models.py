@@ -8,8 +8,8 @@ from sklearn.utils import Tags
 
 from fairaa_dask.estimators.base import Archetypes, set_result
 from fairaa_dask.fit.result import FitResult
-from fairaa_dask.io.locations import Location
-from fairaa_dask.numerics.landmarks import PRECOMPUTED
+from fairaa_dask.numerics.kernels import PRECOMPUTED
+from fairaa_dask.storage.locations import Location
 
 
 def _keep_parameters(arguments: dict[str, Any]) -> None:

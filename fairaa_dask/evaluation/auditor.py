@@ -1,28 +1,83 @@
 """Auditing models on a sample that is in memory."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from fairaa_dask.estimators.mixtures import mixture_function
-from fairaa_dask.evaluation import measures
-from fairaa_dask.evaluation.probes import Readings, probe
-from fairaa_dask.evaluation.targets import Target
-from fairaa_dask.evaluation.verdicts import advice_for, verdict_of
+from fairaa_dask.evaluation import classifiers as measures
+from fairaa_dask.evaluation.classifiers import (
+    FEWEST_GROUP_ROWS,
+    FEWEST_ROWS,
+    ClassifierScores,
+    Target,
+    probe,
+)
+from fairaa_dask.fit.mixtures import mixture_function
 from fairaa_dask.fit.result import FitResult
-from fairaa_dask.io.attributes import Attribute
-from fairaa_dask.io.audits import (
+from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.numerics.compiled import one_blas_thread
+from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.records.audit import (
     BALANCED_ACCURACY,
+    MARGIN,
     R_SQUARED,
     AttributeAudit,
     Audit,
     Probes,
+    Score,
     Verdict,
 )
-from fairaa_dask.numerics.compiled import one_blas_thread
-from fairaa_dask.numerics.rows import Rows
+
+# MERGED: From scores to a verdict, and from a verdict to what to try.
+
+
+def verdict_of(on_S: Probes, excess: Score, chance: float) -> Verdict:
+    """`excess` is the better probe on S less the better probe on X."""
+    linear, trees = (score.low - chance > MARGIN for score in (on_S.linear, on_S.trees))
+    # A probe that overfits X can fall below chance, and beating it reveals nothing.
+    if (linear or trees) and excess.low > MARGIN:
+        return Verdict.MORE_THAN_X
+    if linear:
+        return Verdict.LINEAR
+    return Verdict.NONLINEAR if trees else Verdict.NO_LEAK
+
+
+def advice_for(verdict: Verdict, settings: Mapping[str, Any], *, hidden: bool) -> str | None:
+    """`settings` are the model's parameters; `hidden` is whether it was fitted to hide this one."""
+    if verdict is Verdict.NO_LEAK:
+        return None
+    if verdict is Verdict.TOO_FEW_ROWS:
+        return (
+            f"A verdict needs {FEWEST_ROWS} rows, and {FEWEST_GROUP_ROWS} in each of two groups. "
+            "Audit on more rows, or merge small groups."
+        )
+    given = [settings[name] for name in ("fairness", "lam") if settings.get(name) is not None]
+    if not hidden or given == [0]:
+        return "This model was not asked to hide the attribute. Fit a fair one that is."
+    if verdict is Verdict.MORE_THAN_X and not settings["blind"]:
+        return (
+            "Each row's own attribute shifts its mixture, and the shift can be read back. Try "
+            "--blind (blind=True), which makes S a function of X alone."
+        )
+    if verdict is not Verdict.NONLINEAR and given and given[0] < float("inf"):
+        return (
+            "Raise the strength, or leave out --fairness and --lam (fairness, lam) for the "
+            "constraint ZS = 0."
+        )
+    if settings["blind"]:
+        return (
+            "A blind model holds no more than X does, but some of that remains. Try fewer "
+            "archetypes, or leave out the features that give the attribute away."
+        )
+    return (
+        "The groups' mixtures differ in more than their mean, which is all that ZS = 0 holds "
+        "equal. Try fewer archetypes or --blind (blind=True), or leave out the features that "
+        "give the attribute away."
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +87,7 @@ class Auditor:
     attributes: tuple[Attribute, ...]
     """The columns of the sample's z. Those that a model needs come first."""
     sample: Rows
-    chances: np.ndarray
+    probabilities: np.ndarray
     seed: int
 
     @classmethod
@@ -40,7 +95,7 @@ class Auditor:
         """On the sample that the fit drew, with no read of X."""
         assert result.training is not None
         prepared = result.training.prepared
-        return cls(prepared.attributes, prepared.random, prepared.chances, prepared.seed)
+        return cls(prepared.attributes, prepared.random, prepared.probabilities, prepared.seed)
 
     def audited(self, result: FitResult, explained_variance: float | None = None) -> FitResult:
         """`result` with an audit of its S. By default the explained variance is the fit's own."""
@@ -62,12 +117,12 @@ class Auditor:
     @cached_property
     def _targets(self) -> list[Target]:
         return [
-            Target.of(attribute, z, self.sample, self.chances, self.seed)
+            Target.of(attribute, z, self.sample, self.probabilities, self.seed)
             for attribute, z in zip(self.attributes, self.sample.z.T, strict=True)
         ]
 
     @cached_property
-    def _on_X(self) -> list[Readings | None]:
+    def _on_X(self) -> list[ClassifierScores | None]:
         return [probe(self.sample.X, each) if each.judgeable else None for each in self._targets]
 
     def _mixtures(self, result: FitResult) -> np.ndarray:
@@ -77,7 +132,9 @@ class Auditor:
         return S.astype(self.sample.X.dtype)
 
 
-def _judge(name: str, S: np.ndarray, target: Target, on_X: Readings | None) -> AttributeAudit:
+def _judge(
+    name: str, S: np.ndarray, target: Target, on_X: ClassifierScores | None
+) -> AttributeAudit:
     measure = R_SQUARED if target.continuous else BALANCED_ACCURACY
     found = AttributeAudit(name, Verdict.TOO_FEW_ROWS, measure, len(target.rows), target.left_out)
     if on_X is None:
@@ -93,6 +150,6 @@ def _judge(name: str, S: np.ndarray, target: Target, on_X: Readings | None) -> A
     return replace(found, mmd=mmd, logistic_accuracy=accuracy, majority_share=majority)
 
 
-def _scores(readings: Readings, target: Target) -> Probes:
+def _scores(readings: ClassifierScores, target: Target) -> Probes:
     lowest = -np.inf if target.continuous else 0.0
     return Probes(readings.linear.score(lowest, 1.0), readings.trees.score(lowest, 1.0))

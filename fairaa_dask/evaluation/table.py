@@ -2,25 +2,99 @@
 
 import numbers
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
+import zarr
 
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.estimators.base import Archetypes, result_of, set_result
 from fairaa_dask.estimators.models import estimator_for
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import read_result, write_result
-from fairaa_dask.io.locations import Location, resolve
-from fairaa_dask.io.publishing import publishing
-from fairaa_dask.io.records import Record, Variable, read_record, write_record
-from fairaa_dask.io.results import RESULT
-from fairaa_dask.io.stores import ARRAY_ID, open_complete, reading
-from fairaa_dask.io.sweeps import CELLS, STRENGTHS, SWEEP, NoRows, writing_cell
+from fairaa_dask.records.rows import NoRows
+from fairaa_dask.storage.codec import Record, Variable, read_record, write_record
+from fairaa_dask.storage.format import (
+    ARRAY_ID,
+    CELLS,
+    RESULT,
+    SWEEP,
+    create_subgroup,
+    marks,
+    open_complete,
+    reading,
+    seal,
+)
+from fairaa_dask.storage.locations import Location, resolve
+from fairaa_dask.storage.publishing import publishing
+
+# MERGED: The layout of a sweep, in memory and in its store. These names are the stored format.
+# MERGED:
+# MERGED: dimensions   k; fairness or lam; attribute (if audited); archetype (if stability was measured)
+# MERGED: root         the variables of `MEANINGS`
+# MERGED: cells/NAME   each cell's model, as a result store that holds no S
+
+
+STRENGTHS = ("fairness", "lam")
+"""A sweep has one of these as its second dimension. A plain sweep has fairness = [0]."""
+
+MEANINGS = {
+    "k": "number of archetypes",
+    "fairness": "strength: 0 is plain, and inf is the constraint ZS = 0",
+    "lam": "strength, as the paper's lambda",
+    "attribute": "sensitive attribute",
+    "archetype": "archetype",
+    # (k, strength)
+    "cell": "name of the model's group under cells/",
+    "explained_variance_ratio": "explained variance, 1 - RSS/TSS",
+    "rss": "residual sum of squares",
+    "objective": "RSS plus the penalty",
+    "group_gap": "largest difference between a group's mean of S and the overall mean",
+    "converged": "whether the fit converged",
+    "n_iter": "iterations over all rows",
+    "n_passes": "reads of X until this cell was done",
+    # (strength)
+    "elbow_k": "k at the elbow of the error curve, or NaN if it has none",
+    # (k, strength, archetype)
+    "movement": "mean movement of each archetype under resampling, measured on the sample, "
+    "in units of the rows' RMS distance from their mean",
+    # (k, strength, attribute)
+    "verdict": "the audit's verdict",
+    "linear_score": "held-out score of the linear probe on S",
+    "linear_score_low": "lower end of its 95% interval",
+    "linear_score_high": "upper end of its 95% interval",
+    "trees_score": "held-out score of the tree probe on S",
+    "trees_score_low": "lower end of its 95% interval",
+    "trees_score_high": "upper end of its 95% interval",
+    "mmd": "squared MMD between the groups' rows of S",
+    "logistic_accuracy": "accuracy of logistic regression on S",
+    # (attribute)
+    "measure": "what the probes' scores are",
+    "chance": "score of a reader who guesses",
+    "linear_score_X": "held-out score of the linear probe on X",
+    "trees_score_X": "held-out score of the tree probe on X",
+}
+
+
+def cell_name(k: int, strength: str, value: float) -> str:
+    return f"k{k}-{strength}-{repr(float(value)).removesuffix('.0')}"
+
+
+@contextmanager
+def writing_cell(sweep: zarr.Group, name: str, attrs: Mapping[str, Any]) -> Iterator[zarr.Group]:
+    """Give a group for one model, and then seal it as a result store of its own."""
+    cells = sweep[CELLS] if CELLS in sweep else create_subgroup(sweep, CELLS, {})
+    assert isinstance(cells, zarr.Group)
+    no_rows: dict[str, Any] = {"row_arrays": [], "sensitive_arrays": []}
+    group = create_subgroup(cells, name, {**marks(RESULT), **attrs, **no_rows})
+    yield group
+    seal(group)
+
 
 _MODELS, _LAYOUT = "fairaa_models", "fairaa_layout"
 """Keys in `encoding`, which xarray hands on to selections and never writes."""

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from fairaa_dask.estimators import validation
-from fairaa_dask.estimators.checkpoints import checkpointing
-from fairaa_dask.estimators.fitting import measured_errors, run_solver
-from fairaa_dask.estimators.mixtures import Mixtures
-from fairaa_dask.estimators.options import Spec, data_options, model_options
+from fairaa_dask.execution.preflight import check_cluster
+from fairaa_dask.execution.staging import stage
+from fairaa_dask.fit import validation
+from fairaa_dask.fit.checkpoint import checkpointing
+from fairaa_dask.fit.driver import measured_errors, run_solver
+from fairaa_dask.fit.mixtures import Mixtures
+from fairaa_dask.fit.options import Spec, data_options, model_options
 from fairaa_dask.fit.result import FitResult, Invocation, Training
-from fairaa_dask.io.data import Data
+from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.compiled import one_blas_thread
-from fairaa_dask.passes.preflight import check_cluster
-from fairaa_dask.passes.staging import stage
 from fairaa_dask.progress import Progress
 from fairaa_dask.solvers import SOLVERS
 

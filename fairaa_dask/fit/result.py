@@ -8,20 +8,20 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.estimators import validation
-from fairaa_dask.estimators.mixtures import Mixtures
-from fairaa_dask.estimators.options import ReadOptions, Spec
-from fairaa_dask.estimators.preparation import Prepared
-from fairaa_dask.io.arrays import SlicedArray
-from fairaa_dask.io.attributes import Attribute
-from fairaa_dask.io.audits import Audit
-from fairaa_dask.io.data import Data, Provenance
-from fairaa_dask.io.grid import Grid
-from fairaa_dask.io.profiles import PlainFit, Profile
-from fairaa_dask.io.results import RowArrays
+from fairaa_dask.fit import validation
+from fairaa_dask.fit.mixtures import Mixtures
+from fairaa_dask.fit.options import ReadOptions, Spec
+from fairaa_dask.fit.preparation import Prepared
+from fairaa_dask.inputs.arrays import SlicedArray
+from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.data import Data, Provenance
+from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.numerics.design import reciprocal
-from fairaa_dask.numerics.landmarks import CALLABLE, KernelSpace
+from fairaa_dask.numerics.kernels import CALLABLE, KernelSpace
 from fairaa_dask.numerics.model import Model, Sums
+from fairaa_dask.records.audit import Audit
+from fairaa_dask.records.rows import RowArrays
+from fairaa_dask.records.summary import PlainFit, Summary
 from fairaa_dask.solvers.problem import Problem, Solution
 
 _SMALLEST_GROUP = 10
@@ -69,7 +69,7 @@ class Training:
     problem: Problem
     plain: tuple[Model, PlainFit] | None = None
     """The plain model that a fair one is compared with, once it has been fitted."""
-    summaries: dict[int, Profile] = field(default_factory=dict)
+    summaries: dict[int, Summary] = field(default_factory=dict)
     """Those that have been made, by the fewest rows in a bin."""
 
 
@@ -102,7 +102,7 @@ class FitResult:
     provenance: Provenance
     invocation: Invocation = Invocation()
     audit: Audit | None = None
-    summary: Profile | None = None
+    summary: Summary | None = None
     """The summary that came from a store. `summary_of` also makes one from `training`."""
     training: Training | None = None
     location: str | None = None
@@ -125,7 +125,7 @@ class FitResult:
         validation.warn_of_doubtful_fit(problem, solution, rss)
 
         # Counts are of the user's tables, some of whose rows a conversion may have dropped.
-        conversion, kept = data.provenance.conversion or {}, int(prepared.marks.counts.sum())
+        conversion, kept = data.provenance.conversion or {}, int(prepared.checksums.counts.sum())
         n = conversion.get("rows_read", prepared.n_rows)
         filled = int(prepared.columns.absent[~np.isnan(point.archetypes[0])].sum())
         outcome = Outcome(
@@ -143,7 +143,7 @@ class FitResult:
             n_dropped=n - kept,
             n_filled=conversion.get("values_filled", filled),
             seed=prepared.seed,
-            fingerprint=prepared.marks.fingerprint,
+            fingerprint=prepared.checksums.fingerprint,
         )
         shares, means = _group_means(prepared, sums)
         return cls(

@@ -12,40 +12,37 @@ from scipy.sparse import csr_array
 
 from fairaa_dask import __version__
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.estimators.mixtures import Mixtures
-from fairaa_dask.estimators.options import ReadOptions, Spec
-from fairaa_dask.estimators.profile import summary_of
+from fairaa_dask.execution.graphs import store
+from fairaa_dask.fit.mixtures import Mixtures
+from fairaa_dask.fit.options import ReadOptions, Spec
 from fairaa_dask.fit.result import FitResult, Invocation, Outcome
+from fairaa_dask.fit.summary import summary_of
 from fairaa_dask.fit.transform import mixtures_of
-from fairaa_dask.io.attributes import Attribute
-from fairaa_dask.io.audits import Audit
-from fairaa_dask.io.data import Data, Provenance
-from fairaa_dask.io.grid_records import add_grid, feature_names, flat_archetypes, read_grid
-from fairaa_dask.io.locations import Location
-from fairaa_dask.io.profiles import Profile
-from fairaa_dask.io.publishing import publishing
-from fairaa_dask.io.records import Record, read_record, store_name, write_record
-from fairaa_dask.io.results import (
+from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.data import Data, Provenance
+from fairaa_dask.inputs.values import dimensions
+from fairaa_dask.inputs.zarr_arrays import ZarrArray
+from fairaa_dask.numerics.design import Design
+from fairaa_dask.numerics.kernels import CALLABLE, Kernel, KernelSpace
+from fairaa_dask.numerics.model import Fairness, Model, Predictor
+from fairaa_dask.numerics.spaces import LinearSpace, Space
+from fairaa_dask.progress import Progress
+from fairaa_dask.records.audit import Audit
+from fairaa_dask.records.grid import add_grid, feature_names, flat_archetypes, read_grid
+from fairaa_dask.records.rows import (
     COEFFICIENTS,
     GIVEN_NAME,
-    MIXTURES,
-    RESULT,
     SENSITIVE,
+    NoRows,
     RowArrays,
     create_rows,
     read_rows,
 )
-from fairaa_dask.io.stores import open_complete
-from fairaa_dask.io.sweeps import NoRows
-from fairaa_dask.io.values import dimensions
-from fairaa_dask.io.zarr_arrays import ZarrArray
-from fairaa_dask.numerics.design import Design
-from fairaa_dask.numerics.landmarks import CALLABLE, Kernel, KernelSpace
-from fairaa_dask.numerics.model import Fairness, Model
-from fairaa_dask.numerics.predictor import Predictor
-from fairaa_dask.numerics.spaces import LinearSpace, Space
-from fairaa_dask.passes.graphs import store
-from fairaa_dask.progress import Progress
+from fairaa_dask.records.summary import Summary
+from fairaa_dask.storage.codec import Record, read_record, store_name, write_record
+from fairaa_dask.storage.format import MIXTURES, RESULT, open_complete
+from fairaa_dask.storage.locations import Location
+from fairaa_dask.storage.publishing import publishing
 
 
 def save_result(
@@ -159,7 +156,7 @@ def read_result(group: zarr.Group) -> FitResult:
         provenance=_provenance(notes),
         invocation=Invocation(**{each.name: notes.get(each.name) for each in fields(Invocation)}),
         audit=Audit.from_json(notes["audit"]) if notes.get("audit") else None,
-        summary=Profile.from_json(notes.get("profile")),
+        summary=Summary.from_json(notes.get("profile")),
         location=str(group.store_path),
     )
 

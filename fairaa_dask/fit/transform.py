@@ -1,24 +1,63 @@
 """Matching other rows to a fitted model."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.estimators.mixtures import Mixtures
-from fairaa_dask.estimators.names import Labels, check_same_labels, column_labels, is_unnamed
-from fairaa_dask.estimators.validation import warn_of_absent_chunks
+from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult
-from fairaa_dask.io.attributes import Attribute, AttributeColumn
-from fairaa_dask.io.data import Data
-from fairaa_dask.io.inputs import as_data, holds
+from fairaa_dask.fit.validation import warn_of_absent_chunks
+from fairaa_dask.inputs.adapters import as_data, holds
+from fairaa_dask.inputs.attributes import Attribute, AttributeColumn
+from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels, is_unnamed
+from fairaa_dask.inputs.tables.checks import ArrayNames
+from fairaa_dask.inputs.tables.recipe import Form, Missing, Recipe, RecipeAttribute
+from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.census import check_against
-from fairaa_dask.passes.reader import Reader
-from fairaa_dask.passes.screen import Screen
+from fairaa_dask.passes.attributes import check_against
+from fairaa_dask.passes.reader import MissingPolicy, Reader
 from fairaa_dask.progress import Progress
+
+# MERGED: How to read a table in a model's terms.
+
+
+def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
+    """The remembered recipe, or one that serves a model which was not fitted on a table."""
+    if result.provenance.table:
+        return Recipe.from_json(result.provenance.table)
+    d, space = result.archetypes.shape[1], result.model.space
+    if len(names := result.feature_names or tuple(columns)) != d:
+        raise InputError(
+            f"The model's {d:,} features have no names, so they cannot be found in a table. "
+            "List the columns that hold them, in order, with --columns."
+        )
+    centre = (space.inputs if isinstance(space, KernelSpace) else space).centre
+    arrays = ArrayNames()
+    return Recipe(
+        form=Form(None, None, None, None, (), ()),
+        numeric=names,
+        categorical=(),
+        dtype="float64",
+        missing=cast(Missing, result.reading.missing),
+        fill=tuple(np.nan_to_num(centre).tolist()),
+        sensitive=tuple(
+            RecipeAttribute(
+                arrays.take(each.name),
+                each.name,
+                "groups" if each.groups else "continuous",
+                each.groups or (),
+            )
+            for each in result.attributes
+        ),
+        id=None,
+        weights=None,
+    )
+
 
 _SAME_FEATURES = "The feature names should match those that were passed during fit"
 
@@ -54,20 +93,20 @@ def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None)
     warn_of_absent_chunks(data)
     check_against(data, known, drop=missing == "drop")
     masked = np.isnan(result.archetypes[0])
-    screen = _NewRowsScreen(
+    policy = _NewRowsPolicy(
         missing == "drop",
         masked if masked.any() else None,
         missing,
         data.column_labels,
         weightless=_weightless_groups(known, result.group_shares),
     )
-    reader = Reader(data, known, progress or Progress(), screen)
+    reader = Reader(data, known, progress or Progress(), policy)
     return Mixtures(result.usable_model, reader, result.reading.work_dir)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _NewRowsScreen(Screen):
-    """A screen that also refuses a row that counts, if no row of its group counted in the fit."""
+class _NewRowsPolicy(MissingPolicy):
+    """A policy that also refuses a row that counts, if no row of its group counted in the fit."""
 
     weightless: list[tuple[int, Attribute, np.ndarray]]
 

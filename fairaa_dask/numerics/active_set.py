@@ -130,7 +130,7 @@ def solve_on_simplex(
         order[0], s[vertex], p = vertex, 1.0, 1
     _normalise(s, p, order)
 
-    newcomer = -1
+    entering = -1
     for _ in range(10 * size + 10):
         _minimise_on_support(p, L, work)
         step, blocking = 1.0, -1
@@ -147,11 +147,11 @@ def solve_on_simplex(
             s[leaver] = 0.0
             _leave(blocking, p, order, L, work)
             p -= 1
-            if step == 0.0 and leaver == newcomer:  # its slope was only rounding
+            if step == 0.0 and leaver == entering:  # its slope was only rounding
                 break
             continue
-        newcomer = _most_useful(G, b, s, p, order, work)
-        if newcomer < 0 or p == size or not _enter(G, b, newcomer, p, order, L, work):
+        entering = _most_useful(G, b, s, p, order, work)
+        if entering < 0 or p == size or not _enter(G, b, entering, p, order, L, work):
             break
         p += 1
     _normalise(s, p, order)

@@ -12,7 +12,7 @@ from itertools import combinations
 import numpy as np
 
 from fairaa_dask.numerics.compiled import INTEGER_MATRIX, MATRIX, OUT_MATRIX, VECTOR, kernel
-from fairaa_dask.numerics.lanes import WIDTH, fma, load, splat, store
+from fairaa_dask.numerics.simd import WIDTH, fma, load, splat, store
 
 # The columns of `Design.layout`. From PAIRS on, column v holds the first of the Hessian's blocks
 # for this attribute with attribute v.

@@ -1,13 +1,83 @@
 """A fitted model, (A, U), and the sums that one read of the data gives about it."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import softmax
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge
 
-from fairaa_dask.numerics.design import Design
-from fairaa_dask.numerics.predictor import Predictor
+from fairaa_dask.numerics.design import Design, reciprocal
+from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import Space
+from fairaa_dask.numerics.spaces import LinearSpace, Space
+
+# MERGED: The blind model's stand-in for the attribute: a prediction of it from the features.
+
+
+_RULED_OUT = -1e3
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Gives each group's probability (logistic) and each continuous attribute's value (linear)."""
+
+    inputs: LinearSpace
+    levels: tuple[int, ...]
+    coefficients: np.ndarray
+    intercept: np.ndarray
+
+    @classmethod
+    def fit(cls, inputs: LinearSpace, levels: tuple[int, ...], sample: Rows) -> "Predictor":
+        """`inputs` must standardise, so that the penalty treats all columns alike."""
+        X, w = inputs.embed(sample.X), sample.w / sample.w.mean()
+        parts = [
+            _logistic(X, sample.z[:, u], w, count) if count else _linear(X, sample.z[:, u], w)
+            for u, count in enumerate(levels)
+        ]
+        coefficients, intercept = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return cls(inputs, levels, coefficients, intercept)
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        """One column for each row of Z."""
+        values = self.inputs.embed(X) @ self.coefficients.T + self.intercept
+        first = 0
+        for count in self.levels:
+            if count:
+                values[:, first : first + count] = softmax(values[:, first : first + count], axis=1)
+            first += max(1, count)
+        return values
+
+
+def predicted_design(true: Design, predictions: Moments) -> Design:
+    """Z for the predictions: each is a continuous attribute, on the true attribute's scale."""
+    count = len(predictions.mean)
+    groups = (np.zeros(0),) * count
+    design = AttributeMoments((0,) * count, true.weight, groups, predictions).design(balanced=True)
+    informative = reciprocal(design.scale[:count]) > 0
+    return replace(design, scale=np.append(true.scale[:count] * informative, 0.0))
+
+
+def _logistic(
+    X: np.ndarray, codes: np.ndarray, w: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    coefficients, intercept = np.zeros((count, X.shape[1])), np.full(count, _RULED_OUT)
+    present = np.unique(codes).astype(int)
+    intercept[present] = 0.0
+    if len(present) > 1:
+        with warnings.catch_warnings():
+            # Any prediction gives a valid blind model, and the true gap is reported.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            model = LogisticRegression(max_iter=300).fit(X, codes.astype(int), sample_weight=w)
+        fitted = present[-len(model.coef_) :]  # of two classes, only the second has a row
+        coefficients[fitted], intercept[fitted] = model.coef_, model.intercept_
+    return coefficients, intercept
+
+
+def _linear(X: np.ndarray, values: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    model = Ridge().fit(X, values, sample_weight=w)
+    return model.coef_[None, :], np.array([model.intercept_])
 
 
 @dataclass(frozen=True, eq=False)

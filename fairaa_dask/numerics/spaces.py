@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.tiles import centre_rows
+from fairaa_dask.numerics.s_update import centre_rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,20 +8,78 @@ from typing import Any, Generic, TypeVar
 import dask.array as da
 import numpy as np
 
-from fairaa_dask.errors import DataChangedError
-from fairaa_dask.io.attributes import Attribute
-from fairaa_dask.io.data import Data, Decoder, Span
+from fairaa_dask.errors import DataChangedError, InputError
+from fairaa_dask.execution.graphs import Outputs, map_spans, reduce_spans
+from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.data import Data, Decoder, Span
 from fairaa_dask.numerics.compiled import one_blas_thread
-from fairaa_dask.numerics.hashing import checksum
-from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.graphs import map_spans, reduce_spans
-from fairaa_dask.passes.screen import Screen, missing_attribute, no_row_left
+from fairaa_dask.numerics.rows import Rows, checksum
 from fairaa_dask.progress import Progress
+
+# MERGED: What happens to missing and infinite values.
+
+
+@dataclass(frozen=True, eq=False)
+class MissingPolicy:
+    """Stands between a read and its scans. NaN that it lets through counts as the column's mean."""
+
+    drop: bool = False
+    masked: np.ndarray | None = None
+    """The columns that do not count, or None if all do."""
+    missing: str | None = None
+    """For rows that no statistics has checked: the value of `missing` to hold them to."""
+    feature_names: Sequence[str] | None = None
+
+    def __call__(self, rows: Rows) -> Rows:
+        if self.drop:
+            absent = (
+                self.absent(rows.X).any(axis=1) | np.isnan(rows.z).any(axis=1) | np.isnan(rows.w)
+            )
+            rows = rows[~absent] if absent.any() else rows
+        if self.missing and not np.isfinite(rows.X).all():
+            bad = np.isinf(rows.X) | (self.absent(rows.X) & (self.missing == "error"))
+            for row, column in np.argwhere(bad)[:1]:
+                raise bad_value(
+                    rows.ids[row], column, self.feature_names, np.isinf(rows.X[row, column])
+                )
+        return rows
+
+    def absent(self, X: np.ndarray) -> np.ndarray:
+        """Which values of X, of shape (rows, d), are missing from columns that count."""
+        return np.isnan(X) if self.masked is None else np.isnan(X) & ~self.masked
+
+
+def bad_value(row: int, column: int, names: Sequence[str] | None, infinite: bool) -> InputError:
+    place = f"row {row}, column {column}" + (f" ({names[column]!r})" if names else "")
+    if infinite:
+        return InputError(f"X holds infinity in {place}.")
+    return InputError(
+        f"X holds NaN in {place}. For data with missing values, use --missing drop or "
+        "--missing mean (missing='drop' or 'mean' in Python)."
+    )
+
+
+def no_row_left(gaps: np.ndarray, n: int, names: Sequence[str] | None) -> InputError:
+    """The error for `n` rows that were all dropped. `gaps` counts the NaN in each column."""
+    column, cause = int(gaps.argmax()), "The attributes or the weights are missing in all of them."
+    if gaps[column]:
+        name = repr(names[column]) if names else column
+        share = "every row" if gaps[column] == n else f"{gaps[column]:,} of the {n:,} rows"
+        cause = f"Column {name} of X is missing in {share}; leave it out."
+    return InputError(f"No row is left: every one has a missing value. {cause}")
+
+
+def missing_attribute(name: str, row: int) -> InputError:
+    return InputError(
+        f"The attribute {name!r} is missing in row {row}. It is never filled in; "
+        "--missing drop (missing='drop' in Python) leaves such rows out."
+    )
+
 
 T = TypeVar("T")
 
 
-class Tally(ABC, Generic[T]):
+class Accumulator(ABC, Generic[T]):
     """One task's running result."""
 
     @abstractmethod
@@ -33,10 +91,10 @@ class Tally(ABC, Generic[T]):
 
 
 class Scan(ABC, Generic[T]):
-    """A blocked reduction: the parameters of a read, a tally per task, and a combiner."""
+    """A blocked reduction: the parameters of a read, a accumulator per task, and a combiner."""
 
     @abstractmethod
-    def start(self) -> Tally[T]: ...
+    def start(self) -> Accumulator[T]: ...
 
     @staticmethod
     @abstractmethod
@@ -45,23 +103,23 @@ class Scan(ABC, Generic[T]):
 
     def over(self, rows: Rows) -> T:
         """The result for rows that are in memory."""
-        tally = self.start()
-        tally.add(rows)
-        return tally.result()
+        accumulator = self.start()
+        accumulator.add(rows)
+        return accumulator.result()
 
 
 @dataclass(frozen=True, eq=False)
-class Marks:
+class SpanChecksums:
     """What the first read saw in each span."""
 
-    checksums: np.ndarray
+    values: np.ndarray
     counts: np.ndarray
-    """The rows that passed the screen."""
+    """The rows that passed the policy."""
 
     @property
     def fingerprint(self) -> str:
         """Of the whole data, whatever their chunks."""
-        return f"{int(self.checksums.sum(dtype=np.uint64)):016x}"
+        return f"{int(self.values.sum(dtype=np.uint64)):016x}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +127,7 @@ class Stream:
     """A span's rows: decoded, screened, and compared with the first read."""
 
     decoder: Decoder
-    screen: Screen
+    policy: MissingPolicy
     expected: np.ndarray | None
 
     def feed(
@@ -83,14 +141,14 @@ class Stream:
         with one_blas_thread():
             for slab in self.decoder.slabs(span):
                 total += checksum(slab)
-                rows = self.screen(slab)
+                rows = self.policy(slab)
                 # A code that has become NaN must not reach the kernels, which index by it.
                 if np.isnan(rows.z).any():
                     self._refuse_missing_attribute(span, rows)
                 if len(rows):
                     consume(rows)
                 elif gaps is not None:
-                    gaps += self.screen.absent(slab.X).sum(axis=0)
+                    gaps += self.policy.absent(slab.X).sum(axis=0)
                 count += len(rows)
         total %= 2**64
         if self.expected is not None and total != self.expected[span.index]:
@@ -115,7 +173,7 @@ def _changed(span: Span) -> DataChangedError:
 class _Partial:
     results: list[Any]
     """One for each scan; empty if every row was dropped."""
-    marks: list[tuple[int, int]]
+    checksums: list[tuple[int, int]]
     gaps: np.ndarray | None
     """Each column's count of missing values, if every row was dropped."""
 
@@ -128,17 +186,19 @@ class _ScanTask:
 
     def __call__(self, spans: list[Span]) -> _Partial:
         with one_blas_thread():
-            tallies = [scan.start() for scan in self.scans]
+            accumulators = [scan.start() for scan in self.scans]
 
             def consume(rows: Rows) -> None:
-                for tally in tallies:
-                    tally.add(rows)
+                for accumulator in accumulators:
+                    accumulator.add(rows)
 
             gaps = np.zeros(self.n_features, np.int64)
-            marks = [self.stream.feed(span, consume, gaps) for span in spans]
-            if any(count for _, count in marks):
-                return _Partial([tally.result() for tally in tallies], marks, None)
-            return _Partial([], marks, gaps)
+            checksums = [self.stream.feed(span, consume, gaps) for span in spans]
+            if any(count for _, count in checksums):
+                return _Partial(
+                    [accumulator.result() for accumulator in accumulators], checksums, None
+                )
+            return _Partial([], checksums, gaps)
 
 
 @dataclass(frozen=True)
@@ -150,13 +210,14 @@ class _Combiner:
         results = [
             combine(column) for combine, column in zip(self.combiners, columns, strict=False)
         ]
-        marks = [mark for part in parts for mark in part.marks]
+        checksums = [mark for part in parts for mark in part.checksums]
         gaps = [part.gaps for part in parts if part.gaps is not None]
-        return _Partial(results, marks, np.sum(gaps, axis=0) if len(gaps) == len(parts) else None)
+        return _Partial(
+            results, checksums, np.sum(gaps, axis=0) if len(gaps) == len(parts) else None
+        )
 
 
 RowFunction = Callable[[Rows], Mapping[str, np.ndarray]]
-Outputs = Mapping[str, tuple[tuple[int, ...], np.dtype]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,13 +255,13 @@ class Reader:
     data: Data
     attributes: tuple[Attribute, ...]
     progress: Progress = field(default_factory=Progress)
-    screen: Screen = field(default_factory=Screen)
-    marks: Marks | None = None
+    policy: MissingPolicy = field(default_factory=MissingPolicy)
+    checksums: SpanChecksums | None = None
     reads: int = 0
 
     def _stream(self) -> Stream:
-        expected = None if self.marks is None else self.marks.checksums
-        return Stream(Decoder.of(self.data, self.attributes), self.screen, expected)
+        expected = None if self.checksums is None else self.checksums.values
+        return Stream(Decoder.of(self.data, self.attributes), self.policy, expected)
 
     def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
         """Serve all `scans` with one read, and return their results."""
@@ -209,11 +270,11 @@ class Reader:
         with self.progress.read(stage, title) as advance:
             total = reduce_spans(self.data, task, combiner, advance)
         self.reads += 1
-        if self.marks is None:
+        if self.checksums is None:
             for array in self.data.arrays:
                 array.check_intact()
-        checksums, counts = zip(*total.marks, strict=True)
-        self.marks = Marks(np.array(checksums, np.uint64), np.array(counts))
+        checksums, counts = zip(*total.checksums, strict=True)
+        self.checksums = SpanChecksums(np.array(checksums, np.uint64), np.array(counts))
         if total.gaps is not None:
             raise no_row_left(total.gaps, self.data.X.shape[0], self.data.column_labels)
         return total.results
@@ -225,8 +286,10 @@ class Reader:
 
         Each task calls `make` once for its function. `keep_alive` lives as long as the arrays do.
         """
-        assert self.marks is not None or not self.screen.drop, "a read must count the rows first"
-        sizes = np.diff(self.data.edges) if self.marks is None else self.marks.counts
+        assert self.checksums is not None or not self.policy.drop, (
+            "a read must count the rows first"
+        )
+        sizes = np.diff(self.data.edges) if self.checksums is None else self.checksums.counts
         identities = {name: ((), array.dtype) for name, array in self.data.identities.items()}
         task = _MapTask(self._stream(), make, outputs, keep_alive)
         return map_spans(self.data, task, sizes.tolist(), {**outputs, **identities})

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from fairaa_dask.errors import InputError, InputTypeError
-from fairaa_dask.io.sweeps import STRENGTHS
+from fairaa_dask.evaluation.table import STRENGTHS
 from fairaa_dask.plot import style
 from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import View

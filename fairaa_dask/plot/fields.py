@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.numerics.landmarks import KernelSpace
+from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.plot import style
 from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import View

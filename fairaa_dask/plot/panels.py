@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.io.profiles import Mixing
 from fairaa_dask.plot import style
 from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import View
+from fairaa_dask.records.summary import Mixing
 
 FEATURES_SHOWN = 16
 

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.spatial import ConvexHull, QhullError
 
-from fairaa_dask.io.profiles import Bins, Mixing, Split, corners
 from fairaa_dask.plot import style
 from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import MOST_ARCHETYPES, View
+from fairaa_dask.records.summary import Bins, Mixing, Split, corners
 
 _MARGIN, _HEADING = 0.24, 0.34
 

@@ -6,10 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.io.audits import AttributeAudit, Audit
 from fairaa_dask.plot import style
 from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import View
+from fairaa_dask.records.audit import AttributeAudit, Audit
 
 _SOURCES = {
     "from the mixtures, S": {"color": style.INK, "marker": "o"},

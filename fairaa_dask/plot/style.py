@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fairaa_dask.io.profiles import Group
+from fairaa_dask.records.summary import Group
 
 INK, MUTED, FAINT, PALE = "#1f2933", "#5c6773", "#c9cfd6", "#f1f3f5"
 

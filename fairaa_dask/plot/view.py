@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from fairaa_dask.errors import InputError, InputTypeError
-from fairaa_dask.estimators import profile_groups
 from fairaa_dask.estimators.base import Archetypes, result_of
-from fairaa_dask.estimators.profile import summary_of
+from fairaa_dask.fit import summary as profile_groups
 from fairaa_dask.fit.result import FitResult
-from fairaa_dask.io.grid import Grid
-from fairaa_dask.io.profiles import Profile, Split
-from fairaa_dask.io.results import COEFFICIENTS
-from fairaa_dask.io.sweeps import NoRows
-from fairaa_dask.numerics.landmarks import KernelSpace
+from fairaa_dask.fit.summary import summary_of
+from fairaa_dask.inputs.grids import Grid
+from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.records.rows import COEFFICIENTS, NoRows
+from fairaa_dask.records.summary import Split, Summary
 
 MOST_ARCHETYPES = 24
 """Where each has a panel of its own, only the most used are shown."""
@@ -78,10 +77,10 @@ class View:
         )
 
     @cached_property
-    def profile(self) -> Profile | None:
+    def profile(self) -> Summary | None:
         return summary_of(self.result) if self.shareable else summary_of(self.result, bin_rows=1)
 
-    def needed_profile(self) -> Profile:
+    def needed_profile(self) -> Summary:
         if self.profile is None:
             raise InputError(
                 "This result holds no summary of the data that this release can read, and the "

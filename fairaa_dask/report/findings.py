@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fairaa_dask.io.audits import LEAKS, Verdict
 from fairaa_dask.plot.curves import strength_name, strength_of
 from fairaa_dask.plot.style import label
 from fairaa_dask.plot.view import View
+from fairaa_dask.records.audit import LEAKS, Verdict
 
 _TRAITS, _NOTABLE, _NAME = 3, 20, 60
 _GRAVITY = (*LEAKS, Verdict.TOO_FEW_ROWS, Verdict.NO_LEAK)

@@ -7,7 +7,7 @@ from which a later run can go on.
 
 from typing import Any, Protocol
 
-from fairaa_dask.passes.products import GenerationFolder
+from fairaa_dask.passes.gradient_steps import SFolder
 from fairaa_dask.solvers import few_pass, pgd
 from fairaa_dask.solvers.problem import Problem, Solution, Steps
 
@@ -23,9 +23,7 @@ class Solver(Protocol):
     def start(self, problem: Problem) -> Any:
         """The state before the first iteration, found on the sample."""
 
-    def solve(
-        self, problem: Problem, state: Any, folder: GenerationFolder | None
-    ) -> Steps[Solution]:
+    def solve(self, problem: Problem, state: Any, folder: SFolder | None) -> Steps[Solution]:
         """Iterate from `state` until it is done, and return the solution."""
 
     def describe(self, problem: Problem, state: Any) -> str:

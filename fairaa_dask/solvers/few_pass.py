@@ -8,16 +8,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fairaa_dask.numerics.c_update import TopK, entry_scores, scores_along
 from fairaa_dask.numerics.dual import newton_step, typical_curvature, typical_jacobian
-from fairaa_dask.numerics.hull import scores_along
 from fairaa_dask.numerics.model import Sums
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.shortlist import Shortlist, entry_scores
-from fairaa_dask.passes.mixing import Findings, MixingScan, Search
-from fairaa_dask.passes.products import GenerationFolder
-from fairaa_dask.solvers.alternation import Alternation, Correction, steps_allowed
-from fairaa_dask.solvers.balance import DualTerms, SampleMixer
-from fairaa_dask.solvers.pool import Frame, trimmed, with_candidates
+from fairaa_dask.passes.gradient_steps import SFolder
+from fairaa_dask.passes.s_update import PassResult, Search, SUpdateScan
+from fairaa_dask.solvers.alternation import (
+    Alternation,
+    Correction,
+    DualTerms,
+    SampleSUpdate,
+    steps_allowed,
+)
+from fairaa_dask.solvers.pool import SampleBasis, trimmed, with_candidates
 from fairaa_dask.solvers.problem import Pass, Point, Problem, Solution, Steps
 from fairaa_dask.solvers.sample import Sample
 from fairaa_dask.solvers.starts import best_start
@@ -37,7 +41,7 @@ _DUAL_PROXIMAL_WEIGHT = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Visit:
+class EvaluatedPoint:
     """A point, with what the S update of all rows gave there."""
 
     point: Point
@@ -71,8 +75,8 @@ class State:
     ridge: float
     pool: Rows
     """The rows beyond the sample that archetypes may be made of."""
-    best: Visit | None = None
-    caution: float = 0.0
+    best: EvaluatedPoint | None = None
+    proximal_weight: float = 0.0
     """The weight of a term that holds A near the best point after a pass was rejected."""
     losses: tuple[float, ...] = ()
     hull_gap: float = np.nan
@@ -84,12 +88,12 @@ def start(problem: Problem) -> State:
     """The state before the first pass: the best of many starts on the sample."""
     sample = Sample.of(problem.base, problem.base.rows.none(), problem.fairness)
     iterate, ridge = best_start(problem, sample)
-    trial = Frame.bare(problem, sample).point(iterate)
+    trial = SampleBasis.bare(problem, sample).point(iterate)
     slopes, _ = _sample_gradients(problem, sample, trial, ridge)
     return State(trial, _search(problem, sample, slopes), ridge, problem.base.rows.none())
 
 
-def solve(problem: Problem, state: State, folder: GenerationFolder | None) -> Steps[Solution]:
+def solve(problem: Problem, state: State, folder: SFolder | None) -> Steps[Solution]:
     """Minimise ‖X − SCX‖² + λ‖ZS‖². S is never held, only sums over it, so `folder` is unused."""
     while not state.done:
         tried, candidates = yield from update_S(problem, state, "pass")
@@ -102,15 +106,17 @@ def solve(problem: Problem, state: State, folder: GenerationFolder | None) -> St
     return _solution(state)
 
 
-def update_S(problem: Problem, state: State, title: str) -> Steps[tuple[Visit, Shortlist | None]]:
+def update_S(
+    problem: Problem, state: State, title: str
+) -> Steps[tuple[EvaluatedPoint, TopK | None]]:
     """Solve every row's mixture at the trial point, in one pass.
 
     Return the point with its sums, and the rows that could improve the archetypes.
     """
     point, design = state.trial, problem.fairness.design
     search = None if problem.base.complete else state.search
-    scan = MixingScan(problem.model(point, state.ridge), problem.base.observed, search)
-    found: Findings = yield Pass(scan, f"{title} {len(state.losses) + 1}")
+    scan = SUpdateScan(problem.model(point, state.ridge), problem.base.observed, search)
+    found: PassResult = yield Pass(scan, f"{title} {len(state.losses) + 1}")
 
     sums, terms = found.sums, DualTerms(0.0, 1 / problem.lam)
     value = sums.rss(problem.tss, point.A) + state.ridge * float(sums.P.trace())
@@ -119,15 +125,15 @@ def update_S(problem: Problem, state: State, title: str) -> Steps[tuple[Visit, S
         jacobian = typical_jacobian(point.A, state.ridge + problem.base.unit)
         newton = newton_step(design, sums.H, residual, terms.penalty, jacobian)
     value += terms.value(point.U, sums.ZS)
-    return Visit(point, sums, value, residual, newton), found.candidates
+    return EvaluatedPoint(point, sums, value, residual, newton), found.candidates
 
 
 def update_C(
     problem: Problem,
     state: State,
-    tried: Visit,
-    earlier: Visit | None,
-    candidates: Shortlist | None,
+    tried: EvaluatedPoint,
+    earlier: EvaluatedPoint | None,
+    candidates: TopK | None,
 ) -> State:
     """Move the archetypes from the best point, among the rows of the sample and the pool.
 
@@ -137,19 +143,23 @@ def update_C(
     best, tolerance = state.best, problem.tolerance(state.losses[-1])
     assert best is not None
     accepted = best is tried
-    caution = state.caution / 3 if accepted else max(_FIRST_PROXIMAL_WEIGHT, 4 * state.caution)
+    proximal_weight = (
+        state.proximal_weight / 3
+        if accepted
+        else max(_FIRST_PROXIMAL_WEIGHT, 4 * state.proximal_weight)
+    )
     pool = with_candidates(state.pool, candidates.rows) if candidates else state.pool
-    state = replace(state, pool=pool, caution=caution)
+    state = replace(state, pool=pool, proximal_weight=proximal_weight)
 
     sample = Sample.of(problem.base, pool, problem.fairness)
-    frame, iterate = Frame.around(problem, sample, best.point)
+    basis, iterate = SampleBasis.around(problem, sample, best.point)
     correction = _correction(problem, sample, state, _secant(best, earlier if accepted else tried))
-    descent = Alternation(problem, sample, iterate, state.ridge, correction, frame.atoms)
+    descent = Alternation(problem, sample, iterate, state.ridge, correction, basis.atoms)
     descent.run(steps_allowed(problem, sample), tolerance / 100, share=3e-4)
     descent.settle(tolerance / 100, _CONSTRAINT_TOLERANCE / 30)
-    trial = frame.point(descent.iterate)
+    trial = basis.point(descent.iterate)
 
-    P, Q = descent.mixer.products()
+    P, Q = descent.s_update.products()
     slopes = (P + correction.P) @ trial.A - Q - correction.Q
     if not problem.base.complete:
         pool = trimmed(problem, sample, [best.point, trial], slopes)
@@ -160,7 +170,7 @@ def update_C(
     return update_U(problem, replace(state, search=None), best)
 
 
-def update_U(problem: Problem, state: State, tried: Visit) -> State:
+def update_U(problem: Problem, state: State, tried: EvaluatedPoint) -> State:
     """Stop if the best point meets the constraint, and otherwise take a Newton step on U.
 
     If the last step, to `tried`, overshot, the next is a shorter one in the same direction.
@@ -207,14 +217,14 @@ def _solution(state: State) -> Solution:
     return Solution(point, state.ridge, sums, state.losses, state.converged, state.hull_gap)
 
 
-def _keep_better(problem: Problem, state: State, tried: Visit) -> State:
+def _keep_better(problem: Problem, state: State, tried: EvaluatedPoint) -> State:
     """Count an iteration, and make `tried` the best point unless it is worse."""
     best = tried if state.best is None or _is_better(problem, state, tried) else state.best
     losses = (*state.losses, problem.objective(best.point.A, best.sums))
     return replace(state, best=best, losses=losses, done=len(losses) >= problem.max_iter)
 
 
-def _is_better(problem: Problem, state: State, tried: Visit) -> bool:
+def _is_better(problem: Problem, state: State, tried: EvaluatedPoint) -> bool:
     best, rounding = state.best, 1e-14 * problem.tss
     assert best is not None
     if state.search is not None:
@@ -224,7 +234,7 @@ def _is_better(problem: Problem, state: State, tried: Visit) -> bool:
     return tried.dual_value > best.dual_value + rounding or gap(tried.residual) < gap(best.residual)
 
 
-def _meets_constraint(problem: Problem, best: Visit, tolerance: float) -> bool:
+def _meets_constraint(problem: Problem, best: EvaluatedPoint, tolerance: float) -> bool:
     gap = problem.fairness.design.as_gap(best.residual)
     # At a finite λ, the objective lies above the dual by exactly λ‖r‖².
     excess = problem.lam * np.square(best.residual).sum() if np.isfinite(problem.lam) else 0.0
@@ -233,12 +243,12 @@ def _meets_constraint(problem: Problem, best: Visit, tolerance: float) -> bool:
 
 
 def _correction(
-    problem: Problem, sample: Sample, state: State, points: list[tuple[float, Visit]]
+    problem: Problem, sample: Sample, state: State, points: list[tuple[float, EvaluatedPoint]]
 ) -> Correction:
     """Full − sample for both gradients at the weighted `points`, plus the proximal terms."""
     assert state.best is not None
     A, U = state.best.point.A, state.best.point.U
-    proximal = (_LEAST_PROXIMAL_WEIGHT + state.caution) * state.best.sums.P
+    proximal = (_LEAST_PROXIMAL_WEIGHT + state.proximal_weight) * state.best.sums.P
     curvature = typical_curvature(problem.fairness.design, A, problem.base.unit)
     dual_proximal = (0.0 if problem.base.complete else _DUAL_PROXIMAL_WEIGHT) * curvature
 
@@ -250,7 +260,9 @@ def _correction(
     return Correction(proximal, Q, DualTerms(offset, 1 / problem.lam + dual_proximal))
 
 
-def _secant(best: Visit, other: Visit | None) -> list[tuple[float, Visit]]:
+def _secant(
+    best: EvaluatedPoint, other: EvaluatedPoint | None
+) -> list[tuple[float, EvaluatedPoint]]:
     """The last two passes, weighted to stand for the point on their line where the slope is 0.
 
     Where the sample has too little curvature its steps overshoot, pass after pass. This
@@ -271,10 +283,10 @@ def _sample_gradients(
     problem: Problem, sample: Sample, point: Point, ridge: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """PA − Q, of shape (K, d), and ZS, of shape (m, K), as the sample has them at `point`."""
-    mixer = SampleMixer(sample, problem.K, ridge, problem.base.unit)
-    mixer.use(point.A)
-    ZS, _ = mixer.solve(point.U)
-    P, Q = mixer.products()
+    s_update = SampleSUpdate(sample, problem.K, ridge, problem.base.unit)
+    s_update.use(point.A)
+    ZS, _ = s_update.solve(point.U)
+    P, Q = s_update.products()
     return P @ point.A - Q, ZS
 
 

@@ -5,27 +5,156 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from fairaa_dask.numerics.model import Fairness
+from fairaa_dask.numerics.model import Fairness, Model
+from fairaa_dask.numerics.products import gradient_A, onto_simplex
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace
-from fairaa_dask.passes.products import GenerationFolder, InMemory
+from fairaa_dask.numerics.spaces import LinearSpace, Space
+from fairaa_dask.passes.gradient_steps import (
+    InMemory,
+    Products,
+    SFolder,
+    SStorage,
+    StepScan,
+    TrialScan,
+)
 from fairaa_dask.solvers import few_pass
-from fairaa_dask.solvers.balance import DualTerms, SampleMixer
-from fairaa_dask.solvers.pgd_steps import Objective, State, iteration, over
-from fairaa_dask.solvers.problem import Point, Problem, Solution, Steps
+from fairaa_dask.solvers.alternation import DualTerms, SampleSUpdate
+from fairaa_dask.solvers.pool import with_candidates
+from fairaa_dask.solvers.problem import Pass, Point, Problem, Solution, Steps, T
 from fairaa_dask.solvers.sample import Sample
-from fairaa_dask.solvers.seeding import first_guess
+from fairaa_dask.solvers.starts import first_guess
+
+# MERGED: One iteration of the paper's solver: a projected gradient step on S, and then on C.
+# MERGED:
+# MERGED:     S ← Π(S − α ∇S)        ∇S = 2(S·CXXᵀCᵀ − XXᵀCᵀ + λZᵀZS)
+# MERGED:     C ← Π(C − β ∇C)        ∇C = 2(SᵀS·CXXᵀ − SᵀXXᵀ)
+# MERGED:
+# MERGED: Π projects each row onto the simplex. An iteration takes two passes: a line search, and the step.
+
+
+_TRIALS = (0.2, 1.0, 5.0, 25.0)
+"""The step sizes that one read tries on S, as multiples of the last. Under a strong penalty most
+steps are short, and the progress comes from a rare long one."""
+_C_TRIALS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """‖X − SCX‖² + λ‖ZS‖² on some rows: all of them, or the sample."""
+
+    space: Space
+    fairness: Fairness
+    lam: float
+    """0 for a plain model."""
+    tss: float
+    entering: int
+    """The most rows that one read brings for an archetype."""
+    support: int
+    """The most rows that an archetype is made of."""
+
+    def __call__(self, A: np.ndarray, sums: Products) -> float:
+        rss = self.tss + float(np.vdot(sums.StS @ A - 2 * sums.StX, A))
+        return max(0.0, rss) + self.lam * float(np.square(sums.ZS).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class GradientState:
+    """All that is needed to go on, apart from an S that is in Zarr."""
+
+    members: Rows
+    """The rows that the archetypes are made of."""
+    C: np.ndarray
+    """Its columns for `members`. The others are zero."""
+    A: np.ndarray
+    U: np.ndarray
+    """λZS."""
+    ridge: float
+    """For the exact S that the first iteration starts from."""
+    alpha: float
+    beta: float
+    sums: Products | None = None
+    S: np.ndarray | None = None
+    """Only when all rows are on the driver. Otherwise S is the generation `len(losses)`."""
+    losses: tuple[float, ...] = ()
+    converged: bool = False
+    done: bool = False
+
+
+def iteration(
+    f: Objective, state: GradientState, old: SStorage | None, new: SStorage
+) -> Steps[GradientState]:
+    """Step S from `old` into `new`, then step C. Neither step can raise the objective."""
+    A, model = state.A, Model(f.space, f.fairness, state.A, state.U, state.ridge)
+
+    title = f"iteration {len(state.losses) + 1}"
+    steps = tuple(state.alpha * multiple for multiple in _TRIALS) if old else (state.alpha,)
+    trials = yield Pass(TrialScan(model, old, steps), f"{title}: line search")
+    alpha, sums = min(zip(steps, trials, strict=True), key=lambda trial: f(A, trial[1]))
+    if state.sums is not None and not f(A, sums) < f(A, state.sums):
+        alpha, sums = 0.0, state.sums
+
+    # A row whose entry of ∇C is above those of all members cannot enter the projection.
+    slope = gradient_A(sums.StS, sums.StX, A)
+    limits = np.where(state.C > 0, slope @ f.space.embed(state.members.X).T, -np.inf).max(axis=1)
+    scan = StepScan(model, old, new, alpha, slope, limits, f.entering)
+    lowest = yield Pass(scan, f"{title}: step")
+    state = _step_C(f, state, sums, with_candidates(state.members, lowest.rows))
+
+    return replace(
+        state,
+        U=f.lam * sums.ZS,
+        alpha=alpha or state.alpha * _TRIALS[0] ** 2,
+        sums=sums,
+        S=new.S if isinstance(new, InMemory) else None,
+        losses=(*state.losses, f(state.A, sums)),
+    )
+
+
+def _step_C(f: Objective, state: GradientState, sums: Products, rows: Rows) -> GradientState:
+    """Projected gradient steps among `rows`: the members, then those of the lowest ∇C.
+
+    With these rows on the driver a trial costs no read, so several steps are taken. Each
+    archetype's is divided by its share of SᵀS, or a rarely used archetype would hardly move.
+    """
+    X, A, beta = f.space.embed(rows.X), state.A, state.beta
+    C = np.hstack([state.C, np.zeros((len(A), len(rows) - len(state.members)))])
+    usage = np.maximum(sums.StS.diagonal(), 1e-12 * sums.StS.trace())[:, None]
+    value, gradient = f(A, sums), gradient_A(sums.StS, sums.StX, A) @ X.T
+    for _ in range(_C_TRIALS):
+        moved = onto_simplex(C - beta / usage * gradient, f.support)
+        if np.abs(moved - C).max() < 1e-13:
+            break
+        if (reached := f(ahead := moved @ X, sums)) < value:
+            C, A, value, beta = moved, ahead, reached, 1.5 * beta
+            gradient = gradient_A(sums.StS, sums.StX, A) @ X.T
+        else:
+            beta /= 2
+    used = np.flatnonzero(C.any(axis=0))
+    safe = 1 / (float(np.vdot(X, X)) or 1.0) / len(A)
+    return replace(state, members=rows[used], C=C[:, used], A=A, beta=max(beta, safe))
+
+
+def over(rows: Rows, steps: Steps[T]) -> T:
+    """Take `steps` to their end, serving every pass from rows that are in memory."""
+    try:
+        request = next(steps)
+        while True:
+            request = steps.send(request.scan.over(rows))
+    except StopIteration as end:
+        result: T = end.value
+        return result
+
 
 MAX_ITER = 1000
 HOLDS_S = True
 
 _STARTS, _HEAT = 6, 10
-_NEWCOMERS, _SPARE_MEMBERS = 32, 256
+_ENTERING_ROWS, _SPARE_MEMBERS = 32, 256
 _WINDOW = 10
 _NEWTON_READS = 60
 
 
-def solve(problem: Problem, state: State, folder: GenerationFolder | None) -> Steps[Solution]:
+def solve(problem: Problem, state: GradientState, folder: SFolder | None) -> Steps[Solution]:
     """Minimise ‖X − SCX‖² + λ‖ZS‖². S is kept in `folder`, or without one in the state."""
     while not state.done:
         if folder is None:
@@ -41,7 +170,7 @@ def solve(problem: Problem, state: State, folder: GenerationFolder | None) -> St
     return (yield from _finish(problem, state))
 
 
-def describe(problem: Problem, state: State) -> str:
+def describe(problem: Problem, state: GradientState) -> str:
     """The objective after the latest iteration."""
     return f"objective {state.losses[-1]:.7g}"
 
@@ -51,8 +180,8 @@ def objective(problem: Problem) -> Objective:
     space, budget, K = problem.base.space, problem.budget, problem.K
     lam = problem.lam if problem.fairness.design.levels else 0.0
     support = int(np.clip(budget.pool // K, 2, len(space.centre) + _SPARE_MEMBERS))
-    newcomers = min(_NEWCOMERS, budget.candidates(K))
-    return Objective(space, problem.fairness, lam, problem.tss, newcomers, support)
+    entering = min(_ENTERING_ROWS, budget.candidates(K))
+    return Objective(space, problem.fairness, lam, problem.tss, entering, support)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,13 +204,13 @@ class OnSample:
         )
         return cls(sample, Rows(np.arange(n), sample.X, sample.z, sample.w), f)
 
-    def iterate(self, state: State) -> State:
+    def iterate(self, state: GradientState) -> GradientState:
         old = None if state.S is None else InMemory(state.S)
         new = InMemory(np.empty((len(self.rows), len(state.A))))
         return over(self.rows, iteration(self.f, state, old, new))
 
 
-def start(problem: Problem) -> State:
+def start(problem: Problem) -> GradientState:
     """Race the starts on the sample, by gradient steps too. Each heat halves the field."""
     small = OnSample.of(problem)
     rng = np.random.default_rng(problem.seed)
@@ -98,13 +227,13 @@ def start(problem: Problem) -> State:
     return replace(winner, members=problem.base.rows[winner.members.ids])
 
 
-def _state_at(problem: Problem, small: OnSample, rows: Rows, C: np.ndarray) -> State:
+def _state_at(problem: Problem, small: OnSample, rows: Rows, C: np.ndarray) -> GradientState:
     """Before the first iteration, with the sample's U, and step sizes that are safe."""
     used, design, unit = np.flatnonzero(C.any(axis=0)), small.sample.design, problem.base.unit
     A, ridge = C @ rows.X, problem.ridge(design.weight * unit)
     U = _multipliers(problem, small.sample, A, ridge)
     curvature = float(np.square(A - A.mean(axis=0)).sum()) + small.f.lam * design.squared_norm
-    return State(rows[used], C[:, used], A, U, ridge, 0.5 / (curvature or 1.0), 0.1 / unit)
+    return GradientState(rows[used], C[:, used], A, U, ridge, 0.5 / (curvature or 1.0), 0.1 / unit)
 
 
 def _multipliers(problem: Problem, sample: Sample, A: np.ndarray, ridge: float) -> np.ndarray:
@@ -118,21 +247,21 @@ def _multipliers(problem: Problem, sample: Sample, A: np.ndarray, ridge: float) 
         return U
     terms, largest = DualTerms(0.0, 1 / problem.lam), max(ridge, 0.1 * np.square(A).sum(1).max())
     for stage in np.geomspace(largest, ridge, 2 + int(np.log(largest / ridge) / np.log(4))):
-        mixer = SampleMixer(sample, problem.K, stage, unit)
-        mixer.use(A)
-        U = mixer.balance(U, terms, 1e-6 * stage * sample.design.weight, 1e-6)[0]
+        s_update = SampleSUpdate(sample, problem.K, stage, unit)
+        s_update.use(A)
+        U = s_update.solve_dual(U, terms, 1e-6 * stage * sample.design.weight, 1e-6)[0]
     return U
 
 
-def _judged(problem: Problem, state: State) -> State:
+def _judged(problem: Problem, state: GradientState) -> GradientState:
     """One gradient step can gain little far from the optimum, so `tol` applies to several."""
     losses = state.losses
-    enough = problem.tolerance(losses[-1])
-    converged = len(losses) > _WINDOW and losses[-1 - _WINDOW] - losses[-1] <= enough
+    tolerance = problem.tolerance(losses[-1])
+    converged = len(losses) > _WINDOW and losses[-1 - _WINDOW] - losses[-1] <= tolerance
     return replace(state, converged=converged, done=converged or len(losses) >= problem.max_iter)
 
 
-def _finish(problem: Problem, state: State) -> Steps[Solution]:
+def _finish(problem: Problem, state: GradientState) -> Steps[Solution]:
     """Replace the last S by the exact one for its archetypes: a model that `transform` can apply.
 
     The ridge that makes each row's mixture unique costs a little of the objective. Where that is
@@ -164,7 +293,7 @@ def _exact_update(problem: Problem, sample: Sample, point: Point, ridge: float) 
     return (yield from few_pass.solve_S(problem, point, ridge))
 
 
-def _point(problem: Problem, state: State, members: Rows) -> Point:
+def _point(problem: Problem, state: GradientState, members: Rows) -> Point:
     archetype, member = np.nonzero(state.C)
     entries = state.C[archetype, member], (archetype, members.ids[member])
     C = csr_array(entries, (problem.K, problem.n_rows))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from fairaa_dask.numerics.hull import lowest_rows, scores_along
+from fairaa_dask.numerics.c_update import lowest_rows, scores_along
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.solvers.alternation import Iterate
 from fairaa_dask.solvers.problem import Point, Problem
@@ -40,7 +40,7 @@ def _on_sample(C: csr_array, sample: Sample) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class SampleBasis:
     """Translates between points, whose C spans the source, and iterates on a sample.
 
     On very wide data the pool cannot hold every row of an archetype. The rows that it has let go
@@ -54,12 +54,14 @@ class Frame:
     recipes: csr_array
 
     @classmethod
-    def bare(cls, problem: Problem, sample: Sample) -> "Frame":
+    def bare(cls, problem: Problem, sample: Sample) -> "SampleBasis":
         recipes = csr_array((0, problem.n_rows))
         return cls(problem, sample, sample.X[:0], sample.parts[0].X[:0], recipes)
 
     @classmethod
-    def around(cls, problem: Problem, sample: Sample, point: Point) -> tuple["Frame", Iterate]:
+    def around(
+        cls, problem: Problem, sample: Sample, point: Point
+    ) -> tuple["SampleBasis", Iterate]:
         C, bare = _on_sample(point.C, sample), cls.bare(problem, sample)
         absent = point.C.copy()
         absent.data[np.isin(absent.indices, sample.ids)] = 0.0
@@ -69,8 +71,8 @@ class Frame:
         shares = shares[short, None]
         atoms = (point.A[short] - C[short] @ sample.X) / shares
         in_units = (point.archetypes[short] - bare._in_units(C[short])) / shares
-        frame = cls(problem, sample, atoms, in_units, csr_array(absent[short] / shares))
-        return frame, Iterate(
+        basis = cls(problem, sample, atoms, in_units, csr_array(absent[short] / shares))
+        return basis, Iterate(
             point.A, point.U, np.hstack([C, np.eye(problem.K)[:, short] * shares.T])
         )
 

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from fairaa_dask.numerics.model import Fairness, Model, Sums
 from fairaa_dask.passes.reader import Scan
-from fairaa_dask.solvers.sample import Base, Budget
+from fairaa_dask.solvers.sample import BaseSample, Budget
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class Problem:
     """Minimise ‖X − SCX‖² + λ‖ZS‖², with the rows of S and C on the simplex."""
 
     K: int
-    base: Base
+    base: BaseSample
     budget: Budget
     n_rows: int
     """Of the source, and so the width of C."""

@@ -54,13 +54,13 @@ class Budget:
 
 
 @dataclass(frozen=True, eq=False)
-class Base:
+class BaseSample:
     """The part of the sample that never changes: the random rows and the far rows."""
 
     rows: Rows
     X: np.ndarray
     """The rows in the fitted space."""
-    stands_for: np.ndarray
+    sampling_weights: np.ndarray
     """How many rows each one represents."""
     space: Space
     observed: Design
@@ -69,21 +69,27 @@ class Base:
 
     @classmethod
     def of(
-        cls, random: Rows, chances: np.ndarray, far: Rows, space: Space, observed: Design, n: int
-    ) -> "Base":
+        cls,
+        random: Rows,
+        probabilities: np.ndarray,
+        far: Rows,
+        space: Space,
+        observed: Design,
+        n: int,
+    ) -> "BaseSample":
         extra = far[~np.isin(far.ids, random.ids)]
-        stands_for = np.where(np.isin(random.ids, far.ids), 1.0, 1 / chances)
+        sampling_weights = np.where(np.isin(random.ids, far.ids), 1.0, 1 / probabilities)
         rows = Rows.join([random, extra]) if len(extra) else random
-        stands_for = np.append(stands_for, np.ones(len(extra)))
-        return cls(rows, space.embed(rows.X), stands_for, space, observed, len(rows) == n)
+        sampling_weights = np.append(sampling_weights, np.ones(len(extra)))
+        return cls(rows, space.embed(rows.X), sampling_weights, space, observed, len(rows) == n)
 
-    def calibrated(self, squares: np.ndarray) -> "Base":
+    def calibrated(self, squares: np.ndarray) -> "BaseSample":
         """Reweight the random rows a little, so that the columns in which chance matters most have
         their true means and their true sums of `squares`.
 
         A sample that drew too many of a rare kind of row would favour the wrong basin.
         """
-        X, w, random = self.X, self.rows.w * self.stands_for, self.stands_for > 1
+        X, w, random = self.X, self.rows.w * self.sampling_weights, self.sampling_weights > 1
         count = min(_CALIBRATED_COLUMNS, int(random.sum()) // 100)
         if count == 0:
             return self
@@ -97,9 +103,9 @@ class Base:
         terms *= unit
         gram = (terms.T * w) @ terms + 1e-4 * np.eye(len(unit))
         factor = np.clip(1 + terms @ np.linalg.solve(gram, shortfall * unit), 0.5, 2.0)
-        stands_for = self.stands_for.copy()
-        stands_for[random] = 1 + (stands_for[random] - 1) * factor
-        return replace(self, stands_for=stands_for)
+        sampling_weights = self.sampling_weights.copy()
+        sampling_weights[random] = 1 + (sampling_weights[random] - 1) * factor
+        return replace(self, sampling_weights=sampling_weights)
 
     @cached_property
     def unit(self) -> float:
@@ -127,12 +133,12 @@ class Sample:
     """The same rows as the source has them: the base's, then the pool's."""
 
     @classmethod
-    def of(cls, base: Base, pool: Rows, fairness: Fairness) -> "Sample":
+    def of(cls, base: BaseSample, pool: Rows, fairness: Fairness) -> "Sample":
         extra = pool[~np.isin(pool.ids, base.rows.ids)]
-        stands_for = np.where(np.isin(base.rows.ids, pool.ids), 1.0, base.stands_for)
+        sampling_weights = np.where(np.isin(base.rows.ids, pool.ids), 1.0, base.sampling_weights)
         w = np.concatenate([base.rows.w, extra.w])
         strata, totals = _strata(np.concatenate([base.rows.z, extra.z]), base.observed)
-        w = _shared_out(w, np.append(stands_for, np.ones(len(extra))), strata, totals)
+        w = _shared_out(w, np.append(sampling_weights, np.ones(len(extra))), strata, totals)
         X, z = base.X, fairness.z(base.rows)
         if len(extra):
             X, z = np.vstack([X, base.space.embed(extra.X)]), np.vstack([z, fairness.z(extra)])
@@ -162,17 +168,19 @@ class Sample:
     ) -> tuple["Sample", np.ndarray]:
         """About `size` rows that stand for all, and their positions. Far rows are favoured. Each
         group adds a few, and the `farthest` are all kept, since archetypes are made of them."""
-        chances = size * self.w * (0.5 / self.w.sum() + 0.5 * self.lengths / (self.tss or 1.0))
+        probabilities = (
+            size * self.w * (0.5 / self.w.sum() + 0.5 * self.lengths / (self.tss or 1.0))
+        )
         totals = np.bincount(self.strata, self.w)
-        chances = np.clip(chances, 40 * self.w / totals[self.strata], 1.0)
-        chances[np.argsort(-self.lengths, kind="stable")[:farthest]] = 1.0
-        if len(self.X) <= 1.5 * max(size, chances.sum()):
+        probabilities = np.clip(probabilities, 40 * self.w / totals[self.strata], 1.0)
+        probabilities[np.argsort(-self.lengths, kind="stable")[:farthest]] = 1.0
+        if len(self.X) <= 1.5 * max(size, probabilities.sum()):
             return self, np.arange(len(self.X))
         # Even steps through the rows in order of distance give each far cluster its exact share.
         order = np.lexsort((self.lengths, self.strata))
-        ticks = np.floor(rng.random() + np.cumsum(np.append(0.0, chances[order])))
+        ticks = np.floor(rng.random() + np.cumsum(np.append(0.0, probabilities[order])))
         kept = np.sort(order[np.diff(ticks) > 0])
-        w = _shared_out(self.w[kept], 1 / chances[kept], self.strata[kept], totals)
+        w = _shared_out(self.w[kept], 1 / probabilities[kept], self.strata[kept], totals)
         return self.subset(kept, w), kept
 
     def subset(self, kept: np.ndarray, w: np.ndarray) -> "Sample":
@@ -197,10 +205,10 @@ def _strata(z: np.ndarray, observed: Design) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _shared_out(
-    w: np.ndarray, stands_for: np.ndarray, strata: np.ndarray, totals: np.ndarray
+    w: np.ndarray, sampling_weights: np.ndarray, strata: np.ndarray, totals: np.ndarray
 ) -> np.ndarray:
     """Scale the random rows' weights so that each group weighs its total."""
-    random, estimate = stands_for > 1, w * stands_for
+    random, estimate = sampling_weights > 1, w * sampling_weights
     remaining = totals - np.bincount(strata, w * ~random, len(totals))
     factor = remaining * reciprocal(np.bincount(strata, estimate * random, len(totals)))
     return np.where(random, np.maximum(w, estimate * factor[strata]), w)

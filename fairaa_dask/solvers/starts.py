@@ -10,14 +10,75 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from fairaa_dask.numerics.c_update import update_C
 from fairaa_dask.numerics.design import add_group_sums
-from fairaa_dask.numerics.lanes import padded
-from fairaa_dask.numerics.mixtures import pad
-from fairaa_dask.solvers import seeding
-from fairaa_dask.solvers.alternation import Alternation, Iterate, step_cost, steps_allowed
-from fairaa_dask.solvers.balance import carried
+from fairaa_dask.numerics.simd import pad, padded
+from fairaa_dask.solvers.alternation import (
+    Alternation,
+    Iterate,
+    step_cost,
+    steps_allowed,
+    warm_start,
+)
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
+
+# MERGED: First guesses of the archetypes, as rows of a sample.
+
+
+def first_guess(
+    problem: Problem, sample: Sample, number: int, rng: np.random.Generator
+) -> np.ndarray:
+    """C for the start with this number, as `problem.init` asks."""
+    if isinstance(problem.init, np.ndarray):
+        return _nearest_in_hull(sample, problem.init)
+    furthest = problem.init == "furthest_sum" or (problem.init == "auto" and number == 0)
+    return one_row_each(sample, _spread_rows(sample, problem.K, rng, furthest=furthest))
+
+
+def one_row_each(sample: Sample, rows: list[int]) -> np.ndarray:
+    """The C that makes each archetype one of `rows`."""
+    C = np.zeros((len(rows), len(sample.X)))
+    C[np.arange(len(rows)), rows] = 1.0
+    return C
+
+
+def _spread_rows(sample: Sample, K: int, rng: np.random.Generator, *, furthest: bool) -> list[int]:
+    """K rows far apart. Each has the largest sum of distances to those before it or, if not
+    `furthest`, is drawn in proportion to its squared distance from the nearest of them."""
+    X, lengths = sample.X, sample.lengths
+
+    def distances(row: int) -> np.ndarray:
+        squared = lengths + lengths[row] - 2 * (X @ X[row])
+        return np.where(squared > 1e-13 * (lengths + lengths[row]), squared, 0.0)
+
+    # The first row is only a place to measure from.
+    first = distances(draw(sample, np.ones(len(X)), rng))
+    chosen = [int(first.argmax()) if furthest else draw(sample, first, rng)]
+    nearest, summed = np.full(len(X), np.inf), np.zeros(len(X))
+    while len(chosen) < K:
+        squared = distances(chosen[-1])
+        nearest, summed = np.minimum(nearest, squared), summed + np.sqrt(squared)
+        farthest = int((summed * (nearest > 0)).argmax())
+        chosen.append(farthest if furthest else draw(sample, nearest, rng))
+    return chosen
+
+
+def draw(sample: Sample, importance: np.ndarray, rng: np.random.Generator) -> int:
+    """A row, with a chance in proportion to its weight times its importance."""
+    running = np.cumsum(sample.w * np.maximum(importance, 0) if importance.max() > 0 else sample.w)
+    return min(int(np.searchsorted(running, rng.random() * running[-1], "right")), len(running) - 1)
+
+
+def _nearest_in_hull(sample: Sample, targets: np.ndarray) -> np.ndarray:
+    """The C whose archetypes are as near to `targets` as the sample allows."""
+    X = sample.X
+    C = one_row_each(sample, (sample.lengths - 2 * targets @ X.T).argmin(axis=1).tolist())
+    A = C @ X
+    for _ in range(10):
+        C, A = update_C(X, np.eye(len(targets)), targets, C, A, A)
+    return C
+
 
 INITS = ("auto", "furthest_sum", "random")
 
@@ -48,7 +109,7 @@ def best_start(problem: Problem, sample: Sample) -> tuple[Iterate, float]:
     ridge = problem.ridge(expected_error)
     rng = np.random.default_rng(problem.seed)
     if isinstance(problem.init, np.ndarray):
-        C = seeding.first_guess(problem, sample, 0, rng)
+        C = first_guess(problem, sample, 0, rng)
         finalists = [Iterate(C @ narrow.X, U, C)]
     else:
         thin, kept = narrow.thinned(_thin_size(narrow, problem.K), 30 * problem.K, rng)
@@ -108,12 +169,12 @@ def _explore(
         if best and problem.init == "auto" and number >= _OPENING and number % 3:
             start, moves = _with_one_moved(sample, best, moves, ridge, rng), moves + 1
         else:
-            C = seeding.first_guess(problem, sample, number, rng)
+            C = first_guess(problem, sample, number, rng)
             start = Iterate(C @ sample.X, np.zeros((len(sample.design.mean), problem.K)), C)
         run = Alternation(problem, sample, start, ridge)
         _descend(problem, run, 3e-5, best.objective if best else np.inf)
-        usage = sample.w @ np.square(run.mixer.S)
-        basins.append(_Basin(run.objective, run.iterate, run.mixer.errors(), usage, run.effort))
+        usage = sample.w @ np.square(run.s_update.S)
+        basins.append(_Basin(run.objective, run.iterate, run.s_update.errors(), usage, run.effort))
         if best and run.objective < best.objective - margin:
             moves = 0
     return basins
@@ -136,10 +197,10 @@ def _with_one_moved(
     """
     A, C = basin.iterate.A, basin.iterate.C.copy()
     k = np.argsort(basin.usage * _spacing(A) ** 2, kind="stable")[attempt % len(A)]
-    row = seeding.draw(sample, basin.errors**2, rng) if attempt else int(basin.errors.argmax())
-    C[k] = seeding.one_row_each(sample, [row])
+    row = draw(sample, basin.errors**2, rng) if attempt else int(basin.errors.argmax())
+    C[k] = one_row_each(sample, [row])
     moved = C @ sample.X
-    return Iterate(moved, carried(basin.iterate.U, A, moved, ridge), C)
+    return Iterate(moved, warm_start(basin.iterate.U, A, moved, ridge), C)
 
 
 def _spacing(A: np.ndarray) -> np.ndarray:

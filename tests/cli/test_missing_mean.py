@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 from fairaa_dask import FairAA, load
-from fairaa_dask.io.tables import Conversion
+from fairaa_dask.inputs.tables.recipe import Conversion
 from tests.oracles import mixture
 
 

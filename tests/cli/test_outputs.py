@@ -118,11 +118,11 @@ def test_a_sweep_says_beforehand_what_would_keep_its_models(command, monkeypatch
     def stop(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fairaa_dask.evaluation.sweeping.movement", stop)
+    monkeypatch.setattr("fairaa_dask.evaluation.sweep.movement", stop)
     line = "sweep d.zarr -k 2 --out s.zarr"
     assert "--checkpoint DIR" in command(line, status=1).stderr.splitlines()[0]
     assert "--checkpoint DIR" not in command(f"{line} --checkpoint c", status=1).stderr
-    monkeypatch.delattr("fairaa_dask.solvers.few_pass.advance")
+    monkeypatch.delattr("fairaa_dask.solvers.few_pass.update_S")
     command(f"{line} --checkpoint c --stability 0")
     assert load("s.zarr").model(2).converged_
 

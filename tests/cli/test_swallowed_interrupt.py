@@ -6,7 +6,7 @@ import time
 import click
 import pytest
 
-from fairaa_dask.cli.signals import stopping_on_signals
+from fairaa_dask.cli.stopping import stopping_on_signals
 
 
 class Interrupted:

@@ -12,7 +12,7 @@ from fairaa_dask import AA, FairAA, FairKernelAA, audit, load
 from fairaa_dask.errors import InputError
 from fairaa_dask.estimators.base import result_of
 from fairaa_dask.evaluation.auditor import Auditor
-from fairaa_dask.io.audits import Verdict
+from fairaa_dask.records.audit import Verdict
 
 QUICK = {"random_state": 0, "n_init": 1}
 

@@ -7,13 +7,12 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.metrics import balanced_accuracy_score, r2_score
 
-from fairaa_dask.evaluation.elbow import elbow
-from fairaa_dask.evaluation.measures import squared_mmd
-from fairaa_dask.evaluation.targets import Target
-from fairaa_dask.evaluation.verdicts import verdict_of
-from fairaa_dask.io.attributes import Attribute
-from fairaa_dask.io.audits import Probes, Score, Verdict
+from fairaa_dask.evaluation.auditor import verdict_of
+from fairaa_dask.evaluation.choosing import elbow
+from fairaa_dask.evaluation.classifiers import Target, squared_mmd
+from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.records.audit import Probes, Score, Verdict
 
 
 def target_of(z, w=None, groups=None):

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 from fairaa_dask import AA, load
 from fairaa_dask.cli import main
-from fairaa_dask.io.stores import FORMAT_VERSION
+from fairaa_dask.storage.format import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 FITS = {

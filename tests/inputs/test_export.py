@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fairaa_dask import AA, load
-from fairaa_dask.io import export
+from fairaa_dask.records import export
 
 NAMES = ["=1+1", "+x", "-y", "@z", 'é, "q"\nr']
 

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from fairaa_dask import AA, FairAA
 from fairaa_dask.errors import InputError
-from fairaa_dask.io.inputs import as_data
+from fairaa_dask.inputs.adapters import as_data
 
 FEATURES = list("abcd")
 FRAMES = {

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fairaa_dask import AA, FairAA, load
 from fairaa_dask.errors import InputError
-from fairaa_dask.io.inputs import as_data
-from fairaa_dask.passes.staging import stage
+from fairaa_dask.execution.staging import stage
+from fairaa_dask.inputs.adapters import as_data
 from fairaa_dask.progress import Progress
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")

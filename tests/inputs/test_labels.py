@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fairaa_dask import AA, FairAA, load
 from fairaa_dask.errors import InputError
-from fairaa_dask.io.inputs import as_data
+from fairaa_dask.inputs.adapters import as_data
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*data type")
 

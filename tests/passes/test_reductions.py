@@ -9,14 +9,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairaa_dask.io.inputs import as_data
+from fairaa_dask.inputs.adapters import as_data
 from fairaa_dask.numerics.model import Fairness, Model
 from fairaa_dask.numerics.spaces import LinearSpace
-from fairaa_dask.passes.census import take_census
-from fairaa_dask.passes.mixing import MixingScan, Search
+from fairaa_dask.passes.attributes import summarise_attributes
 from fairaa_dask.passes.reader import Reader
-from fairaa_dask.passes.scouting import FarScan, MomentsScan
-from fairaa_dask.passes.survey import Lottery, SurveyScan
+from fairaa_dask.passes.s_update import Search, SUpdateScan
+from fairaa_dask.passes.statistics import (
+    FarthestRowsScan,
+    MomentsScan,
+    PoissonSampler,
+    StatisticsScan,
+)
 from tests.oracles import best_S, dense_Z, gap, mixture
 
 N, D, K = 120, 4, 3
@@ -45,13 +49,13 @@ def read(chunking, make_scans, values=X):
             da.from_array(z, (z_rows,)),
             da.from_array(w, (w_rows,)),
         )
-        census = take_census(data, ["auto"], drop=False)
+        census = summarise_attributes(data, ["auto"], drop=False)
         reader = Reader(data, census.attributes)
         return reader.scan(make_scans(census), "test", "test"), reader
 
 
 def survey_scan(census):
-    return [SurveyScan(Lottery.of(census, 30, 5, seed=0), (3,))]
+    return [StatisticsScan(PoissonSampler.of(census, 30, 5, seed=0), (3,))]
 
 
 WHOLE = ((N,), (D,), (N,), (N,), 10**6)
@@ -69,20 +73,22 @@ def test_survey(chunking):
     assert 15 < len(survey.sample) < 50
     assert survey.sample.ids.tolist() == whole.sample.ids.tolist()
     np.testing.assert_array_equal(survey.sample.X, X[survey.sample.ids])
-    assert reader.marks.fingerprint == whole_reader.marks.fingerprint
+    assert reader.checksums.fingerprint == whole_reader.checksums.fingerprint
 
 
 def test_the_fingerprint_sees_one_bit_and_the_order_of_rows():
     nudged, swapped = X.copy(), X.copy()
     nudged[7, 2] = np.nextafter(X[7, 2], 0)
     swapped[[3, 4]] = X[[4, 3]]
-    prints = {read(WHOLE, survey_scan, x)[1].marks.fingerprint for x in (X, nudged, swapped)}
+    prints = {read(WHOLE, survey_scan, x)[1].checksums.fingerprint for x in (X, nudged, swapped)}
     assert len(prints) == 3
 
 
 @given(chunkings)
 def test_far_rows_and_moments(chunking):
-    (far, moments), _ = read(chunking, lambda _: [FarScan(SPACE, 9, 0.0), MomentsScan(np.sin)])
+    (far, moments), _ = read(
+        chunking, lambda _: [FarthestRowsScan(SPACE, 9, 0.0), MomentsScan(np.sin)]
+    )
     distances = np.square(FITTED).sum(axis=1) * (w > 0)
     assert far.rows.ids.tolist() == sorted(np.argsort(-distances)[:9])
     np.testing.assert_allclose(moments.mean, np.average(np.sin(X), axis=0, weights=w))
@@ -102,7 +108,7 @@ def solved():
 def test_solver_pass(solved, chunking):
     model, S = solved
     directions = np.random.default_rng(3).normal(size=(K, D))
-    scan = MixingScan(model, model.fairness.design, Search(directions, np.full(K, np.inf), 4))
+    scan = SUpdateScan(model, model.fairness.design, Search(directions, np.full(K, np.inf), 4))
     plain = replace(scan, model=replace(model, fairness=Fairness.none(), U=model.U[:0]))
     (found, other), reader = read(chunking, lambda _: [scan, plain])
 

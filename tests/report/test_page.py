@@ -12,8 +12,9 @@ from click.testing import CliRunner
 from fairaa_dask import AA, load
 from fairaa_dask.cli import main
 from fairaa_dask.fit.result import Invocation
-from fairaa_dask.report import pictures, recipes, write_report
-from fairaa_dask.report.page import page as page_of
+from fairaa_dask.report import page as page_of
+from fairaa_dask.report import pictures, write_report
+from fairaa_dask.report import reproduction as recipes
 from tests.internals import change_result
 
 

@@ -9,15 +9,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import brentq
 
-from fairaa_dask.io import generations
-from fairaa_dask.io.generations import Generation, LostGenerationError, keep_only
 from fairaa_dask.numerics.design import Design
 from fairaa_dask.numerics.model import Fairness
 from fairaa_dask.numerics.products import onto_simplex
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace
-from fairaa_dask.passes.products import InMemory
-from fairaa_dask.solvers import pgd_steps as pgd
+from fairaa_dask.passes import gradient_steps as generations
+from fairaa_dask.passes.gradient_steps import InMemory, LostSError, StoredS, keep_only
+from fairaa_dask.solvers import pgd
 
 
 def projected(V):
@@ -58,8 +57,8 @@ def test_an_iteration_is_the_papers_pair_of_steps(K, monkeypatch):
     rows = Rows(np.arange(n), X, z[:, None].astype(float), np.ones(n))
     design = Design((3,), n, members.mean(axis=1), members.var(axis=1), np.ones(3))
     space = LinearSpace(np.zeros(5), np.ones(5))
-    f = pgd.Objective(space, Fairness(design), lam, gram.trace(), newcomers=32, support=n)
-    state = pgd.State(rows[:K], np.eye(K), C @ X, lam * Z @ S, 0.0, alpha=0.01, beta=0.01)
+    f = pgd.Objective(space, Fairness(design), lam, gram.trace(), entering=32, support=n)
+    state = pgd.GradientState(rows[:K], np.eye(K), C @ X, lam * Z @ S, 0.0, alpha=0.01, beta=0.01)
     state = pgd.over(rows, pgd.iteration(f, state, InMemory(S), InMemory(np.empty_like(S))))
 
     assert_allclose(state.S, best_S, atol=1e-10)
@@ -86,18 +85,18 @@ def test_a_generation_returns_what_any_spans_wrote(tmp_path_factory, cuts, kept)
     S = np.random.default_rng(0).random((30, 2))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(generations, "_CHUNK_VALUES", 14)
-        generation = Generation.create(folder, 1, edges, 2)
+        generation = StoredS.create(folder, 1, edges, 2)
     for span in reversed(np.split(ids, np.searchsorted(ids, edges[1:-1]))):
         cursor = generation.cursor()
         for part in np.array_split(span, 2):
             cursor.write(part, S[part])
         cursor.flush()
-    assert_array_equal(Generation.open(folder, 1).cursor().read(ids), S[ids])
+    assert_array_equal(StoredS.open(folder, 1).cursor().read(ids), S[ids])
 
 
 def test_only_other_generations_are_removed_and_damage_shows(tmp_path):
     for number in (1, 2):
-        cursor = Generation.create(tmp_path, number, [0, 2], 1).cursor()
+        cursor = StoredS.create(tmp_path, number, [0, 2], 1).cursor()
         cursor.write(np.arange(2), np.ones((2, 1)))
         cursor.flush()
     (tmp_path / "S-notes").mkdir()
@@ -106,5 +105,5 @@ def test_only_other_generations_are_removed_and_damage_shows(tmp_path):
     chunk = tmp_path / "S-2/S/c/0/0"
     chunk.write_bytes(b"\1" + chunk.read_bytes()[1:])
     for number in (1, 2):
-        with pytest.raises(LostGenerationError):
-            Generation.open(tmp_path, number).cursor().read(np.arange(2))
+        with pytest.raises(LostSError):
+            StoredS.open(tmp_path, number).cursor().read(np.arange(2))

@@ -15,8 +15,8 @@ import dask
 import numpy as np
 
 import fairaa_dask
-from fairaa_dask.estimators.checkpoint_format import STORED
-from fairaa_dask.io.checkpoints import FORMAT_VERSION, Header
+from fairaa_dask.fit.checkpoint_format import STORED
+from fairaa_dask.storage.checkpoints import FORMAT_VERSION, Header
 from tests.faults.checkpoints.drivers import mixtures
 from tests.faults.checkpoints.stops import stopped_at_read
 

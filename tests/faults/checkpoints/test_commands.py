@@ -59,9 +59,11 @@ STAGES = {
     "saving the sample": lambda reads: Trap("os:fsync", 3),
     "choosing a start": lambda reads: Trap("fairaa_dask.solvers.few_pass:start"),
     "a pass": lambda reads: Trap(READ_A_SPAN, 3 * SPANS + 3),
-    "between passes": lambda reads: Trap("fairaa_dask.solvers.few_pass:advance", 2),
+    "between passes": lambda reads: Trap("fairaa_dask.solvers.few_pass:_keep_better", 2),
     "saving a state": lambda reads: Trap("os:fsync", 6),
-    "removing an old state": lambda reads: Trap("fairaa_dask.io.checkpoints.Files:tidy", 3),
+    "removing an old state": lambda reads: Trap(
+        "fairaa_dask.storage.checkpoints.CheckpointFiles:tidy", 3
+    ),
     "writing S": lambda reads: Trap(READ_A_SPAN, (reads + 1) * SPANS),
     "sealing the result": lambda reads: Trap(SEALING),
     "printing the summary": lambda reads: Trap("fairaa_dask.cli.summary:show"),
@@ -86,7 +88,9 @@ def test_sigkill_between_moving_the_old_result_away_and_the_new_one_in(
 ):
     fairaa(*command(store, "--fairness", 0, "--max-iter", 1, "--out", "result.zarr"))
     args = command(store, "--seed", 0, *PLACES)
-    killed = Driver(tmp_path, [*args, "--overwrite"], Trap("fairaa_dask.io.swapping:_moved_in"))
+    killed = Driver(
+        tmp_path, [*args, "--overwrite"], Trap("fairaa_dask.storage.publishing:_moved_in")
+    )
     assert killed.wait() == -signal.SIGKILL, killed.output
     fairaa(*args)
     np.testing.assert_allclose(S(), S(uninterrupted), rtol=0, atol=1e-6)
@@ -95,7 +99,9 @@ def test_sigkill_between_moving_the_old_result_away_and_the_new_one_in(
 
 def test_sigkill_while_the_gradient_solver_writes_its_S(store, fairaa, tmp_path):
     args = command(store, *GRADIENTS, *PLACES)
-    killed = Driver(tmp_path, args, Trap("fairaa_dask.io.generations.Cursor:flush", 3 * SPANS))
+    killed = Driver(
+        tmp_path, args, Trap("fairaa_dask.passes.gradient_steps.Cursor:flush", 3 * SPANS)
+    )
     assert killed.wait() == -signal.SIGKILL, killed.output
     assert "Resuming from" in fairaa(*args)
     seed = load("result.zarr").random_state

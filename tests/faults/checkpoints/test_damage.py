@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 from fairaa_dask.errors import DataChangedError, DataWarning, StoreError
-from fairaa_dask.io.checkpoint_folders import open_folder
-from fairaa_dask.io.checkpoint_trees import write_tree
-from fairaa_dask.io.checkpoints import read_header
+from fairaa_dask.storage.checkpoints import open_folder, read_header
+from fairaa_dask.storage.codec import write_tree
 from tests.faults.checkpoints.drivers import SPANS
 from tests.faults.checkpoints.stops import failing, flip_a_bit, stopped_at_read
 from tests.faults.checkpoints.test_resuming import CASES, X, assert_same, fit

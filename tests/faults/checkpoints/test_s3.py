@@ -10,7 +10,7 @@ import pytest
 from s3fs import S3FileSystem
 
 from fairaa_dask.errors import DataWarning, StoreError
-from tests.cluster.s3 import serving
+from tests.execution.s3 import serving
 from tests.faults.checkpoints.drivers import READ_A_SPAN, SPANS, Driver, Trap
 from tests.faults.checkpoints.stops import stopped_at_read
 from tests.faults.checkpoints.test_commands import GRADIENTS, S, command
@@ -40,7 +40,7 @@ def test_a_killed_command_resumes_also_after_a_partial_copy(s3, saved, store, fa
     args = command(store, "--seed", 0, "--max-iter", 3, "--checkpoint", saved, "--out", out)
     killed = Driver(tmp_path, args, Trap(READ_A_SPAN, 3 * SPANS + 3))
     assert killed.wait() == -signal.SIGKILL, killed.output
-    copying = Driver(tmp_path, args, Trap("fairaa_dask.io.swapping:_still_ours", 2))
+    copying = Driver(tmp_path, args, Trap("fairaa_dask.storage.publishing:_still_ours", 2))
     assert copying.wait() == -signal.SIGKILL, copying.output
     assert "at iteration 2" in copying.output
     with pytest.raises(StoreError, match="not complete"):

@@ -1,0 +1,243 @@
+"""The options that set up an estimator, for `fit` and `sweep`."""
+
+import csv
+import re
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from fairaa_dask.errors import InputError
+
+# MERGED: The options that every command which reads tables shares.
+
+
+if TYPE_CHECKING:
+    from fairaa_dask.inputs.tables.recipe import TableOptions
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def _split(text: str) -> list[str]:
+    """A name with a comma in it goes in double quotes, as in a CSV file."""
+    fields = next(csv.reader([text.replace("\n", " ").replace("\r", " ")], skipinitialspace=True))
+    return [field.strip() for field in fields]
+
+
+def _names(_context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple:
+    names = [name for text in given for name in _split(text)]
+    if given and not any(names):
+        raise click.BadParameter("no name is given.")
+    return tuple(names if option.name == "names" else filter(None, names))
+
+
+def _markers(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple:
+    """-99,9 is one number with a decimal comma: split, it would make every 9 a missing value."""
+    whole = re.compile(r"(-?\d+,\d+)?")
+    return tuple(x for text in given for x in ([text] if whole.fullmatch(text) else _split(text)))
+
+
+def _separator(_context: click.Context, _option: click.Parameter, given: str | None) -> str | None:
+    return given and _SEPARATORS.get(given.lower(), given)
+
+
+def _name_list(flag: str, description: str) -> Callable[[Command], Command]:
+    return click.option(flag, metavar="A,B,...", multiple=True, callback=_names, help=description)
+
+
+def all_of(command: Command, *options: Callable[[Command], Command]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def input_options(command: Command) -> Command:
+    """Add the options that tables and Zarr input share."""
+    return all_of(
+        command,
+        click.option(
+            "--sensitive",
+            metavar="NAME",
+            multiple=True,
+            help="The column or array of a sensitive attribute. May be repeated.",
+        ),
+        click.option(
+            "--sensitive-kind",
+            type=click.Choice(["auto", "groups", "continuous"]),
+            default="auto",
+            help="With auto, the default, floats are continuous unless they take two values, "
+            "and all else is groups.",
+        ),
+        click.option("--weights", metavar="NAME", help="The column or array of row weights."),
+        click.option(
+            "--missing",
+            type=click.Choice(["error", "drop", "mean"]),
+            help="Refuse missing values (the default), drop their rows, or fill features with "
+            "their mean. A missing attribute or weight is never filled.",
+        ),
+        click.option(
+            "--work-dir",
+            metavar="DIR",
+            help="Where temporary copies go. They are removed afterwards.",
+        ),
+    )
+
+
+def table_options(command: Command) -> Command:
+    """Add the options that apply to tables alone."""
+    return all_of(
+        command,
+        _name_list("--columns", "The features. By default, every numeric column."),
+        _name_list("--exclude", "Columns that are not features."),
+        _name_list("--categorical", "Columns to add as one-hot features."),
+        click.option("--id", metavar="NAME", help="The column that identifies a row."),
+        click.option(
+            "--sensitive-from-file",
+            is_flag=True,
+            help="The file that a row came from is a sensitive attribute.",
+        ),
+        click.option("--encoding", metavar="NAME", help="Such as cp1252. By default, UTF-8."),
+        click.option(
+            "--sep", metavar="CHAR", callback=_separator, help="The separator, such as ';' or tab."
+        ),
+        click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+        click.option(
+            "--skip-rows",
+            metavar="N",
+            type=click.IntRange(min=0),
+            help="The lines to skip at the top of each file.",
+        ),
+        _name_list("--names", "The column names, for files without a header."),
+        click.option(
+            "--na",
+            metavar="TEXT",
+            multiple=True,
+            callback=_markers,
+            help="A further mark of a missing value, such as '?' or -999. May be repeated.",
+        ),
+    )
+
+
+def to_table_options(values: Mapping[str, Any]) -> "TableOptions":
+    """Gather a command's values of both sets of options. Its other values are ignored."""
+    from dataclasses import fields
+
+    from fairaa_dask.inputs.tables.recipe import TableOptions
+
+    names = {field.name for field in fields(TableOptions)}
+    return TableOptions(**{name: value for name, value in values.items() if name in names})
+
+
+def data_options(command: Command) -> Command:
+    """Add INPUT... and every option that says how to read it."""
+    return all_of(
+        command,
+        click.argument("inputs", metavar="INPUT...", nargs=-1, required=True),
+        input_options,
+        click.option(
+            "--var",
+            metavar="NAME",
+            multiple=True,
+            help="The array that holds the data; by default, X. May be repeated for a grid.",
+        ),
+        click.option(
+            "--sample-dim",
+            metavar="NAME",
+            multiple=True,
+            help="A grid's sample dimension; the others become features. May be repeated.",
+        ),
+        click.option(
+            "--feature-weights",
+            metavar="NAME",
+            help="Weigh a grid's cells by this variable, or by their area with coslat.",
+        ),
+        table_options,
+    )
+
+
+if TYPE_CHECKING:
+    from fairaa_dask.estimators.base import Archetypes
+
+
+def model_options(command: Command) -> Command:
+    """Add every option but those for K and the strength, of which a sweep takes lists."""
+    return all_of(
+        command,
+        click.option("--standardize", is_flag=True, help="Fit on columns of unit variance."),
+        click.option(
+            "--blind",
+            is_flag=True,
+            help="Hide a prediction of the attribute, so that S depends on the features alone.",
+        ),
+        click.option(
+            "--kernel", metavar="NAME", help="rbf, laplacian, chi2, poly, linear or cosine."
+        ),
+        click.option(
+            "--gamma", type=float, help="The kernel's gamma. By default it comes from the data."
+        ),
+        click.option(
+            "--landmarks", metavar="R", type=int, help="The number of the kernel's landmarks."
+        ),
+        click.option(
+            "--solver",
+            type=click.Choice(["auto", "pgd"]),
+            default="auto",
+            help="The few-pass solver (the default), or the paper's gradient descent.",
+        ),
+        click.option(
+            "--init",
+            type=click.Choice(["auto", "furthest_sum", "random"]),
+            default="auto",
+            help="How starts are chosen.",
+        ),
+        click.option("--n-init", metavar="N", type=int, help="The number of starts."),
+        click.option(
+            "--max-iter", metavar="N", type=int, help="The most iterations over all rows."
+        ),
+        click.option(
+            "--tol",
+            type=float,
+            default=1e-5,
+            show_default=True,
+            help="The relative gain at which to stop.",
+        ),
+        click.option("--seed", metavar="N", type=int, help="Fixes the result."),
+        click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
+    )
+
+
+def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> "Archetypes":
+    """The estimator that a command's `values` describe, with its settings checked."""
+    from fairaa_dask.estimators.models import estimator_class
+    from fairaa_dask.fit import options
+
+    params |= {"blind": values["blind"]}
+    if not fair:
+        for name in ("fairness", "lam", "blind"):
+            if (given := params.pop(name, None)) is not None and given is not False:
+                raise InputError(f"--{name} needs an attribute to hide; name one with --sensitive.")
+    if values["kernel"] == "precomputed":
+        raise InputError("A precomputed kernel is a matrix in memory, so it is for Python only.")
+    if values["kernel"]:
+        gamma = None if values["gamma"] is None else {"gamma": values["gamma"]}
+        params |= {
+            "kernel": values["kernel"],
+            "kernel_params": gamma,
+            "n_landmarks": values["landmarks"],
+        }
+    elif values["gamma"] is not None or values["landmarks"] is not None:
+        raise InputError("--gamma and --landmarks need --kernel.")
+    shared = ("standardize", "sensitive_kind", "solver", "init", "max_iter", "tol", "work_dir")
+    estimator = estimator_class(fair=fair, kernel=bool(values["kernel"]))(
+        **params,
+        **{name: values[name] for name in shared},
+        missing=values["missing"] or "error",
+        n_init="auto" if values["n_init"] is None else values["n_init"],
+        random_state=values["seed"],
+        verbose=not values["quiet"],
+    )
+    options.data_options(estimator.get_params())
+    options.model_options(estimator.get_params())
+    return estimator

@@ -1,0 +1,88 @@
+"""What makes a command safe to stop and to run again."""
+
+import _thread
+import functools
+import shlex
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import TYPE_CHECKING, Any, cast
+
+import click
+
+from fairaa_dask.cli.options import Command
+
+# MERGED: Stopping on Ctrl-C and SIGTERM.
+
+
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+_REPEAT_AFTER = 0.1
+"""Seconds in which the main thread leaves the finaliser that swallowed an interrupt."""
+
+
+@contextmanager
+def stopping_on_signals(advice: str) -> Iterator[None]:
+    """Unwind the block, which cancels its tasks, and exit as a shell expects: 128 + the signal.
+
+    A second signal ends the process at once.
+    """
+    received: list[signal.Signals] = []
+
+    def stop(number: int, _frame: FrameType | None) -> None:
+        received.append(signal.Signals(number))
+        for each in _STOPS:
+            signal.signal(each, signal.SIG_DFL)
+        raise KeyboardInterrupt
+
+    def repeat_if_swallowed(unraisable: Any) -> None:
+        """Python drops what a finaliser or a callback of the garbage collector raises."""
+        if received and isinstance(unraisable.exc_value, KeyboardInterrupt):
+            signal.signal(received[0], stop)
+            threading.Timer(_REPEAT_AFTER, _thread.interrupt_main, [received[0]]).start()
+        else:
+            earlier_hook(unraisable)
+
+    earlier_hook, sys.unraisablehook = sys.unraisablehook, repeat_if_swallowed
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    earlier = {each: signal.signal(each, stop) for each in _STOPS if in_main_thread}
+    try:
+        yield
+    except BaseException as error:
+        # A library may turn the interrupt into an error of its own, as DuckDB does.
+        if not received:
+            raise
+        click.echo(f"\nStopped by {received[0].name}. {advice}", err=True)
+        raise click.exceptions.Exit(128 + received[0]) from error
+    finally:
+        sys.unraisablehook = earlier_hook
+        for each, handler in earlier.items():
+            signal.signal(each, handler)
+
+
+if TYPE_CHECKING:
+    pass
+
+
+def resumable(command: Command) -> Command:
+    """Add --checkpoint, and say how to go on after Ctrl-C or SIGTERM."""
+
+    @functools.wraps(command)
+    def stoppable(**values: Any) -> None:
+        with stopping_on_signals(_how_to_resume(values["checkpoint"])):
+            command(**values)
+
+    option = click.option(
+        "--checkpoint",
+        metavar="DIR",
+        help="Save the progress here after each pass. The same command, run again, resumes.",
+    )
+    return cast(Command, option(stoppable))
+
+
+def _how_to_resume(checkpoint: str | None) -> str:
+    if checkpoint is None:
+        return "Nothing was saved. With --checkpoint DIR, a stopped run can resume."
+    return f"To resume, run the same command again:\n  {shlex.join(['fairaa', *sys.argv[1:]])}"

@@ -1,0 +1,198 @@
+"""`audit`: one read of the data for a sample and the explained variance, then the probes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fairaa_dask.errors import InputError, InputTypeError
+from fairaa_dask.estimators.base import Archetypes, result_of, set_result
+from fairaa_dask.evaluation.auditor import Auditor
+from fairaa_dask.fit.mixtures import variance_ratio, variance_scans
+from fairaa_dask.fit.options import DataOptions, data_options
+from fairaa_dask.fit.result import FitResult
+from fairaa_dask.fit.transform import mixtures_of, new_data
+from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.labels import is_unnamed
+from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.passes.attributes import AttributeSummary, summarise_attributes
+from fairaa_dask.passes.reader import Accumulator, Reader, Scan
+from fairaa_dask.passes.statistics import PoissonSampler, StatisticsScan
+from fairaa_dask.progress import Progress
+from fairaa_dask.records.audit import Audit
+from fairaa_dask.solvers.sample import Budget
+
+
+def audit(
+    model: Archetypes,
+    X: Any,
+    *,
+    sensitive_features: Any = None,
+    sample_weight: Any = None,
+    sensitive_kind: str | Mapping[str, str] | None = None,
+    random_state: Any = None,
+) -> Audit:
+    """Find out what a model's mixtures, S, reveal about sensitive attributes.
+
+    A linear and a boosted-tree probe try to tell each attribute from S, and from X, on held-out
+    rows of a bounded sample. X is read once. The result is also kept as `model.audit_`, and
+    `save` stores it.
+
+    Parameters
+    ----------
+    model : a fitted or loaded estimator, plain or fair
+    X : array of shape (n, d)
+        The training rows or new ones, in any form that `fit` takes.
+    sensitive_features : array of shape (n,) or (n, attributes), a frame or dict, or names
+        The attributes to probe for. Beside those that the model hides, there may be others.
+    sample_weight : array of shape (n,)
+    sensitive_kind : {"auto", "groups", "continuous"}, or a dict of them by attribute
+        For attributes that the model does not know. By default, the model's own setting.
+    random_state : int, optional
+        Chooses the sample and its splits. By default, the model's seed.
+
+    Returns
+    -------
+    Audit
+        Print it, or use its `verdict`, `leak` and `attributes`.
+    """
+    if not isinstance(model, Archetypes):
+        raise InputTypeError(f"audit takes a fitted model first, not {type(model).__name__}.")
+    result = result_of(model)
+    data = new_data(result, X, sensitive_features, sample_weight)
+    result = audit_rows(result, data, sensitive_kind, random_state)
+    set_result(model, result)
+    assert result.audit is not None
+    return result.audit
+
+
+def audit_rows(result: FitResult, data: Data, sensitive_kind: Any, random_state: Any) -> FitResult:
+    """`result` with an audit on `data`, which are read once."""
+    _check_attributes(data, result)
+    given = {"random_state": random_state, "sensitive_kind": sensitive_kind}
+    # The kernel is settled, and a callable one is not among the settings that were kept.
+    settings = {k: v for k, v in result.spec.params.items() if k != "kernel"}
+    settings["missing"] = result.reading.missing
+    options = data_options(settings | {k: v for k, v in given.items() if v is not None})
+    if sensitive_kind is not None:
+        options.kinds([column.name for column in data.attributes])  # refuses a misspelt name
+
+    mixtures = mixtures_of(result, data, Progress(result.reading.verbose))
+    needed, own = mixtures.reader.attributes, mixtures.reader.data.attributes
+    columns = (*own, *(column for column in data.attributes if column not in own))
+    data = replace(mixtures.reader.data, attributes=columns)
+    attribute_summary = _attribute_summary(data, result, needed, options)
+    reader = replace(mixtures.reader, data=data, attributes=attribute_summary.attributes)
+    scans = [_FirstColumns(scan, len(needed)) for scan in variance_scans(mixtures.model)]
+    with replace(mixtures, reader=reader).streaming() as staged:
+        reader = replace(reader, data=staged.data)
+        auditor, sums = _sample(
+            reader, attribute_summary, _budget(attribute_summary, result), options.seed, scans
+        )
+    return auditor.audited(result, variance_ratio(mixtures.model, *sums))
+
+
+def _check_attributes(data: Data, result: FitResult) -> None:
+    """Matched by position, another attribute would be taken for the one that the model hides."""
+    if not data.attributes:
+        raise InputError("An audit needs the attribute to probe for: pass sensitive_features.")
+    given = [column.name for column in data.attributes]
+    needed = [each.name for each in result.needed_attributes]
+    unnamed = any(all(map(is_unnamed, each)) for each in (given, needed))
+    if not unnamed and not set(needed) <= set(given):
+        raise InputError(
+            f"This model's S depends on {needed}, but sensitive_features holds {given}. Pass the "
+            "model's attributes under their names, together with any others to probe for."
+        )
+
+
+def _attribute_summary(
+    data: Data, result: FitResult, needed: tuple[Attribute, ...], options: DataOptions
+) -> AttributeSummary:
+    """The attributes that the model needs come first, and keep its codes."""
+    known = {attribute.name: attribute for attribute in result.attributes}
+
+    def kind(name: str, attribute: Attribute | None) -> str:
+        if attribute is not None:
+            return "groups" if attribute.groups else "continuous"
+        setting = options.sensitive_kind
+        return setting if isinstance(setting, str) else setting.get(name, "auto")
+
+    names = [column.name for column in data.attributes]
+    matches = [*needed, *map(known.get, names[len(needed) :])]
+    attribute_summary = summarise_attributes(
+        data, list(map(kind, names, matches)), drop=options.missing == "drop"
+    )
+    group_rows = list(attribute_summary.group_rows)
+    for u, attribute in enumerate(needed):
+        found = dict(zip(attribute_summary.attributes[u].groups or (), group_rows[u], strict=True))
+        group_rows[u] = np.array([found.get(label, 0) for label in attribute.groups or ()], int)
+    attributes = (*needed, *attribute_summary.attributes[len(needed) :])
+    return replace(attribute_summary, attributes=attributes, group_rows=tuple(group_rows))
+
+
+def _budget(attribute_summary: AttributeSummary, result: FitResult) -> Budget:
+    """As in a fit, so that an audit of the training rows sees the sample that the fit saw."""
+    space, width = result.model.space, result.archetypes.shape[1]
+    if isinstance(space, KernelSpace):
+        width = max(width, len(space.centre))
+    return Budget.of(
+        attribute_summary.rows, width, sum(each.levels for each in attribute_summary.attributes)
+    )
+
+
+def _sample(
+    reader: Reader,
+    attribute_summary: AttributeSummary,
+    budget: Budget,
+    seed: int,
+    others: Sequence[Scan[Any]],
+) -> tuple[Auditor, list[Any]]:
+    """Draw the sample, and serve `others` with the same read."""
+    levels = tuple(attribute.levels for attribute in attribute_summary.attributes)
+    sampler = PoissonSampler.of(attribute_summary, budget.random, budget.per_group, seed)
+    statistics, *results = reader.scan(
+        [StatisticsScan(sampler, levels), *others], "audit", "auditing"
+    )
+    if len(statistics.sample) < min(statistics.rows, budget.random) // 2:  # most rows were dropped
+        boost = attribute_summary.rows / statistics.rows
+        sampler = PoissonSampler.of(
+            attribute_summary, boost * budget.random, boost * budget.per_group, seed
+        )
+        [statistics] = reader.scan(
+            [StatisticsScan(sampler, levels)], "audit", "drawing a larger sample"
+        )
+    return Auditor(
+        attribute_summary.attributes,
+        statistics.sample,
+        sampler.probabilities(statistics.sample),
+        seed,
+    ), results
+
+
+class _FirstColumnsAccumulator(Accumulator[Any]):
+    def __init__(self, accumulator: Accumulator[Any], count: int) -> None:
+        self._accumulator, self._count = accumulator, count
+
+    def add(self, rows: Rows) -> None:
+        self._accumulator.add(replace(rows, z=np.ascontiguousarray(rows.z[:, : self._count])))
+
+    def result(self) -> Any:
+        return self._accumulator.result()
+
+
+@dataclass(frozen=True, eq=False)
+class _FirstColumns(Scan[Any]):
+    """A scan that is shown only the first attributes: those that the model needs."""
+
+    scan: Scan[Any]
+    count: int
+
+    def start(self) -> Accumulator[Any]:
+        return _FirstColumnsAccumulator(self.scan.start(), self.count)
+
+    def combine(self, parts: Sequence[Any]) -> Any:  # type: ignore[override]
+        return self.scan.combine(parts)

@@ -1,0 +1,343 @@
+"""The paper's two measures of how far apart the groups lie in S."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.stats import rankdata
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.utils import gen_batches
+from sklearn.utils.extmath import randomized_svd
+
+from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.numerics.rows import Rows, uniform
+from fairaa_dask.records.audit import Score
+
+# MERGED: One attribute as the probes see it: which rows, their weights, and how a guess is scored.
+# MERGED: The two readers that try to tell an attribute from a matrix, on rows that they have not seen.
+
+
+FEWEST_ROWS, FEWEST_GROUP_ROWS = 60, 20
+_MOST_ROWS, _MOST_VALUES = 8_000, 2**24
+
+_DRAW = 0x5EED
+"""Changes the seed, so that this draw is independent of the one that chose the sample."""
+
+_SHARED_TRAINING = 2.0
+"""Each held-out row helps to train the others' probe, which can double a score's variance."""
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A score, with each row's part in its error, so that two scores on the same rows subtract."""
+
+    value: float
+    influence: np.ndarray
+    floor: float
+    """Added to the variance: with no miss among the rows, a miss is still possible."""
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        return Estimate(self.value - other.value, self.influence - other.influence, self.floor)
+
+    def score(self, lowest: float = -np.inf, highest: float = np.inf) -> Score:
+        half = 1.96 * (_SHARED_TRAINING * (self.influence @ self.influence + self.floor)) ** 0.5
+        low, high = np.clip([self.value - half, self.value + half], lowest, highest)
+        return Score(float(self.value), float(low), float(high))
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    rows: np.ndarray
+    """Positions in the sample."""
+    groups: np.ndarray
+    """Codes from 0 without gaps. A continuous attribute has one group."""
+    y: np.ndarray
+    """The codes, or the standardised values."""
+    weights: np.ndarray
+    """In proportion to the weight of the data that each row stands for."""
+    probabilities: np.ndarray
+    """Each row's chance of being here."""
+    turns: np.ndarray
+    """Each row's place in a random order of its group, from 0."""
+    continuous: bool
+    left_out: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, attribute: Attribute, z: np.ndarray, sample: Rows, probabilities: np.ndarray, seed: int
+    ) -> "Target":
+        """A bounded part of the sample. Large groups are thinned, and small ones stay whole."""
+        codes = z.astype(np.intp) if attribute.groups else np.zeros(len(z), np.intp)
+        sizes, turns = np.bincount(codes), _turns(codes, uniform(seed ^ _DRAW, sample.ids))
+        most = _most_per_group(sizes, min(_MOST_ROWS, _MOST_VALUES // sample.X.shape[1]))
+        probabilities = probabilities * np.minimum(1.0, most / sizes[codes])
+        weights = sample.w / probabilities * (turns < most)
+        weights /= weights.max()  # they are squared, so their unit must not matter
+        enough = _effective_rows(codes, weights, attribute.levels) >= FEWEST_GROUP_ROWS - 1e-6
+        rows = np.flatnonzero((weights > 0) & enough[codes])
+        groups = np.unique(codes[rows], return_inverse=True)[1]
+        labels = zip(attribute.groups or (), enough, strict=False)
+        return cls(
+            rows=rows,
+            groups=groups,
+            y=groups if attribute.groups else _z_scores(z[rows]),
+            weights=weights[rows],
+            probabilities=probabilities[rows],
+            turns=turns[rows],
+            continuous=not attribute.groups,
+            left_out=tuple(str(label) for label, probed in labels if not probed),
+        )
+
+    @cached_property
+    def n_groups(self) -> int:
+        return int(self.groups.max(initial=-1)) + 1
+
+    @property
+    def judgeable(self) -> bool:
+        rows = _effective_rows(self.groups, self.weights).sum()
+        return bool(rows >= FEWEST_ROWS - 1e-6 and np.ptp(self.y) > 0)
+
+    @property
+    def chance(self) -> float:
+        return 0.0 if self.continuous else 1 / self.n_groups
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """Weights that add up to 1, with the same total for every group."""
+        return self.weights / np.bincount(self.groups, self.weights)[self.groups] / self.n_groups
+
+    def folds(self) -> list[np.ndarray]:
+        """Masks of held-out rows. Where rows are few, more folds leave more of them to train on."""
+        count = 2 if len(self.rows) > 1_000 else 3
+        return [self.turns % count == fold for fold in range(count)]
+
+    def estimate(self, guesses: np.ndarray) -> Estimate:
+        """The balanced accuracy or R² of held-out guesses, linearised in the rows."""
+        shares = self.shares
+        if self.continuous:
+            errors = np.square(self.y - guesses)
+            spread = np.square(self.y - shares @ self.y)
+            variance = shares @ spread
+            missed = shares @ errors / variance
+            return Estimate(1 - missed, shares * (missed * spread - errors) / variance, 0.0)
+        hits = guesses == self.y
+        recalls = np.bincount(self.groups, shares * hits) * self.n_groups
+        one_row = 1 / (self.n_groups * _effective_rows(self.groups, shares))
+        return Estimate(recalls.mean(), shares * (hits - recalls[self.groups]), one_row @ one_row)
+
+
+def _turns(codes: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    sizes = np.bincount(codes)
+    return rankdata(codes + draws / 2, "ordinal").astype(int) - 1 - (sizes.cumsum() - sizes)[codes]
+
+
+def _most_per_group(sizes: np.ndarray, total: int) -> int:
+    """The largest cap on a group that keeps to `total` rows, yet leaves enough to judge."""
+    ascending = np.sort(sizes)
+    below = ascending.cumsum() - ascending
+    cap = ((total - below) // np.arange(len(sizes), 0, -1)).max()
+    return int(max(cap, 2 * FEWEST_GROUP_ROWS, 2 * FEWEST_ROWS // len(sizes)))
+
+
+def _effective_rows(codes: np.ndarray, weights: np.ndarray, count: int = 0) -> np.ndarray:
+    """For each group, the number of equally weighted rows that would tell as much (Kish's)."""
+    totals, squares = np.bincount(codes, weights, count), np.bincount(codes, weights**2, count)
+    return totals**2 / np.where(squares > 0, squares, 1.0)
+
+
+def _z_scores(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean()) / (values.std() or 1.0) if len(values) else values
+
+
+MANY_GROUPS = 10
+"""Boosting grows a tree for each group in each round. Past this, a forest takes its place."""
+
+_TREE_COLUMNS, _COMPONENTS = 48, 16
+_BLOCK_VALUES = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class ClassifierScores:
+    linear: Estimate
+    trees: Estimate
+
+    @property
+    def best(self) -> Estimate:
+        return max(self.linear, self.trees, key=attrgetter("value"))
+
+
+def probe(matrix: np.ndarray, target: Target) -> ClassifierScores:
+    """Cross-validate both readers. `matrix` has a row for each row of the sample."""
+    X = _standardised(matrix, target.rows)
+    if X.shape[1] <= _TREE_COLUMNS:
+        binned = _binned(X)
+        return ClassifierScores(
+            _held_out(_linear, target, lambda _: X), _held_out(_trees, target, lambda _: binned)
+        )
+    components = _components(X)
+
+    def narrowed(width: int, training: np.ndarray) -> np.ndarray:
+        if X.shape[1] <= width:
+            return X
+        return np.hstack([X[:, _ranking(X, target, training)[: width - _COMPONENTS]], components])
+
+    width = 1_024 if target.n_groups <= MANY_GROUPS else 128
+    # Among many columns a faint signal drowns, and X would seem to hold less than S does.
+    views = partial(narrowed, width), lambda _: components
+    linear = max((_held_out(_linear, target, view) for view in views), key=attrgetter("value"))
+    trees = _held_out(_trees, target, lambda rows: _binned(narrowed(_TREE_COLUMNS, rows)))
+    return ClassifierScores(linear, trees)
+
+
+def _held_out(
+    fit: Callable[..., Any], target: Target, view: Callable[[np.ndarray], np.ndarray]
+) -> Estimate:
+    """`view` gives the reader's columns for all rows, from a mask of the training rows."""
+    guesses = np.empty(len(target.y))
+    for held_out in target.folds():
+        X, weights = view(~held_out), target.shares[~held_out] * len(guesses)
+        reader = fit(X[~held_out], target.y[~held_out], weights, target)
+        guesses[held_out] = predictions(reader, X[held_out])
+    return target.estimate(guesses)
+
+
+def predictions(reader: Any, X: np.ndarray) -> np.ndarray:
+    """In batches, for a classifier scores every row against every group."""
+    return np.concatenate([reader.predict(X[rows]) for rows in gen_batches(len(X), 2_048)])
+
+
+def logistic(X: np.ndarray, y: np.ndarray, w: np.ndarray, C: float = 1.0) -> LogisticRegression:
+    with warnings.catch_warnings():
+        # The score is held out, so it is true of this reader wherever the optimiser stopped.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        # Scaling the weights is the same as setting C, which scikit-learn 1.10 deprecates.
+        return LogisticRegression().fit(X, y, sample_weight=C * w)
+
+
+def _linear(X: np.ndarray, y: np.ndarray, w: np.ndarray, target: Target) -> Any:
+    if target.continuous:
+        return Ridge(alpha=X.shape[1]).fit(X.astype(np.float64), y, sample_weight=w)
+    if target.n_groups <= MANY_GROUPS:
+        return logistic(X, y, w, C=min(1.0, 16 / X.shape[1]))
+    priors = np.full(target.n_groups, 1 / target.n_groups)
+    # The shrinkage is for S, whose columns add up to 1.
+    return LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.01, priors=priors).fit(X, y)
+
+
+def _trees(X: np.ndarray, y: np.ndarray, w: np.ndarray, target: Target) -> Any:
+    if target.n_groups > MANY_GROUPS:
+        # Every node of a forest holds a count for each group.
+        leaves = 2**17 // target.n_groups
+        forest = ExtraTreesClassifier(30, min_samples_leaf=3, max_leaf_nodes=leaves, random_state=0)
+        return forest.fit(X, y, sample_weight=w)
+    rounds = 40 if target.n_groups <= 2 else max(12, 80 // target.n_groups)
+    booster = HistGradientBoostingRegressor if target.continuous else HistGradientBoostingClassifier
+    return booster(
+        learning_rate=(4 if target.continuous else 8) / max(rounds, 20),
+        max_iter=rounds,
+        max_leaf_nodes=24,
+        min_samples_leaf=int(np.clip(len(X) // 30, 5, 20)),
+        l2_regularization=1.0,
+        early_stopping=False,
+        random_state=0,
+    ).fit(X, y, sample_weight=w)
+
+
+def _standardised(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """These rows in single precision, with missing values at the mean. Only one copy is made."""
+    X = np.empty((len(rows), matrix.shape[1]), np.float32)
+    for columns in gen_batches(X.shape[1], max(1, _BLOCK_VALUES // len(rows))):
+        block = matrix[rows, columns].astype(np.float64)
+        absent = np.isnan(block)
+        block -= np.nansum(block, axis=0) / np.maximum(1, (~absent).sum(axis=0))
+        block[absent] = 0.0
+        spread = block.std(axis=0)
+        X[:, columns] = block / np.where(spread > 0, spread, np.inf)
+    return X
+
+
+def _binned(X: np.ndarray) -> np.ndarray:
+    """Each value's place among its column's quantiles. Boosting would bin by weight, and slowly.
+
+    A value that is itself a quantile gets a bin of its own, so ties stay apart from near misses.
+    """
+    edges = np.quantile(X, np.linspace(0, 1, 126), axis=0, method="nearest").T
+    bins = [
+        np.searchsorted(cuts, column) + np.searchsorted(cuts, column, "right")
+        for cuts, column in zip(edges, X.T, strict=True)
+    ]
+    return np.array(bins, np.float32).T
+
+
+def _components(X: np.ndarray) -> np.ndarray:
+    """The leading principal components, which keep what many columns say together."""
+    return randomized_svd(X, _COMPONENTS, n_iter=2, random_state=0)[0] * np.float32(len(X) ** 0.5)
+
+
+def _ranking(X: np.ndarray, target: Target, training: np.ndarray) -> np.ndarray:
+    """The columns, by how much their mean moves with the attribute in the training rows."""
+    values = target.shares * training * (target.y if target.continuous else 1.0)
+    Z = csr_array((values.astype(np.float32), (target.groups, np.arange(len(X)))))
+    moved = sum(np.square(Z[[group]] @ X)[0] for group in range(target.n_groups))
+    return np.argsort(-moved, kind="stable")
+
+
+_MMD_ROWS = 4_000
+_LOGISTIC_VALUES = 2**20
+
+
+def squared_mmd(S: np.ndarray, target: Target) -> float:
+    """With the kernel exp(−‖s − t‖²), as a mean over the pairs of groups.
+
+    On all of a data set's rows this is the plain statistic. On a sample, the excess that comes
+    from pairing each sampled row with itself is taken off.
+    """
+    G, most = target.n_groups, max(FEWEST_GROUP_ROWS, _MMD_ROWS // target.n_groups)
+    kept = target.turns < most
+    S, groups, weights = S[kept].astype(np.float64), target.groups[kept], target.weights[kept]
+    probabilities = (
+        target.probabilities[kept] * np.minimum(1.0, most / np.bincount(target.groups))[groups]
+    )
+    shares = weights / np.bincount(groups, weights)[groups]
+    means = csr_array((shares, (groups, np.arange(len(S)))))
+    products = np.zeros((G, G))
+    for rows in gen_batches(len(S), 256):
+        products += means[:, rows] @ (means @ rbf_kernel(S, S[rows], gamma=1.0)).T
+    within = products.diagonal()
+    variance = (1 - within) / (1 - np.bincount(groups, shares**2))
+    excess = variance * np.bincount(groups, shares**2 * (1 - probabilities))
+    between = (products.sum() - within.sum()) / (G * (G - 1))
+    return max(0.0, 2 * float((within - excess).mean() - between))
+
+
+def logistic_accuracy(S: np.ndarray, target: Target) -> tuple[float, float]:
+    """The plain accuracy on 30% of the rows after training on 70%, and the largest group's share.
+
+    Groups count by their size in the data, as in the paper, so that share is the level to beat.
+    """
+    most = max(FEWEST_GROUP_ROWS // 2, _LOGISTIC_VALUES // target.n_groups**2)
+    tested = np.isin(target.turns % 10, (2, 5, 8))
+    totals = np.bincount(target.groups, target.weights)
+
+    def part(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        groups, weights = target.groups[rows], target.weights[rows]
+        weights = weights * (totals / np.bincount(groups, weights))[groups]
+        return S[rows].astype(np.float64), groups, weights / weights.mean()
+
+    reader = logistic(*part(~tested & (target.turns < most)))
+    unseen, groups, weights = part(tested)
+    accuracy = np.average(predictions(reader, unseen) == groups, weights=weights)
+    return float(accuracy), float(totals.max() / totals.sum())

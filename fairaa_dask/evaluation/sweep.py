@@ -1,0 +1,255 @@
+"""`sweep`: a model for each K and strength, from shared reads of X."""
+
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.estimators.base import Archetypes, set_result, spec_of
+from fairaa_dask.estimators.models import estimator_class
+from fairaa_dask.evaluation.auditor import Auditor
+from fairaa_dask.evaluation.choosing import elbow, movement
+from fairaa_dask.evaluation.table import MEANINGS, Sweep, cell_name, sweep_of
+from fairaa_dask.fit import fit_together
+from fairaa_dask.fit.options import model_options
+from fairaa_dask.fit.result import FitResult, Invocation
+from fairaa_dask.inputs.adapters import training_data
+from fairaa_dask.inputs.data import Data
+from fairaa_dask.progress import Progress
+from fairaa_dask.records.audit import AttributeAudit
+
+# MERGED: From a grid of fitted models to the variables of a sweep.
+
+
+_OUTCOMES = ("explained_variance_ratio", "rss", "objective", "converged", "n_iter", "n_passes")
+_OF_S = {
+    "linear_score": "on_S.linear.value",
+    "linear_score_low": "on_S.linear.low",
+    "linear_score_high": "on_S.linear.high",
+    "trees_score": "on_S.trees.value",
+    "trees_score_low": "on_S.trees.low",
+    "trees_score_high": "on_S.trees.high",
+    "mmd": "mmd",
+    "logistic_accuracy": "logistic_accuracy",
+}
+_OF_X = {
+    "chance": "chance",
+    "linear_score_X": "on_X.linear.value",
+    "trees_score_X": "on_X.trees.value",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class SweepGrid:
+    """One estimator for each K and strength."""
+
+    ks: tuple[int, ...]
+    strength: str
+    values: tuple[float, ...]
+    models: Sequence[Archetypes]
+    """The strength varies fastest."""
+
+    @property
+    def names(self) -> list[str]:
+        return [cell_name(k, self.strength, value) for k in self.ks for value in self.values]
+
+    def variable(self, cells: Sequence[Any], *dims: str, dtype: Any = None) -> xr.Variable:
+        """From one entry for each model."""
+        values = np.array(cells, dtype)
+        shape = (len(self.ks), len(self.values), *values.shape[1:])
+        return xr.Variable(("k", self.strength, *dims), values.reshape(shape))
+
+
+def figures(
+    grid: SweepGrid,
+    results: Sequence[FitResult],
+    movements: Sequence[np.ndarray],
+    attrs: Mapping[str, Any],
+) -> xr.Dataset:
+    outcomes = [result.outcome for result in results]
+    names = _OUTCOMES + ("group_gap",) * (outcomes[0].group_gap is not None)
+    table = xr.Dataset(
+        {name: grid.variable([getattr(each, name) for each in outcomes]) for name in names},
+        {"k": list(grid.ks), grid.strength: list(grid.values)},
+        attrs,
+    )
+    curves = table["explained_variance_ratio"].values.T
+    table["elbow_k"] = grid.strength, [float(elbow(grid.ks, each) or np.nan) for each in curves]
+    if audits := [result.audit.attributes for result in results if result.audit]:
+        table.update(_audit_variables(grid, audits))
+    if movements:
+        padded = [np.append(each, [np.nan] * (max(grid.ks) - len(each))) for each in movements]
+        table["movement"] = grid.variable(padded, "archetype")
+        table["archetype"] = np.arange(max(grid.ks))
+    table["cell"] = grid.variable(grid.names, dtype=object)
+    for name, variable in table.variables.items():
+        variable.attrs["long_name"] = MEANINGS[str(name)]
+    return table
+
+
+def _audit_variables(grid: SweepGrid, audits: list[tuple[AttributeAudit, ...]]) -> dict[str, Any]:
+    def by_cell(get: Callable[[AttributeAudit], Any], dtype: Any) -> xr.Variable:
+        return grid.variable([list(map(get, cell)) for cell in audits], "attribute", dtype=dtype)
+
+    def once(get: Callable[[AttributeAudit], Any], dtype: Any) -> xr.Variable:
+        return xr.Variable("attribute", np.array(list(map(get, audits[0])), dtype))
+
+    def score(path: str) -> Callable[[AttributeAudit], Any]:
+        return lambda each: attrgetter(path)(each) if each.on_S else None
+
+    return {
+        "attribute": once(attrgetter("name"), object),
+        "verdict": by_cell(attrgetter("verdict.value"), object),
+        **{name: by_cell(score(path), float) for name, path in _OF_S.items()},
+        **{name: once(score(path), float) for name, path in _OF_X.items()},
+        "measure": once(attrgetter("measure"), object),
+    }
+
+
+MAX_CELLS, MAX_RESAMPLES = 256, 1_000
+
+
+def sweep(
+    X: Any,
+    k: int | Iterable[int] = range(2, 11),
+    *,
+    sensitive_features: Any = None,
+    sample_weight: Any = None,
+    sample_dims: Any = None,
+    feature_weights: Any = None,
+    fairness: float | Iterable[float] | None = None,
+    lam: float | Iterable[float] | None = None,
+    audit: bool = True,
+    stability: int = 3,
+    **params: Any,
+) -> Sweep:
+    """Fit a model for each K and each strength. One read of X serves all that are still going.
+
+    Parameters
+    ----------
+    X, sensitive_features, sample_weight, sample_dims, feature_weights
+        As for `fit`. Without an attribute the models are plain.
+    k : int or sequence of int
+        The numbers of archetypes.
+    fairness, lam : float or sequence of float
+        The strengths, stated one way or the other: 0 is plain, and `inf`, the default, is the
+        constraint ZS = 0.
+    audit : bool
+        Audit every cell on the sample, if there is an attribute.
+    stability : int
+        How many times each cell is refitted on resampled rows of the sample. 0 skips it.
+    **params
+        Any other parameter of the estimators, such as `standardize`, `blind`, `kernel`,
+        `random_state` or `checkpoint`.
+
+    Returns
+    -------
+    Sweep
+        An `xarray.Dataset` of each cell's figures, which also has `elbow`, `model` and `save`.
+    """
+    data = training_data(
+        X,
+        sensitive_features,
+        sample_weight,
+        sample_dims=sample_dims,
+        feature_weights=feature_weights,
+        init=params.get("init"),
+        work_dir=params.get("work_dir"),
+    )
+    fair, kernel = bool(data.attributes), params.get("kernel") is not None
+    kind = estimator_class(fair=fair, kernel=kernel)
+    if not fair and (fairness is not None or lam is not None or params.pop("blind", False)):
+        raise InputError("fairness, lam and blind need an attribute: pass sensitive_features.")
+    if not kernel:
+        params.pop("kernel", None)
+    if "n_archetypes" in params:
+        raise InputError("A sweep takes the numbers of archetypes as k, as in k=range(2, 11).")
+    if unknown := sorted(set(params) - set(kind().get_params())):
+        raise InputError(f"Neither sweep nor {kind.__name__} has a parameter {unknown[0]!r}.")
+    check_resamples(stability)
+    grid = plan(lambda **own: kind(**params, **own), k, fairness, lam, fair=fair)
+    with swept(grid, data, audit=audit, stability=stability) as result:
+        return result
+
+
+def plan(
+    build: Callable[..., Archetypes], k: Any, fairness: Any, lam: Any, *, fair: bool
+) -> SweepGrid:
+    """The unfitted cells, in ascending order. `build` makes one from its K and its strength."""
+    if fairness is not None and lam is not None:
+        raise InputError("fairness and lam are two ways to state one strength; set only one.")
+    strength, given = ("fairness", fairness) if lam is None else ("lam", lam)
+    ks = _listed("k", k)
+    values = _listed(strength, given) if given is not None else [np.inf if fair else 0.0]
+    if len(ks) * len(values) > MAX_CELLS:
+        raise InputError(f"The sweep has more than {MAX_CELLS} cells, which is the limit.")
+    models = [
+        build(n_archetypes=K, **({strength: value} if fair else {})) for K in ks for value in values
+    ]
+    for model in models:
+        model_options(model.get_params())
+    return SweepGrid(tuple(map(int, ks)), strength, tuple(map(float, values)), models)
+
+
+def _listed(name: str, given: Any) -> list[Any]:
+    many = isinstance(given, Iterable) and not isinstance(given, str)
+    many = many and getattr(given, "ndim", 1) > 0
+    values = list(islice(given, MAX_CELLS + 1)) if many else [given]
+    if len(values) > MAX_CELLS:
+        raise InputError(f"The sweep has more than {MAX_CELLS} cells, which is the limit.")
+    values = [value.item() if getattr(value, "ndim", 1) == 0 else value for value in values]
+    if not values or not all(isinstance(value, numbers.Real) for value in values):
+        raise InputError(f"{name} must be a number, or a sequence of at least one, not {given!r}.")
+    return sorted(set(values))
+
+
+def check_resamples(stability: Any) -> None:
+    whole = isinstance(stability, numbers.Integral) and not isinstance(stability, bool)
+    if not whole or not 0 <= stability <= MAX_RESAMPLES:
+        raise InputError(
+            f"stability is a number of refits, from 0 to {MAX_RESAMPLES:,}, not {stability!r}."
+        )
+
+
+@contextmanager
+def swept(
+    grid: SweepGrid, data: Data, *, audit: bool, stability: int, command: str | None = None
+) -> Iterator[Sweep]:
+    """Fit the cells and judge them. Like `fit_together`, it wraps the saving of its result."""
+    contents = {"audit": audit, "stability": stability} if command else None
+    specs, invocation = list(map(spec_of, grid.models)), Invocation(command, contents=contents)
+    with fit_together(specs, data, invocation=invocation) as results:
+        if audit and data.attributes:
+            auditor = Auditor.from_training(results[0])
+            results = [auditor.audited(each) for each in _each(results, "auditing the cells")]
+        movements = []
+        if stability:
+            cells = _each(results, "refitting on resampled rows")
+            movements = [movement(each, stability) for each in cells]
+        attrs = {
+            "estimator": specs[0].estimator,
+            "n_samples": results[0].outcome.n_samples,
+            "n_passes": max(each.outcome.n_passes for each in results),
+            "n_resamples": int(stability),
+            "seed": results[0].outcome.seed,
+            **({"command": command} if command else {}),
+        }
+        for model, result in zip(grid.models, results, strict=True):
+            set_result(model, result)
+        models = dict(zip(grid.names, grid.models, strict=True))
+        yield sweep_of(figures(grid, results, movements, attrs), models)
+
+
+def _each(results: list[FitResult], title: str) -> Iterator[FitResult]:
+    """The results in turn, with a bar of progress."""
+    with Progress(results[0].reading.verbose).read("judge", title) as advance:
+        for done, result in enumerate(results, 1):
+            yield result
+            advance(done / len(results))

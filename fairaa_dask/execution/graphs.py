@@ -1,0 +1,304 @@
+"""Dask arrays whose graph is built only once it is needed, since building it copies the data."""
+
+import itertools
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any, TypeVar
+
+import dask.array as da
+import numpy as np
+from dask.core import flatten
+from dask.task_spec import Alias, DataNode, List, Task, TaskRef
+from dask.typing import Key
+
+from fairaa_dask import __version__
+from fairaa_dask.execution.schedulers import (
+    active_client,
+    load_release_once,
+    on_a_worker,
+    run,
+    stop_if_cancelled,
+)
+from fairaa_dask.inputs.arrays import LoadedPiece, Piece, RowArray, SlicedArray
+from fairaa_dask.inputs.data import Data, Span
+from fairaa_dask.inputs.zarr_arrays import Handle
+from fairaa_dask.progress import Advance
+
+# MERGED: Folding the tasks that make a block of a Dask array into the task that uses it.
+# MERGED:
+# MERGED: The block then stays on its worker, and the scheduler tracks one task however small the chunks.
+# MERGED: The one place where Dask graphs are built: a fresh one for each read.
+# MERGED:
+# MERGED: A task reads its own rows and computes on them, so no block of X crosses the network, and the
+# MERGED: parameters sit in one node that all tasks share.
+
+
+_DEPTH = 5
+"""Enough to read, decode, slice and join chunks. What lies deeper is worth running in parallel."""
+
+
+def fused(tasks: Mapping[Key, Any], blocks: Sequence[Key]) -> list[Any]:
+    """For each block, one node that does all the nearby work that no other block needs."""
+    users: dict[Key, set[Key]] = {}
+    for key, node in tasks.items():
+        for dependency in getattr(node, "dependencies", ()):
+            users.setdefault(dependency, set()).add(key)
+    shared = set(blocks)
+    return [_fuse(tasks, block, users, shared) for block in blocks]
+
+
+def _fuse(
+    tasks: Mapping[Key, Any], block: Key, users: Mapping[Key, set[Key]], shared: set[Key]
+) -> Any:
+    if block in users or not _movable(tasks, block):
+        return TaskRef(block)
+    own, level = {block}, {block}
+    for _ in range(_DEPTH):
+        needed = {key for user in level for key in tasks[user].dependencies} - own - shared
+        level = {key for key in needed if users[key] <= own and _movable(tasks, key)}
+        own |= level
+    return Task.fuse(*(tasks[key] for key in own), key=block)
+
+
+def _movable(tasks: Mapping[Key, Any], key: Key) -> bool:
+    """A shuffle's tasks are tied to their workers, and a future is no task at all."""
+    node = tasks.get(key)
+    return type(node) in (Task, Alias, DataNode) and "p2p" not in str(key)
+
+
+T = TypeVar("T")
+Graph = dict[Key, Any]
+Outputs = Mapping[str, tuple[tuple[int, ...], np.dtype]]
+"""For each array that a function of rows returns, its trailing shape and its dtype."""
+
+_FAN_IN = 8
+_SPANS_PER_TASK, _FEWEST_TASKS = 4, 32
+
+
+def _unique(name: str) -> str:
+    return f"fairaa-{name}-{uuid.uuid4().hex}"
+
+
+def _pieces(array: RowArray, edges: Sequence[int], graph: Graph) -> list[Any]:
+    """For each span, the node that gives its `Piece`."""
+    if isinstance(array, SlicedArray):
+        return [DataNode(None, array.piece(*ends)) for ends in itertools.pairwise(edges)]
+    whole_rows = (tuple(np.diff(edges).tolist()), *(-1 for _ in array.shape[1:]))
+    blocks = array.to_dask().rechunk(whole_rows, method="tasks")
+    keys = list(flatten(blocks.__dask_keys__()))
+    tasks = dict(blocks.__dask_optimize__(blocks.__dask_graph__(), keys))
+    graph.update(tasks)
+    return [Task(None, LoadedPiece, block) for block in fused(tasks, keys)]
+
+
+def _spans(data: Data, graph: Graph, *, features: bool, identities: bool) -> list[Task]:
+    edges, count = data.edges, len(data.edges) - 1
+
+    def pieces(array: RowArray | None) -> list[Any]:
+        return [None] * count if array is None else _pieces(array, edges, graph)
+
+    X, weights = pieces(data.X if features else None), pieces(data.weights)
+    attributes = [pieces(column.values) for column in data.attributes]
+    names = {name: pieces(array) for name, array in data.identities.items() if identities}
+    return [
+        Task(
+            *(None, Span, i, edges[i], edges[i + 1], X[i]),
+            *(List(*(column[i] for column in attributes)), weights[i]),
+            Task(None, dict, List(*(List(DataNode(None, k), v[i]) for k, v in names.items()))),
+        )
+        for i in range(count)
+    ]
+
+
+def _needed(graph: Graph, keys: Sequence[Key]) -> Graph:
+    """`graph` without the tasks that were inlined."""
+    kept, waiting = {}, list(keys)
+    while waiting:
+        key = waiting.pop()
+        if key not in kept and key in graph:
+            kept[key] = graph[key]
+            waiting.extend(getattr(graph[key], "dependencies", ()))
+    return kept
+
+
+@dataclass(frozen=True, eq=False)
+class _Stoppable(Piece):
+    piece: Piece
+
+    def slabs(self, rows: int) -> Iterator[np.ndarray]:
+        for slab in self.piece.slabs(rows):
+            stop_if_cancelled()
+            yield slab
+
+
+def _stoppable(span: Span) -> Span:
+    return span if span.X is None else replace(span, X=_Stoppable(span.X))
+
+
+def _apply(release: str, function: Callable[..., T], spans: Span | list[Span]) -> T:
+    given = _stoppable(spans) if isinstance(spans, Span) else [*map(_stoppable, spans)]
+    return on_a_worker(release, lambda: function(given))
+
+
+def _tree(graph: Graph, keys: list[Key], combine: Callable[[list[T]], T]) -> Key:
+    """Combine in a tree whose shape depends on the number of keys alone."""
+    while len(keys) > 1:
+        name, groups = _unique("combine"), range(0, len(keys), _FAN_IN)
+        tasks = [
+            Task((name, i), combine, List(*map(TaskRef, keys[i : i + _FAN_IN]))) for i in groups
+        ]
+        graph.update({task.key: task for task in tasks})
+        keys = [task.key for task in tasks]
+    return keys[0]
+
+
+def reduce_spans(
+    data: Data,
+    function: Callable[[list[Span]], T],
+    combine: Callable[[list[T]], T],
+    advance: Advance,
+    *,
+    features: bool = True,
+) -> T:
+    """Apply `function` to runs of spans, and combine its results in the order of the rows."""
+    shared, name = _unique("parameters"), _unique("read")
+    graph: Graph = {shared: DataNode(shared, function)}
+    spans = _spans(data, graph, features=features, identities=False)
+    # Spans that a task streams cost no memory to put together. Those of a Dask array would.
+    most = _SPANS_PER_TASK if isinstance(data.X, SlicedArray) else 1
+    size = int(np.clip(len(spans) // _FEWEST_TASKS, 1, most))
+    steps: list[Key] = []
+    for i in range(0, len(spans), size):
+        graph[name, i] = Task(
+            (name, i), _apply, __version__, TaskRef(shared), List(*spans[i : i + size])
+        )
+        steps.append((name, i))
+    result = _tree(graph, steps, combine)
+    return run(_needed(graph, [result]), result, steps, advance, on_driver=data.X.on_driver)
+
+
+def map_spans(
+    data: Data,
+    function: Callable[[Span], dict[str, np.ndarray]],
+    sizes: Sequence[int],
+    outputs: Mapping[str, tuple[tuple[int, ...], np.dtype]],
+) -> dict[str, da.Array]:
+    """Lazy arrays with one chunk per span, of `sizes` rows. Computed together, they share a read.
+
+    `outputs` gives the trailing shape and the dtype of each array that `function` returns.
+    """
+    if not data.X.on_driver and (client := active_client()) is not None:
+        load_release_once(client)  # the user may be the one to compute these arrays
+    shared, name = _unique("parameters"), _unique("read")
+    graph: Graph = {shared: DataNode(shared, function)}
+    for i, span in enumerate(_spans(data, graph, features=True, identities=True)):
+        graph[name, i] = Task((name, i), _apply, __version__, TaskRef(shared), span)
+    graph = _needed(graph, [(name, i) for i in range(len(sizes))])
+    arrays = {}
+    for output, (shape, dtype) in outputs.items():
+        picked = _unique("rows")
+        keys: list[Any] = [(picked, i, *[0] * len(shape)) for i in range(len(sizes))]
+        picks = {
+            key: Task(key, dict.get, TaskRef((name, key[1])), DataNode(None, output))
+            for key in keys
+        }
+        chunks = (tuple(sizes), *((size,) for size in shape))
+        meta = np.empty((0,) * len(chunks), dtype)
+        arrays[output] = da.Array(graph | picks, picked, chunks, meta=meta)
+    return arrays
+
+
+def _optimised(arrays: Iterable[da.Array]) -> Graph:
+    merged: Graph = {}
+    keys: list[Key] = []
+    for array in arrays:
+        merged.update(array.__dask_graph__())
+        keys.extend(flatten(array.__dask_keys__()))
+    return dict(da.Array.__dask_optimize__(merged, keys))
+
+
+def _joined(*blocks: np.ndarray) -> np.ndarray:
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
+def compute(arrays: Mapping[str, da.Array], *, on_driver: bool) -> dict[str, np.ndarray]:
+    """Bring arrays that are chunked by rows alone into memory, with one read."""
+    graph, name = _optimised(arrays.values()), _unique("collect")
+    joins = [
+        Task(None, _joined, *map(TaskRef, flatten(a.__dask_keys__()))) for a in arrays.values()
+    ]
+    graph[name] = Task(name, list, List(*joins))
+    return dict(
+        zip(arrays, run(graph, name, [], lambda share: None, on_driver=on_driver), strict=True)
+    )
+
+
+def _write(release: str, target: Handle, region: tuple[slice, ...], values: Any) -> None:
+    stop_if_cancelled()
+    on_a_worker(release, lambda: target.__setitem__(region, LoadedPiece(values).whole()))
+
+
+def _nothing(_: list[None]) -> None:
+    return None
+
+
+def store(pairs: Sequence[tuple[da.Array, Handle]], advance: Advance, *, on_driver: bool) -> None:
+    """Write arrays block by block. Each block must cover whole chunks of its target."""
+    graph, name = _optimised(array for array, _ in pairs), _unique("write")
+    writes = []
+    for array, target in pairs:
+        regions = da.core.slices_from_chunks(array.chunks)
+        for key, region in zip(flatten(array.__dask_keys__()), regions, strict=True):
+            writes.append((region[0].start, target, region, key))
+    # In the order of the rows, so that arrays that share a read are written together.
+    writes.sort(key=lambda write: write[0])
+    steps: list[Key] = [(name, i) for i in range(len(writes))]
+    for step, (_, target, region, key) in zip(steps, writes, strict=True):
+        graph[step] = Task(
+            step, _write, __version__, DataNode(None, target), DataNode(None, region), TaskRef(key)
+        )
+    if steps:
+        run(graph, _tree(graph, steps, _nothing), steps, advance, on_driver=on_driver)
+
+
+class _Graph(Mapping[Key, Any]):
+    """The graph of the array that `build` returns, with its blocks under the name `name`."""
+
+    def __init__(self, build: Callable[[], da.Array], name: str) -> None:
+        self._build, self._name = build, name
+
+    @cached_property
+    def _tasks(self) -> dict[Key, Any]:
+        array = self._build()
+        keys = {(self._name, *key[1:]): key for key in flatten(array.__dask_keys__())}
+        return {**array.__dask_graph__(), **{new: Alias(new, old) for new, old in keys.items()}}
+
+    def __getitem__(self, key: Key) -> Any:
+        return self._tasks[key]
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._tasks)
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (self._tasks,)
+
+
+def deferred(
+    build: Callable[[], Mapping[str, da.Array]], sizes: Sequence[int], outputs: Outputs
+) -> dict[str, da.Array]:
+    """The arrays that `build` will return, in chunks of `sizes` rows. It is called at most once.
+
+    `outputs` gives the trailing shape and the dtype of each.
+    """
+    built, arrays = cache(build), {}
+    for output, (shape, dtype) in outputs.items():
+        name = f"fairaa-rows-{uuid.uuid4().hex}"
+        chunks = (tuple(sizes), *((size,) for size in shape))
+        graph = _Graph(partial(lambda output: built()[output], output), name)
+        arrays[output] = da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+    return arrays

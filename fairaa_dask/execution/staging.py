@@ -1,0 +1,107 @@
+"""Copying arrays whose rows cannot be streamed into row blocks in a work folder."""
+
+import math
+from dataclasses import dataclass, replace
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from fairaa_dask.errors import FairAAError, StoreError
+from fairaa_dask.execution.graphs import store
+from fairaa_dask.execution.preflight import check_writing
+from fairaa_dask.inputs.arrays import RowArray
+from fairaa_dask.inputs.data import Data, map_arrays, span_rows
+from fairaa_dask.inputs.zarr_arrays import Handle, ZarrArray
+from fairaa_dask.progress import Progress
+from fairaa_dask.settings import setting
+from fairaa_dask.storage.format import create_array, create_group
+from fairaa_dask.storage.leases import RemoteFolder, work_folder
+from fairaa_dask.storage.locations import Location, is_url
+
+_ADVICE = "Name another folder with --work-dir (work_dir in Python)."
+
+
+@dataclass(eq=False)
+class Staged:
+    """Data whose rows stream. Any copy is removed by `close`, or once nothing refers to this."""
+
+    data: Data
+    reads: int = 0
+    folder: TemporaryDirectory[str] | RemoteFolder | None = None
+
+    def close(self) -> None:
+        if self.folder is not None:
+            self.folder.cleanup()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker's copy of a graph must not own the folder.
+        return type(None), ()
+
+
+def stage(data: Data, work_dir: Location | None, progress: Progress) -> Staged:
+    staged = Staged(data, data.X.reads_to_open)
+    copies = 0
+
+    def copy(array: RowArray, rows: int, title: str) -> RowArray:
+        nonlocal copies
+        if staged.folder is None:
+            remote = work_dir is not None and is_url(work_dir)
+            staged.folder = RemoteFolder(str(work_dir)) if remote else work_folder(work_dir)
+            folder = staged.folder.name
+            check_writing(f"{folder}/copy", f"the work folder {folder}", _ADVICE)
+        copies += 1
+        return _copy(array, rows, f"{staged.folder.name}/{copies}.zarr", progress, title)
+
+    def beside(array: RowArray) -> RowArray:
+        """A chunk that many spans share would be decoded by each of them."""
+        rows = staged.data.edges[1]
+        shared = isinstance(array, ZarrArray) and array.row_chunks > max(
+            4 * rows, setting("span-bytes") // 32
+        )
+        return (
+            copy(array, rows, "copying an array beside X")
+            if shared and not array.on_driver
+            else array
+        )
+
+    try:
+        if not data.X.streams and not data.X.on_driver:
+            X = data.X.copied(
+                lambda array, rows: copy(array, rows, "copying X into row blocks"),
+                span_rows(data.X.shape, data.dtype.itemsize),
+            )
+            staged.data, staged.reads = replace(data, X=X), staged.reads + 1
+        staged.data = replace(staged.data, **map_arrays(data, beside))
+        if staged.data.X is data.X:
+            # Later reads are checked span by span, even if the budgets have changed since.
+            vars(staged.data)["edges"] = data.edges
+    except BaseException:
+        staged.close()
+        raise
+    return staged
+
+
+def _copy(array: RowArray, rows: int, location: str, progress: Progress, title: str) -> RowArray:
+    """Cut each strip of columns into row blocks. No strip needs another, so nothing is shuffled."""
+    source = array.to_dask()
+    height = rows * max(1, round(source.chunksize[0] / rows))
+    width: list[Any] = []
+    if source.ndim == 2:
+        strip = min(height, source.shape[0]) * source.chunksize[1] * source.dtype.itemsize
+        width = [min(source.shape[1], source.chunksize[1] * max(1, setting("span-bytes") // strip))]
+    dtype = str if source.dtype.kind in "OSTU" else source.dtype.newbyteorder("=")
+    dims = ("sample", "feature")[: source.ndim]
+    try:
+        group = create_group(location)
+        target = create_array(group, "values", dims, source.shape, dtype, (rows, *width))
+        with progress.read("copy", title) as advance:
+            blocks = source.rechunk((height, *width), method="tasks")
+            store([(blocks, Handle.of(target))], advance, on_driver=False)
+    except OSError as error:
+        if isinstance(error, FairAAError):
+            raise
+        size = math.prod(source.shape) * source.dtype.itemsize / 1e9
+        raise StoreError(
+            f"Cannot write the {size:.1f} GB copy of the data to {location}: {error}. {_ADVICE}"
+        ) from error
+    array.check_intact()
+    return ZarrArray(target)

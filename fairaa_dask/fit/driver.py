@@ -1,0 +1,144 @@
+"""The driver: it runs one solver for any number of models, and one read of X serves them all."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from fairaa_dask.execution.preflight import check_writing
+from fairaa_dask.fit.checkpoint import Checkpoint, SLocation
+from fairaa_dask.fit.checkpoint_format import Run
+from fairaa_dask.numerics.spaces import LinearSpace
+from fairaa_dask.passes.gradient_steps import LostSError, SFolder
+from fairaa_dask.passes.reader import MemoryReader, Reader
+from fairaa_dask.passes.s_update import ResidualScan
+from fairaa_dask.solvers import Solver
+from fairaa_dask.solvers.problem import Pass, Problem, Solution, Steps
+
+_SECONDS_BETWEEN_SAVES = 1.0
+"""For iterations on rows in memory, which take less time than a save."""
+_RESOLVED_SHARE = 1e-7
+"""An error of at least this share of TSS keeps seven digits when it is found by subtraction."""
+_SHARED_FOLDER = (
+    "The gradient solver keeps S in the checkpoint, or else in --work-dir (work_dir in Python), "
+    "so every worker must see that place."
+)
+
+
+def run_solver(
+    solver: Solver, problems: Sequence[Problem], reader: Reader, checkpoint: Checkpoint
+) -> list[tuple[Solution, int]]:
+    """Solve problems that share their data. Return each solution with the reads it took."""
+    needs_folder = solver.HOLDS_S and not problems[0].base.complete
+    with checkpoint.s_location() if needs_folder else nullcontext() as s_location:
+        if s_location and not reader.data.X.on_driver:
+            check_writing(f"{s_location.parent}/S", s_location.parent, _SHARED_FOLDER)
+        while True:
+            try:
+                runs = _run(solver, problems, reader, checkpoint, s_location)
+            except LostSError as error:
+                if not checkpoint.distrust(error):  # else an earlier state's S may be whole
+                    raise
+            else:
+                return [(run.solution, run.reads) for run in runs if run.solution]
+
+
+def _run(
+    solver: Solver,
+    problems: Sequence[Problem],
+    stored: Reader,
+    checkpoint: Checkpoint,
+    s_location: SLocation | None,
+) -> list[Run]:
+    """Take every model from its checkpoint, or from its start, to its solution."""
+    reader = reader_of(problems[0], stored)
+    if not (runs := checkpoint.restore() or []):
+        runs = [Run(solver.start(problem), reader.reads) for problem in problems]
+        checkpoint.save(runs)
+    if runs[0].solution is not None:
+        return runs
+
+    def folder(i: int) -> SFolder | None:
+        if s_location is None:
+            return None
+        resumed = len(runs[i].state.losses), s_location.place(i, runs[i].s_location)
+        return SFolder(s_location.place(i), stored.data.edges, s_location.spare_states, resumed)
+
+    loops = {i: solver.solve(each, runs[i].state, folder(i)) for i, each in enumerate(problems)}
+    save_due = 0.0
+    while going := _going(runs):
+        for i, (state, _) in _serve({i: loops[i] for i in going}, reader).items():
+            runs[i] = Run(state, reader.reads, s_location.name if s_location else "")
+        if reader is stored or time.monotonic() > save_due or not _going(runs):
+            checkpoint.save(runs)
+            save_due = time.monotonic() + _SECONDS_BETWEEN_SAVES
+        status = f"{len(runs) - len(_going(runs))} of {len(runs)} models done"
+        stored.progress.iteration(
+            len(runs[going[0]].state.losses),
+            status if runs[1:] else solver.describe(problems[0], runs[0].state),
+        )
+
+    ends = _serve(loops, reader)
+    runs = [
+        Run(run.state, ends[i][1] or run.reads, solution=ends[i][0]) for i, run in enumerate(runs)
+    ]
+    if any(reads for _, reads in ends.values()):  # the solutions cost passes of their own
+        checkpoint.save(runs)
+    return runs
+
+
+def _serve(
+    loops: Mapping[int, Steps[Solution]], reader: Reader | MemoryReader
+) -> dict[int, tuple[Any, int]]:
+    """Advance each loop to its next state or its solution, with one read for all their passes.
+
+    Each comes with the count of reads after its last pass, or with 0 if it needed no pass.
+    """
+    reached: dict[int, tuple[Any, int]] = {}
+    answers: dict[int, Any] = dict.fromkeys(loops)
+    reads = 0
+    while True:
+        passes: dict[int, Pass] = {}
+        for i, answer in answers.items():
+            try:
+                step = loops[i].send(answer)
+            except StopIteration as end:
+                step = end.value
+            if isinstance(step, Pass):
+                passes[i] = step
+            else:
+                reached[i] = step, reads
+        if not passes:
+            return reached
+        title = next(iter(passes.values())).title
+        results = reader.scan([each.scan for each in passes.values()], "pass", title)
+        answers, reads = dict(zip(passes, results, strict=True)), reader.reads
+
+
+def _going(runs: list[Run]) -> list[int]:
+    return [i for i, run in enumerate(runs) if not run.state.done]
+
+
+def reader_of(problem: Problem, stored: Reader) -> Reader | MemoryReader:
+    """What serves passes: the sample if that is all the rows, and otherwise the stored data."""
+    return MemoryReader(problem.base.rows, stored) if problem.base.complete else stored
+
+
+def measured_errors(
+    problems: Sequence[Problem], solutions: Sequence[Solution], stored: Reader
+) -> dict[int, float]:
+    """The RSS, by position, of each linear model for which TSS − (what it explains) is too coarse.
+
+    One wild value can make TSS so large that its rounding exceeds the whole error. Summing the
+    residuals themselves then takes one more read, unless the sample is all the rows.
+    """
+    scans = {
+        i: ResidualScan(problem.model(solution.point, solution.ridge))
+        for i, (problem, solution) in enumerate(zip(problems, solutions, strict=True))
+        if isinstance(problem.base.space, LinearSpace)
+        if solution.sums.rss(problem.tss, solution.point.A) < _RESOLVED_SHARE * problem.tss
+    }
+    if not scans:
+        return {}
+    found = reader_of(problems[0], stored).scan([*scans.values()], "score", "summing the residuals")
+    return dict(zip(scans, found, strict=True))

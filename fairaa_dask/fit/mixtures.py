@@ -1,0 +1,213 @@
+"""S for any rows: lazy over data on disk, computed at once for data in memory."""
+
+import warnings
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from fairaa_dask.errors import DataWarning
+from fairaa_dask.execution.graphs import Outputs, compute, deferred
+from fairaa_dask.execution.staging import Staged, stage
+from fairaa_dask.inputs.arrays import MemoryArray
+from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.frames import FIX_THE_ORDER
+from fairaa_dask.numerics.design import Design
+from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
+from fairaa_dask.numerics.model import Model
+from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.spaces import LinearSpace
+from fairaa_dask.passes.reader import Reader, RowFunction, Scan
+from fairaa_dask.passes.s_update import PassResult, SUpdate, SUpdateScan
+from fairaa_dask.passes.statistics import MomentsScan, TraceScan
+from fairaa_dask.records.rows import COEFFICIENTS, SENSITIVE, RowArrays
+from fairaa_dask.settings import setting
+from fairaa_dask.storage.locations import Location
+
+# MERGED: The explained variance of a fitted model on any rows.
+
+
+_BATCH_ROWS = 8_192
+"""As many as a slab has at most, which bounds the buffers for a whole sample."""
+_SHUFFLED = (
+    "X went through a shuffle of a Dask frame, so the rows of S need not be in the order in which "
+    f"you next compute that frame. Do not pair them by position. {FIX_THE_ORDER}; or pair them by "
+    "the frame's index, which to_xarray and save keep."
+)
+
+
+def mixture_function(model: Model) -> Callable[[Rows], np.ndarray]:
+    """The function from rows to their S, of shape (rows, K), for one thread to use.
+
+    Every S that a user sees comes from here: that of `transform`, of the audit and of the plots.
+    """
+    update, K = SUpdate(model), len(model.A)
+
+    def mixtures(rows: Rows) -> np.ndarray:
+        S = np.empty((len(rows), K))
+        for start in range(0, len(rows), _BATCH_ROWS):
+            at = slice(start, start + _BATCH_ROWS)
+            S[at] = update.mix(rows[at])[0][:, :K]
+        return S
+
+    return mixtures
+
+
+@dataclass(frozen=True, eq=False)
+class _Solve:
+    model: Model
+    outputs: Collection[str]
+
+    def __call__(self) -> RowFunction:
+        mixtures = mixture_function(self.model)
+
+        def solve(rows: Rows) -> dict[str, np.ndarray]:
+            found = {COEFFICIENTS: mixtures(rows), "sample": rows.ids}
+            found |= {f"{SENSITIVE}{u}": column for u, column in enumerate(rows.z.T)}
+            return {name: found[name] for name in self.outputs}
+
+        return solve
+
+
+def _span_budgets() -> dict[str, Any]:
+    return {f"fairaa.{name}": setting(name) for name in ("span-bytes", "stream-bytes")}
+
+
+@dataclass(eq=False)
+class Mixtures:
+    """The recipe for S over one data set."""
+
+    model: Model
+    reader: Reader
+    """Over the data as the user gave them, not over a copy."""
+    work_dir: Location | None
+    staged: Staged | None = None
+    """A copy that streams, while someone else keeps one."""
+    budgets: dict[str, Any] = field(default_factory=_span_budgets)
+    """As they were when the reader's spans were first cut, since its checksums are by span."""
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.reader.data.X, MemoryArray)
+
+    def rows(self, *, sensitive: bool = False) -> RowArrays:
+        """S with the rows' identities.
+
+        A copy that it needs lives as long as the arrays do. If a read has counted the rows, the
+        copy is made only when the arrays are computed.
+        """
+        if self.reader.checksums is None and self.reader.policy.drop:
+            self.scan([], "survey", "counting the complete rows")  # for the shape of S
+        reader, data = self.reader, self.reader.data
+        if data.shuffled:
+            warnings.warn(_SHUFFLED, DataWarning, stacklevel=2)
+        outputs = {COEFFICIENTS: (self.model.A.shape[:1], data.dtype)}
+        if reader.checksums is not None and reader.checksums.counts.sum() < data.X.shape[0]:
+            outputs["sample"] = (), np.dtype(np.int64)
+        attrs = {}
+        for u, attribute in enumerate(reader.attributes if sensitive else ()):
+            outputs[f"{SENSITIVE}{u}"] = (), np.dtype(np.int16 if attribute.groups else np.float64)
+            attrs[f"{SENSITIVE}{u}"] = _attribute_attrs(attribute)
+        with self._budgeted():
+            must_copy = self.staged is None and not data.X.streams
+        arrays: dict[str, Any] = {}
+        if must_copy and reader.checksums is not None:
+            identities = {name: ((), array.dtype) for name, array in data.identities.items()}
+            sizes = reader.checksums.counts.tolist()
+            arrays |= deferred(lambda: self._map(outputs), sizes, outputs | identities)
+        else:
+            arrays |= self._map(outputs)
+        if self.in_memory:
+            arrays |= compute(arrays, on_driver=True)
+        for name, attribute in zip(attrs, reader.attributes, strict=False):
+            arrays[name] = arrays[name] + attribute.origin if attribute.origin else arrays[name]
+        described = {**data.identity_attrs, **attrs}
+        return RowArrays(arrays, data.X.on_driver, described, tuple(attrs))
+
+    def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
+        """Serve `scans` with one read of these rows."""
+        with self.streaming() as staged:
+            reader = replace(self.reader, data=staged.data)
+            results = reader.scan(scans, stage, title)
+        self.reader = replace(reader, data=self.reader.data)
+        return results
+
+    def _map(self, outputs: Outputs) -> dict[str, da.Array]:
+        staged = self.staged or self._stage()
+        reader = replace(self.reader, data=staged.data)
+        return reader.map(_Solve(self.model, tuple(outputs)), outputs, staged)
+
+    def _budgeted(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self.budgets == _span_budgets() else dask.config.set(self.budgets)
+
+    def _stage(self) -> Staged:
+        with self._budgeted():
+            staged = stage(self.reader.data, self.work_dir, self.reader.progress)
+            _ = staged.data.edges  # they are cached
+        return staged
+
+    @contextmanager
+    def streaming(self) -> Iterator[Staged]:
+        """Keep one copy, if the data need one, for all reads in the block."""
+        if self.staged is not None:
+            yield self.staged
+            return
+        self.staged = self._stage()
+        try:
+            yield self.staged
+        finally:
+            self.staged.close()
+            self.staged = None
+
+
+def _attribute_attrs(attribute: Attribute) -> dict[str, Any]:
+    return {"long_name": attribute.name} | (
+        {"labels": list(attribute.groups)} if attribute.groups else {}
+    )
+
+
+def explained_variance(mixtures: Mixtures) -> float:
+    """1 − RSS/TSS in the fitted space, with TSS about these rows' own mean. It takes one read."""
+    found, moments = mixtures.scan(variance_scans(mixtures.model), "score", "scoring")
+    return variance_ratio(mixtures.model, found, moments)
+
+
+def variance_scans(model: Model) -> list[Scan[Any]]:
+    """The scans whose two results `variance_ratio` takes."""
+    mixing, space = SUpdateScan(model, Design.without_attributes()), model.space
+    if isinstance(space, KernelSpace):
+        if space.kernel.function == PRECOMPUTED:
+            warnings.warn(
+                "A precomputed matrix lacks k(x, x) for new rows, so the explained variance counts "
+                "only what the landmarks span, and may be too high.",
+                DataWarning,
+                stacklevel=2,
+            )
+        return [mixing, TraceScan(space, training=False)]
+    return [mixing, MomentsScan(np.asarray)]
+
+
+def variance_ratio(model: Model, found: PassResult, moments: Any) -> float:
+    space = model.space
+    weight, offset = found.sums.P.sum(), found.sums.Q.sum(axis=0)
+    if isinstance(space, LinearSpace):
+        shift = np.nan_to_num(moments.mean - space.centre)
+        squares = (moments.squares + moments.weight * shift**2) * space.factor**2
+        # A missing value sits at the centre. Taken apart like this, no digits cancel.
+        spread = moments.squares + moments.weight * shift**2 * (1 - moments.weight / weight)
+        spread[moments.constant & np.isclose(moments.weight, weight, 1e-12, 0)] = 0.0
+        known = ~np.isnan(space.centre)
+        total, tss = squares[known].sum(), (spread * space.factor**2)[known].sum()
+    else:
+        mean = space.push(space.centre)
+        total = moments[-1] - 2 * mean @ offset - weight * mean @ mean
+        tss = total - offset @ offset / weight
+        tss *= tss > 1e-14 * total
+    rss = max(0.0, found.sums.rss(total, model.A))
+    if tss <= 0:  # as scikit-learn scores a constant target
+        return float(rss <= 1e-12 * total)
+    return float(1 - rss / tss)

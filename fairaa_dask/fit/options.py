@@ -1,0 +1,235 @@
+"""An estimator's parameters, checked once and named for what they govern."""
+
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.attributes import KINDS
+from fairaa_dask.inputs.data import Data
+from fairaa_dask.limits import MAX_ARCHETYPES, MAX_LANDMARKS
+from fairaa_dask.numerics.kernels import CALLABLE, KERNELS, PRECOMPUTED, check_parameters
+from fairaa_dask.solvers import SOLVERS
+from fairaa_dask.solvers.starts import INITS
+from fairaa_dask.storage.locations import Location
+
+MISSING = ("error", "drop", "mean")
+
+
+_NOT_STORED = ("verbose", "work_dir", "checkpoint")
+"""The parameters that say how a fit runs, and not what it finds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """One of the four estimators by name, with its parameters as the user gave them."""
+
+    estimator: str
+    params: Mapping[str, Any]
+
+    @property
+    def fair(self) -> bool:
+        """Whether the estimator acts on the sensitive attributes."""
+        return "fairness" in self.params
+
+    def for_data(self, data: Data) -> Self:
+        """The spec that fills gaps if the data are a table that was read with `--missing mean`."""
+        mean = {"missing": "mean"} if data.provenance.has_gaps else {}
+        return replace(self, params={**self.params, **mean})
+
+    def as_stored(self, seed: int) -> Self:
+        """The spec that repeats a fit with this seed, in values that a store can hold."""
+        params = {name: value for name, value in self.params.items() if name not in _NOT_STORED}
+        if not isinstance(params["init"], str):
+            params["init"] = np.array(params["init"], np.float64)
+        if callable(params.get("kernel")):
+            params["kernel"] = CALLABLE
+        return replace(self, params=params | {"random_state": seed})
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The parameters that still matter after the fit, when rows are read."""
+
+    missing: str
+    work_dir: Location | None
+    verbose: bool
+    kernel: Any
+    """The user's kernel, which a loaded model needs again if it is a function."""
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any]) -> Self:
+        """From an estimator's parameters, or from the stored ones."""
+        verbose = bool(params.get("verbose"))
+        return cls(params["missing"], params.get("work_dir"), verbose, params.get("kernel"))
+
+
+@dataclass(frozen=True)
+class KernelOptions:
+    function: Any
+    params: dict[str, Any]
+    n_landmarks: int | None
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """What decides how the data are read and seen. Models that agree on it can share reads."""
+
+    standardize: bool
+    missing: str
+    sensitive_kind: str | dict[str, str]
+    blind: bool
+    kernel: KernelOptions | None
+    seed: int
+
+    def kinds(self, names: list[str]) -> list[str]:
+        if isinstance(self.sensitive_kind, str):
+            return [self.sensitive_kind] * len(names)
+        if unknown := sorted(set(self.sensitive_kind) - set(names)):
+            raise InputError(
+                f"sensitive_kind names {unknown[0]!r}, but the attributes are {names}."
+            )
+        return [self.sensitive_kind.get(name, "auto") for name in names]
+
+
+@dataclass(frozen=True, eq=False)
+class ModelOptions:
+    """What decides one model on those data."""
+
+    K: int
+    strength: float
+    """0 for a plain model, and ∞ for the constraint ZS = 0."""
+    paper_scale: bool
+    """Whether `strength` is the paper's λ, rather than `fairness`."""
+    solver: str
+    init: str | np.ndarray
+    n_init: int | None
+    max_iter: int
+    tol: float
+
+
+def data_options(params: Mapping[str, Any]) -> DataOptions:
+    kind = params["sensitive_kind"]
+    for value in kind.values() if isinstance(kind, Mapping) else [kind]:
+        _choice("sensitive_kind", value, KINDS)
+    return DataOptions(
+        _flag("standardize", params["standardize"]),
+        _choice("missing", params["missing"], MISSING),
+        dict(kind) if isinstance(kind, Mapping) else kind,
+        _flag("blind", params.get("blind", False)),
+        _kernel(params) if "kernel" in params else None,
+        _seed(params["random_state"]),
+    )
+
+
+def model_options(params: Mapping[str, Any]) -> ModelOptions:
+    K = _count("n_archetypes", params["n_archetypes"], MAX_ARCHETYPES)
+    strength, paper_scale = _strength(params) if "fairness" in params else (0.0, False)
+    solver = _choice("solver", params["solver"], tuple(SOLVERS))
+    init, max_iter = params["init"], params["max_iter"]
+    if solver == "pgd" and strength == np.inf:
+        raise InputError(
+            "solver='pgd' needs a finite strength: set fairness (--fairness) or lam (--lam). "
+            "Only the default solver meets the constraint ZS = 0 exactly."
+        )
+    return ModelOptions(
+        K=K,
+        strength=strength,
+        paper_scale=paper_scale,
+        solver=solver,
+        init=_choice("init", init, INITS) if isinstance(init, str) else _archetypes(init, K),
+        n_init=None if _is_auto(params["n_init"]) else _count("n_init", params["n_init"], 1000),
+        max_iter=SOLVERS[solver].MAX_ITER if max_iter is None else _count("max_iter", max_iter),
+        tol=_amount("tol", params["tol"], finite=True),
+    )
+
+
+def _is_auto(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value == "auto")
+
+
+def _strength(params: Mapping[str, Any]) -> tuple[float, bool]:
+    fairness, lam = params["fairness"], params["lam"]
+    if fairness is not None and lam is not None:
+        raise InputError("fairness and lam are two ways to state one strength; set only one.")
+    if lam is not None:
+        strength = _amount("lam", lam)
+        return strength, strength < np.inf
+    return np.inf if fairness is None else _amount("fairness", fairness), False
+
+
+def _kernel(params: Mapping[str, Any]) -> KernelOptions:
+    function, settings, count = params["kernel"], params["kernel_params"], params["n_landmarks"]
+    if not callable(function):
+        _choice(
+            "kernel",
+            function,
+            (*KERNELS, PRECOMPUTED),
+            " (the positive semi-definite ones) or a callable",
+        )
+    if not isinstance(settings, Mapping | None):
+        raise InputError(f"kernel_params must be a dict or None, not {settings!r}.")
+    if not callable(function):
+        check_parameters(function, settings or {})
+    if function == PRECOMPUTED and (params["standardize"] or params["missing"] != "error"):
+        raise InputError(
+            "A precomputed kernel matrix cannot be standardised or have missing values."
+        )
+    count = None if count is None else _count("n_landmarks", count, MAX_LANDMARKS)
+    return KernelOptions(function, dict(settings or {}), count)
+
+
+def _archetypes(init: Any, K: int) -> np.ndarray:
+    try:
+        archetypes = np.array(init, np.float64, order="C", ndmin=2)
+    except (TypeError, ValueError):
+        archetypes = np.zeros(0)
+    if archetypes.ndim != 2 or len(archetypes) != K or np.isinf(archetypes).any():
+        raise InputError(f"init must be one of {', '.join(INITS)}, or {K} archetypes as rows.")
+    return archetypes
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, numbers.Integral) and 0 <= int(random_state) < 2**63:
+        return int(random_state)
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    try:
+        return int(check_random_state(random_state).randint(2**31 - 1))
+    except ValueError:
+        raise InputError(
+            f"random_state must be None, an integer from 0 up or a generator, not {random_state!r}."
+        ) from None
+
+
+def _count(name: str, value: Any, limit: float = np.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    if int(value) > limit:
+        raise InputError(f"{name} is {value:,}; the limit is {limit:,}.")
+    return int(value)
+
+
+def _amount(name: str, value: Any, *, finite: bool = False) -> float:
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not real or not value >= 0 or (finite and value == np.inf):
+        raise InputError(
+            f"{name} must be a{' finite' * finite} number of at least 0, not {value!r}."
+        )
+    return float(value)
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def _choice(name: str, value: Any, choices: tuple[str, ...], others: str = "") -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}{others}, not {value!r}.")
+    return value

@@ -1,0 +1,326 @@
+"""The summary that plots and reports draw on, made from the sample with no read of X."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+from sklearn.utils.extmath import randomized_svd
+
+from fairaa_dask.fit.mixtures import mixture_function
+from fairaa_dask.fit.preparation import Prepared
+from fairaa_dask.fit.result import FitResult, Training
+from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.numerics.compiled import one_blas_thread
+from fairaa_dask.numerics.design import reciprocal
+from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.model import Fairness, Model
+from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.passes.s_update import SUpdateScan
+from fairaa_dask.progress import Progress
+from fairaa_dask.records.summary import (
+    QUANTILES,
+    Bins,
+    Features,
+    Group,
+    Mixing,
+    PlainFit,
+    Plane,
+    Split,
+    Summary,
+    corners,
+)
+from fairaa_dask.solvers.alternation import step_cost
+from fairaa_dask.solvers.problem import Problem
+from fairaa_dask.solvers.sample import Sample
+from fairaa_dask.solvers.starts import best_start
+
+# MERGED: Summaries by group in which no single row shows.
+# MERGED:
+# MERGED: A result stores every row's S, so a figure that came from one row would give that row's group away.
+# MERGED: Every figure here is a rounded mean of several rows, and small groups are pooled or left out.
+# MERGED: The plain fit that a fair one is compared with. It is made on the sample, with no read of X.
+
+
+BIN_ROWS, GROUP_ROWS, MOST_GROUPS = 5, 10, 12
+
+_BINS, _GROUP_BINS, _STEPS = 1600, 60, 256
+
+
+@dataclass(frozen=True, eq=False)
+class Division:
+    """The sample's rows in the groups that are shown."""
+
+    name: str | None
+    groups: tuple[Group, ...]
+    members: tuple[np.ndarray, ...]
+    n_omitted: int = 0
+    codes: tuple[int, ...] = ()
+    """Of the leading groups, as far as they are the attribute's own."""
+
+
+def undivided(rows: int) -> Division:
+    return Division(None, (Group("all rows", 1.0, None),), (np.arange(rows),))
+
+
+def by_groups(attribute: Attribute, z: np.ndarray, shares: np.ndarray, colour: int) -> Division:
+    """The largest groups, and a pool of the rest. Their colours begin at `colour`."""
+    labels, codes = attribute.groups or (), z.astype(np.intp)
+    large = np.flatnonzero(np.bincount(codes, minlength=len(labels)) >= GROUP_ROWS)
+    shown = np.sort(large[np.argsort(-shares[large], kind="stable")[:MOST_GROUPS]]).tolist()
+    places = shown if len(labels) <= MOST_GROUPS else range(len(shown))
+    groups = [
+        Group(str(labels[code]), float(shares[code]), colour + place)
+        for code, place in zip(shown, places, strict=True)
+    ]
+    members = [np.flatnonzero(codes == code) for code in shown]
+    rest, others = np.flatnonzero(~np.isin(codes, shown)), np.delete(shares, shown)
+    n_others = int(np.count_nonzero(others))
+    if len(rest) >= GROUP_ROWS:
+        label = f"{n_others:,} other groups" if n_others > 1 else str(labels[codes[rest[0]]])
+        groups.append(Group(label, float(others.sum()), None))
+        members.append(rest)
+        n_others = 0
+    return Division(attribute.name, tuple(groups), tuple(members), n_others, tuple(shown))
+
+
+def by_thirds(attribute: Attribute, z: np.ndarray, w: np.ndarray, colour: int) -> Division:
+    """A continuous attribute in up to three bands, cut at round values."""
+    values = z + attribute.origin
+    low, *thirds, high = np.quantile(
+        values, [0.1, 1 / 3, 2 / 3, 0.9], weights=w, method="inverted_cdf"
+    )
+    digits = 1 - int(np.floor(np.log10(high - low or z.std() or 1.0)))
+    cuts: list[float] = []
+    for cut in np.unique(np.round(thirds, digits)):
+        band = (values <= cut) & (values > max(cuts, default=-np.inf))
+        if min(band.sum(), (values > cut).sum()) >= GROUP_ROWS:
+            cuts.append(cut)
+    # Four digits take no separator, as they may be a year.
+    ends = [f"{cut + 0.0:,.15g}" if abs(cut) >= 10_000 else f"{cut + 0.0:.15g}" for cut in cuts]
+    labels = ["all rows"]
+    if ends:
+        between = (f"{a} to {b}" for a, b in pairwise(ends))
+        labels = [f"up to {ends[0]}", *between, f"over {ends[-1]}"]
+    bands = np.searchsorted(cuts, values)
+    members = tuple(np.flatnonzero(bands == band) for band in range(len(labels)))
+    groups = tuple(
+        Group(label, round(float(w[rows].sum() / w.sum()), 2), colour + band)
+        for band, (label, rows) in enumerate(zip(labels, members, strict=True))
+    )
+    return Division(attribute.name, groups, members)
+
+
+def mixing(S: np.ndarray, w: np.ndarray, division: Division, bin_rows: int) -> Mixing:
+    means = [np.average(S[rows], axis=0, weights=w[rows]) for rows in division.members]
+    quantiles = [_quantiles(S[rows], w[rows], bin_rows) for rows in division.members]
+    return Mixing(
+        simplex=binned(S @ corners(S.shape[1]), w, division, bin_rows),
+        means=_rounded(np.array(means), 1 / 1024),
+        quantiles=_rounded(np.array(quantiles), 1 / _STEPS),
+    )
+
+
+def binned(points: np.ndarray, w: np.ndarray, division: Division, bin_rows: int) -> Bins:
+    centres, weights, groups = [], [], []
+    for number, (group, rows) in enumerate(zip(division.groups, division.members, strict=True)):
+        rows = rows[thinned(len(rows), bin_rows * max(_GROUP_BINS, int(_BINS * group.share)))]
+        bins = _equal_bins(points, rows, bin_rows) if bin_rows > 1 else list(rows[:, None])
+        mass = np.array([w[members].sum() for members in bins])
+        centres += [points[members].mean(axis=0) for members in bins]
+        weights += list(mass / mass.mean())
+        groups += [number] * len(bins)
+    found = np.array(centres)
+    if bin_rows > 1:
+        # The range of the middle rows sets the step, so that one far row cannot blur the rest.
+        span = np.ptp(np.quantile(points, [0.02, 0.98], axis=0), axis=0)
+        span = np.where(span > 0, span, np.ptp(points, axis=0))
+        found = _rounded(found, 2 ** np.floor(np.log2(np.where(span > 0, span, 1.0))) / _STEPS)
+    return Bins(found, _rounded(np.array(weights), 1 / 8), np.array(groups))
+
+
+def thinned(count: int, most: int) -> np.ndarray:
+    """At most `most` positions out of `count`, always the same ones."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
+
+
+def _equal_bins(points: np.ndarray, rows: np.ndarray, size: int) -> list[np.ndarray]:
+    """Halve the rows along their longer side for as long as each half keeps `size` of them."""
+    count = len(rows) // size
+    if count < 2:
+        return [rows]
+    own = points[rows]
+    order = rows[own[:, np.ptp(own, axis=0).argmax()].argsort(kind="stable")]
+    cut = len(rows) * (count // 2) // count
+    return _equal_bins(points, order[:cut], size) + _equal_bins(points, order[cut:], size)
+
+
+def _quantiles(S: np.ndarray, w: np.ndarray, window: int) -> np.ndarray:
+    """For each column and quantile, the mean of the `window` rows that rank nearest to it."""
+    order, window = S.argsort(axis=0), min(window, len(S))
+    reached = np.cumsum(w[order], axis=0) / w.sum()
+    ranks = np.array([(reached < quantile).sum(axis=0) for quantile in QUANTILES])
+    first = np.clip(ranks - window // 2, 0, len(S) - window)
+    ranked = np.take_along_axis(S, order, axis=0)
+    return np.mean([np.take_along_axis(ranked, first + i, 0) for i in range(window)], axis=0).T
+
+
+def _rounded(values: np.ndarray, step: float | np.ndarray) -> np.ndarray:
+    return np.round(values / step) * step
+
+
+_FRESH_STARTS, _CHEAP_STEP, _TOL = 4, 0.004, 1e-3
+
+
+def plain_fit(result: FitResult, training: Training) -> tuple[Model, PlainFit]:
+    """The plain model, each archetype numbered as its nearest fair one, and its figures."""
+    if training.plain is None:
+        Progress(result.reading.verbose).say(
+            "Fitting a plain model on the sample, to compare with."
+        )
+        training.plain = _fit_plain(result, training.problem)
+    return training.plain
+
+
+def _fit_plain(result: FitResult, problem: Problem) -> tuple[Model, PlainFit]:
+    base, fair = problem.base, result.model
+    sample = Sample.of(base, base.rows.none(), Fairness.none())
+    rows = replace(base.rows, w=sample.w)
+
+    def measured(model: Model) -> tuple[float, float]:
+        sums = SUpdateScan(model, base.observed).over(rows).sums
+        observed = base.observed.centred_on(base.observed.complete(rows.z), rows.w)
+        return sums.rss(sample.tss, model.A), observed.gap(sums.group_sums)
+
+    # Starting from the fair archetypes finds the fit that is most alike. Fresh starts guard
+    # against its being a poor local minimum, which would make fairness look cheap.
+    plain = replace(problem, fairness=Fairness.none(), lam=np.inf, tol=_TOL)
+    attempts = [replace(plain, init=fair.A)]
+    if step_cost(sample, problem.K) < _CHEAP_STEP:
+        attempts.append(replace(plain, init="auto", n_init=_FRESH_STARTS))
+    models = [_solved(attempt, sample, fair.A) for attempt in attempts]
+    (rss, gap), model = min(zip(map(measured, models), models, strict=True), key=lambda x: x[0])
+
+    # Both errors are taken on the same rows, so most of the sample's own noise cancels.
+    cost = max(0.0, measured(fair)[0] - rss) / sample.tss
+    return model, PlainFit(min(1.0, result.outcome.explained_variance_ratio + cost), gap)
+
+
+def _solved(problem: Problem, sample: Sample, like: np.ndarray) -> Model:
+    found, ridge = best_start(problem, sample)
+    order = linear_sum_assignment(cdist(like, found.A, "sqeuclidean"))[1]
+    return Model(problem.base.space, problem.fairness, found.A[order], found.U, ridge)
+
+
+_FEATURES, _ATTRIBUTES, _PERCENTILE_ROWS, _PLANE_VALUES = 256, 6, 8_000, 2**22
+
+
+def summary_of(result: FitResult, bin_rows: int = BIN_ROWS) -> Summary | None:
+    """The summary for plots and reports: made from the sample, or else the one that was stored.
+
+    By default it is free of any one row's attribute. With `bin_rows` of 1 the bins are the
+    sample's own rows, which must not be stored. The first summary of a fair model also fits a
+    plain one on the sample, to compare it with.
+    """
+    if (training := result.training) is None:
+        return result.summary
+    if bin_rows not in training.summaries:
+        training.summaries[bin_rows] = _summarise(result, training, bin_rows)
+    return training.summaries[bin_rows]
+
+
+def _summarise(result: FitResult, training: Training, bin_rows: int) -> Summary:
+    prepared = training.prepared
+    rows = replace(prepared.random, w=prepared.estimated_weights)
+    with one_blas_thread():
+        S, plain_S, plain = mixture_function(result.model)(rows), None, None
+        if result.model.fairness.design.levels:
+            plain_model, plain = plain_fit(result, training)
+            plain_S = mixture_function(plain_model)(rows)
+        plane, points = _plane(result, rows)
+
+    splits = []
+    for division, exact_means in _divisions(result, rows):
+        fitted = mixing(S, rows.w, division, bin_rows)
+        fitted.means[: len(exact_means)] = exact_means
+        splits.append(
+            Split(
+                name=division.name,
+                groups=division.groups,
+                n_omitted=division.n_omitted,
+                fitted=fitted,
+                plain=None if plain_S is None else mixing(plain_S, rows.w, division, bin_rows),
+                projection=binned(points, rows.w, division, bin_rows),
+            )
+        )
+    features = _features(result.archetypes, prepared, rows)
+    complete = len(rows) == prepared.n_weighted
+    return Summary(len(rows), bool(complete), bin_rows, features, plane, tuple(splits), plain)
+
+
+def _divisions(result: FitResult, rows: Rows) -> list[tuple[Division, np.ndarray]]:
+    """Each attribute's groups, with the means of S that the fit knows over all rows."""
+
+    def each_attribute() -> Iterator[tuple[Division, np.ndarray]]:
+        first = colour = 0
+        for attribute, z in zip(result.attributes[:_ATTRIBUTES], rows.z.T, strict=False):
+            own = slice(first, first := first + attribute.levels)
+            if attribute.groups:
+                division = by_groups(attribute, z, result.group_shares[own], colour)
+            else:
+                division = by_thirds(attribute, z, rows.w, colour)
+            colour += min(attribute.levels, MOST_GROUPS) or 3
+            yield division, result.group_means[own][list(division.codes)]
+
+    shown = [found for found in each_attribute() if found[0].groups]
+    enough = len(rows) >= GROUP_ROWS
+    return shown if shown and enough else [(undivided(len(rows)), result.usage[None])]
+
+
+def _features(archetypes: np.ndarray, prepared: Prepared, rows: Rows) -> Features:
+    columns = _most_telling(archetypes, prepared)
+    some = thinned(len(rows), _PERCENTILE_ROWS)
+    X, w = rows.X[np.ix_(some, columns)], rows.w[some]
+    found = [_percentiles(archetypes[:, j], X[:, i], w) for i, j in enumerate(columns)]
+    return Features(columns, np.round(np.reshape(found, (-1, len(archetypes))).T * 4) / 4)
+
+
+def _most_telling(archetypes: np.ndarray, prepared: Prepared) -> np.ndarray:
+    """Each archetype in turn names the feature in which it lies farthest from the mean."""
+    moments, known = prepared.columns, np.flatnonzero(~np.isnan(archetypes[0]))
+    distance = np.abs((archetypes - moments.mean) * reciprocal(np.sqrt(moments.variance)))[:, known]
+    choices = [np.argsort(-row, kind="stable")[:_FEATURES].copy() for row in distance]
+    in_turn = dict.fromkeys(np.transpose(choices).ravel().tolist())
+    return known[list(in_turn)[:_FEATURES]]
+
+
+def _percentiles(values: np.ndarray, column: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """Tied rows count as half below, and a value between two rows is interpolated. Otherwise 0.01
+    in a column of mostly zeros would rank near the top."""
+    present = ~np.isnan(column)
+    if not present.any():
+        return np.full(len(values), 50.0)
+    distinct, which = np.unique(column[present], return_inverse=True)
+    mass = np.bincount(which, w[present])
+    return 100 * np.interp(values, distinct, (np.cumsum(mass) - mass / 2) / mass.sum())
+
+
+def _plane(result: FitResult, rows: Rows) -> tuple[Plane, np.ndarray]:
+    """The features themselves if there are at most two, else the first principal components."""
+    space = result.model.space
+    inputs = space.inputs if isinstance(space, KernelSpace) else space
+    if rows.X.shape[1] <= 2:
+        widen = ((0, 0), (0, 2 - rows.X.shape[1]))
+        points, archetypes = (
+            np.pad(np.nan_to_num(inputs.filled(X)), widen) for X in (rows.X, result.archetypes)
+        )
+        return Plane(archetypes, None), points
+    X = inputs.embed(rows.X)
+    some = thinned(len(X), max(256, _PLANE_VALUES // X.shape[1]))
+    axes = randomized_svd(X[some] * np.sqrt(rows.w[some, None]), 2, n_iter=4, random_state=0)[2]
+    axes = np.pad(axes, ((0, 2 - len(axes)), (0, 0)))
+    points, total = X @ axes.T, rows.w @ np.einsum("ij,ij->i", X, X)
+    variance = rows.w @ points**2 / (total or 1.0)
+    return Plane(inputs.embed(result.archetypes) @ axes.T, variance), points

@@ -1,0 +1,203 @@
+"""Refusing what cannot be fitted, as early as it can be known."""
+
+import warnings
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.fit.options import DataOptions, ModelOptions, Spec
+from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.zarr_arrays import ZarrArray
+from fairaa_dask.limits import MAX_LANDMARKS, MAX_MAGNITUDE, MAX_MATRIX_BYTES
+from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
+from fairaa_dask.numerics.moments import NINES, wild_values
+from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.passes.reader import bad_value
+from fairaa_dask.passes.statistics import NOWHERE, ColumnStatistics
+from fairaa_dask.solvers.problem import Problem, Solution
+
+_CONSTRAINT_MET = 1e-5
+"""The largest gap that counts as ZS = 0. The solver aims at a third of it."""
+_KERNEL_ROUNDING = 1e-14
+"""The share of Σ k(x, x) by which rounding may move a kernel model's RSS."""
+_WILD_SHOWN = 5
+_DECLARE = "replace it by NaN, or declare it as the array's _FillValue"
+
+
+def check_before_reading(
+    spec: Spec, data: Data, options: DataOptions, models: Sequence[ModelOptions]
+) -> None:
+    """Refuse what the settings and the data's shape alone show cannot be fitted."""
+    if spec.fair and not data.attributes:
+        raise InputError(
+            f"{spec.estimator} needs the attribute to hide: pass sensitive_features "
+            "(--sensitive). For plain archetypal analysis, use AA or KernelAA."
+        )
+    for model in models:
+        _check_shapes(data, options, model)
+    warn_of_absent_chunks(data)
+
+
+def _check_shapes(data: Data, options: DataOptions, model: ModelOptions) -> None:
+    (n, d), K = data.X.shape, model.K
+    check_rows(K, n, "rows")
+    if 8 * K * d > MAX_MATRIX_BYTES:
+        raise InputError(
+            f"{K} archetypes of {d:,} features cannot fit in a task's memory; the limit on "
+            f"K × features is {MAX_MATRIX_BYTES // 8:,}."
+        )
+    if isinstance(model.init, np.ndarray) and model.init.shape[1] != d:
+        raise InputError(f"init has {model.init.shape[1]} features, but X has {d}.")
+    if options.kernel and options.kernel.function == PRECOMPUTED:
+        if n != d or not data.X.on_driver:
+            raise InputError(
+                f"A precomputed kernel must be a square matrix in memory; X has the shape {(n, d)}."
+            )
+        if n > MAX_LANDMARKS and options.kernel.n_landmarks is None:
+            raise InputError(
+                f"Set n_landmarks for a precomputed kernel of over {MAX_LANDMARKS:,} rows."
+            )
+
+
+def check_rows(K: int, n: int, what: str) -> None:
+    if n < K:
+        raise InputError(f"{K} archetypes are more than the data's {what} (n_samples={n}).")
+
+
+def check_hessian(attributes: tuple[Attribute, ...], K: int, *, blind: bool) -> None:
+    sizes = [max(1, attribute.levels) for attribute in attributes]
+    sizes = [1] * sum(sizes) if blind else sizes
+    blocks = sum(sizes) + sum(a * b for a, b in combinations(sizes, 2))
+    if 8 * blocks * K * K > MAX_MATRIX_BYTES:
+        raise InputError(
+            f"{K} archetypes with {sum(sizes):,} groups cannot fit in a task's memory: the "
+            f"fairness term needs {8 * blocks * K * K / 2**20:,.0f} MiB, and the limit is "
+            f"{MAX_MATRIX_BYTES // 2**20} MiB. Use fewer archetypes, groups or attributes."
+        )
+
+
+def check_groups(attribute: Attribute, sizes: np.ndarray) -> None:
+    if attribute.groups is not None and np.count_nonzero(sizes) < 2:
+        only = attribute.groups[int(sizes.argmax())]
+        raise InputError(
+            f"The attribute {attribute.name!r} has a single group ({only!r}) among the rows that "
+            "count, so there is nothing to hide."
+        )
+
+
+def check_statistics(
+    data: Data,
+    statistics: ColumnStatistics,
+    attributes: tuple[Attribute, ...],
+    missing: str,
+    masked: np.ndarray,
+) -> None:
+    first_nan, first_infinite = statistics.first_bad
+    first = first_infinite
+    if missing == "error":
+        first = np.minimum(first, np.where(masked, NOWHERE, first_nan))
+    if first.min() != NOWHERE:
+        column = int(first.argmin())
+        raise bad_value(
+            first[column], column, data.column_labels, first[column] == first_infinite[column]
+        )
+    if masked.all():
+        raise InputError("Every value of X is missing (NaN).")
+    if len(empty := np.flatnonzero((statistics.columns.weight == 0) & ~masked)):
+        name = repr(data.column_labels[empty[0]]) if data.column_labels else empty[0]
+        raise InputError(f"Column {name} of X has no value to take a mean of.")
+    _check_magnitudes(statistics)
+    constant = iter(statistics.attributes.values.constant)
+    for attribute, sizes in zip(attributes, statistics.attributes.groups, strict=True):
+        check_groups(attribute, sizes)
+        if attribute.groups is None and next(constant):
+            raise InputError(
+                f"The attribute {attribute.name!r} is constant: there is nothing to hide."
+            )
+    if statistics.columns.constant.all() and statistics.rows > 1:
+        warnings.warn("Every row of X is the same.", DataWarning, stacklevel=2)
+
+
+def check_total_weight(weight: float) -> None:
+    """Refuse weights whose sum is too small or too large to be squared safely."""
+    if not 1 / MAX_MAGNITUDE < weight < MAX_MAGNITUDE:
+        raise InputError(
+            f"The weights add up to {weight:.3g}, and the limits are {1 / MAX_MAGNITUDE:.0e} and "
+            f"{MAX_MAGNITUDE:.0e}. Rescale them."
+        )
+
+
+def _check_magnitudes(statistics: ColumnStatistics) -> None:
+    if not statistics.columns.variance.max() < MAX_MAGNITUDE**2:
+        raise InputError(
+            f"The values of X are too large: a column spreads over more than {MAX_MAGNITUDE:.0e}, "
+            "and products of them would overflow. Rescale them."
+        )
+    if statistics.columns.variance.max() < MAX_MAGNITUDE**-2:
+        X = statistics.sample.X
+        spread = np.fmax.reduce(X) - np.fmin.reduce(X)
+        if (spread > 1e-12 * np.abs(statistics.columns.mean)).any():
+            raise InputError(
+                "The values of X are too small: no column spreads over as much as "
+                f"{1 / MAX_MAGNITUDE:.0e}, and products of them would underflow. Rescale them."
+            )
+
+
+def warn_of_wild_values(data: Data, sample: Rows, far: Rows) -> None:
+    """Warn of values that look like "no data". Any that sways the fit is among these rows."""
+    found = wild_values([sample.X, far.X])
+    if data.provenance.conversion:  # its own warning has named these, with their counts
+        found = {x: columns for x, columns in found.items() if x not in NINES.astype(far.X.dtype)}
+    labels = data.column_labels
+    for value, columns in list(found.items())[:_WILD_SHOWN]:
+        names = ", ".join(repr(labels[j]) if labels else str(j) for j in columns[:_WILD_SHOWN])
+        more = f" and {len(columns) - _WILD_SHOWN:,} more" if columns[_WILD_SHOWN:] else ""
+        text = f"{value:.0f}" if value.is_integer() and abs(value) < 1e11 else f"{value:.7g}"
+        cure = f"say --na={text}" if data.provenance.conversion else _DECLARE
+        warnings.warn(
+            f"{text} looks like a code for a missing value, and is used as a number (in column"
+            f"{'s' * (len(columns) > 1)} {names}{more}). If it is one, {cure}.",
+            DataWarning,
+            stacklevel=2,
+        )
+
+
+def warn_of_absent_chunks(data: Data) -> None:
+    for array in data.arrays:
+        if isinstance(array, ZarrArray) and array.absent_chunks:
+            warnings.warn(
+                f"{array.absent_chunks:,} of the {array.n_files:,} chunks of {array.handle} are "
+                f"not stored, and are read as the fill value {array.array.fill_value}.",
+                DataWarning,
+                stacklevel=2,
+            )
+
+
+def warn_of_doubtful_fit(problem: Problem, solution: Solution, rss: float) -> None:
+    """Warn if the fit stopped early, left its constraint unmet, or cannot resolve its error."""
+    gap = problem.fairness.design.as_gap(solution.sums.ZS) if np.isinf(problem.lam) else 0.0
+    unmet = f" It does not meet the constraint ZS = 0: the gap is {gap:.2g}."
+    if not solution.converged or gap > _CONSTRAINT_MET:
+        warnings.warn(
+            f"The fit of {problem.K} archetypes did not converge in {len(solution.losses)} "
+            f"iterations.{unmet * (gap > _CONSTRAINT_MET)} Raise max_iter (--max-iter), or tol "
+            "(--tol).",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    space, weight = problem.base.space, problem.base.observed.weight
+    if isinstance(space, KernelSpace) and problem.tss:
+        mean = space.push(space.centre)
+        rounding = _KERNEL_ROUNDING * (problem.tss + weight * mean @ mean)
+        # An exact fit has no digits of error to lose.
+        if rounding > 1e-4 * max(rss, 1e-4 * weight * problem.base.unit):
+            warnings.warn(
+                f"The kernel's values are so large that rss_ ({rss:.3g}) may be off by "
+                f"{rounding:.1g}. Look for wild values, or standardize (--standardize).",
+                DataWarning,
+                stacklevel=2,
+            )

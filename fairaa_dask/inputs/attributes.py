@@ -1,0 +1,126 @@
+"""Sensitive attributes: their labels, and the numbers that stand for them in a pass."""
+
+import datetime
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cftime
+import numpy as np
+import pandas as pd
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.arrays import RowArray
+
+KINDS = ("auto", "groups", "continuous")
+Label = str | int | float | bool
+_SECONDS_A_DAY = 86_400
+
+
+@dataclass(frozen=True, eq=False)
+class AttributeColumn:
+    """An attribute as the user gave it."""
+
+    name: str
+    values: RowArray
+    floats: bool
+    """Whether the user's values are floats; decoding a fill value can make floats of integers."""
+    labels: tuple[Any, ...] | None = None
+    """If given, the values are positions in it, and −1 is missing."""
+
+    @property
+    def holds_times(self) -> bool:
+        """Whether the values are times or durations, as far as can be told without a read."""
+        if self.labels:
+            return _as_quantity(self.labels[0]) != as_label(self.labels[0])
+        return self.values.dtype.kind in "mM"
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """An attribute as a model knows it."""
+
+    name: str
+    groups: tuple[Label, ...] | None
+    """The groups in the order of their codes, or None if it is continuous."""
+    origin: float = 0.0
+    """Taken off a continuous value, so that sums far from zero keep their digits."""
+
+    @property
+    def levels(self) -> int:
+        return len(self.groups or ())
+
+
+def as_label(value: Any) -> Label | None:
+    """A group's label as JSON can hold it, or None if the value is missing."""
+    if isinstance(value, bytes):
+        value = value.decode()
+    if (
+        value is None
+        or (np.ndim(value) == 0 and pd.isna(value))
+        or (isinstance(value, str) and not value)
+    ):
+        return None
+    if isinstance(value, np.bool_ | np.integer | np.floating | np.str_):
+        value = value.item()
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def _as_quantity(value: Any) -> Label | None:
+    """A time as days since 1970, a duration as days, and anything else as its label."""
+    if value is pd.NaT:
+        return None
+    if isinstance(value, pd.Period):
+        value = value.start_time
+    if isinstance(value, datetime.date | np.datetime64):
+        return float(pd.Timestamp(value).timestamp()) / _SECONDS_A_DAY
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return float(pd.Timedelta(value) / pd.Timedelta(days=1))
+    if isinstance(value, cftime.datetime):
+        return float(cftime.date2num(value, "days since 1970-01-01", value.calendar))
+    return as_label(value)
+
+
+def factorize(
+    values: np.ndarray,
+    labels: Sequence[Hashable] | None,
+    label_of: Callable[[Any], Label | None] = as_label,
+) -> tuple[np.ndarray, list[Label | None]]:
+    """The distinct labels among `values`, None last, and each value's position among them."""
+    if values.dtype.kind in "STUV" or not values.dtype.isnative:
+        values = values.astype(object)
+    codes, distinct = pd.factorize(values)
+    if labels is None:
+        return codes, [*map(label_of, distinct), None]
+    if len(distinct) and distinct.max() >= len(labels):
+        raise InputError(f"The code {distinct.max()} has no label; there are {len(labels)} labels.")
+    return codes, [*(label_of(labels[int(i)]) if i >= 0 else None for i in distinct), None]
+
+
+def as_numbers(name: str, values: np.ndarray, labels: Sequence[Any] | None) -> np.ndarray:
+    """A continuous attribute's values as float64, times in days. Missing ones are NaN."""
+    if labels is None and values.dtype.kind in "biuf":
+        return values.astype(np.float64)
+    codes, distinct = factorize(values, labels, _as_quantity)
+    if words := [label for label in distinct if isinstance(label, str)]:
+        raise InputError(f"{name!r} is a continuous attribute, but it holds the text {words[0]!r}.")
+    return np.array(distinct, np.float64)[codes]
+
+
+def encode(attribute: Attribute, values: np.ndarray, labels: Sequence[Any] | None) -> np.ndarray:
+    """Each row's code or value as float64. A missing one is NaN."""
+    if attribute.groups is None:
+        numbers = as_numbers(attribute.name, values, labels) - attribute.origin
+        if np.isinf(numbers).any():
+            raise InputError(f"The attribute {attribute.name!r} holds infinity.")
+        return numbers
+    known: dict[Label | None, float] = {None: np.nan}
+    known |= {label: code for code, label in enumerate(attribute.groups)}
+    codes, distinct = factorize(values, labels)
+    if unseen := [label for label in distinct if label not in known]:
+        groups = ", ".join(map(repr, attribute.groups[:20]))
+        raise InputError(
+            f"The attribute {attribute.name!r} has the group {unseen[0]!r}, which the fit did not "
+            f"see. Its groups are {groups}{', …' if attribute.levels > 20 else ''}."
+        )
+    return np.array([known[label] for label in distinct], np.float64)[codes]

@@ -1,0 +1,260 @@
+"""From a DataArray or a Dataset to `Data`: some dimensions are samples, and the rest are cells."""
+
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+
+from fairaa_dask.errors import DataWarning, InputError, InputTypeError
+from fairaa_dask.inputs.arrays import MemoryArray, RowArray
+from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.feature_weights import grid_weights, table_weights
+from fairaa_dask.inputs.grids import Field, Grid
+from fairaa_dask.inputs.grids.arrays import flatten
+from fairaa_dask.inputs.grids.samples import Samples
+from fairaa_dask.inputs.labels import kept_attrs, with_identities
+from fairaa_dask.inputs.values import dimensions, masked_variable, row_array, with_sources
+from fairaa_dask.inputs.zarr_arrays import ZarrArray
+
+# MERGED: New gridded data against a model's grid: each column must mean the same cell.
+
+
+def matched_variables(dataset: xr.Dataset, given: Sequence[Any], grid: Grid) -> list[Any]:
+    """The variables that stand for the grid's fields. A lone one may have any name."""
+    wanted, names = [field.name for field in grid.fields], list(given or dataset.data_vars)
+    if len(names) == len(wanted) == 1:
+        return names
+    if absent := [name for name in wanted if name not in names]:
+        raise InputError(
+            f"The model needs the variable {absent[0]!r}, and was given: "
+            f"{', '.join(map(str, names)) or 'none'}."
+        )
+    return wanted
+
+
+def new_sample_dims(array: xr.DataArray, grid: Grid) -> tuple[Any, ...]:
+    """Whatever dimensions are not the cells', in the order of the fit if they are the same."""
+    dims = tuple(dim for dim in array.dims if dim not in grid.fields[0].dims)
+    return grid.sample_dims if set(dims) == set(grid.sample_dims) else dims
+
+
+def check_same_cells(new: Grid, fitted: Grid) -> None:
+    for ours, theirs in zip(fitted.fields, new.fields, strict=True):
+        if (ours.dims, ours.shape) != (theirs.dims, theirs.shape):
+            expected, given = (dict(zip(x.dims, x.shape, strict=True)) for x in (ours, theirs))
+            raise InputError(
+                f"The cells of {theirs.name!r} are {given}, but the model's are {expected}."
+            )
+        units = ours.attrs.get("units"), theirs.attrs.get("units")
+        if all(units) and units[0] != units[1]:
+            raise InputError(
+                f"{theirs.name!r} is in {units[1]!r}, but the model was fitted in {units[0]!r}. "
+                "Convert it, or correct its units attribute."
+            )
+    for name in fitted.coords:
+        if name in new.coords and not _same(fitted.coords[name], new.coords[name]):
+            raise InputError(
+                f"The coordinate {name!r} differs from the model's in its values or their order. "
+                "Put the data on the model's grid first."
+            )
+
+
+def _same(ours: xr.Variable, theirs: xr.Variable) -> bool:
+    """Up to the rounding that a file in single precision brings."""
+    if set(ours.dims) != set(theirs.dims):
+        return False
+    a, b = ours.values, theirs.transpose(*ours.dims).values
+    if "f" in (a.dtype.kind, b.dtype.kind) and {a.dtype.kind, b.dtype.kind} <= set("iuf"):
+        return np.allclose(a, b, rtol=2e-7, atol=1e-12, equal_nan=True)
+    return np.array_equal(a, b) or np.array_equal(a.astype(str), b.astype(str))
+
+
+_UNNAMED = "X"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Layout:
+    """How labelled data become a matrix."""
+
+    sample_dims: Any = None
+    feature_weights: Any = None
+    variables: Sequence[str] = ()
+    """By default, every variable that runs along the sample dimensions."""
+    one_array: bool = False
+    """Whether the one variable stands for a DataArray, and not for a Dataset."""
+    ignore: Collection[str] = ()
+    like: Grid | None = None
+    """The grid of a model, in whose terms the data are read."""
+
+
+def labelled_data(
+    source: xr.DataArray | xr.Dataset,
+    sensitive: Any,
+    weights: Any,
+    layout: Layout,
+    stored: Mapping[str, RowArray] | None = None,
+) -> Data:
+    """`stored` gives the arrays behind the variables, where they can be read directly."""
+    single, like = layout.one_array or isinstance(source, xr.DataArray), layout.like
+    dataset = _as_dataset(source)
+    beside = [*Samples.names(dataset, sensitive), *Samples.names(dataset, weights), *layout.ignore]
+    beside += [layout.feature_weights] * isinstance(layout.feature_weights, str)
+    names = list(layout.variables or (dataset.data_vars if single else ()))
+    if like:
+        names = matched_variables(dataset, names, like)
+        dims = new_sample_dims(dataset[names[0]], like)
+        if not dims:  # a single map
+            dims, stored = ("sample",), None
+            dataset = dataset.assign({name: dataset[name].expand_dims(dims) for name in names})
+    else:
+        dims = _sample_dims(dataset[names] if names else dataset, layout.sample_dims, single)
+        names = names or _variables(dataset, dims, beside)
+    _check_variables(dataset, names, dims)
+    samples = Samples(dataset, {dim: dataset.sizes[dim] for dim in dims})
+    if single and not like and layout.sample_dims is None:
+        data = _table(dataset[names[0]], layout.feature_weights)
+    else:
+        grid = _grid(dataset, names, dims, like, from_dataset=not single)
+        data = _cells(dataset, names, grid, stored or {})
+        data = replace(data, feature_weights=grid_weights(layout.feature_weights, grid, dataset))
+    data = replace(data, attributes=samples.attributes(sensitive), weights=samples.weights(weights))
+    read = [dataset.variables[name] for name in (*names, *beside) if name in dataset.variables]
+    data = with_sources(data, read, sensitive, weights, layout.feature_weights)
+    return with_identities(data, samples.coordinates(without=beside))
+
+
+def _as_dataset(source: xr.DataArray | xr.Dataset) -> xr.Dataset:
+    if isinstance(source, xr.Dataset):
+        return source
+    name = _UNNAMED if source.name is None else str(source.name)
+    while name in source.coords or name in source.dims:
+        name += "_"
+    return source.to_dataset(name=name)
+
+
+def _sample_dims(dataset: xr.Dataset, given: Any, single: bool) -> tuple[Any, ...]:
+    order = next(iter(dataset.data_vars.values())).dims if single else tuple(dataset.dims)
+    listed = ", ".join(map(str, order)) or "none"
+    if given is None:
+        if len(order) != 1 + single:
+            raise InputError(
+                f"The data have the dimensions ({listed}), not just rows and features. Say which "
+                "are the samples with sample_dims (--sample-dim); the rest become features."
+            )
+        return order[:1]
+    dims = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not dims or len(set(dims)) < len(dims):
+        raise InputError(f"sample_dims must name one or more dimensions, each once, not {given!r}.")
+    if unknown := [dim for dim in dims if dim not in order]:
+        raise InputError(f"The data have no dimension {unknown[0]!r}. Theirs are: {listed}.")
+    return dims
+
+
+def candidates(dataset: xr.Dataset, dims: Sequence[Any], beside: Collection[str]) -> list[Any]:
+    """The variables that could be the data. The bounds of a coordinate are not."""
+    bounds = {
+        {**each.encoding, **each.attrs}.get(key)
+        for each in dataset.variables.values()
+        for key in ("bounds", "climatology")
+    }
+    return [
+        name
+        for name, variable in dataset.data_vars.items()
+        if name not in beside and name not in bounds and set(dims) <= set(variable.dims)
+    ]
+
+
+def _variables(dataset: xr.Dataset, dims: Sequence[Any], beside: Collection[str]) -> list[Any]:
+    if not (names := candidates(dataset, dims, beside)):
+        raise InputError(f"No variable is left that runs along {', '.join(map(str, dims))}.")
+    if others := [x for x in candidates(dataset, (), beside) if x not in names and dataset[x].ndim]:
+        message = f"Left out {', '.join(map(repr, others))}, which lack a sample dimension."
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return names
+
+
+def _check_variables(dataset: xr.Dataset, names: Sequence[Any], dims: Sequence[Any]) -> None:
+    if len(set(names)) < len(names):
+        raise InputError("The same variable is named twice.")
+    for name in names:
+        variable = dataset.variables[name]
+        if absent := [dim for dim in dims if dim not in variable.dims]:
+            raise InputError(f"{name!r} has no dimension {absent[0]!r}, only {variable.dims}.")
+        if variable.dtype.kind not in "biuf":
+            raise InputTypeError(f"The variable {name!r} holds {variable.dtype}, not real numbers.")
+        if not variable.size:
+            raise InputError(f"{name!r} has no values: its sizes are {dict(variable.sizes)}.")
+
+
+def _table(array: xr.DataArray, feature_weights: Any) -> Data:
+    labelled = array.dims[1] in array.coords
+    names = tuple(map(str, array[array.dims[1]].to_numpy())) if labelled else None
+    weights = table_weights(feature_weights, names, array.shape[1])
+    return Data(row_array(array), feature_names=names, feature_weights=weights)
+
+
+def _grid(
+    dataset: xr.Dataset,
+    names: Sequence[Any],
+    sample_dims: tuple[Any, ...],
+    like: Grid | None,
+    *,
+    from_dataset: bool,
+) -> Grid:
+    fields = []
+    for place, name in enumerate(names):
+        variable = dataset.variables[name]
+        dims = [dim for dim in variable.dims if dim not in sample_dims]
+        if like and set(dims) == set(like.fields[place].dims):
+            dims = list(like.fields[place].dims)
+        shape = tuple(variable.sizes[dim] for dim in dims)
+        fields.append(Field(str(name), tuple(map(str, dims)), shape, kept_attrs(variable.attrs)))
+    own = {dim for field in fields for dim in field.dims}
+    if "archetype" in own:
+        raise InputError("Results have a dimension named 'archetype'. Rename that of the data.")
+    coords = {
+        str(name): xr.Variable(coord.dims, coord.values, kept_attrs(coord.attrs))
+        for name, coord in dataset.coords.items()
+        if coord.dims and set(coord.dims) <= own and not _is_stacked(dataset, name)
+    }
+    grid = Grid(tuple(fields), coords, tuple(map(str, sample_dims)), from_dataset)
+    if like:
+        check_same_cells(grid, like)
+    return grid
+
+
+def _is_stacked(dataset: xr.Dataset, name: Any) -> bool:
+    return name in dataset.dims and isinstance(dataset.indexes.get(name), pd.MultiIndex)
+
+
+def _cells(
+    dataset: xr.Dataset, names: Sequence[Any], grid: Grid, stored: Mapping[str, RowArray]
+) -> Data:
+    parts = []
+    for name, field in zip(names, grid.fields, strict=True):
+        variable, order = dataset.variables[name], (*grid.sample_dims, *field.dims)
+        direct = stored.get(name) if variable.dims == order else None
+        parts.append(direct or row_array(masked_variable(variable, order, name).data))
+    X = flatten(parts, [dataset.sizes[dim] for dim in grid.sample_dims])
+    sources = [*stored.values(), *(part for part in parts if part not in stored.values())]
+    return Data(
+        X,
+        feature_names=grid.feature_names,
+        mask_empty_columns=True,
+        grid=grid,
+        sources=tuple(each for each in sources if isinstance(each, ZarrArray)),
+    )
+
+
+def as_labelled(values: Any, dims: Sequence[Any] | None = None) -> xr.DataArray:
+    """An array without labels. Its dimensions are `dims`, its own, or dim_0, dim_1 and so on."""
+    own = dimensions(values) if isinstance(values, zarr.Array) else [None]
+    array = row_array(values)
+    # xarray itself turns masked values into NaN.
+    data = array.values if isinstance(array, MemoryArray) else array.to_dask()
+    return xr.DataArray(data, dims=dims or (own if all(own) else None))

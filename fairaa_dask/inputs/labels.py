@@ -1,0 +1,208 @@
+"""What names the rows: indexes and coordinates, in a form that a store can hold."""
+
+import re
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.inputs.arrays import MemoryArray, RowArray
+from fairaa_dask.inputs.attributes import AttributeColumn
+from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.values import row_array
+from fairaa_dask.storage.codec import plain
+
+# MERGED: Comparing the labels of an input's columns with those that a model knows.
+
+
+Labels = tuple[str, ...]
+
+
+def column_labels(table: Any, without: Collection[str] = ()) -> Labels | None:
+    """The labels, as text, of a frame's columns or of a DataArray's last dimension.
+
+    It is None if there are none, or if they only count the columns from 0.
+    """
+    if isinstance(table, xr.DataArray):
+        columns = table.indexes.get(table.dims[-1], ()) if table.dims else ()
+    elif isinstance(table, xr.Dataset):
+        columns = ()
+    else:
+        columns = getattr(table, "column_names", getattr(table, "columns", ()))
+    kept = [label for label in columns if label not in without]
+    return None if kept == list(range(len(kept))) else tuple(map(str, kept))
+
+
+def check_same_labels(expected: Sequence[str] | None, given: Labels | None, rule: str) -> None:
+    """Raise, beginning with the words `rule`, if both sides have labels and they differ."""
+    if not expected or not given or tuple(expected) == given:
+        return
+    differences = {"missing": set(expected) - set(given), "not seen": set(given) - set(expected)}
+    problems = [f"{kind}: {_some(labels)}" for kind, labels in differences.items() if labels]
+    raise InputError(f"{rule}; {'; '.join(problems) or 'they are in another order'}.")
+
+
+def archetype_order(S: Any, K: int) -> list[int]:
+    """The archetype that each of the K columns of S stands for.
+
+    Labels name the archetypes if they are the numbers from 0 after one prefix, such as "aa".
+    """
+    if labels := column_labels(S):
+        prefix = re.sub(r"\d+$", "", labels[0])
+        numbers = {f"{prefix}{k}": k for k in range(K)}
+        if set(labels) == set(numbers):
+            return [numbers[label] for label in labels]
+        warnings.warn(
+            f"The mixtures' columns ({_some(labels)}) do not name the archetypes 0 to {K - 1}, so "
+            "they are taken by position.",
+            DataWarning,
+            stacklevel=2,
+        )
+    return list(range(K))
+
+
+def is_unnamed(attribute: str) -> bool:
+    """Whether this is the name that an attribute gets when it comes without one."""
+    return bool(re.fullmatch(r"z\d*", attribute))
+
+
+def _some(labels: Collection[str]) -> str:
+    return ", ".join(map(repr, sorted(labels)[:8])) + (", …" if len(labels) > 8 else "")
+
+
+_OURS = {"sample": "id", "coefficients": "coefficients_"}
+"""Names that mean something else in a result, and what stands in for them."""
+
+# These speak of how values were stored, or of variables that a result does not hold.
+_STALE = frozenset(
+    {"scale_factor", "add_offset", "missing_value", "valid_range", "valid_min", "valid_max"}
+    | {"actual_range", "bounds", "coordinates", "grid_mapping", "cell_measures"}
+)
+
+
+def kept_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """The attributes that still hold of decoded values, as JSON."""
+    return {
+        key: value
+        for key, value in plain(attrs).items()
+        if key not in _STALE and not key.startswith(("_", "fairaa_"))
+    }
+
+
+def storable(variable: xr.Variable) -> xr.Variable:
+    """Numbers or text. Times become numbers with units, which xarray turns back into times."""
+    variable = xr.Variable(variable.dims, _plain_data(variable), kept_attrs(variable.attrs))
+    if variable.dtype.kind == "O" and variable.chunks is None:
+        if not type(next(iter(variable.data.flat), None)).__module__.startswith("cftime"):
+            return variable.copy(data=np.frompyfunc(_as_text, 1, 1)(variable.data).astype(str))
+    elif variable.dtype.kind not in "mM":
+        return variable if variable.dtype.kind in "biuf" else variable.astype(_text(variable))
+    coder = xr.coders.CFTimedeltaCoder if variable.dtype.kind == "m" else xr.coders.CFDatetimeCoder
+    return coder().encode(variable)
+
+
+def _as_text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _plain_data(variable: xr.Variable) -> Any:
+    return variable.values if variable.chunks is None else variable.data
+
+
+def _text(variable: xr.Variable) -> Any:
+    return str if variable.dtype.kind == "S" else variable.dtype
+
+
+def with_times(variable: xr.Variable) -> xr.Variable:
+    """Times for numbers with units of time. Units that no calendar defines keep their numbers."""
+    if variable.dtype.kind not in "iuf" or "units" not in variable.attrs:
+        return variable
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", xr.SerializationWarning)
+            decoded = xr.decode_cf(xr.Dataset({"\0": variable.to_base_variable()}))["\0"].variable
+            return decoded.drop_encoding() if decoded.chunks else decoded.load().drop_encoding()
+    except (ValueError, OverflowError):
+        return variable
+
+
+def index_variables(index: pd.Index) -> dict[str, xr.Variable]:
+    """The levels of a frame's index, unless it only counts the rows."""
+    if index.name is None and index.equals(pd.RangeIndex(len(index))):
+        return {}
+    found = {}
+    for place, name in enumerate(index.names):
+        default = "id" if index.nlevels == 1 else f"level_{place}"
+        values = index.get_level_values(place).to_numpy()
+        found[default if name is None else str(name)] = xr.Variable("sample", values)
+    return found
+
+
+def with_identities(data: Data, variables: Mapping[str, xr.Variable]) -> Data:
+    """`data` with these names of its rows, less any that would give an attribute away."""
+    identities: dict[str, RowArray] = {}
+    attrs = {}
+    for name, variable in variables.items():
+        stored = storable(variable)
+        array = row_array(stored.data)
+        if not any(_is_attribute(name, array, column) for column in data.attributes):
+            key = free_name(name, [*variables, *identities])
+            identities[key], attrs[key] = array, stored.attrs
+    return replace(data, identities=identities, identity_attrs=attrs)
+
+
+def free_name(name: str, others: Sequence[str]) -> str:
+    if name not in _OURS:
+        return name
+    name = _OURS[name]
+    while name in others:
+        name += "_"
+    return name
+
+
+def _is_attribute(name: str, array: RowArray, column: AttributeColumn) -> bool:
+    own = column.values
+    if name == column.name:
+        return True
+    if not isinstance(array, MemoryArray) or not isinstance(own, MemoryArray):
+        return False
+    if column.labels is None or array.shape != own.shape:
+        return np.array_equal(array.values, own.values)
+    return np.array_equal(pd.factorize(array.values)[0], own.values)
+
+
+def check_indexes(indexes: Mapping[str, pd.Index | None]) -> None:
+    """Rows are paired by position, so labelled inputs must list them alike."""
+    known = [(what, index) for what, index in indexes.items() if index is not None]
+    for what, index in known[1:]:
+        first, expected = known[0]
+        if len(index) == len(expected) and not index.equals(expected):
+            pairs = enumerate(zip(index, expected, strict=True))
+            row = next((row for row, (ours, theirs) in pairs if ours != theirs), 0)
+            raise InputError(
+                f"The indexes of {first} and {what} disagree: row {row} is {expected[row]} in one "
+                f"and {index[row]} in the other. Align them, or pass plain arrays (.to_numpy()) "
+                "to pair the rows by position."
+            )
+
+
+def check_along(index: pd.Index, what: str, dataset: xr.Dataset, dims: Sequence[Any]) -> None:
+    """Compare the index of flat values with the coordinates of `dims`, run through in C order.
+
+    An index that only counts says nothing about the order.
+    """
+    counting = index.name is None and index.equals(pd.RangeIndex(len(index)))
+    if not counting and index.nlevels == len(dims) and all(dim in dataset.indexes for dim in dims):
+        own = [dataset.indexes[dim] for dim in dims]
+        check_indexes({"X": pd.MultiIndex.from_product(own) if own[1:] else own[0], what: index})
+
+
+def index_of(values: Any) -> pd.Index | None:
+    if isinstance(values, xr.DataArray):
+        return values.indexes.get(values.dims[0]) if values.ndim else None
+    return values.index if isinstance(values, pd.Series | pd.DataFrame) else None

@@ -1,0 +1,205 @@
+"""Groups and categories: from the spellings in a file to typed, ordered labels."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.attributes import Label
+from fairaa_dask.inputs.tables.recipe import listed, shown
+from fairaa_dask.limits import MAX_GROUPS
+
+# MERGED: What a cell of text is: missing, a number, a number in a spelling that we refuse, or a word.
+
+
+MARKERS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
+PADDING = " \t\r\n\x00\xa0\u2009\u202f\u200b\u3000\ufeff"
+
+_CURRENCY = r"[$€£¥₹]"
+_DIGITS = r"([0-9]+|[0-9]{1,3}([,.' ’\x{a0}\x{202f}][0-9]{2,3})*[,.' ’\x{a0}\x{202f}][0-9]{3})"
+_AMOUNT = rf"({_DIGITS}([.,][0-9]+)?|[.,][0-9]+|[０-９][０-９.．]*)([eE][+-]?[0-9]+)?"
+_SPACE = r"[ \x{a0}\x{202f}]?"
+LOOKALIKE = rf"^[(']?[-+−–]?({_CURRENCY}{_SPACE})?[-−]?{_AMOUNT}({_SPACE}({_CURRENCY}|%))?[-)]?$"
+"""1,234.5, (12), 12-, −12, $12 and 12%: a column of these is not text to the one who wrote it."""
+
+
+def number_pattern(decimal: str) -> str:
+    mark = re.escape(decimal)
+    return rf"^[+-]?(([0-9]+{mark}?[0-9]*|{mark}[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity))$"
+
+
+def matches(values: pa.Array, pattern: str) -> np.ndarray:
+    return flags(pc.match_substring_regex(values, pattern))
+
+
+def flags(mask: pa.Array) -> np.ndarray:
+    return mask.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def trimmed(values: pa.Array) -> pa.Array:
+    return pc.utf8_trim(values, PADDING)
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How one file writes numbers and missing values."""
+
+    decimal: str = "."
+    na: tuple[str, ...] = ()
+
+    @cached_property
+    def markers(self) -> list[str]:
+        """An empty marker among `na` switches the usual ones off, so that NA can be Namibia."""
+        given = [marker.strip() for marker in self.na]
+        return given if "" in given else ["", *MARKERS, *given]
+
+    @cached_property
+    def codes(self) -> list[float]:
+        """The markers that are numbers: -999 also stands for -999.0."""
+        texts = [marker.replace(self.decimal, ".") for marker in self.markers]
+        return [float(text) for text in texts if re.match(number_pattern("."), text)]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A stretch of a column. Each distinct text is judged once, however often it occurs."""
+
+    texts: pa.Array
+    """The distinct values, tidied, with a decimal point in numbers; null where missing."""
+    is_number: np.ndarray
+    is_word: np.ndarray
+    rows: np.ndarray
+    """For each row, its place in the three arrays above."""
+
+    @classmethod
+    def of(cls, values: pa.Array, spelling: Spelling) -> "Cells":
+        coded = pc.dictionary_encode(values, null_encoding="encode")
+        texts = _composed(trimmed(coded.dictionary.fill_null("")))
+        missing = flags(pc.is_in(texts, pa.array(spelling.markers, texts.type)))
+        is_number = matches(texts, number_pattern(spelling.decimal))
+        if spelling.decimal != ".":
+            texts = pc.if_else(is_number, pc.replace_substring(texts, ",", "."), texts)
+        if spelling.codes:
+            missing = missing | np.isin(
+                as_floats(pc.if_else(is_number, texts, None)), spelling.codes
+            )
+        texts = pc.if_else(missing, None, texts)
+        return cls(texts, is_number & ~missing, ~is_number & ~missing, coded.indices.to_numpy())
+
+    @property
+    def missing(self) -> np.ndarray:
+        return ~(self.is_number | self.is_word)[self.rows]
+
+    def values(self) -> pa.Array:
+        return self.texts.take(self.rows)
+
+
+def as_floats(texts: pa.Array) -> np.ndarray:
+    return pc.cast(texts, pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _composed(texts: pa.Array) -> pa.Array:
+    """One spelling for each accent. Arrow's own normaliser does not compose."""
+    foreign = pc.invert(pc.string_is_ascii(texts))
+    if not pc.any(foreign).as_py():
+        return texts
+    composed = [unicodedata.normalize("NFC", text) for text in texts.filter(foreign).to_pylist()]
+    return pc.replace_with_mask(texts, foreign, pa.array(composed, texts.type))
+
+
+_NUMBER = re.compile(number_pattern("."))
+_INTEGER = r"^[+-]?[0-9]+$"
+_LEADING_ZERO = re.compile(r"[+-]?0[0-9]")
+_BOOLEANS = {"false": False, "true": True}
+
+
+@dataclass
+class Seen:
+    """The spellings in the kept rows of a column, until there are too many to be labels."""
+
+    rows: Counter[str] = field(default_factory=Counter)
+    weights: dict[str, float] = field(default_factory=dict)
+    too_many: bool = False
+    all_integers: bool = True
+
+    def add(self, cells: Cells, keep: np.ndarray, weights: np.ndarray) -> None:
+        """`weights` are those of the kept rows."""
+        places = cells.rows[keep]
+        counts = np.bincount(places, minlength=len(cells.texts))
+        present = (counts > 0) & (cells.is_number | cells.is_word)
+        texts = cells.texts.filter(present)
+        self.all_integers = self.all_integers and bool(matches(texts, _INTEGER).all())
+        self.too_many = self.too_many or len(texts) > 2 * MAX_GROUPS
+        if self.too_many:
+            return
+        sums = np.bincount(places, weights, minlength=len(cells.texts))
+        for text, count, weight in zip(
+            texts.to_pylist(), counts[present], sums[present], strict=True
+        ):
+            self.rows[text] += int(count)
+            self.weights[text] = self.weights.get(text, 0.0) + float(weight)
+        self.too_many = len(self.rows) > 2 * MAX_GROUPS
+
+
+def typed_labels(spellings: Collection[str]) -> tuple[Label, ...]:
+    """Booleans or numbers if all are such, else text. A code such as 007 is text."""
+    if all(text.lower() in _BOOLEANS for text in spellings):
+        return tuple(sorted({_BOOLEANS[text.lower()] for text in spellings}))
+    numbers = [None if _LEADING_ZERO.match(text) else _number(text) for text in spellings]
+    if None in numbers:
+        return tuple(sorted(spellings))
+    distinct = sorted({number for number in numbers if number is not None})
+    whole = all(isinstance(number, int) for number in distinct)
+    return tuple(distinct if whole else map(float, distinct))
+
+
+class Coder:
+    """Turns each spelling into its label's place, so that 1, 1.0 and +1 are one group."""
+
+    def __init__(
+        self, column: str, spellings: Collection[str], labels: Sequence[Label], noun: str
+    ) -> None:
+        places = {label: place for place, label in enumerate(labels)}
+        self.codes: dict[str, int] = {}
+        for text in spellings:
+            label = _like(labels[0], text)
+            if label not in places:
+                raise InputError(
+                    f"The column {column!r} holds {shown(text)}, a {noun} that the model was not "
+                    f"fitted with. It knows {listed(labels, 12)}."
+                )
+            self.codes[text] = places[label]
+        self.count = len(labels)
+        self._spellings = pa.array(list(self.codes), pa.string())
+        self._lookup = np.array([*self.codes.values(), -1], np.int16)
+
+    def __call__(self, values: pa.Array) -> np.ndarray:
+        """The code of each value, and -1 where it is missing."""
+        found = pc.index_in(values, self._spellings).fill_null(len(self.codes))
+        return self._lookup[found.to_numpy()]
+
+    def totals(self, by_spelling: Counter[str] | dict[str, float]) -> np.ndarray:
+        amounts = [by_spelling[text] for text in self.codes]
+        return np.bincount(self._lookup[:-1], amounts, minlength=self.count)
+
+
+def _like(example: Label, text: str) -> Label | None:
+    if isinstance(example, str):
+        return text
+    return _BOOLEANS.get(text.lower(), _number(text))
+
+
+def _number(text: str) -> int | float | None:
+    if not _NUMBER.match(text) or not math.isfinite(value := float(text)):
+        return None
+    if re.match(_INTEGER, text):
+        return int(text)
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value

@@ -1,0 +1,291 @@
+"""What the counts of a whole pass say: errors, the kinds of the attributes, and the recipe."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.attributes import Label
+from fairaa_dask.inputs.tables.cells import Coder, typed_labels
+from fairaa_dask.inputs.tables.plan import Plan
+from fairaa_dask.inputs.tables.recipe import (
+    Categorical,
+    Form,
+    Recipe,
+    RecipeAttribute,
+    TableOptions,
+    fold,
+    listed,
+    shown,
+)
+from fairaa_dask.inputs.tables.scan import NumberStatistics, TableScan, too_many_labels
+from fairaa_dask.inputs.tables.source import Source
+from fairaa_dask.limits import MAX_GROUPS
+
+# MERGED: Warnings about data that were read as asked, but perhaps not as meant.
+
+
+_ID_WORD = re.compile(r"(?i:(^|[\W_])(id|uid|idx)$|^(index|row|unnamed: \d+)$)|[a-z]I[dD]$")
+_ID_HINT = re.compile(r"(id|no|nr|num|number|key|code|#)\.?$|^(id|subject|serial|case)", re.I)
+_WITH_UNIT = re.compile(r"[+-]?[0-9]+([.,][0-9]+\s?|\s)[^\s0-9]{1,8}|[0-9]+(cm|mm|m|kg|g|lbs?)")
+_MARKER_LIKE = {"?", "-", "--", ".", "na", "n.a.", "missing"}
+
+
+def cautions(
+    scan: TableScan, recipe: Recipe, *, fitting: bool, standardized: bool
+) -> Iterator[str]:
+    """`fitting` is false once the features are settled, and advice on choosing them is no use."""
+    yield from _missing_codes(recipe.numeric, scan.profile)
+    if not fitting:
+        return
+    yield from _likely_ids(recipe.numeric, scan.profile)
+    for attribute in recipe.sensitive:
+        yield from _doubtful_labels(attribute.column or "file", attribute.labels)
+    for one_hot in recipe.categorical:
+        yield from _doubtful_labels(one_hot.column, one_hot.labels)
+    for name in (x.column for x in recipe.sensitive if x.column and x.kind == "continuous"):
+        seen = scan.seen[name]
+        few = scan.plan.sensitive_kind == "auto" and not seen.too_many and len(seen.rows) <= 20
+        if few and all(float(text).is_integer() for text in seen.rows):
+            yield (
+                f"{name!r} is read as continuous, as its numbers have a decimal mark. If they "
+                "stand for groups, say --sensitive-kind groups."
+            )
+    if not standardized:
+        yield from _unequal_scales(recipe, scan.profile)
+
+
+def _likely_ids(names: Sequence[str], profile: NumberStatistics) -> Iterator[str]:
+    for name, column in zip(names, profile.first_rows.T, strict=True):
+        values = column[~np.isnan(column)]
+        if (values != np.round(values)).any():
+            continue
+        distinct = len(np.unique(values)) == len(values) > 2
+        rising = len(values) >= 10 and (np.diff(values) > 0).all()
+        if _ID_WORD.search(name) or rising or (distinct and _ID_HINT.search(name)):
+            yield f"{name!r} is a feature, but looks like an ID. If it is, use --id or --exclude."
+
+
+def _missing_codes(names: Sequence[str], profile: NumberStatistics) -> Iterator[str]:
+    """A code is a row of nines, far from the column's other values or below a column of sizes."""
+    columns, counts = defaultdict(list), defaultdict[float, int](int)
+    for (place, code), count in sorted(profile.codes.items()):
+        low, high = profile.low[place], profile.high[place]
+        margin = (high - low) / 2
+        if low <= high and (code < 0 <= low or code < low - margin or code > high + 2 * margin):
+            columns[code].append(names[place])
+            counts[code] += count
+    for code, found in columns.items():
+        yield (
+            f"{code:.10g} looks like a code for a missing value, and is used as a number "
+            f"({counts[code]:,} in {listed(found, 5)}). If it is one, say --na={code:.10g}."
+        )
+
+
+def _doubtful_labels(column: str, labels: Sequence[Label]) -> Iterator[str]:
+    alike = defaultdict(list)
+    for label in labels:
+        key = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+        alike[key.rstrip(".") or key].append(label)
+        if key in _MARKER_LIKE or re.fullmatch(r"-9+", key):
+            yield (
+                f"{label!r} counts as a label of {column!r}. If it marks a missing value, "
+                f"say --na={label!r}."
+            )
+    for spellings in alike.values():
+        if len(spellings) > 1:
+            same_letters = len({str(label).casefold() for label in spellings}) == 1
+            how = "letter case" if same_letters else "letter case, width, spaces or a final period"
+            yield (
+                f"{column!r} has labels that differ only in {how}, and they count as different: "
+                f"{listed(spellings)}."
+            )
+
+
+def doubtful_text(scan: TableScan, recipe: Recipe) -> Iterator[str]:
+    """Columns that are left out as text, and may be meant as numbers."""
+    tallies, numeric = scan.tallies, set(recipe.numeric)
+    for name in scan.plan.undecided:
+        tally = tallies[name]
+        if name in numeric or not (word := tally.first_word):
+            continue
+        if _WITH_UNIT.fullmatch(word.text):
+            yield (
+                f"{name!r} is left out as text, but {shown(word.text)} looks like a number with "
+                "a unit. To use the column, save it without the unit."
+            )
+        elif 10 * tally.numbers > tally.words:
+            yield (
+                f"{name!r} is left out as text, but {tally.numbers:,} of its values are numbers. "
+                f"If {shown(word.text)} marks a missing value, give it to --na."
+            )
+
+
+def _unequal_scales(recipe: Recipe, profile: NumberStatistics) -> Iterator[str]:
+    shares = np.array(recipe.fill[len(recipe.numeric) :])
+    variances = np.concatenate([profile.variances, shares * (1 - shares)])
+    if len(variances) < 2 or not 0 < variances.sum() < np.inf:
+        return
+    if (share := variances.max() / variances.sum()) > 0.9:
+        yield (
+            f"The scales are unequal: {recipe.features[variances.argmax()]!r} has {share:.1%} of "
+            "the variance and would decide the fit. Consider --standardize when fitting."
+        )
+
+
+OBSERVED = "X_observed"
+"""The array that has NaN where X has filled values. A store without such values lacks it."""
+
+_RESERVED = "X feature sample source_file source_row zarr.json archetype archetypes coefficients"
+
+
+def settled_plan(scan: TableScan) -> Plan:
+    """The plan with the columns that proved numeric over the whole of the files."""
+    plan, tallies = scan.plan, scan.tallies
+    if not scan.rows_read:
+        raise InputError("There are no data rows below the header.")
+    if not plan.undecided:
+        return plan
+    numeric, left_out = [], dict(plan.left_out)
+    for name in plan.undecided:
+        tally = tallies[name]
+        if tally.is_numeric:
+            tally.refuse_words(name, "To leave the column out, use --exclude.")
+            numeric.append(name)
+        elif tally.first_word:
+            left_out[name] = f"text, such as {shown(tally.first_word.text)}"
+        else:
+            left_out[name] = "it has no values"
+    return replace(plan, numeric=numeric, undecided=[], left_out=left_out)
+
+
+def check_features(plan: Plan) -> None:
+    if not plan.numeric and not plan.categorical:
+        reasons = [f"{name!r} ({why})" for name, why in plan.left_out.items()]
+        raise InputError(
+            f"No column is left as a feature: {', '.join(reasons[:8])}"
+            f"{' and more' * (len(reasons) > 8)}. If the file was misread, see --sep, --decimal "
+            "and --skip-rows. For columns of categories, use --categorical."
+        )
+
+
+def check_rows(scan: TableScan) -> None:
+    counts = [f"{name!r} ({count:,})" for name, count in scan.missing.most_common()]
+    columns = ", ".join(counts[:8]) + f" and {len(counts) - 8:,} more" * (len(counts) > 8)
+    if scan.missing and scan.plan.missing == "error":
+        raise InputError(
+            f"Values are missing in {scan.rows_with_gaps:,} of {scan.rows_read:,} rows, first in "
+            f"{scan.first_missing}. By column: {columns}. Say --missing drop to leave those rows "
+            "out, or --missing mean to fill features with their mean. A missing attribute or "
+            "weight is never filled: its row is dropped."
+        )
+    if not scan.rows_kept:
+        empty = [name for name, count in scan.missing.items() if count == scan.rows_read]
+        cause = f"there are no values in {listed(empty)}" if empty else "each has a missing value"
+        raise InputError(
+            f"No row is left, as {cause}. Missing, by column: {columns}. "
+            "Leave a column out with --exclude."
+        )
+
+
+def make_recipe(
+    scan: TableScan, sources: Sequence[Source], options: TableOptions, dtype: str
+) -> Recipe:
+    plan = scan.plan
+    categorical = [Categorical(x, _labels(scan, x, "categories")) for x in plan.categorical]
+    fill = [scan.profile.means]
+    for column in categorical:
+        seen = scan.seen[column.column]
+        weights = Coder(column.column, seen.rows, column.labels, "category").totals(seen.weights)
+        fill.append(weights / (weights.sum() or np.nan))
+    names = ArrayNames()
+    decimals = {source.spelling.decimal for source in sources if source.dialect}
+    recipe = Recipe(
+        form=Form(
+            options.encoding,
+            options.sep,
+            options.decimal or ("," if decimals == {","} else None),
+            options.skip_rows,
+            options.names,
+            options.na,
+        ),
+        numeric=tuple(plan.numeric),
+        categorical=tuple(categorical),
+        dtype=dtype,
+        missing=plan.missing,
+        fill=tuple(np.concatenate(fill).tolist()),
+        sensitive=tuple(_attribute(scan, x, names.take(x or "file")) for x in plan.sensitive),
+        id=plan.id,
+        weights=plan.weights,
+    )
+    _check_recipe(recipe)
+    return recipe
+
+
+def check_attributes(scan: TableScan, attributes: Sequence[RecipeAttribute]) -> None:
+    for column, attribute in zip(scan.plan.sensitive, attributes, strict=True):
+        if column and attribute.kind == "continuous":
+            way_out = "If its values are groups, say --sensitive-kind groups when fitting."
+            scan.text_tallies[column].refuse_words(column, way_out)
+        elif column and scan.seen[column].too_many:
+            raise too_many_labels(column, "groups")
+
+
+def _attribute(scan: TableScan, column: str | None, array: str) -> RecipeAttribute:
+    if column is None:
+        groups = zip(scan.plan.file_groups, scan.rows_by_file, strict=True)
+        return RecipeAttribute(
+            array, None, "groups", tuple(sorted(x for x, rows in groups if rows))
+        )
+    kind, seen, tally = scan.plan.sensitive_kind, scan.seen[column], scan.text_tallies[column]
+    # Bands such as 3+ or 1,000 are labels, so only true numbers count here.
+    if kind == "auto" and tally.numbers > tally.words:
+        tally.refuse_words(column, "If it is a group, say --sensitive-kind groups.")
+        if not seen.all_integers and (seen.too_many or len(typed_labels(seen.rows)) > 2):
+            kind = "continuous"
+    if kind == "continuous":
+        return RecipeAttribute(array, column, "continuous")
+    return RecipeAttribute(array, column, "groups", _labels(scan, column, "groups"))
+
+
+def _labels(scan: TableScan, column: str, noun: str) -> tuple[Label, ...]:
+    seen = scan.seen[column]
+    labels = typed_labels(seen.rows)
+    if seen.too_many or len(labels) > MAX_GROUPS:
+        raise too_many_labels(column, noun)
+    if not labels:
+        raise InputError(f"The column {column!r} has no values. Leave it out.")
+    return labels
+
+
+def _check_recipe(recipe: Recipe) -> None:
+    features = recipe.features
+    if empty := [x for x, mean in zip(features, recipe.fill, strict=True) if np.isnan(mean)]:
+        cause = "no values in rows whose weight is above 0" if recipe.weights else "no values"
+        raise InputError(f"There are {cause} in {listed(empty)}.")
+    if huge := [x for x, mean in zip(features, recipe.fill, strict=True) if np.isinf(mean)]:
+        raise InputError(f"The values of {listed(huge)} are too large to add up. Rescale them.")
+    if len(set(features)) < len(features):
+        twice = next(name for name in features if features.count(name) > 1)
+        raise InputError(f"--categorical makes a second feature named {twice!r}. Rename one.")
+    if (groups := sum(len(attribute.labels) for attribute in recipe.sensitive)) > MAX_GROUPS:
+        raise InputError(f"The attributes have {groups:,} groups; the limit is {MAX_GROUPS:,}.")
+
+
+class ArrayNames:
+    """Gives each column a name that is free, and that Zarr and every file system take."""
+
+    def __init__(self, taken: Sequence[str] = ()) -> None:
+        self._taken = set(map(fold, [*_RESERVED.split(), OBSERVED, *taken]))
+
+    def take(self, column: str) -> str:
+        name = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", column)[:50].strip(". ")
+        name = re.sub(r"^__+", "_", name) or "column"
+        while fold(name) in self._taken:
+            name += "_column"
+        self._taken.add(fold(name))
+        return name

@@ -1,0 +1,288 @@
+"""The first lines of a delimited file: where its header is, and whether they read in one way only.
+
+DuckDB proposes the separator. Its other guesses are not used: left alone, it skips data rows
+above a ragged one, takes # for a comment and reads a lone row of data as the header.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.tables.cells import LOOKALIKE, PADDING, Spelling, matches
+from fairaa_dask.inputs.tables.files import TableFile, literal_path, open_text, wrong_encoding
+from fairaa_dask.inputs.tables.recipe import TableOptions, fold, listed, shown
+from fairaa_dask.inputs.tables.source import MAX_COLUMNS, Dialect, Source, check_width
+
+# MERGED: Whether a file's numbers have a decimal point or a decimal comma, where only one can be meant.
+
+
+_GROUPED = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+
+
+def decimal_mark(
+    file: TableFile,
+    sep: str,
+    names: Sequence[str],
+    head: Sequence[pa.Array],
+    options: TableOptions,
+    usual: str | None,
+) -> str:
+    """Judge by the first rows. A later number with the other mark is refused as a stray value.
+
+    `usual` is the mark of the file that a model was fitted on, and settles a doubt.
+    """
+    unused = set(map(fold, (*options.exclude, *options.categorical, options.id or "")))
+    chosen = set(map(fold, (*options.columns, *options.sensitive, options.weights or "")))
+    columns = [
+        values
+        for name, values in zip(names, head, strict=True)
+        if (fold(name) in chosen if options.columns else fold(name) not in unused)
+    ]
+    values = pa.concat_arrays(columns or [pa.array([], pa.string())])
+    doubtful = matches(values, _GROUPED)
+    points = matches(values, r"^[+-]?[0-9]*\.[0-9]+([eE][+-]?[0-9]+)?$")
+    commas = matches(values, r"^[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?$")
+    if (points & ~doubtful).any():
+        return "."
+    if (commas & ~doubtful).any():
+        # Between commas, a quoted "1,5" may as well be a list.
+        return "," if sep != "," else usual or "."
+    if usual is None and (commas.any() or (sep == ";" and points.any())):
+        example = values.filter(commas if commas.any() else points)[0].as_py()
+        mark = "," if commas.any() else "."
+        raise InputError(
+            f"In {file}, {example!r} may have a decimal mark or a thousands separator. If it is "
+            f"a decimal mark, say --decimal '{mark}'. If not, save the numbers without it."
+        )
+    return (usual or ".") if commas.any() or sep != "," else "."
+
+
+_HEAD_LINES = 1_000
+_HEAD_CHARACTERS = 2**20
+_SNIFFED_LINES = 100
+# DuckDB's guess costs memory for each field, which is gigabytes for a table that is far too wide.
+_SNIFFED_FIELDS = 2 * MAX_COLUMNS
+_SEPARATORS = {"\t": "tab", ";": "';'", ",": "','", "|": "'|'"}
+_UTF8_MARK_AS_LATIN1 = "ï»¿"
+
+
+@dataclass(frozen=True)
+class _Row:
+    fields: list[str]
+    start: int
+    end: int
+    """The lines that it spans, counted from the top of the file, as in a slice."""
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.fields))
+
+    @property
+    def reach(self) -> int:
+        """The fields up to the last that is not empty."""
+        return next((n for n in range(len(self.fields), 0, -1) if self.fields[n - 1]), 0)
+
+
+def open_csv(
+    connection: duckdb.DuckDBPyConnection,
+    file: TableFile,
+    options: TableOptions,
+    scratch: Path,
+    wanted: Sequence[str],
+    usual_decimal: str | None = None,
+) -> Source:
+    """`wanted` are column names that the user gave: a row that holds them is surely a header."""
+    encoding = None if options.is_utf8 else options.encoding
+    above = options.skip_rows or 0
+    lines = _first_lines(file, encoding, above)
+    sep = options.sep or _separator(connection, file, lines[above:], scratch)
+    rows = _rows(file, lines[above:], sep, above)
+    width = Counter(len(row.fields) for row in reversed(rows)).most_common(1)[0][0]
+    if options.sep is None:
+        _check_separator(file, rows, sep, width)
+
+    first = _first_named(file, rows, options.names) if options.names else _header(rows, width)
+    notes = [
+        f"Skipped line {row.start + 1} of {file} as a title: {shown(sep.join(row.fields))}."
+        for row in rows[:first]
+    ]
+    top, body = rows[first], rows[first + 1 :]
+    names, skip = top.fields[: top.reach], top.end
+    if options.names:
+        if list(map(fold, names)) != list(map(fold, options.names)):
+            body, skip = rows[first:], top.start
+        names = list(options.names)
+    else:
+        # An empty name at the end is a trailing separator, unless there are values below it.
+        names = top.fields[: max(row.reach for row in rows[first:])]
+
+    head = tuple(
+        pa.array([row.fields[place] for row in body if place < len(row.fields)], pa.string())
+        for place in range(len(names))
+    )
+    decimal = options.decimal or decimal_mark(file, sep, names, head, options, usual_decimal)
+    warnings = [] if options.names else _check_header(file, names, head, options, wanted)
+    spare = max(len(row.fields) for row in rows[first:]) - len(names)
+    return Source(
+        file,
+        tuple(names),
+        head,
+        Spelling(decimal, options.na),
+        Dialect(
+            sep, skip, encoding, max(0, spare), bool(encoding) or not _can_skip(lines, skip, sep)
+        ),
+        notes=tuple(notes),
+        warnings=tuple(warnings),
+    )
+
+
+def _first_lines(file: TableFile, encoding: str | None, skip: int) -> list[str]:
+    lines: list[str] = []
+    size = 0
+    with open_text(file, encoding, newline="") as text:
+        for line in islice(text, skip + _HEAD_LINES):
+            lines.append(line)
+            size += len(line)
+            if size > _HEAD_CHARACTERS and len(lines) >= skip + 20:
+                break
+    if lines and (lines[0].count("\0") > 1 or lines[0].startswith(_UTF8_MARK_AS_LATIN1)):
+        raise wrong_encoding(file, encoding)
+    return lines
+
+
+def _can_skip(lines: list[str], skip: int, sep: str) -> bool:
+    """DuckDB loses rows in silence if the lines that it skips have loose quotes or mixed ends."""
+    ends = {line[len(line.rstrip("\r\n")) :] for line in lines} - {""}
+    field = f'(?:"(?:[^"]|"")*"|[^"{re.escape(sep)}]*)'
+    well_quoted = re.compile(f"{field}(?:{re.escape(sep)}{field})*")
+    return len(ends) <= 1 and all(well_quoted.fullmatch(x.rstrip("\r\n")) for x in lines[:skip])
+
+
+def _separator(
+    connection: duckdb.DuckDBPyConnection, file: TableFile, lines: list[str], scratch: Path
+) -> str:
+    if re.search(r"\.(tsv|tab)(\.gz)?$", file.path.name, re.I) and "\t" in "".join(lines):
+        return "\t"
+    sample = scratch / "head.csv"
+    filled = [line.rstrip("\r\n") + "\n" for line in lines[:_SNIFFED_LINES] if line.strip()]
+    if any(line.count(sep) > _SNIFFED_FIELDS for line in filled for sep in _SEPARATORS):
+        top = next(line for line in filled if any(sep in line for sep in _SEPARATORS))
+        return max(_SEPARATORS, key=top.count)
+    sample.write_bytes("".join(filled).encode())
+    try:
+        [(sep, width)] = connection.sql(
+            "SELECT Delimiter, len(Columns) FROM sniff_csv(?, all_varchar = true, header = false,"
+            " null_padding = true, strict_mode = true, parallel = false, comment = '',"
+            " quote = '\"', escape = '\"', hive_partitioning = false)",
+            params=[literal_path(sample)],
+        ).fetchall()
+    except duckdb.Error:
+        # The read itself will name the line that is at fault.
+        return ","
+    return sep if width > 1 else ","
+
+
+def _rows(file: TableFile, lines: list[str], sep: str, offset: int) -> list[_Row]:
+    """The rows that are not empty. Unlike DuckDB, this reader tells the line of each."""
+    reader = csv.reader(lines, delimiter=sep, skipinitialspace=sep != " ")
+    rows, start = [], offset
+    try:
+        for fields in reader:
+            check_width(file, len(fields))
+            fields = [field.strip(PADDING) for field in fields]
+            rows.append(_Row(fields, start, offset + reader.line_num))
+            start = rows[-1].end
+    except csv.Error as error:
+        if len(rows) < 2:
+            raise InputError(f"Cannot read line {start + 1} of {file}: {error}.") from None
+    if not (rows := [row for row in rows if row.filled]):
+        below = f" below the {offset} lines that --skip-rows skips" if offset else ""
+        raise InputError(f"{file} is empty{below}.")
+    return rows
+
+
+def _check_separator(file: TableFile, rows: list[_Row], sep: str, width: int) -> None:
+    """1,5;2,5 splits evenly at its commas too, and DuckDB then prefers them."""
+    table = ["\n".join(row.fields) for row in rows if len(row.fields) == width]
+    others = {**_SEPARATORS, " ": "' '"} if width == 1 else _SEPARATORS
+    for other, spelled in others.items():
+        if other != sep and all(other in line for line in table):
+            counts = {line.count(other) for line in table}
+            if width == 1 or len(counts) == 1:
+                raise InputError(
+                    f"The separator of {file} is not clear: every line holds {other!r}. Say "
+                    f"--sep {spelled} if that separates the columns, or --sep "
+                    f"{_SEPARATORS.get(sep, repr(sep))} if it does not."
+                )
+
+
+def _header(rows: list[_Row], width: int) -> int:
+    """The first row that spans the table. Spreadsheets pad a title with empty fields."""
+    reach = Counter(row.reach for row in reversed(rows)).most_common(1)[0][0]
+    for index, row in enumerate(rows[:-1]):
+        # pandas leaves its index without a name.
+        filled = row.filled + (not row.fields[0])
+        if 2 * filled > reach and len(row.fields) >= min(width, reach):
+            return index
+        if row.filled == width - 1 > 1 and _has_number(rows[index + 1]):
+            # A name is missing, as R leaves it above row names. The read will say so.
+            return index
+    return 0
+
+
+def _has_number(row: _Row) -> bool:
+    return bool(matches(pa.array(row.fields), LOOKALIKE).any())
+
+
+def _first_named(file: TableFile, rows: list[_Row], names: Sequence[str]) -> int:
+    """The first row with a field for each of --names."""
+    for index, row in enumerate(rows):
+        if len(row.fields) >= len(names):
+            return index
+    raise InputError(
+        f"--names gives {len(names)} names, but the rows of {file} have "
+        f"{len(rows[-1].fields)} fields. Check --names and --sep."
+    )
+
+
+def _check_header(
+    file: TableFile,
+    names: list[str],
+    head: Sequence[pa.Array],
+    options: TableOptions,
+    wanted: Sequence[str],
+) -> list[str]:
+    """Refuse a header that may be a row of data. Return a warning if it is kept all the same."""
+    numbered = matches(pa.array(names, pa.string()), LOOKALIKE)
+    if not numbered.any() or (wanted and set(map(fold, wanted)) <= set(map(fold, names))):
+        return []
+    absent = Spelling(na=options.na).markers
+    above_numbers = [
+        bool(numbered[place])
+        for place, values in enumerate(head)
+        if names[place] not in absent
+        and (not len(values) or 2 * matches(values, LOOKALIKE).sum() > len(values))
+    ]
+    if 2 * sum(above_numbers) <= len(above_numbers):
+        return []
+    if options.skip_rows is not None or _count_columns(names):
+        return [f"The names in the header of {file} are numbers. If it has no header, use --names."]
+    raise InputError(
+        f"{file} seems to have no header: its first row is {listed(names, 5)}. Name the columns "
+        "with --names. If that row is the header, give the number of lines above it with "
+        "--skip-rows, even if it is 0."
+    )
+
+
+def _count_columns(names: list[str]) -> bool:
+    """Whether the names are 0, 1, 2, …, as pandas writes for an array."""
+    names = names[1:] if not names[0] else names
+    return len(names) > 2 and names == [str(place) for place in range(len(names))]

@@ -1,0 +1,254 @@
+"""Which column plays which part."""
+
+import difflib
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.inputs.tables.cells import Cells
+from fairaa_dask.inputs.tables.files import file_labels
+from fairaa_dask.inputs.tables.recipe import (
+    Missing,
+    Recipe,
+    SensitiveKind,
+    TableOptions,
+    fold,
+    listed,
+)
+from fairaa_dask.inputs.tables.source import CellCounts, Source, unnamed
+
+_NAMES_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Columns are spelled as in the first file that has them."""
+
+    numeric: list[str]
+    categorical: list[str]
+    sensitive: list[str | None]
+    """None stands for the file that a row came from."""
+    sensitive_kind: SensitiveKind
+    id: str | None
+    weights: str | None
+    missing: Missing
+    file_groups: list[str]
+    """Each file's group, if that is an attribute."""
+    names_files: bool
+    """Whether a row's identity tells its file."""
+    undecided: list[str] = field(default_factory=list)
+    """Columns that are features if they prove numeric. Those that seem so are in `numeric`."""
+    left_out: dict[str, str] = field(default_factory=dict)
+
+
+def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
+    everywhere = _all_names(sources)
+
+    def find(option: str, names: Sequence[str | None]) -> list[str]:
+        return list(dict.fromkeys(_find(sources, name, option) for name in names if name))
+
+    for name in options.exclude:
+        if fold(name) not in everywhere:
+            _find(sources, name, "--exclude")
+    excluded = {everywhere[fold(name)] for name in options.exclude}
+    categorical = [x for x in find("--categorical", options.categorical) if x not in excluded]
+    chosen = find("--columns", options.columns)
+    sensitive = find("--sensitive", options.sensitive)
+    identity, weights = find("--id", [options.id]), find("--weights", [options.weights])
+    if options.sensitive_from_file and len(sources) < 2:
+        raise InputError("--sensitive-from-file needs two files or more: one for each group.")
+
+    numeric = [name for name in chosen if name not in excluded and name not in categorical]
+    reasons = {
+        **dict.fromkeys(everywhere.values() if chosen else [], "not in --columns"),
+        **dict.fromkeys(_unnamed(sources), "it has no name, like a row index"),
+        **dict.fromkeys(excluded, "in --exclude"),
+        **dict.fromkeys(identity, "the ID"),
+        **dict.fromkeys(weights, "the weights"),
+        **dict.fromkeys(sensitive, "a sensitive attribute"),
+    }
+    used = {*numeric, *categorical}
+    undecided = []
+    for name in everywhere.values():
+        if name in reasons or name in used:
+            continue
+        seems_numeric = _first_tally(sources, name).is_numeric
+        if lacking := next((source for source in sources if name not in source), None):
+            if seems_numeric:
+                raise InputError(
+                    f"The files differ in their columns: {lacking.file} has no {name!r}. "
+                    "Rename it, or leave it out with --exclude."
+                )
+            reasons[name] = f"not in {lacking.file}"
+            continue
+        undecided.append(name)
+        numeric += [name] * seems_numeric
+    files = [source.file for source in sources]
+    return Plan(
+        numeric=numeric,
+        categorical=categorical,
+        sensitive=[*sensitive, *[None] * options.sensitive_from_file],
+        sensitive_kind=options.sensitive_kind,
+        id=next(iter(identity), None),
+        weights=next(iter(weights), None),
+        missing=options.missing or "error",
+        file_groups=file_labels(files) if options.sensitive_from_file else [],
+        names_files=len(files) > 1 and not options.sensitive_from_file,
+        undecided=undecided,
+        left_out={x: reasons[x] for x in everywhere.values() if x in reasons and x not in used},
+    )
+
+
+def plan_from_recipe(
+    sources: Sequence[Source], options: TableOptions, recipe: Recipe, need_sensitive: bool
+) -> Plan:
+    categorical = [column.column for column in recipe.categorical]
+    _check_same_features(options, recipe.numeric, categorical)
+    for name in (*recipe.numeric, *categorical):
+        _find(sources, name, "the model")
+    sensitive = _attribute_columns(sources, options, recipe) if need_sensitive else []
+    identity = _find(sources, options.id, "--id") if options.id else recipe.id
+    if identity and not all(identity in source for source in sources):
+        identity = None
+    # Weights shape a fit, but not a row's own result, so the remembered ones are not read.
+    weights = _find(sources, options.weights, "--weights") if options.weights else None
+    features = set(map(fold, (*recipe.numeric, *categorical)))
+    parts = {
+        fold(identity or ""): "the ID",
+        fold(weights or ""): "the weights",
+        **{fold(name): "a sensitive attribute" for name in sensitive if name},
+    }
+    from_file = None in sensitive or any(known.column is None for known in recipe.sensitive)
+    return Plan(
+        numeric=list(recipe.numeric),
+        categorical=categorical,
+        sensitive=sensitive,
+        sensitive_kind=options.sensitive_kind,
+        id=identity,
+        weights=weights,
+        missing=options.missing or recipe.missing,
+        file_groups=_known_file_groups(sources, sensitive, recipe),
+        names_files=len(sources) > 1 and not from_file,
+        left_out={
+            name: parts.get(key, "not a feature of the model")
+            for key, name in _all_names(sources).items()
+            if key not in features
+        },
+    )
+
+
+def _attribute_columns(
+    sources: Sequence[Source], options: TableOptions, recipe: Recipe
+) -> list[str | None]:
+    """Where the new files hold each of the recipe's attributes, in the recipe's order."""
+    known = [attribute.column for attribute in recipe.sensitive]
+    given = [*options.sensitive, *[None] * options.sensitive_from_file]
+    keys, known_keys = ([name and fold(name) for name in names] for names in (given, known))
+    renamed = [name for name, key in zip(given, keys, strict=True) if key not in known_keys]
+    if renamed and len(given) != len(known):
+        raise InputError(
+            f"The model has {len(known)} sensitive attributes, and {len(given)} are given. "
+            "Give one for each, in the order of the fit, or none."
+        )
+    if renamed:
+        known = [
+            name if key in keys else renamed.pop(0)
+            for name, key in zip(known, known_keys, strict=True)
+        ]
+        for name, own in zip(known, recipe.sensitive, strict=True):
+            if name and own.column and name != own.column:
+                message = f"The column {name!r} is taken for the model's attribute {own.column!r}."
+                warnings.warn(message, DataWarning, stacklevel=2)
+    advice = " If another column holds that attribute, name it with --sensitive."
+    return [name and _find(sources, name, "the model", advice) for name in known]
+
+
+def _known_file_groups(
+    sources: Sequence[Source], sensitive: Sequence[str | None], recipe: Recipe
+) -> list[str]:
+    if None not in sensitive:
+        return []
+    labels = recipe.sensitive[sensitive.index(None)].labels
+    by_key = {fold(str(label)): str(label) for label in labels}
+    groups = []
+    for source in sources:
+        spellings = source.file.spellings()
+        found = [x for x in spellings if x in labels] + [
+            by_key[fold(x)] for x in spellings if fold(x) in by_key
+        ]
+        if not found:
+            raise InputError(
+                f"The group of a row is the name of its file, one of {listed(labels)}, and "
+                f"{source.file} is none of them. Give the file its group's name, or add a column "
+                "with these labels and name it with --sensitive."
+            )
+        groups.append(found[0])
+    return groups
+
+
+def _check_same_features(
+    options: TableOptions, numeric: Sequence[str], categorical: Sequence[str]
+) -> None:
+    one_hot = set(map(fold, categorical))
+    features = one_hot | set(map(fold, numeric))
+    excluded = set(map(fold, options.exclude))
+    changes = {
+        "--columns": [x for x in options.columns if fold(x) not in features | excluded],
+        "--categorical": [x for x in options.categorical if fold(x) not in one_hot | excluded],
+        "--exclude": [x for x in options.exclude if fold(x) in features],
+    }
+    for option, names in changes.items():
+        if names:
+            raise InputError(
+                f"{option} {listed(names)} would change the features, which the fit has settled. "
+                "Leave the option out."
+            )
+
+
+def _find(sources: Sequence[Source], name: str, user: str, advice: str = "") -> str:
+    for source in sources:
+        if name not in source:
+            if source.dialect and not advice:
+                advice = " If those are not its names, see --sep, --skip-rows and --names."
+            raise InputError(
+                f"{source.file} has no column {name!r}, which {user} needs. "
+                + (hint := _hint(source, name))
+                + ("" if hint.endswith("?") else advice)
+            )
+    return sources[0].names[sources[0].place(name)]
+
+
+def _hint(source: Source, name: str) -> str:
+    """A sentence that helps with a name that was not found."""
+    if close := difflib.get_close_matches(fold(name), map(fold, source.names), n=1, cutoff=0.8):
+        return f"Did you mean {source.names[source.place(close[0])]!r}?"
+    hint = f"Its columns are {listed(source.names, _NAMES_SHOWN)}."
+    # In a wide table of measurements, the few columns of labels are the likeliest to be meant.
+    texts = [x for x in source.names[_NAMES_SHOWN:] if _first_tally([source], x).words]
+    return f"{hint} Of the rest, these hold text: {listed(texts, _NAMES_SHOWN)}." if texts else hint
+
+
+def _all_names(sources: Sequence[Source]) -> Mapping[str, str]:
+    names: dict[str, str] = {}
+    for source in sources:
+        for name in source.names:
+            names.setdefault(fold(name), name)
+    return names
+
+
+def _unnamed(sources: Sequence[Source]) -> set[str]:
+    return {
+        unnamed(place)
+        for source in sources
+        for place, name in enumerate(source.own_names)
+        if not name
+    }
+
+
+def _first_tally(sources: Sequence[Source], name: str) -> CellCounts:
+    tally = CellCounts()
+    for source in sources:
+        if name in source and tally.numbers + tally.words < 1_000:
+            tally.add(Cells.of(source.first_values(name), source.spelling), source, 0)
+    return tally

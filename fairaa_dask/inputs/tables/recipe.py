@@ -1,0 +1,235 @@
+"""The account of a conversion."""
+
+import codecs
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, get_args
+
+from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.inputs.attributes import Label
+
+# MERGED: What the user may say about a table, and how names are compared.
+# MERGED: The terms in which a table was read, so that another can be read in the same ones.
+
+
+Missing = Literal["error", "drop", "mean"]
+SensitiveKind = Literal["auto", "groups", "continuous"]
+
+_LISTS = ("names", "na", "columns", "exclude", "categorical", "sensitive")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """The options of `fairaa convert`. None and () stand for an option that was not given."""
+
+    encoding: str | None = None
+    sep: str | None = None
+    decimal: str | None = None
+    skip_rows: int | None = None
+    names: tuple[str, ...] = ()
+    na: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    id: str | None = None
+    weights: str | None = None
+    categorical: tuple[str, ...] = ()
+    sensitive: tuple[str, ...] = ()
+    sensitive_from_file: bool = False
+    sensitive_kind: SensitiveKind = "auto"
+    missing: Missing | None = None
+
+    def __post_init__(self) -> None:
+        for name in _LISTS:
+            given = getattr(self, name) or ()
+            values = (given,) if isinstance(given, str) else tuple(map(str, given))
+            object.__setattr__(self, name, values)
+        _check_choice("--decimal", self.decimal, (".", ","))
+        _check_choice("--missing", self.missing, get_args(Missing))
+        _check_choice("--sensitive-kind", self.sensitive_kind, get_args(SensitiveKind))
+        if self.sep is not None and (len(self.sep) != 1 or self.sep in '"\r\n'):
+            raise InputError(f"--sep must be one character, such as ';' or tab, not {self.sep!r}.")
+        if self.skip_rows is not None and self.skip_rows < 0:
+            raise InputError(f"--skip-rows cannot be negative, and is {self.skip_rows}.")
+        if self.encoding is not None:
+            _check_encoding(self.encoding)
+
+    @property
+    def is_utf8(self) -> bool:
+        return codecs.lookup(self.encoding or "utf-8").name in ("utf-8", "utf-8-sig")
+
+
+def _check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> None:
+    if value is not None and value not in choices:
+        raise InputError(f"{option} must be one of {listed(choices)}, not {value!r}.")
+
+
+def _check_encoding(encoding: str) -> None:
+    try:
+        "text".encode(encoding)
+    except LookupError:
+        raise InputError(
+            f"--encoding {encoding!r} is not known. Common ones are cp1252, latin-1 and utf-16."
+        ) from None
+
+
+def tidy(name: str) -> str:
+    """A name without the differences that nobody can see."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
+
+
+def fold(name: str) -> str:
+    """The key by which column names are matched."""
+    return tidy(name).casefold()
+
+
+def listed(values: Iterable[object], most: int = 8) -> str:
+    """Quote the first few values for a message."""
+    items = list(values)
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(shown(item) for item in items[:most]) + rest
+
+
+def shown(value: object) -> str:
+    """Quote a value for a message, with control characters spelled out."""
+    return repr(value[:60] + "…" if isinstance(value, str) and len(value) > 60 else value)
+
+
+RECIPE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Form:
+    """The options that said how to parse. What was not said is worked out anew for each file."""
+
+    encoding: str | None
+    sep: str | None
+    decimal: str | None
+    skip_rows: int | None
+    names: tuple[str, ...]
+    na: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Categorical:
+    column: str
+    labels: tuple[Label, ...]
+
+    @property
+    def features(self) -> list[str]:
+        return [f"{self.column}={label}" for label in self.labels]
+
+
+@dataclass(frozen=True)
+class RecipeAttribute:
+    array: str
+    """Its name in the store."""
+    column: str | None
+    """None if it is the file that a row came from."""
+    kind: Literal["groups", "continuous"]
+    labels: tuple[Label, ...] = ()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    form: Form
+    numeric: tuple[str, ...]
+    categorical: tuple[Categorical, ...]
+    dtype: str
+    missing: Missing
+    fill: tuple[float, ...]
+    """Each feature's weighted mean, which `--missing mean` puts in place of a missing value."""
+    sensitive: tuple[RecipeAttribute, ...]
+    id: str | None
+    weights: str | None
+
+    @property
+    def features(self) -> list[str]:
+        """The names of X's columns: the numeric ones, then the one-hot ones."""
+        return [*self.numeric, *(name for column in self.categorical for name in column.features)]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"version": RECIPE_VERSION, **plain(asdict(self))}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
+        if stored.get("version") != RECIPE_VERSION:
+            raise StoreError(
+                f"The stored way to read tables has version {stored.get('version')}, and this "
+                f"release reads version {RECIPE_VERSION}. Upgrade fairaa-dask."
+            )
+        try:
+            fields = _frozen(stored)
+            del fields["version"]
+            fields["form"] = Form(**_frozen(fields["form"]))
+            fields["categorical"] = tuple(Categorical(**_frozen(c)) for c in fields["categorical"])
+            fields["sensitive"] = tuple(RecipeAttribute(**_frozen(a)) for a in fields["sensitive"])
+            return cls(**fields)
+        except (KeyError, TypeError) as error:
+            raise StoreError(f"The stored way to read tables is damaged: {error}") from error
+
+
+def plain(value: Any) -> Any:
+    """Lists for tuples, so that a value equals itself after a trip through JSON."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def _frozen(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()}
+
+
+@dataclass(frozen=True)
+class Conversion:
+    files: tuple[str, ...]
+    rows_read: int
+    rows_kept: int
+    rows_dropped: int
+    values_filled: int
+    gaps_kept: bool
+    """Whether the store has NaN for the filled values, in X or beside it. Older stores lack it."""
+    missing: dict[str, int]
+    """The count of missing values in each used column that has any."""
+    features: tuple[str, ...]
+    sensitive: tuple[str, ...]
+    """The names of the attributes' arrays."""
+    left_out: dict[str, str]
+    """Each column that is not a feature, and why."""
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    recipe: Recipe
+
+    def lines(self) -> list[str]:
+        """The summary for a person, without the warnings."""
+        lines = [
+            f"Read {_count(self.rows_read, 'row')} from {_count(len(self.files), 'file')}.",
+            f"{_count(len(self.features), 'feature')}: {listed(self.features)}.",
+        ]
+        for attribute in self.recipe.sensitive:
+            if attribute.array in self.sensitive:
+                groups = f"{_count(len(attribute.labels), 'group')}: {listed(attribute.labels)}"
+                name = repr(attribute.column) if attribute.column else "the file"
+                lines.append(f"Sensitive: {name}, {groups if attribute.labels else 'continuous'}.")
+        if self.missing:
+            counts = [f"{name!r} {count:,}" for name, count in self.missing.items()]
+            more = f" and {_count(len(counts) - 8, 'more column')}" if len(counts) > 8 else ""
+            lines.append(f"Missing values: {', '.join(counts[:8])}{more}.")
+        if self.rows_dropped:
+            dropped = _count(self.rows_dropped, "row")
+            lines.append(f"Dropped {dropped} with missing values, and kept {self.rows_kept:,}.")
+        if self.values_filled:
+            lines.append(f"Filled {_count(self.values_filled, 'value')} with the column's mean.")
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self.left_out.items():
+            by_reason.setdefault(reason, []).append(repr(name))
+        lines += [f"Left out {', '.join(names)}: {why}." for why, names in by_reason.items()]
+        return lines + list(self.notes)
+
+    def to_json(self) -> dict[str, Any]:
+        """Everything but the recipe, which has a JSON form of its own."""
+        return {key: plain(value) for key, value in asdict(self).items() if key != "recipe"}
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,295 @@
+"""The one pass over the files: it checks every value, and sets aside the rows that are kept.
+
+Numbers go straight to their array. The few other columns wait in an Arrow stream, because their
+types and labels are known only at the end.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.tables.cells import Cells, Seen, as_floats, flags, trimmed
+from fairaa_dask.inputs.tables.plan import Plan
+from fairaa_dask.inputs.tables.recipe import shown
+from fairaa_dask.inputs.tables.source import Batch, CellCounts, Source, where
+from fairaa_dask.limits import MAX_GROUPS
+
+# MERGED: Running figures on the numeric features, for fill values and warnings.
+
+
+_MISSING_CODES = np.array(
+    [-9.0, *(sign * (10.0**n - end) for n in range(2, 10) for sign in (-1, 1) for end in (1, 0.1))]
+)
+"""-9, and ±99, ±99.9, ±999, ±999.9 and so on."""
+
+_FIRST_ROWS = 200
+_SPREAD_ROWS = 512
+
+
+class NumberStatistics:
+    def __init__(self, width: int) -> None:
+        self.first_rows = np.empty((0, width))
+        self.sums = np.zeros(width)
+        self.weight = np.zeros(width)
+        self.low = np.full(width, np.inf)
+        self.high = np.full(width, -np.inf)
+        """The range of each column, leaving aside `codes`."""
+        self.codes: dict[tuple[int, float], int] = {}
+        """The count of each column and value that may be a missing-value code."""
+        self._moments = np.zeros((3, width))
+        self._shift = np.full(width, np.nan)
+
+    def add(self, rows: np.ndarray, weights: np.ndarray, has_gaps: bool) -> None:
+        if not len(rows):
+            return
+        if (room := _FIRST_ROWS - len(self.first_rows)) > 0:
+            self.first_rows = np.vstack([self.first_rows, rows[:room]])
+        # einsum, as BLAS would wake threads that spin on the cores that DuckDB needs.
+        self.sums += np.einsum("i,ij", weights, np.nan_to_num(rows) if has_gaps else rows)
+        self.weight += np.einsum("i,ij", weights, ~np.isnan(rows)) if has_gaps else weights.sum()
+        self._add_range(rows)
+        self._add_spread(rows)
+
+    @property
+    def means(self) -> np.ndarray:
+        """NaN for a column without values."""
+        return self.sums / np.where(self.weight > 0, self.weight, np.nan)
+
+    @property
+    def variances(self) -> np.ndarray:
+        count, first, second = self._moments
+        count = np.maximum(count, 1)
+        return np.maximum(second / count - (first / count) ** 2, 0)
+
+    def _add_range(self, rows: np.ndarray) -> None:
+        low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
+        for place in np.flatnonzero(np.isin(low, _MISSING_CODES) | np.isin(high, _MISSING_CODES)):
+            values = rows[:, place]
+            for code in np.intersect1d([low[place], high[place]], _MISSING_CODES):
+                key = (int(place), float(code))
+                self.codes[key] = self.codes.get(key, 0) + int((values == code).sum())
+                values = values[values != code]
+            low[place] = np.fmin.reduce(values, initial=np.inf)
+            high[place] = np.fmax.reduce(values, initial=-np.inf)
+        self.low, self.high = np.fmin(self.low, low), np.fmax(self.high, high)
+
+    def _add_spread(self, rows: np.ndarray) -> None:
+        """A warning needs no more than some rows of each batch."""
+        step = max(1, len(rows) // _SPREAD_ROWS)
+        rows = rows[::step]
+        self._shift = np.where(np.isnan(self._shift), np.fmin.reduce(rows), self._shift)
+        with np.errstate(over="ignore", invalid="ignore"):
+            shifted = rows - self._shift
+            for power, terms in enumerate((~np.isnan(shifted), shifted, shifted**2)):
+                self._moments[power] += step * np.nansum(terms, axis=0)
+
+
+_TOTAL = re.compile(
+    r"(grand |sub)?(totals?|totale|totaal|sums?|summe|gesamt|mean|average)\W*", re.I
+)
+
+
+class TableScan:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.attributes = [name for name in plan.sensitive if name]
+        self.labelled = list(dict.fromkeys([*self.attributes, *plan.categorical]))
+        self.numeric = [*plan.numeric, *filter(None, [plan.weights])]
+        features = set(plan.numeric)
+        self.judged = self.labelled + [name for name in plan.undecided if name not in features]
+        self.texts = [*self.judged, *filter(None, [plan.id])]
+
+        self.number_tallies = [CellCounts() for _ in self.numeric]
+        self.text_tallies = {name: CellCounts() for name in self.judged}
+        self.seen = {name: Seen() for name in self.labelled}
+        self.profile = NumberStatistics(len(plan.numeric))
+        self.missing: Counter[str] = Counter()
+        self.first_missing: str | None = None
+        self.rows_read = self.rows_kept = self.rows_with_gaps = self.values_filled = 0
+        self.rows_by_file: list[int] = []
+        self.ids_are_integers = True
+        self.warnings: list[str] = []
+        self._needs_origin = plan.names_files or bool(plan.file_groups)
+        self._certain = features - set(plan.undecided) | {plan.weights}
+
+    @property
+    def side_schema(self) -> pa.Schema:
+        """Of the columns that are set aside. Those in `labelled` are named by their place in it."""
+        fields = [("sample", pa.int64())]
+        fields += [("row", pa.int64()), ("file", pa.int32())] * self._needs_origin
+        fields += [("id", pa.string())] * bool(self.plan.id)
+        fields += [("weights", pa.float64())] * bool(self.plan.weights)
+        return pa.schema(fields + [(str(n), pa.string()) for n in range(len(self.labelled))])
+
+    @property
+    def tallies(self) -> dict[str, CellCounts]:
+        return self.text_tallies | dict(zip(self.numeric, self.number_tallies, strict=True))
+
+    def file(
+        self, source: Source, batches: Iterable[Batch]
+    ) -> Iterable[tuple[np.ndarray, pa.RecordBatch]]:
+        """Yield the features and the side columns of the kept rows."""
+        self.rows_by_file.append(0)
+        totals = np.zeros(len(self.numeric))
+        batch = None
+        for batch in batches:
+            sums = self._check_numbers(source, batch)
+            has_gaps = not np.isfinite(sums).all()
+            totals += np.nansum(batch.numbers, axis=0) if has_gaps else sums
+            yield self._take(source, batch, has_gaps)
+        if batch is None:
+            self.warnings.append(f"{source.file} has no data rows.")
+        else:
+            self._check_last_row(source, batch, totals)
+
+    def _check_numbers(self, source: Source, batch: Batch) -> np.ndarray:
+        """Leave NaN wherever there is no number to use, and return the sum of each column."""
+        numbers = batch.numbers
+        for code in source.spelling.codes:
+            numbers[numbers == code] = np.nan
+            if source.types:
+                floats = [source.type_of(name) == "FLOAT" for name in self.numeric]
+                numbers[(numbers == float(np.float32(code))) & floats] = np.nan
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = np.einsum("ij->j", numbers)
+        counts = np.full(len(sums), len(numbers))
+        if not np.isfinite(sums).all():
+            counts -= np.isnan(numbers).sum(axis=0)
+        for tally, count in zip(self.number_tallies, counts.tolist(), strict=True):
+            tally.numbers += count
+
+        for place, strays in batch.strays.items():
+            # Among these are the rarer markers, and numbers padded with unusual spaces.
+            cells = Cells.of(strays, source.spelling)
+            late = cells.is_number[cells.rows]
+            numbers[late, place] = as_floats(cells.values().filter(late))
+            self.number_tallies[place].add(cells, source, batch.start)
+            if self.numeric[place] in self._certain:
+                way_out = "If it is a column of categories, use --categorical."
+                if self.number_tallies[place].is_numeric or place >= len(self.plan.numeric):
+                    way_out = ""
+                self.number_tallies[place].refuse_words(self.numeric[place], way_out)
+        if not np.isfinite(sums).all():
+            self._refuse(source, batch, np.isinf(numbers), "which is not finite")
+        if self.plan.weights:
+            negative = numbers[:, -1:] < 0
+            self._refuse(source, batch, negative, "and a weight cannot be negative")
+        return sums
+
+    def _refuse(self, source: Source, batch: Batch, wrong: np.ndarray, why: str) -> None:
+        """`wrong` covers the last of the numeric columns, or all of them."""
+        if wrong.any():
+            row, place = divmod(int(wrong.argmax()), wrong.shape[1])
+            place -= wrong.shape[1]
+            value = f"{batch.numbers[row, place]:g}"
+            raise InputError(
+                f"The column {self.numeric[place]!r} has {value} in "
+                f"{where(source.file, batch.start + row)}, {why}. If it marks a missing value, "
+                f"say --na={value}."
+            )
+
+    def _take(
+        self, source: Source, batch: Batch, has_gaps: bool
+    ) -> tuple[np.ndarray, pa.RecordBatch]:
+        cells = {
+            name: Cells.of(values, source.spelling)
+            for name, values in zip(self.judged, batch.texts, strict=False)
+        }
+        for name, tally in self.text_tallies.items():
+            tally.add(cells[name], source, batch.start)
+        keep = self._keep(source, batch, cells, has_gaps)
+        rows = np.flatnonzero(keep)
+        numbers = batch.numbers if len(rows) == len(keep) else batch.numbers[keep]
+        features = numbers[:, : len(self.plan.numeric)]
+        weights = numbers[:, -1].copy() if self.plan.weights else np.ones(len(rows))
+        self.profile.add(features, weights, has_gaps)
+        for name, seen in self.seen.items():
+            seen.add(cells[name], keep, weights)
+            self._check_count(name, seen)
+
+        side: list[np.ndarray | pa.Array] = [self.rows_read + rows]
+        if self._needs_origin:
+            side += [batch.start + rows, np.full(len(rows), len(self.rows_by_file) - 1, np.int32)]
+        if self.plan.id:
+            side.append(self._ids(batch.texts[-1] if keep.all() else batch.texts[-1].filter(keep)))
+        side += [weights] * bool(self.plan.weights)
+        side += [cells[name].texts.take(cells[name].rows[keep]) for name in self.labelled]
+        self.rows_read += len(keep)
+        self.rows_kept += len(rows)
+        self.rows_by_file[-1] += len(rows)
+        return features, pa.record_batch(side, schema=self.side_schema)
+
+    def _keep(
+        self, source: Source, batch: Batch, cells: dict[str, Cells], has_gaps: bool
+    ) -> np.ndarray:
+        gaps = {name: gap for name in self.labelled if (gap := cells[name].missing).any()}
+        if has_gaps:
+            absent = np.isnan(batch.numbers)
+            gaps |= {self.numeric[n]: absent[:, n] for n in np.flatnonzero(absent.any(axis=0))}
+        keep = np.ones(len(batch.numbers), bool)
+        if not gaps:
+            return keep
+        self.missing.update({name: int(gap.sum()) for name, gap in gaps.items()})
+        incomplete = np.logical_or.reduce(list(gaps.values()))
+        self.rows_with_gaps += int(incomplete.sum())
+        self.first_missing = self.first_missing or where(
+            source.file, batch.start + int(incomplete.argmax())
+        )
+        if self.plan.missing != "mean":
+            return ~incomplete
+        for name in gaps.keys() & {*self.attributes, self.plan.weights}:
+            keep &= ~gaps[name]
+        self.values_filled += sum(int((gap & keep).sum()) for gap in gaps.values())
+        return keep
+
+    def _check_count(self, name: str, seen: Seen) -> None:
+        if seen.too_many and name in self.plan.categorical:
+            raise too_many_labels(name, "categories")
+        may_be_continuous = self.plan.sensitive_kind != "groups" and self.text_tallies[name].numbers
+        if seen.too_many and not may_be_continuous:
+            raise too_many_labels(name, "groups")
+
+    def _ids(self, values: pa.Array) -> pa.Array:
+        ids = trimmed(values.fill_null(""))
+        if self.ids_are_integers:
+            try:
+                # Only if nothing is lost: 007 stays text.
+                again = pc.cast(pc.cast(ids, pa.int64()), pa.string())
+                self.ids_are_integers = bool(flags(pc.equal(again, ids)).all())
+            except pa.ArrowInvalid:
+                self.ids_are_integers = False
+        return ids
+
+    def _check_last_row(self, source: Source, batch: Batch, totals: np.ndarray) -> None:
+        """A spreadsheet's row of totals would become an archetype."""
+        last, count = batch.numbers[-1], batch.start + len(batch.numbers)
+        with np.errstate(invalid="ignore"):
+            is_sum = np.isclose(2 * last, totals, rtol=1e-3, atol=0) & (last != 0)
+            is_mean = np.isclose(count * last, totals, rtol=1e-2, atol=0) & (last != 0)
+        present = np.isfinite(last).sum()
+        label = _total_label([values[-1].as_py() for values in batch.texts])
+        place = where(source.file, count - 1)
+        if label and count > 2 and 2 * (is_sum | is_mean).sum() > present:
+            raise InputError(
+                f"The last row, {place}, is labelled {shown(label)} and sums up the rows above "
+                "it. Remove it from the file."
+            )
+        if count > 4 and 2 * is_sum.sum() > present:
+            self.warnings.append(f"The last row, {place}, looks like the total of the others.")
+
+
+def _total_label(texts: Sequence[str | None]) -> str | None:
+    return next((text for text in texts if text and _TOTAL.fullmatch(text.strip())), None)
+
+
+def too_many_labels(column: str, noun: str) -> InputError:
+    advice = " If it is a quantity, say --sensitive-kind continuous." if noun == "groups" else ""
+    return InputError(
+        f"The column {column!r} has over {MAX_GROUPS:,} different values, the limit for {noun}."
+        + advice
+    )

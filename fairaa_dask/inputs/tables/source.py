@@ -1,0 +1,182 @@
+"""Counting what a column holds, to tell a numeric column with a stray word from a text column."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.tables.cells import LOOKALIKE, Cells, Spelling, matches, number_pattern
+from fairaa_dask.inputs.tables.files import TableFile
+from fairaa_dask.inputs.tables.recipe import fold, listed, shown, tidy
+
+# MERGED: What is known of a file before it is read to the end, and what a read of it yields.
+
+
+MAX_COLUMNS = 10_000
+"""DuckDB holds 2,048 rows of every column at each step, which is gigabytes beyond this."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    sep: str
+    skip: int
+    """The lines above the first data row."""
+    encoding: str | None
+    """None for UTF-8."""
+    spare: int
+    """The empty fields that trailing separators add to a row."""
+    needs_copy: bool
+    """Whether DuckDB would misread the file as it stands."""
+
+
+@dataclass(frozen=True)
+class Source:
+    file: TableFile
+    own_names: tuple[str, ...]
+    """The columns that the file itself holds. A column without a name has an empty one."""
+    head: tuple[pa.Array, ...]
+    """The first rows of those columns, as text."""
+    spelling: Spelling
+    dialect: Dialect | None = None
+    """None for Parquet."""
+    types: tuple[str, ...] = ()
+    """DuckDB's type for each column of a Parquet file."""
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    plain_digits: bool = False
+    """Whether the rows are known to hold no _ and no +, which spares a check of every cell."""
+
+    def __post_init__(self) -> None:
+        counts = Counter(map(fold, self.names))
+        if twice := [name for name in self.names if counts[fold(name)] > 1]:
+            mend = "Rename them" + (", or give --names with --skip-rows 1" if self.dialect else "")
+            raise InputError(f"{self.file} has columns of the same name: {listed(twice)}. {mend}.")
+
+    @cached_property
+    def names(self) -> list[str]:
+        own = [tidy(name) or unnamed(place) for place, name in enumerate(self.own_names)]
+        return own + [name for name, _ in self.constants]
+
+    @cached_property
+    def constants(self) -> list[tuple[str, str]]:
+        """The columns that the file's folders give, with their values."""
+        own = set(map(fold, self.own_names))
+        return [(tidy(key), value) for key, value in self.file.partitions if fold(key) not in own]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {fold(name): place for place, name in enumerate(self.names)}
+
+    def __contains__(self, name: str) -> bool:
+        return fold(name) in self._places
+
+    def place(self, name: str) -> int:
+        return self._places[fold(name)]
+
+    def first_values(self, name: str) -> pa.Array:
+        place = self.place(name)
+        if place < len(self.head):
+            return self.head[place]
+        return pa.array([self.constants[place - len(self.head)][1]])
+
+    def type_of(self, name: str) -> str:
+        place = self.place(name)
+        return self.types[place] if place < len(self.types) else "VARCHAR"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive data rows of one file."""
+
+    start: int
+    """The 0-based number of the first among the file's data rows."""
+    numbers: np.ndarray
+    """(rows, numeric columns), with NaN where a cell holds no number."""
+    strays: dict[int, pa.Array]
+    """For each numeric column with cells that are not numbers: their text, and null elsewhere."""
+    texts: Sequence[pa.Array]
+
+
+def unnamed(place: int) -> str:
+    return f"column {place + 1}"
+
+
+def check_width(file: TableFile, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise InputError(
+            f"{file} has {width:,} columns, and a table may have {MAX_COLUMNS:,}. "
+            "Store wider data as Zarr or NetCDF."
+        )
+
+
+def where(file: TableFile, row: int) -> str:
+    return f"data row {row + 1:,} of {file}"
+
+
+@dataclass(frozen=True)
+class Word:
+    """A value that is not a number, and where it stands."""
+
+    text: str
+    is_lookalike: bool
+    source: Source
+    row: int
+
+
+@dataclass
+class CellCounts:
+    numbers: int = 0
+    words: int = 0
+    lookalikes: int = 0
+    """Those of the words that their writer meant as numbers."""
+    first_word: Word | None = None
+
+    @property
+    def is_numeric(self) -> bool:
+        return 2 * (self.numbers + self.lookalikes) > self.numbers + self.words
+
+    def add(self, cells: Cells, source: Source, start: int) -> None:
+        counts = np.bincount(cells.rows, minlength=len(cells.texts))
+        self.numbers += int(counts[cells.is_number].sum())
+        if not cells.is_word.any():
+            return
+        lookalike = cells.is_word & matches(cells.texts, LOOKALIKE)
+        self.words += int(counts[cells.is_word].sum())
+        self.lookalikes += int(counts[lookalike].sum())
+        if self.first_word is None:
+            row = int(cells.is_word[cells.rows].argmax())
+            place = int(cells.rows[row])
+            text = cells.texts[place].as_py()
+            self.first_word = Word(text, bool(lookalike[place]), source, start + row)
+
+    def refuse_words(self, column: str, way_out: str) -> None:
+        """Raise if the column holds any. `way_out` is advice that suits the column's role."""
+        if word := self.first_word:
+            raise InputError(
+                f"The column {column!r} must hold numbers, but has {shown(word.text)} in "
+                f"{where(word.source.file, word.row)}. {_advice(word)} {way_out}".strip()
+            )
+
+
+def _advice(word: Word) -> str:
+    if word.is_lookalike:
+        other = "," if word.source.spelling.decimal == "." else "."
+        plainly = "without thousands separators, currency or percent signs, and with a leading -."
+        if word.source.dialect and re.match(number_pattern(other), word.text):
+            return (
+                f"If {other!r} is the decimal mark, say --decimal {other!r}. "
+                f"If not, save the numbers {plainly}"
+            )
+        return f"Save the numbers in plain digits, {plainly}"
+    advice = f"If it marks a missing value, say --na {shown(word.text)}."
+    if word.row == 0 and word.source.dialect:
+        advice += (
+            " If that row is a header or holds units, remove it, or use --skip-rows"
+            " (with --names, to skip the header too)."
+        )
+    return advice

@@ -1,0 +1,237 @@
+"""The Zarr arrays behind Dask and xarray objects, which read a lost chunk without a word."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import xarray as xr
+import zarr
+
+from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.inputs.arrays import DaskArray, LoadedPiece, MemoryArray, RowArray
+from fairaa_dask.inputs.attributes import AttributeColumn
+from fairaa_dask.inputs.data import Data, numbers
+from fairaa_dask.inputs.no_data import SCALING, masked, packing_of
+from fairaa_dask.inputs.zarr_arrays import (
+    Handle,
+    ZarrArray,
+    arrays_in,
+    has_regular_chunks,
+    wrapped_array,
+)
+from fairaa_dask.settings import setting
+
+# MERGED: From one array of any library to a `RowArray`, or to an attribute's column.
+
+
+def row_array(values: Any) -> RowArray:
+    if isinstance(values, RowArray):
+        return values
+    if isinstance(values, xr.DataArray | xr.Variable):
+        variable = values.variable if isinstance(values, xr.DataArray) else values
+        return row_array(masked_variable(variable, values.dims, getattr(values, "name", None)).data)
+    if isinstance(values, zarr.Array):
+        return ZarrArray(values)
+    if isinstance(values, da.Array):
+        if (stored := _stored_array(values)) is not None:
+            return ZarrArray(stored, scale=False)
+        return DaskArray(values)
+    if scipy.sparse.issparse(values):
+        return MemoryArray(scipy.sparse.csr_array(values))
+    try:
+        return MemoryArray(_with_any_mask(values))
+    except ValueError as error:
+        raise InputError(f"The values do not form an array: {error}") from error
+
+
+def _with_any_mask(values: Any) -> np.ndarray:
+    """`np.asarray` would drop the mask of a netCDF4 variable, or of a list of masked rows."""
+    listed = isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values))
+    array = np.ma.stack(values) if listed else np.asanyarray(values)
+    return array if np.ma.isMaskedArray(array) else np.asarray(array)
+
+
+def in_memory(values: Any) -> np.ndarray:
+    """The values of a small array of any library, with NaN for those that are missing."""
+    if not np.ndim(values):
+        return np.asarray(values)
+    array = row_array(values)
+    whole = array.values if isinstance(array, MemoryArray) else array.to_dask().compute()
+    return LoadedPiece(whole).whole() if np.ma.is_masked(whole) else np.asarray(whole)
+
+
+def masked_variable(variable: xr.Variable, order: Sequence[Any], name: Any) -> xr.Variable:
+    """`variable` with its dimensions in `order`, and NaN for every value that means "no data"."""
+    return masked(lazy_variable(variable, order), name)
+
+
+def lazy_variable(variable: xr.Variable, order: Sequence[Any]) -> xr.Variable:
+    """`variable` with its dimensions in `order`. What xarray holds on disk stays there."""
+    if variable.chunks is None and not variable._in_memory:
+        stored = variable.encoding.get("preferred_chunks") or {}
+        # Values without chunks are cheapest to read in the order in which they lie.
+        dims = order if stored else variable.dims
+        shape, chunks = (
+            [variable.sizes[d] for d in dims],
+            [int(np.max(stored.get(d, 1))) for d in dims],
+        )
+        grown = grown_chunks(shape, chunks, variable.dtype.itemsize)
+        variable = variable.chunk(dict(zip(dims, grown, strict=True)))
+    return variable if variable.dims == tuple(order) else variable.transpose(*order)
+
+
+def grown_chunks(shape: Sequence[int], chunks: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    """Whole multiples of `chunks` that are worth a task. The last axis grows first."""
+    grown = [max(1, min(pair)) for pair in zip(shape, chunks, strict=True)]
+    for axis in reversed(range(len(shape))):
+        factor = setting("span-bytes") // 4 // (math.prod(grown) * itemsize)
+        grown[axis] = max(grown[axis], min(shape[axis], grown[axis] * factor))
+    return tuple(grown)
+
+
+def dimensions(array: zarr.Array) -> list[Any]:
+    """The names of a Zarr array's dimensions, with None for each that has none."""
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    return list(names) if isinstance(names, list | tuple) else [None] * array.ndim
+
+
+def _stored_array(array: da.Array) -> zarr.Array | None:
+    """The Zarr array of which `array` is a plain view. Read directly, it is checked and faster."""
+    if not array.name.startswith("from-zarr") or len(array.dask.layers) != 2:
+        return None
+    source = next(layer for name, layer in array.dask.layers.items() if name != array.name)
+    values = [getattr(value, "value", value) for value in source.values()]
+    stored = values[0] if len(values) == 1 else None
+    if not isinstance(stored, zarr.Array) or stored.shape != array.shape:
+        return None
+    return stored if has_regular_chunks(stored) else None
+
+
+def weight_array(given: Any, n: int) -> RowArray | None:
+    if given is None:
+        return None
+    if isinstance(given, pd.Series) and pd.api.types.is_numeric_dtype(given.dtype):
+        given = given.to_numpy(np.float64, na_value=np.nan)
+    weights = row_array(given)
+    if not isinstance(weights, MemoryArray):
+        return weights
+    values = numbers(np.ma.getdata(weights.values), np.dtype(np.float64), "The weights")
+    values = np.where(np.ma.getmask(weights.values), np.nan, values)
+    return MemoryArray(values if weights.shape else np.full(n, values[0]))
+
+
+def named_attributes(given: Any) -> list[tuple[str, Any]]:
+    """Each attribute's name and values."""
+    if given is None:
+        return []
+    if isinstance(given, pd.DataFrame | Mapping):
+        return [(str(name), values) for name, values in given.items()]
+    if isinstance(given, list | tuple):
+        if len(given) and all(getattr(column, "shape", ()) for column in given):
+            return [(name_of(column, f"z{u}"), column) for u, column in enumerate(given)]
+        given = np.array(given, dtype=object)  # NumPy would turn a mixture of types into text
+    if isinstance(given, zarr.Array) and given.ndim == 2:
+        return [(f"z{u}", column) for u, column in enumerate(columns_of(ZarrArray(given)))]
+    if getattr(given, "ndim", 1) == 2:
+        return [(f"z{u}", given[:, u]) for u in range(given.shape[1])]
+    return [(name_of(given, "z"), given)]
+
+
+def columns_of(array: ZarrArray) -> list[xr.DataArray]:
+    """The columns of a Zarr matrix, each of which remembers whether it was stored as integers."""
+    matrix = xr.DataArray(array.to_dask(), dims=("stored row", "stored column"))
+    matrix.encoding = array.packing.encoding
+    return [matrix[:, u] for u in range(array.shape[1])]
+
+
+def name_of(values: Any, default: str) -> str:
+    if isinstance(values, zarr.Array):
+        return values.basename or default
+    named = isinstance(values, pd.Series | xr.DataArray) and values.name not in (None, "")
+    return str(values.name) if named else default
+
+
+def attribute_column(name: str, values: Any) -> AttributeColumn:
+    labels = values.attrs.get("labels") if isinstance(values, zarr.Array | xr.DataArray) else None
+    if isinstance(labels, list):
+        return AttributeColumn(name, row_array(values), False, tuple(labels))
+    if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return _column_in_memory(name, pd.Series(values))
+    array = row_array(values)
+    floats = _holds_floats(values, array)
+    if not isinstance(array, MemoryArray) or len(array.shape) != 1:
+        return AttributeColumn(name, array, floats)
+    plain = array.values.astype(object) if array.dtype.kind in "STU" else array.values
+    series = pd.Series(plain.astype(plain.dtype.newbyteorder("=")))
+    if array.dtype.kind == "f" and not floats:
+        series = series.astype("Int64")
+    elif array.dtype.kind in "biu" and np.ma.isMaskedArray(plain):
+        series = series.convert_dtypes()
+    return _column_in_memory(name, series if floats else series.infer_objects())
+
+
+def _holds_floats(values: Any, array: RowArray) -> bool:
+    """Integer codes become floats when their fill value is decoded, and are still groups."""
+    encoding: Mapping[Any, Any] = {}
+    if isinstance(array, ZarrArray):
+        encoding = array.packing.encoding
+    elif isinstance(values, xr.DataArray | xr.Variable):
+        encoding = {"dtype": values.dtype} | values.encoding
+    scaled = any(name in encoding for name in SCALING)
+    return array.dtype.kind == "f" and (
+        np.dtype(encoding.get("dtype", float)).kind == "f" or scaled
+    )
+
+
+def _column_in_memory(name: str, values: pd.Series) -> AttributeColumn:
+    """A private copy, with labels replaced by small codes once rather than at every pass."""
+    if pd.api.types.is_float_dtype(values.dtype):
+        return AttributeColumn(name, MemoryArray(values.to_numpy(float, True, np.nan)), True)
+    codes, labels = pd.factorize(values)
+    small = codes.astype(np.min_scalar_type(-len(labels) - 1))
+    return AttributeColumn(name, MemoryArray(small), False, tuple(labels))
+
+
+def with_sources(data: Data, *given: Any) -> Data:
+    """`data`, with the Zarr arrays that `given` read among the sources that are checked."""
+    known = {str(array.handle) for array in data.arrays if isinstance(array, ZarrArray)}
+    sources = list(data.sources)
+    for array, undecoded in _behind(given):
+        if (name := str(Handle.of(array))) in known:
+            continue
+        known.add(name)
+        sources.append(ZarrArray(array, unpack=False))
+        if undecoded and packing_of(array, name).masks:
+            warnings.warn(
+                f"{name} declares values that mean no data, which Dask does not mask in what it "
+                "computes from them. Unless you have masked them, pass the Zarr array itself.",
+                DataWarning,
+                stacklevel=2,
+            )
+    return replace(data, sources=tuple(sources))
+
+
+def _behind(given: Any) -> Iterator[tuple[zarr.Array, bool]]:
+    """Each Zarr array that `given` reads, and whether Dask reads it with no regard to packing."""
+    if isinstance(given, Mapping):
+        yield from _behind(list(given.values()))
+    elif isinstance(given, list | tuple):
+        for member in given:
+            if not isinstance(member, str | int | float):  # a list of plain values may be long
+                yield from _behind(member)
+    elif isinstance(given, xr.DataArray):
+        yield from _behind(given.variable)
+    elif isinstance(given, xr.Variable) and given.chunks is not None:
+        yield from _behind(given.data)
+    elif isinstance(given, da.Array):
+        yield from arrays_in(given)
+    elif isinstance(given, xr.Variable | zarr.Array):
+        array = wrapped_array(given._data if isinstance(given, xr.Variable) else given)
+        if array is not None:
+            yield array, False

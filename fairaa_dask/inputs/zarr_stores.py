@@ -1,0 +1,163 @@
+"""From a user's Zarr store, and the names of its arrays, to `Data`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import zarr
+from zarr.errors import ContainsArrayError
+
+from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.inputs.adapters import checked
+from fairaa_dask.inputs.attributes import AttributeColumn
+from fairaa_dask.inputs.data import Data, Provenance
+from fairaa_dask.inputs.labels import free_name, kept_attrs
+from fairaa_dask.inputs.values import attribute_column, columns_of, dimensions, with_sources
+from fairaa_dask.inputs.zarr_arrays import ZarrArray
+from fairaa_dask.storage.format import KIND, open_complete, reading, with_own_attributes
+from fairaa_dask.storage.locations import Location, open_store
+
+
+def open_node(location: Location) -> zarr.Group | zarr.Array:
+    """Open a group or a bare array. Consolidated metadata can be stale, so it is not used."""
+    with reading(str(location)):
+        try:
+            store = open_store(location)
+            try:
+                return zarr.open_array(store, mode="r")
+            except (FileNotFoundError, ValueError) as failure:
+                try:
+                    group = zarr.open_group(store, mode="r", use_consolidated=False)
+                except ContainsArrayError:  # so the first failure says what is wrong with it
+                    raise failure from None
+        except (FileNotFoundError, NotADirectoryError):
+            raise StoreError(f"There is no Zarr group or array at {location}.") from None
+    group = with_own_attributes(group)
+    if KIND in group.attrs:
+        open_complete(location, str(group.attrs[KIND]))
+    return group
+
+
+def open_data(
+    location: Location,
+    var: str | None = None,
+    sensitive: Sequence[str] = (),
+    weights: str | None = None,
+    *,
+    exact: bool = False,
+) -> Data:
+    """X is the array `var` of a group, or the store itself if that is a bare array.
+
+    In a converted table the names are those of its columns or, if `exact`, of its arrays.
+    """
+    node = open_node(location)
+    if isinstance(node, zarr.Array):
+        if name := next(filter(None, (var, weights, *sensitive)), None):
+            raise InputError(
+                f"{location} is a bare array, so it has no {name!r}. Put X and the arrays that go "
+                "with it in one Zarr group."
+            )
+        return checked(Data(ZarrArray(node)))
+    X, tables = member(node, var or "X", location), {}
+    if converted := node.attrs.get(KIND) == "data" and "conversion" in node.attrs:
+        tables = {key: node.attrs[key] for key in ("table", "conversion")}
+        sensitive = sensitive if exact else [_array_of(node, name) for name in sensitive]
+        weights = _array_of(node, weights) if weights else str(node.attrs["weights"] or "")
+    beside = _beside(node, X, sensitive, weights, location)
+    names = {x: _column_of(array) if converted else x for x, array in beside.items()}
+    data = Data(
+        ZarrArray(X),
+        tuple(column for x in sensitive for column in _attribute_columns(names[x], beside[x])),
+        ZarrArray(beside[weights]) if weights else None,
+        _feature_names(node, X),
+        provenance=Provenance.named(
+            [names[x] for x in sensitive], names.get(weights or ""), **tables
+        ),
+    )
+    data = with_sources(checked(data), beside)
+    return _with_identities(data, _identities(node, X, converted), sensitive)
+
+
+def member(group: zarr.Group, name: str, location: Location) -> zarr.Array:
+    with reading(str(location)):
+        try:
+            found = group.get(name)
+        except ValueError:  # not a name that Zarr allows
+            found = None
+        if isinstance(found, zarr.Array):
+            return found
+        listed = ", ".join(sorted(group.array_keys())) or "none"
+    raise InputError(f"{location} has no array {name!r}. Its arrays are: {listed}.")
+
+
+def _beside(
+    group: zarr.Group,
+    X: zarr.Array,
+    sensitive: Sequence[str],
+    weights: str | None,
+    location: Location,
+) -> dict[str, zarr.Array]:
+    if len(set(sensitive)) < len(sensitive):
+        raise InputError("The same attribute is named twice.")
+    beside = {name: member(group, name, location) for name in (*sensitive, weights) if name}
+    rows = dimensions(X)[:1]
+    for name, array in beside.items():
+        if X.ndim == 2 and rows != [None] and dimensions(array) == dimensions(X)[1:] != rows:
+            raise InputError(f"{name!r} runs along the columns of X, not along its rows.")
+    return beside
+
+
+def _column_of(array: zarr.Array) -> str:
+    """The column that an array of a converted table came from."""
+    return str(array.attrs.get("long_name", array.basename))
+
+
+def _array_of(group: zarr.Group, column: str) -> str:
+    """The array of a converted table that holds `column`, whatever its letter case."""
+    arrays = {str(x.attrs.get("long_name")).casefold(): name for name, x in group.arrays()}
+    return arrays.get(column.strip().casefold(), column)
+
+
+def _attribute_columns(name: str, array: zarr.Array) -> list[AttributeColumn]:
+    if array.ndim != 2:
+        return [attribute_column(name, array)]
+    columns = columns_of(ZarrArray(array))
+    return [attribute_column(f"{name}[{u}]", column) for u, column in enumerate(columns)]
+
+
+def _coordinate(group: zarr.Group, name: str | None, size: int) -> zarr.Array | None:
+    found = group.get(name) if name else None
+    return found if isinstance(found, zarr.Array) and found.shape == (size,) else None
+
+
+def _feature_names(group: zarr.Group, X: zarr.Array) -> tuple[str, ...] | None:
+    names = _coordinate(group, dimensions(X)[1] or "feature", X.shape[1]) if X.ndim == 2 else None
+    if names is None:
+        return None
+    values = (
+        ZarrArray(names, coordinate=True).piece(0, X.shape[1]).whole().tolist()
+        if X.shape[1]
+        else []
+    )
+    return tuple(name.decode() if isinstance(name, bytes) else str(name) for name in values)
+
+
+def _identities(group: zarr.Group, X: zarr.Array, converted: bool) -> dict[str, zarr.Array]:
+    """The arrays that name the rows, under the names that a result gives them."""
+    stored: Any = group.attrs["identities"] if converted else dimensions(X)[:1]
+    listed = [*stored, *str(X.attrs.get("coordinates", "")).split()]
+    found = {"sample": member(group, "sample", "The store")} if converted else {}
+    for array in (_coordinate(group, name, X.shape[0]) for name in listed):
+        if array is not None and dimensions(array)[0] in (None, dimensions(X)[0]):
+            name = _column_of(array) if converted else array.basename
+            found[free_name(name, [*listed, *found]) if name not in found else f"{name}_"] = array
+    return found
+
+
+def _with_identities(data: Data, arrays: dict[str, zarr.Array], sensitive: Sequence[str]) -> Data:
+    arrays = {name: array for name, array in arrays.items() if array.basename not in sensitive}
+    return replace(
+        data,
+        identities={name: ZarrArray(array, coordinate=True) for name, array in arrays.items()},
+        identity_attrs={name: kept_attrs(array.attrs) for name, array in arrays.items()},
+    )

@@ -1,1 +1,0 @@
-"""From any input to row blocks, and from plain records to stores."""

@@ -1,0 +1,203 @@
+"""The few rows with the lowest scores, gathered from any number of blocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairaa_dask.numerics import compiled as c
+from fairaa_dask.numerics.active_set import solve_on_simplex, workspace
+from fairaa_dask.numerics.compiled import kernel
+from fairaa_dask.numerics.products import multiply
+from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.simd import pad
+
+# MERGED: The C update: each archetype moves to the point of the rows' convex hull nearest its target.
+# MERGED:
+# MERGED: With S fixed the objective is ⟨P, AAᵀ⟩ − 2⟨Q, A⟩, so archetype k's target is
+# MERGED: a_k + (Q_k − P_k A) / P_kk.
+
+
+_ENTERING_ROWS = 24
+
+
+@kernel()
+def _add_lowest(scores: np.ndarray, limit: float, room: int, chosen: np.ndarray, first: int) -> int:
+    """Write from `chosen[first]` on the rows of the `room` lowest scores below `limit`, in order.
+
+    Equal scores nearly always mean equal rows, so only the first is taken. Return the count.
+    """
+    count, values, rows = 0, np.empty(room), chosen[first:]
+    for i in range(len(scores)):
+        if scores[i] < limit:
+            place, end = 0, count
+            while place < end:
+                middle = (place + end) >> 1
+                place, end = (middle + 1, end) if values[middle] < scores[i] else (place, middle)
+            if place < count and values[place] == scores[i]:
+                continue
+            count = min(count + 1, room)
+            for step in range(count - 1 - place):
+                j = np.uint64(count - 2 - step)
+                values[j + np.uint64(1)], rows[j + np.uint64(1)] = values[j], rows[j]
+            values[place], rows[place] = scores[i], i
+            if count == room:
+                limit = values[count - 1]
+    return count
+
+
+@kernel((c.MATRIX, c.INTEGER))
+def lowest_rows(scores: np.ndarray, count: int) -> np.ndarray:
+    """For each row of `scores`, the columns of its `count` lowest distinct values; then −1."""
+    chosen = np.full((len(scores), count), -1, np.int64)
+    for k in range(len(scores)):
+        _add_lowest(scores[k], np.inf, count, chosen[k], 0)
+    return chosen
+
+
+@kernel()
+def _project(
+    X: np.ndarray, target: np.ndarray, scores: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
+    """Project `target` on the hull of the support of `weights` and the best-scoring other rows."""
+    chosen, count, worst = np.empty(len(X) + _ENTERING_ROWS, np.int64), 0, -np.inf
+    for i in range(len(X)):
+        if weights[i] > 0.0:
+            chosen[count], worst, scores[i] = i, max(worst, scores[i]), np.inf
+            count += 1
+    count += _add_lowest(scores, worst, _ENTERING_ROWS, chosen, count)
+
+    # Measured from the target, the problem is min ‖s · offsets‖², with no cancellation.
+    offsets, s = np.empty((count, X.shape[1])), np.empty(count)
+    for i in range(count):
+        row = chosen[i]
+        s[i] = weights[row]
+        for j in range(X.shape[1]):
+            offsets[i, j] = X[row, j] - target[j]
+    G = np.dot(offsets, offsets.T)
+    nearest = np.inf
+    for i in range(count):
+        nearest = min(nearest, G[i, i])
+    if nearest > 0.0:
+        for i in range(count):
+            for j in range(count):
+                G[i, j] += nearest
+        order, L, work = workspace(count)
+        solve_on_simplex(G, np.zeros(count), s, order, L, work)
+    else:
+        found = False
+        for i in range(count):
+            s[i] = 1.0 if G[i, i] == 0.0 and not found else 0.0
+            found |= G[i, i] == 0.0
+
+    out[:] = 0.0
+    for i in range(count):
+        row, share = chosen[i], s[i]
+        weights[row] = share
+        if share > 0.0:
+            for j in range(X.shape[1]):
+                out[j] += share * X[row, j]
+
+
+@kernel((c.MATRIX, c.MATRIX, c.MATRIX, c.OUT_MATRIX, c.OUT_MATRIX, c.OUT_MATRIX))
+def _sweep(
+    X: np.ndarray, P: np.ndarray, Q: np.ndarray, scores: np.ndarray, C: np.ndarray, A: np.ndarray
+) -> None:
+    target = np.empty(A.shape[1])
+    for k in range(len(A)):
+        for j in range(len(target)):
+            target[j] = Q[k, j] / P[k, k]
+        for other in range(len(A)):
+            share = P[k, other] / P[k, k] if other != k else 0.0
+            for j in range(len(target)):
+                target[j] -= share * A[other, j]
+        _project(X, target, scores[k], C[k], A[k])
+
+
+def scores_along(directions: np.ndarray, X: np.ndarray) -> np.ndarray:
+    """directions · Xᵀ."""
+    W = pad(directions.T)
+    scores = np.empty((len(X), W.shape[1]))
+    multiply(X, W, scores)
+    return np.ascontiguousarray(scores.T[: len(directions)])
+
+
+def update_C(
+    X: np.ndarray, P: np.ndarray, Q: np.ndarray, C: np.ndarray, A: np.ndarray, ahead: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Improve A = CX one archetype after another, and return the new C and A.
+
+    The archetypes not yet moved are taken at `ahead`, the point at which P and Q were summed.
+    """
+    slopes = P @ ahead - Q + P.diagonal()[:, None] * (A - ahead)
+    C, A = C.copy(), ahead.copy()
+    _sweep(X, P, Q, scores_along(slopes, X), C, A)
+    return C, A
+
+
+@dataclass(frozen=True, eq=False)
+class TopK:
+    """For each column of `scores`, the `size` lowest rows, which stay in the source's order.
+
+    With `distinct`, only the first of equal scores counts, so that copies of one row cannot fill
+    the list.
+    """
+
+    rows: Rows
+    scores: np.ndarray
+    size: int
+    distinct: bool
+
+    @staticmethod
+    def merge(parts: Sequence["TopK"]) -> "TopK":
+        """Join lists that follow each other in the source, and cut the result to size."""
+        scores = np.concatenate([part.scores for part in parts])
+        size, distinct = parts[0].size, parts[0].distinct
+        kept = np.zeros(len(scores), bool)
+        if distinct:
+            best = lowest_rows(np.ascontiguousarray(scores.T), size)
+            kept[best[best >= 0]] = True
+        else:
+            kept[np.argsort(scores, axis=0, kind="stable")[:size]] = True
+        masks = np.split(kept, np.cumsum([len(part.rows) for part in parts[:-1]]))
+        rows = Rows.join([part.rows[mask] for part, mask in zip(parts, masks, strict=True)])
+        return TopK(rows, scores[kept], size, distinct)
+
+
+def entry_scores(scores: np.ndarray, size: int) -> np.ndarray:
+    """For each row of `scores`, the score to beat to be among its `size` lowest distinct ones."""
+    last = lowest_rows(np.ascontiguousarray(scores), size)[:, -1]
+    found = np.flatnonzero(last >= 0)
+    limits = np.full(len(scores), np.inf)
+    limits[found] = scores[found, last[found]]
+    return limits
+
+
+class TopKCollector:
+    """Builds a shortlist slab by slab. Its `limits` fall, so that fewer and fewer rows qualify."""
+
+    def __init__(self, limits: np.ndarray, size: int, *, distinct: bool) -> None:
+        self.limits = limits.copy()
+        self._size, self._distinct = size, distinct
+        self._parts: list[TopK] = []
+        self._fresh = 0
+
+    def add(self, rows: Rows, found: np.ndarray, scores: np.ndarray) -> None:
+        """Take the `rows` and `scores` at the places `found`, unless they weigh nothing."""
+        if self._parts and not len(found):
+            return
+        found = found[rows.w[found] > 0]
+        self._parts.append(TopK(rows[found], scores[found], self._size, self._distinct))
+        self._fresh += len(found)
+        if self._fresh > self._size * scores.shape[1]:
+            merged = self.result()
+            self._parts, self._fresh = [merged], 0
+            limits = self.limits[: scores.shape[1]]
+            if self._distinct:
+                np.minimum(limits, entry_scores(merged.scores.T, self._size), out=limits)
+            else:  # a later row that only ties would lose
+                last = np.sort(merged.scores, axis=0)[self._size - 1]
+                np.minimum(limits, np.nextafter(last, -np.inf), out=limits)
+
+    def result(self) -> TopK:
+        return TopK.merge(self._parts)

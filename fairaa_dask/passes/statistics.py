@@ -1,0 +1,199 @@
+"""Reads that need the mean: the far rows, and the moments of predictions and of kernel features."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from fairaa_dask.numerics.c_update import TopK, TopKCollector
+from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.moments import AttributeMoments, Moments, squared_lengths
+from fairaa_dask.numerics.rows import Rows, uniform
+from fairaa_dask.numerics.spaces import LinearSpace
+from fairaa_dask.passes.attributes import AttributeSummary
+from fairaa_dask.passes.reader import Accumulator, Scan
+
+# MERGED: The first read of X: it validates, and gathers the columns' moments and the random sample.
+
+
+NOWHERE = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True, eq=False)
+class PoissonSampler:
+    """Each row joins the sample by its own draw, keyed by the seed and its number."""
+
+    seed: int
+    per_row: float
+    per_weight: float
+    group_floors: tuple[np.ndarray, ...]
+
+    @classmethod
+    def of(
+        cls, attribute_summary: AttributeSummary, size: float, group_floor: float, seed: int
+    ) -> "PoissonSampler":
+        """For about `size` rows, half of them drawn by weight, and `group_floor` of each group."""
+        floors = tuple(group_floor / np.maximum(rows, 1) for rows in attribute_summary.group_rows)
+        if size >= attribute_summary.rows:
+            return cls(seed, 1.0, 0.0, floors)
+        return cls(
+            seed, size / 2 / attribute_summary.rows, size / 2 / attribute_summary.weight, floors
+        )
+
+    def probabilities(self, rows: Rows) -> np.ndarray:
+        chance = self.per_row + self.per_weight * rows.w
+        for u, floors in enumerate(self.group_floors):
+            if floors.max(initial=0.0) > self.per_row:
+                np.maximum(chance, floors[rows.z[:, u].astype(np.intp)], out=chance)
+        return np.minimum(chance, 1.0) * (rows.w > 0)
+
+    def draw(self, rows: Rows) -> Rows:
+        return rows[np.flatnonzero(uniform(self.seed, rows.ids) < self.probabilities(rows))]
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnStatistics:
+    columns: Moments
+    attributes: AttributeMoments
+    sample: Rows
+    rows: int
+    """The rows of positive weight."""
+    first_bad: np.ndarray
+    """For each column, its first row with NaN and its first with infinity, or `NOWHERE`."""
+
+
+@dataclass(frozen=True, eq=False)
+class StatisticsScan(Scan[ColumnStatistics]):
+    sampler: PoissonSampler
+    levels: tuple[int, ...]
+
+    def start(self) -> Accumulator[ColumnStatistics]:
+        return _StatisticsAccumulator(self)
+
+    @staticmethod
+    def combine(parts: Sequence[ColumnStatistics]) -> ColumnStatistics:
+        return ColumnStatistics(
+            reduce(add, (part.columns for part in parts)),
+            reduce(add, (part.attributes for part in parts)),
+            Rows.join([part.sample for part in parts]),
+            sum(part.rows for part in parts),
+            reduce(np.minimum, (part.first_bad for part in parts)),
+        )
+
+
+class _StatisticsAccumulator(Accumulator[ColumnStatistics]):
+    def __init__(self, scan: StatisticsScan) -> None:
+        self._scan = scan
+        self._columns: Moments | None = None
+        self._sample: list[Rows] = []
+        self._beside: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def add(self, rows: Rows) -> None:
+        moments = Moments.of(rows.X, rows.w)
+        if self._columns is None:
+            self._columns, self._first_bad = moments, np.full((2, rows.X.shape[1]), NOWHERE)
+        else:
+            self._columns += moments
+        if moments.absent.any():
+            for first, test in zip(self._first_bad, (np.isnan, np.isinf), strict=True):
+                bad = test(rows.X)
+                new = np.flatnonzero(bad.any(axis=0) & (first == NOWHERE))
+                first[new] = rows.ids[bad[:, new].argmax(axis=0)]
+        self._sample.append(self._scan.sampler.draw(rows))
+        self._beside.append((rows.z, rows.w))
+
+    def result(self) -> ColumnStatistics:
+        assert self._columns is not None
+        z, w = (np.concatenate(column) for column in zip(*self._beside, strict=True))
+        attributes = AttributeMoments.of(self._scan.levels, z, w)
+        sample = Rows.join(self._sample)
+        return ColumnStatistics(
+            self._columns, attributes, sample, int(np.count_nonzero(w)), self._first_bad
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class FarthestRowsScan(Scan[TopK]):
+    """The `size` rows farthest from the mean. None is nearer than the squared distance `reach`."""
+
+    space: LinearSpace
+    size: int
+    reach: float
+
+    def start(self) -> Accumulator[TopK]:
+        return _FarthestRowsAccumulator(self)
+
+    combine = staticmethod(TopK.merge)
+
+
+class _FarthestRowsAccumulator(Accumulator[TopK]):
+    def __init__(self, scan: FarthestRowsScan) -> None:
+        self._space = scan.space
+        self._collector = TopKCollector(np.array([-scan.reach]), scan.size, distinct=False)
+
+    def add(self, rows: Rows) -> None:
+        scores = -squared_lengths(rows.X, self._space.centre, self._space.factor)
+        far = np.flatnonzero(scores <= self._collector.limits[0])
+        self._collector.add(rows, far, scores[:, None])
+
+    def result(self) -> TopK:
+        return self._collector.result()
+
+
+@dataclass(frozen=True, eq=False)
+class MomentsScan(Scan[Moments]):
+    """The moments of any function of the rows' features."""
+
+    function: Callable[[np.ndarray], np.ndarray]
+
+    def start(self) -> Accumulator[Moments]:
+        return _MomentsAccumulator(self.function)
+
+    @staticmethod
+    def combine(parts: Sequence[Moments]) -> Moments:
+        return reduce(add, parts)
+
+
+class _MomentsAccumulator(Accumulator[Moments]):
+    def __init__(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
+        self._function = function
+        self._parts: list[Moments] = []
+
+    def add(self, rows: Rows) -> None:
+        self._parts.append(Moments.of(self._function(rows.X), rows.w))
+
+    def result(self) -> Moments:
+        return MomentsScan.combine(self._parts)
+
+
+@dataclass(frozen=True, eq=False)
+class TraceScan(Scan[np.ndarray]):
+    """Σ w k(x, L), and after it Σ w k(x, x): the mean and the trace in a kernel's space."""
+
+    space: KernelSpace
+    training: bool = True
+
+    def start(self) -> Accumulator[np.ndarray]:
+        return _TraceAccumulator(self)
+
+    @staticmethod
+    def combine(parts: Sequence[np.ndarray]) -> np.ndarray:
+        return reduce(add, parts)
+
+
+class _TraceAccumulator(Accumulator[np.ndarray]):
+    def __init__(self, scan: TraceScan) -> None:
+        self._space, self._training = scan.space, scan.training
+        self._sums = np.zeros(len(scan.space.centre) + 1)
+
+    def add(self, rows: Rows) -> None:
+        for part in self._space.parts(rows):
+            self._sums[:-1] += part.w @ self._space.lift(part.X)
+            self._sums[-1] += part.w @ self._space.diagonal(
+                part.X, part.ids if self._training else None
+            )
+
+    def result(self) -> np.ndarray:
+        return self._sums

@@ -1,0 +1,128 @@
+"""How to make a result again: its command line if it had one, or else the Python call."""
+
+import ast
+import inspect
+import math
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import xarray as xr
+
+from fairaa_dask.estimators import models
+from fairaa_dask.fit.result import FitResult
+from fairaa_dask.numerics.kernels import CALLABLE
+from fairaa_dask.plot.curves import strength_of
+
+_VARIABLES = {
+    "z": "the attributes",
+    "audited": "the attributes that were audited",
+    "sample_weight": "the rows' weights",
+    "feature_weights": "the features' weights",
+    "init": "the starting archetypes",
+    "kernel": "the kernel function",
+}
+"""What a result does not hold, or is too long to show, by the name that the code gives it."""
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    text: str
+    is_command: bool
+    weights_unknown: bool = False
+    """Whether the result is too old to say if its fit had weights."""
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What the reader must supply beside X, by its name in the code."""
+        used = {node.id for node in ast.walk(ast.parse(self.text)) if isinstance(node, ast.Name)}
+        return {name: meaning for name, meaning in _VARIABLES.items() if name in used}
+
+
+def of_model(result: FitResult) -> Reproduction:
+    if command := result.invocation.command:
+        return _seeded(command, result.outcome.seed)
+    name, data = result.spec.estimator, _data_arguments(result)
+    lines = [f"model = {_call(name, **_settings(result))}", _call("model.fit", "X", **data)]
+    if audit := result.audit:
+        name += ", audit"
+        own = {k: v for k, v in data.items() if k in ("sensitive_features", "sample_weight")}
+        if [x.name for x in audit.attributes] != [x.name for x in result.attributes]:
+            own["sensitive_features"] = "audited"
+        if audit.seed != result.outcome.seed:
+            own["random_state"] = str(audit.seed)
+        lines.append(_call("audit", "model", "X", **own))
+    text = "\n".join([f"from fairaa_dask import {name}", "", *lines])
+    return Reproduction(text, False, result.provenance.weights_given is None)
+
+
+def of_sweep(sweep: xr.Dataset, result: FitResult) -> Reproduction:
+    """`result` is any one of the sweep's."""
+    if command := sweep.attrs.get("command"):
+        return _seeded(command, result.outcome.seed)
+    arguments = _data_arguments(result)
+    if result.attributes:
+        strength = strength_of(sweep)
+        arguments[strength] = _literal(sweep[strength].values)
+        arguments |= {} if result.audit else {"audit": "False"}
+    arguments["stability"] = str(sweep.attrs["n_resamples"])
+    arguments |= _settings(result, without=("n_archetypes", "fairness", "lam"))
+    call = _call("sweep", "X", _literal(sweep["k"].values), **arguments)
+    text = f"from fairaa_dask import sweep\n\nresult = {call}"
+    return Reproduction(text, False, result.provenance.weights_given is None)
+
+
+def _seeded(command: str, seed: int) -> Reproduction:
+    """A command that left the seed to chance would not give the same result."""
+    words = shlex.split(command)
+    if not any(word.partition("=")[0] == "--seed" for word in words):
+        words[2:2] = ["--seed", str(seed)]  # at the end it could follow "--", and be an input
+    return Reproduction(shlex.join(words), True)
+
+
+def _call(function: str, *positional: str, **named: str) -> str:
+    return f"{function}({', '.join([*positional, *(f'{k}={v}' for k, v in named.items())])})"
+
+
+def _settings(result: FitResult, without: tuple[str, ...] = ()) -> dict[str, str]:
+    """As Python source, the parameters that are not at their defaults."""
+    found = {}
+    for name, parameter in inspect.signature(
+        getattr(models, result.spec.estimator)
+    ).parameters.items():
+        if name in without or name not in result.spec.params:
+            continue
+        value = result.spec.params[name]
+        if (name == "init" and not isinstance(value, str)) or (
+            name == "kernel" and value == CALLABLE
+        ):
+            found[name] = name
+        elif name in ("n_archetypes", "kernel") or _literal(value) != _literal(parameter.default):
+            found[name] = _literal(value)
+    return found
+
+
+def _data_arguments(result: FitResult) -> dict[str, str]:
+    """As Python source, what `fit` was given beside X."""
+    source, found = result.provenance, {}
+    if result.attributes:
+        found["sensitive_features"] = repr(list(source.sensitive)) if source.sensitive else "z"
+    if result.grid:
+        found["sample_dims"] = repr(list(result.grid.sample_dims))
+    for kind, given in (source.weights_given or {"sample_weight": source.weights or False}).items():
+        if given:
+            found[kind] = repr(given) if isinstance(given, str) else kind
+    return found
+
+
+def _literal(value: Any) -> str:
+    """A setting as Python source that needs no import."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, float) and math.isinf(value):
+        return 'float("inf")'
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{_literal(k)}: {_literal(v)}' for k, v in value.items())}}}"
+    return repr(value)

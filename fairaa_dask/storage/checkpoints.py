@@ -1,0 +1,296 @@
+"""A checkpoint's files: a header that says which fit they belong to, and that fit's trees.
+
+No file refers to a newer one, and the first run to write the header decides the seed. So where
+storage has no locks, two runs of one fit compute the same states, and neither harms the other.
+"""
+
+import io
+import re
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+
+from fairaa_dask.errors import FairAAError, StoreError
+from fairaa_dask.storage.codec import Classes, DamagedError, read_tree, write_tree
+from fairaa_dask.storage.files import replacing
+from fairaa_dask.storage.leases import remove_folder
+from fairaa_dask.storage.locations import Location, filesystem, is_url, resolve
+
+# MERGED: Where a checkpoint's files are kept. A file appears whole or not at all.
+
+
+Fill = Callable[[IO[bytes]], None]
+
+_ONE_MACHINE = {"localflock", "nolock", "local_lock=all", "local_lock=flock", "nobrl"}
+"""Mount options of Lustre, NFS and SMB under which other machines do not see a lock."""
+
+
+class Folder(ABC):
+    def __init__(self, location: Location) -> None:
+        self.location = resolve(location)
+
+    def __str__(self) -> str:
+        return self.location
+
+    def names(self) -> list[str]:
+        """In order. A folder that does not exist is empty."""
+        with self._trying("list"), suppress(FileNotFoundError):
+            return sorted(self._names())
+        return []
+
+    def read(self, name: str) -> bytes | None:
+        with self._trying("read"), suppress(FileNotFoundError):
+            return self._read(name)
+        return None
+
+    def write(self, name: str, fill: Fill, *, replace: bool = True) -> bool:
+        """Return False if, without `replace`, another writer came first."""
+        with self._trying("write"), suppress(FileExistsError):
+            self._write(name, fill, replace)
+            return True
+        return False
+
+    def remove(self, name: str) -> None:
+        with self._trying("tidy"), suppress(FileNotFoundError):
+            self._remove(name)
+
+    def remove_folder(self, name: str) -> None:
+        with self._trying("tidy"), suppress(FileNotFoundError):
+            remove_folder(f"{self.location}/{name}")
+
+    @contextmanager
+    def locked(self) -> Iterator[bool]:
+        """Keep other runs out if the storage has locks that end with their holder, and say so."""
+        yield False
+
+    @contextmanager
+    def _trying(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except FairAAError:
+            raise
+        except OSError as error:
+            raise StoreError(f"Cannot {verb} the checkpoint at {self}: {error}") from error
+
+    @abstractmethod
+    def _names(self) -> list[str]: ...
+
+    @abstractmethod
+    def _read(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def _write(self, name: str, fill: Fill, replace: bool) -> None: ...
+
+    @abstractmethod
+    def _remove(self, name: str) -> None: ...
+
+
+def open_folder(location: Location) -> Folder:
+    return _Remote(location) if is_url(resolve(location)) else _Local(location)
+
+
+class _Local(Folder):
+    @property
+    def _path(self) -> Path:
+        return Path(self.location)
+
+    def _names(self) -> list[str]:
+        return [entry.name for entry in self._path.iterdir()]
+
+    def _read(self, name: str) -> bytes:
+        return (self._path / name).read_bytes()
+
+    def _write(self, name: str, fill: Fill, replace: bool) -> None:
+        target = self._path / name
+        with replacing(target) as draft:
+            with draft.open("wb") as file:
+                fill(file)
+            if not replace and target.exists():
+                raise FileExistsError(target)
+
+    def _remove(self, name: str) -> None:
+        (self._path / name).unlink()
+
+    @contextmanager
+    def locked(self) -> Iterator[bool]:
+        with self._trying("write"):
+            self._path.mkdir(parents=True, exist_ok=True)
+            lock = (self._path / ".lock").open("ab")
+        with lock:
+            if alone := self._acquire(lock):
+                for draft in self._path.glob(".*.zip.*.part"):  # their writers were killed
+                    self.remove(draft.name)
+            yield alone
+
+    def _acquire(self, lock: IO[bytes]) -> bool:
+        """Return False unless the file system has locks that every machine sees."""
+        if sys.platform == "win32":
+            return False
+        import fcntl
+
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StoreError(
+                f"Another run is using the checkpoint at {self}. Wait for it, or stop it."
+            ) from None
+        except OSError:
+            return False
+        return not _ONE_MACHINE & self._mount_options()
+
+    def _mount_options(self) -> set[str]:
+        mounts = {Path(mount.mountpoint): mount.opts for mount in psutil.disk_partitions(all=True)}
+        above = (folder for folder in (self._path, *self._path.parents) if folder in mounts)
+        return set(next(map(mounts.__getitem__, above), "").split(","))
+
+
+class _Remote(Folder):
+    """Object storage, where one upload is atomic and can mostly be made on condition of absence."""
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        self._files, self._root = filesystem(location)
+        self._conditional = True
+
+    def _names(self) -> list[str]:
+        paths = self._files.ls(self._root, detail=False)
+        return [path.removeprefix(self._root).strip("/") for path in paths]
+
+    def _read(self, name: str) -> bytes:
+        return bytes(self._files.cat_file(f"{self._root}/{name}"))
+
+    def _write(self, name: str, fill: Fill, replace: bool) -> None:
+        fill(buffer := io.BytesIO())
+        path = f"{self._root}/{name}"
+        if not replace and self._conditional:
+            try:
+                self._files.pipe_file(path, buffer.getvalue(), mode="create")
+            except (FileExistsError, PermissionError):
+                raise
+            except OSError:  # some servers answer 501, or a 412 that does not say why
+                self._conditional = False
+            else:
+                return
+        if not replace and self._files.exists(path):
+            raise FileExistsError(path)
+        self._files.pipe_file(path, buffer.getvalue())
+
+    def _remove(self, name: str) -> None:
+        self._files.rm_file(f"{self._root}/{name}")
+
+
+FORMAT_VERSION = 1
+HEADER, SAMPLE = "fit.zip", "sample.zip"
+START_AFRESH = "To start afresh, delete it or name another folder."
+
+_OURS = re.compile(r"(fit|sample|read-\w+|state-\d+)\.zip|S-[0-9a-f]+")
+_HARMLESS = re.compile(r"\..*|lost\+found|fairaa-.*|")
+"""Hidden files, a fresh volume, our work folders, and an object store's mark of a folder."""
+
+
+@dataclass(frozen=True)
+class Header:
+    id: str
+    seed: int
+    settings: dict[str, Any]
+    data: dict[str, Any]
+    package_version: str
+    format_version: int = FORMAT_VERSION
+
+
+def read_header(folder: Folder) -> Header | None:
+    """None if no fit has begun here."""
+    names = [name for name in folder.names() if not _HARMLESS.fullmatch(name)]
+    if (content := folder.read(HEADER)) is None:
+        if all(map(_OURS.fullmatch, names)) and names:
+            raise StoreError(f"The checkpoint at {folder} has lost {HEADER}. {START_AFRESH}")
+        if names:
+            raise StoreError(
+                f"{folder} is not a checkpoint, and not empty. Name a new or empty folder."
+            )
+        return None
+    try:
+        stored = read_tree(content, {})
+    except DamagedError as error:
+        raise StoreError(
+            f"The checkpoint at {folder} is damaged in {HEADER} ({error}). {START_AFRESH}"
+        ) from error
+    if stored["format_version"] > FORMAT_VERSION:
+        raise StoreError(
+            f"The checkpoint at {folder} has format version {stored['format_version']}, and this "
+            f"release reads up to {FORMAT_VERSION}. Upgrade fairaa-dask."
+        )
+    return Header(**stored)
+
+
+def settle_header(folder: Folder, proposed: Header) -> Header:
+    """The header that the folder has, or else `proposed`, which it has from now on."""
+    while (header := read_header(folder)) is None:
+        if folder.write(HEADER, lambda file: write_tree(file, asdict(proposed), {}), replace=False):
+            return proposed
+    return header
+
+
+def state_name(number: int) -> str:
+    return f"state-{number:06}.zip"
+
+
+def _state_numbers(names: list[str]) -> list[int]:
+    matches = (re.fullmatch(r"state-(\d+)\.zip", name) for name in names)
+    return sorted((int(match[1]) for match in matches if match), reverse=True)
+
+
+def read_name(key: str) -> str:
+    return f"read-{key}.zip"
+
+
+@dataclass(frozen=True)
+class CheckpointFiles:
+    """The trees of one fit."""
+
+    folder: Folder
+    header: Header
+    classes: Classes
+
+    def load(self, name: str) -> Any:
+        """None if there is no such file. Raises `DamagedError`."""
+        if (content := self.folder.read(name)) is None:
+            return None
+        match read_tree(content, self.classes):
+            case [self.header.id, tree]:
+                return tree
+        raise DamagedError("it belongs to another fit")
+
+    def save(self, name: str, tree: Any, *, replace: bool = True) -> bool:
+        return self.folder.write(
+            name,
+            lambda file: write_tree(file, [self.header.id, tree], self.classes),
+            replace=replace,
+        )
+
+    def states(self) -> list[int]:
+        """The numbers of the saved states, the latest first."""
+        return _state_numbers(self.folder.names())
+
+    def tidy(self, latest: int) -> None:
+        """Keep this state and the one before. Later ones may be those of a run that is ahead."""
+        names = self.names("state-", "read-")
+        earlier = [number for number in _state_numbers(names) if number < latest]
+        reads = [name for name in names if name.startswith("read-")]
+        for name in [*map(state_name, earlier[1:]), *reads]:
+            self.folder.remove(name)
+
+    def names(self, *prefixes: str) -> list[str]:
+        ours = filter(_OURS.fullmatch, self.folder.names())
+        return [name for name in ours if name.startswith(prefixes)]
+
+    def remove(self, *prefixes: str) -> None:
+        # The header goes last, as the others mean nothing without it.
+        for name in sorted(self.names(*prefixes), key=HEADER.__eq__):
+            (self.folder.remove if name.endswith(".zip") else self.folder.remove_folder)(name)

@@ -1,0 +1,100 @@
+"""A cluster gives the result of local threads, and X stays where it is read."""
+
+import pickle
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from distributed import get_task_stream
+
+from fairaa_dask.execution import graphs
+from tests.execution.fits import (
+    CHUNK,
+    COLUMNS,
+    coefficients,
+    estimator,
+    fairaa,
+    fit,
+    fit_words,
+    write_data,
+)
+
+
+def tasks_run(client):
+    return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+
+def test_the_active_client_does_the_work(client, reference, tmp_path):
+    before = tasks_run(client)
+    model = fit(reference.store)
+    model.save(tmp_path / "result.zarr")
+    reference.assert_same(tmp_path / "result.zarr")
+    assert tasks_run(client) - before >= 6 * (model.n_passes_ + 1)
+
+
+def test_data_in_memory_stay_on_the_driver(client, reference):
+    before, group = tasks_run(client), zarr.open_group(reference.store, mode="r")
+    estimator().fit(group["X"][:], sensitive_features=group["z"][:])
+    assert tasks_run(client) == before
+
+
+def test_fit_and_transform_commands(cluster, reference, tmp_path):
+    result, new, file = tmp_path / "result.zarr", tmp_path / "new.zarr", tmp_path / "s.json"
+    done = fairaa(*fit_words(reference.store, result), "--scheduler", cluster.scheduler_address)
+    assert done.exit_code == 0, done.output
+    assert "Dashboard: http://127.0.0.1:" in done.stderr
+    assert "pass 1" in done.stderr
+    reference.assert_same(result)
+
+    file.write_text(f'{{"address": "{cluster.scheduler_address}"}}')
+    done = fairaa("transform", result, reference.store, "--out", new, "--scheduler-file", file)
+    assert done.exit_code == 0, done.output
+    reference.assert_same(new)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["new.zarr", "result.zarr", "s.json"]
+
+
+@pytest.mark.parametrize("opener", ["zarr", "xarray"])
+@pytest.mark.filterwarnings("ignore:.*converge")
+def test_no_task_hands_on_a_block_of_x(client, tmp_path, opener):
+    rng = np.random.default_rng(0)
+    dataset = xr.Dataset({"X": (("sample", "feature"), rng.normal(size=(2 * CHUNK, COLUMNS)))})
+    dataset.to_zarr(tmp_path, encoding={"X": {"chunks": (CHUNK // 4, 4)}}, consolidated=False)
+    lazy = xr.open_zarr(tmp_path, consolidated=False).X
+    X = zarr.open_array(tmp_path / "X", mode="r") if opener == "zarr" else lazy
+    with get_task_stream(client) as stream:
+        estimator(max_iter=1).fit(X, sensitive_features=rng.integers(0, 2, 2 * CHUNK))
+    names = {str(task["key"]).strip("('").split("-")[0] for task in stream.data}
+    assert names - {"original"} == {"fairaa"}  # "original" is the array's handle
+
+
+@pytest.mark.parametrize("lazy", [False, True], ids=["zarr", "dask"])
+@pytest.mark.filterwarnings("ignore:.*converge")
+def test_small_chunks_do_not_add_tasks(tmp_path, monkeypatch, lazy):
+    sizes, run = [], graphs.run
+
+    def measured(graph, *args, **kwargs):
+        sizes.append((len(graph), 0 if lazy else len(pickle.dumps(graph))))
+        return run(graph, *args, **kwargs)
+
+    monkeypatch.setattr(graphs, "run", measured)
+    largest = []
+    for rows in (1000, 200):  # both divide a span
+        group = zarr.open_group(write_data(tmp_path / f"{rows}.zarr", chunks=(rows, COLUMNS)))
+        X = da.from_zarr(group["X"]) + 0 if lazy else group["X"]
+        estimator(max_iter=1).fit(X, sensitive_features=group["z"])
+        largest.append(np.max(sizes, axis=0))
+        sizes.clear()
+    assert (largest[1] <= 1.01 * largest[0]).all()
+
+
+def test_workers_copy_a_store_that_is_chunked_by_column(client, tmp_path):
+    store = write_data(tmp_path / "columns.zarr", chunks=(24_000, 2))
+    with dask.config.set({"fairaa.stream-bytes": 10**5}):
+        fit(store, work_dir=tmp_path / "work").save(tmp_path / "result.zarr")
+        with dask.config.set(scheduler="threads"):
+            expected = np.asarray(fit(store).coefficients_)
+    np.testing.assert_array_equal(coefficients(tmp_path / "result.zarr"), expected)
+    assert not any((tmp_path / "work").iterdir())
