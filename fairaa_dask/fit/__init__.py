@@ -54,6 +54,7 @@ def fit_together(
             problems = [prepared.problem(model) for model in models]
             solutions = run_solver(SOLVERS[models[0].solver], problems, reader, checkpoint)
             errors = measured_errors(problems, [solution for solution, _ in solutions], reader)
+        all_reads = reader.reads
         if not reads_again:
             checkpoint.verify()
 
@@ -61,7 +62,7 @@ def fit_together(
         for i, (solution, reads) in enumerate(solutions):
             model = problems[i].model(solution.point, solution.ridge)
             rows = Mixtures(model, prepared.reader(data, Progress()), params["work_dir"], staged)
-            reads = reader.reads if i in errors else reads
+            reads = all_reads if i in errors else reads
             training = Training(prepared, problems[i])
             result = FitResult.of(specs[i], rows, training, solution, reads, errors.get(i))
             results.append(

@@ -43,6 +43,8 @@ from fairaa_dask.storage.locations import Location, is_url
 
 
 _NAMES_SHOWN = 6
+GAPS_KEPT = "whether a table's gaps were kept"
+"""In a header's outline of the data. The first release lacks it, and filled a table's gaps."""
 
 
 def new_header(data: Data, options: DataOptions, models: Sequence[ModelOptions]) -> Header:
@@ -119,6 +121,7 @@ def _outline(data: Data) -> dict[str, Any]:
         "the use of row weights": data.weights is not None,
         # Weights from a cosine differ in their last digit between machines.
         "the weighting of features": None if weights is None else _digest(np.float32(weights)),
+        GAPS_KEPT: data.provenance.has_gaps,
         "the masking of empty columns": data.mask_empty_columns,
     }
 

@@ -132,7 +132,8 @@ def check_total_weight(weight: float) -> None:
 
 
 def _check_magnitudes(statistics: ColumnStatistics) -> None:
-    if not statistics.columns.variance.max() < MAX_MAGNITUDE**2:
+    overflowed = not np.isfinite(statistics.columns.squares.sum())
+    if overflowed or statistics.columns.variance.max() >= MAX_MAGNITUDE**2:
         raise InputError(
             f"The values of X are too large: a column spreads over more than {MAX_MAGNITUDE:.0e}, "
             "and products of them would overflow. Rescale them."

@@ -74,6 +74,6 @@ def test_newton_step_solves_the_system_of_finite_differences(levels, maps):
 
     S, ZS, H = at(U)
     np.testing.assert_allclose(ZS, (design.expand(z).T * w) @ S, atol=1e-10)
-    step = newton_step(design, H, ZS, 3.0, np.zeros_like(U))
+    step = newton_step(design, H, ZS, 3.0, np.zeros((K, K)))
     curvature = (at(U - 1e-6 * step)[1] - at(U + 1e-6 * step)[1]) / 2e-6
     np.testing.assert_allclose(curvature + 3.0 * step, ZS, atol=1e-4 * np.abs(ZS).max())
