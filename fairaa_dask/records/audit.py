@@ -23,6 +23,11 @@ class Verdict(StrEnum):
     NONLINEAR = "only a nonlinear reader recovers the attribute"
     NO_LEAK = "no leak found by these probes"
 
+    @property
+    def words(self) -> str:
+        """The verdict as it is shown to people. The value is what is stored and compared."""
+        return self.value.replace("reader", "classifier")
+
 
 LEAKS = (Verdict.MORE_THAN_X, Verdict.LINEAR, Verdict.NONLINEAR)
 
@@ -41,7 +46,7 @@ class Score:
 
 @dataclass(frozen=True)
 class Probes:
-    """How well each reader tells the attribute from one matrix."""
+    """How well each classifier tells the attribute from one matrix."""
 
     linear: Score
     trees: Score
@@ -73,7 +78,7 @@ class AttributeAudit:
     logistic_accuracy: float | None = None
     """The paper's plain accuracy of logistic regression on S, on a 70/30 split."""
     majority_share: float | None = None
-    """What `logistic_accuracy` is for a reader who always names the largest group."""
+    """What `logistic_accuracy` is for a classifier that always names the largest group."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -86,7 +91,7 @@ class AttributeAudit:
         return cls(**values)  # type: ignore[arg-type]
 
     def lines(self) -> list[str]:
-        text = [f"{self.name!r}: {self.verdict}"]
+        text = [f"{self.name!r}: {self.verdict.words}"]
         if self.on_S and self.on_X:
             text += [
                 f"  {self.measure} on {self.n_rows:,} held-out rows, with 95% intervals; "
@@ -146,7 +151,7 @@ class Audit:
         text = [f"Audit of a model that explains {self.explained_variance:.2%} of the variance"]
         text += [f"  {line}" for each in self.attributes for line in each.lines()]
         return "\n".join(
-            [*text, f"Verdict: {self.verdict}.", *textwrap.wrap(self.advice or "", 96)]
+            [*text, f"Verdict: {self.verdict.words}.", *textwrap.wrap(self.advice or "", 96)]
         )
 
     def _repr_html_(self) -> str:

@@ -4,7 +4,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field
 from typing import IO, Any
 from zipfile import ZipFile
@@ -155,13 +155,19 @@ class Record:
         return self.variables[name].values
 
 
+def free_name(name: str, taken: Container[str]) -> str:
+    """Return `name`, with as many underscores appended as keep it out of `taken`."""
+    while name in taken:
+        name += "_"
+    return name
+
+
 def store_name(name: str, taken: Collection[str]) -> str:
     """`name`, or a similar one that is free and that Zarr, xarray and any file system take."""
     name = re.sub(r"^[_.]+|\.+$", "", re.sub(r"[^\w.-]", "_", name[:60])) or "unnamed"
     used = {"zarr.json", *map(str.casefold, taken)}
-    while name.casefold() in used:
-        name += "_"
-    return name
+    folded = name.casefold()
+    return name + free_name(folded, used).removeprefix(folded)
 
 
 def plain(value: Any) -> Any:
