@@ -1,6 +1,5 @@
 """Saving a fit as it goes, and going on from what was saved."""
 
-import hashlib
 import numbers
 import os
 import uuid
@@ -8,16 +7,21 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
-import numpy as np
 from dask.base import tokenize
 
-from fairaa_dask import __version__
 from fairaa_dask.errors import DataChangedError, DataWarning, InputError
 from fairaa_dask.execution.staging import Staged
-from fairaa_dask.fit.checkpoint_format import STORED, Run, SavedRead, SavedSample, SavedState
+from fairaa_dask.fit.checkpoint_format import (
+    STORED,
+    Run,
+    SavedRead,
+    SavedSample,
+    SavedState,
+    check_same_fit,
+    new_header,
+)
 from fairaa_dask.fit.options import DataOptions, ModelOptions
 from fairaa_dask.fit.preparation import Prepared, prepare
 from fairaa_dask.inputs.data import Data
@@ -27,149 +31,17 @@ from fairaa_dask.storage.checkpoints import (
     SAMPLE,
     START_AFRESH,
     CheckpointFiles,
-    Header,
     open_folder,
     read_header,
     read_name,
     settle_header,
     state_name,
 )
-from fairaa_dask.storage.codec import DamagedError, plain
+from fairaa_dask.storage.codec import DamagedError
 from fairaa_dask.storage.leases import RemoteFolder, work_folder
 from fairaa_dask.storage.locations import Location, is_url
 
-# MERGED: What makes a fit the same fit: its settings, and the outline of its data.
-# MERGED: Remembering reads where several lie between two saves, so that a kill costs one at most.
-
-
-_NAMES_SHOWN = 6
-GAPS_KEPT = "whether a table's gaps were kept"
-"""In a header's outline of the data. The first release lacks it, and filled a table's gaps."""
-
-
-def new_header(data: Data, options: DataOptions, models: Sequence[ModelOptions]) -> Header:
-    settings, each = _shared_settings(options), [_model_settings(model) for model in models]
-    settings |= {name: _one_or_all([model[name] for model in each]) for name in each[0]}
-    settings["the number of models"] = len(models)
-    return Header(uuid.uuid4().hex, options.seed, plain(settings), _outline(data), __version__)
-
-
-def check_same_fit(files: CheckpointFiles, ours: Header, *, seeded: bool) -> None:
-    """Without a seed of its own, a fit goes on with the one that was drawn."""
-    theirs = files.header
-    settings = list(_differences(theirs.settings, ours.settings))
-    if seeded:
-        settings += _differences({"the seed": theirs.seed}, {"the seed": ours.seed})
-    data = list(_differences(theirs.data, ours.data))
-    if settings or data:
-        what = " and ".join(["settings"] * bool(settings) + ["data"] * bool(data))
-        raise InputError(
-            f"The checkpoint at {files.folder} was made with other {what}: "
-            f"{'; '.join(settings + data)}. {START_AFRESH}"
-        )
-
-
-def _differences(theirs: dict[str, Any], ours: dict[str, Any]) -> Iterator[str]:
-    """Only what the checkpoint names counts, since an older release knew fewer settings."""
-    for name, value in theirs.items():
-        if value != ours.get(name):
-            yield f"{name} was {value} and is now {ours.get(name)}"
-
-
-def _shared_settings(options: DataOptions) -> dict[str, Any]:
-    kernel = options.kernel
-    named = kernel if kernel and not callable(kernel.function) else None
-    return {
-        "standardize": options.standardize,
-        "missing": options.missing,
-        "sensitive_kind": options.sensitive_kind,
-        "blind": options.blind,
-        "kernel": named.function if named else kernel and "a callable",
-        "kernel_params": named and named.params,
-        "n_landmarks": kernel and kernel.n_landmarks,
-    }
-
-
-def _model_settings(model: ModelOptions) -> dict[str, Any]:
-    return {
-        "n_archetypes (-k)": model.K,
-        "fairness": None if model.paper_scale else model.strength,
-        "lam": model.strength if model.paper_scale else None,
-        "solver": model.solver,
-        "init": model.init if isinstance(model.init, str) else _digest(model.init),
-        "n_init": model.n_init or "auto",
-        "max_iter": model.max_iter,
-        "tol": model.tol,
-    }
-
-
-def _one_or_all(values: list[Any]) -> Any:
-    return values[0] if values.count(values[0]) == len(values) else values
-
-
-def _outline(data: Data) -> dict[str, Any]:
-    """What is known without a read. The values are compared by the first read after a resume."""
-    names, weights = data.feature_names, data.feature_weights
-    return {
-        "the number of rows": int(data.X.shape[0]),
-        "the number of features": int(data.X.shape[1]),
-        "the precision": data.dtype.name,
-        "the list of features": list(names[:_NAMES_SHOWN]) if names else None,
-        "the checksum of the feature names": _digest(np.array(names)) if names else None,
-        "the list of attributes": [column.name for column in data.attributes],
-        "whether the attributes are floats": [bool(column.floats) for column in data.attributes],
-        "the use of row weights": data.weights is not None,
-        # Weights from a cosine differ in their last digit between machines.
-        "the weighting of features": None if weights is None else _digest(np.float32(weights)),
-        GAPS_KEPT: data.provenance.has_gaps,
-        "the masking of empty columns": data.mask_empty_columns,
-    }
-
-
-def _digest(values: Any) -> str:
-    return f"#{hashlib.sha256(values.tobytes()).hexdigest()[:12]}"
-
-
-class RememberingReader(Reader):
-    """A read is saved when the next begins, under a name made from all that it was asked.
-
-    By then its results have passed validation. And as the last read before a save is never kept,
-    a remembered one is followed by a real one, which compares the data with the remembered checksums.
-    """
-
-    def __init__(
-        self, files: CheckpointFiles, known: str | None, *args: Any, **kwargs: Any
-    ) -> None:
-        """`known` is the data's fingerprint, if the checkpoint has one."""
-        super().__init__(*args, **kwargs)
-        self._files, self._known = files, known
-        self._unsaved: tuple[str, SavedRead] | None = None
-        self.has_read = False
-
-    def forget(self) -> None:
-        """All that was read so far has been saved in another form."""
-        self._unsaved = None
-
-    def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
-        if self._unsaved:
-            self._files.save(*self._unsaved)
-            self._unsaved = None
-        asked = self.reads, self.data.edges, self.attributes, self.policy, self.checksums
-        name = read_name(tokenize(asked, scans))
-        with suppress(DamagedError):
-            if saved := self._files.load(name):
-                self.progress.say(f"{title}: resumed from the checkpoint")
-                self.reads, self.checksums = self.reads + 1, saved.checksums
-                return list(saved.results)
-        results = super().scan(scans, stage, title)
-        assert self.checksums is not None
-        if self._known not in (None, self.checksums.fingerprint):
-            raise DataChangedError("The data have changed since they were first read.")
-        self._unsaved, self.has_read = (name, SavedRead(results, self.checksums)), True
-        return results
-
-
-_VERIFYING = "verify", "comparing the data with the checkpoint"
+_VERIFYING = "comparing the data with the checkpoint"
 
 
 @dataclass(frozen=True)
@@ -182,13 +54,13 @@ class SLocation:
     """How many states before the latest must stay usable."""
 
     def place(self, model: int, name: str = "") -> str:
-        """A model's folder on this s_location, or on that of another run."""
+        """The folder of one model's S: in this run's location, or in that of the run `name`."""
         return f"{self.parent}/{name or self.name}/{model}"
 
 
 @dataclass(eq=False)
 class Checkpoint:
-    """The steps at which a fit can be saved and resumed. This base keeps nothing."""
+    """The steps at which a fit can be saved and resumed. This base class keeps nothing."""
 
     options: DataOptions
     models: Sequence[ModelOptions]
@@ -202,7 +74,8 @@ class Checkpoint:
 
     def prepare(self, staged: Staged) -> tuple[Prepared, Reader]:
         """What the reads before the solver find, and the reader for its passes."""
-        prepared = prepare(staged.data, self.options, self.models, self.progress, staged.reads)
+        reader = Reader(staged.data, (), self.progress, reads=staged.reads)
+        prepared = prepare(reader, self.options, self.models)
         return prepared, prepared.reader(staged.data, self.progress)
 
     def restore(self) -> list[Run] | None:
@@ -251,7 +124,7 @@ def checkpointing(
         check_same_fit(files, ours, seeded=isinstance(params["random_state"], numbers.Integral))
         options = replace(options, seed=files.header.seed)
         try:
-            yield _Stored(options, models, progress, params["work_dir"], files, alone)
+            yield _StoredCheckpoint(options, models, progress, params["work_dir"], files, alone)
         except DataChangedError as error:
             raise DataChangedError(
                 f"{error} The checkpoint at {folder} is for the data as they were. {START_AFRESH}"
@@ -266,11 +139,13 @@ def checkpointing(
 
 
 @dataclass(eq=False)
-class _Stored(Checkpoint):
+class _StoredCheckpoint(Checkpoint):
+    """A checkpoint in a folder, which holds the sample and the last two states."""
+
     files: CheckpointFiles
     alone: bool
     """Whether a lock keeps other runs out."""
-    _reader: RememberingReader = field(init=False)
+    _reader: "_RememberingReader" = field(init=False)
     _verified: bool = False
     _restored: int | None = None
     _distrusted: dict[int, Exception] = field(default_factory=dict)
@@ -297,15 +172,18 @@ class _Stored(Checkpoint):
         self._reader = self._reader_of(prepared, staged.data)
         return prepared, self._reader
 
-    def _reader_of(self, prepared: Prepared, data: Data) -> RememberingReader:
-        remembering = partial(RememberingReader, self.files, prepared.checksums.fingerprint)
-        return remembering(**vars(prepared.reader(data, self.progress)))
+    def _remembering(self, reader: Reader, fingerprint: str | None) -> "_RememberingReader":
+        return _RememberingReader(**vars(reader), cache=_ReadCache(self.files, fingerprint))
+
+    def _reader_of(self, prepared: Prepared, data: Data) -> "_RememberingReader":
+        reader = prepared.reader(data, self.progress)
+        return self._remembering(reader, prepared.checksums.fingerprint)
 
     def _afresh(self, staged: Staged) -> Prepared | None:
-        reader = partial(RememberingReader, self.files, self._surviving_fingerprint())
-        prepared = prepare(
-            staged.data, self.options, self.models, self.progress, staged.reads, reader
-        )
+        """Prepare the data and save the sample. None if another run has saved its own first."""
+        reader = Reader(staged.data, (), self.progress, reads=staged.reads)
+        reader = self._remembering(reader, self._surviving_fingerprint())
+        prepared = prepare(reader, self.options, self.models)
         if SAMPLE not in self.files.folder.names():
             self.files.remove("state-")  # any that exist are in the terms of a lost sample
         if not self.files.save(SAMPLE, SavedSample.of(prepared, staged.data.edges), replace=False):
@@ -315,7 +193,7 @@ class _Stored(Checkpoint):
         return prepared
 
     def _surviving_fingerprint(self) -> str | None:
-        """Without a sample, a state or a saved read may still know the data."""
+        """The data's fingerprint as a state or a saved read knows it, when the sample is lost."""
         for name in self.files.names("state-", "read-"):
             with suppress(DamagedError):
                 if saved := self.files.load(name):
@@ -323,6 +201,7 @@ class _Stored(Checkpoint):
         return None
 
     def _resumed(self, saved: SavedSample, data: Data) -> Prepared:
+        """What the saved sample holds, made to fit this run's kernel function and chunks."""
         if (prepared := saved.with_kernel(self.options.kernel)) is None:
             raise InputError(
                 f"The checkpoint at {self.files.folder} was made with other settings: the kernel "
@@ -331,9 +210,8 @@ class _Stored(Checkpoint):
         if tuple(saved.edges) == data.edges:
             return prepared
         # The data were chunked anew, so only the sum of the checksums can be compared.
-        reader = self._reader_of(prepared, data)
-        reader.checksums = None
-        reader.scan([], *_VERIFYING)
+        reader = replace(self._reader_of(prepared, data), checksums=None)
+        reader.scan([], "verify", _VERIFYING)
         assert reader.checksums is not None
         self._verified = True
         return replace(prepared, checksums=reader.checksums)
@@ -343,7 +221,7 @@ class _Stored(Checkpoint):
             self._restored = None
             return None
         self._restored, runs = latest[0], latest[1].runs
-        self._reader.reads = max(run.reads for run in runs)
+        self._reader.resume_after(max(run.reads for run in runs))
         self.progress.say(
             f"Resuming from {self.files.folder}: every iteration is done already."
             if all(run.state.done for run in runs)
@@ -352,6 +230,7 @@ class _Stored(Checkpoint):
         return runs
 
     def _latest(self) -> tuple[int, SavedState] | None:
+        """The latest state that is whole, with its number. It warns of later, damaged ones."""
         latest, damaged = None, {}
         for number in self.files.states():
             try:
@@ -370,19 +249,19 @@ class _Stored(Checkpoint):
     def distrust(self, error: Exception) -> bool:
         if self._restored is not None:
             self._distrusted[self._restored] = error
-            self._reader.forget()
+            self._reader.cache.unsaved = None
         return self._restored is not None
 
     def save(self, runs: list[Run]) -> None:
         number = _iterations(runs) + (runs[0].solution is not None)
         self.files.save(state_name(number), SavedState(runs, self._fingerprint))
         self.files.tidy(number)
-        self._reader.forget()
+        self._reader.cache.unsaved = None
         self._restored = None
 
     def verify(self) -> None:
-        if not (self._verified or self._reader.has_read):
-            Reader.scan(self._reader, [], *_VERIFYING)
+        if not (self._verified or self._reader.cache.has_read):
+            Reader.scan(self._reader, [], "verify", _VERIFYING)
 
     @contextmanager
     def s_location(self) -> Iterator[SLocation]:
@@ -396,6 +275,53 @@ class _Stored(Checkpoint):
             DataWarning,
             stacklevel=2,
         )
+
+
+@dataclass(eq=False)
+class _ReadCache:
+    """The reads that lie between two saves, kept so that a kill costs one of them at most.
+
+    A read is saved when the next begins, under a name made from all that it was asked. By then
+    its results have passed validation. The last read before a save is never kept, so a remembered
+    one is always followed by a real one, which compares the data with the remembered checksums.
+    """
+
+    files: CheckpointFiles
+    fingerprint: str | None
+    """That of the data, if the checkpoint knows it."""
+    unsaved: tuple[str, SavedRead] | None = None
+    has_read: bool = False
+
+
+@dataclass(eq=False, kw_only=True)
+class _RememberingReader(Reader):
+    """A reader that answers from the checkpoint if an earlier run made the same read."""
+
+    cache: _ReadCache
+
+    def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
+        cache = self.cache
+        if cache.unsaved:
+            cache.files.save(*cache.unsaved)
+            cache.unsaved = None
+        asked = self.reads, self.data.edges, self.attributes, self.policy, self.checksums
+        name = read_name(tokenize(asked, scans))
+        with suppress(DamagedError):
+            if saved := cache.files.load(name):
+                self.progress.say(f"{title}: resumed from the checkpoint")
+                self.reads, self.checksums = self.reads + 1, saved.checksums
+                return list(saved.results)
+
+        results = super().scan(scans, stage, title)
+        assert self.checksums is not None
+        if cache.fingerprint not in (None, self.checksums.fingerprint):
+            raise DataChangedError("The data have changed since they were first read.")
+        cache.unsaved, cache.has_read = (name, SavedRead(results, self.checksums)), True
+        return results
+
+    def resume_after(self, reads: int) -> None:
+        """Count on from the reads that led to a restored state."""
+        self.reads = reads
 
 
 def _iterations(runs: list[Run]) -> int:

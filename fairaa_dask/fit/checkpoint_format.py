@@ -1,4 +1,4 @@
-"""What a checkpoint holds, and the names under which it is stored.
+"""What a checkpoint holds, the names under which it is stored, and which fit it belongs to.
 
 The strings in `STORED` are the format, and later releases must resume from it. The classes and
 their attributes may be renamed freely: only the table follows. A stored field may be added if its
@@ -6,14 +6,20 @@ attribute has a default, and any other change needs a conversion of the older tr
 the checkpoints' `FORMAT_VERSION`.
 """
 
+import hashlib
+import uuid
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from fairaa_dask.fit.options import KernelOptions
+from fairaa_dask import __version__
+from fairaa_dask.errors import InputError
+from fairaa_dask.fit.options import DataOptions, KernelOptions, ModelOptions
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.c_update import TopK
 from fairaa_dask.numerics.kernels import CALLABLE, Kernel, KernelSpace
 from fairaa_dask.numerics.model import Predictor, Sums
@@ -28,9 +34,19 @@ from fairaa_dask.solvers import few_pass
 from fairaa_dask.solvers import pgd as pgd_steps
 from fairaa_dask.solvers.problem import Point, Solution
 from fairaa_dask.solvers.sample import Budget
-from fairaa_dask.storage.codec import StoredClass
+from fairaa_dask.storage.checkpoints import (
+    START_AFRESH,
+    CheckpointFiles,
+    Header,
+)
+from fairaa_dask.storage.codec import StoredClass, plain
 
 _PROBED_LANDMARKS = 8
+"""The rows of the kernel matrix by which a user's function is known again."""
+_NAMES_SHOWN = 6
+"""The feature names that a header lists, for a message. A checksum stands for the rest."""
+GAPS_KEPT = "whether a table's gaps were kept"
+"""In a header's outline of the data. The first release lacks it, and filled a table's gaps."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +67,13 @@ class SavedSample:
 
     prepared: Prepared
     edges: np.ndarray
-    """Of the spans that `prepared.checksums` describe."""
+    """The ends of the spans that `prepared.checksums` describe."""
     kernel_values: np.ndarray | None = None
     """A user's kernel is code, so it is not stored. It is known again by these values."""
 
     @classmethod
     def of(cls, prepared: Prepared, edges: tuple[int, ...]) -> Self:
+        """The form to store, with some values of a user's kernel in place of the function."""
         space = prepared.space
         if not (isinstance(space, KernelSpace) and callable(space.kernel.function)):
             return cls(prepared, np.array(edges))
@@ -97,12 +114,14 @@ class Run:
 
 @dataclass(frozen=True, eq=False)
 class SavedState:
+    """Every model's progress after one iteration, and the fingerprint of their data."""
+
     runs: list[Run]
     fingerprint: str
 
 
 def _stored(cls: type, same: str, **renamed: str) -> StoredClass:
-    """The fields in `same` have attributes of their own name; `renamed` gives the others'."""
+    """The layout of `cls`: fields in `same` keep their names, and `renamed` maps the others."""
     return StoredClass(cls, {name: name for name in same.split()} | renamed)
 
 
@@ -151,3 +170,90 @@ STORED = {
     ),
     "Solution": _stored(Solution, "point ridge sums losses converged hull_gap"),
 }
+
+
+def new_header(data: Data, options: DataOptions, models: Sequence[ModelOptions]) -> Header:
+    """The header that says which fit this is: its settings, and the outline of its data."""
+    settings, each = _shared_settings(options), [_model_settings(model) for model in models]
+    settings |= {name: _one_or_all([model[name] for model in each]) for name in each[0]}
+    settings["the number of models"] = len(models)
+    return Header(uuid.uuid4().hex, options.seed, plain(settings), _outline(data), __version__)
+
+
+def check_same_fit(files: CheckpointFiles, ours: Header, *, seeded: bool) -> None:
+    """Refuse a checkpoint of another fit. Unless it is `seeded`, any stored seed will do."""
+    theirs = files.header
+    settings = list(_differences(theirs.settings, ours.settings))
+    if seeded:
+        settings += _differences({"the seed": theirs.seed}, {"the seed": ours.seed})
+    data = list(_differences(theirs.data, ours.data))
+    if settings or data:
+        what = " and ".join(["settings"] * bool(settings) + ["data"] * bool(data))
+        raise InputError(
+            f"The checkpoint at {files.folder} was made with other {what}: "
+            f"{'; '.join(settings + data)}. {START_AFRESH}"
+        )
+
+
+def _differences(theirs: dict[str, Any], ours: dict[str, Any]) -> Iterator[str]:
+    """Each entry of a stored header that differs from ours, as a phrase.
+
+    Only what the checkpoint names counts, since an older release knew fewer settings.
+    """
+    for name, value in theirs.items():
+        if value != ours.get(name):
+            yield f"{name} was {value} and is now {ours.get(name)}"
+
+
+def _shared_settings(options: DataOptions) -> dict[str, Any]:
+    kernel = options.kernel
+    named = kernel if kernel and not callable(kernel.function) else None
+    return {
+        "standardize": options.standardize,
+        "missing": options.missing,
+        "sensitive_kind": options.sensitive_kind,
+        "blind": options.blind,
+        "kernel": named.function if named else kernel and "a callable",
+        "kernel_params": named and named.params,
+        "n_landmarks": kernel and kernel.n_landmarks,
+    }
+
+
+def _model_settings(model: ModelOptions) -> dict[str, Any]:
+    return {
+        "n_archetypes (-k)": model.K,
+        "fairness": None if model.paper_scale else model.strength,
+        "lam": model.strength if model.paper_scale else None,
+        "solver": model.solver,
+        "init": model.init if isinstance(model.init, str) else _digest(model.init),
+        "n_init": model.n_init or "auto",
+        "max_iter": model.max_iter,
+        "tol": model.tol,
+    }
+
+
+def _one_or_all(values: list[Any]) -> Any:
+    return values[0] if values.count(values[0]) == len(values) else values
+
+
+def _outline(data: Data) -> dict[str, Any]:
+    """What is known of the data without a read. The first read after a resume compares values."""
+    names, weights = data.feature_names, data.feature_weights
+    return {
+        "the number of rows": int(data.X.shape[0]),
+        "the number of features": int(data.X.shape[1]),
+        "the precision": data.dtype.name,
+        "the list of features": list(names[:_NAMES_SHOWN]) if names else None,
+        "the checksum of the feature names": _digest(np.array(names)) if names else None,
+        "the list of attributes": [column.name for column in data.attributes],
+        "whether the attributes are floats": [bool(column.floats) for column in data.attributes],
+        "the use of row weights": data.weights is not None,
+        # Weights from a cosine differ in their last digit between machines.
+        "the weighting of features": None if weights is None else _digest(np.float32(weights)),
+        GAPS_KEPT: data.provenance.has_gaps,
+        "the masking of empty columns": data.mask_empty_columns,
+    }
+
+
+def _digest(values: Any) -> str:
+    return f"#{hashlib.sha256(values.tobytes()).hexdigest()[:12]}"

@@ -17,7 +17,7 @@ from fairaa_dask.settings import setting
 
 
 def labelled_like(X: Any, grid: Grid | None, rows: RowArrays) -> Any:
-    """S, with the sample dimensions and their coordinates if X had them."""
+    """S, of shape (n, K), with the sample dimensions and their coordinates if X had them."""
     S = rows.arrays[COEFFICIENTS]
     if not isinstance(X, xr.DataArray | xr.Dataset):
         return S
@@ -35,13 +35,16 @@ def labelled_like(X: Any, grid: Grid | None, rows: RowArrays) -> Any:
 
 
 def _with_gaps(S: Any, kept: np.ndarray, n: int) -> Any:
-    """A grid of samples cannot lack one, so those that were dropped are NaN."""
+    """S for all `n` samples of a grid, with NaN for those that are not among `kept`."""
     places = np.searchsorted(kept, np.arange(n)).clip(max=len(kept) - 1)
     return np.where((kept[places] == np.arange(n))[:, None], S[places], S.dtype.type(np.nan))
 
 
 def as_frame(X: Any, rows: RowArrays, columns: np.ndarray) -> pd.DataFrame:
-    """For `set_output`, which cannot know that rows were dropped, and walks a lazy S row by row."""
+    """S as a pandas frame with X's index, for scikit-learn's `set_output`.
+
+    Left to itself, that cannot know that rows were dropped, and walks a lazy S row by row.
+    """
     wanted = [name for name in (COEFFICIENTS, "sample") if name in rows.arrays]
     S, *kept = da.compute(*(rows.arrays[name] for name in wanted))
     index = X.index if isinstance(X, pd.DataFrame) else None
@@ -51,7 +54,7 @@ def as_frame(X: Any, rows: RowArrays, columns: np.ndarray) -> pd.DataFrame:
 
 
 def reconstructed(S: Any, result: FitResult) -> Any:
-    """S A. For a labelled S it is labelled too, and on the model's grid if there is one."""
+    """The rows S A, of shape (n, d). For a labelled S they are labelled, or maps on the grid."""
     A, grid = result.archetypes, result.grid
     if not isinstance(S, xr.DataArray):
         values = S if isinstance(S, da.Array) else np.asarray(S)
@@ -70,6 +73,7 @@ def reconstructed(S: Any, result: FitResult) -> Any:
 
 
 def _product(S: Any, A: np.ndarray) -> Any:
+    """S A for NumPy or Dask mixtures, of shape (..., K), and archetypes of shape (K, d)."""
     if not isinstance(S, da.Array):
         return S @ A
     # A block of the product is d / K times as large as its block of S.
@@ -80,6 +84,7 @@ def _product(S: Any, A: np.ndarray) -> Any:
 
 
 def archetype_maps(result: FitResult) -> xr.DataArray | xr.Dataset:
+    """The archetypes with their features' names, or as maps on the model's grid."""
     if result.grid:
         return result.grid.as_given(result.grid.maps(result.archetypes.copy()))
     coords: dict[str, Any] = {"archetype": np.arange(len(result.archetypes))}
@@ -88,7 +93,7 @@ def archetype_maps(result: FitResult) -> xr.DataArray | xr.Dataset:
 
 
 def as_dataset(result: FitResult, rows: RowArrays) -> xr.Dataset:
-    """The archetypes, and S with what names its rows."""
+    """The archetypes, and S with what names its rows, as a result store lays them out."""
     maps = archetype_maps(result)
     if isinstance(maps, xr.Dataset):
         lone = len(maps.data_vars) == 1

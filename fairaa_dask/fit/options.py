@@ -70,6 +70,8 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class KernelOptions:
+    """A kernel by name or as a function, with its parameters and its number of landmarks."""
+
     function: Any
     params: dict[str, Any]
     n_landmarks: int | None
@@ -87,6 +89,7 @@ class DataOptions:
     seed: int
 
     def kinds(self, names: list[str]) -> list[str]:
+        """The kind that the user gave to each of these attributes, or "auto"."""
         if isinstance(self.sensitive_kind, str):
             return [self.sensitive_kind] * len(names)
         if unknown := sorted(set(self.sensitive_kind) - set(names)):
@@ -98,7 +101,7 @@ class DataOptions:
 
 @dataclass(frozen=True, eq=False)
 class ModelOptions:
-    """What decides one model on those data."""
+    """What decides one model on data that are read as `DataOptions` say."""
 
     K: int
     strength: float
@@ -113,6 +116,7 @@ class ModelOptions:
 
 
 def data_options(params: Mapping[str, Any]) -> DataOptions:
+    """Check the parameters that govern the reading of the data, and draw a seed if none is set."""
     kind = params["sensitive_kind"]
     for value in kind.values() if isinstance(kind, Mapping) else [kind]:
         _choice("sensitive_kind", value, KINDS)
@@ -127,6 +131,7 @@ def data_options(params: Mapping[str, Any]) -> DataOptions:
 
 
 def model_options(params: Mapping[str, Any]) -> ModelOptions:
+    """Check the parameters that govern one model."""
     K = _count("n_archetypes", params["n_archetypes"], MAX_ARCHETYPES)
     strength, paper_scale = _strength(params) if "fairness" in params else (0.0, False)
     solver = _choice("solver", params["solver"], tuple(SOLVERS))
@@ -153,6 +158,7 @@ def _is_auto(value: Any) -> bool:
 
 
 def _strength(params: Mapping[str, Any]) -> tuple[float, bool]:
+    """The strength of the fairness term, and whether it is in the units of the paper's λ."""
     fairness, lam = params["fairness"], params["lam"]
     if fairness is not None and lam is not None:
         raise InputError("fairness and lam are two ways to state one strength; set only one.")
@@ -184,6 +190,7 @@ def _kernel(params: Mapping[str, Any]) -> KernelOptions:
 
 
 def _archetypes(init: Any, K: int) -> np.ndarray:
+    """Starting archetypes that the user gave, as an array of shape (K, d)."""
     try:
         archetypes = np.array(init, np.float64, order="C", ndmin=2)
     except (TypeError, ValueError):
@@ -194,6 +201,7 @@ def _archetypes(init: Any, K: int) -> np.ndarray:
 
 
 def _seed(random_state: Any) -> int:
+    """The whole number that fixes a fit, from anything that scikit-learn takes as a seed."""
     if isinstance(random_state, numbers.Integral) and 0 <= int(random_state) < 2**63:
         return int(random_state)
     if isinstance(random_state, np.random.Generator):

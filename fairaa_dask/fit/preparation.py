@@ -1,9 +1,10 @@
 """The reads that come before the solver, and what they leave for it."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -41,112 +42,16 @@ from fairaa_dask.progress import Progress
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import BaseSample, Budget
 
-# MERGED: Choosing a kernel's landmarks, and measuring how much of the data they span.
-
-
-_EXACT_ROWS, _LANDMARKS = 1_024, 512
+_EXACT_ROWS = 1_024
+"""Up to this many rows all are landmarks, which is exact and still takes well under a second."""
+_LANDMARKS = 512
+"""The default beyond that. A read costs in proportion to it."""
 _POOR_SHARE = 0.9
+"""Landmarks that capture less of the kernel's variance limit the fit enough to warn of it."""
 _LEAST_VARIANCE = 1e-9
 """As a share of Σ k(x, x). It leaves the kernel's variance some six digits above rounding."""
-_PROBED_ROWS = 4_096
-
-
-def default_landmarks(n: int) -> int:
-    return n if n <= _EXACT_ROWS else _LANDMARKS
-
-
-def kernel_space(
-    options: DataOptions,
-    inputs: LinearSpace,
-    sample: Rows,
-    far: Rows,
-    statistics: ColumnStatistics,
-    read: Callable[[TraceScan], np.ndarray],
-) -> tuple[KernelSpace, float, float]:
-    """Return the space, the kernel's total variance, and the share of it that the space holds.
-
-    The total counts what the landmarks miss, so the error does too. The share is estimated on
-    `sample`, whose weights stand for all rows; over all rows it would cost r² each.
-    """
-    assert options.kernel is not None
-    function, count = options.kernel.function, options.kernel.n_landmarks
-    centred = options.standardize or function in SHIFT_FREE
-    seen = kernel_inputs(inputs, centred, sample.X)
-    kernel = Kernel.of(function, options.kernel.params, seen, sample.w)
-    chosen = rows = Rows.join([sample, far[~np.isin(far.ids, sample.ids)]])
-    count = count or (len(rows) if function == PRECOMPUTED else default_landmarks(statistics.rows))
-    if count < len(rows):
-        chosen = rows[_spread(rows, inputs, statistics, count, options.seed)]
-
-    if function == PRECOMPUTED:
-        landmarks, basis = np.zeros((0, 0)), _precomputed_basis(rows, chosen)
-    else:
-        landmarks = kernel_inputs(inputs, centred, chosen.X)
-        basis = inverse_root(kernel(landmarks, landmarks))
-    space = KernelSpace(np.zeros(len(basis)), inputs, centred, kernel, landmarks, basis)
-    lost = _mean_missed(space, sample, chosen, complete=len(sample) == statistics.rows)
-
-    sums, weight = read(TraceScan(space)), statistics.attributes.weight
-    space = replace(space, centre=sums[:-1] / weight)
-    mean = space.push(space.centre)
-    tss = float(sums[-1] - weight * mean @ mean)
-    if statistics.columns.constant.all():
-        return space, 0.0, 1.0
-    if tss <= _LEAST_VARIANCE * sums[-1]:
-        raise InputError(
-            "The kernel cannot tell the rows apart: its values for different rows agree to nine "
-            "digits or more, and the rest is rounding. Use a larger gamma, or standardize "
-            "(--standardize) so that no column's unit or offset hides the differences."
-        )
-    captured = float(np.clip(1 - weight * lost / tss, 0.0, 1.0))
-    if captured < _POOR_SHARE:
-        warnings.warn(
-            f"The {len(chosen):,} landmarks capture only {captured:.0%} of the kernel's variance. "
-            "Use more (--landmarks, n_landmarks) or a wider kernel (a smaller gamma).",
-            DataWarning,
-            stacklevel=2,
-        )
-    return space, tss, captured
-
-
-def _precomputed_basis(rows: Rows, chosen: Rows) -> np.ndarray:
-    """A row of the matrix is k(x, ·) for all rows, so the basis is zero but at the landmarks."""
-    check_symmetric(rows.X[:, rows.ids])
-    root = inverse_root(chosen.X[:, chosen.ids].astype(np.float64))
-    basis = np.zeros((rows.X.shape[1], root.shape[1]))
-    basis[chosen.ids] = root
-    return basis
-
-
-def _mean_missed(space: KernelSpace, sample: Rows, chosen: Rows, *, complete: bool) -> float:
-    """The mean of k(x, x) − ‖φ(x)‖², which no positive semi-definite kernel makes negative.
-
-    The landmarks miss nothing of themselves, so they would flatter a sample that holds them.
-    """
-    others = sample[~np.isin(sample.ids, chosen.ids)]
-    if not complete and len(others):
-        sample = others[np.arange(0, len(others), -(-len(others) // _PROBED_ROWS))]
-    lengths = space.diagonal(sample.X, sample.ids)
-    missed = lengths - np.square(space.embed(sample.X)).sum(axis=1)
-    if (missed < -0.01 * (np.abs(lengths) + np.abs(lengths).mean())).any():
-        row = sample.ids[missed.argmin()]
-        raise InputError(
-            f"The kernel matrix is not positive semi-definite: row {row} is more similar to the "
-            "landmarks than its similarity to itself allows."
-        )
-    return float(np.average(missed, weights=sample.w))
-
-
-def _spread(
-    rows: Rows, inputs: LinearSpace, statistics: ColumnStatistics, count: int, seed: int
-) -> np.ndarray:
-    groups = [
-        np.flatnonzero(rows.z[:, u] == code)
-        for u, levels in enumerate(statistics.attributes.levels)
-        if levels
-        for code in np.unique(rows.z[:, u])
-    ]
-    return choose_landmarks(inputs.embed(rows.X), groups, count, np.random.default_rng(seed))
+_CAPTURE_ROWS = 4_096
+"""Enough rows to estimate the captured share to about a percent."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,27 +62,33 @@ class Prepared:
     policy: MissingPolicy
     checksums: SpanChecksums
     reads: int
+    """The reads of X so far."""
     n_rows: int
-    """Of the source."""
+    """The rows of the source, those that are dropped too."""
     n_weighted: int
     """The rows that were kept and have weight."""
     columns: Moments
     attribute_moments: AttributeMoments
     budget: Budget
     random: Rows
-    """A plain random sample, in which each row had its own chance."""
+    """The random sample, with the rows' own weights."""
     probabilities: np.ndarray
+    """Each row of `random`'s probability of inclusion."""
     far: Rows
+    """The rows farthest from the mean, unless `random` is all the rows."""
     space: Space
     tss: float
     captured: float | None
     """The share of a kernel's variance that the landmarks span."""
     predictor: Predictor | None
+    """A blind model's prediction of the attributes from the features."""
     predictions: Moments | None
+    """The moments of those predictions over all rows."""
     seed: int
 
     @cached_property
     def base(self) -> BaseSample:
+        """The sample that the solvers work on between passes."""
         observed = self.attribute_moments.design(balanced=True)
         base = BaseSample.of(
             self.random, self.probabilities, self.far, self.space, observed, self.n_weighted
@@ -192,9 +103,11 @@ class Prepared:
         return self.random.w / self.probabilities
 
     def reader(self, data: Data, progress: Progress) -> Reader:
+        """A reader that goes on from these reads, and checks that `data` have not changed."""
         return Reader(data, self.attributes, progress, self.policy, self.checksums, self.reads)
 
     def problem(self, model: ModelOptions) -> Problem:
+        """The optimisation problem of one model on these data."""
         validation.check_rows(
             model.K, int(self.checksums.counts.sum()), "rows without missing values"
         )
@@ -222,78 +135,49 @@ class Prepared:
         )
 
 
-def prepare(
-    data: Data,
-    options: DataOptions,
-    models: Sequence[ModelOptions],
-    progress: Progress,
-    reads: int = 0,
-    new_reader: Callable[..., Reader] = Reader,
-) -> Prepared:
+def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]) -> Prepared:
     """Read the attributes; X for its moments and the sample; and X again for what needs those.
 
-    `reads` are those already spent on the data. When the sample is all the rows, one read is all.
+    `reader` knows no attributes yet. When the sample is all the rows, one read of X is all.
     """
+    data, drop = reader.data, options.missing == "drop"
     kinds = options.kinds([column.name for column in data.attributes])
-    attribute_summary = summarise_attributes(data, kinds, drop=options.missing == "drop")
-    validation.check_total_weight(attribute_summary.weight)
-    for attribute, rows in zip(
-        attribute_summary.attributes, attribute_summary.group_rows, strict=True
-    ):
-        validation.check_groups(attribute, rows)
-    for model in models:
-        if model.strength > 0:
-            validation.check_hessian(attribute_summary.attributes, model.K, blind=options.blind)
+    summary = summarise_attributes(data, kinds, drop=drop)
+    validation.check_attributes(summary, models, blind=options.blind)
 
     width = data.X.shape[1]
     if options.kernel:
-        width = max(width, options.kernel.n_landmarks or default_landmarks(attribute_summary.rows))
-    budget = Budget.of(
-        attribute_summary.rows,
-        width,
-        sum(attribute.levels for attribute in attribute_summary.attributes),
-    )
-    reader = new_reader(data, attribute_summary.attributes, progress, reads=reads)
-    statistics, sampler, masked = _first_read(reader, attribute_summary, budget, options)
-    validation.check_statistics(
-        data, statistics, attribute_summary.attributes, options.missing, masked
-    )
+        width = max(width, options.kernel.n_landmarks or _default_landmarks(summary.rows))
+    budget = sample_budget(summary, width)
+    reader = replace(reader, attributes=summary.attributes)
+    reader, drawn, masked = _first_read(reader, summary, budget, options)
+    statistics, random = drawn.statistics, drawn.statistics.sample
+    validation.check_statistics(data, statistics, summary.attributes, options.missing, masked)
 
-    random, probabilities = statistics.sample, sampler.probabilities(statistics.sample)
-    estimate, complete = replace(random, w=random.w / probabilities), len(random) == statistics.rows
+    complete = len(random) == statistics.rows
+    source = MemoryReader(random, reader) if complete else reader
     inputs = _linear_space(statistics.columns, masked, options.standardize, data.feature_weights)
-
-    def read(*scans: Scan, title: str) -> list:
-        return (MemoryReader(random, reader) if complete else reader).scan(scans, "scout", title)
-
-    scans: list[Scan] = [] if complete else [_far_scan(inputs, random, budget.far)]
     predictor = None
     if options.blind:
         standardised = _linear_space(statistics.columns, masked, True, None)
-        predictor = Predictor.fit(standardised, statistics.attributes.levels, estimate)
-        scans.append(MomentsScan(predictor))
-    found = read(*scans, title="finding the extreme rows") if scans else []
+        predictor = Predictor.fit(standardised, statistics.attributes.levels, drawn.weighted)
+    scans: list[Scan[Any]] = [] if complete else [_farthest_rows(inputs, random, budget.far)]
+    scans += [MomentsScan(predictor)] if predictor else []
+    found = source.scan(scans, "scout", "finding the extreme rows")
     far = random.none() if complete else found[0].rows
-
     if not (options.kernel and options.kernel.function == PRECOMPUTED):
         validation.warn_of_wild_values(data, random, far)
+
     space: Space = inputs
-    tss, captured = (
-        float((statistics.columns.squares * inputs.factor**2)[~statistics.columns.constant].sum()),
-        None,
-    )
+    squares, captured = statistics.columns.squares * inputs.factor**2, None
+    tss = float(squares[~statistics.columns.constant].sum())
     if options.kernel:
-        space, tss, captured = kernel_space(
-            options,
-            inputs,
-            estimate,
-            far,
-            statistics,
-            lambda scan: read(scan, title="centring the kernel")[0],
+        space, tss, captured = _kernel_space(
+            options, inputs, drawn.weighted, far, statistics, source
         )
     assert reader.checksums is not None
     return Prepared(
-        attributes=attribute_summary.attributes,
+        attributes=summary.attributes,
         policy=reader.policy,
         checksums=reader.checksums,
         reads=reader.reads,
@@ -303,7 +187,7 @@ def prepare(
         attribute_moments=statistics.attributes,
         budget=budget,
         random=random,
-        probabilities=probabilities,
+        probabilities=drawn.probabilities,
         far=far,
         space=space,
         tss=tss,
@@ -314,49 +198,104 @@ def prepare(
     )
 
 
-def _first_read(
-    reader: Reader, attribute_summary: AttributeSummary, budget: Budget, options: DataOptions
-) -> tuple[ColumnStatistics, PoissonSampler, np.ndarray]:
-    """The first read, with the sampler that drew its sample and the columns that are masked.
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    """What a read that drew a random sample found."""
 
-    It is repeated only when dropping rows depends on the mask, or leaves too small a sample.
+    statistics: ColumnStatistics
+    """The columns' moments, with the sample."""
+    probabilities: np.ndarray
+    """Each sampled row's probability of inclusion."""
+    others: list[Any]
+    """The results of the other scans that shared the read."""
+
+    @property
+    def weighted(self) -> Rows:
+        """The sample, with the weights by which it stands for all rows."""
+        sample = self.statistics.sample
+        return replace(sample, w=sample.w / self.probabilities)
+
+
+def sample_budget(summary: AttributeSummary, width: int) -> Budget:
+    """How many rows the driver may hold, of data whose rows take `width` numbers each."""
+    return Budget.of(summary.rows, width, sum(each.levels for each in summary.attributes))
+
+
+def draw_sample(
+    reader: Reader,
+    summary: AttributeSummary,
+    budget: Budget,
+    seed: int,
+    others: Sequence[Scan[Any]] = (),
+    *,
+    stage: str = "survey",
+    title: str = "checking the data",
+) -> Drawn:
+    """Draw the random sample and take the columns' moments, in a read that also serves `others`.
+
+    If so many rows were dropped that the sample is too small, a second read draws a larger one.
     """
-    data, drop = reader.data, options.missing == "drop"
-    levels = tuple(attribute.levels for attribute in attribute_summary.attributes)
+    drawn = _draw(reader, summary, budget, seed, 1.0, others, stage, title)
+    return _enlarged(drawn, reader, summary, budget, seed, stage)
 
-    def read(boost: float = 1.0) -> tuple[ColumnStatistics, PoissonSampler]:
-        sampler = PoissonSampler.of(
-            attribute_summary, boost * budget.random, boost * budget.per_group, options.seed
-        )
-        return reader.scan([StatisticsScan(sampler, levels)], "survey", "checking the data")[
-            0
-        ], sampler
 
-    masked = np.zeros(data.X.shape[1], bool)
+def _draw(
+    reader: Reader,
+    summary: AttributeSummary,
+    budget: Budget,
+    seed: int,
+    factor: float = 1.0,
+    others: Sequence[Scan[Any]] = (),
+    stage: str = "survey",
+    title: str = "checking the data",
+) -> Drawn:
+    """One read, in which rows are drawn at `factor` times the rate that the budget gives."""
+    sampler = PoissonSampler.of(summary, factor * budget.random, factor * budget.per_group, seed)
+    scan = StatisticsScan(sampler, tuple(each.levels for each in summary.attributes))
+    statistics, *results = reader.scan([scan, *others], stage, title)
+    return Drawn(statistics, sampler.probabilities(statistics.sample), results)
+
+
+def _enlarged(
+    drawn: Drawn, reader: Reader, summary: AttributeSummary, budget: Budget, seed: int, stage: str
+) -> Drawn:
+    """`drawn`, or a new draw if its sample has under half the rows that it should."""
+    size, rows = len(drawn.statistics.sample), drawn.statistics.rows
+    if size >= max(1, min(rows, budget.random) // 2):
+        return drawn
+    factor = summary.rows / max(1, rows) * (1 if size else 10)
+    again = _draw(reader, summary, budget, seed, factor, (), stage, "drawing a larger sample")
+    return replace(again, others=drawn.others)
+
+
+def _first_read(
+    reader: Reader, summary: AttributeSummary, budget: Budget, options: DataOptions
+) -> tuple[Reader, Drawn, np.ndarray]:
+    """Draw the sample, and find a grid's columns that never have a value, which are masked.
+
+    Return the reader for later reads, the draw, and the mask, of shape (d,).
+    """
+    (n, d), drop = reader.data.X.shape, options.missing == "drop"
+    if not reader.data.mask_empty_columns:
+        reader = replace(reader, policy=MissingPolicy(drop))
+        return reader, draw_sample(reader, summary, budget, options.seed), np.zeros(d, bool)
+
     # Until the mask is known, only a missing attribute can drop a row.
-    reader.policy = MissingPolicy(drop, ~masked if data.mask_empty_columns else None)
-    statistics, sampler = read()
+    reader = replace(reader, policy=MissingPolicy(drop, np.ones(d, bool)))
+    drawn = _draw(reader, summary, budget, options.seed)
     assert reader.checksums is not None
-    if data.mask_empty_columns:
-        masked = statistics.columns.absent == reader.checksums.counts.sum()
-        masked &= statistics.first_bad[1] > data.X.shape[0]
-        reader.policy = MissingPolicy(drop, masked)
-        if drop and statistics.columns.absent[~masked].any():
-            statistics, sampler = read()
-    if len(statistics.sample) < min(statistics.rows, budget.random) // 2 or not len(
-        statistics.sample
-    ):
-        statistics, sampler = read(
-            attribute_summary.rows
-            / max(1, statistics.rows)
-            * (1 + 9 * (not len(statistics.sample)))
-        )
-    return statistics, sampler, masked
+    absent, first_infinite = drawn.statistics.columns.absent, drawn.statistics.first_bad[1]
+    masked = (absent == reader.checksums.counts.sum()) & (first_infinite > n)
+    reader = replace(reader, policy=MissingPolicy(drop, masked))
+    if drop and absent[~masked].any():
+        drawn = _draw(reader, summary, budget, options.seed)
+    return reader, _enlarged(drawn, reader, summary, budget, options.seed, "survey"), masked
 
 
 def _linear_space(
     columns: Moments, masked: np.ndarray, standardize: bool, feature_weights: np.ndarray | None
 ) -> LinearSpace:
+    """The data's own columns, centred, and scaled by their deviation and their weight if asked."""
     factor = np.ones(len(masked))
     if standardize:
         factor = np.where(columns.constant, 1.0, reciprocal(np.sqrt(columns.variance)))
@@ -365,7 +304,115 @@ def _linear_space(
     return LinearSpace(np.where(masked, np.nan, columns.mean), factor)
 
 
-def _far_scan(space: LinearSpace, sample: Rows, size: int) -> FarthestRowsScan:
-    """No row nearer than the sample's own `size`-th farthest can be among the farthest of all."""
+def _farthest_rows(space: LinearSpace, sample: Rows, size: int) -> FarthestRowsScan:
+    """The scan for the `size` rows farthest from the mean.
+
+    No row nearer than the sample's own `size`-th farthest can be among them.
+    """
     lengths = np.sort(squared_lengths(sample.X, space.centre, space.factor))
     return FarthestRowsScan(space, size, lengths[-size] if len(lengths) >= size else 0.0)
+
+
+def _default_landmarks(n: int) -> int:
+    """The number of landmarks for `n` rows, if the user gives none."""
+    return n if n <= _EXACT_ROWS else _LANDMARKS
+
+
+def _kernel_space(
+    options: DataOptions,
+    inputs: LinearSpace,
+    sample: Rows,
+    far: Rows,
+    statistics: ColumnStatistics,
+    reader: Reader | MemoryReader,
+) -> tuple[KernelSpace, float, float]:
+    """Choose the landmarks, and centre the kernel with one read.
+
+    Return the space, the kernel's total variance, and the share of it that the space holds. The
+    total counts what the landmarks miss, so the error does too. The share is estimated on `sample`,
+    whose weights stand for all rows; over all rows it would cost r² each.
+    """
+    assert options.kernel is not None
+    function, count = options.kernel.function, options.kernel.n_landmarks
+    centred = options.standardize or function in SHIFT_FREE
+    seen = kernel_inputs(inputs, centred, sample.X)
+    kernel = Kernel.of(function, options.kernel.params, seen, sample.w)
+    chosen = rows = Rows.join([sample, far[~np.isin(far.ids, sample.ids)]])
+    count = count or (len(rows) if function == PRECOMPUTED else _default_landmarks(statistics.rows))
+    if count < len(rows):
+        chosen = rows[_landmark_rows(rows, inputs, statistics, count, options.seed)]
+
+    if function == PRECOMPUTED:
+        landmarks, basis = np.zeros((0, 0)), _precomputed_basis(rows, chosen)
+    else:
+        landmarks = kernel_inputs(inputs, centred, chosen.X)
+        basis = inverse_root(kernel(landmarks, landmarks))
+    space = KernelSpace(np.zeros(len(basis)), inputs, centred, kernel, landmarks, basis)
+    lost = _mean_missed(space, sample, chosen, complete=len(sample) == statistics.rows)
+
+    [sums] = reader.scan([TraceScan(space)], "scout", "centring the kernel")
+    weight = statistics.attributes.weight
+    space = replace(space, centre=sums[:-1] / weight)
+    mean = space.push(space.centre)
+    tss = float(sums[-1] - weight * mean @ mean)
+    if statistics.columns.constant.all():
+        return space, 0.0, 1.0
+    if tss <= _LEAST_VARIANCE * sums[-1]:
+        raise InputError(
+            "The kernel cannot tell the rows apart: its values for different rows agree to nine "
+            "digits or more, and the rest is rounding. Use a larger gamma, or standardize "
+            "(--standardize) so that no column's unit or offset hides the differences."
+        )
+    captured = float(np.clip(1 - weight * lost / tss, 0.0, 1.0))
+    if captured < _POOR_SHARE:
+        warnings.warn(
+            f"The {len(chosen):,} landmarks capture only {captured:.0%} of the kernel's variance. "
+            "Use more (--landmarks, n_landmarks) or a wider kernel (a smaller gamma).",
+            DataWarning,
+            stacklevel=2,
+        )
+    return space, tss, captured
+
+
+def _precomputed_basis(rows: Rows, chosen: Rows) -> np.ndarray:
+    """The map, of shape (n, r), from a row of a precomputed matrix to the landmarks' span.
+
+    Such a row is k(x, ·) for all rows, so the map is zero but at the landmarks.
+    """
+    check_symmetric(rows.X[:, rows.ids])
+    root = inverse_root(chosen.X[:, chosen.ids].astype(np.float64))
+    basis = np.zeros((rows.X.shape[1], root.shape[1]))
+    basis[chosen.ids] = root
+    return basis
+
+
+def _mean_missed(space: KernelSpace, sample: Rows, chosen: Rows, *, complete: bool) -> float:
+    """The mean of k(x, x) − ‖φ(x)‖², which no positive semi-definite kernel makes negative.
+
+    The landmarks miss nothing of themselves, so they would flatter a sample that holds them.
+    """
+    others = sample[~np.isin(sample.ids, chosen.ids)]
+    if not complete and len(others):
+        sample = others[np.arange(0, len(others), -(-len(others) // _CAPTURE_ROWS))]
+    lengths = space.diagonal(sample.X, sample.ids)
+    missed = lengths - np.square(space.embed(sample.X)).sum(axis=1)
+    if (missed < -0.01 * (np.abs(lengths) + np.abs(lengths).mean())).any():
+        row = sample.ids[missed.argmin()]
+        raise InputError(
+            f"The kernel matrix is not positive semi-definite: row {row} is more similar to the "
+            "landmarks than its similarity to itself allows."
+        )
+    return float(np.average(missed, weights=sample.w))
+
+
+def _landmark_rows(
+    rows: Rows, inputs: LinearSpace, statistics: ColumnStatistics, count: int, seed: int
+) -> np.ndarray:
+    """The positions in `rows` of `count` landmarks, among which every group has one."""
+    groups = [
+        np.flatnonzero(rows.z[:, u] == code)
+        for u, levels in enumerate(statistics.attributes.levels)
+        if levels
+        for code in np.unique(rows.z[:, u])
+    ]
+    return choose_landmarks(inputs.embed(rows.X), groups, count, np.random.default_rng(seed))

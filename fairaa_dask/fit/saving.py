@@ -180,6 +180,7 @@ def _notes(result: FitResult) -> dict[str, Any]:
 
 
 def _provenance(notes: Mapping[str, Any]) -> Provenance:
+    """What `_notes` stored of the source."""
     named = notes.get("named", {})
     return Provenance.named(
         named.get("sensitive", ()),
@@ -193,6 +194,7 @@ def _provenance(notes: Mapping[str, Any]) -> Provenance:
 
 
 def _add_archetypes(record: Record, result: FitResult) -> None:
+    """Add the archetypes in the data's units, with their features' names or their grid."""
     record.add("archetype", "archetype", np.arange(len(result.archetypes)))
     record.add("archetypes", "archetype feature", result.archetypes)
     if result.feature_names:
@@ -202,6 +204,7 @@ def _add_archetypes(record: Record, result: FitResult) -> None:
 
 
 def _add_model(record: Record, model: Model) -> None:
+    """Add all that `transform` needs: the space, A, U, and any kernel or predictor."""
     design, predictor, space = model.fairness.design, model.fairness.predictor, model.space
     facts: dict[str, Any] = {"ridge": model.ridge, "levels": design.levels, "weight": design.weight}
     record.attrs["model"] = facts
@@ -227,6 +230,7 @@ def _add_model(record: Record, model: Model) -> None:
 
 
 def _model(record: Record) -> Model:
+    """The model that `_add_model` stored."""
     facts, predictor = record.attrs["model"], None
     inputs = LinearSpace(record["model_centre"], record["model_factor"])
     space: Space = inputs

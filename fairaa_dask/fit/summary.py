@@ -1,4 +1,8 @@
-"""The summary that plots and reports draw on, made from the sample with no read of X."""
+"""The summary that plots and reports draw on, made from the sample with no read of X.
+
+A result stores every row's S, so a figure that came from one row would give that row's group away.
+Every stored figure by group is a rounded mean of several rows, and small groups are pooled.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -37,16 +41,30 @@ from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
 from fairaa_dask.solvers.starts import best_start
 
-# MERGED: Summaries by group in which no single row shows.
-# MERGED:
-# MERGED: A result stores every row's S, so a figure that came from one row would give that row's group away.
-# MERGED: Every figure here is a rounded mean of several rows, and small groups are pooled or left out.
-# MERGED: The plain fit that a fair one is compared with. It is made on the sample, with no read of X.
-
-
-BIN_ROWS, GROUP_ROWS, MOST_GROUPS = 5, 10, 12
-
-_BINS, _GROUP_BINS, _STEPS = 1600, 60, 256
+BIN_ROWS = 5
+"""The fewest rows behind a stored dot, so that none can be matched with one row of S."""
+_GROUP_ROWS = 10
+"""A smaller group is pooled with others or left out, for the same reason."""
+_MOST_GROUPS = 12
+"""As many as a legend's colours can tell apart."""
+_BINS = 1600
+"""The dots of one picture, which are shared out by the groups' sizes."""
+_GROUP_BINS = 60
+"""The dots that even a small group gets, to show its shape."""
+_STEPS = 256
+"""Stored positions are rounded to this many steps: finer than a picture shows, coarser than S."""
+_FEATURES = 256
+_ATTRIBUTES = 6
+"""The most features and attributes that are summarised, which keeps the stored summary small."""
+_PERCENTILE_ROWS = 8_000
+"""Enough rows for percentiles to about one point."""
+_PLANE_VALUES = 2**22
+"""The most values from which the principal components are found, which bounds their cost."""
+_PLAIN_STARTS = 4
+_PLAIN_TOL = 1e-3
+"""The plain fit serves only to compare with, so it gets few starts and a loose tolerance."""
+_CHEAP_STEP = 0.004
+"""The cost of a step, in seconds, above which it gets no fresh starts at all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,165 +74,10 @@ class Division:
     name: str | None
     groups: tuple[Group, ...]
     members: tuple[np.ndarray, ...]
+    """Each group's positions in the sample."""
     n_omitted: int = 0
     codes: tuple[int, ...] = ()
-    """Of the leading groups, as far as they are the attribute's own."""
-
-
-def undivided(rows: int) -> Division:
-    return Division(None, (Group("all rows", 1.0, None),), (np.arange(rows),))
-
-
-def by_groups(attribute: Attribute, z: np.ndarray, shares: np.ndarray, colour: int) -> Division:
-    """The largest groups, and a pool of the rest. Their colours begin at `colour`."""
-    labels, codes = attribute.groups or (), z.astype(np.intp)
-    large = np.flatnonzero(np.bincount(codes, minlength=len(labels)) >= GROUP_ROWS)
-    shown = np.sort(large[np.argsort(-shares[large], kind="stable")[:MOST_GROUPS]]).tolist()
-    places = shown if len(labels) <= MOST_GROUPS else range(len(shown))
-    groups = [
-        Group(str(labels[code]), float(shares[code]), colour + place)
-        for code, place in zip(shown, places, strict=True)
-    ]
-    members = [np.flatnonzero(codes == code) for code in shown]
-    rest, others = np.flatnonzero(~np.isin(codes, shown)), np.delete(shares, shown)
-    n_others = int(np.count_nonzero(others))
-    if len(rest) >= GROUP_ROWS:
-        label = f"{n_others:,} other groups" if n_others > 1 else str(labels[codes[rest[0]]])
-        groups.append(Group(label, float(others.sum()), None))
-        members.append(rest)
-        n_others = 0
-    return Division(attribute.name, tuple(groups), tuple(members), n_others, tuple(shown))
-
-
-def by_thirds(attribute: Attribute, z: np.ndarray, w: np.ndarray, colour: int) -> Division:
-    """A continuous attribute in up to three bands, cut at round values."""
-    values = z + attribute.origin
-    low, *thirds, high = np.quantile(
-        values, [0.1, 1 / 3, 2 / 3, 0.9], weights=w, method="inverted_cdf"
-    )
-    digits = 1 - int(np.floor(np.log10(high - low or z.std() or 1.0)))
-    cuts: list[float] = []
-    for cut in np.unique(np.round(thirds, digits)):
-        band = (values <= cut) & (values > max(cuts, default=-np.inf))
-        if min(band.sum(), (values > cut).sum()) >= GROUP_ROWS:
-            cuts.append(cut)
-    # Four digits take no separator, as they may be a year.
-    ends = [f"{cut + 0.0:,.15g}" if abs(cut) >= 10_000 else f"{cut + 0.0:.15g}" for cut in cuts]
-    labels = ["all rows"]
-    if ends:
-        between = (f"{a} to {b}" for a, b in pairwise(ends))
-        labels = [f"up to {ends[0]}", *between, f"over {ends[-1]}"]
-    bands = np.searchsorted(cuts, values)
-    members = tuple(np.flatnonzero(bands == band) for band in range(len(labels)))
-    groups = tuple(
-        Group(label, round(float(w[rows].sum() / w.sum()), 2), colour + band)
-        for band, (label, rows) in enumerate(zip(labels, members, strict=True))
-    )
-    return Division(attribute.name, groups, members)
-
-
-def mixing(S: np.ndarray, w: np.ndarray, division: Division, bin_rows: int) -> Mixing:
-    means = [np.average(S[rows], axis=0, weights=w[rows]) for rows in division.members]
-    quantiles = [_quantiles(S[rows], w[rows], bin_rows) for rows in division.members]
-    return Mixing(
-        simplex=binned(S @ corners(S.shape[1]), w, division, bin_rows),
-        means=_rounded(np.array(means), 1 / 1024),
-        quantiles=_rounded(np.array(quantiles), 1 / _STEPS),
-    )
-
-
-def binned(points: np.ndarray, w: np.ndarray, division: Division, bin_rows: int) -> Bins:
-    centres, weights, groups = [], [], []
-    for number, (group, rows) in enumerate(zip(division.groups, division.members, strict=True)):
-        rows = rows[thinned(len(rows), bin_rows * max(_GROUP_BINS, int(_BINS * group.share)))]
-        bins = _equal_bins(points, rows, bin_rows) if bin_rows > 1 else list(rows[:, None])
-        mass = np.array([w[members].sum() for members in bins])
-        centres += [points[members].mean(axis=0) for members in bins]
-        weights += list(mass / mass.mean())
-        groups += [number] * len(bins)
-    found = np.array(centres)
-    if bin_rows > 1:
-        # The range of the middle rows sets the step, so that one far row cannot blur the rest.
-        span = np.ptp(np.quantile(points, [0.02, 0.98], axis=0), axis=0)
-        span = np.where(span > 0, span, np.ptp(points, axis=0))
-        found = _rounded(found, 2 ** np.floor(np.log2(np.where(span > 0, span, 1.0))) / _STEPS)
-    return Bins(found, _rounded(np.array(weights), 1 / 8), np.array(groups))
-
-
-def thinned(count: int, most: int) -> np.ndarray:
-    """At most `most` positions out of `count`, always the same ones."""
-    return np.sort(np.random.default_rng(0).permutation(count)[:most])
-
-
-def _equal_bins(points: np.ndarray, rows: np.ndarray, size: int) -> list[np.ndarray]:
-    """Halve the rows along their longer side for as long as each half keeps `size` of them."""
-    count = len(rows) // size
-    if count < 2:
-        return [rows]
-    own = points[rows]
-    order = rows[own[:, np.ptp(own, axis=0).argmax()].argsort(kind="stable")]
-    cut = len(rows) * (count // 2) // count
-    return _equal_bins(points, order[:cut], size) + _equal_bins(points, order[cut:], size)
-
-
-def _quantiles(S: np.ndarray, w: np.ndarray, window: int) -> np.ndarray:
-    """For each column and quantile, the mean of the `window` rows that rank nearest to it."""
-    order, window = S.argsort(axis=0), min(window, len(S))
-    reached = np.cumsum(w[order], axis=0) / w.sum()
-    ranks = np.array([(reached < quantile).sum(axis=0) for quantile in QUANTILES])
-    first = np.clip(ranks - window // 2, 0, len(S) - window)
-    ranked = np.take_along_axis(S, order, axis=0)
-    return np.mean([np.take_along_axis(ranked, first + i, 0) for i in range(window)], axis=0).T
-
-
-def _rounded(values: np.ndarray, step: float | np.ndarray) -> np.ndarray:
-    return np.round(values / step) * step
-
-
-_FRESH_STARTS, _CHEAP_STEP, _TOL = 4, 0.004, 1e-3
-
-
-def plain_fit(result: FitResult, training: Training) -> tuple[Model, PlainFit]:
-    """The plain model, each archetype numbered as its nearest fair one, and its figures."""
-    if training.plain is None:
-        Progress(result.reading.verbose).say(
-            "Fitting a plain model on the sample, to compare with."
-        )
-        training.plain = _fit_plain(result, training.problem)
-    return training.plain
-
-
-def _fit_plain(result: FitResult, problem: Problem) -> tuple[Model, PlainFit]:
-    base, fair = problem.base, result.model
-    sample = Sample.of(base, base.rows.none(), Fairness.none())
-    rows = replace(base.rows, w=sample.w)
-
-    def measured(model: Model) -> tuple[float, float]:
-        sums = SUpdateScan(model, base.observed).over(rows).sums
-        observed = base.observed.centred_on(base.observed.complete(rows.z), rows.w)
-        return sums.rss(sample.tss, model.A), observed.gap(sums.group_sums)
-
-    # Starting from the fair archetypes finds the fit that is most alike. Fresh starts guard
-    # against its being a poor local minimum, which would make fairness look cheap.
-    plain = replace(problem, fairness=Fairness.none(), lam=np.inf, tol=_TOL)
-    attempts = [replace(plain, init=fair.A)]
-    if step_cost(sample, problem.K) < _CHEAP_STEP:
-        attempts.append(replace(plain, init="auto", n_init=_FRESH_STARTS))
-    models = [_solved(attempt, sample, fair.A) for attempt in attempts]
-    (rss, gap), model = min(zip(map(measured, models), models, strict=True), key=lambda x: x[0])
-
-    # Both errors are taken on the same rows, so most of the sample's own noise cancels.
-    cost = max(0.0, measured(fair)[0] - rss) / sample.tss
-    return model, PlainFit(min(1.0, result.outcome.explained_variance_ratio + cost), gap)
-
-
-def _solved(problem: Problem, sample: Sample, like: np.ndarray) -> Model:
-    found, ridge = best_start(problem, sample)
-    order = linear_sum_assignment(cdist(like, found.A, "sqeuclidean"))[1]
-    return Model(problem.base.space, problem.fairness, found.A[order], found.U, ridge)
-
-
-_FEATURES, _ATTRIBUTES, _PERCENTILE_ROWS, _PLANE_VALUES = 256, 6, 8_000, 2**22
+    """The attribute's codes of the leading groups. A pool of the rest has none."""
 
 
 def summary_of(result: FitResult, bin_rows: int = BIN_ROWS) -> Summary | None:
@@ -232,6 +95,7 @@ def summary_of(result: FitResult, bin_rows: int = BIN_ROWS) -> Summary | None:
 
 
 def _summarise(result: FitResult, training: Training, bin_rows: int) -> Summary:
+    """Make the summary from the training sample, with at least `bin_rows` rows in a bin."""
     prepared = training.prepared
     rows = replace(prepared.random, w=prepared.estimated_weights)
     with one_blas_thread():
@@ -252,7 +116,7 @@ def _summarise(result: FitResult, training: Training, bin_rows: int) -> Summary:
                 n_omitted=division.n_omitted,
                 fitted=fitted,
                 plain=None if plain_S is None else mixing(plain_S, rows.w, division, bin_rows),
-                projection=binned(points, rows.w, division, bin_rows),
+                projection=_binned(points, rows.w, division, bin_rows),
             )
         )
     features = _features(result.archetypes, prepared, rows)
@@ -268,27 +132,28 @@ def _divisions(result: FitResult, rows: Rows) -> list[tuple[Division, np.ndarray
         for attribute, z in zip(result.attributes[:_ATTRIBUTES], rows.z.T, strict=False):
             own = slice(first, first := first + attribute.levels)
             if attribute.groups:
-                division = by_groups(attribute, z, result.group_shares[own], colour)
+                division = _by_groups(attribute, z, result.group_shares[own], colour)
             else:
-                division = by_thirds(attribute, z, rows.w, colour)
-            colour += min(attribute.levels, MOST_GROUPS) or 3
+                division = _by_thirds(attribute, z, rows.w, colour)
+            colour += min(attribute.levels, _MOST_GROUPS) or 3
             yield division, result.group_means[own][list(division.codes)]
 
     shown = [found for found in each_attribute() if found[0].groups]
-    enough = len(rows) >= GROUP_ROWS
+    enough = len(rows) >= _GROUP_ROWS
     return shown if shown and enough else [(undivided(len(rows)), result.usage[None])]
 
 
 def _features(archetypes: np.ndarray, prepared: Prepared, rows: Rows) -> Features:
+    """The features that tell the archetypes, of shape (K, d), apart, with their percentiles."""
     columns = _most_telling(archetypes, prepared)
-    some = thinned(len(rows), _PERCENTILE_ROWS)
+    some = _thinned(len(rows), _PERCENTILE_ROWS)
     X, w = rows.X[np.ix_(some, columns)], rows.w[some]
     found = [_percentiles(archetypes[:, j], X[:, i], w) for i, j in enumerate(columns)]
     return Features(columns, np.round(np.reshape(found, (-1, len(archetypes))).T * 4) / 4)
 
 
 def _most_telling(archetypes: np.ndarray, prepared: Prepared) -> np.ndarray:
-    """Each archetype in turn names the feature in which it lies farthest from the mean."""
+    """The columns in which the archetypes lie farthest from the mean, each choosing in turn."""
     moments, known = prepared.columns, np.flatnonzero(~np.isnan(archetypes[0]))
     distance = np.abs((archetypes - moments.mean) * reciprocal(np.sqrt(moments.variance)))[:, known]
     choices = [np.argsort(-row, kind="stable")[:_FEATURES].copy() for row in distance]
@@ -297,8 +162,11 @@ def _most_telling(archetypes: np.ndarray, prepared: Prepared) -> np.ndarray:
 
 
 def _percentiles(values: np.ndarray, column: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """Tied rows count as half below, and a value between two rows is interpolated. Otherwise 0.01
-    in a column of mostly zeros would rank near the top."""
+    """The weighted percentile, of shape (K,), of each archetype's value within `column`.
+
+    Tied rows count as half below, and a value between two rows is interpolated. Otherwise 0.01 in a
+    column of mostly zeros would rank near the top.
+    """
     present = ~np.isnan(column)
     if not present.any():
         return np.full(len(values), 50.0)
@@ -308,7 +176,10 @@ def _percentiles(values: np.ndarray, column: np.ndarray, w: np.ndarray) -> np.nd
 
 
 def _plane(result: FitResult, rows: Rows) -> tuple[Plane, np.ndarray]:
-    """The features themselves if there are at most two, else the first principal components."""
+    """The plane in which the data are drawn, and the rows in it, of shape (rows, 2).
+
+    It is the features themselves if there are at most two, else the first principal components.
+    """
     space = result.model.space
     inputs = space.inputs if isinstance(space, KernelSpace) else space
     if rows.X.shape[1] <= 2:
@@ -318,9 +189,164 @@ def _plane(result: FitResult, rows: Rows) -> tuple[Plane, np.ndarray]:
         )
         return Plane(archetypes, None), points
     X = inputs.embed(rows.X)
-    some = thinned(len(X), max(256, _PLANE_VALUES // X.shape[1]))
+    some = _thinned(len(X), max(256, _PLANE_VALUES // X.shape[1]))
     axes = randomized_svd(X[some] * np.sqrt(rows.w[some, None]), 2, n_iter=4, random_state=0)[2]
     axes = np.pad(axes, ((0, 2 - len(axes)), (0, 0)))
     points, total = X @ axes.T, rows.w @ np.einsum("ij,ij->i", X, X)
     variance = rows.w @ points**2 / (total or 1.0)
     return Plane(inputs.embed(result.archetypes) @ axes.T, variance), points
+
+
+def plain_fit(result: FitResult, training: Training) -> tuple[Model, PlainFit]:
+    """The plain model, each archetype numbered as its nearest fair one, and its figures."""
+    if training.plain is None:
+        Progress(result.reading.verbose).say(
+            "Fitting a plain model on the sample, to compare with."
+        )
+        training.plain = _fit_plain(result, training.problem)
+    return training.plain
+
+
+def _fit_plain(result: FitResult, problem: Problem) -> tuple[Model, PlainFit]:
+    """Fit a plain model on the sample, and estimate its figures over all rows."""
+    base, fair = problem.base, result.model
+    sample = Sample.of(base, base.rows.none(), Fairness.none())
+    rows = replace(base.rows, w=sample.w)
+
+    def measured(model: Model) -> tuple[float, float]:
+        sums = SUpdateScan(model, base.observed).over(rows).sums
+        observed = base.observed.centred_on(base.observed.complete(rows.z), rows.w)
+        return sums.rss(sample.tss, model.A), observed.gap(sums.group_sums)
+
+    # Starting from the fair archetypes finds the fit that is most alike. Fresh starts guard
+    # against its being a poor local minimum, which would make fairness look cheap.
+    plain = replace(problem, fairness=Fairness.none(), lam=np.inf, tol=_PLAIN_TOL)
+    attempts = [replace(plain, init=fair.A)]
+    if step_cost(sample, problem.K) < _CHEAP_STEP:
+        attempts.append(replace(plain, init="auto", n_init=_PLAIN_STARTS))
+    models = [_solved(attempt, sample, fair.A) for attempt in attempts]
+    (rss, gap), model = min(zip(map(measured, models), models, strict=True), key=lambda x: x[0])
+
+    # Both errors are taken on the same rows, so most of the sample's own noise cancels.
+    cost = max(0.0, measured(fair)[0] - rss) / sample.tss
+    return model, PlainFit(min(1.0, result.outcome.explained_variance_ratio + cost), gap)
+
+
+def _solved(problem: Problem, sample: Sample, like: np.ndarray) -> Model:
+    """The best model on the sample, its archetypes in the order of the nearest of `like`."""
+    found, ridge = best_start(problem, sample)
+    order = linear_sum_assignment(cdist(like, found.A, "sqeuclidean"))[1]
+    return Model(problem.base.space, problem.fairness, found.A[order], found.U, ridge)
+
+
+def undivided(rows: int) -> Division:
+    """The division of so many rows into a single group."""
+    return Division(None, (Group("all rows", 1.0, None),), (np.arange(rows),))
+
+
+def _by_groups(attribute: Attribute, z: np.ndarray, shares: np.ndarray, colour: int) -> Division:
+    """The largest groups, and a pool of the rest. Their colours begin at `colour`."""
+    labels, codes = attribute.groups or (), z.astype(np.intp)
+    large = np.flatnonzero(np.bincount(codes, minlength=len(labels)) >= _GROUP_ROWS)
+    shown = np.sort(large[np.argsort(-shares[large], kind="stable")[:_MOST_GROUPS]]).tolist()
+    places = shown if len(labels) <= _MOST_GROUPS else range(len(shown))
+    groups = [
+        Group(str(labels[code]), float(shares[code]), colour + place)
+        for code, place in zip(shown, places, strict=True)
+    ]
+    members = [np.flatnonzero(codes == code) for code in shown]
+    rest, others = np.flatnonzero(~np.isin(codes, shown)), np.delete(shares, shown)
+    n_others = int(np.count_nonzero(others))
+    if len(rest) >= _GROUP_ROWS:
+        label = f"{n_others:,} other groups" if n_others > 1 else str(labels[codes[rest[0]]])
+        groups.append(Group(label, float(others.sum()), None))
+        members.append(rest)
+        n_others = 0
+    return Division(attribute.name, tuple(groups), tuple(members), n_others, tuple(shown))
+
+
+def _by_thirds(attribute: Attribute, z: np.ndarray, w: np.ndarray, colour: int) -> Division:
+    """A continuous attribute in up to three bands, cut at round values."""
+    values = z + attribute.origin
+    low, *thirds, high = np.quantile(
+        values, [0.1, 1 / 3, 2 / 3, 0.9], weights=w, method="inverted_cdf"
+    )
+    digits = 1 - int(np.floor(np.log10(high - low or z.std() or 1.0)))
+    cuts: list[float] = []
+    for cut in np.unique(np.round(thirds, digits)):
+        band = (values <= cut) & (values > max(cuts, default=-np.inf))
+        if min(band.sum(), (values > cut).sum()) >= _GROUP_ROWS:
+            cuts.append(cut)
+    # Four digits take no separator, as they may be a year.
+    ends = [f"{cut + 0.0:,.15g}" if abs(cut) >= 10_000 else f"{cut + 0.0:.15g}" for cut in cuts]
+    labels = ["all rows"]
+    if ends:
+        between = (f"{a} to {b}" for a, b in pairwise(ends))
+        labels = [f"up to {ends[0]}", *between, f"over {ends[-1]}"]
+    bands = np.searchsorted(cuts, values)
+    members = tuple(np.flatnonzero(bands == band) for band in range(len(labels)))
+    groups = tuple(
+        Group(label, round(float(w[rows].sum() / w.sum()), 2), colour + band)
+        for band, (label, rows) in enumerate(zip(labels, members, strict=True))
+    )
+    return Division(attribute.name, groups, members)
+
+
+def mixing(S: np.ndarray, w: np.ndarray, division: Division, bin_rows: int) -> Mixing:
+    """The picture, the means and the quantiles of S, of shape (rows, K), for each group."""
+    means = [np.average(S[rows], axis=0, weights=w[rows]) for rows in division.members]
+    quantiles = [_quantiles(S[rows], w[rows], bin_rows) for rows in division.members]
+    return Mixing(
+        simplex=_binned(S @ corners(S.shape[1]), w, division, bin_rows),
+        means=_rounded(np.array(means), 1 / 1024),
+        quantiles=_rounded(np.array(quantiles), 1 / _STEPS),
+    )
+
+
+def _binned(points: np.ndarray, w: np.ndarray, division: Division, bin_rows: int) -> Bins:
+    """Each group's `points`, of shape (rows, 2), as bins of at least `bin_rows` rows."""
+    centres, weights, groups = [], [], []
+    for number, (group, rows) in enumerate(zip(division.groups, division.members, strict=True)):
+        rows = rows[_thinned(len(rows), bin_rows * max(_GROUP_BINS, int(_BINS * group.share)))]
+        bins = _equal_bins(points, rows, bin_rows) if bin_rows > 1 else list(rows[:, None])
+        mass = np.array([w[members].sum() for members in bins])
+        centres += [points[members].mean(axis=0) for members in bins]
+        weights += list(mass / mass.mean())
+        groups += [number] * len(bins)
+    found = np.array(centres)
+    if bin_rows > 1:
+        # The range of the middle rows sets the step, so that one far row cannot blur the rest.
+        span = np.ptp(np.quantile(points, [0.02, 0.98], axis=0), axis=0)
+        span = np.where(span > 0, span, np.ptp(points, axis=0))
+        found = _rounded(found, 2 ** np.floor(np.log2(np.where(span > 0, span, 1.0))) / _STEPS)
+    return Bins(found, _rounded(np.array(weights), 1 / 8), np.array(groups))
+
+
+def _thinned(count: int, most: int) -> np.ndarray:
+    """At most `most` positions out of `count`, always the same ones."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
+
+
+def _equal_bins(points: np.ndarray, rows: np.ndarray, size: int) -> list[np.ndarray]:
+    """Halve the rows along their longer side for as long as each half keeps `size` of them."""
+    count = len(rows) // size
+    if count < 2:
+        return [rows]
+    own = points[rows]
+    order = rows[own[:, np.ptp(own, axis=0).argmax()].argsort(kind="stable")]
+    cut = len(rows) * (count // 2) // count
+    return _equal_bins(points, order[:cut], size) + _equal_bins(points, order[cut:], size)
+
+
+def _quantiles(S: np.ndarray, w: np.ndarray, window: int) -> np.ndarray:
+    """For each column of S and each quantile, the mean of the `window` rows nearest in rank."""
+    order, window = S.argsort(axis=0), min(window, len(S))
+    reached = np.cumsum(w[order], axis=0) / w.sum()
+    ranks = np.array([(reached < quantile).sum(axis=0) for quantile in QUANTILES])
+    first = np.clip(ranks - window // 2, 0, len(S) - window)
+    ranked = np.take_along_axis(S, order, axis=0)
+    return np.mean([np.take_along_axis(ranked, first + i, 0) for i in range(window)], axis=0).T
+
+
+def _rounded(values: np.ndarray, step: float | np.ndarray) -> np.ndarray:
+    return np.round(values / step) * step

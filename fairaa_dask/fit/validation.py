@@ -1,4 +1,4 @@
-"""Refusing what cannot be fitted, as early as it can be known."""
+"""Refusing what cannot be fitted as early as it can be known, and warning of what is doubtful."""
 
 import warnings
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from fairaa_dask.limits import MAX_LANDMARKS, MAX_MAGNITUDE, MAX_MATRIX_BYTES
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
 from fairaa_dask.numerics.moments import NINES, wild_values
 from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.passes.attributes import AttributeSummary
 from fairaa_dask.passes.reader import bad_value
 from fairaa_dask.passes.statistics import NOWHERE, ColumnStatistics
 from fairaa_dask.solvers.problem import Problem, Solution
@@ -25,6 +26,7 @@ _CONSTRAINT_MET = 1e-5
 _KERNEL_ROUNDING = 1e-14
 """The share of Σ k(x, x) by which rounding may move a kernel model's RSS."""
 _WILD_SHOWN = 5
+"""The most wild values, and columns of each, that warnings name."""
 _DECLARE = "replace it by NaN, or declare it as the array's _FillValue"
 
 
@@ -34,7 +36,7 @@ def check_before_reading(
     """Refuse what the settings and the data's shape alone show cannot be fitted."""
     if spec.fair and not data.attributes:
         raise InputError(
-            f"{spec.estimator} needs the attribute to hide: pass sensitive_features "
+            f"{spec.estimator} needs a sensitive attribute: pass sensitive_features "
             "(--sensitive). For plain archetypal analysis, use AA or KernelAA."
         )
     for model in models:
@@ -43,6 +45,7 @@ def check_before_reading(
 
 
 def _check_shapes(data: Data, options: DataOptions, model: ModelOptions) -> None:
+    """Refuse a model that does not suit the shape of X, or that passes a limit."""
     (n, d), K = data.X.shape, model.K
     check_rows(K, n, "rows")
     if 8 * K * d > MAX_MATRIX_BYTES:
@@ -63,12 +66,26 @@ def _check_shapes(data: Data, options: DataOptions, model: ModelOptions) -> None
             )
 
 
+def check_attributes(
+    summary: AttributeSummary, models: Sequence[ModelOptions], *, blind: bool
+) -> None:
+    """Refuse attributes and weights that no read of X could make usable."""
+    _check_total_weight(summary.weight)
+    for attribute, rows in zip(summary.attributes, summary.group_rows, strict=True):
+        _check_groups(attribute, rows)
+    for model in models:
+        if model.strength > 0:
+            _check_hessian(summary.attributes, model.K, blind=blind)
+
+
 def check_rows(K: int, n: int, what: str) -> None:
+    """Refuse more archetypes than there are rows. `what` says which rows `n` counts."""
     if n < K:
         raise InputError(f"{K} archetypes are more than the data's {what} (n_samples={n}).")
 
 
-def check_hessian(attributes: tuple[Attribute, ...], K: int, *, blind: bool) -> None:
+def _check_hessian(attributes: tuple[Attribute, ...], K: int, *, blind: bool) -> None:
+    """Refuse a fairness term whose Hessian would not fit in a task's memory."""
     sizes = [max(1, attribute.levels) for attribute in attributes]
     sizes = [1] * sum(sizes) if blind else sizes
     blocks = sum(sizes) + sum(a * b for a, b in combinations(sizes, 2))
@@ -80,7 +97,8 @@ def check_hessian(attributes: tuple[Attribute, ...], K: int, *, blind: bool) -> 
         )
 
 
-def check_groups(attribute: Attribute, sizes: np.ndarray) -> None:
+def _check_groups(attribute: Attribute, sizes: np.ndarray) -> None:
+    """Refuse an attribute of which only one group has rows or weight in `sizes`."""
     if attribute.groups is not None and np.count_nonzero(sizes) < 2:
         only = attribute.groups[int(sizes.argmax())]
         raise InputError(
@@ -96,6 +114,7 @@ def check_statistics(
     missing: str,
     masked: np.ndarray,
 ) -> None:
+    """Refuse what the first read found wrong. `masked`, of shape (d,), marks unused columns."""
     first_nan, first_infinite = statistics.first_bad
     first = first_infinite
     if missing == "error":
@@ -113,7 +132,7 @@ def check_statistics(
     _check_magnitudes(statistics)
     constant = iter(statistics.attributes.values.constant)
     for attribute, sizes in zip(attributes, statistics.attributes.groups, strict=True):
-        check_groups(attribute, sizes)
+        _check_groups(attribute, sizes)
         if attribute.groups is None and next(constant):
             raise InputError(
                 f"The attribute {attribute.name!r} is constant: there is nothing to hide."
@@ -122,7 +141,7 @@ def check_statistics(
         warnings.warn("Every row of X is the same.", DataWarning, stacklevel=2)
 
 
-def check_total_weight(weight: float) -> None:
+def _check_total_weight(weight: float) -> None:
     """Refuse weights whose sum is too small or too large to be squared safely."""
     if not 1 / MAX_MAGNITUDE < weight < MAX_MAGNITUDE:
         raise InputError(
@@ -132,6 +151,7 @@ def check_total_weight(weight: float) -> None:
 
 
 def _check_magnitudes(statistics: ColumnStatistics) -> None:
+    """Refuse values whose products would leave the range of double precision."""
     overflowed = not np.isfinite(statistics.columns.squares.sum())
     if overflowed or statistics.columns.variance.max() >= MAX_MAGNITUDE**2:
         raise InputError(
@@ -168,6 +188,7 @@ def warn_of_wild_values(data: Data, sample: Rows, far: Rows) -> None:
 
 
 def warn_of_absent_chunks(data: Data) -> None:
+    """Warn of each Zarr array behind the data that lacks chunks."""
     for array in data.arrays:
         if isinstance(array, ZarrArray) and array.absent_chunks:
             warnings.warn(
