@@ -13,6 +13,7 @@ import numpy as np
 from fairaa_dask.numerics.compiled import kernel
 
 _ROUNDING = 1e-14
+"""Relative differences below this, some fifty units in the last place, count as rounding."""
 
 
 @kernel()
@@ -103,6 +104,7 @@ def _most_useful(
 
 @kernel()
 def _normalise(s: np.ndarray, p: int, order: np.ndarray) -> None:
+    """Scale `s` to sum to 1 over its support."""
     mass = 0.0
     for i in range(p):
         mass += s[order[i]]
@@ -114,7 +116,10 @@ def _normalise(s: np.ndarray, p: int, order: np.ndarray) -> None:
 def solve_on_simplex(
     G: np.ndarray, b: np.ndarray, s: np.ndarray, order: np.ndarray, L: np.ndarray, work: np.ndarray
 ) -> int:
-    """Overwrite `s`, a guess or zeros, with the minimiser. Return the size of its support."""
+    """Overwrite `s`, a guess or zeros, with the minimiser, and return the size of its support.
+
+    `b` and `s` have shape (size,) and G has (size, size). Any padding after that is ignored.
+    """
     size, p = len(G), 0
     for k in range(size):
         if s[k] > 0.0 and _enter(G, b, k, p, order, L, work):
@@ -160,7 +165,10 @@ def solve_on_simplex(
 
 @kernel()
 def jacobian(p: int, order: np.ndarray, L: np.ndarray, work: np.ndarray, J: np.ndarray) -> None:
-    """Overwrite `J` with ∂s/∂b at the solution just found: G⁻¹ on the support, less one rank."""
+    """Overwrite `J`, of shape (size, size), with ∂s/∂b at the solution just found.
+
+    That is G⁻¹ on the support, less a term of rank one.
+    """
     J[:] = 0.0
     norm = 0.0
     for i in range(p):

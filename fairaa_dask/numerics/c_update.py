@@ -1,24 +1,22 @@
-"""The few rows with the lowest scores, gathered from any number of blocks."""
+"""The C update, and the top-k selection of the rows that are candidates for it.
+
+With S fixed the objective is ⟨P, AAᵀ⟩ − 2⟨Q, A⟩, so archetype k's target is a_k + (Q_k − P_k A) /
+P_kk. It moves to the point of the rows' convex hull nearest that target.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fairaa_dask.numerics import compiled as c
 from fairaa_dask.numerics.active_set import solve_on_simplex, workspace
-from fairaa_dask.numerics.compiled import kernel
+from fairaa_dask.numerics.compiled import Matrix, OutMatrix, kernel
 from fairaa_dask.numerics.products import multiply
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.simd import pad
 
-# MERGED: The C update: each archetype moves to the point of the rows' convex hull nearest its target.
-# MERGED:
-# MERGED: With S fixed the objective is ⟨P, AAᵀ⟩ − 2⟨Q, A⟩, so archetype k's target is
-# MERGED: a_k + (Q_k − P_k A) / P_kk.
-
-
 _ENTERING_ROWS = 24
+"""The rows that may join an archetype in one step. More save steps, but make each one dearer."""
 
 
 @kernel()
@@ -46,9 +44,12 @@ def _add_lowest(scores: np.ndarray, limit: float, room: int, chosen: np.ndarray,
     return count
 
 
-@kernel((c.MATRIX, c.INTEGER))
-def lowest_rows(scores: np.ndarray, count: int) -> np.ndarray:
-    """For each row of `scores`, the columns of its `count` lowest distinct values; then −1."""
+@kernel(eager=True)
+def lowest_rows(scores: Matrix, count: int) -> np.ndarray:
+    """Find the `count` rows with the lowest distinct scores along each direction.
+
+    `scores` has shape (K, rows). The result has shape (K, count), and is filled up with −1.
+    """
     chosen = np.full((len(scores), count), -1, np.int64)
     for k in range(len(scores)):
         _add_lowest(scores[k], np.inf, count, chosen[k], 0)
@@ -59,7 +60,11 @@ def lowest_rows(scores: np.ndarray, count: int) -> np.ndarray:
 def _project(
     X: np.ndarray, target: np.ndarray, scores: np.ndarray, weights: np.ndarray, out: np.ndarray
 ) -> None:
-    """Project `target` on the hull of the support of `weights` and the best-scoring other rows."""
+    """Project `target` on the hull of the support of `weights` and the best-scoring other rows.
+
+    X has shape (rows, d). The projection goes to `out`, (d,), and its mixture to `weights`,
+    (rows,).
+    """
     chosen, count, worst = np.empty(len(X) + _ENTERING_ROWS, np.int64), 0, -np.inf
     for i in range(len(X)):
         if weights[i] > 0.0:
@@ -99,10 +104,9 @@ def _project(
                 out[j] += share * X[row, j]
 
 
-@kernel((c.MATRIX, c.MATRIX, c.MATRIX, c.OUT_MATRIX, c.OUT_MATRIX, c.OUT_MATRIX))
-def _sweep(
-    X: np.ndarray, P: np.ndarray, Q: np.ndarray, scores: np.ndarray, C: np.ndarray, A: np.ndarray
-) -> None:
+@kernel(eager=True)
+def _sweep(X: Matrix, P: Matrix, Q: Matrix, scores: OutMatrix, C: OutMatrix, A: OutMatrix) -> None:
+    """Project each archetype's target in turn, overwriting C, (K, rows), and A, (K, d)."""
     target = np.empty(A.shape[1])
     for k in range(len(A)):
         for j in range(len(target)):
@@ -115,7 +119,7 @@ def _sweep(
 
 
 def scores_along(directions: np.ndarray, X: np.ndarray) -> np.ndarray:
-    """directions · Xᵀ."""
+    """The products, (K, rows), of `directions`, (K, d), with the rows X, (rows, d)."""
     W = pad(directions.T)
     scores = np.empty((len(X), W.shape[1]))
     multiply(X, W, scores)
@@ -127,7 +131,8 @@ def update_C(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Improve A = CX one archetype after another, and return the new C and A.
 
-    The archetypes not yet moved are taken at `ahead`, the point at which P and Q were summed.
+    X has shape (rows, d), C has (K, rows), P has (K, K), and Q, A and `ahead` have (K, d). The
+    archetypes not yet moved are taken at `ahead`, the point at which P and Q were summed.
     """
     slopes = P @ ahead - Q + P.diagonal()[:, None] * (A - ahead)
     C, A = C.copy(), ahead.copy()
@@ -137,7 +142,7 @@ def update_C(
 
 @dataclass(frozen=True, eq=False)
 class TopK:
-    """For each column of `scores`, the `size` lowest rows, which stay in the source's order.
+    """The `size` lowest rows for each column of `scores`, (rows, K), in the source's order.
 
     With `distinct`, only the first of equal scores counts, so that copies of one row cannot fill
     the list.
@@ -165,7 +170,7 @@ class TopK:
 
 
 def entry_scores(scores: np.ndarray, size: int) -> np.ndarray:
-    """For each row of `scores`, the score to beat to be among its `size` lowest distinct ones."""
+    """The scores to beat, (K,), to be among the `size` lowest distinct `scores`, (K, rows)."""
     last = lowest_rows(np.ascontiguousarray(scores), size)[:, -1]
     found = np.flatnonzero(last >= 0)
     limits = np.full(len(scores), np.inf)
@@ -174,7 +179,7 @@ def entry_scores(scores: np.ndarray, size: int) -> np.ndarray:
 
 
 class TopKCollector:
-    """Builds a shortlist slab by slab. Its `limits` fall, so that fewer and fewer rows qualify."""
+    """Builds a `TopK` slab by slab. Its `limits`, (K,), fall, so that ever fewer rows qualify."""
 
     def __init__(self, limits: np.ndarray, size: int, *, distinct: bool) -> None:
         self.limits = limits.copy()
@@ -183,7 +188,7 @@ class TopKCollector:
         self._fresh = 0
 
     def add(self, rows: Rows, found: np.ndarray, scores: np.ndarray) -> None:
-        """Take the `rows` and `scores` at the places `found`, unless they weigh nothing."""
+        """Take the `rows` and `scores`, (rows, K), at the places `found`, if they have weight."""
         if self._parts and not len(found):
             return
         found = found[rows.w[found] > 0]

@@ -4,11 +4,14 @@ import hashlib
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
+from inspect import signature
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args
 
 import numba
+import numpy as np
 import scipy.linalg  # noqa: F401  (loads the BLAS that Numba calls, so that it can be limited)
 from numba import types
 from numba.core.registry import cpu_target
@@ -16,19 +19,55 @@ from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from fairaa_dask.errors import FairAAError
 
+# The arguments of eager kernels, each with the Numba types that it is compiled for. All are
+# C-contiguous, and only those named Out may be written.
+_read_only = partial(types.Array, layout="C", readonly=True)
+Vector = Annotated[np.ndarray, _read_only(types.float64, 1)]
+Matrix = Annotated[np.ndarray, _read_only(types.float64, 2)]
+Cube = Annotated[np.ndarray, _read_only(types.float64, 3)]
+Block = Annotated[np.ndarray, _read_only(types.float32, 2), _read_only(types.float64, 2)]
+Integers = Annotated[np.ndarray, _read_only(types.int64, 1)]
+IntegerMatrix = Annotated[np.ndarray, _read_only(types.int64, 2)]
+Words = Annotated[np.ndarray, _read_only(types.uint32, 1)]
+WordMatrix = Annotated[np.ndarray, _read_only(types.uint32, 2)]
+OutMatrix = Annotated[np.ndarray, types.Array(types.float64, 2, "C")]
+OutCube = Annotated[np.ndarray, types.Array(types.float64, 3, "C")]
+_SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
 
-def _given(dtype: Any, ndim: int) -> Any:
-    return types.Array(dtype, ndim, "C", readonly=True)
+
+def kernel(*, eager: bool = False) -> Callable[[Callable[..., Any]], Any]:
+    """Compile a function that releases the GIL. Sums may be reordered, but NaN keeps its meaning.
+
+    Kernels that Python calls are `eager`: they are compiled for their annotated types at import and
+    kept on disk, so no fit waits for the compiler. The kernels that they call must therefore stand
+    above them in a file.
+    """
+
+    def compile_(function: Callable[..., Any]) -> Any:
+        function.__qualname__ += f"_{_digest()}"
+        try:
+            return numba.njit(
+                _signatures(function) if eager else None,
+                nogil=True,
+                cache=eager,
+                fastmath={"reassoc", "contract", "nsz"},
+                error_model="numpy",
+            )(function)
+        except (RuntimeError, OSError) as error:
+            if isinstance(error, RuntimeError) and "cannot cache" not in str(error):
+                raise
+            raise FairAAError(
+                "Numba has nowhere to keep the compiled solver. Set NUMBA_CACHE_DIR to a folder "
+                f"that can be written. Its message: {error}"
+            ) from None
+
+    return compile_
 
 
-# Arrays that a kernel only reads, then arrays that it writes. All are C-contiguous.
-VECTOR, MATRIX, CUBE = (_given(types.float64, ndim) for ndim in (1, 2, 3))
-INTEGERS, INTEGER_MATRIX = (_given(types.int64, ndim) for ndim in (1, 2))
-WORDS, WORD_MATRIX = (_given(types.uint32, ndim) for ndim in (1, 2))
-BLOCKS = (_given(types.float32, 2), MATRIX)
-OUT_VECTOR, OUT_MATRIX, OUT_CUBE = (types.Array(types.float64, ndim, "C") for ndim in (1, 2, 3))
-OUT_INTEGERS = types.Array(types.int64, 1, "C")
-FLOAT, INTEGER, FLAG = types.float64, types.int64, types.boolean
+def _signatures(function: Callable[..., Any]) -> list[tuple[Any, ...]]:
+    """Every combination of the Numba types that the function's annotations allow."""
+    hints = (parameter.annotation for parameter in signature(function).parameters.values())
+    return list(product(*(get_args(hint)[1:] or [_SCALARS[hint]] for hint in hints)))
 
 
 @cache
@@ -44,36 +83,8 @@ def _digest() -> str:
     return hashlib.sha256(processor + kernels).hexdigest()[:8]
 
 
-def kernel(*signatures: tuple[Any, ...]) -> Callable[[Callable[..., Any]], Any]:
-    """Compile a function that releases the GIL, and keep the machine code on disk.
-
-    Kernels that Python calls state their signatures, so they are all compiled at first import and
-    no later fit waits for the compiler. Sums may be reordered, but NaN keeps its meaning.
-    """
-
-    def compile_(function: Callable[..., Any]) -> Any:
-        function.__qualname__ += f"_{_digest()}"
-        try:
-            return numba.njit(
-                list(signatures) or None,
-                nogil=True,
-                cache=bool(signatures),
-                fastmath={"reassoc", "contract", "nsz"},
-                error_model="numpy",
-            )(function)
-        except (RuntimeError, OSError) as error:
-            if isinstance(error, RuntimeError) and "cannot cache" not in str(error):
-                raise
-            raise FairAAError(
-                "Numba has nowhere to keep the compiled solver. Set NUMBA_CACHE_DIR to a folder "
-                f"that can be written. Its message: {error}"
-            ) from None
-
-    return compile_
-
-
 class _BlasLimit:
-    """The limit is process-wide, so it is lifted only when its last user, in any thread, ends."""
+    """Holds BLAS to one thread, process-wide, until the last user in any thread has ended."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

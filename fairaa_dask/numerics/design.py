@@ -11,7 +11,7 @@ from itertools import combinations
 
 import numpy as np
 
-from fairaa_dask.numerics.compiled import INTEGER_MATRIX, MATRIX, OUT_MATRIX, VECTOR, kernel
+from fairaa_dask.numerics.compiled import IntegerMatrix, Matrix, OutMatrix, Vector, kernel
 from fairaa_dask.numerics.simd import WIDTH, fma, load, splat, store
 
 # The columns of `Design.layout`. From PAIRS on, column v holds the first of the Hessian's blocks
@@ -30,6 +30,7 @@ class Design:
     levels: tuple[int, ...]
     """For each attribute the number of its groups, or 0 if it is continuous."""
     weight: float
+    """The total weight of the rows. `mean`, `variance` and `scale` have shape (m,)."""
     mean: np.ndarray
     variance: np.ndarray
     scale: np.ndarray
@@ -51,6 +52,7 @@ class Design:
 
     @cached_property
     def layout(self) -> np.ndarray:
+        """The table, with a row per attribute, by which kernels find rows of Z and blocks of H."""
         layout = np.zeros((len(self.levels), PAIRS + len(self.levels)), np.int64)
         layout[:, FIRST_ROW] = [rows.start for rows in self.rows]
         layout[:, LEVELS] = self.levels
@@ -78,22 +80,24 @@ class Design:
         return reciprocal(mass)[:, None]
 
     def complete(self, z: np.ndarray) -> np.ndarray:
-        """`z` as the kernels take it, with the stand-in group's column if there is one."""
+        """`z`, (rows, attributes), with a column for the stand-in group if there is one."""
         if z.shape[1] < len(self.levels):
             return np.column_stack([z, np.zeros(len(z))])
         return np.ascontiguousarray(z[:, : len(self.levels)])
 
     def shifts(self, U: np.ndarray) -> np.ndarray:
-        """The table V with Uᵀz_i = Vᵀe_i."""
+        """The table V with Uᵀz_i = Vᵀe_i. Both U and V have shape (m, K)."""
         V = self.scale[:, None] * U
         if self.levels:
             V[self.constant] -= self.mean @ V
         return V
 
     def centre(self, ES: np.ndarray) -> np.ndarray:
+        """Centre ES = Σ w_i e_i s_iᵀ, of shape (m, K), as if each e_i had been centred."""
         return ES - np.outer(self.mean, ES[self.constant].sum(axis=0)) if self.levels else ES
 
     def ZS(self, ES: np.ndarray) -> np.ndarray:
+        """ZS, of shape (m, K), from the uncentred sums ES of the same shape."""
         return self.scale[:, None] * self.centre(ES)
 
     def gap(self, ES: np.ndarray) -> float:
@@ -101,7 +105,7 @@ class Design:
         return float(np.abs(self.centre(ES) * self._per_mean).max())
 
     def as_gap(self, residual: np.ndarray) -> float:
-        """The same measure, of a matrix in the units of ZS."""
+        """The largest entry of `residual`, (m, K), in the units of ZS, as a difference of means."""
         return float(np.abs(residual * self._per_scaled_mean).max(initial=0.0))
 
     @cached_property
@@ -109,7 +113,7 @@ class Design:
         return self._per_mean * reciprocal(self.scale)[:, None] if self.levels else np.zeros((0, 1))
 
     def centred_on(self, z: np.ndarray, w: np.ndarray) -> "Design":
-        """The same Z, centred on these rows' own means."""
+        """The same Z, centred on the means of `z`, (rows, attributes), under the weights `w`."""
         if not self.levels:
             return self
         sums = np.zeros((len(self.mean), WIDTH))
@@ -122,7 +126,7 @@ class Design:
         return self.weight * float(self.variance @ self.scale**2)
 
     def expand(self, z: np.ndarray) -> np.ndarray:
-        """These rows' columns of Z, transposed and dense."""
+        """The dense Zᵀ, of shape (rows, m), for `z` of shape (rows, attributes)."""
         z = self.complete(z)
         parts = [
             z[:, [u]] == np.arange(count) if count else z[:, [u]]
@@ -142,11 +146,9 @@ def entry(levels: int, z: float) -> tuple[int, float]:
     return (int(z), 1.0) if levels else (0, z)
 
 
-@kernel((INTEGER_MATRIX, MATRIX, VECTOR, MATRIX, OUT_MATRIX))
-def add_group_sums(
-    layout: np.ndarray, z: np.ndarray, w: np.ndarray, S: np.ndarray, ES: np.ndarray
-) -> None:
-    """ES += Σ w_i e_i s_iᵀ, on arrays padded to whole registers."""
+@kernel(eager=True)
+def add_group_sums(layout: IntegerMatrix, z: Matrix, w: Vector, S: Matrix, ES: OutMatrix) -> None:
+    """Add Σ w_i e_i s_iᵀ to ES, (m, width), from S, (rows, width), padded to whole registers."""
     for u in range(len(layout)):
         first, levels = layout[u, FIRST_ROW], layout[u, LEVELS]
         for lane in range(0, S.shape[1], WIDTH):

@@ -6,13 +6,18 @@ slope 2(ZS − U/λ) and curvature −2(H + I/λ), where H = Σ w_i z_i z_iᵀ �
 
 import numpy as np
 
-from fairaa_dask.numerics import compiled as c
-from fairaa_dask.numerics.compiled import kernel
+from fairaa_dask.numerics.compiled import Cube, IntegerMatrix, Matrix, Vector, kernel
 from fairaa_dask.numerics.design import Design
+
+_LEAST_DAMPED_SHARE = 1e-7
+"""The share of rows that damps H at a residual of zero, so that it can always be inverted."""
 
 
 def typical_curvature(design: Design, A: np.ndarray, unit: float) -> np.ndarray:
-    """The size that H's diagonal has when rows use every archetype. `unit` is a row's ‖x‖²."""
+    """The size, (m, K), that H's diagonal has when rows use all the archetypes A, (K, d).
+
+    `unit` is a typical row's ‖x‖².
+    """
     spread = design.weight * design.variance * design.scale**2
     return spread[:, None] / (np.einsum("kd,kd->k", A, A) + unit)
 
@@ -34,15 +39,16 @@ def newton_step(
     penalty: np.ndarray | float,
     jacobian: np.ndarray,
 ) -> np.ndarray:
-    """Solve (H + penalty + damping) ΔU = residual, where `H` holds the uncentred blocks.
+    """Solve (H + penalty + damping) ΔU = residual for ΔU. Both have shape (m, K).
 
-    H vanishes where every row of a group sits on one face, so it is damped in proportion to the
-    residual: cautious far from the solution, and quadratic near it. The damping is the curvature
-    that a share of the rows would add if they had the typical `jacobian`. A diagonal one would
-    overshoot without bound between two archetypes that lie close together and far from the rest.
+    `H` holds the uncentred blocks, (blocks, K, width), and `jacobian` has shape (K, K). H vanishes
+    where every row of a group sits on one face, so it is damped in proportion to the residual:
+    cautious far from the solution, and quadratic near it. The damping is the curvature that a share
+    of the rows would add if they had the typical `jacobian`. A diagonal one would overshoot without
+    bound between two archetypes that lie close together and far from the rest.
     """
     m, K = residual.shape
-    damped_rows = (1e-7 + design.as_gap(residual)) * design.weight * design.variance
+    damped_rows = (_LEAST_DAMPED_SHARE + design.as_gap(residual)) * design.weight * design.variance
     H = H.copy()
     H[:m, :, :K] += damped_rows[:, None, None] * jacobian
     diagonal = design.scale[:, None, None] ** 2 * H[:m, :, :K]
@@ -50,10 +56,10 @@ def newton_step(
     damping = penalty + 1e-10 * np.abs(entries)
     damping[damping == 0] = 1.0  # rows of Z that are zero
     entries += damping
-    constant = design.constant
+    first, last = design.constant.start, design.constant.stop
+    inverse, residual = np.linalg.inv(diagonal), np.ascontiguousarray(residual)
     return _conjugate_gradients(
-        *(H, design.blocks, design.mean, design.scale, constant.start, constant.stop),
-        *(damping, np.linalg.inv(diagonal), np.ascontiguousarray(residual)),
+        H, design.blocks, design.mean, design.scale, first, last, damping, inverse, residual
     )
 
 
@@ -78,22 +84,23 @@ def _add_product(
         y[j, k] += value
 
 
-@kernel(
-    (c.CUBE, c.INTEGER_MATRIX, c.VECTOR, c.VECTOR, c.INTEGER, c.INTEGER, c.MATRIX, c.CUBE, c.MATRIX)
-)
+@kernel(eager=True)
 def _conjugate_gradients(
-    H: np.ndarray,
-    blocks: np.ndarray,
-    mean: np.ndarray,
-    scale: np.ndarray,
+    H: Cube,
+    blocks: IntegerMatrix,
+    mean: Vector,
+    scale: Vector,
     constant_start: int,
     constant_stop: int,
-    damping: np.ndarray,
-    inverse_diagonal: np.ndarray,
-    residual: np.ndarray,
+    damping: Matrix,
+    inverse_diagonal: Cube,
+    residual: Matrix,
 ) -> np.ndarray:
-    """Preconditioned by H's diagonal blocks. For one attribute the rest of H has rank 2K at most,
-    so the steps do not grow with the groups, and nothing mK × mK is formed."""
+    """Solve Newton's system for x, (m, K), preconditioned by H's diagonal blocks.
+
+    For one attribute the rest of H has rank 2K at most, so the steps do not grow with the groups,
+    and nothing mK × mK is formed.
+    """
     m, K = residual.shape
     x, r, direction = np.zeros((m, K)), residual.copy(), np.zeros((m, K))
     shifts, image = np.empty((m, K)), np.empty((m, K))

@@ -28,8 +28,11 @@ SHIFT_FREE = ("rbf", "laplacian", "linear")
 
 _UNIT_DIAGONAL = ("rbf", "laplacian", "chi2")
 _SMALLEST_EIGENVALUE = 1e-6
+"""Directions below this share of the spread are dropped, since their inverse magnifies noise."""
 _CLEARLY_NEGATIVE = 1e-4
+"""A negative eigenvalue beyond this share of the largest is more than float32's rounding."""
 _REMOTE = 1e5
+"""The γ‖y‖² beyond which the Gaussian's expanded exponent would lose five digits or more."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Kernel:
         return self.against(Y)(X)
 
     def against(self, Y: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """k(·, Y), prepared for many blocks of rows."""
+        """The function k(·, Y), which takes rows of shape (rows, d) to (rows, len(Y))."""
         if self.function == "rbf":
             return _Gaussian(Y, self.params["gamma"])
         return partial(self._between, Y=Y)
@@ -78,7 +81,7 @@ class Kernel:
         return values.reshape(len(X), len(Y))
 
     def diagonal(self, X: np.ndarray) -> np.ndarray:
-        """k(x, x) for each row."""
+        """k(x, x), of shape (rows,), for X of shape (rows, d)."""
         size = 1 if self.rowwise else 128
         parts = (X[start : start + size] for start in range(0, len(X), size))
         return np.concatenate([self._between(part, part).diagonal() for part in parts])
@@ -105,7 +108,7 @@ def _parameter_names(name: str) -> list[str]:
 
 
 def _check_parameter(name: str, value: Any) -> None:
-    """These ranges keep each named kernel positive semi-definite on any data."""
+    """Refuse a value outside the range that keeps the kernels positive semi-definite."""
     number = isinstance(value, numbers.Real) and not isinstance(value, bool) and isfinite(value)
     if name == "gamma" and not (number and value > 0):
         raise InputError(f"gamma must be a positive, finite number, not {value!r}.")
@@ -116,7 +119,7 @@ def _check_parameter(name: str, value: Any) -> None:
 
 
 def _takes_single_rows(function: Callable[..., Any], params: dict[str, Any], X: np.ndarray) -> bool:
-    """scikit-learn has both conventions: SVC passes matrices, and KernelPCA passes rows.
+    """Whether a kernel function takes rows, as in KernelPCA, and not matrices, as in SVC.
 
     The second matrix must not be square, or `x @ y` would pass for a function of matrices.
     """
@@ -166,7 +169,11 @@ class _Gaussian:
 
 @dataclass(frozen=True, eq=False)
 class KernelSpace(Space):
-    """`centre` is the mean of k(x, L), and `basis` is k(L, L)^(−1/2) less its tiny eigenvalues."""
+    """The space of a kernel's Nyström features, from the landmarks L.
+
+    `centre`, (landmarks,), is the mean of k(x, L). `basis`, (landmarks, rank), is k(L, L)^(−1/2)
+    less its tiny eigenvalues.
+    """
 
     inputs: LinearSpace
     standardized: bool
@@ -190,8 +197,9 @@ class KernelSpace(Space):
     def push(self, Q: np.ndarray) -> np.ndarray:
         return Q @ self.basis
 
-    def filled(self, X: np.ndarray) -> np.ndarray:
-        return self.inputs.filled(X)
+    @property
+    def linear(self) -> LinearSpace:
+        return self.inputs
 
     def parts(self, rows: Rows) -> Iterator[Rows]:
         size = max(64, 2**17 // len(self.centre))
@@ -210,17 +218,21 @@ class KernelSpace(Space):
 
 
 def kernel_inputs(inputs: LinearSpace, centred: bool, X: np.ndarray) -> np.ndarray:
-    """Rows that are not centred keep their exact values, which a kernel may use as codes."""
+    """The rows X, (rows, d), as the kernel sees them: filled, scaled, and centred if asked.
+
+    Rows that are not centred keep their exact values, which a kernel may use as codes.
+    """
     return inputs.embed(X) if centred else np.nan_to_num(inputs.filled(X)) * inputs.factor
 
 
 def check_symmetric(gram: np.ndarray) -> None:
+    """Refuse a square kernel matrix that is further from symmetric than rounding explains."""
     if np.abs(gram - gram.T).max() > 1e-5 * np.abs(gram).max():
         raise InputError("The kernel matrix is not symmetric.")
 
 
 def inverse_root(gram: np.ndarray) -> np.ndarray:
-    """T with Tᵀ · gram · T = I, on the directions that are more than rounding."""
+    """T, (landmarks, rank), with Tᵀ · gram · T = I on the directions that are not rounding."""
     check_symmetric(gram)
     values, vectors = np.linalg.eigh(gram)
     if values[0] < -_CLEARLY_NEGATIVE * np.abs(values).max():
@@ -245,7 +257,7 @@ def inverse_root(gram: np.ndarray) -> np.ndarray:
 def choose_landmarks(
     points: np.ndarray, groups: list[np.ndarray], count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Pick `count` rows: one of each group, then the extremes, then rows spread over the rest.
+    """Pick `count` of the `points`, (rows, d): one of each group, extremes, then a spread.
 
     An extreme is the row farthest from those chosen. The rest are drawn in proportion to that
     distance, which covers the data better than a plain random choice.

@@ -1,4 +1,7 @@
-"""A fitted model, (A, U), and the sums that one read of the data gives about it."""
+"""A fitted model, (A, U), and the sums that one read of the data gives about it.
+
+A blind model also holds a prediction of the attributes from the features, which it uses for Z.
+"""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -13,10 +16,8 @@ from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace, Space
 
-# MERGED: The blind model's stand-in for the attribute: a prediction of it from the features.
-
-
 _RULED_OUT = -1e3
+"""The logit of a group that the sample lacks. Its probability underflows to exactly 0."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class Predictor:
 
     @classmethod
     def fit(cls, inputs: LinearSpace, levels: tuple[int, ...], sample: Rows) -> "Predictor":
-        """`inputs` must standardise, so that the penalty treats all columns alike."""
+        """Fit on `sample`. `inputs` must standardise, so the penalty treats all columns alike."""
         X, w = inputs.embed(sample.X), sample.w / sample.w.mean()
         parts = [
             _logistic(X, sample.z[:, u], w, count) if count else _linear(X, sample.z[:, u], w)
@@ -40,7 +41,7 @@ class Predictor:
         return cls(inputs, levels, coefficients, intercept)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        """One column for each row of Z."""
+        """The predictions, (rows, m), for X of shape (rows, d): a column for each row of Z."""
         values = self.inputs.embed(X) @ self.coefficients.T + self.intercept
         first = 0
         for count in self.levels:
@@ -48,36 +49,6 @@ class Predictor:
                 values[:, first : first + count] = softmax(values[:, first : first + count], axis=1)
             first += max(1, count)
         return values
-
-
-def predicted_design(true: Design, predictions: Moments) -> Design:
-    """Z for the predictions: each is a continuous attribute, on the true attribute's scale."""
-    count = len(predictions.mean)
-    groups = (np.zeros(0),) * count
-    design = AttributeMoments((0,) * count, true.weight, groups, predictions).design(balanced=True)
-    informative = reciprocal(design.scale[:count]) > 0
-    return replace(design, scale=np.append(true.scale[:count] * informative, 0.0))
-
-
-def _logistic(
-    X: np.ndarray, codes: np.ndarray, w: np.ndarray, count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    coefficients, intercept = np.zeros((count, X.shape[1])), np.full(count, _RULED_OUT)
-    present = np.unique(codes).astype(int)
-    intercept[present] = 0.0
-    if len(present) > 1:
-        with warnings.catch_warnings():
-            # Any prediction gives a valid blind model, and the true gap is reported.
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            model = LogisticRegression(max_iter=300).fit(X, codes.astype(int), sample_weight=w)
-        fitted = present[-len(model.coef_) :]  # of two classes, only the second has a row
-        coefficients[fitted], intercept[fitted] = model.coef_, model.intercept_
-    return coefficients, intercept
-
-
-def _linear(X: np.ndarray, values: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    model = Ridge().fit(X, values, sample_weight=w)
-    return model.coef_[None, :], np.array([model.intercept_])
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,12 +63,13 @@ class Fairness:
         return cls(Design.without_attributes())
 
     def z(self, rows: Rows) -> np.ndarray:
+        """The attributes, true or predicted, of shape (rows, attributes), as kernels take them."""
         return self.design.complete(self.predictor(rows.X) if self.predictor else rows.z)
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """All that is needed to turn a row into its mixture of archetypes."""
+    """What turns a row into its mixture: the archetypes A, (K, d), and multipliers U, (m, K)."""
 
     space: Space
     fairness: Fairness
@@ -111,9 +83,9 @@ class Sums:
     """Weighted sums over rows, with X centred and in the fitted space."""
 
     P: np.ndarray
-    """SᵀS."""
+    """SᵀS, of shape (K, K)."""
     Q: np.ndarray
-    """SᵀX."""
+    """SᵀX, of shape (K, d)."""
     ZS: np.ndarray
     H: np.ndarray
     """The blocks of the dual's Hessian, as `Design.blocks` lists them."""
@@ -126,8 +98,41 @@ class Sums:
         )
 
     def rss(self, tss: float, A: np.ndarray) -> float:
+        """‖X − SA‖² for archetypes A of shape (K, d), where `tss` is ‖X‖²."""
         return tss + float(np.vdot(self.P @ A - 2 * self.Q, A))
 
     def slope(self, A: np.ndarray) -> np.ndarray:
         """PA − Q, half the gradient in A. Its product with a row is half that row's entry of ∇C."""
         return self.P @ A - self.Q
+
+
+def predicted_design(true: Design, predictions: Moments) -> Design:
+    """Z for the predictions: each is a continuous attribute, on the true attribute's scale."""
+    count = len(predictions.mean)
+    groups = (np.zeros(0),) * count
+    design = AttributeMoments((0,) * count, true.weight, groups, predictions).design(balanced=True)
+    informative = reciprocal(design.scale[:count]) > 0
+    return replace(design, scale=np.append(true.scale[:count] * informative, 0.0))
+
+
+def _logistic(
+    X: np.ndarray, codes: np.ndarray, w: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients, (count, d), and intercepts that predict `codes` from X, (rows, d)."""
+    coefficients, intercept = np.zeros((count, X.shape[1])), np.full(count, _RULED_OUT)
+    present = np.unique(codes).astype(int)
+    intercept[present] = 0.0
+    if len(present) > 1:
+        with warnings.catch_warnings():
+            # Any prediction gives a valid blind model, and the true gap is reported.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            model = LogisticRegression(max_iter=300).fit(X, codes.astype(int), sample_weight=w)
+        fitted = present[-len(model.coef_) :]  # of two classes, only the second has a row
+        coefficients[fitted], intercept[fitted] = model.coef_, model.intercept_
+    return coefficients, intercept
+
+
+def _linear(X: np.ndarray, values: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients, (1, d), and intercept that predict `values` from X, (rows, d)."""
+    model = Ridge().fit(X, values, sample_weight=w)
+    return model.coef_[None, :], np.array([model.intercept_])

@@ -1,52 +1,37 @@
-"""Finding values that probably stand for "no data", although nothing declares them so."""
+"""What the columns hold: their weighted moments, and values that probably mean "no data".
+
+Means and variances are combined across blocks without cancellation.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fairaa_dask.numerics import compiled as c
-from fairaa_dask.numerics.compiled import kernel
+from fairaa_dask.numerics.compiled import Block, Vector, kernel
 from fairaa_dask.numerics.design import Design, reciprocal
 
-# MERGED: Weighted means and variances of columns, combined across blocks without cancellation.
-
-
-@kernel(*((block, c.VECTOR) for block in c.BLOCKS))
-def _column_moments(X: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """Each column's weight, mean, sum of squared deviations, and count of values left out."""
-    d = X.shape[1]
-    weight, mean, squares, absent = np.zeros(d), np.zeros(d), np.zeros(d), np.zeros(d)
-    for i in range(len(X)):
-        share = w[i]
-        for j in range(d):
-            value = np.float64(X[i, j])
-            finite = abs(value) < np.inf
-            weight[j] += share if finite else 0.0
-            mean[j] += share * value if finite else 0.0
-            absent[j] += 0.0 if finite else 1.0
-    for j in range(d):
-        mean[j] = mean[j] / weight[j] if weight[j] > 0.0 else 0.0
-    drift = np.zeros(d)
-    for i in range(len(X)):
-        share = w[i]
-        for j in range(d):
-            deviation = X[i, j] - mean[j]
-            deviation = deviation if abs(deviation) < np.inf else 0.0
-            drift[j] += share * deviation
-            squares[j] += share * deviation * deviation
-    result = np.empty((4, d))
-    for j in range(d):
-        # What the deviations add up to is the first mean's rounding error.
-        error = drift[j] / weight[j] if weight[j] > 0.0 else 0.0
-        result[0, j], result[1, j] = weight[j], mean[j] + error
-        result[2, j], result[3, j] = max(0.0, squares[j] - error * drift[j]), absent[j]
-    return result
+NINES = np.array(
+    [-9.0, *(sign * (10.0**n - end) for n in range(2, 10) for sign in (-1, 1) for end in (1, 0.1))]
+)
+"""The codes of surveys: -9, and ±99, ±99.9, ±999, ±999.9 and so on."""
+_INTEGER_LIMITS = [
+    sign * 2.0**bits - end
+    for bits in (15, 16, 31, 32, 63)
+    for sign in (-1, 1)
+    for end in (0, 1, -1)
+]
+_CODES = np.array([*NINES, *_INTEGER_LIMITS, 1e20, -1e20, 1e30, -1e30, 9.969209968386869e36])
+"""The nines, the limits of integer types, and the usual fill values of NetCDF files."""
+_WILD_RANGES = 300
+"""Any value is wild that lies this many ranges beyond the rest. Skewed money stays well within."""
+_RANGE_ROWS = 512
+"""Enough rows to know a column's range to within a small factor."""
 
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Of each column's finite values."""
+    """The weighted moments of each column's finite values. Every field has shape (d,)."""
 
     weight: np.ndarray
     mean: np.ndarray
@@ -55,6 +40,7 @@ class Moments:
 
     @classmethod
     def of(cls, X: np.ndarray, w: np.ndarray) -> "Moments":
+        """The moments of X, of shape (rows, d), under the weights `w`, of shape (rows,)."""
         return cls(*_column_moments(X, w))
 
     def __add__(self, other: "Moments") -> "Moments":
@@ -75,7 +61,7 @@ class Moments:
 
 @dataclass(frozen=True, eq=False)
 class AttributeMoments:
-    """Of the attributes: each group's weight, and each continuous one's mean and variance."""
+    """Each group's weight, and each continuous attribute's mean and variance."""
 
     levels: tuple[int, ...]
     weight: float
@@ -84,6 +70,7 @@ class AttributeMoments:
 
     @classmethod
     def of(cls, levels: tuple[int, ...], z: np.ndarray, w: np.ndarray) -> "AttributeMoments":
+        """The moments of `z`, of shape (rows, attributes), under the weights `w`."""
         groups = tuple(
             np.bincount(z[:, u].astype(np.intp), w, count) if count else np.zeros(0)
             for u, count in enumerate(levels)
@@ -122,9 +109,9 @@ class AttributeMoments:
         return Design(self.levels + stand_in, self.weight, mean, variance, scale)
 
 
-@kernel(*((block, c.VECTOR, c.VECTOR) for block in c.BLOCKS))
-def squared_lengths(X: np.ndarray, centre: np.ndarray, factor: np.ndarray) -> np.ndarray:
-    """‖(x − centre) ∘ factor‖² for each row. A missing value adds nothing."""
+@kernel(eager=True)
+def squared_lengths(X: Block, centre: Vector, factor: Vector) -> np.ndarray:
+    """‖(x − centre) ∘ factor‖² for each row of X, (rows, d). A missing value adds nothing."""
     result = np.empty(len(X))
     for i in range(len(X)):
         length = 0.0
@@ -133,32 +120,6 @@ def squared_lengths(X: np.ndarray, centre: np.ndarray, factor: np.ndarray) -> np
             length += value * value if value == value else 0.0
         result[i] = length
     return result
-
-
-NINES = np.array(
-    [-9.0, *(sign * (10.0**n - end) for n in range(2, 10) for sign in (-1, 1) for end in (1, 0.1))]
-)
-"""The codes of surveys: -9, and ±99, ±99.9, ±999, ±999.9 and so on."""
-
-_INTEGER_LIMITS = [
-    sign * 2.0**bits - end
-    for bits in (15, 16, 31, 32, 63)
-    for sign in (-1, 1)
-    for end in (0, 1, -1)
-]
-_CODES = np.array([*NINES, *_INTEGER_LIMITS, 1e20, -1e20, 1e30, -1e30, 9.969209968386869e36])
-"""The nines, the limits of integer types, and the usual fill values of NetCDF files."""
-
-_WILD_RANGES = 300
-"""Any value is wild that lies this many ranges beyond the rest. Skewed money stays well within."""
-_RANGE_ROWS = 512
-"""Enough rows to know a column's range to within a small factor."""
-
-
-def stands_apart(code: float, low: float, high: float) -> bool:
-    """Whether a usual code is far from a column's other values, or negative among sizes."""
-    margin = (high - low) / 2
-    return low <= high and (code < 0 <= low or code < low - margin or code > high + 2 * margin)
 
 
 def wild_values(blocks: Sequence[np.ndarray]) -> dict[float, list[int]]:
@@ -185,6 +146,47 @@ def wild_values(blocks: Sequence[np.ndarray]) -> dict[float, list[int]]:
             if wild[j] or stands_apart(float(extremes[j]), *map(float, others)):
                 found.setdefault(float(extremes[j]), set()).add(j)
     return {value: sorted(columns) for value, columns in sorted(found.items())}
+
+
+def stands_apart(code: float, low: float, high: float) -> bool:
+    """Whether a usual code is far from a column's other values, or negative among sizes."""
+    margin = (high - low) / 2
+    return low <= high and (code < 0 <= low or code < low - margin or code > high + 2 * margin)
+
+
+@kernel(eager=True)
+def _column_moments(X: Block, w: Vector) -> np.ndarray:
+    """Each column's weight, mean, sum of squared deviations, and count of values left out.
+
+    X has shape (rows, d), `w` has (rows,), and the result has (4, d).
+    """
+    d = X.shape[1]
+    weight, mean, squares, absent = np.zeros(d), np.zeros(d), np.zeros(d), np.zeros(d)
+    for i in range(len(X)):
+        share = w[i]
+        for j in range(d):
+            value = np.float64(X[i, j])
+            finite = abs(value) < np.inf
+            weight[j] += share if finite else 0.0
+            mean[j] += share * value if finite else 0.0
+            absent[j] += 0.0 if finite else 1.0
+    for j in range(d):
+        mean[j] = mean[j] / weight[j] if weight[j] > 0.0 else 0.0
+    drift = np.zeros(d)
+    for i in range(len(X)):
+        share = w[i]
+        for j in range(d):
+            deviation = X[i, j] - mean[j]
+            deviation = deviation if abs(deviation) < np.inf else 0.0
+            drift[j] += share * deviation
+            squares[j] += share * deviation * deviation
+    result = np.empty((4, d))
+    for j in range(d):
+        # What the deviations add up to is the first mean's rounding error.
+        error = drift[j] / weight[j] if weight[j] > 0.0 else 0.0
+        result[0, j], result[1, j] = weight[j], mean[j] + error
+        result[2, j], result[3, j] = max(0.0, squares[j] - error * drift[j]), absent[j]
+    return result
 
 
 def _range_without(blocks: Sequence[np.ndarray], column: int, value: float) -> tuple[float, float]:

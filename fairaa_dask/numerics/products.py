@@ -1,23 +1,22 @@
-"""The paper's products and gradients, on one block of rows.
+"""Matrix products in which one side is only K wide, and the paper's gradients from them.
 
-Each gradient is a small matrix, summed over all blocks, times the rows of this one. That is why
-nothing n × n is needed. The products are those that the default solver's pass is compiled from.
+BLAS first copies the large operand into a layout of its own, and for so few columns that copy costs
+several times the arithmetic. These read it in place. A row's result also never depends on which
+other rows are in the call.
+
+Each gradient is a small matrix, summed over all blocks, times the rows of one block. That is why
+nothing n × n is needed. `width` is K, padded to whole vector registers.
 """
 
 import numpy as np
 
-from fairaa_dask.numerics import compiled as c
-from fairaa_dask.numerics.compiled import kernel
+from fairaa_dask.numerics.compiled import Matrix, OutMatrix, Vector, kernel
 from fairaa_dask.numerics.simd import WIDTH, fma, load, pad, splat, store
 
-# MERGED: Matrix products in which one side is only K wide.
-# MERGED:
-# MERGED: BLAS first copies the large operand into a layout of its own, and for so few columns that copy
-# MERGED: costs several times the arithmetic. These read it in place. A row's result also never depends on
-# MERGED: which other rows are in the call.
-
-
-_PANEL, _TILE = 512, 128
+_PANEL = 512
+"""The rows of the narrow operand that are used at a time, few enough to stay in cache."""
+_TILE = 128
+"""The most rows that are summed at a time, so that they are still in cache for the second sum."""
 
 
 @kernel()
@@ -46,18 +45,21 @@ def _add_product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
                 store(out, (i3, lane), sum3)
 
 
-@kernel((c.MATRIX, c.MATRIX, c.OUT_MATRIX))
-def multiply(X: np.ndarray, W: np.ndarray, out: np.ndarray) -> None:
-    """out = X W, where W is padded to whole registers."""
+@kernel(eager=True)
+def multiply(X: Matrix, W: Matrix, out: OutMatrix) -> None:
+    """Write X W to `out`, (rows, width), where X has shape (rows, d) and W has (d, width)."""
     for i in range(len(X)):
         for lane in range(0, W.shape[1], WIDTH):
             store(out, (i, lane), splat(0.0))
     _add_product(X, W, out)
 
 
-@kernel((c.MATRIX, c.MATRIX, c.VECTOR, c.OUT_MATRIX, c.OUT_MATRIX))
-def add_sums(X: np.ndarray, S: np.ndarray, w: np.ndarray, P: np.ndarray, QT: np.ndarray) -> None:
-    """P += Sᵀ diag(w) S and QT += Xᵀ diag(w) S, where S is padded."""
+@kernel(eager=True)
+def add_sums(X: Matrix, S: Matrix, w: Vector, P: OutMatrix, QT: OutMatrix) -> None:
+    """Add Sᵀ diag(w) S to P, (width, width), and Xᵀ diag(w) S to QT, (d, width).
+
+    X has shape (rows, d), S has (rows, width), and `w` has (rows,).
+    """
     weighted = np.empty((_TILE, S.shape[1]))
     size = max(16, min(_TILE, 2**12 // X.shape[1]))
     for start in range(0, len(X), size):
@@ -71,7 +73,7 @@ def add_sums(X: np.ndarray, S: np.ndarray, w: np.ndarray, P: np.ndarray, QT: np.
 
 
 def times(X: np.ndarray, W: np.ndarray) -> np.ndarray:
-    """A block's rows of X W, where W is K wide: XXᵀCᵀ, (SᵀXXᵀ)ᵀ or ZᵀZS."""
+    """X W, of shape (rows, K), for a block X, (rows, d), and W, (d, K), as in XXᵀCᵀ or ZᵀZS."""
     wide = pad(W)
     product = np.empty((len(X), wide.shape[1]))
     multiply(np.ascontiguousarray(X, np.float64), wide, product)
@@ -79,7 +81,7 @@ def times(X: np.ndarray, W: np.ndarray) -> np.ndarray:
 
 
 def cross(X: np.ndarray, S: np.ndarray) -> np.ndarray:
-    """A block's term of XᵀS, where S is K wide: SᵀS, (SᵀX)ᵀ, (CX)ᵀ or ZS."""
+    """XᵀS, of shape (d, K), for blocks X, (rows, d), and S, (rows, K), as in SᵀS, CX or ZS."""
     wide = pad(S)
     StS, XtS = np.zeros((wide.shape[1],) * 2), np.zeros((X.shape[1], wide.shape[1]))
     add_sums(np.ascontiguousarray(X, np.float64), wide, np.ones(len(X)), StS, XtS)
@@ -87,17 +89,20 @@ def cross(X: np.ndarray, S: np.ndarray) -> np.ndarray:
 
 
 def error_gradient_S(S: np.ndarray, XAt: np.ndarray, AAt: np.ndarray) -> np.ndarray:
-    """A block's rows of 2(S·CXXᵀCᵀ − XXᵀCᵀ), with A = CX. The penalty adds 2λZᵀZS."""
+    """A block's rows, (rows, K), of 2(S·CXXᵀCᵀ − XXᵀCᵀ). The penalty adds 2λZᵀZS.
+
+    With A = CX, `XAt` is XAᵀ, of shape (rows, K), and `AAt` is AAᵀ, of shape (K, K).
+    """
     return 2 * (S @ AAt - XAt)
 
 
 def gradient_A(StS: np.ndarray, StX: np.ndarray, A: np.ndarray) -> np.ndarray:
-    """2(SᵀS·A − SᵀX). Times Xᵀ, it is ∇C = 2(SᵀS·CXXᵀ − SᵀXXᵀ)."""
+    """2(SᵀS·A − SᵀX), of shape (K, d). Times Xᵀ, it is ∇C = 2(SᵀS·CXXᵀ − SᵀXXᵀ)."""
     return 2 * (StS @ A - StX)
 
 
 def onto_simplex(V: np.ndarray, most: int) -> np.ndarray:
-    """For each row of V, the nearest point of the simplex with at most `most` entries above 0."""
+    """Project each row of V, (K, rows), on the simplex, with at most `most` entries above 0."""
     V = V - V.max(axis=1, keepdims=True)
     order = np.argsort(-V, axis=1, kind="stable")[:, :most]
     largest = np.take_along_axis(V, order, axis=1)

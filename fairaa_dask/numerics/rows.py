@@ -1,4 +1,7 @@
-"""Hashes of rows, keyed by the global row number, so that chunking cannot change them."""
+"""Rows of the data in memory, with their random draws and their checksum.
+
+Both are keyed by the row's number in the source, so that chunking cannot change them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,21 +9,24 @@ from functools import lru_cache
 
 import numpy as np
 
-from fairaa_dask.numerics import compiled as c
-from fairaa_dask.numerics.compiled import kernel
+from fairaa_dask.numerics.compiled import IntegerMatrix, Integers, WordMatrix, Words, kernel
 
-# MERGED: Rows of the data in memory: a slab during a pass, or the sample and the pool on the driver.
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+"""SplitMix64's increment, 2⁶⁴ divided by the golden ratio."""
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
+    """Some rows of the data: a slab during a pass, or the sample and the pool on the driver."""
+
     ids: np.ndarray
     """Each row's number in the source."""
     X: np.ndarray
-    """The features in their own units, float32 or float64."""
+    """The features in their own units, float32 or float64, of shape (rows, d)."""
     z: np.ndarray
     """One float64 column per attribute: a group's code, or a value."""
     w: np.ndarray
+    """The weights, of shape (rows,)."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -40,7 +46,11 @@ class Rows:
         return Rows(*(np.concatenate(column) for column in columns))
 
 
-_STEP = np.uint64(0x9E3779B97F4A7C15)
+def checksum(rows: Rows) -> int:
+    """A 64-bit sum over rows of their values, numbers, attributes and weights."""
+    words = rows.X.view(np.uint32)
+    bits = rows.z.view(np.int64), rows.w.view(np.int64)
+    return int(_checksum(words, _multipliers(words.shape[1]), *bits, rows.ids))
 
 
 @kernel()
@@ -51,9 +61,9 @@ def _scramble(x: np.uint64) -> np.uint64:
     return x ^ (x >> np.uint64(31))
 
 
-@kernel((c.INTEGER, c.INTEGERS))
-def uniform(seed: int, ids: np.ndarray) -> np.ndarray:
-    """A number in [0, 1) for each row."""
+@kernel(eager=True)
+def uniform(seed: int, ids: Integers) -> np.ndarray:
+    """A number in [0, 1) for each of the row numbers `ids`, fixed by it and by the seed."""
     key, result = _scramble(np.uint64(seed) + _STEP), np.empty(len(ids))
     for i in range(len(ids)):
         result[i] = np.int64(_scramble(key + np.uint64(ids[i]) * _STEP) >> np.uint64(11)) * 2.0**-53
@@ -62,13 +72,13 @@ def uniform(seed: int, ids: np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=8)
 def _multipliers(count: int) -> np.ndarray:
-    """Odd, so that a change to any one word changes its row's hash."""
+    """A multiplier for each word of a row. It is odd, so any change alters the row's hash."""
     return (uniform(0, np.arange(count)) * 2**32).astype(np.uint32) | np.uint32(1)
 
 
-@kernel((c.WORD_MATRIX, c.WORDS, c.INTEGER_MATRIX, c.INTEGERS, c.INTEGERS))
+@kernel(eager=True)
 def _checksum(
-    words: np.ndarray, multipliers: np.ndarray, z: np.ndarray, w: np.ndarray, ids: np.ndarray
+    words: WordMatrix, multipliers: Words, z: IntegerMatrix, w: Integers, ids: Integers
 ) -> np.uint64:
     result = np.uint64(0)
     for i in range(len(words)):
@@ -79,10 +89,3 @@ def _checksum(
             row = _scramble(row) + np.uint64(z[i, u])
         result += _scramble(row)
     return result
-
-
-def checksum(rows: Rows) -> int:
-    """A 64-bit sum over rows of their values, numbers, attributes and weights."""
-    words = rows.X.view(np.uint32)
-    bits = rows.z.view(np.int64), rows.w.view(np.int64)
-    return int(_checksum(words, _multipliers(words.shape[1]), *bits, rows.ids))

@@ -1,12 +1,32 @@
-"""The body of a pass: centring, products, row solves and sums, fused over cache-sized tiles."""
+"""The S update: each row's exact mixture of archetypes, given A and the multipliers U.
 
-from dataclasses import dataclass
+    s_i = argmin on the simplex of  s G sᵀ − 2 b_i·s,    G = AAᵀ + εI,    b_i = A x_i − Uᵀz_i
+
+On a fixed support the solution is affine in b, so for small K the maps of all 2^K supports are
+tabulated. A support is an integer with one bit per archetype. Its map gives a vector y that holds s
+inside the support and the bounds' multipliers outside it, so the support is right exactly when y ≥
+0, and the negative entries say what to swap.
+
+`scan_rows`, near the end, is the body of a pass: centring, products, row solves and sums, fused
+over cache-sized tiles. Every array that is K wide is padded with zeros to `width`, a whole number
+of vector registers.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from fairaa_dask.numerics import compiled as c
 from fairaa_dask.numerics.active_set import jacobian, solve_on_simplex, workspace
-from fairaa_dask.numerics.compiled import INTEGER, MATRIX, kernel
+from fairaa_dask.numerics.compiled import (
+    Block,
+    Cube,
+    IntegerMatrix,
+    Matrix,
+    OutCube,
+    OutMatrix,
+    Vector,
+    kernel,
+)
 from fairaa_dask.numerics.design import FIRST_ROW, LEVELS, PAIRS, add_group_sums, entry
 from fairaa_dask.numerics.products import add_sums, multiply
 from fairaa_dask.numerics.simd import (
@@ -21,27 +41,48 @@ from fairaa_dask.numerics.simd import (
     total,
 )
 
-# MERGED: The rows' problem for small K: one affine map for each of the 2^K supports.
-# MERGED:
-# MERGED: On a fixed support the solution is affine in b. A support's map gives a vector y that holds s inside
-# MERGED: the support and the bounds' multipliers outside it, so the support is right exactly when y ≥ 0, and
-# MERGED: the negative entries say what to swap. A support is an integer with one bit per archetype.
-# MERGED: The S update: each row's exact mixture of archetypes, given A and the multipliers U.
-# MERGED:
-# MERGED:     s_i = argmin on the simplex of  s G sᵀ − 2 b_i·s,    G = AAᵀ + εI,    b_i = A x_i − Uᵀz_i
-# MERGED:
-# MERGED: Every array that is K wide is padded with zeros to whole vector registers.
-
-
 MAX_MAPPED = 12
 """The largest K whose maps (7 MB) stay in cache."""
+TILE = 256
+"""Rows that are solved together; their b and S stay in the first-level cache."""
+_TILE_VALUES = 2**15
+"""The values of X that are centred at a time: 256 kB, which stay in the second-level cache."""
+_BLOCK_ROUNDS = 6
+"""The rounds that swap all negative entries at once. A row that needs more may be cycling."""
+_ROUNDS = 16
+"""The rounds of pivoting after which a row is left to the slower active-set method."""
 
-_BLOCK_ROUNDS, _ROUNDS = 6, 16
+
+class RowProblem(NamedTuple):
+    """What all rows' problems share, and the first arguments of `solve_rows` and `scan_rows`.
+
+    G has shape (K, width), `maps` come from `build_maps` or are empty, and `slack` is how far from
+    optimal a mapped row may be.
+    """
+
+    G: np.ndarray
+    maps: np.ndarray
+    slack: float
+
+    @classmethod
+    def of(cls, A: np.ndarray, ridge: float, n_rows: int | None = None) -> "RowProblem":
+        """Prepare for archetypes A, (K, d). Maps are skipped if `n_rows` would not repay them."""
+        K, G = len(A), A @ A.T
+        diagonal = G.reshape(-1)[:: K + 1]
+        # An archetype far from the rest needs a ridge that its own rounding does not swallow.
+        diagonal += ridge + 1e-13 * diagonal
+        G = pad(G + diagonal.min())
+        mapped = K <= MAX_MAPPED and (n_rows is None or 4 * n_rows >= 2**K)
+        maps = build_maps(G, G.shape[1]) if mapped else np.zeros((0, K + 1, G.shape[1]))
+        return cls(G, maps, 1e-4 * ridge)
 
 
-@kernel((MATRIX, INTEGER))
-def build_maps(G: np.ndarray, width: int) -> np.ndarray:
-    """`maps[support, j]` is ∂y/∂b_j, and `maps[support, K]` is the constant term."""
+@kernel(eager=True)
+def build_maps(G: Matrix, width: int) -> np.ndarray:
+    """Tabulate every support's affine map, in an array of shape (2^K, K + 1, width).
+
+    `maps[support, j]` is ∂y/∂b_j, and `maps[support, K]` is the constant term.
+    """
     K = len(G)
     maps = np.zeros((1 << K, K + 1, width))
     direction = np.empty((1, width))
@@ -72,11 +113,11 @@ def build_maps(G: np.ndarray, width: int) -> np.ndarray:
 def pivot_rows(
     maps: np.ndarray, b: np.ndarray, S: np.ndarray, supports: np.ndarray, pending: np.ndarray
 ) -> None:
-    """Improve each row's guessed support until y ≥ 0, and leave y in `S`.
+    """Improve each row's guessed support until y ≥ 0, and leave y in `S`, (rows, width).
 
     The rows advance together, a round at a time, so that no branch depends on the data and the
-    processor overlaps the rows. Swapping all negative entries at once is quickest but can cycle,
-    so later rounds swap one.
+    processor overlaps the rows. Swapping all negative entries at once is quickest but can cycle, so
+    later rounds swap one.
     """
     K, width, zero = maps.shape[1] - 1, maps.shape[2], splat(0.0)
     count = len(S)
@@ -131,36 +172,11 @@ def verify_rows(
         supports[i] *= (faults == 0) & (abs(mass - 1.0) < 1e-11)
 
 
-TILE = 256
-"""Rows that are solved together; their b and S stay in the first-level cache."""
-
-
-@dataclass(frozen=True, eq=False)
-class RowProblem:
-    """What all rows' problems share."""
-
-    G: np.ndarray
-    maps: np.ndarray
-    slack: float
-
-    @classmethod
-    def of(cls, A: np.ndarray, ridge: float, n_rows: int | None = None) -> "RowProblem":
-        """Prepare for the archetypes `A`. Maps are skipped where `n_rows` would not repay them."""
-        K, G = len(A), A @ A.T
-        diagonal = G.reshape(-1)[:: K + 1]
-        # An archetype far from the rest needs a ridge that its own rounding does not swallow.
-        diagonal += ridge + 1e-13 * diagonal
-        G = pad(G + diagonal.min())
-        mapped = K <= MAX_MAPPED and (n_rows is None or 4 * n_rows >= 2**K)
-        maps = build_maps(G, G.shape[1]) if mapped else np.zeros((0, K + 1, G.shape[1]))
-        return cls(G, maps, 1e-4 * ridge)
-
-
 @kernel()
 def _shift(
     layout: np.ndarray, z: np.ndarray, shifts: np.ndarray, B: np.ndarray, b: np.ndarray
 ) -> None:
-    """b_i = B_i − Uᵀz_i."""
+    """Write b_i = B_i − Uᵀz_i, where B and b have shape (rows, width)."""
     for lane in range(0, b.shape[1], WIDTH):
         for i in range(len(B)):
             store(b, (i, lane), load(B, (i, lane)))
@@ -199,29 +215,25 @@ def _add_hessian(
                         store(H, at, fma(weight, load(maps, (source, j, lane)), load(H, at)))
 
 
-@kernel(
-    (
-        *(c.MATRIX, c.CUBE, c.FLOAT, c.INTEGER_MATRIX, c.MATRIX),
-        *(c.MATRIX, c.MATRIX, c.VECTOR, c.FLAG, c.OUT_MATRIX, c.OUT_MATRIX, c.OUT_CUBE),
-    )
-)
+@kernel(eager=True)
 def solve_rows(
-    G: np.ndarray,
-    maps: np.ndarray,
+    G: Matrix,
+    maps: Cube,
     slack: float,
-    layout: np.ndarray,
-    shifts: np.ndarray,
-    B: np.ndarray,
-    z: np.ndarray,
-    w: np.ndarray,
+    layout: IntegerMatrix,
+    shifts: Matrix,
+    B: Matrix,
+    z: Matrix,
+    w: Vector,
     warm: bool,
-    S: np.ndarray,
-    ES: np.ndarray,
-    H: np.ndarray,
+    S: OutMatrix,
+    ES: OutMatrix,
+    H: OutCube,
 ) -> None:
     """Solve for `S` from B = XAᵀ, and add the rows' terms to `ES` and, unless it is empty, `H`.
 
-    With `warm`, `S` holds a guess.
+    B and S have shape (rows, width), `z` has (rows, attributes), `shifts` and ES have (m, width),
+    and H has (blocks, K, width). With `warm`, `S` holds a guess.
     """
     K, width = G.shape
     b, J = np.empty((TILE, width)), np.empty((1, K, width))
@@ -252,48 +264,38 @@ def solve_rows(
     add_group_sums(layout, z, w, S, ES)
 
 
-_TILE_VALUES = 2**15
-
-
-@kernel(*((block, c.VECTOR, c.OUT_MATRIX) for block in c.BLOCKS))
-def centre_rows(X: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
-    """out = X − centre in float64. A missing value becomes 0, which is its column's mean."""
+@kernel(eager=True)
+def centre_rows(X: Block, centre: Vector, out: OutMatrix) -> None:
+    """Write X − centre to `out`, (rows, d). A missing value becomes 0, its column's mean."""
     for i in range(len(X)):
         for j in range(X.shape[1]):
             value = X[i, j] - centre[j]
             out[i, j] = value if value == value else 0.0
 
 
-@kernel(
-    *(
-        (
-            *(c.MATRIX, c.CUBE, c.FLOAT, c.INTEGER_MATRIX, c.MATRIX, c.VECTOR, c.MATRIX),
-            *(block, c.MATRIX, c.VECTOR, *[c.OUT_MATRIX] * 5, c.OUT_CUBE),
-        )
-        for block in c.BLOCKS
-    )
-)
+@kernel(eager=True)
 def scan_rows(
-    G: np.ndarray,
-    maps: np.ndarray,
+    G: Matrix,
+    maps: Cube,
     slack: float,
-    layout: np.ndarray,
-    shifts: np.ndarray,
-    centre: np.ndarray,
-    W: np.ndarray,
-    X: np.ndarray,
-    z: np.ndarray,
-    w: np.ndarray,
-    products: np.ndarray,
-    S: np.ndarray,
-    P: np.ndarray,
-    QT: np.ndarray,
-    ES: np.ndarray,
-    H: np.ndarray,
+    layout: IntegerMatrix,
+    shifts: Matrix,
+    centre: Vector,
+    W: Matrix,
+    X: Block,
+    z: Matrix,
+    w: Vector,
+    products: OutMatrix,
+    S: OutMatrix,
+    P: OutMatrix,
+    QT: OutMatrix,
+    ES: OutMatrix,
+    H: OutCube,
 ) -> None:
     """Fill `products` = (X − centre) W and `S`, and add to the sums that are not empty.
 
-    W begins with Aᵀ; what follows it rides along in the same product. P = SᵀS and QT = XᵀS.
+    X has shape (rows, d). W, (d, a multiple of width), begins with Aᵀ, and further directions may
+    follow. P = SᵀS is (width, width) and QT = XᵀS is (d, width). The rest is as in `solve_rows`.
     """
     d = X.shape[1]
     size = min(len(X), max(32, min(TILE, _TILE_VALUES // d)))
@@ -310,9 +312,12 @@ def scan_rows(
             add_sums(centred[:count], S[rows], w[rows], P, QT)
 
 
-@kernel((c.MATRIX, c.INTEGER, c.VECTOR))
-def rows_below(scores: np.ndarray, first: int, limits: np.ndarray) -> np.ndarray:
-    """The rows with any score below its limit. The scores begin at column `first`."""
+@kernel(eager=True)
+def rows_below(scores: Matrix, first: int, limits: Vector) -> np.ndarray:
+    """The rows with any score below its limit. The scores begin at column `first`.
+
+    `limits` has shape (width,), and `scores` has (rows, first + width).
+    """
     found, count = np.empty(len(scores), np.int64), 0
     for i in range(len(scores)):
         hits = 0

@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import models, register_model
 
 WIDTH = 8
+"""The doubles in the widest vector register, AVX-512's. Narrower processors use several."""
 
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
@@ -128,6 +129,7 @@ def keep(typing: Any, value: Any, bits: Any) -> Any:
 
 
 def pad(matrix: np.ndarray) -> np.ndarray:
+    """Copy `matrix`, (rows, K), with columns of zeros that fill it to whole registers."""
     result = np.zeros((len(matrix), padded(matrix.shape[1])))
     result[:, : matrix.shape[1]] = matrix
     return result

@@ -16,30 +16,38 @@ from fairaa_dask.numerics.s_update import centre_rows
 
 @dataclass(frozen=True, eq=False)
 class Space(ABC):
+    """A map φ from rows to d coordinates. `centre` has shape (lifted,), and T has (lifted, d)."""
+
     centre: np.ndarray
 
     @abstractmethod
     def lift(self, X: np.ndarray) -> np.ndarray:
-        """What the compiled pass takes in place of the rows."""
+        """Turn X, (rows, columns), into what the compiled pass takes, (rows, lifted)."""
 
     @abstractmethod
     def pull(self, A: np.ndarray) -> np.ndarray:
-        """A Tᵀ."""
+        """Take directions A, (K, d), back to A Tᵀ, (K, lifted)."""
 
     @abstractmethod
     def push(self, Q: np.ndarray) -> np.ndarray:
-        """Q T. It may overwrite Q."""
+        """Take sums Q, (K, lifted), forward to Q T, (K, d). It may overwrite Q."""
 
+    @property
     @abstractmethod
+    def linear(self) -> "LinearSpace":
+        """The space of the data's own columns: this one, or a kernel's inputs."""
+
     def filled(self, X: np.ndarray) -> np.ndarray:
-        """The rows in their own units, with each missing value at its column's mean."""
+        """X, (rows, columns), in its own units, with each missing value at its column's mean."""
+        centre = self.linear.centre
+        return np.where(np.isnan(X) | np.isnan(centre), centre, X)
 
     def parts(self, rows: Rows) -> Iterator[Rows]:
-        """A slab, cut so that its lifted form stays in cache."""
+        """Cut a slab into parts whose lifted form stays in cache."""
         yield rows
 
     def embed(self, X: np.ndarray) -> np.ndarray:
-        """φ of each row, in float64."""
+        """φ of each row of X, (rows, columns), as float64 of shape (rows, d)."""
         centred = np.empty((len(X), len(self.centre)))
         if len(X):
             centre_rows(self.lift(X), self.centre, centred)
@@ -62,5 +70,6 @@ class LinearSpace(Space):
         Q *= self.factor
         return Q
 
-    def filled(self, X: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(X) | np.isnan(self.centre), self.centre, X)
+    @property
+    def linear(self) -> "LinearSpace":
+        return self

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property, reduce
 from operator import add
 
@@ -220,7 +220,7 @@ class Products:
 def _projection(K: int) -> RowProblem:
     """With G = I, the default solver's row problem is the projection onto the simplex."""
     identity = RowProblem.of(np.eye(K), 0.0)
-    return replace(identity, slack=1e-12)
+    return identity._replace(slack=1e-12)
 
 
 class _Stepper:
