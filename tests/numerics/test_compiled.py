@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from fairaa_dask import KernelAA
 from fairaa_dask.errors import FairAAError
-from fairaa_dask.numerics.compiled import FLOAT, kernel
+from fairaa_dask.numerics.compiled import kernel
 
 
 def blas_threads():
@@ -36,15 +36,14 @@ def test_no_folder_for_the_cache_is_explained(monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_LOCATOR_CLASSES", "UserProvidedCacheLocator")
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
     with pytest.raises(FairAAError, match="Set NUMBA_CACHE_DIR"):
-        kernel((FLOAT,))(lambda x: x)
+        kernel(eager=True)(lambda: 1)
 
 
 @pytest.mark.slow
 def test_processors_that_share_a_cache_share_no_file(tmp_path):
     script = tmp_path / "double.py"
     script.write_text(
-        "from fairaa_dask.numerics.compiled import FLOAT, kernel\n"
-        "kernel((FLOAT,))(lambda x: 2 * x)\n"
+        "from fairaa_dask.numerics.compiled import kernel\nkernel(eager=True)(lambda: 2)\n"
     )
     for processor in ({}, {"NUMBA_CPU_NAME": "generic"}):
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)} | processor

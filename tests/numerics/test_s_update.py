@@ -18,10 +18,8 @@ def solve(X, A, ridge=1e-9, *, maps=True, design=None, z=None, U=None, w=None, g
     shifts = pad(design.shifts(np.zeros((len(design.mean), K)) if U is None else U))
     S = pad(np.zeros((len(X), K)) if guess is None else guess)
     ES, H = np.zeros_like(shifts), np.zeros((len(design.blocks), K, S.shape[1]))
-    solve_rows(
-        *(problem.G, problem.maps, problem.slack, design.layout, shifts, pad(X @ A.T), z),
-        *(np.ones(len(X)) if w is None else w, guess is not None, S, ES, H),
-    )
+    w = np.ones(len(X)) if w is None else w
+    solve_rows(*problem, design.layout, shifts, pad(X @ A.T), z, w, guess is not None, S, ES, H)
     assert not S[:, K:].any()
     return S[:, :K], design.ZS(ES[:, :K]), H
 
