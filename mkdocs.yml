@@ -77,6 +77,8 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
+            extensions:
+              - docs/site_hooks.py:ComposedDocstrings
             heading_level: 3
             members_order: source
             merge_init_into_class: true

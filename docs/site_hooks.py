@@ -1,11 +1,13 @@
-"""MkDocs hooks that bring deploy/ and notebooks/ into the site.
+"""MkDocs hooks that bring deploy/, notebooks/ and the estimators' whole docstrings into the site.
 
 Links are written to work in the checkout, where those folders lie beside docs/. In the site they
 lie inside it, so links between the two lose a step.
 """
 
+import inspect
 from pathlib import Path
 
+import griffe
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
@@ -14,6 +16,14 @@ ROOT = Path(__file__).parent.parent
 FOLDERS = ("deploy", "notebooks")
 # By kind, so that keys and data left by a trial run are never published.
 KINDS = ("*.md", "*.ipynb", "*.py", "*.sh", "*.yaml", "Dockerfile")
+
+
+class ComposedDocstrings(griffe.Extension):
+    """Gives mkdocstrings the estimators' docstrings as `help` shows them, with shared entries."""
+
+    def on_class_instance(self, *, cls: griffe.Class, **_: object) -> None:
+        if cls.module.path == "fairaa_dask.estimators.models" and cls.docstring:
+            cls.docstring.value = inspect.getdoc(griffe.dynamic_import(cls.path))
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

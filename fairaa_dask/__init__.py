@@ -1,4 +1,9 @@
-"""Fair archetypal analysis for data larger than memory."""
+"""Fair archetypal analysis for data larger than memory.
+
+`AA`, `FairAA`, `KernelAA` and `FairKernelAA` are scikit-learn estimators; start with
+`help(FairAA)`. `audit` measures what a model's mixtures reveal, `sweep` fits many models at once,
+and `load` opens a saved result. `plot` draws results, and `gradients` has the paper's formulas.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -25,6 +30,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    """Import a public name at its first use."""
     if name in _HOMES:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     if name in ("gradients", "plot"):

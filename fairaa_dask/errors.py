@@ -1,8 +1,8 @@
-"""What can go wrong through no fault of the package. Each message names the cause."""
+"""The package's exceptions and warnings. Each message names the cause."""
 
 
 class FairAAError(Exception):
-    """A problem that the user can mend. The commands print it and exit with status 2."""
+    """The base of all errors that a user can mend. Commands print it and exit with status 2."""
 
 
 class InputError(FairAAError, ValueError):

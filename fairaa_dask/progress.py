@@ -1,4 +1,4 @@
-"""Progress, as events that a terminal, a log or a notebook can each show in its own way."""
+"""Reporting a fit's progress to the log, and to a terminal or a notebook."""
 
 import html
 import logging
@@ -17,44 +17,49 @@ from rich.progress import Progress as Bars
 logger = logging.getLogger("fairaa_dask")
 
 Advance = Callable[[float], None]
-"""Takes the share of the current read that is done."""
+"""A callback that takes the share of the current read that is done."""
 
-_NOTEBOOK_LINES, _NOTEBOOK_SECONDS = 12, 0.25
+_NOTEBOOK_LINES = 12
+"""How many of the latest lines a notebook shows, so that a long fit does not fill the page."""
+_NOTEBOOK_SECONDS = 0.25
+"""The least time between redraws of a bar. Jupyter drops messages that come too fast."""
 
 
 class Progress:
-    """Logs each read at INFO. If `verbose`, it also shows a bar, or plain lines in a log file."""
+    """A reporter that logs each step at INFO and, if `verbose`, also displays it."""
 
     def __init__(self, verbose: bool = False) -> None:
-        self._screen = _Screen()
+        self._display = _Display()
         self._status = ""
         if verbose:
             notebook = "ipykernel" in sys.modules and Console().is_jupyter
-            self._screen = _Notebook() if notebook else _Terminal()
+            self._display = _Notebook() if notebook else _Terminal()
 
     @contextmanager
     def read(self, stage: str, title: str) -> Iterator[Advance]:
+        """Time and show one read of the data. `stage` names its kind in the log record."""
         began = time.perf_counter()
-        with self._screen.bar(title, self._status) as advance:
+        with self._display.bar(title, self._status) as advance:
             yield advance
         seconds = time.perf_counter() - began
         logger.info("%s: %.2f s", title, seconds, extra={"stage": stage, "seconds": seconds})
         if stage != "pass":
-            self._screen.show(f"{title}: {seconds:.1f} s")
+            self._display.show(f"{title}: {seconds:.1f} s")
 
     def iteration(self, number: int, status: str) -> None:
         """Report what a pass found. The next bar shows it too."""
         self._status = status
         logger.info("pass %d: %s", number, status)
-        self._screen.show(f"pass {number}: {status}")
+        self._display.show(f"pass {number}: {status}")
 
     def say(self, message: str) -> None:
+        """Report one line."""
         logger.info("%s", message)
-        self._screen.show(message)
+        self._display.show(message)
 
 
-class _Screen:
-    """Shows nothing."""
+class _Display:
+    """The interface of a display for bars and lines. This base class shows nothing."""
 
     @contextmanager
     def bar(self, title: str, status: str) -> Iterator[Advance]:
@@ -64,7 +69,9 @@ class _Screen:
         pass
 
 
-class _Terminal(_Screen):
+class _Terminal(_Display):
+    """A display on standard error, which leaves out the bars if that is not a terminal."""
+
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
 
@@ -75,7 +82,9 @@ class _Terminal(_Screen):
             return
         columns = (
             TextColumn("{task.description}", markup=False),
-            *(BarColumn(), TaskProgressColumn(), TimeElapsedColumn()),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
             TextColumn("{task.fields[status]}", markup=False),
         )
         with Bars(*columns, console=self._console, transient=True) as bars:
@@ -86,8 +95,8 @@ class _Terminal(_Screen):
         self._console.print(line, soft_wrap=True)
 
 
-class _Notebook(_Screen):
-    """One output that is updated in place. It is plain HTML, so it needs no widgets."""
+class _Notebook(_Display):
+    """A display in one notebook output, updated in place. It is HTML, and needs no widgets."""
 
     def __init__(self) -> None:
         self._lines: deque[str] = deque(maxlen=_NOTEBOOK_LINES)
@@ -97,7 +106,6 @@ class _Notebook(_Screen):
     @contextmanager
     def bar(self, title: str, status: str) -> Iterator[Advance]:
         def advance(share: float) -> None:
-            # Jupyter drops a kernel's messages when they come too fast.
             if time.perf_counter() - self._drawn_at >= _NOTEBOOK_SECONDS:
                 self._draw(f'{html.escape(title)} <progress value="{share:.3f}"></progress>')
 

@@ -1,1 +1,1 @@
-"""The scikit-learn estimators, and the code that runs the passes their solvers ask for."""
+"""The scikit-learn estimators, which are the Python interface to a fit."""

@@ -1,4 +1,4 @@
-"""What the four estimators share: everything but their parameters."""
+"""The methods that the four estimators share, and their link to a fit's `Spec` and result."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -50,17 +50,40 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         Parameters
         ----------
         X : array or frame of shape (n, d), or a grid
-            NumPy, SciPy sparse, pandas, Polars, Dask, Zarr or xarray.
-        y : ignored
-        sensitive_features : array of shape (n,) or (n, attributes), a frame or dict, or names
-            A fair model hides these. A plain one only reports their gap. Names are those of X's
-            columns, variables or coordinates, which are then not features.
-        sample_weight : array of shape (n,), or a name
+            The data: NumPy, SciPy sparse, pandas, Polars, Dask, Zarr or xarray.
+        y : None
+            It is ignored, and present for scikit-learn's pipelines.
+        sensitive_features : array of shape (n,) or (n, attributes), frame, dict or names, optional
+            A fair model needs these, and gives their groups equal mean mixtures. A plain one only
+            reports their gap. Names are those of X's columns, variables or coordinates, which are
+            then not features.
+        sample_weight : array of shape (n,) or a name, optional
             A row of weight 2 counts as two rows.
-        sample_dims : str or list of str
+        sample_dims : str or list of str, optional
             Makes X a grid: these dimensions are the samples, and the rest become features.
-        feature_weights : array of shape (d,), a dict by name, or for a grid a map or "coslat"
-            Each feature's weight in the squared error.
+        feature_weights : array of shape (d,) or dict by name, optional
+            Each feature's weight in the squared error. For a grid it may be a map, or "coslat".
+
+        Returns
+        -------
+        self : estimator
+            The fitted estimator.
+
+        Raises
+        ------
+        InputError
+            If the data or a parameter cannot be used. The message names the cause.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import pandas as pd
+        >>> from fairaa_dask import FairAA
+        >>> people = pd.DataFrame(np.random.default_rng(0).random((50, 2)), columns=["arm", "leg"])
+        >>> people["sex"] = ["f", "m"] * 25
+        >>> model = FairAA(3, random_state=0).fit(people, sensitive_features="sex")
+        >>> list(model.feature_names_in_)
+        ['arm', 'leg']
         """
         data = training_data(
             X,
@@ -84,7 +107,26 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         sample_dims: str | Sequence[str] | None = None,
         feature_weights: Any = None,
     ) -> Any:
-        """Fit, and return S as `transform` would."""
+        """Find the archetypes of X, and return its rows' mixtures.
+
+        Parameters
+        ----------
+        X, y, sensitive_features, sample_weight, sample_dims, feature_weights
+            They are those of `fit`.
+
+        Returns
+        -------
+        S : array of shape (n, K)
+            The mixtures, in the container that `transform` would give.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fairaa_dask import AA
+        >>> X = np.random.default_rng(0).random((50, 4))
+        >>> AA(3, random_state=0).fit_transform(X).shape
+        (50, 3)
+        """
         self.fit(
             X,
             sensitive_features=sensitive_features,
@@ -95,40 +137,139 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return self._output(X, self._result.grid, self._row_arrays())
 
     def transform(self, X: Any, *, sensitive_features: Any = None) -> Any:
-        """Each row's mixture of archetypes, S, of shape (n, K).
+        """Find each row's mixture of the fitted archetypes. It does not depend on the other rows.
 
-        It is NumPy for data in memory, a lazy Dask array for Dask or Zarr data, and a DataArray
-        for xarray data. A row's mixture does not depend on the other rows.
+        Parameters
+        ----------
+        X : array or frame of shape (n, d), or a grid
+            Rows with the features that `fit` had.
+        sensitive_features : array, frame, dict or names, optional
+            These rows' attributes, which a fair model needs unless it is blind. If `fit` took them
+            by name, they are looked for in X under the same names.
+
+        Returns
+        -------
+        S : array of shape (n, K)
+            Each row is non-negative and sums to 1. It is NumPy for data in memory, a lazy Dask
+            array for Dask or Zarr data, and a DataArray for xarray data.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fairaa_dask import AA
+        >>> X = np.random.default_rng(0).random((50, 4))
+        >>> model = AA(3, random_state=0).fit(X)
+        >>> model.transform(X[:2]).sum(axis=1)
+        array([1., 1.])
         """
         result = result_of(self)
         data = new_data(result, X, sensitive_features)
         return self._output(X, data.grid, mixtures_of(result, data).rows())
 
     def inverse_transform(self, X: Any) -> Any:
-        """The rows that the mixtures `X` describe, S A, in the data's own units.
+        """Return the rows that mixtures describe, SA, in the data's own units.
 
-        Labelled columns are matched to the archetypes by the numbers that end their labels.
-        A DataArray gives labelled rows, or maps if the model has a grid.
+        Parameters
+        ----------
+        X : array, frame or DataArray of shape (n, K)
+            The mixtures, S. Labelled columns are matched to the archetypes by the numbers that end
+            their labels.
+
+        Returns
+        -------
+        rows : array of shape (n, d)
+            A DataArray gives labelled rows, or maps if the model has a grid.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fairaa_dask import AA
+        >>> X = np.random.default_rng(0).random((50, 4))
+        >>> model = AA(3, random_state=0).fit(X)
+        >>> np.allclose(model.inverse_transform(np.eye(3)), model.archetypes_)
+        True
         """
         return labelling.reconstructed(X, result_of(self))
 
     def score(
         self, X: Any, y: Any = None, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> float:
-        """The explained variance ratio on these rows, 1 − RSS/TSS, in the space that was fitted."""
+        """Return the share of these rows' variance that the model explains.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n, d), or a grid
+            Rows with the features that `fit` had.
+        y : None
+            It is ignored, and present for scikit-learn's pipelines.
+        sensitive_features : array, frame, dict or names, optional
+            These rows' attributes, as for `transform`.
+        sample_weight : array of shape (n,) or a name, optional
+            A row of weight 2 counts as two rows.
+
+        Returns
+        -------
+        score : float
+            1 − RSS/TSS, in the space that was fitted. With a precomputed kernel it may be too
+            high, and a warning says so.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fairaa_dask import AA
+        >>> X = np.random.default_rng(0).random((50, 4))
+        >>> model = AA(3, random_state=0).fit(X)
+        >>> print(f"{abs(model.score(X) - model.explained_variance_ratio_):.4f}")
+        0.0000
+        """
         result = result_of(self)
         data = new_data(result, X, sensitive_features, sample_weight)
         return explained_variance(mixtures_of(result, data))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The names of the columns of S."""
+        """Return the names of the columns of S.
+
+        Parameters
+        ----------
+        input_features : list of str, optional
+            The names of X's columns, which are only checked against those that `fit` saw.
+
+        Returns
+        -------
+        names : array of shape (K,)
+            The class's name in lower case, followed by each archetype's number.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fairaa_dask import AA
+        >>> X = np.random.default_rng(0).random((50, 4))
+        >>> model = AA(3, random_state=0).fit(X)
+        >>> list(model.get_feature_names_out())
+        ['aa0', 'aa1', 'aa2']
+        """
         others = result_of(self).not_features
         if input_features is not None:
             input_features = [name for name in input_features if name not in others]
         return super().get_feature_names_out(input_features)
 
     def to_xarray(self) -> xr.Dataset:
-        """The archetypes and S with their labels, as a result store lays them out."""
+        """Return the archetypes and the training rows' mixtures with their labels.
+
+        Returns
+        -------
+        dataset : xarray.Dataset
+            It is laid out as a result store is. A lazy S stays lazy.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fairaa_dask import AA
+        >>> X = np.random.default_rng(0).random((50, 4))
+        >>> model = AA(3, random_state=0).fit(X)
+        >>> model.to_xarray()["coefficients"].shape
+        (50, 3)
+        """
         return labelling.as_dataset(result_of(self), self._row_arrays())
 
     def save(
@@ -136,15 +277,37 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     ) -> None:
         """Write the model and S to a Zarr store that `load` and `xarray.open_zarr` open.
 
-        An existing result is replaced only with `overwrite`, and only once the new one is whole.
-        Each row's attribute is stored only with `keep_sensitive`.
+        Parameters
+        ----------
+        path : path or URL
+            Where to write the store.
+        overwrite : bool, default False
+            Replace an existing result, once the new one is whole.
+        keep_sensitive : bool, default False
+            Store each row's sensitive attributes too.
+
+        Raises
+        ------
+        StoreError
+            If the store cannot be written, or exists and may not be replaced.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fairaa_dask import AA
+        >>> X = np.random.default_rng(0).random((50, 4))
+        >>> model = AA(3, random_state=0).fit(X)
+        >>> model.save("model.zarr")
+        >>> from fairaa_dask import load
+        >>> np.array_equal(load("model.zarr").archetypes_, model.archetypes_)
+        True
         """
         result = result_of(self)
         self._result = save_result(result, path, overwrite=overwrite, keep_sensitive=keep_sensitive)
 
     @property
     def coefficients_(self) -> Any:
-        """S of the training rows. If it is lazy, it raises once its source has changed."""
+        """The training rows' mixtures S, (n, K). A lazy S raises once its source has changed."""
         return self._row_arrays().arrays[COEFFICIENTS]
 
     @property
@@ -161,23 +324,29 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def _n_features_out(self) -> int:
         return len(self._result.archetypes)
 
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        """Keep each argument of `__init__` unchanged under its own name, as scikit-learn asks."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+
     def _row_arrays(self) -> RowArrays:
+        """Return S and the rows' labels. For data in memory, S is computed once and kept."""
         self._result = result_of(self).with_rows_in_memory()
         return self._result.row_arrays()
 
     def _output(self, X: Any, grid: Grid | None, rows: RowArrays) -> Any:
-        """S in the container that `set_output` asks for, or else labelled as X is."""
+        """Put S in the container that `set_output` asks for, or else label it as X is."""
         own = getattr(self, "_sklearn_output_config", {})
         if own.get("transform", get_config()["transform_output"]) == "default":
             return labelling.labelled_like(X, grid, rows)
         return labelling.as_frame(X, rows, self.get_feature_names_out())
 
     def __getstate__(self) -> dict[str, Any]:
+        """Return the state to pickle, without anything that could hold the training data."""
         state = dict(super().__getstate__())
         return state | ({"_result": for_pickling(self._result)} if "_result" in state else {})
 
     def __copy__(self) -> Self:
-        """Unlike a pickle, a copy stays in this process, and so keeps everything."""
+        """Copy everything, since a copy, unlike a pickle, stays in this process."""
         copied = object.__new__(type(self))
         copied.__dict__ = dict(vars(self))
         return copied
@@ -206,9 +375,9 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
 
 def spec_of(estimator: Archetypes) -> Spec:
-    """The fit that an estimator asks for.
+    """Return the description of the fit that an estimator asks for.
 
-    It names the nearest class of ours, so that a subclass's result loads anywhere.
+    It names the nearest class of this package, so that a subclass's result loads anywhere.
     """
     ours = next(c for c in type(estimator).__mro__ if c.__module__.startswith("fairaa_dask."))
     assert issubclass(ours, Archetypes)
@@ -216,7 +385,7 @@ def spec_of(estimator: Archetypes) -> Spec:
 
 
 def result_of(estimator: Archetypes) -> FitResult:
-    """A fitted estimator's result, set to read new rows as its parameters now say."""
+    """Return a fitted estimator's result, set to read new rows as its parameters now say."""
     check_is_fitted(estimator)
     return replace(estimator._result, reading=ReadOptions.of(vars(estimator)))
 

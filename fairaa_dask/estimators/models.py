@@ -1,7 +1,13 @@
-"""The four estimators. They differ in their parameters, and share one solver."""
+"""The four estimators, which differ only in their parameters.
 
+Each parameter and attribute is described once, in the first class that has it. `_with_entries_of`
+copies the descriptions, so that `help` shows all of them for every class.
+"""
+
+import inspect
+import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
@@ -11,41 +17,70 @@ from fairaa_dask.fit.result import FitResult
 from fairaa_dask.numerics.kernels import PRECOMPUTED
 from fairaa_dask.storage.locations import Location
 
+_Class = TypeVar("_Class", bound=type)
 
-def _keep_parameters(arguments: dict[str, Any]) -> None:
-    """scikit-learn wants each argument kept as it came, under its own name."""
-    vars(arguments["self"]).update({k: v for k, v in arguments.items() if k != "self"})
+
+def _with_entries_of(*others: type) -> Callable[[_Class], _Class]:
+    """Make a decorator that adds the others' Parameters and Attributes to a class's docstring.
+
+    Parameters come in the order of the signature. Neither section may hold a blank line.
+    """
+
+    def decorate(cls: _Class) -> _Class:
+        docs = [inspect.cleandoc(each.__doc__ or "") for each in (*others, cls)]
+        described = _entries("Parameters", docs)
+        names = [name for name in inspect.signature(cls).parameters if name in described]
+        summary = re.split(r"\n\n\w+\n-+\n", docs[-1])[0]
+        parameters = "Parameters\n----------\n" + "".join(described[name] for name in names)
+        attributes = "Attributes\n----------\n" + "".join(_entries("Attributes", docs).values())
+        examples = "".join(docs[-1].partition("Examples\n")[1:])
+        cls.__doc__ = f"{summary}\n\n{parameters}\n{attributes}\n{examples}"
+        return cls
+
+    return decorate
+
+
+def _entries(section: str, docs: list[str]) -> dict[str, str]:
+    """Return the text of each entry, by its name, in one section of NumPy-style docstrings."""
+    text = "".join(re.findall(rf"^{section}\n-+\n((?:.+\n)+)", "\n\n".join(docs), re.MULTILINE))
+    return {name: entry for entry, name in re.findall(r"((\w+) : .+\n(?: .+\n)*)", text)}
 
 
 class AA(Archetypes):
-    """Archetypal analysis: each row as a mixture of K extreme points of the data's convex hull.
+    """Archetypal analysis, which writes each row as a mixture of K extreme points of the data.
 
-    It minimises ‖X − SCX‖², where each row of S and of C is non-negative and sums to 1.
+    It minimises ‖X − SCX‖², where X is (n, d), S is (n, K) and C is (K, n), and each row of S and
+    of C is non-negative and sums to 1. X may be larger than memory. The fit uses the active Dask
+    `Client` if there is one, and local threads otherwise.
 
     Parameters
     ----------
-    n_archetypes : int
-        K.
-    standardize : bool
+    n_archetypes : int, default 3
+        The number of archetypes, K, up to 256.
+    standardize : bool, default False
         Fit on columns of unit variance. Archetypes still come back in the data's own units.
-    missing : {"error", "drop", "mean"}
+    missing : {"error", "drop", "mean"}, default "error"
         Refuse NaN, leave out the rows that hold it, or put the column's mean in its place.
-    sensitive_kind : {"auto", "groups", "continuous"}, or a dict of them by attribute
-        By default floats with over two values are continuous, and everything else is groups.
-    init : {"auto", "furthest_sum", "random"} or array of shape (K, d)
-        How starts are chosen. "auto" mixes furthest-sum and distance-weighted random starts.
-    n_init : int or "auto"
-        The number of starts. They run on the sample, and cost no read of X.
+    sensitive_kind : {"auto", "groups", "continuous"} or dict, default "auto"
+        How to take the sensitive attributes; a dict gives the kind by attribute. With "auto",
+        floats with over two values are continuous, and everything else is groups.
+    init : {"auto", "furthest_sum", "random"} or array of shape (K, d), default "auto"
+        How starts are chosen, or the archetypes to start from. "auto" mixes furthest-sum and
+        distance-weighted random starts.
+    n_init : int or "auto", default "auto"
+        The number of starts, up to 1,000. They run on a sample, and cost no read of X. "auto"
+        stops early if the first starts agree.
     max_iter : int, optional
-        The most iterations over all rows: by default 100, and 1000 for "pgd".
-    tol : float
+        The most iterations over all rows: by default 100, and 1,000 for "pgd".
+    tol : float, default 1e-5
         The fit has converged when the objective can gain less than this share of itself.
-    solver : {"auto", "pgd"}
-        The few-pass solver, or the paper's projected gradient descent.
-    random_state : int, optional
-        A seed fixes the result.
-    verbose : bool
-        Show progress.
+    solver : {"auto", "pgd"}, default "auto"
+        The solver that needs few reads of X, or the paper's projected gradient descent. A fair
+        model with "pgd" needs a finite `fairness` or `lam`.
+    random_state : int, Generator or RandomState, optional
+        The seed of all random choices. An integer gives the same result at every run.
+    verbose : bool, default False
+        Show progress, on standard error or in the notebook.
     checkpoint : path or URL, optional
         Where to save the solver's state after each pass. The same fit, run again, resumes.
     work_dir : path, optional
@@ -54,23 +89,50 @@ class AA(Archetypes):
     Attributes
     ----------
     archetypes_ : array of shape (K, d)
-        A = CX, in the data's own units.
+        The archetypes, A = CX, in the data's own units.
     archetype_maps_ : DataArray or Dataset
-        The same with labels: maps, if the data were a grid.
+        The archetypes with labels: maps, if the data were a grid.
     coefficients_ : array of shape (n, K)
-        S. It is lazy for Dask or Zarr input.
+        Each training row's mixture, S. It is a lazy Dask array for Dask or Zarr input.
     arch_coefficients_ : sparse array of shape (K, n)
-        C.
-    rss_, explained_variance_ratio_ : float
-        ‖X − SCX‖² in the space that was fitted, and 1 − RSS/TSS.
-    objective_, loss_ : float, array
-        RSS + λ‖ZS‖² (RSS alone at the exact constraint), at the end and by iteration.
+        The rows that make each archetype, C.
+    rss_ : float
+        The squared error ‖X − SCX‖², in the space that was fitted.
+    explained_variance_ratio_ : float
+        1 − RSS/TSS, where TSS is the sum of squares about the mean.
+    objective_ : float
+        RSS + λ‖ZS‖². It is RSS alone for a plain model, and at the constraint ZS = 0.
+    loss_ : array of shape (n_iter_,)
+        The objective by iteration.
     group_gap_ : float or None
-        The largest difference between a group's mean of S and the overall mean.
+        The largest difference between a group's mean of S and the overall mean, or None if `fit`
+        had no sensitive attribute.
     frank_wolfe_gap_ : float
-        A bound on what moving the archetypes among the rows in hand could still gain.
-    n_iter_, n_passes_, converged_ : int, int, bool
-        `n_passes_` counts every read of X by `fit`, but not the one that gives S.
+        A bound on what moving the archetypes among the rows in memory could still gain.
+    n_iter_ : int
+        The number of iterations.
+    n_passes_ : int
+        The number of reads of X by `fit`. Computing a lazy S takes one more.
+    converged_ : bool
+        Whether the fit met `tol`. If not, it also warned.
+    audit_ : Audit or None
+        What the last `audit` of this model found.
+    n_features_in_ : int
+        The number of features, d.
+    feature_names_in_ : array of shape (d,)
+        The features' names. It is present only if X had them.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fairaa_dask import AA
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.dirichlet([0.3, 0.3, 0.3], 200) @ rng.normal(size=(3, 5))
+    >>> model = AA(n_archetypes=3, random_state=0).fit(X)
+    >>> model.archetypes_.shape, model.coefficients_.shape
+    ((3, 5), (200, 3))
+    >>> print(f"{model.explained_variance_ratio_:.2f}")
+    1.00
     """
 
     def __init__(
@@ -90,27 +152,45 @@ class AA(Archetypes):
         checkpoint: Location | None = None,
         work_dir: Location | None = None,
     ) -> None:
-        _keep_parameters(locals())
+        self._keep_parameters(locals())
 
 
+@_with_entries_of(AA)
 class FairAA(Archetypes):
-    """Archetypal analysis whose mixtures do not correlate with a sensitive attribute.
+    """Archetypal analysis in which every group has the same mean mixture.
 
-    It minimises ‖X − SCX‖² + λ‖ZS‖² (Alcacer and Epifanio, arXiv:2507.12021), by default at the
-    constraint ZS = 0 itself. That stops linear readers only; `audit` tries others.
+    It writes each row of X, of shape (n, d), as a mixture S of K archetypes CX, by minimising
+    ‖X − SCX‖² + λ‖ZS‖² (Alcacer and Epifanio, arXiv:2507.12021). Z holds the centred sensitive
+    attributes, which `fit` takes as `sensitive_features`. Unless `fairness` or `lam` is set, it
+    meets the constraint ZS = 0 itself. That stops linear classifiers only; `audit` tries others.
 
-    The other parameters and the attributes are those of `AA`.
+    X may be larger than memory. The fit uses the active Dask `Client` if there is one.
 
     Parameters
     ----------
     fairness : float, optional
         A finite strength f that means the same on any data: the objective is proportional to
-        RSS/TSS + f · Σ_g π_g ‖mean_g(S) − mean(S)‖².
+        RSS/TSS + f · Σ_g π_g ‖mean_g(S) − mean(S)‖², where π_g is the share of group g.
     lam : float, optional
-        The paper's λ, whose effect depends on the number of rows and on their units.
-    blind : bool
-        Hide a prediction of the attribute from the features, rather than the attribute. S then
-        depends on the features alone, and `transform` needs no attribute.
+        The paper's λ, whose effect depends on the number of rows and on their units. Set at most
+        one of `fairness` and `lam`.
+    blind : bool, default False
+        Constrain a prediction of the attribute from the features, rather than the attribute. S
+        then depends on the features alone, and `transform` needs no attribute.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fairaa_dask import FairAA
+    >>> rng = np.random.default_rng(0)
+    >>> group = rng.integers(2, size=200)
+    >>> X = rng.normal(size=(200, 4)) + group[:, None]
+    >>> model = FairAA(n_archetypes=3, random_state=0).fit(X, sensitive_features=group)
+    >>> S = model.coefficients_
+    >>> np.allclose(S[group == 0].mean(axis=0), S[group == 1].mean(axis=0), atol=1e-4)
+    True
+    >>> model.transform(X[:5], sensitive_features=group[:5]).shape
+    (5, 3)
     """
 
     def __init__(
@@ -133,10 +213,12 @@ class FairAA(Archetypes):
         checkpoint: Location | None = None,
         work_dir: Location | None = None,
     ) -> None:
-        _keep_parameters(locals())
+        self._keep_parameters(locals())
 
 
 class _Kernelised(Archetypes):
+    """The base of the kernel estimators, which tells scikit-learn when X is a kernel matrix."""
+
     kernel: str | Callable[..., Any]
 
     def __sklearn_tags__(self) -> Tags:
@@ -145,27 +227,41 @@ class _Kernelised(Archetypes):
         return tags
 
 
+@_with_entries_of(AA)
 class KernelAA(_Kernelised):
-    """Archetypal analysis in a kernel's feature space, through landmark rows.
+    """Archetypal analysis in a kernel's feature space, approximated through landmark rows.
 
-    The other parameters and attributes are those of `AA`. `archetypes_` is CX, for display.
+    It writes each row of X, of shape (n, d), as a mixture S of K archetypes, which are mixtures C
+    of rows. Errors are measured in the feature space, so they do not compare between kernels.
+    `archetypes_` is CX, for display. X may be larger than memory.
 
     Parameters
     ----------
-    kernel : str or callable
+    kernel : str or callable, default "rbf"
         "rbf", "laplacian", "chi2", "poly", "linear" or "cosine"; "precomputed" for a kernel matrix
         in memory; or a function of two matrices of rows, or of two rows.
     kernel_params : dict, optional
-        For example ``{"gamma": 0.5}``. A `gamma` that is not given comes from the data.
+        The kernel's parameters, such as ``{"gamma": 0.5}``. A `gamma` that is not given comes
+        from the data.
     n_landmarks : int, optional
-        By default every row up to 1,024 rows, which is exact, and 512 beyond that.
+        The number of landmarks, up to 10,000. By default it is every row up to 1,024 rows, which
+        is exact, and 512 beyond that.
 
     Attributes
     ----------
     kernel_params_ : dict
-        The parameters that were used.
+        The kernel's parameters, as they were used.
     captured_variance_ : float
         The share of the kernel's variance that the landmarks span. `rss_` counts the rest.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from fairaa_dask import KernelAA
+    >>> X, moon = make_moons(100, noise=0.1, random_state=0)
+    >>> model = KernelAA(4, kernel_params={"gamma": 1.0}, n_init=1, random_state=0).fit(X)
+    >>> model.transform(X[:5]).shape
+    (5, 4)
     """
 
     def __init__(
@@ -188,11 +284,28 @@ class KernelAA(_Kernelised):
         checkpoint: Location | None = None,
         work_dir: Location | None = None,
     ) -> None:
-        _keep_parameters(locals())
+        self._keep_parameters(locals())
 
 
+@_with_entries_of(FairAA, KernelAA)
 class FairKernelAA(_Kernelised):
-    """`FairAA` in a kernel's feature space. It takes the parameters of `FairAA` and `KernelAA`."""
+    """Archetypal analysis in a kernel's feature space, with equal mean mixtures in all groups.
+
+    It writes each row of X, of shape (n, d), as a mixture S of K archetypes, which are mixtures C
+    of rows. It minimises the squared error in the feature space plus λ‖ZS‖², where Z holds the
+    centred `sensitive_features` of `fit`. Unless `fairness` or `lam` is set, it meets the
+    constraint ZS = 0 itself. That stops linear classifiers only; `audit` tries others.
+    `archetypes_` is CX, for display. X may be larger than memory.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from fairaa_dask import FairKernelAA
+    >>> X, moon = make_moons(100, noise=0.1, random_state=0)
+    >>> model = FairKernelAA(4, n_init=1, random_state=0).fit(X, sensitive_features=moon)
+    >>> print(f"{model.group_gap_:.4f}")
+    0.0000
+    """
 
     def __init__(
         self,
@@ -217,15 +330,16 @@ class FairKernelAA(_Kernelised):
         checkpoint: Location | None = None,
         work_dir: Location | None = None,
     ) -> None:
-        _keep_parameters(locals())
+        self._keep_parameters(locals())
 
 
 def estimator_class(*, fair: bool, kernel: bool) -> type[Archetypes]:
+    """Return the one of the four estimators that is fair or plain, with a kernel or without."""
     return ((AA, KernelAA), (FairAA, FairKernelAA))[fair][kernel]
 
 
 def estimator_for(result: FitResult) -> Archetypes:
-    """The fitted estimator for a result that was loaded."""
+    """Return the fitted estimator for a result that was loaded."""
     classes = {each.__name__: each for each in (AA, FairAA, KernelAA, FairKernelAA)}
     kind, params = classes[result.spec.estimator], result.spec.params
     # The first release also stored the parameters that a subclass had added.

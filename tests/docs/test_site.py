@@ -45,3 +45,4 @@ def test_the_site_builds_without_warnings_and_its_reference_is_whole(tmp_path):
         *(name for each in options if not getattr(each, "hidden", True) for name in each.opts),
     }
     assert expected - words == set()
+    assert page.count("Where temporary copies go. On a cluster") >= 4, "once for each estimator"
