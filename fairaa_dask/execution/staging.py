@@ -1,4 +1,4 @@
-"""Copying arrays whose rows cannot be streamed into row blocks in a work folder."""
+"""Copies arrays whose rows cannot be streamed into row blocks in a work folder."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,20 +9,27 @@ from fairaa_dask.errors import FairAAError, StoreError
 from fairaa_dask.execution.graphs import store
 from fairaa_dask.execution.preflight import check_writing
 from fairaa_dask.inputs.arrays import RowArray
-from fairaa_dask.inputs.data import Data, map_arrays, span_rows
+from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.zarr_arrays import Handle, ZarrArray
 from fairaa_dask.progress import Progress
-from fairaa_dask.settings import setting
 from fairaa_dask.storage.format import create_array, create_group
 from fairaa_dask.storage.leases import RemoteFolder, work_folder
 from fairaa_dask.storage.locations import Location, is_url
 
 _ADVICE = "Name another folder with --work-dir (work_dir in Python)."
+_SPANS_A_CHUNK = 4
+"""Up to this many spans may each decode the same chunk of an array beside X, to spare a copy."""
+_SPAN_BYTES_A_VALUE = 32
+"""A shared chunk is also let be if it has at most one value for so many bytes of a span's budget,
+since it is then cheap to decode beside the span's X."""
 
 
 @dataclass(eq=False)
 class Staged:
-    """Data whose rows stream. Any copy is removed by `close`, or once nothing refers to this."""
+    """Holds data that can be read by rows, and the folder of any copy that this took.
+
+    The copy is removed by `close`, or once nothing refers to this object.
+    """
 
     data: Data
     reads: int = 0
@@ -38,6 +45,7 @@ class Staged:
 
 
 def stage(data: Data, work_dir: Location | None, progress: Progress) -> Staged:
+    """Return `data` so that it can be read by rows, with copies in `work_dir` where needed."""
     staged = Staged(data, data.X.reads_to_open)
     copies = 0
 
@@ -49,45 +57,44 @@ def stage(data: Data, work_dir: Location | None, progress: Progress) -> Staged:
             folder = staged.folder.name
             check_writing(f"{folder}/copy", f"the work folder {folder}", _ADVICE)
         copies += 1
-        return _copy(array, rows, f"{staged.folder.name}/{copies}.zarr", progress, title)
+        location = f"{staged.folder.name}/{copies}.zarr"
+        return _copy(array, rows, data.span_bytes, location, progress, title)
 
     def beside(array: RowArray) -> RowArray:
-        """A chunk that many spans share would be decoded by each of them."""
+        """Copy an array beside X if many spans would each decode the same large chunk."""
         rows = staged.data.edges[1]
-        shared = isinstance(array, ZarrArray) and array.row_chunks > max(
-            4 * rows, setting("span-bytes") // 32
-        )
-        return (
-            copy(array, rows, "copying an array beside X")
-            if shared and not array.on_driver
-            else array
-        )
+        limit = max(_SPANS_A_CHUNK * rows, data.span_bytes // _SPAN_BYTES_A_VALUE)
+        if isinstance(array, ZarrArray) and array.row_chunks > limit and not array.on_driver:
+            return copy(array, rows, "copying an array beside X")
+        return array
 
     try:
-        if not data.X.streams and not data.X.on_driver:
+        if not data.streams and not data.X.on_driver:
             X = data.X.copied(
                 lambda array, rows: copy(array, rows, "copying X into row blocks"),
-                span_rows(data.X.shape, data.dtype.itemsize),
+                data.span_rows,
             )
             staged.data, staged.reads = replace(data, X=X), staged.reads + 1
-        staged.data = replace(staged.data, **map_arrays(data, beside))
-        if staged.data.X is data.X:
-            # Later reads are checked span by span, even if the budgets have changed since.
-            vars(staged.data)["edges"] = data.edges
+        staged.data = staged.data.map_beside(beside)
     except BaseException:
         staged.close()
         raise
     return staged
 
 
-def _copy(array: RowArray, rows: int, location: str, progress: Progress, title: str) -> RowArray:
-    """Cut each strip of columns into row blocks. No strip needs another, so nothing is shuffled."""
+def _copy(
+    array: RowArray, rows: int, span_bytes: int, location: str, progress: Progress, title: str
+) -> RowArray:
+    """Copy an (n,) or (n, d) array to `location`, in chunks of `rows` rows.
+
+    Each strip of columns is cut into row blocks. No strip needs another, so nothing is shuffled.
+    """
     source = array.to_dask()
     height = rows * max(1, round(source.chunksize[0] / rows))
     width: list[Any] = []
     if source.ndim == 2:
         strip = min(height, source.shape[0]) * source.chunksize[1] * source.dtype.itemsize
-        width = [min(source.shape[1], source.chunksize[1] * max(1, setting("span-bytes") // strip))]
+        width = [min(source.shape[1], source.chunksize[1] * max(1, span_bytes // strip))]
     dtype = str if source.dtype.kind in "OSTU" else source.dtype.newbyteorder("=")
     dims = ("sample", "feature")[: source.ndim]
     try:

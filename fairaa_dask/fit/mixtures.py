@@ -1,12 +1,14 @@
-"""S for any rows: lazy over data on disk, computed at once for data in memory."""
+"""Computes a fitted model's mixtures S for any rows, and the variance that they explain.
+
+S is lazy over data on disk, and computed at once for data in memory.
+"""
 
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 
@@ -15,6 +17,7 @@ from fairaa_dask.execution.graphs import Outputs, compute, deferred
 from fairaa_dask.execution.staging import Staged, stage
 from fairaa_dask.inputs.arrays import MemoryArray
 from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.data import MAX_SLAB_ROWS
 from fairaa_dask.inputs.frames import FIX_THE_ORDER
 from fairaa_dask.numerics.design import Design
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
@@ -25,14 +28,12 @@ from fairaa_dask.passes.reader import Reader, RowFunction, Scan
 from fairaa_dask.passes.s_update import PassResult, SUpdate, SUpdateScan
 from fairaa_dask.passes.statistics import MomentsScan, TraceScan
 from fairaa_dask.records.rows import COEFFICIENTS, SENSITIVE, RowArrays
-from fairaa_dask.settings import setting
 from fairaa_dask.storage.locations import Location
 
-# MERGED: The explained variance of a fitted model on any rows.
-
-
-_BATCH_ROWS = 8_192
-"""As many as a slab has at most, which bounds the buffers for a whole sample."""
+_ROUNDING = 1e-12
+"""Long sums of float64 that differ by less than this fraction count as equal."""
+_CANCELLED = 1e-14
+"""A difference of two sums that is below this fraction of them is only rounding error."""
 _SHUFFLED = (
     "X went through a shuffle of a Dask frame, so the rows of S need not be in the order in which "
     f"you next compute that frame. Do not pair them by position. {FIX_THE_ORDER}; or pair them by "
@@ -41,7 +42,7 @@ _SHUFFLED = (
 
 
 def mixture_function(model: Model) -> Callable[[Rows], np.ndarray]:
-    """The function from rows to their S, of shape (rows, K), for one thread to use.
+    """Return the function from rows to their S, of shape (rows, K), for one thread to use.
 
     Every S that a user sees comes from here: that of `transform`, of the audit and of the plots.
     """
@@ -49,53 +50,31 @@ def mixture_function(model: Model) -> Callable[[Rows], np.ndarray]:
 
     def mixtures(rows: Rows) -> np.ndarray:
         S = np.empty((len(rows), K))
-        for start in range(0, len(rows), _BATCH_ROWS):
-            at = slice(start, start + _BATCH_ROWS)
+        for start in range(0, len(rows), MAX_SLAB_ROWS):
+            at = slice(start, start + MAX_SLAB_ROWS)
             S[at] = update.mix(rows[at])[0][:, :K]
         return S
 
     return mixtures
 
 
-@dataclass(frozen=True, eq=False)
-class _Solve:
-    model: Model
-    outputs: Collection[str]
-
-    def __call__(self) -> RowFunction:
-        mixtures = mixture_function(self.model)
-
-        def solve(rows: Rows) -> dict[str, np.ndarray]:
-            found = {COEFFICIENTS: mixtures(rows), "sample": rows.ids}
-            found |= {f"{SENSITIVE}{u}": column for u, column in enumerate(rows.z.T)}
-            return {name: found[name] for name in self.outputs}
-
-        return solve
-
-
-def _span_budgets() -> dict[str, Any]:
-    return {f"fairaa.{name}": setting(name) for name in ("span-bytes", "stream-bytes")}
-
-
 @dataclass(eq=False)
 class Mixtures:
-    """The recipe for S over one data set."""
+    """Holds a model and a data set, from which S is computed whenever it is asked for."""
 
     model: Model
     reader: Reader
-    """Over the data as the user gave them, not over a copy."""
+    """It reads the data as the user gave them, and never a staged copy."""
     work_dir: Location | None
     staged: Staged | None = None
-    """A copy that streams, while someone else keeps one."""
-    budgets: dict[str, Any] = field(default_factory=_span_budgets)
-    """As they were when the reader's spans were first cut, since its checksums are by span."""
+    """The data in row blocks, for as long as the fit or a `streaming` block keeps them."""
 
     @property
     def in_memory(self) -> bool:
         return isinstance(self.reader.data.X, MemoryArray)
 
     def rows(self, *, sensitive: bool = False) -> RowArrays:
-        """S with the rows' identities.
+        """Return S, of shape (n, K), with the rows' identities and, if asked, their attributes.
 
         A copy that it needs lives as long as the arrays do. If a read has counted the rows, the
         copy is made only when the arrays are computed.
@@ -112,8 +91,7 @@ class Mixtures:
         for u, attribute in enumerate(reader.attributes if sensitive else ()):
             outputs[f"{SENSITIVE}{u}"] = (), np.dtype(np.int16 if attribute.groups else np.float64)
             attrs[f"{SENSITIVE}{u}"] = _attribute_attrs(attribute)
-        with self._budgeted():
-            must_copy = self.staged is None and not data.X.streams
+        must_copy = self.staged is None and not data.streams
         arrays: dict[str, Any] = {}
         if must_copy and reader.checksums is not None:
             identities = {name: ((), array.dtype) for name, array in data.identities.items()}
@@ -137,18 +115,10 @@ class Mixtures:
         return results
 
     def _map(self, outputs: Outputs) -> dict[str, da.Array]:
-        staged = self.staged or self._stage()
+        """Return a lazy array for each of `outputs`, which keeps any copy of the data alive."""
+        staged = self.staged or stage(self.reader.data, self.work_dir, self.reader.progress)
         reader = replace(self.reader, data=staged.data)
         return reader.map(_Solve(self.model, tuple(outputs)), outputs, staged)
-
-    def _budgeted(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self.budgets == _span_budgets() else dask.config.set(self.budgets)
-
-    def _stage(self) -> Staged:
-        with self._budgeted():
-            staged = stage(self.reader.data, self.work_dir, self.reader.progress)
-            _ = staged.data.edges  # they are cached
-        return staged
 
     @contextmanager
     def streaming(self) -> Iterator[Staged]:
@@ -156,7 +126,7 @@ class Mixtures:
         if self.staged is not None:
             yield self.staged
             return
-        self.staged = self._stage()
+        self.staged = stage(self.reader.data, self.work_dir, self.reader.progress)
         try:
             yield self.staged
         finally:
@@ -164,20 +134,14 @@ class Mixtures:
             self.staged = None
 
 
-def _attribute_attrs(attribute: Attribute) -> dict[str, Any]:
-    return {"long_name": attribute.name} | (
-        {"labels": list(attribute.groups)} if attribute.groups else {}
-    )
-
-
 def explained_variance(mixtures: Mixtures) -> float:
-    """1 − RSS/TSS in the fitted space, with TSS about these rows' own mean. It takes one read."""
+    """Return 1 − RSS/TSS in the fitted space, with TSS about these rows' mean, in one read."""
     found, moments = mixtures.scan(variance_scans(mixtures.model), "score", "scoring")
     return variance_ratio(mixtures.model, found, moments)
 
 
 def variance_scans(model: Model) -> list[Scan[Any]]:
-    """The scans whose two results `variance_ratio` takes."""
+    """Return the scans whose two results `variance_ratio` takes."""
     mixing, space = SUpdateScan(model, Design.without_attributes()), model.space
     if isinstance(space, KernelSpace):
         if space.kernel.function == PRECOMPUTED:
@@ -192,6 +156,7 @@ def variance_scans(model: Model) -> list[Scan[Any]]:
 
 
 def variance_ratio(model: Model, found: PassResult, moments: Any) -> float:
+    """Return 1 − RSS/TSS from the results of `variance_scans`."""
     space = model.space
     weight, offset = found.sums.P.sum(), found.sums.Q.sum(axis=0)
     if isinstance(space, LinearSpace):
@@ -199,15 +164,39 @@ def variance_ratio(model: Model, found: PassResult, moments: Any) -> float:
         squares = (moments.squares + moments.weight * shift**2) * space.factor**2
         # A missing value sits at the centre. Taken apart like this, no digits cancel.
         spread = moments.squares + moments.weight * shift**2 * (1 - moments.weight / weight)
-        spread[moments.constant & np.isclose(moments.weight, weight, 1e-12, 0)] = 0.0
+        spread[moments.constant & np.isclose(moments.weight, weight, _ROUNDING, 0)] = 0.0
         known = ~np.isnan(space.centre)
         total, tss = squares[known].sum(), (spread * space.factor**2)[known].sum()
     else:
         mean = space.push(space.centre)
         total = moments[-1] - 2 * mean @ offset - weight * mean @ mean
         tss = total - offset @ offset / weight
-        tss *= tss > 1e-14 * total
+        tss *= tss > _CANCELLED * total
     rss = max(0.0, found.sums.rss(total, model.A))
     if tss <= 0:  # as scikit-learn scores a constant target
-        return float(rss <= 1e-12 * total)
+        return float(rss <= _ROUNDING * total)
     return float(1 - rss / tss)
+
+
+@dataclass(frozen=True, eq=False)
+class _Solve:
+    """Makes, in each task, the function from a slab to its S and the other `outputs`."""
+
+    model: Model
+    outputs: Collection[str]
+
+    def __call__(self) -> RowFunction:
+        mixtures = mixture_function(self.model)
+
+        def solve(rows: Rows) -> dict[str, np.ndarray]:
+            found = {COEFFICIENTS: mixtures(rows), "sample": rows.ids}
+            found |= {f"{SENSITIVE}{u}": column for u, column in enumerate(rows.z.T)}
+            return {name: found[name] for name in self.outputs}
+
+        return solve
+
+
+def _attribute_attrs(attribute: Attribute) -> dict[str, Any]:
+    return {"long_name": attribute.name} | (
+        {"labels": list(attribute.groups)} if attribute.groups else {}
+    )

@@ -1,7 +1,11 @@
-"""From the arguments of `fit` or `sweep` to `Data`, with what the model must remember of them."""
+"""Turns what a Python caller passes into `Data`, with one adapter for each kind of input.
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+Everything that can be known without a pass over X is checked here.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
@@ -11,12 +15,12 @@ import zarr
 
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.inputs import frames
+from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.feature_weights import table_weights
-from fairaa_dask.inputs.frames import RowOrder, check_pairing, order_varies, shuffles_in
+from fairaa_dask.inputs.frames import RowOrder, check_pairing
 from fairaa_dask.inputs.grids import Grid
-from fairaa_dask.inputs.grids.labelled import Layout, as_labelled, labelled_data
-from fairaa_dask.inputs.grids.samples import Samples
+from fairaa_dask.inputs.grids.labelled import Layout, Samples, as_labelled, labelled_data
 from fairaa_dask.inputs.labels import (
     check_indexes,
     check_same_labels,
@@ -24,6 +28,7 @@ from fairaa_dask.inputs.labels import (
     index_of,
     with_identities,
 )
+from fairaa_dask.inputs.private_apis import order_varies, shuffles_in
 from fairaa_dask.inputs.values import (
     attribute_column,
     named_attributes,
@@ -34,8 +39,6 @@ from fairaa_dask.inputs.values import (
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.limits import MAX_FEATURES
 from fairaa_dask.storage.locations import Location
-
-# MERGED: From what a Python caller passes to `Data`, checking all that can be known without reading.
 
 
 def as_data(
@@ -49,136 +52,64 @@ def as_data(
     ignore: Collection[str] = (),
     work_dir: Location | None = None,
 ) -> Data:
-    """X is read on the grid `like`, if given. Columns in `ignore` are not features.
+    """Return X with its attributes and weights as `Data`, whatever library holds them.
 
-    A Dask frame whose order varies between reads is copied into `work_dir`.
+    X is read on the grid `like`, if given. Columns in `ignore` are not features. A Dask frame whose
+    order varies between reads is copied into `work_dir`.
     """
     if isinstance(X, str | zarr.Group) or hasattr(X, "__fspath__"):
         raise InputTypeError(
             "X must be an array, not a path or a Zarr group. Open the store and pass its array, "
             "as in zarr.open_group(path, mode='r')['X'], or use xarray.open_zarr."
         )
-    source = _labelled(X, sample_dims, like)
-    if source is None:
-        return checked(
-            _table(X, sensitive_features, sample_weight, feature_weights, ignore, work_dir)
-        )
-    order = _order("X", source)
-    check_pairing(order, _orders(sensitive_features, sample_weight))
-    sensitive, weights = frames.computed(sensitive_features, {}), frames.computed(sample_weight, {})
     layout = Layout(
         sample_dims=sample_dims, feature_weights=feature_weights, ignore=ignore, like=like
     )
-    direct = {"X": ZarrArray(X)} if isinstance(X, zarr.Array) else None
-    data = labelled_data(source, frames.as_pandas(sensitive), weights, layout, direct)
-    provenance = Provenance.named(Samples.names(source, sensitive), weights)
-    if provenance.columns_beside:
-        check_pairing(order, [_order("the variables named in it", None)])
-    return checked(replace(data, provenance=provenance, shuffled=bool(order.shuffles)))
+    request = Request(sensitive_features, sample_weight, layout, work_dir)
+    return checked(_adapter(X, layout).to_data(X, request))
+
+
+def training_data(
+    X: Any,
+    sensitive_features: Any,
+    sample_weight: Any,
+    *,
+    sample_dims: Any,
+    feature_weights: Any,
+    init: Any,
+    work_dir: Location | None,
+) -> Data:
+    """Return the data to fit, with what a result must remember of how they were given.
+
+    The labels of `init` and of `feature_weights`, if they have any, must be those of X.
+    """
+    layout = {"sample_dims": sample_dims, "feature_weights": feature_weights}
+    data = as_data(X, sensitive_features, sample_weight, **layout, work_dir=work_dir)
+    weights = {"sample_weight": sample_weight, "feature_weights": feature_weights}
+    provenance = replace(
+        data.provenance,
+        weights_given={k: x if isinstance(x, str) else x is not None for k, x in weights.items()},
+        times=tuple(column.name for column in data.attributes if column.holds_times),
+    )
+
+    labels = data.feature_names
+    if labels is None and data.grid is None:
+        labels = column_labels(X, provenance.columns_beside)
+        provenance = replace(provenance, column_labels=labels)
+        if isinstance(feature_weights, pd.Series):
+            given = column_labels(feature_weights.to_frame().T)
+            check_same_labels(labels, given, "The labels of feature_weights should be those of X")
+    check_same_labels(labels, column_labels(init), "The columns of init should be those of X")
+    return replace(data, provenance=provenance)
 
 
 def holds(X: Any, names: Sequence[str]) -> bool:
-    """Whether X is a frame or labelled array in which all of `names` can be found."""
-    if not isinstance(X, xr.DataArray | xr.Dataset):
-        return all(name in getattr(X, "column_names", getattr(X, "columns", ())) for name in names)
-    try:
-        return bool(Samples.names(X, list(names)))
-    except InputError:
-        return False
-
-
-def _labelled(X: Any, sample_dims: Any, like: Grid | None) -> xr.DataArray | xr.Dataset | None:
-    """X as xarray holds it, or None if it is a plain matrix or a frame."""
-    if isinstance(X, xr.DataArray | xr.Dataset):
-        return X
-    if frames.is_frame(frames.as_pandas(X)):
-        if sample_dims is not None:
-            raise InputError("sample_dims is for arrays with named dimensions, not for frames.")
-        return None
-    if like and len(like.fields) == 1 and len(shape := getattr(X, "shape", ())) > 2:
-        cells = like.fields[0]
-        if shape[1:] == cells.shape:
-            return as_labelled(X, (like.sample_dims[0], *cells.dims))
-    return None if sample_dims is None else as_labelled(X)
-
-
-def _order(what: str, values: Any) -> RowOrder:
-    indexed = frames.is_dask_frame(values) or isinstance(values, pd.Series | pd.DataFrame)
-    lengths = values.chunks[0] if isinstance(values, da.Array) and values.ndim else None
-    return RowOrder(what, shuffles_in(values), indexed, lengths)
-
-
-def _orders(sensitive: Any, weights: Any, known: Collection[int] = ()) -> list[RowOrder]:
-    """Of the attributes and weights that are given as values, less those whose `id` is known."""
-    return [
-        _order(what, values)
-        for what, given in (("sensitive_features", sensitive), ("sample_weight", weights))
-        for values in frames.members(given)
-        if id(values) not in known
-    ]
-
-
-def _table(
-    given: Any,
-    sensitive: Any,
-    weights: Any,
-    feature_weights: Any,
-    ignore: Collection[str],
-    work_dir: Location | None,
-) -> Data:
-    X, frame, names, provenance = frames.as_pandas(given), None, [], Provenance()
-    if frames.is_frame(X):
-        n = None if frames.is_dask_frame(X) else len(X)
-        names = frames.column_names(sensitive, X.columns, n)
-        weight = frames.column_names(weights, X.columns, n) if isinstance(weights, str) else []
-        others = [*frames.members(sensitive), *frames.members(weights)]
-        frame = frames.split_frame(X, names + weight, ignore, others, work_dir)
-        provenance = Provenance.named(names, weights)
-    elif name := next((x for x in (sensitive, weights) if isinstance(x, str)), None):
-        raise InputError(f"X has no named columns, so there is no {name!r}. Pass the values.")
-    order, known = (frame and frame.order) or _order("X", given), frame.companions if frame else {}
-    check_pairing(order, _orders(None if names else sensitive, weights, known))
-    if isinstance(X, da.Array) and X.ndim == 2 and order_varies(order.shuffles):
-        X = frames.copied_once(X, work_dir)
-    sensitive, weights = frames.computed(sensitive, known), frames.computed(weights, known)
-    indexes = {"the weights": index_of(weights), "sensitive_features": index_of(sensitive)}
-    if isinstance(sensitive, dict | list | tuple) and not names:
-        indexes |= {f"the attribute {x!r}": index_of(z) for x, z in named_attributes(sensitive)}
-    check_indexes({"X": frames.own_index(given, frame), **indexes})
-    if frame:
-        sensitive = frame.beside[names] if names else sensitive
-        weights = frame.beside[weights] if isinstance(weights, str) else weights
-    features, feature_names = (frame.X, frame.feature_names) if frame else (row_array(X), None)
-    _check_matrix(features.shape)
-    labels = list(frame.labels) if frame else None
-    columns = named_attributes(frames.as_pandas(sensitive))
-    data = Data(
-        features,
-        tuple(attribute_column(name, frames.as_pandas(values)) for name, values in columns),
-        weight_array(frames.as_pandas(weights), features.shape[0]),
-        feature_names,
-        feature_weights=table_weights(feature_weights, labels, features.shape[1]),
-        provenance=provenance,
-        shuffled=bool(order.shuffles),
-    )
-    lazy = X if isinstance(X, da.Array) else None
-    data = with_sources(data, lazy, sensitive, weights, feature_weights)
-    return with_identities(data, frame.identities) if frame else data
-
-
-def _check_matrix(shape: tuple[int, ...]) -> None:
-    if len(shape) != 2:
-        advice = (
-            "For a grid, name its sample dimensions with sample_dims (--sample-dim)."
-            if len(shape) > 2
-            else "Reshape your data, for example with X.reshape(-1, 1) for a single feature."
-        )
-        raise InputError(
-            f"X must have two dimensions, rows and features, but its shape is {shape}. {advice}"
-        )
+    """Tell whether all of `names` can be found in X, as columns, variables or coordinates."""
+    return _adapter(X, Layout()).holds(X, names)
 
 
 def checked(data: Data) -> Data:
+    """Return `data`, or raise unless X is a real (n, d) matrix and all beside it is (n,)."""
     shape, kind = data.X.shape, data.X.dtype.kind
     _check_matrix(shape)
     if kind == "c":
@@ -206,32 +137,196 @@ def checked(data: Data) -> Data:
     return data
 
 
-def training_data(
-    X: Any,
-    sensitive_features: Any,
-    sample_weight: Any,
-    *,
-    sample_dims: Any,
-    feature_weights: Any,
-    init: Any,
-    work_dir: Location | None,
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The arguments that came with X. Attributes and weights are values, names or None."""
+
+    sensitive: Any
+    weights: Any
+    layout: Layout
+    work_dir: Location | None
+
+
+class Adapter(ABC):
+    """Turns one kind of X into `Data`. To add a kind, subclass this and list it in `ADAPTERS`."""
+
+    @abstractmethod
+    def accepts(self, X: Any, layout: Layout) -> bool:
+        """Tell, without reading any values, whether X is of this kind."""
+
+    @abstractmethod
+    def to_data(self, X: Any, request: Request) -> Data:
+        """Return X with its attributes, weights and labels. The caller checks the shapes."""
+
+    def holds(self, X: Any, names: Sequence[str]) -> bool:
+        """Tell whether X carries attributes or weights under all of `names`."""
+        return False
+
+
+class XarrayAdapter(Adapter):
+    """Reads a DataArray or a Dataset, as a table or as a grid."""
+
+    def accepts(self, X: Any, layout: Layout) -> bool:
+        return isinstance(X, xr.DataArray | xr.Dataset)
+
+    def to_data(self, X: Any, request: Request) -> Data:
+        return _labelled(X, request)
+
+    def holds(self, X: Any, names: Sequence[str]) -> bool:
+        try:
+            return bool(Samples.names(X, list(names)))
+        except InputError:
+            return False
+
+
+class FrameAdapter(Adapter):
+    """Reads a pandas, Polars, Arrow or Dask frame, which may hold its attributes and weights."""
+
+    def accepts(self, X: Any, layout: Layout) -> bool:
+        return frames.is_frame(frames.as_pandas(X))
+
+    def to_data(self, X: Any, request: Request) -> Data:
+        sensitive, weights, layout = request.sensitive, request.weights, request.layout
+        if layout.sample_dims is not None:
+            raise InputError("sample_dims is for arrays with named dimensions, not for frames.")
+        table, lazy = frames.as_pandas(X), frames.is_dask_frame(X)
+        n = None if lazy else len(table)
+        names = frames.column_names(sensitive, table.columns, n)
+        weight = frames.column_names(weights, table.columns, n) if isinstance(weights, str) else []
+        others = [*frames.members(sensitive), *frames.members(weights)]
+        frame = frames.split_frame(table, names + weight, layout.ignore, others, request.work_dir)
+        order = frame.order or _order("X", X)
+        # Polars has no index, whatever pandas made up for it.
+        index = frame.beside.index if lazy else index_of(X)
+        z, w = _paired(order, index, None if names else sensitive, weights, frame.companions)
+        z, w = frame.beside[names] if names else z, frame.beside[weights] if weight else w
+        data = replace(
+            _table(frame.X, z, w, layout.feature_weights, list(frame.labels)),
+            feature_names=frame.feature_names,
+            provenance=Provenance.named(names, weights),
+            shuffled=bool(order.shuffles),
+        )
+        return with_identities(with_sources(data, z, w, layout.feature_weights), frame.identities)
+
+    def holds(self, X: Any, names: Sequence[str]) -> bool:
+        return all(name in frames.as_pandas(X).columns for name in names)
+
+
+class GridAdapter(Adapter):
+    """Reads an array without labels as a grid, by `sample_dims` or by the model's own grid."""
+
+    def accepts(self, X: Any, layout: Layout) -> bool:
+        return layout.sample_dims is not None or self._fitted_dims(X, layout.like) is not None
+
+    def to_data(self, X: Any, request: Request) -> Data:
+        source = as_labelled(X, self._fitted_dims(X, request.layout.like))
+        direct = {"X": ZarrArray(X)} if isinstance(X, zarr.Array) else None
+        return _labelled(source, request, direct)
+
+    @staticmethod
+    def _fitted_dims(X: Any, like: Grid | None) -> tuple[str, ...] | None:
+        """Return the model's dimensions if X is a stack of maps of its only field's shape."""
+        shape = getattr(X, "shape", ())
+        if like and len(like.fields) == 1 and len(shape) > 2 and shape[1:] == like.fields[0].shape:
+            return like.sample_dims[0], *like.fields[0].dims
+        return None
+
+
+class MatrixAdapter(Adapter):
+    """Reads anything else as an (n, d) matrix: NumPy, SciPy, Zarr, Dask or nested lists."""
+
+    def accepts(self, X: Any, layout: Layout) -> bool:
+        return True
+
+    def to_data(self, X: Any, request: Request) -> Data:
+        sensitive, weights = request.sensitive, request.weights
+        if name := next((x for x in (sensitive, weights) if isinstance(x, str)), None):
+            raise InputError(f"X has no named columns, so there is no {name!r}. Pass the values.")
+        order, feature_weights = _order("X", X), request.layout.feature_weights
+        z, w = _paired(order, index_of(X), sensitive, weights, {})
+        if isinstance(X, da.Array) and X.ndim == 2 and order_varies(order.shuffles):
+            X = frames.copied_once(X, request.work_dir)
+        data = _table(row_array(frames.as_pandas(X)), z, w, feature_weights, None)
+        data = replace(data, shuffled=bool(order.shuffles))
+        return with_sources(data, X if isinstance(X, da.Array) else None, z, w, feature_weights)
+
+
+ADAPTERS: list[Adapter] = [XarrayAdapter(), FrameAdapter(), GridAdapter(), MatrixAdapter()]
+"""The first that accepts X reads it. The last two take any type, so a new one goes before them."""
+
+
+def _adapter(X: Any, layout: Layout) -> Adapter:
+    return next(adapter for adapter in ADAPTERS if adapter.accepts(X, layout))
+
+
+def _labelled(
+    X: xr.DataArray | xr.Dataset, request: Request, stored: Mapping[str, RowArray] | None = None
 ) -> Data:
-    """The data to fit. Labelled starting archetypes and feature weights must agree with them."""
-    layout = {"sample_dims": sample_dims, "feature_weights": feature_weights}
-    data = as_data(X, sensitive_features, sample_weight, **layout, work_dir=work_dir)
-    weights = {"sample_weight": sample_weight, "feature_weights": feature_weights}
-    provenance = replace(
-        data.provenance,
-        weights_given={k: x if isinstance(x, str) else x is not None for k, x in weights.items()},
-        times=tuple(column.name for column in data.attributes if column.holds_times),
+    """Read xarray data. `stored` has the variables that can be read without going through Dask."""
+    order = _order("X", X)
+    check_pairing(order, _orders(request.sensitive, request.weights))
+    z, w = frames.computed(request.sensitive, {}), frames.computed(request.weights, {})
+    data = labelled_data(X, frames.as_pandas(z), w, request.layout, stored)
+    provenance = Provenance.named(Samples.names(X, z), w)
+    if provenance.columns_beside:
+        check_pairing(order, [_order("the variables named in it", None)])
+    return replace(data, provenance=provenance, shuffled=bool(order.shuffles))
+
+
+def _table(
+    X: RowArray, sensitive: Any, weights: Any, feature_weights: Any, labels: list[Any] | None
+) -> Data:
+    """Join an (n, d) matrix, whose columns may have `labels`, to attributes and weights."""
+    _check_matrix(X.shape)
+    columns = named_attributes(frames.as_pandas(sensitive))
+    return Data(
+        X,
+        tuple(attribute_column(name, frames.as_pandas(values)) for name, values in columns),
+        weight_array(frames.as_pandas(weights), X.shape[0]),
+        feature_weights=table_weights(feature_weights, labels, X.shape[1]),
     )
 
-    labels = data.feature_names
-    if labels is None and data.grid is None:
-        labels = column_labels(X, provenance.columns_beside)
-        provenance = replace(provenance, column_labels=labels)
-        if isinstance(feature_weights, pd.Series):
-            given = column_labels(feature_weights.to_frame().T)
-            check_same_labels(labels, given, "The labels of feature_weights should be those of X")
-    check_same_labels(labels, column_labels(init), "The columns of init should be those of X")
-    return replace(data, provenance=provenance)
+
+def _paired(
+    order: RowOrder, index: pd.Index | None, sensitive: Any, weights: Any, known: Mapping[int, Any]
+) -> tuple[Any, Any]:
+    """Return attributes and weights with Dask series computed, if their rows pair with X's.
+
+    `order` and `index` are X's. `known` has the series that were computed with X, by their `id`.
+    """
+    check_pairing(order, _orders(sensitive, weights, known))
+    sensitive, weights = frames.computed(sensitive, known), frames.computed(weights, known)
+    indexes = {"the weights": index_of(weights), "sensitive_features": index_of(sensitive)}
+    if isinstance(sensitive, dict | list | tuple):
+        indexes |= {f"the attribute {x!r}": index_of(z) for x, z in named_attributes(sensitive)}
+    check_indexes({"X": index, **indexes})
+    return sensitive, weights
+
+
+def _order(what: str, values: Any) -> RowOrder:
+    """Describe the order of the rows of `values`, which a message calls `what`."""
+    indexed = frames.is_dask_frame(values) or isinstance(values, pd.Series | pd.DataFrame)
+    lengths = values.chunks[0] if isinstance(values, da.Array) and values.ndim else None
+    return RowOrder(what, shuffles_in(values), indexed, lengths)
+
+
+def _orders(sensitive: Any, weights: Any, known: Collection[int] = ()) -> list[RowOrder]:
+    """Describe the order of each attribute and weight array whose `id` is not in `known`."""
+    return [
+        _order(what, values)
+        for what, given in (("sensitive_features", sensitive), ("sample_weight", weights))
+        for values in frames.members(given)
+        if id(values) not in known
+    ]
+
+
+def _check_matrix(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        advice = (
+            "For a grid, name its sample dimensions with sample_dims (--sample-dim)."
+            if len(shape) > 2
+            else "Reshape your data, for example with X.reshape(-1, 1) for a single feature."
+        )
+        raise InputError(
+            f"X must have two dimensions, rows and features, but its shape is {shape}. {advice}"
+        )

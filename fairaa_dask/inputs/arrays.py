@@ -1,4 +1,4 @@
-"""Arrays that can be read by ranges of rows, wherever they live."""
+"""`RowArray`, an array that is read by ranges of rows, and its forms in memory and in Dask."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -9,24 +9,26 @@ import dask.array as da
 import numpy as np
 import scipy.sparse
 
-from fairaa_dask.settings import setting
+_MEMORY_CHUNK = 2**18
+"""The chunk length for an array in memory that Dask must read. Longer means fewer tasks."""
 
 
 class Piece(ABC):
-    """A range of an array's rows, as a task receives it."""
+    """Stands for a range of an array's rows, as a task receives it."""
 
     @abstractmethod
     def slabs(self, rows: int) -> Iterator[np.ndarray]:
-        """The range, at most `rows` at a time. A slab may be overwritten by the next."""
+        """Yield the range, at most `rows` at a time. A slab may be overwritten by the next."""
 
     def whole(self) -> np.ndarray:
+        """Return a copy of the whole range, of shape (rows, ...)."""
         parts = [slab.copy() for slab in self.slabs(2**62)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 @dataclass(frozen=True, eq=False)
 class LoadedPiece(Piece):
-    """Rows in memory. Sparse ones are made dense a slab at a time."""
+    """Holds rows that are in memory. Sparse ones are made dense a slab at a time."""
 
     values: Any
 
@@ -37,13 +39,14 @@ class LoadedPiece(Piece):
 
 
 def _dense(values: Any) -> np.ndarray:
+    """Return sparse or masked values as a plain array, with NaN for the masked ones."""
     if np.ma.isMaskedArray(values):
         return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
     return np.asarray(values.todense() if hasattr(values, "todense") else values)
 
 
 class RowArray(ABC):
-    """An array whose first axis is the rows. Its shape is known."""
+    """Stands for an array of known shape whose first axis is the rows, wherever it lives."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -57,16 +60,16 @@ class RowArray(ABC):
     def row_chunks(self) -> int | tuple[int, ...]:
         """The rows that must be decoded together: one size for all chunks, or each one's size."""
 
-    @property
-    def streams(self) -> bool:
-        """Whether a task can hold what it must decode to get at one row."""
+    def streams(self, budget: int) -> bool:
+        """Tell whether any row can be read by decoding at most `budget` bytes."""
         return True
 
     @abstractmethod
-    def to_dask(self) -> da.Array: ...
+    def to_dask(self) -> da.Array:
+        """Return the same values as a lazy Dask array."""
 
     def copied(self, copy: "Copier", rows: int) -> "RowArray":
-        """The same values, from a copy that is cut into blocks of about `rows` rows."""
+        """Return the same values, read from a copy in blocks of about `rows` rows."""
         return copy(self, rows)
 
     def check_intact(self) -> None:  # noqa: B027
@@ -78,13 +81,14 @@ Copier = Callable[[RowArray, int], RowArray]
 
 
 class SlicedArray(RowArray):
-    """An array from which a task reads its own rows."""
+    """Stands for an array from which a task reads its own rows, with no Dask graph."""
 
     @abstractmethod
-    def piece(self, start: int, stop: int) -> Piece: ...
+    def piece(self, start: int, stop: int) -> Piece:
+        """Return rows `start` to `stop`, which the task that gets them will read."""
 
     def values_at(self, rows: np.ndarray) -> np.ndarray:
-        """A one-dimensional array's values at `rows`. Only their chunks are read, each once."""
+        """Return an (n,) array's values at `rows`, reading only their chunks, each once."""
         step, found = int(np.max(self.row_chunks)), np.empty(len(rows), self.dtype)
         for chunk in np.unique(rows // step).tolist():
             values = self.piece(chunk * step, min((chunk + 1) * step, self.shape[0])).whole()
@@ -94,7 +98,7 @@ class SlicedArray(RowArray):
 
 
 class MemoryArray(SlicedArray):
-    """A NumPy array or a SciPy CSR matrix."""
+    """Wraps a NumPy array or a SciPy CSR matrix."""
 
     on_driver = True
 
@@ -109,10 +113,12 @@ class MemoryArray(SlicedArray):
         return LoadedPiece(self.values[start:stop])
 
     def to_dask(self) -> da.Array:
-        return da.from_array(self.values, chunks=2**18, name=False)
+        return da.from_array(self.values, chunks=_MEMORY_CHUNK, name=False)
 
 
 class DaskArray(RowArray):
+    """Wraps a Dask array. If its chunk sizes are unknown, it is computed once to learn them."""
+
     def __init__(self, array: da.Array) -> None:
         if np.isnan(array.shape).any():
             array, self.reads_to_open = array.copy().compute_chunk_sizes(), 1
@@ -122,11 +128,10 @@ class DaskArray(RowArray):
     def row_chunks(self) -> tuple[int, ...]:
         return tuple(self.array.chunks[0])
 
-    @property
-    def streams(self) -> bool:
+    def streams(self, budget: int) -> bool:
         across = self.array.npartitions // self.array.numblocks[0]
         band = max(self.row_chunks) * np.prod(self.shape[1:]) * self.dtype.itemsize
-        return across == 1 or bool(band <= setting("stream-bytes"))
+        return across == 1 or bool(band <= budget)
 
     def to_dask(self) -> da.Array:
         return self.array

@@ -15,11 +15,13 @@ from fairaa_dask.inputs.arrays import RowArray
 KINDS = ("auto", "groups", "continuous")
 Label = str | int | float | bool
 _SECONDS_A_DAY = 86_400
+_EXACT_INTEGERS = 2**53
+"""From here on, neighbouring integers round to the same float64."""
 
 
 @dataclass(frozen=True, eq=False)
 class AttributeColumn:
-    """An attribute as the user gave it."""
+    """Holds an attribute's values, of shape (n,), as the user gave them."""
 
     name: str
     values: RowArray
@@ -38,7 +40,7 @@ class AttributeColumn:
 
 @dataclass(frozen=True)
 class Attribute:
-    """An attribute as a model knows it."""
+    """Describes an attribute as a model knows it: by its groups, or as continuous."""
 
     name: str
     groups: tuple[Label, ...] | None
@@ -48,11 +50,12 @@ class Attribute:
 
     @property
     def levels(self) -> int:
+        """The number of groups, which is 0 for a continuous attribute."""
         return len(self.groups or ())
 
 
 def as_label(value: Any) -> Label | None:
-    """A group's label as JSON can hold it, or None if the value is missing."""
+    """Return a group's label as JSON can hold it, or None if the value is missing."""
     if isinstance(value, bytes):
         value = value.decode()
     if (
@@ -67,7 +70,7 @@ def as_label(value: Any) -> Label | None:
 
 
 def _as_quantity(value: Any) -> Label | None:
-    """A time as days since 1970, a duration as days, and anything else as its label."""
+    """Return a time as days since 1970, a duration as days, and anything else as its label."""
     if value is pd.NaT:
         return None
     if isinstance(value, pd.Period):
@@ -81,12 +84,20 @@ def _as_quantity(value: Any) -> Label | None:
     return as_label(value)
 
 
+def may_be_rounded(values: np.ndarray) -> bool:
+    """Tell whether these are floats so large that distinct integers may have become equal."""
+    return values.dtype.kind == "f" and bool((np.abs(values) >= np.float64(_EXACT_INTEGERS)).any())
+
+
 def factorize(
     values: np.ndarray,
     labels: Sequence[Hashable] | None,
     label_of: Callable[[Any], Label | None] = as_label,
 ) -> tuple[np.ndarray, list[Label | None]]:
-    """The distinct labels among `values`, None last, and each value's position among them."""
+    """Return each value's code, of shape (rows,), and the codes' labels, with None last.
+
+    If `labels` is given, `values` are positions in it.
+    """
     if values.dtype.kind in "STUV" or not values.dtype.isnative:
         values = values.astype(object)
     codes, distinct = pd.factorize(values)
@@ -98,7 +109,7 @@ def factorize(
 
 
 def as_numbers(name: str, values: np.ndarray, labels: Sequence[Any] | None) -> np.ndarray:
-    """A continuous attribute's values as float64, times in days. Missing ones are NaN."""
+    """Return a continuous attribute as (rows,) float64, with times in days and NaN if missing."""
     if labels is None and values.dtype.kind in "biuf":
         return values.astype(np.float64)
     codes, distinct = factorize(values, labels, _as_quantity)
@@ -108,7 +119,7 @@ def as_numbers(name: str, values: np.ndarray, labels: Sequence[Any] | None) -> n
 
 
 def encode(attribute: Attribute, values: np.ndarray, labels: Sequence[Any] | None) -> np.ndarray:
-    """Each row's code or value as float64. A missing one is NaN."""
+    """Return each row's group code or value as (rows,) float64, with NaN if it is missing."""
     if attribute.groups is None:
         numbers = as_numbers(attribute.name, values, labels) - attribute.origin
         if np.isinf(numbers).any():

@@ -1,9 +1,13 @@
-"""The data of one fit, cut into spans of rows, and how a task turns a span into slabs."""
+"""`Data`, the one form that every input takes, and how it is cut up for reading.
+
+A span is the range of rows that one task reads. A slab is the part of a span that the task holds as
+numbers at one time.
+"""
 
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,18 +15,28 @@ import numpy as np
 
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.inputs.arrays import Piece, RowArray
-from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, encode
+from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, encode, may_be_rounded
 from fairaa_dask.inputs.grids import CellLabels, Grid
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.settings import setting
 
-_SPAN_ROWS = 2**18
-_SLAB_BYTES, _SLAB_ROWS = 2**21, (32, 8192)
+_MAX_SPAN_ROWS = 2**18
+"""Bounds what a task holds for each row besides X, such as S, when X has few columns."""
+_SPANS_OF_SMALL_DATA = 8
+"""Small data are cut into this many spans, so that several threads have work."""
+_SPAN_SIZE_RANGE = 16
+"""No span is cut below this fraction of the budget, where a task's overhead would show."""
+_SLAB_BYTES = 2**21
+"""A slab should stay in the processor's cache while every scan of a pass reads it."""
+_MIN_SLAB_ROWS = 32
+"""Fewer rows of a wide X would make the matrix products slow."""
+MAX_SLAB_ROWS = 8192
+"""Bounds the buffers that hold some values for each row of a slab."""
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """What a result must remember of its source, to read new rows in the same terms."""
+    """Holds what a result must remember of its source, to read new rows in the same terms."""
 
     sensitive: tuple[str, ...] = ()
     """The names by which the attributes were found in the data, if they were."""
@@ -41,7 +55,7 @@ class Provenance:
 
     @classmethod
     def named(cls, sensitive: Sequence[str], weights: Any, **others: Any) -> Self:
-        """For attributes that were found by name, and `weights` that are a name or values."""
+        """Record the names of the attributes, and of `weights` if that is a name."""
         return cls(tuple(sensitive), weights if isinstance(weights, str) else None, **others)
 
     @property
@@ -57,14 +71,14 @@ class Provenance:
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """X and the arrays that run beside it."""
+    """Holds X, of shape (n, d), with its attributes, weights and identities, each of shape (n,)."""
 
     X: RowArray
     attributes: tuple[AttributeColumn, ...] = ()
     weights: RowArray | None = None
     feature_names: tuple[str, ...] | None = None
     identities: Mapping[str, RowArray] = field(default_factory=dict)
-    """What names each row. It is copied to the result beside S."""
+    """The indexes and coordinates that name the rows. They are copied to the result beside S."""
     feature_weights: np.ndarray | None = None
     """Each column's weight in the squared error."""
     mask_empty_columns: bool = False
@@ -72,75 +86,103 @@ class Data:
     provenance: Provenance = Provenance()
     grid: Grid | None = None
     identity_attrs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """Such as the units of a time coordinate."""
+    """The metadata of each identity, such as the units of a time coordinate."""
     sources: tuple[RowArray, ...] = ()
     """The stored arrays behind those above that are views."""
     shuffled: bool = False
     """Whether the rows are in an order that the user's own read of X need not repeat."""
+    span_bytes: int = field(default_factory=lambda: setting("span-bytes"))
+    """The most of X that a span should hold. It is fixed here, since checksums are kept by span."""
+    stream_bytes: int = field(default_factory=lambda: setting("stream-bytes"))
+    """The most of X that a task may decode to get at one row. Beyond it, X is copied first."""
 
     @property
     def column_labels(self) -> Sequence[str] | None:
-        """What a message calls each column."""
+        """The name that a message gives each of the d columns, if they have names."""
         return self.feature_names or (CellLabels(self.grid) if self.grid else None)
 
     @property
     def dtype(self) -> np.dtype:
-        """What slabs are held in. Sums are float64 either way."""
+        """The type that slabs are held in. Sums are float64 either way."""
         single = self.X.dtype.kind == "f" and self.X.dtype.itemsize <= 4
         return np.dtype(np.float32 if single else np.float64)
 
     @property
     def arrays(self) -> list[RowArray]:
+        """X, the attributes, the weights and the stored arrays behind them."""
         weights = [] if self.weights is None else [self.weights]
         return [self.X, *(column.values for column in self.attributes), *weights, *self.sources]
 
+    @property
+    def streams(self) -> bool:
+        """Whether tasks can read X by rows as it is chunked, without a copy."""
+        return self.X.streams(self.stream_bytes)
+
+    @property
+    def span_rows(self) -> int:
+        """The rows to aim for in a span: many beside a task's overhead, few enough to share out."""
+        row_bytes = math.prod(self.X.shape[1:]) * self.dtype.itemsize
+        share = self.X.shape[0] * row_bytes // _SPANS_OF_SMALL_DATA
+        size = min(self.span_bytes, max(self.span_bytes // _SPAN_SIZE_RANGE, share))
+        return max(1, min(_MAX_SPAN_ROWS, size // row_bytes))
+
     @cached_property
     def edges(self) -> tuple[int, ...]:
-        """Where the spans begin and end. They depend on X's shape, dtype and chunks alone, so that
-        every run adds up the same numbers in the same order."""
-        return span_edges(self.X.shape, self.dtype.itemsize, self.X.row_chunks)
+        """The first row of each span, and then n.
 
+        They depend on `span_bytes` and on X's shape, dtype and chunks alone, so that every run adds
+        up the same numbers in the same order.
+        """
+        n, target, chunks = self.X.shape[0], self.span_rows, self.X.row_chunks
+        if isinstance(chunks, int):
+            return (*range(0, n, chunks * max(1, target // chunks)), n)
+        edges = [0]
+        for start, stop in itertools.pairwise([0, *itertools.accumulate(chunks)]):
+            if stop - edges[-1] > target and edges[-1] < start < stop:
+                edges.append(start)
+        return (*edges, n)
 
-def span_rows(shape: tuple[int, ...], itemsize: int) -> int:
-    """Enough rows to dwarf a task's overhead, yet enough spans to share out small data."""
-    row_bytes, most = math.prod(shape[1:]) * itemsize, setting("span-bytes")
-    size = min(most, max(most // 16, shape[0] * row_bytes // 8))
-    return max(1, min(_SPAN_ROWS, size // row_bytes))
-
-
-def span_edges(
-    shape: tuple[int, ...], itemsize: int, chunks: int | tuple[int, ...]
-) -> tuple[int, ...]:
-    n, target = shape[0], span_rows(shape, itemsize)
-    if isinstance(chunks, int):
-        return (*range(0, n, chunks * max(1, target // chunks)), n)
-    edges = [0]
-    for start, stop in itertools.pairwise([0, *itertools.accumulate(chunks)]):
-        if stop - edges[-1] > target and edges[-1] < start < stop:
-            edges.append(start)
-    return (*edges, n)
+    def map_beside(self, change: Callable[[RowArray], RowArray]) -> Self:
+        """Return these data with `change` applied to the attributes, weights and identities."""
+        return replace(
+            self,
+            attributes=tuple(replace(z, values=change(z.values)) for z in self.attributes),
+            weights=None if self.weights is None else change(self.weights),
+            identities={name: change(array) for name, array in self.identities.items()},
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Decoder:
-    """Turns the pieces of a span into rows of numbers."""
+    """Turns the pieces of a span into slabs of numbers, inside a task."""
 
     dtype: np.dtype
     attributes: tuple[Attribute, ...]
     labels: tuple[tuple[Any, ...] | None, ...]
+    floats: tuple[bool, ...]
     slab_rows: int
 
     @classmethod
     def of(cls, data: Data, attributes: tuple[Attribute, ...]) -> "Decoder":
+        """Make the decoder for `data`, whose attribute columns are coded as `attributes` say."""
         fitting = _SLAB_BYTES // (data.X.shape[1] * data.dtype.itemsize)
         labels = tuple(column.labels for column in data.attributes)
-        return cls(data.dtype, attributes, labels, int(np.clip(fitting, *_SLAB_ROWS)))
+        floats = tuple(column.floats for column in data.attributes)
+        rows = int(np.clip(fitting, _MIN_SLAB_ROWS, MAX_SLAB_ROWS))
+        return cls(data.dtype, attributes, labels, floats, rows)
 
     def slabs(self, span: "Span") -> Iterator[Rows]:
-        """The span's rows. A slab's X may be overwritten by the next."""
+        """Yield the span's rows, a slab at a time. A slab's X may be overwritten by the next."""
         z = np.empty((len(span), len(self.attributes)))
         for u, (attribute, piece) in enumerate(zip(self.attributes, span.attributes, strict=True)):
-            z[:, u] = encode(attribute, piece.whole(), self.labels[u])
+            values = piece.whole()
+            if attribute.groups and not self.floats[u] and may_be_rounded(values):
+                raise InputError(
+                    f"The attribute {attribute.name!r} has integer codes of 2**53 or more. They "
+                    "became floats when missing values were masked, which may merge groups. Give "
+                    "the groups smaller codes or text labels."
+                )
+            z[:, u] = encode(attribute, values, self.labels[u])
         w = span.read_weights()
         ids, start = np.arange(span.start, span.stop), 0
         assert span.X is not None
@@ -156,7 +198,7 @@ class Decoder:
 
 @dataclass(frozen=True, eq=False)
 class Span:
-    """What one range of rows gives to a task."""
+    """Holds the pieces of one range of rows, as a task receives them."""
 
     index: int
     start: int
@@ -170,25 +212,15 @@ class Span:
         return self.stop - self.start
 
     def read_weights(self) -> np.ndarray:
+        """Return the rows' weights, of shape (rows,), which are 1 if none were given."""
         if self.weights is None:
             return np.ones(len(self))
         return numbers(self.weights.whole(), np.dtype(np.float64), "The weights")
 
 
 def numbers(values: np.ndarray, dtype: np.dtype, what: str) -> np.ndarray:
+    """Return `values` as a contiguous array of `dtype`. An error calls them `what`."""
     try:
         return np.ascontiguousarray(values, dtype)
     except (TypeError, ValueError) as error:
         raise InputTypeError(f"{what} must hold numbers: {error}") from error
-
-
-def map_arrays(data: Data, change: Callable[[RowArray], RowArray]) -> dict[str, Any]:
-    """The fields of `data` that hold arrays other than X, with `change` applied to each."""
-    return {
-        "attributes": tuple(
-            AttributeColumn(column.name, change(column.values), column.floats, column.labels)
-            for column in data.attributes
-        ),
-        "weights": None if data.weights is None else change(data.weights),
-        "identities": {name: change(array) for name, array in data.identities.items()},
-    }

@@ -1,4 +1,4 @@
-"""Each column's weight in the squared error."""
+"""Reads the `feature_weights` argument as each column's weight in the squared error."""
 
 import warnings
 from collections import Counter
@@ -21,7 +21,10 @@ _NORTH = ("degrees_north", "degree_north", "degrees_n", "degree_n", "degreesn", 
 
 
 def table_weights(given: Any, names: Sequence[Any] | None, d: int) -> np.ndarray | None:
-    """From one value for each column, or from a dict, series or DataArray of them by name."""
+    """Return the (d,) weights of a table's columns, which may have `names`.
+
+    `given` has one value for each column, or is a dict, series or DataArray of them by name.
+    """
     if given is None:
         return None
     if isinstance(given, str):
@@ -40,7 +43,10 @@ def table_weights(given: Any, names: Sequence[Any] | None, d: int) -> np.ndarray
 
 
 def grid_weights(given: Any, grid: Grid, dataset: xr.Dataset) -> np.ndarray | None:
-    """From "coslat", a variable's name, an array, or a dict of any of those by variable."""
+    """Return the (d,) weights of a grid's cells.
+
+    `given` is "coslat", a variable's name, an array, or a dict of any of those by variable.
+    """
     if given is None:
         return None
     if isinstance(given, pd.Series) and grid.feature_names:
@@ -61,6 +67,7 @@ def grid_weights(given: Any, grid: Grid, dataset: xr.Dataset) -> np.ndarray | No
 
 
 def _of_field(given: Any, field: Field, dataset: xr.Dataset) -> np.ndarray:
+    """Return the weights of one field's cells, in the field's shape."""
     if isinstance(given, str):
         given = _cos_latitude(field, dataset) if given == COSLAT else _named(given, dataset)
     if isinstance(given, pd.Series | pd.DataFrame) and given.ndim == len(field.dims):
@@ -94,7 +101,7 @@ def _named(name: str, dataset: xr.Dataset) -> xr.DataArray:
 
 
 def _cos_latitude(field: Field, dataset: xr.Dataset) -> xr.DataArray:
-    """A cell's area on a regular grid of latitude and longitude, up to a factor."""
+    """Return each cell's area on a regular latitude-longitude grid, up to a factor."""
     for name, coord in dataset.coords.items():
         units = str(coord.attrs.get("units", "")).lower()
         named = str(name).lower() in _LATITUDES or coord.attrs.get("standard_name") == "latitude"

@@ -1,4 +1,4 @@
-"""What names the rows: indexes and coordinates, in a form that a store can hold."""
+"""The labels of rows and columns: comparing them between inputs, and keeping them in a store."""
 
 import re
 import warnings
@@ -15,16 +15,22 @@ from fairaa_dask.inputs.arrays import MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import AttributeColumn
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.values import row_array
-from fairaa_dask.storage.codec import plain
-
-# MERGED: Comparing the labels of an input's columns with those that a model knows.
-
+from fairaa_dask.storage.codec import free_name, plain
 
 Labels = tuple[str, ...]
 
+_RESERVED = {"sample": "id", "coefficients": "coefficients_"}
+"""Names that mean something else in a result, and what stands in for them."""
+
+# These speak of how values were stored, or of variables that a result does not hold.
+_STALE = frozenset(
+    {"scale_factor", "add_offset", "missing_value", "valid_range", "valid_min", "valid_max"}
+    | {"actual_range", "bounds", "coordinates", "grid_mapping", "cell_measures"}
+)
+
 
 def column_labels(table: Any, without: Collection[str] = ()) -> Labels | None:
-    """The labels, as text, of a frame's columns or of a DataArray's last dimension.
+    """Return the labels, as text, of a frame's columns or of a DataArray's last dimension.
 
     It is None if there are none, or if they only count the columns from 0.
     """
@@ -48,7 +54,7 @@ def check_same_labels(expected: Sequence[str] | None, given: Labels | None, rule
 
 
 def archetype_order(S: Any, K: int) -> list[int]:
-    """The archetype that each of the K columns of S stands for.
+    """Return the archetype that each column of S, of shape (n, K), stands for.
 
     Labels name the archetypes if they are the numbers from 0 after one prefix, such as "aa".
     """
@@ -67,26 +73,12 @@ def archetype_order(S: Any, K: int) -> list[int]:
 
 
 def is_unnamed(attribute: str) -> bool:
-    """Whether this is the name that an attribute gets when it comes without one."""
+    """Tell whether this is the name that an attribute gets when it comes without one."""
     return bool(re.fullmatch(r"z\d*", attribute))
 
 
-def _some(labels: Collection[str]) -> str:
-    return ", ".join(map(repr, sorted(labels)[:8])) + (", …" if len(labels) > 8 else "")
-
-
-_OURS = {"sample": "id", "coefficients": "coefficients_"}
-"""Names that mean something else in a result, and what stands in for them."""
-
-# These speak of how values were stored, or of variables that a result does not hold.
-_STALE = frozenset(
-    {"scale_factor", "add_offset", "missing_value", "valid_range", "valid_min", "valid_max"}
-    | {"actual_range", "bounds", "coordinates", "grid_mapping", "cell_measures"}
-)
-
-
 def kept_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-    """The attributes that still hold of decoded values, as JSON."""
+    """Return, as JSON, the metadata of an array that still hold once its values are decoded."""
     return {
         key: value
         for key, value in plain(attrs).items()
@@ -95,7 +87,7 @@ def kept_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def storable(variable: xr.Variable) -> xr.Variable:
-    """Numbers or text. Times become numbers with units, which xarray turns back into times."""
+    """Return `variable` as numbers or text. Times become numbers with units, as in xarray."""
     variable = xr.Variable(variable.dims, _plain_data(variable), kept_attrs(variable.attrs))
     if variable.dtype.kind == "O" and variable.chunks is None:
         if not type(next(iter(variable.data.flat), None)).__module__.startswith("cftime"):
@@ -106,20 +98,8 @@ def storable(variable: xr.Variable) -> xr.Variable:
     return coder().encode(variable)
 
 
-def _as_text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
-def _plain_data(variable: xr.Variable) -> Any:
-    return variable.values if variable.chunks is None else variable.data
-
-
-def _text(variable: xr.Variable) -> Any:
-    return str if variable.dtype.kind == "S" else variable.dtype
-
-
 def with_times(variable: xr.Variable) -> xr.Variable:
-    """Times for numbers with units of time. Units that no calendar defines keep their numbers."""
+    """Decode numbers with units of time. Units that no calendar defines keep their numbers."""
     if variable.dtype.kind not in "iuf" or "units" not in variable.attrs:
         return variable
     try:
@@ -132,7 +112,7 @@ def with_times(variable: xr.Variable) -> xr.Variable:
 
 
 def index_variables(index: pd.Index) -> dict[str, xr.Variable]:
-    """The levels of a frame's index, unless it only counts the rows."""
+    """Return the levels of a frame's index, each (n,), unless it only counts the rows."""
     if index.name is None and index.equals(pd.RangeIndex(len(index))):
         return {}
     found = {}
@@ -144,40 +124,25 @@ def index_variables(index: pd.Index) -> dict[str, xr.Variable]:
 
 
 def with_identities(data: Data, variables: Mapping[str, xr.Variable]) -> Data:
-    """`data` with these names of its rows, less any that would give an attribute away."""
+    """Return `data` with these names of its rows, less any that would reveal an attribute."""
     identities: dict[str, RowArray] = {}
     attrs = {}
     for name, variable in variables.items():
         stored = storable(variable)
         array = row_array(stored.data)
         if not any(_is_attribute(name, array, column) for column in data.attributes):
-            key = free_name(name, [*variables, *identities])
+            key = identity_name(name, [*variables, *identities])
             identities[key], attrs[key] = array, stored.attrs
     return replace(data, identities=identities, identity_attrs=attrs)
 
 
-def free_name(name: str, others: Sequence[str]) -> str:
-    if name not in _OURS:
-        return name
-    name = _OURS[name]
-    while name in others:
-        name += "_"
-    return name
-
-
-def _is_attribute(name: str, array: RowArray, column: AttributeColumn) -> bool:
-    own = column.values
-    if name == column.name:
-        return True
-    if not isinstance(array, MemoryArray) or not isinstance(own, MemoryArray):
-        return False
-    if column.labels is None or array.shape != own.shape:
-        return np.array_equal(array.values, own.values)
-    return np.array_equal(pd.factorize(array.values)[0], own.values)
+def identity_name(name: str, taken: Collection[str]) -> str:
+    """Return the name that a row identity has in a result, where some names are reserved."""
+    return free_name(_RESERVED[name], taken) if name in _RESERVED else name
 
 
 def check_indexes(indexes: Mapping[str, pd.Index | None]) -> None:
-    """Rows are paired by position, so labelled inputs must list them alike."""
+    """Raise if indexes of equal length differ, since rows are paired by position."""
     known = [(what, index) for what, index in indexes.items() if index is not None]
     for what, index in known[1:]:
         first, expected = known[0]
@@ -203,6 +168,35 @@ def check_along(index: pd.Index, what: str, dataset: xr.Dataset, dims: Sequence[
 
 
 def index_of(values: Any) -> pd.Index | None:
+    """Return the labels of the rows of a pandas or xarray object, or else None."""
     if isinstance(values, xr.DataArray):
         return values.indexes.get(values.dims[0]) if values.ndim else None
     return values.index if isinstance(values, pd.Series | pd.DataFrame) else None
+
+
+def _is_attribute(name: str, array: RowArray, column: AttributeColumn) -> bool:
+    """Tell whether a row identity is the attribute `column`, by its name or its values."""
+    own = column.values
+    if name == column.name:
+        return True
+    if not isinstance(array, MemoryArray) or not isinstance(own, MemoryArray):
+        return False
+    if column.labels is None or array.shape != own.shape:
+        return np.array_equal(array.values, own.values)
+    return np.array_equal(pd.factorize(array.values)[0], own.values)
+
+
+def _some(labels: Collection[str]) -> str:
+    return ", ".join(map(repr, sorted(labels)[:8])) + (", …" if len(labels) > 8 else "")
+
+
+def _as_text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _plain_data(variable: xr.Variable) -> Any:
+    return variable.values if variable.chunks is None else variable.data
+
+
+def _text(variable: xr.Variable) -> Any:
+    return str if variable.dtype.kind == "S" else variable.dtype

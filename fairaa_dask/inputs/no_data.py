@@ -1,4 +1,8 @@
-"""Masking what xarray leaves as numbers: valid ranges, default fill values and inexact markers."""
+"""How stored numbers map to real ones, and which mean "no data", by the CF conventions.
+
+Zarr arrays are unpacked here. For xarray's variables, this masks what xarray leaves as numbers:
+valid ranges, default fill values and inexact markers.
+"""
 
 import base64
 import struct
@@ -14,17 +18,26 @@ import zarr
 
 from fairaa_dask.errors import DataWarning, InputError
 
-# MERGED: How stored numbers map to real ones, and which mean "no data", by the CF conventions.
-
-
 SCALING = ("scale_factor", "add_offset")
 MARKERS = ("_FillValue", "missing_value")
 LIMITS = ("valid_range", "valid_min", "valid_max")
 
+_DEFAULT_FILLS = {
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+}
+"""What an unwritten NetCDF cell holds if there is no `_FillValue`. Every byte counts as data."""
+
 
 @dataclass(frozen=True)
 class Packing:
-    """What an array's attributes say of its values. Markers and limits are of stored values."""
+    """Holds an array's scaling, and the markers and limits of its stored values."""
 
     stored: np.dtype
     """The type of the stored values, with the sign that `_Unsigned` gives it."""
@@ -37,10 +50,12 @@ class Packing:
 
     @property
     def scaled(self) -> bool:
+        """Whether stored values must be multiplied or shifted."""
         return self.scale is not None or self.offset is not None
 
     @property
     def masks(self) -> bool:
+        """Whether any stored value can mean "no data"."""
         return bool(self.markers) or self.low is not None or self.high is not None
 
     @property
@@ -60,7 +75,7 @@ class Packing:
         }
 
     def is_missing(self, values: np.ndarray) -> np.ndarray:
-        """Whether each of these stored values is a marker, or lies beyond a limit."""
+        """Tell, for each stored value, whether it is a marker or lies beyond a limit."""
         missing = np.zeros(values.shape, bool)
         for marker in self.markers:
             missing |= values == marker
@@ -71,7 +86,7 @@ class Packing:
         return missing
 
     def rescaled(self, values: Any, dtype: np.dtype) -> np.ndarray:
-        """A scaled copy of stored values. It is rounded exactly as xarray rounds it."""
+        """Return a scaled copy of stored values, rounded exactly as xarray rounds it."""
         real = np.array(values, dtype)
         with np.errstate(over="ignore"):  # a marker may be near the largest number
             if self.scale is not None:
@@ -81,7 +96,7 @@ class Packing:
         return real
 
     def unpacked(self, values: np.ndarray) -> np.ndarray:
-        """The real values, with NaN for a missing number and nothing for missing text."""
+        """Return the real values, with NaN for a missing number and "" for missing text."""
         if {values.dtype.kind, self.stored.kind} == {"i", "u"}:
             values = values.astype(self.stored)
         if not self.scaled and not self.masks:
@@ -94,81 +109,8 @@ class Packing:
         return replace(self, scale=None, offset=None)
 
 
-def declared_packing(attrs: Mapping[Any, Any], dtype: np.dtype, what: str) -> Packing:
-    """The packing that `attrs` declare for numbers of `dtype`. `what` names them in messages."""
-    sign = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower())
-    stored = np.dtype(f"{sign}{dtype.itemsize}") if sign and dtype.kind in "iu" else dtype
-    scale, offset = (_scaling(attrs, name, what) for name in SCALING)
-    markers = [
-        _as_stored(number, dtype, stored)
-        for name in MARKERS
-        for number in _numbers(attrs, name, what)
-    ]
-    packing = Packing(stored, scale, offset, tuple(x for x in markers if x is not None))
-    return _with_limits(packing, attrs, dtype, what)
-
-
-def _scaling(attrs: Mapping[Any, Any], name: str, what: str) -> float | None:
-    try:
-        return None if attrs.get(name) is None else float(np.asarray(attrs[name]).item())
-    except (TypeError, ValueError):
-        raise InputError(f"The {name} of {what} is {attrs[name]!r}, not a number.") from None
-
-
-def _numbers(attrs: Mapping[Any, Any], name: str, what: str) -> list[Any]:
-    """The numbers in an attribute, which may be one, a list, or text."""
-    given = attrs.get(name)
-    try:
-        return [] if given is None else [_number(x) for x in np.array(given, object).ravel()]
-    except (TypeError, ValueError, struct.error):
-        _warn(f"The {name} of {what} is {given!r}, which is no number, and is ignored.")
-        return []
-
-
-def _number(value: Any) -> int | float:
-    if isinstance(value, int | np.integer):
-        return int(value)
-    if not isinstance(value, str | bytes):
-        return float(value)
-    for parse in (int, float):
-        with suppress(ValueError):
-            return parse(value)
-    return struct.unpack("<d", base64.b64decode(value))[0]  # as xarray writes it in Zarr format 3
-
-
-def _as_stored(number: int | float, dtype: np.dtype, stored: np.dtype) -> Any:
-    """The stored value that `number` stands for, or None if there can be none."""
-    if np.isnan(float(number)):
-        return None
-    if dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            return dtype.type(number)  # JSON and text give 1e20 in double precision
-    for each in (dtype, stored):
-        if np.iinfo(each).min <= number <= np.iinfo(each).max and number == int(number):
-            return each.type(number).astype(stored)
-    return None
-
-
-def _with_limits(packing: Packing, attrs: Mapping[Any, Any], dtype: np.dtype, what: str) -> Packing:
-    both, least, most = (_numbers(attrs, name, what) for name in LIMITS)
-    given = both if len(both) == 2 else [next(iter(each), None) for each in (least, most)]
-    low, high = (None if x is None else _as_stored(x, dtype, packing.stored) for x in given)
-    if len(both) not in (0, 2):
-        _warn(f"The valid_range of {what} is {both}, not two numbers, and is ignored.")
-    elif [low, high].count(None) > given.count(None):
-        _warn(f"The valid range {given} of {what} is ignored: it is not of stored values, {dtype}.")
-        # valid_min and valid_max stand each for itself.
-        return packing if both else replace(packing, low=low, high=high)
-    elif packing.scaled and dtype.kind != "f" and any(isinstance(x, float) for x in given):
-        _warn(
-            f"The valid range {given} of {what} is applied to the packed integers, as the CF "
-            "conventions say. If it is meant for the unpacked values, remove it."
-        )
-    return replace(packing, low=low, high=high)
-
-
 def packing_of(array: zarr.Array, what: str, *, coordinate: bool = False) -> Packing:
-    """The packing of a Zarr array. A coordinate only labels, so it keeps any doubtful value."""
+    """Return a Zarr array's packing. A coordinate only labels, so it keeps doubtful values."""
     attrs: dict[str, Any] = {
         name: value for name, value in array.attrs.items() if not (coordinate and name in LIMITS)
     }
@@ -194,37 +136,11 @@ def packing_of(array: zarr.Array, what: str, *, coordinate: bool = False) -> Pac
     return packing
 
 
-def _text_markers(attrs: Mapping[str, Any], fill: Any, dtype: np.dtype) -> tuple[Any, ...]:
-    given = [x for name in MARKERS for x in np.array(attrs.get(name), object).ravel()]
-    words: list[Any] = [word for word in given if isinstance(word, str)]
-    if dtype.kind == "S":
-        words = [word.encode() for word in words]
-        with suppress(TypeError, ValueError):  # xarray writes bytes in base 64
-            words.append(base64.b64decode(attrs.get("_FillValue", ""), validate=True))
-    return tuple(word for word in (*words, fill) if word)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=3)
-
-
-_DEFAULT_FILLS = {
-    "i2": -32767,
-    "u2": 65535,
-    "i4": -2147483647,
-    "u4": 4294967295,
-    "i8": -9223372036854775806,
-    "u8": 18446744073709551614,
-    "f4": 9.969209968386869e36,
-    "f8": 9.969209968386869e36,
-}
-"""What an unwritten NetCDF cell holds if there is no `_FillValue`. Every byte counts as data."""
-
-
 def masked(variable: xr.Variable, name: Any) -> xr.Variable:
-    """`variable`, in memory or in Dask, with NaN wherever its attributes or its file say "no data".
+    """Return `variable` with NaN wherever its attributes or its file say "no data".
 
-    The result declares nothing more, so masking it again changes nothing.
+    It may be in memory or in Dask. The result declares nothing more, so masking it again changes
+    nothing.
     """
     if variable.dtype.kind not in "iuf":
         return variable
@@ -238,9 +154,97 @@ def masked(variable: xr.Variable, name: Any) -> xr.Variable:
     return xr.Variable(variable.dims, values, attrs, packing.encoding)
 
 
+def declared_packing(attrs: Mapping[Any, Any], dtype: np.dtype, what: str) -> Packing:
+    """Return the packing that `attrs` declare for numbers of `dtype`, called `what`."""
+    sign = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower())
+    stored = np.dtype(f"{sign}{dtype.itemsize}") if sign and dtype.kind in "iu" else dtype
+    scale, offset = (_scaling(attrs, name, what) for name in SCALING)
+    markers = [
+        _as_stored(number, dtype, stored)
+        for name in MARKERS
+        for number in _numbers(attrs, name, what)
+    ]
+    packing = Packing(stored, scale, offset, tuple(x for x in markers if x is not None))
+    return _with_limits(packing, attrs, dtype, what)
+
+
+def _scaling(attrs: Mapping[Any, Any], name: str, what: str) -> float | None:
+    try:
+        return None if attrs.get(name) is None else float(np.asarray(attrs[name]).item())
+    except (TypeError, ValueError):
+        raise InputError(f"The {name} of {what} is {attrs[name]!r}, not a number.") from None
+
+
+def _numbers(attrs: Mapping[Any, Any], name: str, what: str) -> list[Any]:
+    """Return the numbers in an attribute, which may be one, a list, or text."""
+    given = attrs.get(name)
+    try:
+        return [] if given is None else [_number(x) for x in np.array(given, object).ravel()]
+    except (TypeError, ValueError, struct.error):
+        _warn(f"The {name} of {what} is {given!r}, which is no number, and is ignored.")
+        return []
+
+
+def _number(value: Any) -> int | float:
+    if isinstance(value, int | np.integer):
+        return int(value)
+    if not isinstance(value, str | bytes):
+        return float(value)
+    for parse in (int, float):
+        with suppress(ValueError):
+            return parse(value)
+    return struct.unpack("<d", base64.b64decode(value))[0]  # as xarray writes it in Zarr format 3
+
+
+def _as_stored(number: int | float, dtype: np.dtype, stored: np.dtype) -> Any:
+    """Return the stored value that `number` stands for, or None if there can be none."""
+    if np.isnan(float(number)):
+        return None
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return dtype.type(number)  # JSON and text give 1e20 in double precision
+    for each in (dtype, stored):
+        if np.iinfo(each).min <= number <= np.iinfo(each).max and number == int(number):
+            return each.type(number).astype(stored)
+    return None
+
+
+def _with_limits(packing: Packing, attrs: Mapping[Any, Any], dtype: np.dtype, what: str) -> Packing:
+    """Return `packing` with the valid range in `attrs`, and warn of one that is doubtful."""
+    both, least, most = (_numbers(attrs, name, what) for name in LIMITS)
+    given = both if len(both) == 2 else [next(iter(each), None) for each in (least, most)]
+    low, high = (None if x is None else _as_stored(x, dtype, packing.stored) for x in given)
+    if len(both) not in (0, 2):
+        _warn(f"The valid_range of {what} is {both}, not two numbers, and is ignored.")
+    elif [low, high].count(None) > given.count(None):
+        _warn(f"The valid range {given} of {what} is ignored: it is not of stored values, {dtype}.")
+        # valid_min and valid_max stand each for itself.
+        return packing if both else replace(packing, low=low, high=high)
+    elif packing.scaled and dtype.kind != "f" and any(isinstance(x, float) for x in given):
+        _warn(
+            f"The valid range {given} of {what} is applied to the packed integers, as the CF "
+            "conventions say. If it is meant for the unpacked values, remove it."
+        )
+    return replace(packing, low=low, high=high)
+
+
+def _text_markers(attrs: Mapping[str, Any], fill: Any, dtype: np.dtype) -> tuple[Any, ...]:
+    """Return the words that mean "no data" in an array of text."""
+    given = [x for name in MARKERS for x in np.array(attrs.get(name), object).ravel()]
+    words: list[Any] = [word for word in given if isinstance(word, str)]
+    if dtype.kind == "S":
+        words = [word.encode() for word in words]
+        with suppress(TypeError, ValueError):  # xarray writes bytes in base 64
+            words.append(base64.b64decode(attrs.get("_FillValue", ""), validate=True))
+    return tuple(word for word in (*words, fill) if word)
+
+
 def _left_to_mask(variable: xr.Variable, what: str) -> Packing:
-    """xarray moves the attributes that it has applied to the encoding, and drops the encoding of
-    values that are computed from others."""
+    """Return the packing of `variable`, less the markers that xarray has masked already.
+
+    xarray moves the attributes that it has applied to the encoding, and drops the encoding of
+    values that are computed from others.
+    """
     attrs, encoding = dict(variable.attrs), variable.encoding
     if "dtype" not in encoding and (limits := [name for name in LIMITS if name in attrs]):
         warnings.warn(
@@ -294,8 +298,15 @@ class _Mask:
         return self.packing.rescaled(stored, self.dtype)
 
     def _could_be_stored(self, values: np.ndarray) -> np.ndarray:
-        """Files that xarray has joined keep the first one's packing, which says nothing of the
-        values of a file that is packed otherwise."""
+        """Tell, for each unpacked value, whether this packing could have produced it.
+
+        Files that xarray has joined keep the first one's packing, which says nothing of the values
+        of a file that is packed otherwise.
+        """
         packing, limits = self.packing, np.iinfo(self.packing.stored)
         steps = np.rint((values.astype(np.float64) - (packing.offset or 0)) / (packing.scale or 1))
         return self._unpacked(steps.clip(limits.min, limits.max)) == values
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=3)

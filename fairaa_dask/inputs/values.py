@@ -1,4 +1,8 @@
-"""The Zarr arrays behind Dask and xarray objects, which read a lost chunk without a word."""
+"""Turns one array of any library into a `RowArray`, row weights or an attribute's column.
+
+It also finds the Zarr arrays behind Dask and xarray objects, so that they can be checked: those
+libraries read a lost chunk as the fill value, without a word.
+"""
 
 import math
 import warnings
@@ -15,22 +19,23 @@ import zarr
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.arrays import DaskArray, LoadedPiece, MemoryArray, RowArray
-from fairaa_dask.inputs.attributes import AttributeColumn
+from fairaa_dask.inputs.attributes import AttributeColumn, may_be_rounded
 from fairaa_dask.inputs.data import Data, numbers
 from fairaa_dask.inputs.no_data import SCALING, masked, packing_of
+from fairaa_dask.inputs.private_apis import is_in_memory, viewed_zarr, zarr_behind, zarr_sources
 from fairaa_dask.inputs.zarr_arrays import (
     Handle,
     ZarrArray,
-    arrays_in,
     has_regular_chunks,
-    wrapped_array,
 )
 from fairaa_dask.settings import setting
 
-# MERGED: From one array of any library to a `RowArray`, or to an attribute's column.
+_CHUNKS_A_SPAN = 4
+"""Chunks that we choose are this fraction of a span: small enough to fill spans evenly."""
 
 
 def row_array(values: Any) -> RowArray:
+    """Wrap an array of any library, without reading it. Missing values will read as NaN."""
     if isinstance(values, RowArray):
         return values
     if isinstance(values, xr.DataArray | xr.Variable):
@@ -39,8 +44,8 @@ def row_array(values: Any) -> RowArray:
     if isinstance(values, zarr.Array):
         return ZarrArray(values)
     if isinstance(values, da.Array):
-        if (stored := _stored_array(values)) is not None:
-            return ZarrArray(stored, scale=False)
+        if (stored := viewed_zarr(values)) is not None and has_regular_chunks(stored):
+            return ZarrArray(stored, scale=False)  # a direct read is checked, and faster
         return DaskArray(values)
     if scipy.sparse.issparse(values):
         return MemoryArray(scipy.sparse.csr_array(values))
@@ -50,15 +55,8 @@ def row_array(values: Any) -> RowArray:
         raise InputError(f"The values do not form an array: {error}") from error
 
 
-def _with_any_mask(values: Any) -> np.ndarray:
-    """`np.asarray` would drop the mask of a netCDF4 variable, or of a list of masked rows."""
-    listed = isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values))
-    array = np.ma.stack(values) if listed else np.asanyarray(values)
-    return array if np.ma.isMaskedArray(array) else np.asarray(array)
-
-
 def in_memory(values: Any) -> np.ndarray:
-    """The values of a small array of any library, with NaN for those that are missing."""
+    """Load a small array of any library, with NaN for the values that are missing."""
     if not np.ndim(values):
         return np.asarray(values)
     array = row_array(values)
@@ -66,54 +64,8 @@ def in_memory(values: Any) -> np.ndarray:
     return LoadedPiece(whole).whole() if np.ma.is_masked(whole) else np.asarray(whole)
 
 
-def masked_variable(variable: xr.Variable, order: Sequence[Any], name: Any) -> xr.Variable:
-    """`variable` with its dimensions in `order`, and NaN for every value that means "no data"."""
-    return masked(lazy_variable(variable, order), name)
-
-
-def lazy_variable(variable: xr.Variable, order: Sequence[Any]) -> xr.Variable:
-    """`variable` with its dimensions in `order`. What xarray holds on disk stays there."""
-    if variable.chunks is None and not variable._in_memory:
-        stored = variable.encoding.get("preferred_chunks") or {}
-        # Values without chunks are cheapest to read in the order in which they lie.
-        dims = order if stored else variable.dims
-        shape, chunks = (
-            [variable.sizes[d] for d in dims],
-            [int(np.max(stored.get(d, 1))) for d in dims],
-        )
-        grown = grown_chunks(shape, chunks, variable.dtype.itemsize)
-        variable = variable.chunk(dict(zip(dims, grown, strict=True)))
-    return variable if variable.dims == tuple(order) else variable.transpose(*order)
-
-
-def grown_chunks(shape: Sequence[int], chunks: Sequence[int], itemsize: int) -> tuple[int, ...]:
-    """Whole multiples of `chunks` that are worth a task. The last axis grows first."""
-    grown = [max(1, min(pair)) for pair in zip(shape, chunks, strict=True)]
-    for axis in reversed(range(len(shape))):
-        factor = setting("span-bytes") // 4 // (math.prod(grown) * itemsize)
-        grown[axis] = max(grown[axis], min(shape[axis], grown[axis] * factor))
-    return tuple(grown)
-
-
-def dimensions(array: zarr.Array) -> list[Any]:
-    """The names of a Zarr array's dimensions, with None for each that has none."""
-    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-    return list(names) if isinstance(names, list | tuple) else [None] * array.ndim
-
-
-def _stored_array(array: da.Array) -> zarr.Array | None:
-    """The Zarr array of which `array` is a plain view. Read directly, it is checked and faster."""
-    if not array.name.startswith("from-zarr") or len(array.dask.layers) != 2:
-        return None
-    source = next(layer for name, layer in array.dask.layers.items() if name != array.name)
-    values = [getattr(value, "value", value) for value in source.values()]
-    stored = values[0] if len(values) == 1 else None
-    if not isinstance(stored, zarr.Array) or stored.shape != array.shape:
-        return None
-    return stored if has_regular_chunks(stored) else None
-
-
 def weight_array(given: Any, n: int) -> RowArray | None:
+    """Return row weights of shape (n,), from such an array or from one number for all rows."""
     if given is None:
         return None
     if isinstance(given, pd.Series) and pd.api.types.is_numeric_dtype(given.dtype):
@@ -127,7 +79,7 @@ def weight_array(given: Any, n: int) -> RowArray | None:
 
 
 def named_attributes(given: Any) -> list[tuple[str, Any]]:
-    """Each attribute's name and values."""
+    """Return each attribute's name and (n,) values, from any form of `sensitive_features`."""
     if given is None:
         return []
     if isinstance(given, pd.DataFrame | Mapping):
@@ -139,25 +91,12 @@ def named_attributes(given: Any) -> list[tuple[str, Any]]:
     if isinstance(given, zarr.Array) and given.ndim == 2:
         return [(f"z{u}", column) for u, column in enumerate(columns_of(ZarrArray(given)))]
     if getattr(given, "ndim", 1) == 2:
-        return [(f"z{u}", given[:, u]) for u in range(given.shape[1])]
+        return [(name, given[:, u]) for u, name in enumerate(_attribute_names(given))]
     return [(name_of(given, "z"), given)]
 
 
-def columns_of(array: ZarrArray) -> list[xr.DataArray]:
-    """The columns of a Zarr matrix, each of which remembers whether it was stored as integers."""
-    matrix = xr.DataArray(array.to_dask(), dims=("stored row", "stored column"))
-    matrix.encoding = array.packing.encoding
-    return [matrix[:, u] for u in range(array.shape[1])]
-
-
-def name_of(values: Any, default: str) -> str:
-    if isinstance(values, zarr.Array):
-        return values.basename or default
-    named = isinstance(values, pd.Series | xr.DataArray) and values.name not in (None, "")
-    return str(values.name) if named else default
-
-
 def attribute_column(name: str, values: Any) -> AttributeColumn:
+    """Wrap an attribute's (n,) values. Those in memory are copied, and the others stay lazy."""
     labels = values.attrs.get("labels") if isinstance(values, zarr.Array | xr.DataArray) else None
     if isinstance(labels, list):
         return AttributeColumn(name, row_array(values), False, tuple(labels))
@@ -167,43 +106,26 @@ def attribute_column(name: str, values: Any) -> AttributeColumn:
     floats = _holds_floats(values, array)
     if not isinstance(array, MemoryArray) or len(array.shape) != 1:
         return AttributeColumn(name, array, floats)
+    if not floats and may_be_rounded(array.values):  # `Decoder` refuses these as groups
+        return AttributeColumn(name, MemoryArray(array.values.copy()), floats)
     plain = array.values.astype(object) if array.dtype.kind in "STU" else array.values
     series = pd.Series(plain.astype(plain.dtype.newbyteorder("=")))
     if array.dtype.kind == "f" and not floats:
         series = series.astype("Int64")
-    elif array.dtype.kind in "biu" and np.ma.isMaskedArray(plain):
+    elif array.dtype.kind in "iu" and np.ma.isMaskedArray(plain):
+        exact = pd.Series(plain.data.astype(plain.dtype.newbyteorder("="))).convert_dtypes()
+        series = exact.mask(np.ma.getmaskarray(plain))
+    elif array.dtype.kind == "b" and np.ma.isMaskedArray(plain):
         series = series.convert_dtypes()
     return _column_in_memory(name, series if floats else series.infer_objects())
 
 
-def _holds_floats(values: Any, array: RowArray) -> bool:
-    """Integer codes become floats when their fill value is decoded, and are still groups."""
-    encoding: Mapping[Any, Any] = {}
-    if isinstance(array, ZarrArray):
-        encoding = array.packing.encoding
-    elif isinstance(values, xr.DataArray | xr.Variable):
-        encoding = {"dtype": values.dtype} | values.encoding
-    scaled = any(name in encoding for name in SCALING)
-    return array.dtype.kind == "f" and (
-        np.dtype(encoding.get("dtype", float)).kind == "f" or scaled
-    )
-
-
-def _column_in_memory(name: str, values: pd.Series) -> AttributeColumn:
-    """A private copy, with labels replaced by small codes once rather than at every pass."""
-    if pd.api.types.is_float_dtype(values.dtype):
-        return AttributeColumn(name, MemoryArray(values.to_numpy(float, True, np.nan)), True)
-    codes, labels = pd.factorize(values)
-    small = codes.astype(np.min_scalar_type(-len(labels) - 1))
-    return AttributeColumn(name, MemoryArray(small), False, tuple(labels))
-
-
 def with_sources(data: Data, *given: Any) -> Data:
-    """`data`, with the Zarr arrays that `given` read among the sources that are checked."""
+    """Return `data` with the Zarr arrays that `given` read among the sources that are checked."""
     known = {str(array.handle) for array in data.arrays if isinstance(array, ZarrArray)}
     sources = list(data.sources)
     for array, undecoded in _behind(given):
-        if (name := str(Handle.of(array))) in known:
+        if not has_regular_chunks(array) or (name := str(Handle.of(array))) in known:
             continue
         known.add(name)
         sources.append(ZarrArray(array, unpack=False))
@@ -217,8 +139,95 @@ def with_sources(data: Data, *given: Any) -> Data:
     return replace(data, sources=tuple(sources))
 
 
+def masked_variable(variable: xr.Variable, order: Sequence[Any], name: Any) -> xr.Variable:
+    """Return `variable` with its dimensions in `order`, and NaN for "no data"."""
+    return masked(lazy_variable(variable, order), name)
+
+
+def lazy_variable(variable: xr.Variable, order: Sequence[Any]) -> xr.Variable:
+    """Return `variable` with its dimensions in `order`. What is on disk stays there."""
+    if variable.chunks is None and not is_in_memory(variable):
+        stored = variable.encoding.get("preferred_chunks") or {}
+        # Values without chunks are cheapest to read in the order in which they lie.
+        dims = order if stored else variable.dims
+        shape = [variable.sizes[d] for d in dims]
+        chunks = [int(np.max(stored.get(d, 1))) for d in dims]
+        grown = grown_chunks(shape, chunks, variable.dtype.itemsize, setting("span-bytes"))
+        variable = variable.chunk(dict(zip(dims, grown, strict=True)))
+    return variable if variable.dims == tuple(order) else variable.transpose(*order)
+
+
+def grown_chunks(
+    shape: Sequence[int], chunks: Sequence[int], itemsize: int, span_bytes: int
+) -> tuple[int, ...]:
+    """Return whole multiples of `chunks` that are worth a task. The last axis grows first."""
+    grown = [max(1, min(pair)) for pair in zip(shape, chunks, strict=True)]
+    for axis in reversed(range(len(shape))):
+        factor = span_bytes // _CHUNKS_A_SPAN // (math.prod(grown) * itemsize)
+        grown[axis] = max(grown[axis], min(shape[axis], grown[axis] * factor))
+    return tuple(grown)
+
+
+def dimensions(array: zarr.Array) -> list[Any]:
+    """Return the names of a Zarr array's dimensions, with None for each that has none."""
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    return list(names) if isinstance(names, list | tuple) else [None] * array.ndim
+
+
+def columns_of(array: ZarrArray) -> list[xr.DataArray]:
+    """Return the columns of a Zarr matrix, which remember if they were stored as integers."""
+    matrix = xr.DataArray(array.to_dask(), dims=("stored row", "stored column"))
+    matrix.encoding = array.packing.encoding
+    return [matrix[:, u] for u in range(array.shape[1])]
+
+
+def name_of(values: Any, default: str) -> str:
+    """Return the name that a Zarr array, a series or a DataArray carries, or else `default`."""
+    if isinstance(values, zarr.Array):
+        return values.basename or default
+    named = isinstance(values, pd.Series | xr.DataArray) and values.name not in (None, "")
+    return str(values.name) if named else default
+
+
+def _with_any_mask(values: Any) -> np.ndarray:
+    """Convert like `np.asarray`, but keep the mask of a netCDF4 variable or of listed rows."""
+    listed = isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values))
+    array = np.ma.stack(values) if listed else np.asanyarray(values)
+    return array if np.ma.isMaskedArray(array) else np.asarray(array)
+
+
+def _attribute_names(matrix: Any) -> list[str]:
+    """Name the columns of an (n, attributes) array by their labels, or else z0, z1 and so on."""
+    places = list(range(matrix.shape[1]))
+    labelled = isinstance(matrix, xr.DataArray) and matrix.dims[1] in matrix.coords
+    labels = list(matrix[matrix.dims[1]].to_index()) if labelled else places
+    return [f"z{u}" for u in places] if labels == places else list(map(str, labels))
+
+
+def _holds_floats(values: Any, array: RowArray) -> bool:
+    """Tell whether the values are true floats, and not integer codes with a decoded fill value."""
+    encoding: Mapping[Any, Any] = {}
+    if isinstance(array, ZarrArray):
+        encoding = array.packing.encoding
+    elif isinstance(values, xr.DataArray | xr.Variable):
+        encoding = {"dtype": values.dtype} | values.encoding
+    scaled = any(name in encoding for name in SCALING)
+    return array.dtype.kind == "f" and (
+        np.dtype(encoding.get("dtype", float)).kind == "f" or scaled
+    )
+
+
+def _column_in_memory(name: str, values: pd.Series) -> AttributeColumn:
+    """Copy an attribute, with labels replaced by small codes once and not at every pass."""
+    if pd.api.types.is_float_dtype(values.dtype):
+        return AttributeColumn(name, MemoryArray(values.to_numpy(float, True, np.nan)), True)
+    codes, labels = pd.factorize(values)
+    small = codes.astype(np.min_scalar_type(-len(labels) - 1))
+    return AttributeColumn(name, MemoryArray(small), False, tuple(labels))
+
+
 def _behind(given: Any) -> Iterator[tuple[zarr.Array, bool]]:
-    """Each Zarr array that `given` reads, and whether Dask reads it with no regard to packing."""
+    """Yield each Zarr array that `given` reads, and whether Dask ignores its packing."""
     if isinstance(given, Mapping):
         yield from _behind(list(given.values()))
     elif isinstance(given, list | tuple):
@@ -230,8 +239,6 @@ def _behind(given: Any) -> Iterator[tuple[zarr.Array, bool]]:
     elif isinstance(given, xr.Variable) and given.chunks is not None:
         yield from _behind(given.data)
     elif isinstance(given, da.Array):
-        yield from arrays_in(given)
-    elif isinstance(given, xr.Variable | zarr.Array):
-        array = wrapped_array(given._data if isinstance(given, xr.Variable) else given)
-        if array is not None:
-            yield array, False
+        yield from zarr_sources(given)
+    elif isinstance(given, xr.Variable | zarr.Array) and (array := zarr_behind(given)) is not None:
+        yield array, False

@@ -1,4 +1,8 @@
-"""Zarr arrays as sources of rows, read so that a lost store never passes for zeros."""
+"""Zarr arrays as sources of rows, read so that a lost store or chunk never passes for data.
+
+Zarr reads a chunk that is not stored as the fill value. So each task opens its array afresh, and
+the absent chunks are counted when an array is opened and again after it has been read.
+"""
 
 import asyncio
 import hashlib
@@ -16,183 +20,32 @@ import numpy as np
 import zarr
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 from zarr.codecs import BytesCodec
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
 from fairaa_dask.errors import DataChangedError, InputError, StoreError
 from fairaa_dask.inputs.arrays import Piece, SlicedArray
 from fairaa_dask.inputs.no_data import Packing, packing_of
-from fairaa_dask.settings import setting
+from fairaa_dask.inputs.private_apis import default_buffer_prototype, sync, zarr_sources
 from fairaa_dask.storage.format import ARRAY_ID, reading
 from fairaa_dask.storage.locations import RemoteStore
-
-# MERGED: Counting the chunks of a Zarr array that are not stored, which Zarr reads as the fill value.
-# MERGED: Streaming a range of rows out of a Zarr array's chunks.
-
 
 _REQUESTS_AT_ONCE = 32
 """Enough to hide a server's latency, and few enough not to be throttled."""
 
-_INDEX_ENTRY_BYTES, _CHECKSUM_BYTES = 16, 4
-"""In a shard's index, by the Zarr specification. An absent chunk's entry has every bit set."""
-
-
-def chunk_counts(shape: Sequence[int], chunks: Sequence[int]) -> list[int]:
-    """How many chunks cover `shape` along each axis."""
-    return [-(-size // max(1, step)) for size, step in zip(shape, chunks, strict=True)]
-
-
-def count_absent_chunks(array: zarr.Array) -> int:
-    """How many chunks of `array` have no file, or no entry in their shard. No value is read."""
-    return sync(_count(array))
-
-
-async def _count(array: zarr.Array) -> int:
-    listed = set() if array.shards else await _listed_keys(array)
-    places = np.ndindex(*chunk_counts(array.shape, array.shards or array.chunks))
-    unlisted = (place for place in places if _key(array, place) not in listed)
-    if listed and not _is_local(array.store):
-        return sum(1 for _ in unlisted)
-    # A listing does not follow symbolic links, so each key that it lacks is asked for by name.
-    count_at, absent = _absent_in_shard if array.shards else _is_absent, 0
-    while batch := list(itertools.islice(unlisted, _REQUESTS_AT_ONCE)):
-        absent += sum(await asyncio.gather(*(count_at(array, place) for place in batch)))
-    return absent
-
-
-def _key(array: zarr.Array, place: tuple[int, ...]) -> str:
-    return f"{array.path}/{array.metadata.encode_chunk_key(place)}".lstrip("/")
-
-
-async def _listed_keys(array: zarr.Array) -> set[str]:
-    if not array.store.supports_listing or _is_http(array.store):
-        return set()
-    return {key async for key in array.store.list_prefix(f"{array.path}/".lstrip("/"))}
-
-
-def _is_local(store: Store) -> bool:
-    return (
-        "file" in store.fs.protocol if isinstance(store, FsspecStore) else type(store) is LocalStore
-    )
-
-
-def _is_http(store: Store) -> bool:
-    """Whether this is a web server, which fsspec lists by the links on a page that may be none."""
-    return isinstance(store, FsspecStore) and "http" in store.fs.protocol
-
-
-async def _is_absent(array: zarr.Array, place: tuple[int, ...]) -> int:
-    key = _key(array, place)
-    try:
-        await array.store.getsize(key)
-    except (FileNotFoundError, NotADirectoryError):
-        # Over HTTP, any failure to learn the size ends here. A read tells an outage from absence.
-        first_byte = RangeByteRequest(0, 1)
-        return await array.store.get(key, default_buffer_prototype(), first_byte) is None
-    return False
-
-
-async def _absent_in_shard(array: zarr.Array, place: tuple[int, ...]) -> int:
-    assert array.shards
-    assert array.metadata.zarr_format == 3
-    sharding = array.metadata.codecs[0].to_dict()["configuration"]
-    assert isinstance(sharding, dict)
-    in_shard = chunk_counts(array.shards, array.chunks)
-    remaining = np.subtract(array.shape, np.multiply(place, array.shards))
-    in_array = chunk_counts(np.minimum(remaining, array.shards).tolist(), array.chunks)
-    entry_bytes = _INDEX_ENTRY_BYTES * math.prod(in_shard)
-    checksums = sum(codec["name"] == "crc32c" for codec in sharding["index_codecs"])
-    size = entry_bytes + _CHECKSUM_BYTES * checksums
-    at_start = sharding["index_location"] == "start"
-    request = RangeByteRequest(0, size) if at_start else SuffixByteRequest(size)
-    found = await array.store.get(_key(array, place), default_buffer_prototype(), request)
-    if not found:
-        return math.prod(in_array)
-    if len(found) < size:
-        raise ValueError(f"shard {array.metadata.encode_chunk_key(place)} is cut short")
-    # A web server may ignore the range, and send the whole shard.
-    index = found.as_numpy_array()[0 if at_start else -size :][:entry_bytes]
-    absent = (index.view(np.uint8).reshape(*in_shard, -1) == 0xFF).all(axis=-1)
-    return int(absent[tuple(map(slice, in_array))].sum())
-
-
-_READ_BYTES, _READ_CHUNKS = 16 * 2**20, 1024
-
-
-def _ranges(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
-    """From start to stop, cut at the multiples of step."""
-    return itertools.pairwise([start, *range(start - start % step + step, stop, step), stop])
-
-
-def has_regular_chunks(array: zarr.Array) -> bool:
-    """Whether all chunks and shards have one shape. Zarr 3.2 added rectilinear ones, that vary."""
-    try:
-        _ = array.chunks, array.shards
-    except NotImplementedError:
-        return False
-    return True
-
-
-def read_rows(array: zarr.Array, start: int, stop: int, rows: int) -> Iterator[np.ndarray]:
-    """Rows `start` to `stop`, at most `rows` at a time. A slab may be overwritten by the next."""
-    read = _read_files if _has_plain_files(array) else _read_decoded
-    return read(array, start, stop, rows)
-
-
-def _read_decoded(array: zarr.Array, start: int, stop: int, rows: int) -> Iterator[np.ndarray]:
-    height, across = array.chunks[0], math.prod(array.cdata_shape[1:])
-    band = height * math.prod(array.shape[1:]) * array.dtype.itemsize
-    bands = max(1, min(_READ_BYTES // band, _READ_CHUNKS // across))
-    for first, last in _ranges(start, stop, height * bands):
-        block = np.asarray(array[first:last])
-        for offset in range(0, len(block), rows):
-            yield block[offset : offset + rows]
-
-
-def _has_plain_files(array: zarr.Array) -> bool:
-    """Whether each chunk is a local file of whole rows, laid out as NumPy would hold them."""
-    if type(array.store) is not LocalStore or array.shards or array.dtype.kind not in "biuf":
-        return False
-    if array.filters or array.compressors or array.chunks[1:] != array.shape[1:]:
-        return False
-    if array.metadata.zarr_format == 2:
-        return array.order == "C"
-    return isinstance(array.serializer, BytesCodec)
-
-
-def _read_files(array: zarr.Array, start: int, stop: int, rows: int) -> Iterator[np.ndarray]:
-    """Read into one reused buffer that stays in cache. Zarr would copy each chunk twice, through
-    fresh memory, and that costs as much as all the arithmetic of a pass."""
-    assert isinstance(array.store, LocalStore)
-    height, rest, dtype = array.chunks[0], array.shape[1:], array.dtype
-    if isinstance(array.serializer, BytesCodec) and array.serializer.endian is not None:
-        big = getattr(array.serializer.endian, "value", array.serializer.endian) == "big"
-        dtype = dtype.newbyteorder(">" if big else "<")
-    folder, row_bytes = array.store.root / array.path, math.prod(rest) * dtype.itemsize
-    buffer, filled = np.empty((min(rows, stop - start), *rest), dtype), 0
-    for first, last in _ranges(start, stop, height):
-        key = array.metadata.encode_chunk_key((first // height, *[0] * len(rest)))
-        path = folder / key
-        with path.open("rb") if path.exists() else nullcontext() as file:
-            if file:
-                if file.seek(0, os.SEEK_END) != height * row_bytes:
-                    raise ValueError(f"chunk {key} is cut short or too long")
-                file.seek(first % height * row_bytes)
-            while first < last:
-                part = buffer[filled : filled + last - first]
-                if not file:
-                    part[...] = array.fill_value or 0
-                elif file.readinto(part.view(np.uint8).data) != part.nbytes:
-                    raise ValueError(f"chunk {key} is cut short")
-                first, filled = first + len(part), filled + len(part)
-                if filled == len(buffer) or first == stop:
-                    yield buffer[:filled]
-                    filled = 0
-
-
+_INDEX_ENTRY_BYTES = 16
+"""The size of an entry in a shard's index. An absent chunk's entry has every bit set."""
+_CHECKSUM_BYTES = 4
+"""The size of the CRC-32C that may follow a shard's index."""
+_READ_BYTES = 16 * 2**20
+"""The most to decode in one call to Zarr. More would mean fewer calls, and more memory."""
+_READ_CHUNKS = 1024
+"""The most chunks to ask for in one call, since Zarr keeps some state for each."""
+_DASK_CHUNK_BYTES = 2**20
+"""Smaller chunks are joined when Dask reads them, so that each is worth a task."""
 _DIGEST_BYTES = RangeByteRequest(0, 2**16)
+"""The part of a chunk that a digest reads, which keeps it cheap on a remote store."""
 _METADATA = {2: (".zarray", ".zattrs"), 3: ("zarr.json",)}
+"""The files that describe an array, in each Zarr format."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,6 +63,7 @@ class Handle:
 
     @classmethod
     def of(cls, array: zarr.Array) -> "Handle":
+        """Make the handle of an open array, which must have regular chunks."""
         if not has_regular_chunks(array):
             raise InputError(
                 f"{array.store_path} has rectilinear chunks, which cannot be read directly. Copy "
@@ -226,6 +80,7 @@ class Handle:
         return f"{str(self.store).removeprefix('file://')}/{self.path}".rstrip("/")
 
     def open(self) -> zarr.Array:
+        """Open the array, or raise if it has vanished or been replaced."""
         if type(self.store) is not LocalStore:
             return self._open()
         folder = self.store.root / self.path
@@ -250,7 +105,7 @@ class Handle:
         return array
 
     def digest(self) -> str:
-        """A digest of how the first and the last chunk begin, to tell copies of a store apart."""
+        """Hash how the first and the last chunk begin, to tell copies of a store apart."""
         array, digest = self.open(), hashlib.sha256()
         unit = array.shards or array.chunks
         last = tuple(max(0, size - 1) // step for size, step in zip(array.shape, unit, strict=True))
@@ -267,40 +122,8 @@ class Handle:
         array[region] = values
 
 
-@lru_cache(maxsize=32)
-def _opened(handle: Handle, metadata: tuple[bytes, ...]) -> zarr.Array:
-    """Unchanged metadata need no second parse, which would hold up every thread for a while."""
-    return handle._open()
-
-
-def _signature(array: zarr.Array) -> tuple[Any, ...]:
-    return array.shape, array.chunks, str(array.dtype), array.attrs.get(ARRAY_ID)
-
-
-def wrapped_array(source: Any) -> zarr.Array | None:
-    """The Zarr array of regular chunks, if any, within one of xarray's or Dask's lazy wrappers."""
-    # xarray wraps the array once for each step of indexing and decoding.
-    while source is not None and not isinstance(source, zarr.Array):
-        inner = (getattr(source, field, None) for field in ("_array", "array", "value"))
-        source = next((each for each in inner if each is not None), None)
-    return source if source is not None and has_regular_chunks(source) else None
-
-
-def arrays_in(array: da.Array) -> Iterator[tuple[zarr.Array, bool]]:
-    """Each Zarr array that a Dask graph shows, and whether it is read without xarray's decoding."""
-    for name, layer in getattr(array.dask, "layers", {}).items():
-        for source in layer.values() if str(name).startswith("original-") else ():
-            if (found := wrapped_array(source)) is not None:
-                yield found, found is getattr(source, "value", source)
-
-
-def handles_in(array: da.Array) -> Iterator[Handle]:
-    """The Zarr arrays in storage that a Dask array reads, as far as its graph shows them."""
-    return (Handle.of(x) for x, _ in arrays_in(array) if not isinstance(x.store, MemoryStore))
-
-
 class ZarrArray(SlicedArray):
-    """A Zarr array, read with its packing undone unless `unpack` is false.
+    """Wraps a Zarr array, which is read with its packing undone unless `unpack` is false.
 
     Without `scale`, missing values are masked and the others stay as they are stored.
     """
@@ -328,10 +151,9 @@ class ZarrArray(SlicedArray):
     def row_chunks(self) -> int:
         return min(self.array.chunks[0], self.shape[0])
 
-    @property
-    def streams(self) -> bool:
+    def streams(self, budget: int) -> bool:
         band = self.row_chunks * math.prod(self.shape[1:]) * self.dtype.itemsize
-        return bool(band <= setting("stream-bytes"))
+        return bool(band <= budget)
 
     def piece(self, start: int, stop: int) -> Piece:
         return _ZarrPiece(self.handle, self.packing, start, stop)
@@ -339,7 +161,7 @@ class ZarrArray(SlicedArray):
     def to_dask(self) -> da.Array:
         reader = _RegionReader(self.handle, self.packing, self.shape, self.dtype)
         band = math.prod(self.array.chunks) * self.dtype.itemsize
-        chunks = (self.array.chunks[0] * max(1, 2**20 // band), *self.array.chunks[1:])
+        chunks = (self.array.chunks[0] * max(1, _DASK_CHUNK_BYTES // band), *self.array.chunks[1:])
         meta = np.empty((0,) * len(self.shape), self.dtype)
         return da.from_array(reader, chunks=chunks, name=False, meta=meta, fancy=False)
 
@@ -349,6 +171,7 @@ class ZarrArray(SlicedArray):
 
     @property
     def n_files(self) -> int:
+        """The number of chunks, stored or not."""
         return math.prod(chunk_counts(self.shape, self.array.chunks))
 
     def _count_absent(self) -> int:
@@ -357,9 +180,39 @@ class ZarrArray(SlicedArray):
             return count_absent_chunks(array)
 
 
+def handles_in(array: da.Array) -> Iterator[Handle]:
+    """Yield the stored Zarr arrays that a Dask array reads, as far as its graph shows them."""
+    stored = (x for x, _ in zarr_sources(array) if not isinstance(x.store, MemoryStore))
+    return map(Handle.of, filter(has_regular_chunks, stored))
+
+
+def has_regular_chunks(array: zarr.Array) -> bool:
+    """Tell whether all chunks and shards have one shape, unlike Zarr's rectilinear ones."""
+    try:
+        _ = array.chunks, array.shards
+    except NotImplementedError:
+        return False
+    return True
+
+
+def chunk_counts(shape: Sequence[int], chunks: Sequence[int]) -> list[int]:
+    """Return how many chunks cover `shape` along each axis."""
+    return [-(-size // max(1, step)) for size, step in zip(shape, chunks, strict=True)]
+
+
+@lru_cache(maxsize=32)
+def _opened(handle: Handle, metadata: tuple[bytes, ...]) -> zarr.Array:
+    """Open an array once for each state of its `metadata`, since parsing holds up all threads."""
+    return handle._open()
+
+
+def _signature(array: zarr.Array) -> tuple[Any, ...]:
+    return array.shape, array.chunks, str(array.dtype), array.attrs.get(ARRAY_ID)
+
+
 @dataclass(frozen=True, eq=False)
 class _RegionReader:
-    """What `dask.array.from_array` needs, with our checks on each read."""
+    """Gives `dask.array.from_array` the regions of a Zarr array, and checks each read."""
 
     handle: Handle
     packing: Packing
@@ -380,12 +233,14 @@ class _RegionReader:
 
 
 def _lost(array: zarr.Array, values: np.ndarray) -> bool:
-    """Our float arrays fill with NaN, so a lost chunk shows in any one of its values."""
+    """Tell whether a chunk may be lost: our float arrays fill with NaN, so one value shows it."""
     return bool(np.isnan(values[tuple(slice(None, None, step) for step in array.chunks)]).any())
 
 
 @dataclass(frozen=True, eq=False)
 class _ZarrPiece(Piece):
+    """Stands for a range of a Zarr array's rows, which the task itself reads and unpacks."""
+
     handle: Handle
     packing: Packing
     start: int
@@ -396,3 +251,146 @@ class _ZarrPiece(Piece):
         with reading(f"rows {self.start:,} to {self.stop - 1:,} of {self.handle}"):
             for values in read_rows(array, self.start, self.stop, rows):
                 yield self.packing.unpacked(values)
+
+
+def read_rows(array: zarr.Array, start: int, stop: int, rows: int) -> Iterator[np.ndarray]:
+    """Yield rows `start` to `stop`, at most `rows` at a time. The next slab may overwrite one."""
+    read = _read_files if _has_plain_files(array) else _read_decoded
+    return read(array, start, stop, rows)
+
+
+def _ranges(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
+    """Yield the ranges from `start` to `stop`, cut at the multiples of `step`."""
+    return itertools.pairwise([start, *range(start - start % step + step, stop, step), stop])
+
+
+def _read_decoded(array: zarr.Array, start: int, stop: int, rows: int) -> Iterator[np.ndarray]:
+    """Yield slabs through Zarr's codecs, decoding each chunk once."""
+    height, across = array.chunks[0], math.prod(array.cdata_shape[1:])
+    band = height * math.prod(array.shape[1:]) * array.dtype.itemsize
+    bands = max(1, min(_READ_BYTES // band, _READ_CHUNKS // across))
+    for first, last in _ranges(start, stop, height * bands):
+        block = np.asarray(array[first:last])
+        for offset in range(0, len(block), rows):
+            yield block[offset : offset + rows]
+
+
+def _has_plain_files(array: zarr.Array) -> bool:
+    """Tell whether each chunk is a local file of whole rows, laid out as in NumPy."""
+    if type(array.store) is not LocalStore or array.shards or array.dtype.kind not in "biuf":
+        return False
+    if array.filters or array.compressors or array.chunks[1:] != array.shape[1:]:
+        return False
+    if array.metadata.zarr_format == 2:
+        return array.order == "C"
+    return isinstance(array.serializer, BytesCodec)
+
+
+def _read_files(array: zarr.Array, start: int, stop: int, rows: int) -> Iterator[np.ndarray]:
+    """Yield slabs from uncompressed chunk files, through one buffer that stays in cache.
+
+    Zarr would copy each chunk twice, through fresh memory, and that costs as much as all the
+    arithmetic of a pass.
+    """
+    assert isinstance(array.store, LocalStore)
+    height, rest, dtype = array.chunks[0], array.shape[1:], array.dtype
+    if isinstance(array.serializer, BytesCodec) and array.serializer.endian is not None:
+        big = getattr(array.serializer.endian, "value", array.serializer.endian) == "big"
+        dtype = dtype.newbyteorder(">" if big else "<")
+    folder, row_bytes = array.store.root / array.path, math.prod(rest) * dtype.itemsize
+    buffer, filled = np.empty((min(rows, stop - start), *rest), dtype), 0
+    for first, last in _ranges(start, stop, height):
+        key = array.metadata.encode_chunk_key((first // height, *[0] * len(rest)))
+        path = folder / key
+        with path.open("rb") if path.exists() else nullcontext() as file:
+            if file:
+                if file.seek(0, os.SEEK_END) != height * row_bytes:
+                    raise ValueError(f"chunk {key} is cut short or too long")
+                file.seek(first % height * row_bytes)
+            while first < last:
+                part = buffer[filled : filled + last - first]
+                if not file:
+                    part[...] = array.fill_value or 0
+                elif file.readinto(part.view(np.uint8).data) != part.nbytes:
+                    raise ValueError(f"chunk {key} is cut short")
+                first, filled = first + len(part), filled + len(part)
+                if filled == len(buffer) or first == stop:
+                    yield buffer[:filled]
+                    filled = 0
+
+
+def count_absent_chunks(array: zarr.Array) -> int:
+    """Count the chunks that have no file, or no entry in their shard. No value is read."""
+    return sync(_count(array))
+
+
+async def _count(array: zarr.Array) -> int:
+    listed = set() if array.shards else await _listed_keys(array)
+    places = np.ndindex(*chunk_counts(array.shape, array.shards or array.chunks))
+    unlisted = (place for place in places if _key(array, place) not in listed)
+    if listed and not _is_local(array.store):
+        return sum(1 for _ in unlisted)
+    # A listing does not follow symbolic links, so each key that it lacks is asked for by name.
+    count_at, absent = _absent_in_shard if array.shards else _is_absent, 0
+    while batch := list(itertools.islice(unlisted, _REQUESTS_AT_ONCE)):
+        absent += sum(await asyncio.gather(*(count_at(array, place) for place in batch)))
+    return absent
+
+
+def _key(array: zarr.Array, place: tuple[int, ...]) -> str:
+    return f"{array.path}/{array.metadata.encode_chunk_key(place)}".lstrip("/")
+
+
+async def _listed_keys(array: zarr.Array) -> set[str]:
+    """Return the keys under `array`, or none if its store cannot be listed reliably."""
+    if not array.store.supports_listing or _is_http(array.store):
+        return set()
+    return {key async for key in array.store.list_prefix(f"{array.path}/".lstrip("/"))}
+
+
+def _is_local(store: Store) -> bool:
+    return (
+        "file" in store.fs.protocol if isinstance(store, FsspecStore) else type(store) is LocalStore
+    )
+
+
+def _is_http(store: Store) -> bool:
+    """Tell whether this is a web server, which fsspec lists by links that may not be there."""
+    return isinstance(store, FsspecStore) and "http" in store.fs.protocol
+
+
+async def _is_absent(array: zarr.Array, place: tuple[int, ...]) -> int:
+    """Return 1 if the chunk at `place` is not stored, and else 0."""
+    key = _key(array, place)
+    try:
+        await array.store.getsize(key)
+    except (FileNotFoundError, NotADirectoryError):
+        # Over HTTP, any failure to learn the size ends here. A read tells an outage from absence.
+        first_byte = RangeByteRequest(0, 1)
+        return await array.store.get(key, default_buffer_prototype(), first_byte) is None
+    return False
+
+
+async def _absent_in_shard(array: zarr.Array, place: tuple[int, ...]) -> int:
+    """Count the absent chunks of the shard at `place`, from its index alone."""
+    assert array.shards
+    assert array.metadata.zarr_format == 3
+    sharding = array.metadata.codecs[0].to_dict()["configuration"]
+    assert isinstance(sharding, dict)
+    in_shard = chunk_counts(array.shards, array.chunks)
+    remaining = np.subtract(array.shape, np.multiply(place, array.shards))
+    in_array = chunk_counts(np.minimum(remaining, array.shards).tolist(), array.chunks)
+    entry_bytes = _INDEX_ENTRY_BYTES * math.prod(in_shard)
+    checksums = sum(codec["name"] == "crc32c" for codec in sharding["index_codecs"])
+    size = entry_bytes + _CHECKSUM_BYTES * checksums
+    at_start = sharding["index_location"] == "start"
+    request = RangeByteRequest(0, size) if at_start else SuffixByteRequest(size)
+    found = await array.store.get(_key(array, place), default_buffer_prototype(), request)
+    if not found:
+        return math.prod(in_array)
+    if len(found) < size:
+        raise ValueError(f"shard {array.metadata.encode_chunk_key(place)} is cut short")
+    # A web server may ignore the range, and send the whole shard.
+    index = found.as_numpy_array()[0 if at_start else -size :][:entry_bytes]
+    absent = (index.view(np.uint8).reshape(*in_shard, -1) == 0xFF).all(axis=-1)
+    return int(absent[tuple(map(slice, in_array))].sum())

@@ -11,7 +11,7 @@ from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.inputs.adapters import checked
 from fairaa_dask.inputs.attributes import AttributeColumn
 from fairaa_dask.inputs.data import Data, Provenance
-from fairaa_dask.inputs.labels import free_name, kept_attrs
+from fairaa_dask.inputs.labels import identity_name, kept_attrs
 from fairaa_dask.inputs.values import attribute_column, columns_of, dimensions, with_sources
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.storage.format import KIND, open_complete, reading, with_own_attributes
@@ -46,7 +46,7 @@ def open_data(
     *,
     exact: bool = False,
 ) -> Data:
-    """X is the array `var` of a group, or the store itself if that is a bare array.
+    """Open a Zarr store as `Data`. X is the array `var` of a group, or a bare array itself.
 
     In a converted table the names are those of its columns or, if `exact`, of its arrays.
     """
@@ -79,6 +79,7 @@ def open_data(
 
 
 def member(group: zarr.Group, name: str, location: Location) -> zarr.Array:
+    """Return the array `name` of a group, or raise an error that lists the arrays it has."""
     with reading(str(location)):
         try:
             found = group.get(name)
@@ -97,6 +98,7 @@ def _beside(
     weights: str | None,
     location: Location,
 ) -> dict[str, zarr.Array]:
+    """Return the arrays of the attributes and the weights, which must run along X's rows."""
     if len(set(sensitive)) < len(sensitive):
         raise InputError("The same attribute is named twice.")
     beside = {name: member(group, name, location) for name in (*sensitive, weights) if name}
@@ -108,17 +110,18 @@ def _beside(
 
 
 def _column_of(array: zarr.Array) -> str:
-    """The column that an array of a converted table came from."""
+    """Return the name of the column that an array of a converted table came from."""
     return str(array.attrs.get("long_name", array.basename))
 
 
 def _array_of(group: zarr.Group, column: str) -> str:
-    """The array of a converted table that holds `column`, whatever its letter case."""
+    """Name the array of a converted table that holds `column`, whatever its letter case."""
     arrays = {str(x.attrs.get("long_name")).casefold(): name for name, x in group.arrays()}
     return arrays.get(column.strip().casefold(), column)
 
 
 def _attribute_columns(name: str, array: zarr.Array) -> list[AttributeColumn]:
+    """Return one attribute for an (n,) array, or one for each column of a matrix."""
     if array.ndim != 2:
         return [attribute_column(name, array)]
     columns = columns_of(ZarrArray(array))
@@ -126,11 +129,13 @@ def _attribute_columns(name: str, array: zarr.Array) -> list[AttributeColumn]:
 
 
 def _coordinate(group: zarr.Group, name: str | None, size: int) -> zarr.Array | None:
+    """Return the group's array `name` if it has the shape (size,)."""
     found = group.get(name) if name else None
     return found if isinstance(found, zarr.Array) and found.shape == (size,) else None
 
 
 def _feature_names(group: zarr.Group, X: zarr.Array) -> tuple[str, ...] | None:
+    """Read the d names of X's columns from their coordinate, if there is one."""
     names = _coordinate(group, dimensions(X)[1] or "feature", X.shape[1]) if X.ndim == 2 else None
     if names is None:
         return None
@@ -143,18 +148,21 @@ def _feature_names(group: zarr.Group, X: zarr.Array) -> tuple[str, ...] | None:
 
 
 def _identities(group: zarr.Group, X: zarr.Array, converted: bool) -> dict[str, zarr.Array]:
-    """The arrays that name the rows, under the names that a result gives them."""
+    """Return the arrays that name the rows, under the names that a result gives them."""
     stored: Any = group.attrs["identities"] if converted else dimensions(X)[:1]
     listed = [*stored, *str(X.attrs.get("coordinates", "")).split()]
     found = {"sample": member(group, "sample", "The store")} if converted else {}
     for array in (_coordinate(group, name, X.shape[0]) for name in listed):
         if array is not None and dimensions(array)[0] in (None, dimensions(X)[0]):
             name = _column_of(array) if converted else array.basename
-            found[free_name(name, [*listed, *found]) if name not in found else f"{name}_"] = array
+            found[identity_name(name, [*listed, *found]) if name not in found else f"{name}_"] = (
+                array
+            )
     return found
 
 
 def _with_identities(data: Data, arrays: dict[str, zarr.Array], sensitive: Sequence[str]) -> Data:
+    """Return `data` with `arrays` as the names of its rows, less the attributes."""
     arrays = {name: array for name, array in arrays.items() if array.basename not in sensitive}
     return replace(
         data,

@@ -137,3 +137,12 @@ def test_an_index_of_tuples_is_kept_as_text(people):
     index = pd.Index([(row, "a") for row in range(120)], tupleize_cols=False)
     model = AA(2, n_init=1).fit(people[list("abcd")].set_axis(index))
     assert model.to_xarray().id[1] == "(1, 'a')"
+
+
+def test_a_matrix_of_attributes_is_matched_by_its_column_labels(people):
+    X = people[list("abcd")].to_numpy()
+    codes = np.random.default_rng(0).integers(2, size=(120, 2))
+    z = xr.DataArray(codes, {"attribute": ["sex", "town"]}, ("row", "attribute"))
+    model = FairAA(2, n_init=1, max_iter=3, random_state=0).fit(X, sensitive_features=z)
+    expected = model.transform(X, sensitive_features={"sex": codes[:, 0], "town": codes[:, 1]})
+    assert_array_equal(model.transform(X, sensitive_features=z[:, ::-1]), expected)

@@ -91,6 +91,8 @@ def read_by_netcdf4(path):
 )
 def test_what_netcdf4_masks_is_missing(case, form, fairaa):
     dtype, attrs, missing, data = DECLARATIONS[case]
+    if wild := {"own fill": "-32767", "default fill packed": r"-3003\.45"}.get(case):
+        warnings.filterwarnings("ignore", f"{wild} looks like a code for a missing", DataWarning)
     raw = raw_values(dtype, missing + data)
     write_netcdf("in.nc", {"X": ("nd", raw, attrs)}, form)
     X = read_by_netcdf4("in.nc")

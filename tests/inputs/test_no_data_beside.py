@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fairaa_dask import AA, FairAA, load
 from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.inputs.adapters import as_data
 
 
 def model(kind=AA, k=1):
@@ -65,3 +66,18 @@ def test_an_attribute_over_two_sample_dimensions_keeps_its_mask(X):
     for given in (np.ma.masked_equal(z, -9), stored):
         fitted = model(FairAA, 2).fit(grid, sensitive_features=given, sample_dims=("y", "x"))
         assert_array_equal(fitted.to_xarray()["sample"], np.delete(np.arange(40), 7))
+
+
+@pytest.mark.parametrize("fill", [None, -1])
+def test_codes_that_masking_would_round_are_refused(X, fill, tmp_path):
+    codes = xr.DataArray(2**53 + np.arange(40) % 3, dims="n", name="z")
+    codes.to_netcdf(tmp_path / "z.nc", encoding={"z": {"_FillValue": fill}})
+    with xr.open_dataarray(tmp_path / "z.nc") as z:
+        for given in [z] if fill is None else [z, z.compute()]:
+            with pytest.raises(InputError, match="may merge groups"):
+                model(FairAA, 2).fit(X, sensitive_features=given)
+
+
+def test_large_codes_under_a_mask_stay_apart(X):
+    z = np.ma.masked_array(2**53 + np.arange(40) % 3, np.arange(40) == 7)
+    assert as_data(X, z).attributes[0].labels == (2**53, 2**53 + 1, 2**53 + 2)

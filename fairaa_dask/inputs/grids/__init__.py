@@ -11,7 +11,7 @@ import xarray as xr
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """One variable of a grid, without its sample dimensions."""
+    """Describes one variable of a grid, without its sample dimensions."""
 
     name: str
     dims: tuple[str, ...]
@@ -25,7 +25,7 @@ class Field:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """The columns of X are the cells of each field in turn, in C order."""
+    """Describes X's columns as the cells of each field in turn, in C order."""
 
     fields: tuple[Field, ...]
     coords: Mapping[str, xr.Variable]
@@ -48,7 +48,7 @@ class Grid:
         return tuple(map(str, names.values)) if names is not None and textual else None
 
     def maps(self, archetypes: np.ndarray) -> xr.Dataset:
-        """A variable for each field, of dimensions (archetype, the field's own)."""
+        """Turn (K, d) archetypes into a variable for each field, with "archetype" first."""
         return self.unflatten(archetypes, ("archetype",), {"archetype": np.arange(len(archetypes))})
 
     def unflatten(self, values: Any, dims: Sequence[Any], coords: Mapping[Any, Any]) -> xr.Dataset:
@@ -61,10 +61,11 @@ class Grid:
         return xr.Dataset(variables, {**coords, **self.coords})
 
     def as_given(self, maps: xr.Dataset) -> xr.Dataset | xr.DataArray:
+        """Return `maps` as a Dataset or as a DataArray, whichever the fitted data were."""
         return maps if self.from_dataset else maps[self.fields[0].name]
 
     def label(self, column: int) -> str:
-        """A column for a person, such as `sst[lat=10, lon=20]`."""
+        """Name a column for a person, such as `sst[lat=10, lon=20]`."""
         for field in self.fields:
             if column < field.size:
                 place = zip(field.dims, np.unravel_index(column, field.shape), strict=True)
@@ -80,7 +81,7 @@ class Grid:
 
 @dataclass(frozen=True)
 class CellLabels(Sequence[str]):
-    """Every column's label, each made when it is asked for."""
+    """Lists every column's label, and makes each only when it is asked for."""
 
     grid: Grid
 

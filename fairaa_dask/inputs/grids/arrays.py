@@ -11,12 +11,13 @@ import dask.array as da
 import numpy as np
 
 from fairaa_dask.inputs.arrays import Copier, DaskArray, MemoryArray, Piece, RowArray, SlicedArray
+from fairaa_dask.inputs.private_apis import slices_from_chunks
 from fairaa_dask.inputs.values import grown_chunks
 from fairaa_dask.settings import setting
 
 
 def flatten(parts: Sequence[RowArray], sample_shape: Sequence[int]) -> RowArray:
-    """The matrix of `parts`, whose leading dimensions are `sample_shape`."""
+    """Return `parts`, whose leading dimensions are `sample_shape`, as one (n, d) matrix."""
     sheet_rows = math.prod(sample_shape[1:])
     in_memory = [part.values for part in parts if isinstance(part, MemoryArray)]
     if len(in_memory) == len(parts):
@@ -26,6 +27,7 @@ def flatten(parts: Sequence[RowArray], sample_shape: Sequence[int]) -> RowArray:
 
 
 def _as_rows(sheets: np.ndarray, sheet_rows: int) -> np.ndarray:
+    """Reshape (sheets, ...) to (sheets * sheet_rows, cells)."""
     return sheets.reshape(len(sheets) * sheet_rows, math.prod(sheets.shape[1:]) // sheet_rows)
 
 
@@ -38,15 +40,8 @@ def _height(part: RowArray) -> int:
     return int(np.max(part.row_chunks))
 
 
-def _lazy(part: RowArray) -> da.Array:
-    if not isinstance(part, MemoryArray):
-        return part.to_dask()
-    chunks = grown_chunks(part.shape, [1] * len(part.shape), part.dtype.itemsize)
-    return da.from_array(part.values, chunks, name=False)
-
-
 class _Grid(RowArray):
-    """Read through Dask."""
+    """Shows arrays of many dimensions as one (n, d) matrix, which is read through Dask."""
 
     def __init__(self, parts: Sequence[RowArray], sheet_rows: int) -> None:
         self.parts, self.sheet_rows = parts, sheet_rows
@@ -54,22 +49,30 @@ class _Grid(RowArray):
         self.shape = parts[0].shape[0] * sheet_rows, width
         self.dtype = np.result_type(*(part.dtype for part in parts))
         self.on_driver = any(p.on_driver for p in parts if not isinstance(p, MemoryArray))
+        self.span_bytes = setting("span-bytes")  # so that the chunks are the same at every read
 
     @property
     def row_chunks(self) -> int | tuple[int, ...]:
         return tuple(self.to_dask().chunks[0])
 
-    @property
-    def streams(self) -> bool:
+    def streams(self, budget: int) -> bool:
         if len(self.parts) == 1:
-            return self.parts[0].streams
+            return self.parts[0].streams(budget)
         band = max(map(_height, self.parts)) * self.sheet_rows * self.shape[1]
-        return bool(band * self.dtype.itemsize <= setting("stream-bytes"))
+        return bool(band * self.dtype.itemsize <= budget)
 
     def to_dask(self) -> da.Array:
-        return da.concatenate([self._matrix(_lazy(part)) for part in self.parts], axis=1)
+        return da.concatenate([self._matrix(self._lazy(part)) for part in self.parts], axis=1)
+
+    def _lazy(self, part: RowArray) -> da.Array:
+        if not isinstance(part, MemoryArray):
+            return part.to_dask()
+        ones = [1] * len(part.shape)
+        chunks = grown_chunks(part.shape, ones, part.dtype.itemsize, self.span_bytes)
+        return da.from_array(part.values, chunks, name=False)
 
     def _matrix(self, array: da.Array) -> da.Array:
+        """Reshape one part to (n, its cells), with whole sheets in each chunk."""
         if array.ndim == 1:
             return array[:, None]
         sheets = array.rechunk((array.chunks[0], *array.shape[1:]), method="tasks")
@@ -84,7 +87,9 @@ class _Grid(RowArray):
 
     def copied(self, copy: Copier, rows: int) -> RowArray:
         sheets = max(1, rows // self.sheet_rows)
-        copies = [_copy_tiles(_lazy(part), copy, sheets) for part in self.parts]
+        copies = [
+            _copy_tiles(self._lazy(part), copy, sheets, self.span_bytes) for part in self.parts
+        ]
         self.check_intact()
         return _SlicedGrid(copies, self.sheet_rows)
 
@@ -94,7 +99,7 @@ class _Grid(RowArray):
 
 
 class _SlicedGrid(_Grid, SlicedArray):
-    """Each task reads its own sheets from storage."""
+    """Shows stored arrays as one (n, d) matrix, of which each task reads its own sheets."""
 
     @property
     def row_chunks(self) -> int:
@@ -108,6 +113,8 @@ class _SlicedGrid(_Grid, SlicedArray):
 
 @dataclass(frozen=True, eq=False)
 class _GridPiece(Piece):
+    """Stands for `count` rows of a grid, which begin `skip` rows into the first sheet."""
+
     pieces: list[Piece]
     sheet_rows: int
     skip: int
@@ -122,6 +129,7 @@ class _GridPiece(Piece):
             start, stop = start - len(matrix), stop - len(matrix)
 
     def _sheets(self, step: int) -> Iterator[list[np.ndarray]]:
+        """Yield the same sheets of every part, at most `step` at a time."""
         if len(self.pieces) == 1:
             return ([sheets] for sheets in self.pieces[0].slabs(step))
         # Variables may be chunked unlike each other, so their slabs would not line up.
@@ -129,7 +137,7 @@ class _GridPiece(Piece):
         return ([x[at : at + step] for x in whole] for at in range(0, len(whole[0]), step))
 
 
-def _copy_tiles(array: da.Array, copy: Copier, sheets: int) -> RowArray:
+def _copy_tiles(array: da.Array, copy: Copier, sheets: int, span_bytes: int) -> RowArray:
     """Copy each chunk's cells as a strip of their own.
 
     Putting cells in C order would need chunks that lie far apart to be in memory together. A read
@@ -137,7 +145,9 @@ def _copy_tiles(array: da.Array, copy: Copier, sheets: int) -> RowArray:
     """
     if array.ndim <= 2:
         return copy(DaskArray(array), sheets)
-    tile = grown_chunks(array.shape, list(map(int, array.chunksize)), array.dtype.itemsize)[1:]
+    tile = grown_chunks(
+        array.shape, list(map(int, array.chunksize)), array.dtype.itemsize, span_bytes
+    )[1:]
     if tile != array.chunksize[1:]:
         array = array.rechunk((array.chunks[0], *tile), method="tasks")
     strips = [
@@ -150,7 +160,7 @@ def _copy_tiles(array: da.Array, copy: Copier, sheets: int) -> RowArray:
 
 
 class _Tiled(SlicedArray):
-    """An array that is stored as a matrix, with each sheet's tiles one after another."""
+    """Stands for an array that is stored as a matrix, with each sheet's tiles in a row."""
 
     def __init__(self, stored: SlicedArray, tiles: tuple[tuple[int, ...], ...]) -> None:
         self.stored, self.tiles = stored, tiles
@@ -179,6 +189,8 @@ class _Tiled(SlicedArray):
 
 @dataclass(frozen=True, eq=False)
 class _TiledPiece(Piece):
+    """Stands for a range of a `_Tiled` array, and puts its tiles in place as it is read."""
+
     strips: Piece
     tiles: tuple[tuple[int, ...], ...]
 
@@ -187,8 +199,9 @@ class _TiledPiece(Piece):
 
 
 def _untiled(strips: np.ndarray, tiles: tuple[tuple[int, ...], ...]) -> np.ndarray:
+    """Turn (sheets, cells), stored tile by tile, back into (sheets, ...)."""
     sheets, start = np.empty((len(strips), *map(sum, tiles)), strips.dtype), 0
-    for region in da.core.slices_from_chunks(tiles):
+    for region in slices_from_chunks(tiles):
         tile = sheets[(slice(None), *region)]
         stop = start + math.prod(tile.shape[1:])
         tile[...], start = strips[:, start:stop].reshape(tile.shape), stop

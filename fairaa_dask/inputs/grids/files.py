@@ -1,4 +1,4 @@
-"""NetCDF files and Zarr groups as lazy Datasets, and from those to `Data`."""
+"""Opens NetCDF files and Zarr groups as lazy Datasets, and turns those into `Data`."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ _ENGINES = {b"CDF\x01": "scipy", b"CDF\x02": "scipy", b"\x89HDF": "h5netcdf", b"
 
 
 def netcdf_engine(location: Location) -> str | None:
-    """What reads this file, or None if it is no local NetCDF file."""
+    """Name the xarray engine that reads this file, or None if it is no local NetCDF file."""
     path = Path(resolve(location))
     if is_url(resolve(location)) or not path.is_file():
         return None
@@ -39,7 +39,7 @@ def netcdf_engine(location: Location) -> str | None:
 def open_netcdf(
     files: Sequence[Location], sensitive: Sequence[str], weights: str | None, layout: Layout
 ) -> Iterator[Data]:
-    """Several files follow each other along the first sample dimension."""
+    """Open NetCDF files as `Data`, one after another along the first sample dimension."""
     if len({resolve(file) for file in files}) < len(files):
         raise InputError("A file is given twice, so its samples would count twice.")
     with ExitStack() as stack:
@@ -50,70 +50,6 @@ def open_netcdf(
         yield _data(dataset, sensitive, weights, layout, {})
 
 
-@contextmanager
-def _netcdf(file: Location) -> Iterator[xr.Dataset]:
-    engine = netcdf_engine(file)
-    if engine not in xr.backends.list_engines():
-        raise InputError(f"{file} is in the CDF-5 format: install the package netCDF4 to read it.")
-    with reading(str(file)):
-        raw = xr.open_dataset(resolve(file), engine=engine, decode_cf=False, cache=False)
-    with raw:
-        with reading(str(file)), warnings.catch_warnings():
-            # They only say that xarray will mask several markers, or pass over an odd attribute.
-            warnings.simplefilter("ignore", xr.SerializationWarning)
-            variables = {x: _from_file(v, f"{x!r} in {file}") for x, v in raw.variables.items()}
-            decoded = xr.decode_cf(xr.Dataset(variables, attrs=raw.attrs), decode_times=False)
-        timed = {x: c.variable for x, c in decoded.coords.items() if "units" in c.attrs}
-        yield decoded.assign_coords({name: with_times(coord) for name, coord in timed.items()})
-
-
-def _from_file(variable: xr.Variable, what: str) -> xr.Variable:
-    """`variable`, still on disk and not decoded. If a read of it fails, the error names it."""
-    attrs = dict(variable.attrs)
-    if "_Unsigned" in attrs:  # the netCDF4 library also takes "True", and xarray does not
-        attrs["_Unsigned"] = str(attrs["_Unsigned"]).lower()
-    values = indexing.LazilyIndexedArray(_FileArray(variable, what))
-    return xr.Variable(variable.dims, values, attrs, variable.encoding)
-
-
-class _FileArray(xr.backends.BackendArray):
-    """A variable in a file, behind the interface that xarray documents for reading lazily."""
-
-    def __init__(self, variable: xr.Variable, what: str) -> None:
-        self.variable, self.what = variable, what
-        self.shape, self.dtype = variable.shape, variable.dtype
-
-    def __getitem__(self, key: Any) -> Any:
-        support = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
-
-    def _read(self, region: tuple[Any, ...]) -> Any:
-        with reading(self.what):
-            return self.variable[region].to_numpy()
-
-
-def _joined(datasets: Sequence[xr.Dataset], layout: Layout, beside: Sequence[str]) -> xr.Dataset:
-    first = datasets[0][layout.variables[0]]
-    cells = layout.like.fields[0].dims if layout.like else ()
-    dim = (layout.sample_dims or [dim for dim in first.dims if dim not in cells] or [None])[0]
-    names = [*layout.variables, *(name for name in beside if name in datasets[0].data_vars)]
-    try:
-        parts = [_masked(each[names], [*names, *beside]) for each in datasets]
-        for name in parts[0].variables:
-            if len({part[name].attrs.get("units") for part in parts}) > 1:
-                raise ValueError(f"{name!r} has other units in another file")
-        return xr.concat(parts, dim, "minimal", "minimal", compat="equals", join="exact")
-    except (KeyError, ValueError) as error:
-        raise InputError(f"The files cannot be joined along {dim!r}: {error}") from error
-
-
-def _masked(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
-    """Each file has its own packing and limits, and the joined Dataset keeps only the first's."""
-    found = {x: dataset.variables[x] for x in names if x in dataset.variables}
-    unindexed = {x: variable for x, variable in found.items() if x not in dataset.indexes}
-    return dataset.assign({x: masked_variable(v, v.dims, x) for x, v in unindexed.items()})
-
-
 def open_zarr_grid(
     node: zarr.Group | zarr.Array,
     location: Location,
@@ -121,7 +57,10 @@ def open_zarr_grid(
     weights: str | None,
     layout: Layout,
 ) -> Data:
-    """xarray would read a lost chunk as the fill value, so the arrays are opened our way."""
+    """Open a Zarr store as gridded `Data`.
+
+    It does not go through xarray, which would read a lost chunk as the fill value.
+    """
     with reading(str(location)):
         arrays = {"X": node} if isinstance(node, zarr.Array) else dict(node.arrays())
     arrays = {name: array for name, array in arrays.items() if array.ndim}
@@ -145,12 +84,78 @@ def open_zarr_grid(
     return _data(dataset, sensitive, weights, layout, stored)
 
 
+@contextmanager
+def _netcdf(file: Location) -> Iterator[xr.Dataset]:
+    """Open one file lazily. Times are decoded only in its coordinates."""
+    engine = netcdf_engine(file)
+    if engine not in xr.backends.list_engines():
+        raise InputError(f"{file} is in the CDF-5 format: install the package netCDF4 to read it.")
+    with reading(str(file)):
+        raw = xr.open_dataset(resolve(file), engine=engine, decode_cf=False, cache=False)
+    with raw:
+        with reading(str(file)), warnings.catch_warnings():
+            # They only say that xarray will mask several markers, or pass over an odd attribute.
+            warnings.simplefilter("ignore", xr.SerializationWarning)
+            variables = {x: _from_file(v, f"{x!r} in {file}") for x, v in raw.variables.items()}
+            decoded = xr.decode_cf(xr.Dataset(variables, attrs=raw.attrs), decode_times=False)
+        timed = {x: c.variable for x, c in decoded.coords.items() if "units" in c.attrs}
+        yield decoded.assign_coords({name: with_times(coord) for name, coord in timed.items()})
+
+
+def _from_file(variable: xr.Variable, what: str) -> xr.Variable:
+    """Return `variable`, on disk and not decoded, such that a failed read names it as `what`."""
+    attrs = dict(variable.attrs)
+    if "_Unsigned" in attrs:  # the netCDF4 library also takes "True", and xarray does not
+        attrs["_Unsigned"] = str(attrs["_Unsigned"]).lower()
+    values = indexing.LazilyIndexedArray(_FileArray(variable, what))
+    return xr.Variable(variable.dims, values, attrs, variable.encoding)
+
+
+class _FileArray(xr.backends.BackendArray):
+    """Puts a variable in a file behind the interface that xarray documents for lazy reads."""
+
+    def __init__(self, variable: xr.Variable, what: str) -> None:
+        self.variable, self.what = variable, what
+        self.shape, self.dtype = variable.shape, variable.dtype
+
+    def __getitem__(self, key: Any) -> Any:
+        support = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
+
+    def _read(self, region: tuple[Any, ...]) -> Any:
+        with reading(self.what):
+            return self.variable[region].to_numpy()
+
+
+def _joined(datasets: Sequence[xr.Dataset], layout: Layout, beside: Sequence[str]) -> xr.Dataset:
+    """Concatenate files along the first sample dimension, if their cells and units agree."""
+    first = datasets[0][layout.variables[0]]
+    cells = layout.like.fields[0].dims if layout.like else ()
+    dim = (layout.sample_dims or [dim for dim in first.dims if dim not in cells] or [None])[0]
+    names = [*layout.variables, *(name for name in beside if name in datasets[0].data_vars)]
+    try:
+        parts = [_masked(each[names], [*names, *beside]) for each in datasets]
+        for name in parts[0].variables:
+            if len({part[name].attrs.get("units") for part in parts}) > 1:
+                raise ValueError(f"{name!r} has other units in another file")
+        return xr.concat(parts, dim, "minimal", "minimal", compat="equals", join="exact")
+    except (KeyError, ValueError) as error:
+        raise InputError(f"The files cannot be joined along {dim!r}: {error}") from error
+
+
+def _masked(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
+    """Mask one file by its own packing and limits, since a join keeps only the first file's."""
+    found = {x: dataset.variables[x] for x in names if x in dataset.variables}
+    unindexed = {x: variable for x, variable in found.items() if x not in dataset.indexes}
+    return dataset.assign({x: masked_variable(v, v.dims, x) for x, v in unindexed.items()})
+
+
 def _dims(array: zarr.Array) -> list[str]:
     return [name or f"dim_{axis}" for axis, name in enumerate(dimensions(array))]
 
 
 def _outline(arrays: Mapping[str, zarr.Array], coords: set[str]) -> xr.Dataset:
-    """The names, dimensions and attributes of a group's arrays, with nothing of their values."""
+    """Return the names, dimensions and attributes of a group's arrays, without their values."""
     variables = {
         name: xr.Variable((), 0, dict(array.attrs)).set_dims(dict.fromkeys(_dims(array), 1))
         for name, array in arrays.items()
@@ -166,7 +171,7 @@ def _variable(array: ZarrArray) -> xr.Variable:
 
 
 def _chosen(dataset: xr.Dataset, layout: Layout, beside: Sequence[str], where: Any) -> list[str]:
-    """The variables that were named; else the model's; else X; else the only one that can be."""
+    """Choose the variables that were named, else the model's, else X, else the only candidate."""
     fitted = [field.name for field in layout.like.fields] if layout.like else []
     names = list(layout.variables) or fitted or ["X"] * ("X" in dataset.data_vars)
     if not names:
@@ -199,6 +204,7 @@ def _data(
     layout: Layout,
     stored: Mapping[str, RowArray],
 ) -> Data:
+    """Turn the chosen variables of an opened Dataset into checked `Data`."""
     layout = replace(layout, one_array=len(layout.variables) == 1)
     data = labelled_data(dataset, list(sensitive) or None, weights, layout, stored)
     return checked(replace(data, provenance=Provenance.named(sensitive, weights)))

@@ -1,5 +1,10 @@
-"""From a DataArray or a Dataset to `Data`: some dimensions are samples, and the rest are cells."""
+"""Turns a DataArray or a Dataset into `Data`: some dimensions are samples, the rest are cells.
 
+Attributes, weights and coordinates run along the sample dimensions. New data are held to the
+model's grid, so that each column means the same cell.
+"""
+
+import math
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,74 +17,46 @@ import zarr
 
 from fairaa_dask.errors import DataWarning, InputError, InputTypeError
 from fairaa_dask.inputs.arrays import MemoryArray, RowArray
+from fairaa_dask.inputs.attributes import AttributeColumn
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.feature_weights import grid_weights, table_weights
+from fairaa_dask.inputs.frames import column_names
 from fairaa_dask.inputs.grids import Field, Grid
 from fairaa_dask.inputs.grids.arrays import flatten
-from fairaa_dask.inputs.grids.samples import Samples
-from fairaa_dask.inputs.labels import kept_attrs, with_identities
-from fairaa_dask.inputs.values import dimensions, masked_variable, row_array, with_sources
+from fairaa_dask.inputs.labels import (
+    check_along,
+    check_indexes,
+    kept_attrs,
+    with_identities,
+    with_times,
+)
+from fairaa_dask.inputs.no_data import Packing
+from fairaa_dask.inputs.values import (
+    attribute_column,
+    dimensions,
+    in_memory,
+    lazy_variable,
+    masked_variable,
+    name_of,
+    named_attributes,
+    row_array,
+    weight_array,
+    with_sources,
+)
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
-
-# MERGED: New gridded data against a model's grid: each column must mean the same cell.
-
-
-def matched_variables(dataset: xr.Dataset, given: Sequence[Any], grid: Grid) -> list[Any]:
-    """The variables that stand for the grid's fields. A lone one may have any name."""
-    wanted, names = [field.name for field in grid.fields], list(given or dataset.data_vars)
-    if len(names) == len(wanted) == 1:
-        return names
-    if absent := [name for name in wanted if name not in names]:
-        raise InputError(
-            f"The model needs the variable {absent[0]!r}, and was given: "
-            f"{', '.join(map(str, names)) or 'none'}."
-        )
-    return wanted
-
-
-def new_sample_dims(array: xr.DataArray, grid: Grid) -> tuple[Any, ...]:
-    """Whatever dimensions are not the cells', in the order of the fit if they are the same."""
-    dims = tuple(dim for dim in array.dims if dim not in grid.fields[0].dims)
-    return grid.sample_dims if set(dims) == set(grid.sample_dims) else dims
-
-
-def check_same_cells(new: Grid, fitted: Grid) -> None:
-    for ours, theirs in zip(fitted.fields, new.fields, strict=True):
-        if (ours.dims, ours.shape) != (theirs.dims, theirs.shape):
-            expected, given = (dict(zip(x.dims, x.shape, strict=True)) for x in (ours, theirs))
-            raise InputError(
-                f"The cells of {theirs.name!r} are {given}, but the model's are {expected}."
-            )
-        units = ours.attrs.get("units"), theirs.attrs.get("units")
-        if all(units) and units[0] != units[1]:
-            raise InputError(
-                f"{theirs.name!r} is in {units[1]!r}, but the model was fitted in {units[0]!r}. "
-                "Convert it, or correct its units attribute."
-            )
-    for name in fitted.coords:
-        if name in new.coords and not _same(fitted.coords[name], new.coords[name]):
-            raise InputError(
-                f"The coordinate {name!r} differs from the model's in its values or their order. "
-                "Put the data on the model's grid first."
-            )
-
-
-def _same(ours: xr.Variable, theirs: xr.Variable) -> bool:
-    """Up to the rounding that a file in single precision brings."""
-    if set(ours.dims) != set(theirs.dims):
-        return False
-    a, b = ours.values, theirs.transpose(*ours.dims).values
-    if "f" in (a.dtype.kind, b.dtype.kind) and {a.dtype.kind, b.dtype.kind} <= set("iuf"):
-        return np.allclose(a, b, rtol=2e-7, atol=1e-12, equal_nan=True)
-    return np.array_equal(a, b) or np.array_equal(a.astype(str), b.astype(str))
-
+from fairaa_dask.storage.codec import free_name
 
 _UNNAMED = "X"
+"""The name of the variable that a DataArray without a name becomes."""
+_ROWS_IN_MEMORY = 2**20
+"""Up to this many samples, their coordinates and attributes are loaded, which spares tasks."""
+_BLOCK_ROWS = 2**18
+"""Beyond that, they are read in blocks of about as many rows as the largest span has."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Layout:
-    """How labelled data become a matrix."""
+    """Says how labelled data become a matrix."""
 
     sample_dims: Any = None
     feature_weights: Any = None
@@ -99,7 +76,10 @@ def labelled_data(
     layout: Layout,
     stored: Mapping[str, RowArray] | None = None,
 ) -> Data:
-    """`stored` gives the arrays behind the variables, where they can be read directly."""
+    """Return `source` as an (n, d) matrix with its attributes, weights and coordinates.
+
+    `stored` gives the arrays behind the variables, where they can be read directly.
+    """
     single, like = layout.one_array or isinstance(source, xr.DataArray), layout.like
     dataset = _as_dataset(source)
     beside = [*Samples.names(dataset, sensitive), *Samples.names(dataset, weights), *layout.ignore]
@@ -128,16 +108,155 @@ def labelled_data(
     return with_identities(data, samples.coordinates(without=beside))
 
 
+def as_labelled(values: Any, dims: Sequence[Any] | None = None) -> xr.DataArray:
+    """Wrap an unlabelled array, with the dimensions `dims`, its own, or dim_0, dim_1 and so on."""
+    own = dimensions(values) if isinstance(values, zarr.Array) else [None]
+    array = row_array(values)
+    # xarray itself turns masked values into NaN.
+    data = array.values if isinstance(array, MemoryArray) else array.to_dask()
+    return xr.DataArray(data, dims=dims or (own if all(own) else None))
+
+
+def candidates(dataset: xr.Dataset, dims: Sequence[Any], beside: Collection[str]) -> list[Any]:
+    """List the variables along `dims` that could be the data, and are no coordinate bounds."""
+    bounds = {
+        {**each.encoding, **each.attrs}.get(key)
+        for each in dataset.variables.values()
+        for key in ("bounds", "climatology")
+    }
+    return [
+        name
+        for name, variable in dataset.data_vars.items()
+        if name not in beside and name not in bounds and set(dims) <= set(variable.dims)
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Reads what runs along a Dataset's sample dimensions as columns of shape (n,)."""
+
+    dataset: xr.Dataset
+    sizes: dict[Any, int]
+    """The sizes of the sample dimensions. Rows run through them in C order."""
+
+    @staticmethod
+    def names(source: xr.Dataset | xr.DataArray, given: Any) -> list[str]:
+        """List the variables that `given` names, if it holds names. "time.season" is one too."""
+        listed = [given] if isinstance(given, str) else given
+        if not isinstance(listed, list | tuple):
+            return []
+        dataset = source if isinstance(source, xr.Dataset) else source.coords.to_dataset()
+        known = list(dataset.variables)
+        known += [x for x in listed if isinstance(x, str) and _part_of_time(dataset, x) is not None]
+        return column_names(given, known, len(listed) if len(listed) > len(known) else None)
+
+    def attributes(self, given: Any) -> tuple[AttributeColumn, ...]:
+        """Return the attributes that `given` names or holds."""
+        if names := self.names(self.dataset, given):
+            columns = [(name, self._named(name)) for name in names]
+        elif self._spans_samples(given):
+            columns = [(name_of(given, "z"), given)]
+        else:
+            columns = named_attributes(given)
+        return tuple(
+            attribute_column(name, self._by_row(values, f"the attribute {name!r}"))
+            for name, values in columns
+        )
+
+    def weights(self, given: Any) -> RowArray | None:
+        """Return the row weights that `given` names or holds."""
+        values = self._named(given) if isinstance(given, str) else given
+        return weight_array(self._by_row(values, "the weights"), math.prod(self.sizes.values()))
+
+    def coordinates(self, without: Collection[str]) -> dict[str, xr.Variable]:
+        """Return the coordinates of the samples, each of shape (n,)."""
+        indexes = self.dataset.indexes
+        stacked = [dim for dim in self.sizes if isinstance(indexes.get(dim), pd.MultiIndex)]
+        return {
+            str(name): self._flat(coord.variable)
+            for name, coord in self.dataset.coords.items()
+            if coord.dims and set(coord.dims) <= set(self.sizes)
+            if name not in without and name not in stacked
+        }
+
+    def _named(self, name: str) -> xr.DataArray:
+        found = _part_of_time(self.dataset, name)
+        return self.dataset[name] if found is None else found
+
+    def _spans_samples(self, values: Any) -> bool:
+        """Tell whether `values` is one array over the Dataset's own dimensions."""
+        if isinstance(values, xr.DataArray):
+            return set(values.dims) <= set(self.dataset.dims)
+        framed = isinstance(values, pd.DataFrame)
+        return not framed and getattr(values, "shape", None) == tuple(self.sizes.values())
+
+    def _by_row(self, values: Any, what: str) -> Any:
+        """Return `values` with one value a row, once their labels agree with the samples'."""
+        dims = list(self.sizes)
+        if isinstance(values, pd.Series) and len(dims) == 1:
+            check_indexes({"X": self.dataset.indexes.get(dims[0]), what: values.index})
+        elif isinstance(values, pd.Series):
+            check_along(values.index, what, self.dataset, dims)
+        if not isinstance(values, xr.DataArray):
+            spread = len(dims) > 1 and self._spans_samples(values)
+            return _ravelled(values) if spread else values
+        if not self._spans_samples(values):  # its dimension has a name of its own
+            if len(dims) == 1 == values.ndim:
+                own = values.indexes.get(values.dims[0])
+                check_indexes({"X": self.dataset.indexes.get(dims[0]), what: own})
+            return values
+        for dim, size in values.sizes.items():
+            if self.sizes.get(dim) != size:
+                raise InputError(
+                    f"There must be one value of {what} for each sample {self.sizes}, but it has "
+                    f"{size:,} along {dim!r}."
+                )
+            check_indexes({"X": self.dataset.indexes.get(dim), what: values.indexes.get(dim)})
+        flat = xr.DataArray(self._flat(values.variable))
+        flat.encoding = values.encoding
+        return flat
+
+    def _flat(self, variable: xr.Variable) -> xr.Variable:
+        """Repeat a variable over the sample dimensions that it lacks, and ravel it to (n,)."""
+        variable, shape = variable.to_base_variable(), tuple(self.sizes.values())
+        if math.prod(shape) <= _ROWS_IN_MEMORY:
+            variable = xr.Variable(variable.dims, variable.values, variable.attrs)
+        elif len(shape) == 1:
+            variable = lazy_variable(variable, variable.dims)
+        else:
+            variable = variable.chunk().set_dims(self.sizes)
+            height = max(1, _BLOCK_ROWS // math.prod(shape[1:]))
+            variable = variable.chunk(dict(zip(self.sizes, (height, *shape[1:]), strict=True)))
+        return xr.Variable("sample", variable.set_dims(self.sizes).data.ravel(), variable.attrs)
+
+
+def _ravelled(values: Any) -> xr.DataArray:
+    """Ravel an unlabelled array to (n,). Masked integers become floats, and stay groups."""
+    flat = xr.DataArray(in_memory(values).ravel())
+    stored = ZarrArray(values).packing if isinstance(values, zarr.Array) else Packing(values.dtype)
+    flat.encoding = stored.encoding
+    return flat
+
+
+def _part_of_time(dataset: xr.Dataset, name: str) -> xr.DataArray | None:
+    """Return the part of a time that a name such as "time.month" asks for, or None."""
+    base, _, part = name.rpartition(".")
+    if name in dataset.variables or base not in dataset.variables:
+        return None
+    times = xr.DataArray(with_times(dataset.variables[base].to_base_variable()))
+    found = getattr(getattr(times, "dt", None), part, None)
+    return found if isinstance(found, xr.DataArray) else None
+
+
 def _as_dataset(source: xr.DataArray | xr.Dataset) -> xr.Dataset:
     if isinstance(source, xr.Dataset):
         return source
     name = _UNNAMED if source.name is None else str(source.name)
-    while name in source.coords or name in source.dims:
-        name += "_"
-    return source.to_dataset(name=name)
+    return source.to_dataset(name=free_name(name, {*source.coords, *source.dims}))
 
 
 def _sample_dims(dataset: xr.Dataset, given: Any, single: bool) -> tuple[Any, ...]:
+    """Return the sample dimensions that were given, or the first if the data are a table."""
     order = next(iter(dataset.data_vars.values())).dims if single else tuple(dataset.dims)
     listed = ", ".join(map(str, order)) or "none"
     if given is None:
@@ -155,21 +274,8 @@ def _sample_dims(dataset: xr.Dataset, given: Any, single: bool) -> tuple[Any, ..
     return dims
 
 
-def candidates(dataset: xr.Dataset, dims: Sequence[Any], beside: Collection[str]) -> list[Any]:
-    """The variables that could be the data. The bounds of a coordinate are not."""
-    bounds = {
-        {**each.encoding, **each.attrs}.get(key)
-        for each in dataset.variables.values()
-        for key in ("bounds", "climatology")
-    }
-    return [
-        name
-        for name, variable in dataset.data_vars.items()
-        if name not in beside and name not in bounds and set(dims) <= set(variable.dims)
-    ]
-
-
 def _variables(dataset: xr.Dataset, dims: Sequence[Any], beside: Collection[str]) -> list[Any]:
+    """Choose every variable that runs along `dims`, and warn of those that are left out."""
     if not (names := candidates(dataset, dims, beside)):
         raise InputError(f"No variable is left that runs along {', '.join(map(str, dims))}.")
     if others := [x for x in candidates(dataset, (), beside) if x not in names and dataset[x].ndim]:
@@ -192,6 +298,7 @@ def _check_variables(dataset: xr.Dataset, names: Sequence[Any], dims: Sequence[A
 
 
 def _table(array: xr.DataArray, feature_weights: Any) -> Data:
+    """Read an (n, d) DataArray as a plain table, which has no grid."""
     labelled = array.dims[1] in array.coords
     names = tuple(map(str, array[array.dims[1]].to_numpy())) if labelled else None
     weights = table_weights(feature_weights, names, array.shape[1])
@@ -206,6 +313,7 @@ def _grid(
     *,
     from_dataset: bool,
 ) -> Grid:
+    """Describe the cells of the variables `names`, which must be those of `like` if it is given."""
     fields = []
     for place, name in enumerate(names):
         variable = dataset.variables[name]
@@ -235,6 +343,7 @@ def _is_stacked(dataset: xr.Dataset, name: Any) -> bool:
 def _cells(
     dataset: xr.Dataset, names: Sequence[Any], grid: Grid, stored: Mapping[str, RowArray]
 ) -> Data:
+    """Return the variables `names` side by side, as one (n, d) matrix on `grid`."""
     parts = []
     for name, field in zip(names, grid.fields, strict=True):
         variable, order = dataset.variables[name], (*grid.sample_dims, *field.dims)
@@ -251,10 +360,52 @@ def _cells(
     )
 
 
-def as_labelled(values: Any, dims: Sequence[Any] | None = None) -> xr.DataArray:
-    """An array without labels. Its dimensions are `dims`, its own, or dim_0, dim_1 and so on."""
-    own = dimensions(values) if isinstance(values, zarr.Array) else [None]
-    array = row_array(values)
-    # xarray itself turns masked values into NaN.
-    data = array.values if isinstance(array, MemoryArray) else array.to_dask()
-    return xr.DataArray(data, dims=dims or (own if all(own) else None))
+def matched_variables(dataset: xr.Dataset, given: Sequence[Any], grid: Grid) -> list[Any]:
+    """List the variables that stand for the grid's fields. A lone one may have any name."""
+    wanted, names = [field.name for field in grid.fields], list(given or dataset.data_vars)
+    if len(names) == len(wanted) == 1:
+        return names
+    if absent := [name for name in wanted if name not in names]:
+        raise InputError(
+            f"The model needs the variable {absent[0]!r}, and was given: "
+            f"{', '.join(map(str, names)) or 'none'}."
+        )
+    return wanted
+
+
+def new_sample_dims(array: xr.DataArray, grid: Grid) -> tuple[Any, ...]:
+    """Return the dimensions that are not the cells', in the fit's order if they are the fit's."""
+    dims = tuple(dim for dim in array.dims if dim not in grid.fields[0].dims)
+    return grid.sample_dims if set(dims) == set(grid.sample_dims) else dims
+
+
+def check_same_cells(new: Grid, fitted: Grid) -> None:
+    """Raise unless both grids have the same shapes, units and coordinates."""
+    for ours, theirs in zip(fitted.fields, new.fields, strict=True):
+        if (ours.dims, ours.shape) != (theirs.dims, theirs.shape):
+            expected, given = (dict(zip(x.dims, x.shape, strict=True)) for x in (ours, theirs))
+            raise InputError(
+                f"The cells of {theirs.name!r} are {given}, but the model's are {expected}."
+            )
+        units = ours.attrs.get("units"), theirs.attrs.get("units")
+        if all(units) and units[0] != units[1]:
+            raise InputError(
+                f"{theirs.name!r} is in {units[1]!r}, but the model was fitted in {units[0]!r}. "
+                "Convert it, or correct its units attribute."
+            )
+    for name in fitted.coords:
+        if name in new.coords and not _same(fitted.coords[name], new.coords[name]):
+            raise InputError(
+                f"The coordinate {name!r} differs from the model's in its values or their order. "
+                "Put the data on the model's grid first."
+            )
+
+
+def _same(ours: xr.Variable, theirs: xr.Variable) -> bool:
+    """Tell whether two coordinates are equal, up to the rounding of single precision."""
+    if set(ours.dims) != set(theirs.dims):
+        return False
+    a, b = ours.values, theirs.transpose(*ours.dims).values
+    if "f" in (a.dtype.kind, b.dtype.kind) and {a.dtype.kind, b.dtype.kind} <= set("iuf"):
+        return np.allclose(a, b, rtol=2e-7, atol=1e-12, equal_nan=True)
+    return np.array_equal(a, b) or np.array_equal(a.astype(str), b.astype(str))

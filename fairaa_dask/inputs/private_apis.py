@@ -1,0 +1,86 @@
+"""Every use that the input adapters make of names that Dask, xarray and Zarr do not document.
+
+Any release may change them, and most would then fail silently: a shuffle or a lost chunk would go
+unnoticed. tests/inputs/test_private_apis.py therefore has a test for each.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import dask
+import dask.array as da
+import xarray as xr
+import zarr
+from dask.array.core import slices_from_chunks as slices_from_chunks
+from dask.highlevelgraph import HighLevelGraph
+from zarr.core.buffer import default_buffer_prototype as default_buffer_prototype
+from zarr.core.sync import sync as sync
+
+_ON_DISK = "zpartd"
+"""The task of a shuffle through local files, from which rows arrive in no fixed order."""
+_SHUFFLE_TASK = re.compile(
+    rf"({_ON_DISK}|shuffle-transfer|hash-join-transfer|split-(stage|\w+shuffle)"
+    r"|inter-broadcastjoin)-"
+)
+"""Dask names these tasks, and a frame's shuffle has one of them even once it is an array."""
+
+
+def shuffles_in(values: Any) -> frozenset[str]:
+    """Return a name for each shuffle of a frame that computing `values` would run."""
+    if not dask.is_dask_collection(values):
+        return frozenset()
+    graph = values.__dask_graph__()
+    layers = [graph]
+    if isinstance(graph, HighLevelGraph):
+        layers = [layer for layer in graph.layers.values() if layer.is_materialized()]
+    names = {key[0] if isinstance(key, tuple) else key for layer in layers for key in layer}
+    return frozenset(name for name in map(str, names) if _SHUFFLE_TASK.search(name))
+
+
+def order_varies(shuffles: frozenset[str]) -> bool:
+    """Tell whether any of these shuffles gives another order of rows at each read."""
+    return any(_ON_DISK in name for name in shuffles)
+
+
+def same_partitions(frame: Any, other: Any) -> bool:
+    """Tell whether two Dask frames or series are made, partition by partition, from one frame."""
+    from dask.dataframe.dask_expr._expr import are_co_aligned  # dask.dataframe is slow to import
+
+    ours, theirs = (
+        {step._name for step in each.expr.walk() if not step.dependencies()}
+        for each in (frame, other)
+    )
+    aligned = theirs <= ours and are_co_aligned(frame.expr, other.expr)
+    return bool(aligned and frame.npartitions == other.npartitions)
+
+
+def is_in_memory(variable: xr.Variable) -> bool:
+    """Tell whether xarray holds the values of `variable`, and not a promise to read them."""
+    return bool(variable._in_memory)
+
+
+def zarr_behind(source: Any) -> zarr.Array | None:
+    """Return the Zarr array, if any, within a lazy xarray variable or a source in a Dask graph."""
+    source = source._data if isinstance(source, xr.Variable) else source
+    # xarray wraps the array once for each step of indexing and decoding.
+    while source is not None and not isinstance(source, zarr.Array):
+        inner = (getattr(source, field, None) for field in ("_array", "array", "value"))
+        source = next((each for each in inner if each is not None), None)
+    return source
+
+
+def zarr_sources(array: da.Array) -> Iterator[tuple[zarr.Array, bool]]:
+    """Yield each Zarr array in a Dask graph, and whether it is read without xarray's decoding."""
+    for name, layer in getattr(array.dask, "layers", {}).items():
+        for source in layer.values() if str(name).startswith("original-") else ():
+            if (found := zarr_behind(source)) is not None:
+                yield found, found is getattr(source, "value", source)
+
+
+def viewed_zarr(array: da.Array) -> zarr.Array | None:
+    """Return the Zarr array if `array` is `dask.array.from_zarr` of one, and nothing more."""
+    if not array.name.startswith("from-zarr") or len(array.dask.layers) != 2:
+        return None
+    plain = (x for x, undecoded in zarr_sources(array) if undecoded and x.shape == array.shape)
+    return next(plain, None)
