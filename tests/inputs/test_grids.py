@@ -53,7 +53,15 @@ def test_python_round_trip(sea, by_hand, tmp_path):
     assert back.units == "K"
 
 
-@pytest.mark.parametrize("form", ["by time", "by cell", "v2", "classic", "netcdf4", "two files"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "by cell",
+        "classic",
+        "two files",
+        *(pytest.param(x, marks=pytest.mark.slow) for x in ("by time", "v2", "netcdf4")),
+    ],
+)
 def test_commands(form, sea, by_hand, fairaa, tmp_path):
     inputs = "a.nc b.nc" if form == "two files" else "sea"
     if form == "two files":

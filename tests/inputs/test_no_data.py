@@ -42,6 +42,7 @@ DECLARATIONS = {
     "unsigned marker": ("i1", UNSIGNED | {"missing_value": np.int8(-1)}, [-1], [-2]),
     "unsigned range": ("i1", UNSIGNED | PACKED | {"valid_range": np.int8([1, -6])}, [0, -5], [-6]),
 }
+SURPLUS = {"default fill f8", "default fill i4", "bytes", "least", "unsigned marker"}
 
 
 def model(kind=AA):
@@ -87,7 +88,11 @@ def read_by_netcdf4(path):
 
 
 @pytest.mark.parametrize(
-    ("case", "form"), list(zip(DECLARATIONS, itertools.cycle(["NETCDF3_CLASSIC", "NETCDF4"])))
+    ("case", "form"),
+    [
+        pytest.param(case, form, marks=[pytest.mark.slow] * (case in SURPLUS))
+        for case, form in zip(DECLARATIONS, itertools.cycle(["NETCDF3_CLASSIC", "NETCDF4"]))
+    ],
 )
 def test_what_netcdf4_masks_is_missing(case, form, fairaa):
     dtype, attrs, missing, data = DECLARATIONS[case]
