@@ -1,4 +1,9 @@
-"""Dask arrays whose graph is built only once it is needed, since building it copies the data."""
+"""The one place where Dask graphs are built: a fresh one for each read.
+
+A task reads its own rows and computes on them, so no block of X crosses the network, and the
+parameters sit in one node that all tasks share. The tasks that make a block of a Dask array are
+_fused into the task that uses it, so the scheduler tracks one task however small the chunks.
+"""
 
 import itertools
 import uuid
@@ -16,6 +21,7 @@ from dask.typing import Key
 from fairaa_dask import __version__
 from fairaa_dask.execution.schedulers import (
     active_client,
+    is_shuffle,
     load_release_once,
     on_a_worker,
     run,
@@ -26,132 +32,18 @@ from fairaa_dask.inputs.data import Data, Span
 from fairaa_dask.inputs.zarr_arrays import Handle
 from fairaa_dask.progress import Advance
 
-# MERGED: Folding the tasks that make a block of a Dask array into the task that uses it.
-# MERGED:
-# MERGED: The block then stays on its worker, and the scheduler tracks one task however small the chunks.
-# MERGED: The one place where Dask graphs are built: a fresh one for each read.
-# MERGED:
-# MERGED: A task reads its own rows and computes on them, so no block of X crosses the network, and the
-# MERGED: parameters sit in one node that all tasks share.
-
-
 _DEPTH = 5
-"""Enough to read, decode, slice and join chunks. What lies deeper is worth running in parallel."""
-
-
-def fused(tasks: Mapping[Key, Any], blocks: Sequence[Key]) -> list[Any]:
-    """For each block, one node that does all the nearby work that no other block needs."""
-    users: dict[Key, set[Key]] = {}
-    for key, node in tasks.items():
-        for dependency in getattr(node, "dependencies", ()):
-            users.setdefault(dependency, set()).add(key)
-    shared = set(blocks)
-    return [_fuse(tasks, block, users, shared) for block in blocks]
-
-
-def _fuse(
-    tasks: Mapping[Key, Any], block: Key, users: Mapping[Key, set[Key]], shared: set[Key]
-) -> Any:
-    if block in users or not _movable(tasks, block):
-        return TaskRef(block)
-    own, level = {block}, {block}
-    for _ in range(_DEPTH):
-        needed = {key for user in level for key in tasks[user].dependencies} - own - shared
-        level = {key for key in needed if users[key] <= own and _movable(tasks, key)}
-        own |= level
-    return Task.fuse(*(tasks[key] for key in own), key=block)
-
-
-def _movable(tasks: Mapping[Key, Any], key: Key) -> bool:
-    """A shuffle's tasks are tied to their workers, and a future is no task at all."""
-    node = tasks.get(key)
-    return type(node) in (Task, Alias, DataNode) and "p2p" not in str(key)
-
-
+"""The levels fused: enough to read, decode, slice and join chunks. Deeper work runs in parallel."""
 T = TypeVar("T")
 Graph = dict[Key, Any]
 Outputs = Mapping[str, tuple[tuple[int, ...], np.dtype]]
 """For each array that a function of rows returns, its trailing shape and its dtype."""
-
 _FAN_IN = 8
-_SPANS_PER_TASK, _FEWEST_TASKS = 4, 32
-
-
-def _unique(name: str) -> str:
-    return f"fairaa-{name}-{uuid.uuid4().hex}"
-
-
-def _pieces(array: RowArray, edges: Sequence[int], graph: Graph) -> list[Any]:
-    """For each span, the node that gives its `Piece`."""
-    if isinstance(array, SlicedArray):
-        return [DataNode(None, array.piece(*ends)) for ends in itertools.pairwise(edges)]
-    whole_rows = (tuple(np.diff(edges).tolist()), *(-1 for _ in array.shape[1:]))
-    blocks = array.to_dask().rechunk(whole_rows, method="tasks")
-    keys = list(flatten(blocks.__dask_keys__()))
-    tasks = dict(blocks.__dask_optimize__(blocks.__dask_graph__(), keys))
-    graph.update(tasks)
-    return [Task(None, LoadedPiece, block) for block in fused(tasks, keys)]
-
-
-def _spans(data: Data, graph: Graph, *, features: bool, identities: bool) -> list[Task]:
-    edges, count = data.edges, len(data.edges) - 1
-
-    def pieces(array: RowArray | None) -> list[Any]:
-        return [None] * count if array is None else _pieces(array, edges, graph)
-
-    X, weights = pieces(data.X if features else None), pieces(data.weights)
-    attributes = [pieces(column.values) for column in data.attributes]
-    names = {name: pieces(array) for name, array in data.identities.items() if identities}
-    return [
-        Task(
-            *(None, Span, i, edges[i], edges[i + 1], X[i]),
-            *(List(*(column[i] for column in attributes)), weights[i]),
-            Task(None, dict, List(*(List(DataNode(None, k), v[i]) for k, v in names.items()))),
-        )
-        for i in range(count)
-    ]
-
-
-def _needed(graph: Graph, keys: Sequence[Key]) -> Graph:
-    """`graph` without the tasks that were inlined."""
-    kept, waiting = {}, list(keys)
-    while waiting:
-        key = waiting.pop()
-        if key not in kept and key in graph:
-            kept[key] = graph[key]
-            waiting.extend(getattr(graph[key], "dependencies", ()))
-    return kept
-
-
-@dataclass(frozen=True, eq=False)
-class _Stoppable(Piece):
-    piece: Piece
-
-    def slabs(self, rows: int) -> Iterator[np.ndarray]:
-        for slab in self.piece.slabs(rows):
-            stop_if_cancelled()
-            yield slab
-
-
-def _stoppable(span: Span) -> Span:
-    return span if span.X is None else replace(span, X=_Stoppable(span.X))
-
-
-def _apply(release: str, function: Callable[..., T], spans: Span | list[Span]) -> T:
-    given = _stoppable(spans) if isinstance(spans, Span) else [*map(_stoppable, spans)]
-    return on_a_worker(release, lambda: function(given))
-
-
-def _tree(graph: Graph, keys: list[Key], combine: Callable[[list[T]], T]) -> Key:
-    """Combine in a tree whose shape depends on the number of keys alone."""
-    while len(keys) > 1:
-        name, groups = _unique("combine"), range(0, len(keys), _FAN_IN)
-        tasks = [
-            Task((name, i), combine, List(*map(TaskRef, keys[i : i + _FAN_IN]))) for i in groups
-        ]
-        graph.update({task.key: task for task in tasks})
-        keys = [task.key for task in tasks]
-    return keys[0]
+"""The results that one task combines. More make a shallower tree, but wait longer in memory."""
+_SPANS_PER_TASK = 4
+"""The most spans that share a task, which spares the scheduler but coarsens the progress."""
+_FEWEST_TASKS = 32
+"""Spans share tasks only while this many remain, so that every core has work."""
 
 
 def reduce_spans(
@@ -183,7 +75,7 @@ def map_spans(
     data: Data,
     function: Callable[[Span], dict[str, np.ndarray]],
     sizes: Sequence[int],
-    outputs: Mapping[str, tuple[tuple[int, ...], np.dtype]],
+    outputs: Outputs,
 ) -> dict[str, da.Array]:
     """Lazy arrays with one chunk per span, of `sizes` rows. Computed together, they share a read.
 
@@ -204,23 +96,24 @@ def map_spans(
             key: Task(key, dict.get, TaskRef((name, key[1])), DataNode(None, output))
             for key in keys
         }
-        chunks = (tuple(sizes), *((size,) for size in shape))
-        meta = np.empty((0,) * len(chunks), dtype)
-        arrays[output] = da.Array(graph | picks, picked, chunks, meta=meta)
+        arrays[output] = _row_array(graph | picks, picked, sizes, shape, dtype)
     return arrays
 
 
-def _optimised(arrays: Iterable[da.Array]) -> Graph:
-    merged: Graph = {}
-    keys: list[Key] = []
-    for array in arrays:
-        merged.update(array.__dask_graph__())
-        keys.extend(flatten(array.__dask_keys__()))
-    return dict(da.Array.__dask_optimize__(merged, keys))
+def deferred(
+    build: Callable[[], Mapping[str, da.Array]], sizes: Sequence[int], outputs: Outputs
+) -> dict[str, da.Array]:
+    """The arrays that `build` will return, in chunks of `sizes` rows, without calling it yet.
 
-
-def _joined(*blocks: np.ndarray) -> np.ndarray:
-    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+    Building a graph may copy the data, so `build` is called only once one is needed, and at most
+    once. `outputs` gives the trailing shape and the dtype of each.
+    """
+    built, arrays = cache(build), {}
+    for output, (shape, dtype) in outputs.items():
+        name = _unique("rows")
+        graph = _Graph(partial(lambda output: built()[output], output), name)
+        arrays[output] = _row_array(graph, name, sizes, shape, dtype)
+    return arrays
 
 
 def compute(arrays: Mapping[str, da.Array], *, on_driver: bool) -> dict[str, np.ndarray]:
@@ -233,15 +126,6 @@ def compute(arrays: Mapping[str, da.Array], *, on_driver: bool) -> dict[str, np.
     return dict(
         zip(arrays, run(graph, name, [], lambda share: None, on_driver=on_driver), strict=True)
     )
-
-
-def _write(release: str, target: Handle, region: tuple[slice, ...], values: Any) -> None:
-    stop_if_cancelled()
-    on_a_worker(release, lambda: target.__setitem__(region, LoadedPiece(values).whole()))
-
-
-def _nothing(_: list[None]) -> None:
-    return None
 
 
 def store(pairs: Sequence[tuple[da.Array, Handle]], advance: Advance, *, on_driver: bool) -> None:
@@ -261,6 +145,139 @@ def store(pairs: Sequence[tuple[da.Array, Handle]], advance: Advance, *, on_driv
         )
     if steps:
         run(graph, _tree(graph, steps, _nothing), steps, advance, on_driver=on_driver)
+
+
+def _spans(data: Data, graph: Graph, *, features: bool, identities: bool) -> list[Task]:
+    """For each span, the task that gives its `Span`. What they depend on is added to `graph`."""
+    edges, count = data.edges, len(data.edges) - 1
+
+    def pieces(array: RowArray | None) -> list[Any]:
+        return [None] * count if array is None else _pieces(array, edges, graph)
+
+    X, weights = pieces(data.X if features else None), pieces(data.weights)
+    attributes = [pieces(column.values) for column in data.attributes]
+    names = {name: pieces(array) for name, array in data.identities.items() if identities}
+
+    def span(i: int) -> Task:
+        z = List(*(column[i] for column in attributes))
+        named = Task(None, dict, List(*(List(DataNode(None, k), v[i]) for k, v in names.items())))
+        return Task(None, Span, i, edges[i], edges[i + 1], X[i], z, weights[i], named)
+
+    return [span(i) for i in range(count)]
+
+
+def _pieces(array: RowArray, edges: Sequence[int], graph: Graph) -> list[Any]:
+    """For each span, the node that gives its `Piece`."""
+    if isinstance(array, SlicedArray):
+        return [DataNode(None, array.piece(*ends)) for ends in itertools.pairwise(edges)]
+    whole_rows = (tuple(np.diff(edges).tolist()), *(-1 for _ in array.shape[1:]))
+    blocks = array.to_dask().rechunk(whole_rows, method="tasks")
+    keys = list(flatten(blocks.__dask_keys__()))
+    tasks = dict(blocks.__dask_optimize__(blocks.__dask_graph__(), keys))
+    graph.update(tasks)
+    return [Task(None, LoadedPiece, block) for block in _fused(tasks, keys)]
+
+
+def _fused(tasks: Mapping[Key, Any], blocks: Sequence[Key]) -> list[Any]:
+    """For each block, one node that does all the nearby work that no other block needs."""
+    users: dict[Key, set[Key]] = {}
+    for key, node in tasks.items():
+        for dependency in getattr(node, "dependencies", ()):
+            users.setdefault(dependency, set()).add(key)
+    shared = set(blocks)
+    return [_fuse(tasks, block, users, shared) for block in blocks]
+
+
+def _fuse(
+    tasks: Mapping[Key, Any], block: Key, users: Mapping[Key, set[Key]], shared: set[Key]
+) -> Any:
+    """Fuse `block` with the tasks below it that nothing else uses. A shared block is left alone."""
+    if block in users or not _movable(tasks, block):
+        return TaskRef(block)
+    own, level = {block}, {block}
+    for _ in range(_DEPTH):
+        needed = {key for user in level for key in tasks[user].dependencies} - own - shared
+        level = {key for key in needed if users[key] <= own and _movable(tasks, key)}
+        own |= level
+    return Task.fuse(*(tasks[key] for key in own), key=block)
+
+
+def _movable(tasks: Mapping[Key, Any], key: Key) -> bool:
+    """Whether a task may be fused. A shuffle's are tied to their workers, and a future is none."""
+    node = tasks.get(key)
+    return type(node) in (Task, Alias, DataNode) and not is_shuffle(key)
+
+
+def _needed(graph: Graph, keys: Sequence[Key]) -> Graph:
+    """`graph` without the tasks that were inlined."""
+    kept, waiting = {}, list(keys)
+    while waiting:
+        key = waiting.pop()
+        if key not in kept and key in graph:
+            kept[key] = graph[key]
+            waiting.extend(getattr(graph[key], "dependencies", ()))
+    return kept
+
+
+def _tree(graph: Graph, keys: list[Key], combine: Callable[[list[T]], T]) -> Key:
+    """Combine in a tree whose shape depends on the number of keys alone."""
+    while len(keys) > 1:
+        name, groups = _unique("combine"), range(0, len(keys), _FAN_IN)
+        tasks = [
+            Task((name, i), combine, List(*map(TaskRef, keys[i : i + _FAN_IN]))) for i in groups
+        ]
+        graph.update({task.key: task for task in tasks})
+        keys = [task.key for task in tasks]
+    return keys[0]
+
+
+def _apply(release: str, function: Callable[..., T], spans: Span | list[Span]) -> T:
+    """Run a read's function on its spans. It can be cancelled, and its errors name the worker."""
+    given = _stoppable(spans) if isinstance(spans, Span) else [*map(_stoppable, spans)]
+    return on_a_worker(release, lambda: function(given))
+
+
+def _unique(name: str) -> str:
+    return f"fairaa-{name}-{uuid.uuid4().hex}"
+
+
+@dataclass(frozen=True, eq=False)
+class _Stoppable(Piece):
+    """A piece that checks between slabs whether its task has been cancelled."""
+
+    piece: Piece
+
+    def slabs(self, rows: int) -> Iterator[np.ndarray]:
+        for slab in self.piece.slabs(rows):
+            stop_if_cancelled()
+            yield slab
+
+
+def _stoppable(span: Span) -> Span:
+    return span if span.X is None else replace(span, X=_Stoppable(span.X))
+
+
+def _optimised(arrays: Iterable[da.Array]) -> Graph:
+    """One optimised graph for all the arrays, in which they share their common tasks."""
+    merged: Graph = {}
+    keys: list[Key] = []
+    for array in arrays:
+        merged.update(array.__dask_graph__())
+        keys.extend(flatten(array.__dask_keys__()))
+    return dict(da.Array.__dask_optimize__(merged, keys))
+
+
+def _joined(*blocks: np.ndarray) -> np.ndarray:
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
+def _write(release: str, target: Handle, region: tuple[slice, ...], values: Any) -> None:
+    stop_if_cancelled()
+    on_a_worker(release, lambda: target.__setitem__(region, LoadedPiece(values).whole()))
+
+
+def _nothing(_: list[None]) -> None:
+    return None
 
 
 class _Graph(Mapping[Key, Any]):
@@ -288,17 +305,7 @@ class _Graph(Mapping[Key, Any]):
         return dict, (self._tasks,)
 
 
-def deferred(
-    build: Callable[[], Mapping[str, da.Array]], sizes: Sequence[int], outputs: Outputs
-) -> dict[str, da.Array]:
-    """The arrays that `build` will return, in chunks of `sizes` rows. It is called at most once.
-
-    `outputs` gives the trailing shape and the dtype of each.
-    """
-    built, arrays = cache(build), {}
-    for output, (shape, dtype) in outputs.items():
-        name = f"fairaa-rows-{uuid.uuid4().hex}"
-        chunks = (tuple(sizes), *((size,) for size in shape))
-        graph = _Graph(partial(lambda output: built()[output], output), name)
-        arrays[output] = da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
-    return arrays
+def _row_array(graph: Any, name: str, sizes: Sequence[int], shape: Any, dtype: Any) -> da.Array:
+    """An array in chunks of `sizes` whole rows, each row of this `shape`."""
+    chunks = (tuple(sizes), *((size,) for size in shape))
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))

@@ -22,12 +22,6 @@ from fairaa_dask.inputs.zarr_arrays import Handle, ZarrArray, handles_in
 from fairaa_dask.storage.leases import Lease, leased
 from fairaa_dask.storage.locations import Location, resolve
 
-# MERGED: Loading this release on a cluster's scheduler and workers, before they are sent a graph.
-# MERGED:
-# MERGED: The first import compiles the kernels. Left to the arrival of a graph, it would run in the event
-# MERGED: loop, and the process would answer nobody meanwhile.
-
-
 _SAME_STORAGE = "Every worker needs the same files under the same path or URL."
 _TABLES = " A table is converted into --work-dir, which they must share too."
 
@@ -67,12 +61,14 @@ def check_writing(target: str, what: str, advice: str) -> None:
 
 
 def _handles(array: RowArray) -> Iterable[Handle]:
+    """The Zarr arrays that workers must open to read `array`."""
     if isinstance(array, ZarrArray) and not array.on_driver:
         return [array.handle]
     return handles_in(array.array) if isinstance(array, DaskArray) else []
 
 
 def _ask_workers(client: Any, check: Callable[[], str], advice: str) -> None:
+    """Run `check` on every worker, and raise if any of them names a problem."""
     with talking(client):
         refuse_problems(client.run(_in_a_thread, check, on_error="return"), advice)
 
@@ -82,6 +78,7 @@ async def _in_a_thread(check: Callable[[], str]) -> str:
 
 
 def _compare(seen: list[tuple[Handle, str]]) -> str:
+    """Say which array this worker sees otherwise than the driver does, or return ""."""
     for handle, digest in seen:
         try:
             if handle.digest() != digest:
@@ -92,6 +89,7 @@ def _compare(seen: list[tuple[Handle, str]]) -> str:
 
 
 def _write_in(folder: Lease, what: str) -> str:
+    """Say why this worker cannot write in the driver's folder, or return ""."""
     try:
         if not folder.intact:
             return f"cannot write {what}: it does not see the folder that this machine sees"

@@ -24,12 +24,35 @@ from fairaa_dask.passes.reader import missing_attribute
 
 @dataclass(frozen=True, eq=False)
 class AttributeSummary:
+    """What the attributes are, and how many rows and how much weight the data have."""
+
     attributes: tuple[Attribute, ...]
     group_rows: tuple[np.ndarray, ...]
     """For each attribute, the rows of positive weight in each group."""
     rows: int
     """The rows of positive weight."""
     weight: float
+
+
+def summarise_attributes(data: Data, kinds: Sequence[str], *, drop: bool) -> AttributeSummary:
+    """Decide what each attribute is. `kinds` holds "auto", "groups" or "continuous" for each."""
+    count, attributes, group_rows = _count(data, kinds, drop), [], []
+    for column, kind, found in zip(data.attributes, kinds, count.columns, strict=True):
+        attributes.append(_attribute(column, kind, found, data.X.shape[0]))
+        group_rows.append(np.array([found.counts[g] for g in attributes[-1].groups or ()], int))
+    if (groups := sum(max(1, attribute.levels) for attribute in attributes)) > MAX_GROUPS:
+        raise InputError(
+            f"The attributes have {groups:,} groups in all; the limit is {MAX_GROUPS:,}."
+        )
+    return AttributeSummary(tuple(attributes), tuple(group_rows), count.rows, count.weight)
+
+
+def check_against(data: Data, known: Sequence[Attribute], *, drop: bool) -> None:
+    """Refuse new rows whose weights are bad, or whose groups the model has not seen."""
+    count = _count(data, ["groups" if each.groups else "continuous" for each in known], drop)
+    for attribute, found in zip(known, count.columns, strict=True):
+        if attribute.groups:
+            encode(attribute, np.array(list(found.counts), object), None)
 
 
 @dataclass(frozen=True)
@@ -43,31 +66,64 @@ class _AttributeCount:
 
 @dataclass(frozen=True)
 class _Count:
+    """What some rows hold in all their attributes and weights."""
+
     columns: list[_AttributeCount]
     rows: int
     weight: float
     first_bad_weight: tuple[int, float] | None
 
 
-def _first(values: Any) -> Any:
-    return next((value for value in values if value is not None), None)
+def _count(data: Data, kinds: Sequence[str], drop: bool) -> _Count:
+    """Read the attributes and the weights, and refuse bad weights and missing attributes."""
+    if not data.attributes and data.weights is None:
+        return _Count([], data.X.shape[0], float(data.X.shape[0]), None)
+    columns = list(zip(data.attributes, kinds, strict=True))
+    counter = _Counter(
+        [column.name for column in data.attributes],
+        [column.labels for column in data.attributes],
+        [kind == "continuous" or (kind == "auto" and column.floats) for column, kind in columns],
+        drop,
+    )
+    count = reduce_spans(data, counter, _merge, lambda share: None, features=False)
+    if count.first_bad_weight:
+        row, value = count.first_bad_weight
+        problem = "negative" if value < 0 else "not finite"
+        raise InputError(f"The weight of row {row} is {problem}: {value}.")
+    if count.rows == 0:
+        raise InputError("All weights are zero; at least one must be a non-zero number.")
+    for column, found in zip(data.attributes, count.columns, strict=True):
+        if found.first_missing is not None and not drop:
+            raise missing_attribute(column.name, found.first_missing)
+    return count
 
 
-def _merge(parts: Sequence[_Count]) -> _Count:
-    columns = []
-    for column in zip(*(part.columns for part in parts), strict=True):
-        counts: Counter[Label] = Counter()
-        for part in column:
-            if len(counts) <= MAX_GROUPS:
-                counts.update(part.counts)
-        firsts = _first(c.first_value for c in column), _first(c.first_missing for c in column)
-        columns.append(_AttributeCount(counts, *firsts))
-    rows, weight = sum(part.rows for part in parts), sum(part.weight for part in parts)
-    return _Count(columns, rows, weight, _first(part.first_bad_weight for part in parts))
+def _attribute(column: AttributeColumn, kind: str, found: _AttributeCount, n: int) -> Attribute:
+    """Decide from its counts whether a column is continuous, or which groups it has."""
+    labels = list(found.counts)
+    if not labels:
+        raise InputError(f"The attribute {column.name!r} is missing in every row.")
+    if kind == "continuous" or (kind == "auto" and column.floats and len(labels) > 2):
+        origin = found.first_value or 0.0
+        return Attribute(column.name, None, origin if np.isfinite(origin) else 0.0)
+    if len(labels) > min(MAX_GROUPS, max(10, n // 2)):
+        amount = f"more than {MAX_GROUPS:,}" if len(labels) > MAX_GROUPS else len(labels)
+        raise InputError(
+            f"The attribute {column.name!r} has {amount} groups in {n:,} rows, so it looks like "
+            f"an ID (the limit is {MAX_GROUPS:,} groups, and one for every two rows). If it is a "
+            "quantity, use --sensitive-kind continuous (sensitive_kind='continuous' in Python)."
+        )
+    if any(isinstance(label, float) and np.isinf(label) for label in labels):
+        raise InputError(f"The attribute {column.name!r} holds infinity.")
+    if not column.floats:  # integers that were decoded to floats
+        labels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels]
+    return Attribute(column.name, tuple(sorted(labels, key=lambda x: (isinstance(x, str), x))))
 
 
 @dataclass(frozen=True)
 class _Counter:
+    """The task that counts the attributes and weights of some spans."""
+
     names: list[str]
     labels: list[tuple[Any, ...] | None]
     numeric: list[bool]
@@ -110,66 +166,19 @@ class _Counter:
         return _AttributeCount(counts, first_value, missing)
 
 
-def _count(data: Data, kinds: Sequence[str], drop: bool) -> _Count:
-    if not data.attributes and data.weights is None:
-        return _Count([], data.X.shape[0], float(data.X.shape[0]), None)
-    columns = list(zip(data.attributes, kinds, strict=True))
-    counter = _Counter(
-        [column.name for column in data.attributes],
-        [column.labels for column in data.attributes],
-        [kind == "continuous" or (kind == "auto" and column.floats) for column, kind in columns],
-        drop,
-    )
-    count = reduce_spans(data, counter, _merge, lambda share: None, features=False)
-    if count.first_bad_weight:
-        row, value = count.first_bad_weight
-        problem = "negative" if value < 0 else "not finite"
-        raise InputError(f"The weight of row {row} is {problem}: {value}.")
-    if count.rows == 0:
-        raise InputError("All weights are zero; at least one must be a non-zero number.")
-    for column, found in zip(data.attributes, count.columns, strict=True):
-        if found.first_missing is not None and not drop:
-            raise missing_attribute(column.name, found.first_missing)
-    return count
+def _merge(parts: Sequence[_Count]) -> _Count:
+    """Join the counts of rows that follow each other in the source."""
+    columns = []
+    for column in zip(*(part.columns for part in parts), strict=True):
+        counts: Counter[Label] = Counter()
+        for part in column:
+            if len(counts) <= MAX_GROUPS:
+                counts.update(part.counts)
+        firsts = _first(c.first_value for c in column), _first(c.first_missing for c in column)
+        columns.append(_AttributeCount(counts, *firsts))
+    rows, weight = sum(part.rows for part in parts), sum(part.weight for part in parts)
+    return _Count(columns, rows, weight, _first(part.first_bad_weight for part in parts))
 
 
-def check_against(data: Data, known: Sequence[Attribute], *, drop: bool) -> None:
-    """Refuse new rows whose weights are bad, or whose groups the model has not seen."""
-    count = _count(data, ["groups" if each.groups else "continuous" for each in known], drop)
-    for attribute, found in zip(known, count.columns, strict=True):
-        if attribute.groups:
-            encode(attribute, np.array(list(found.counts), object), None)
-
-
-def summarise_attributes(data: Data, kinds: Sequence[str], *, drop: bool) -> AttributeSummary:
-    """Decide what each attribute is. `kinds` holds "auto", "groups" or "continuous" for each."""
-    count, attributes, group_rows = _count(data, kinds, drop), [], []
-    for column, kind, found in zip(data.attributes, kinds, count.columns, strict=True):
-        attributes.append(_attribute(column, kind, found, data.X.shape[0]))
-        group_rows.append(np.array([found.counts[g] for g in attributes[-1].groups or ()], int))
-    if (groups := sum(max(1, attribute.levels) for attribute in attributes)) > MAX_GROUPS:
-        raise InputError(
-            f"The attributes have {groups:,} groups in all; the limit is {MAX_GROUPS:,}."
-        )
-    return AttributeSummary(tuple(attributes), tuple(group_rows), count.rows, count.weight)
-
-
-def _attribute(column: AttributeColumn, kind: str, found: _AttributeCount, n: int) -> Attribute:
-    labels = list(found.counts)
-    if not labels:
-        raise InputError(f"The attribute {column.name!r} is missing in every row.")
-    if kind == "continuous" or (kind == "auto" and column.floats and len(labels) > 2):
-        origin = found.first_value or 0.0
-        return Attribute(column.name, None, origin if np.isfinite(origin) else 0.0)
-    if len(labels) > min(MAX_GROUPS, max(10, n // 2)):
-        amount = f"more than {MAX_GROUPS:,}" if len(labels) > MAX_GROUPS else len(labels)
-        raise InputError(
-            f"The attribute {column.name!r} has {amount} groups in {n:,} rows, so it looks like "
-            f"an ID (the limit is {MAX_GROUPS:,} groups, and one for every two rows). If it is a "
-            "quantity, use --sensitive-kind continuous (sensitive_kind='continuous' in Python)."
-        )
-    if any(isinstance(label, float) and np.isinf(label) for label in labels):
-        raise InputError(f"The attribute {column.name!r} holds infinity.")
-    if not column.floats:  # integers that were decoded to floats
-        labels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels]
-    return Attribute(column.name, tuple(sorted(labels, key=lambda x: (isinstance(x, str), x))))
+def _first(values: Any) -> Any:
+    return next((value for value in values if value is not None), None)

@@ -1,4 +1,9 @@
-"""The gradient solver's two reads: one tries step sizes on S, the other takes the best of them."""
+"""The gradient solver's two reads, and the storage of S between them.
+
+One read tries step sizes on S, and the other takes the best of them. Each iteration's S is a
+numbered Zarr group. A step reads one and writes the next, so a task can be run twice and an
+interrupted step loses nothing.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,23 +27,23 @@ from fairaa_dask.passes.reader import Accumulator, Scan
 from fairaa_dask.storage.format import create_array, create_group, reading
 from fairaa_dask.storage.locations import Location, open_store, resolve
 
-# MERGED: S between the steps of the gradient solver: one numbered Zarr group for each step.
-# MERGED:
-# MERGED: A step reads one generation and writes the next, so a task can be run twice and an interrupted step
-# MERGED: loses nothing.
-
-
 _CHUNK_VALUES = 2**19
+"""The values in a chunk of S, 4 MB: small for a task to hold, yet worth a request."""
 _PREFIX = "S-"
+_TILE_VALUES = 2**16
+"""The values of a tile, 512 kB, which stay in cache while every step size is tried on them."""
 
 
 class LostSError(StoreError):
-    """A stored S cannot be read. An earlier generation may still be whole."""
+    """A stored S cannot be read. That of an earlier iteration may still be whole."""
 
 
 @dataclass(frozen=True, eq=False)
 class StoredS:
-    """Each span of rows begins a chunk of its own, so no two tasks write the same chunk."""
+    """One iteration's S, (n, K), in a Zarr array whose chunks have `height` rows.
+
+    Each span of rows begins a chunk of its own, so no two tasks write the same chunk.
+    """
 
     handle: Handle
     edges: np.ndarray
@@ -67,11 +72,11 @@ class StoredS:
 
 
 class Cursor:
-    """One task's way through a generation, in the order of the rows. It holds one chunk."""
+    """Reads or writes a `StoredS` for one task, in the order of the rows, a chunk at a time."""
 
-    def __init__(self, generation: StoredS) -> None:
-        self._handle, self._height = generation.handle, generation.height
-        self._edges = generation.edges
+    def __init__(self, stored: StoredS) -> None:
+        self._handle, self._height = stored.handle, stored.height
+        self._edges = stored.edges
         chunks = -(-np.diff(self._edges) // self._height)
         self._offsets = self._height * (chunks.cumsum() - chunks) - self._edges[:-1]
         self._held, self._values = slice(0, 0), np.empty((0, 0))
@@ -81,6 +86,7 @@ class Cursor:
         return self._handle.open()
 
     def read(self, ids: np.ndarray) -> np.ndarray:
+        """The rows of S, (len(ids), K), with these ascending numbers."""
         parts = []
         for region, _, places in self._by_chunk(ids):
             if region != self._held:
@@ -92,6 +98,7 @@ class Cursor:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def write(self, ids: np.ndarray, S: np.ndarray) -> None:
+        """Put S, (len(ids), K), at these ascending row numbers. `flush` must follow the last."""
         for region, rows, places in self._by_chunk(ids):
             if region != self._held:
                 self.flush()
@@ -113,8 +120,193 @@ class Cursor:
             yield slice(first, first + self._height), rows, places[rows] - first
 
 
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """S for rows that are all on the driver, numbered from 0. It stands in for a `StoredS`."""
+
+    S: np.ndarray
+
+    def cursor(self) -> "InMemory":
+        return self
+
+    def read(self, ids: np.ndarray) -> np.ndarray:
+        return self.S.take(ids, axis=0)
+
+    def write(self, ids: np.ndarray, S: np.ndarray) -> None:
+        self.S[ids] = S
+
+    def flush(self) -> None:
+        pass
+
+
+SStorage = StoredS | InMemory
+"""Where S lies between steps."""
+
+
+@dataclass(frozen=True)
+class SFolder:
+    """The folder in which one model keeps the S of each iteration, by the iteration's number."""
+
+    location: str
+    edges: tuple[int, ...]
+    """Where the spans of rows begin and end."""
+    spare: int
+    """How many iterations before the latest must keep their S, for a checkpoint to fall back on."""
+    resumed: tuple[int, str]
+    """The iteration that this run began with, and the folder of the run that wrote its S."""
+
+    def open(self, number: int) -> StoredS:
+        """The S that this iteration wrote."""
+        first, its_folder = self.resumed
+        return StoredS.open(its_folder if number == first else self.location, number)
+
+    def create(self, number: int, K: int) -> StoredS:
+        """Room for this iteration's S, of shape (n, K)."""
+        return StoredS.create(self.location, number, self.edges, K)
+
+    def release(self, latest: int) -> None:
+        """Delete the S of the iterations that are no longer needed."""
+        keep_only(self.location, range(latest - self.spare, latest + 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """All that the objective and its gradients need of S: SᵀS, (K, K), SᵀX, (K, d), ZS, (m, K)."""
+
+    StS: np.ndarray
+    StX: np.ndarray
+    ZS: np.ndarray
+
+    def __add__(self, other: "Products") -> "Products":
+        return Products(self.StS + other.StS, self.StX + other.StX, self.ZS + other.ZS)
+
+
+@dataclass(frozen=True, eq=False)
+class TrialScan(Scan[list[Products]]):
+    """A whole line search: the products of Π(S − step · ∇S) for each step. Nothing is written."""
+
+    model: Model
+    source: SStorage | None
+    steps: tuple[float, ...]
+
+    def start(self) -> Accumulator[list[Products]]:
+        return _TrialAccumulator(self)
+
+    @staticmethod
+    def combine(parts: Sequence[list[Products]]) -> list[Products]:
+        return [reduce(add, trials) for trials in zip(*parts, strict=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class StepScan(Scan[TopK]):
+    """Write Π(S − step · ∇S) to `target`, and find each archetype's `size` lowest entries of ∇C.
+
+    ∇C is `gradient_A` times Xᵀ. Rows that score above `limits` are of no use, and are not sent.
+    """
+
+    model: Model
+    source: SStorage | None
+    target: SStorage
+    step: float
+    gradient_A: np.ndarray
+    limits: np.ndarray
+    size: int
+
+    def start(self) -> Accumulator[TopK]:
+        return _StepAccumulator(self)
+
+    combine = staticmethod(TopK.merge)
+
+
+class _Stepper:
+    """Moves tiles of S against ∇S and projects them. The model's U is λZS.
+
+    Where there is no S yet, every step leads to the exact mixtures for the model.
+    """
+
+    def __init__(self, model: Model, source: SStorage | None) -> None:
+        self._model, self._cursor = model, source.cursor() if source else None
+        self._At, self._AAt = pad(model.space.pull(model.A).T), pad(model.A @ model.A.T)
+        self._shifts = pad(model.fairness.design.shifts(model.U))
+        K = len(model.A)
+        self._problem = _projection(K) if source else RowProblem.of(model.A, model.ridge)
+        self._no_hessian = np.zeros((0, K, padded(K)))
+
+    def tiles(self, rows: Rows) -> Iterator[tuple[Rows, np.ndarray]]:
+        """Yield each tile with its centred X, (rows, d). `moved` applies to the latest one."""
+        space = self._model.space
+        size = max(256, _TILE_VALUES // (len(space.centre) + 2 * len(self._AAt)))
+        for start in range(0, len(rows), size):
+            tile = rows[start : start + size]
+            X = np.empty((len(tile), len(space.centre)))
+            centre_rows(space.lift(tile.X), space.centre, X)
+            self._z, self._w, self._XAt = self._model.fairness.z(tile), tile.w, times(X, self._At)
+            if self._cursor:
+                S = self._cursor.read(tile.ids)
+                self._S, self._gradient = pad(S), error_gradient_S(S, self._XAt, self._AAt)
+            yield tile, X
+
+    def moved(self, step: float) -> tuple[np.ndarray, np.ndarray]:
+        """Π(S − step · ∇S), (rows, width), and its sums by group, (m, width).
+
+        The kernel subtracts the gradient's term in Zᵀ.
+        """
+        problem, layout = self._problem, self._model.fairness.design.layout
+        if self._cursor:
+            target, shifts = self._S - step * self._gradient, 2 * step * self._shifts
+            S = self._S.copy()
+        else:
+            target, shifts, S = self._XAt, self._shifts, np.empty_like(self._XAt)
+        ES, H, warm = np.zeros_like(shifts), self._no_hessian, bool(self._cursor)
+        solve_rows(*problem, layout, shifts, target, self._z, self._w, warm, S, ES, H)
+        return S, ES
+
+
+class _TrialAccumulator(Accumulator[list[Products]]):
+    def __init__(self, scan: TrialScan) -> None:
+        self._scan, self._stepper = scan, _Stepper(scan.model, scan.source)
+        count, m, width = len(scan.steps), len(scan.model.U), padded(len(scan.model.A))
+        self._StS, self._ES = np.zeros((count, width, width)), np.zeros((count, m, width))
+        self._XtS = np.zeros((count, len(scan.model.space.centre), width))
+
+    def add(self, rows: Rows) -> None:
+        for tile, X in self._stepper.tiles(rows):
+            for trial, step in enumerate(self._scan.steps):
+                S, ES = self._stepper.moved(step)
+                add_sums(X, S, tile.w, self._StS[trial], self._XtS[trial])
+                self._ES[trial] += ES
+
+    def result(self) -> list[Products]:
+        model = self._scan.model
+        K, space, design = len(model.A), model.space, model.fairness.design
+        return [
+            Products(StS[:K, :K].copy(), space.push(XtS.T[:K].copy()), design.ZS(ES[:, :K]))
+            for StS, XtS, ES in zip(self._StS, self._XtS, self._ES, strict=True)
+        ]
+
+
+class _StepAccumulator(Accumulator[TopK]):
+    def __init__(self, scan: StepScan) -> None:
+        self._step, self._stepper = scan.step, _Stepper(scan.model, scan.source)
+        self._target, self._K = scan.target.cursor(), len(scan.limits)
+        self._directions = pad(scan.model.space.pull(scan.gradient_A).T)
+        limits = np.append(scan.limits, [-np.inf] * (padded(self._K) - self._K))
+        self._lowest = TopKCollector(limits, scan.size, distinct=True)
+
+    def add(self, rows: Rows) -> None:
+        for tile, X in self._stepper.tiles(rows):
+            self._target.write(tile.ids, self._stepper.moved(self._step)[0][:, : self._K])
+            gradient_C = times(X, self._directions)
+            low = rows_below(gradient_C, 0, self._lowest.limits)
+            self._lowest.add(tile, low, gradient_C[:, : self._K])
+
+    def result(self) -> TopK:
+        self._target.flush()
+        return self._lowest.result()
+
+
 def keep_only(folder: Location, numbers: Collection[int]) -> None:
-    """Remove the other generations in `folder`, and nothing else."""
+    """Remove the S of all iterations but `numbers` from `folder`, and nothing else."""
     store = open_store(folder, read_only=False)
 
     async def remove() -> None:
@@ -152,196 +344,8 @@ def _writing(place: str) -> Iterator[None]:
         ) from error
 
 
-_TILE_VALUES = 2**16
-
-
-@dataclass(frozen=True, eq=False)
-class InMemory:
-    """S for rows that are all on the driver, numbered from 0. It stands in for a `StoredS`."""
-
-    S: np.ndarray
-
-    def cursor(self) -> "InMemory":
-        return self
-
-    def read(self, ids: np.ndarray) -> np.ndarray:
-        return self.S.take(ids, axis=0)
-
-    def write(self, ids: np.ndarray, S: np.ndarray) -> None:
-        self.S[ids] = S
-
-    def flush(self) -> None:
-        pass
-
-
-@dataclass(frozen=True)
-class SFolder:
-    """The folder in which one model keeps the S of each iteration, by the iteration's number."""
-
-    location: str
-    edges: tuple[int, ...]
-    """Where the spans of rows begin and end."""
-    spare: int
-    """How many iterations before the latest must keep their S, for a checkpoint to fall back on."""
-    resumed: tuple[int, str]
-    """The iteration that this run began with, and the folder of the run that wrote its S."""
-
-    def open(self, number: int) -> StoredS:
-        """The S that this iteration wrote."""
-        first, its_folder = self.resumed
-        return StoredS.open(its_folder if number == first else self.location, number)
-
-    def create(self, number: int, K: int) -> StoredS:
-        """Room for this iteration's S, of shape (n, K)."""
-        return StoredS.create(self.location, number, self.edges, K)
-
-    def release(self, latest: int) -> None:
-        """Delete the S of the iterations that are no longer needed."""
-        keep_only(self.location, range(latest - self.spare, latest + 1))
-
-
-SStorage = StoredS | InMemory
-"""Where S lies between steps."""
-
-
-@dataclass(frozen=True, eq=False)
-class Products:
-    """All that the objective and both gradients need to know about one S."""
-
-    StS: np.ndarray
-    StX: np.ndarray
-    ZS: np.ndarray
-
-    def __add__(self, other: "Products") -> "Products":
-        return Products(self.StS + other.StS, self.StX + other.StX, self.ZS + other.ZS)
-
-
 @cache
 def _projection(K: int) -> RowProblem:
     """With G = I, the default solver's row problem is the projection onto the simplex."""
     identity = RowProblem.of(np.eye(K), 0.0)
     return identity._replace(slack=1e-12)
-
-
-class _Stepper:
-    """Moves tiles of S against ∇S and projects them. The model's U is λZS.
-
-    Where there is no S yet, every step leads to the exact mixtures for the model.
-    """
-
-    def __init__(self, model: Model, source: SStorage | None) -> None:
-        self._model, self._cursor = model, source.cursor() if source else None
-        self._At, self._AAt = pad(model.space.pull(model.A).T), pad(model.A @ model.A.T)
-        self._shifts = pad(model.fairness.design.shifts(model.U))
-        K = len(model.A)
-        self._problem = _projection(K) if source else RowProblem.of(model.A, model.ridge)
-        self._no_hessian = np.zeros((0, K, padded(K)))
-
-    def tiles(self, rows: Rows) -> Iterator[tuple[Rows, np.ndarray]]:
-        """Each tile, with its centred X. `moved` speaks of the latest one."""
-        space = self._model.space
-        size = max(256, _TILE_VALUES // (len(space.centre) + 2 * len(self._AAt)))
-        for start in range(0, len(rows), size):
-            tile = rows[start : start + size]
-            X = np.empty((len(tile), len(space.centre)))
-            centre_rows(space.lift(tile.X), space.centre, X)
-            self._z, self._w, self._XAt = self._model.fairness.z(tile), tile.w, times(X, self._At)
-            if self._cursor:
-                S = self._cursor.read(tile.ids)
-                self._S, self._gradient = pad(S), error_gradient_S(S, self._XAt, self._AAt)
-            yield tile, X
-
-    def moved(self, step: float) -> tuple[np.ndarray, np.ndarray]:
-        """Π(S − step · ∇S), and its sums by group, padded. The kernel subtracts the term in Zᵀ."""
-        problem, layout = self._problem, self._model.fairness.design.layout
-        if self._cursor:
-            target, shifts = self._S - step * self._gradient, 2 * step * self._shifts
-            S = self._S.copy()
-        else:
-            target, shifts, S = self._XAt, self._shifts, np.empty_like(self._XAt)
-        ES = np.zeros_like(shifts)
-        solve_rows(
-            *(problem.G, problem.maps, problem.slack, layout, shifts, target, self._z, self._w),
-            *(bool(self._cursor), S, ES, self._no_hessian),
-        )
-        return S, ES
-
-
-@dataclass(frozen=True, eq=False)
-class TrialScan(Scan[list[Products]]):
-    """A whole line search: the products of Π(S − step · ∇S) for each step. Nothing is written."""
-
-    model: Model
-    source: SStorage | None
-    steps: tuple[float, ...]
-
-    def start(self) -> Accumulator[list[Products]]:
-        return _TrialAccumulator(self)
-
-    @staticmethod
-    def combine(parts: Sequence[list[Products]]) -> list[Products]:
-        return [reduce(add, trials) for trials in zip(*parts, strict=True)]
-
-
-class _TrialAccumulator(Accumulator[list[Products]]):
-    def __init__(self, scan: TrialScan) -> None:
-        self._scan, self._stepper = scan, _Stepper(scan.model, scan.source)
-        count, m, width = len(scan.steps), len(scan.model.U), padded(len(scan.model.A))
-        self._StS, self._ES = np.zeros((count, width, width)), np.zeros((count, m, width))
-        self._XtS = np.zeros((count, len(scan.model.space.centre), width))
-
-    def add(self, rows: Rows) -> None:
-        for tile, X in self._stepper.tiles(rows):
-            for trial, step in enumerate(self._scan.steps):
-                S, ES = self._stepper.moved(step)
-                add_sums(X, S, tile.w, self._StS[trial], self._XtS[trial])
-                self._ES[trial] += ES
-
-    def result(self) -> list[Products]:
-        model = self._scan.model
-        K, space, design = len(model.A), model.space, model.fairness.design
-        return [
-            Products(StS[:K, :K].copy(), space.push(XtS.T[:K].copy()), design.ZS(ES[:, :K]))
-            for StS, XtS, ES in zip(self._StS, self._XtS, self._ES, strict=True)
-        ]
-
-
-@dataclass(frozen=True, eq=False)
-class StepScan(Scan[TopK]):
-    """Write Π(S − step · ∇S) to `target`, and find each archetype's `size` lowest entries of ∇C.
-
-    ∇C is `gradient_A` times Xᵀ. Rows that score above `limits` are of no use, and are not sent.
-    """
-
-    model: Model
-    source: SStorage | None
-    target: SStorage
-    step: float
-    gradient_A: np.ndarray
-    limits: np.ndarray
-    size: int
-
-    def start(self) -> Accumulator[TopK]:
-        return _StepAccumulator(self)
-
-    combine = staticmethod(TopK.merge)
-
-
-class _StepAccumulator(Accumulator[TopK]):
-    def __init__(self, scan: StepScan) -> None:
-        self._step, self._stepper = scan.step, _Stepper(scan.model, scan.source)
-        self._target, self._K = scan.target.cursor(), len(scan.limits)
-        self._directions = pad(scan.model.space.pull(scan.gradient_A).T)
-        limits = np.append(scan.limits, [-np.inf] * (padded(self._K) - self._K))
-        self._lowest = TopKCollector(limits, scan.size, distinct=True)
-
-    def add(self, rows: Rows) -> None:
-        for tile, X in self._stepper.tiles(rows):
-            self._target.write(tile.ids, self._stepper.moved(self._step)[0][:, : self._K])
-            gradient_C = times(X, self._directions)
-            low = rows_below(gradient_C, 0, self._lowest.limits)
-            self._lowest.add(tile, low, gradient_C[:, : self._K])
-
-    def result(self) -> TopK:
-        self._target.flush()
-        return self._lowest.result()

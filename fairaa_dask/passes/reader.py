@@ -1,4 +1,8 @@
-"""Reads of X: each is counted, and each after the first checks that the data are unchanged."""
+"""Reads of X: each is counted, and each after the first checks that the data are unchanged.
+
+A `Reader` decodes each span of rows, applies the policy for missing values, and feeds what is left
+to `Scan`s, which reduce it, or to a function, which maps it.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -16,18 +20,48 @@ from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.rows import Rows, checksum
 from fairaa_dask.progress import Progress
 
-# MERGED: What happens to missing and infinite values.
+T = TypeVar("T")
+RowFunction = Callable[[Rows], Mapping[str, np.ndarray]]
+
+
+class Accumulator(ABC, Generic[T]):
+    """One task's running result."""
+
+    @abstractmethod
+    def add(self, rows: Rows) -> None:
+        """Take in a slab. Its X is valid only during the call."""
+
+    @abstractmethod
+    def result(self) -> T: ...
+
+
+class Scan(ABC, Generic[T]):
+    """A blocked reduction: the parameters of a read, an accumulator per task, and a combiner."""
+
+    @abstractmethod
+    def start(self) -> Accumulator[T]: ...
+
+    @staticmethod
+    @abstractmethod
+    def combine(parts: Sequence[T]) -> T:
+        """Join results that follow each other in the source."""
+
+    def over(self, rows: Rows) -> T:
+        """The result for rows that are in memory."""
+        accumulator = self.start()
+        accumulator.add(rows)
+        return accumulator.result()
 
 
 @dataclass(frozen=True, eq=False)
 class MissingPolicy:
-    """Stands between a read and its scans. NaN that it lets through counts as the column's mean."""
+    """Drops or refuses rows with missing values. NaN that it passes counts as the column's mean."""
 
     drop: bool = False
     masked: np.ndarray | None = None
     """The columns that do not count, or None if all do."""
     missing: str | None = None
-    """For rows that no statistics has checked: the value of `missing` to hold them to."""
+    """For rows that no first read has checked, the value of `missing` to hold them to."""
     feature_names: Sequence[str] | None = None
 
     def __call__(self, rows: Rows) -> Rows:
@@ -49,68 +83,9 @@ class MissingPolicy:
         return np.isnan(X) if self.masked is None else np.isnan(X) & ~self.masked
 
 
-def bad_value(row: int, column: int, names: Sequence[str] | None, infinite: bool) -> InputError:
-    place = f"row {row}, column {column}" + (f" ({names[column]!r})" if names else "")
-    if infinite:
-        return InputError(f"X holds infinity in {place}.")
-    return InputError(
-        f"X holds NaN in {place}. For data with missing values, use --missing drop or "
-        "--missing mean (missing='drop' or 'mean' in Python)."
-    )
-
-
-def no_row_left(gaps: np.ndarray, n: int, names: Sequence[str] | None) -> InputError:
-    """The error for `n` rows that were all dropped. `gaps` counts the NaN in each column."""
-    column, cause = int(gaps.argmax()), "The attributes or the weights are missing in all of them."
-    if gaps[column]:
-        name = repr(names[column]) if names else column
-        share = "every row" if gaps[column] == n else f"{gaps[column]:,} of the {n:,} rows"
-        cause = f"Column {name} of X is missing in {share}; leave it out."
-    return InputError(f"No row is left: every one has a missing value. {cause}")
-
-
-def missing_attribute(name: str, row: int) -> InputError:
-    return InputError(
-        f"The attribute {name!r} is missing in row {row}. It is never filled in; "
-        "--missing drop (missing='drop' in Python) leaves such rows out."
-    )
-
-
-T = TypeVar("T")
-
-
-class Accumulator(ABC, Generic[T]):
-    """One task's running result."""
-
-    @abstractmethod
-    def add(self, rows: Rows) -> None:
-        """Take in a slab. Its X is valid only during the call."""
-
-    @abstractmethod
-    def result(self) -> T: ...
-
-
-class Scan(ABC, Generic[T]):
-    """A blocked reduction: the parameters of a read, a accumulator per task, and a combiner."""
-
-    @abstractmethod
-    def start(self) -> Accumulator[T]: ...
-
-    @staticmethod
-    @abstractmethod
-    def combine(parts: Sequence[T]) -> T:
-        """Join results that follow each other in the source."""
-
-    def over(self, rows: Rows) -> T:
-        """The result for rows that are in memory."""
-        accumulator = self.start()
-        accumulator.add(rows)
-        return accumulator.result()
-
-
 @dataclass(frozen=True, eq=False)
 class SpanChecksums:
-    """What the first read saw in each span."""
+    """The checksum of each span, as the first read saw it. Both fields have shape (spans,)."""
 
     values: np.ndarray
     counts: np.ndarray
@@ -118,13 +93,13 @@ class SpanChecksums:
 
     @property
     def fingerprint(self) -> str:
-        """Of the whole data, whatever their chunks."""
+        """A checksum of the whole data, whatever their chunks."""
         return f"{int(self.values.sum(dtype=np.uint64)):016x}"
 
 
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """A span's rows: decoded, screened, and compared with the first read."""
+    """Decodes a span's rows, applies the policy, and compares them with the first read."""
 
     decoder: Decoder
     policy: MissingPolicy
@@ -160,92 +135,6 @@ class Stream:
             raise _changed(span)
         row, u = np.argwhere(np.isnan(rows.z))[0]
         raise missing_attribute(self.decoder.attributes[u].name, rows.ids[row])
-
-
-def _changed(span: Span) -> DataChangedError:
-    return DataChangedError(
-        f"The data have changed since they were first read, in rows {span.start:,} to "
-        f"{span.stop - 1:,}: values were rewritten, or chunks have vanished."
-    )
-
-
-@dataclass(frozen=True)
-class _Partial:
-    results: list[Any]
-    """One for each scan; empty if every row was dropped."""
-    checksums: list[tuple[int, int]]
-    gaps: np.ndarray | None
-    """Each column's count of missing values, if every row was dropped."""
-
-
-@dataclass(frozen=True, eq=False)
-class _ScanTask:
-    stream: Stream
-    scans: Sequence[Scan[Any]]
-    n_features: int
-
-    def __call__(self, spans: list[Span]) -> _Partial:
-        with one_blas_thread():
-            accumulators = [scan.start() for scan in self.scans]
-
-            def consume(rows: Rows) -> None:
-                for accumulator in accumulators:
-                    accumulator.add(rows)
-
-            gaps = np.zeros(self.n_features, np.int64)
-            checksums = [self.stream.feed(span, consume, gaps) for span in spans]
-            if any(count for _, count in checksums):
-                return _Partial(
-                    [accumulator.result() for accumulator in accumulators], checksums, None
-                )
-            return _Partial([], checksums, gaps)
-
-
-@dataclass(frozen=True)
-class _Combiner:
-    combiners: list[Callable[[Sequence[Any]], Any]]
-
-    def __call__(self, parts: list[_Partial]) -> _Partial:
-        columns = zip(*(part.results for part in parts if part.results), strict=True)
-        results = [
-            combine(column) for combine, column in zip(self.combiners, columns, strict=False)
-        ]
-        checksums = [mark for part in parts for mark in part.checksums]
-        gaps = [part.gaps for part in parts if part.gaps is not None]
-        return _Partial(
-            results, checksums, np.sum(gaps, axis=0) if len(gaps) == len(parts) else None
-        )
-
-
-RowFunction = Callable[[Rows], Mapping[str, np.ndarray]]
-
-
-@dataclass(frozen=True, eq=False)
-class _MapTask:
-    stream: Stream
-    make: Callable[[], RowFunction]
-    outputs: Outputs
-    keep_alive: Any = None
-
-    def __call__(self, span: Span) -> dict[str, np.ndarray]:
-        with one_blas_thread():
-            function, filled = self.make(), 0
-        arrays = {
-            name: np.empty((len(span), *shape), dtype)
-            for name, (shape, dtype) in self.outputs.items()
-        }
-        kept = np.zeros(len(span), bool)
-
-        def consume(rows: Rows) -> None:
-            nonlocal filled
-            for name, values in function(rows).items():
-                arrays[name][filled : filled + len(rows)] = values
-            kept[rows.ids - span.start] = True
-            filled += len(rows)
-
-        self.stream.feed(span, consume)
-        identities = {name: piece.whole()[kept] for name, piece in span.identities.items()}
-        return {name: values[:filled] for name, values in arrays.items()} | identities
 
 
 @dataclass(eq=False)
@@ -311,3 +200,121 @@ class MemoryReader:
     def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
         """The result of each scan."""
         return [scan.over(self.rows) for scan in scans]
+
+
+@dataclass(frozen=True)
+class _Partial:
+    """The results of some spans, with each span's checksum and count of rows."""
+
+    results: list[Any]
+    """One for each scan; empty if every row was dropped."""
+    checksums: list[tuple[int, int]]
+    gaps: np.ndarray | None
+    """Each column's count of missing values, if every row was dropped."""
+
+
+@dataclass(frozen=True, eq=False)
+class _ScanTask:
+    """The task that feeds some spans to all the scans of a read."""
+
+    stream: Stream
+    scans: Sequence[Scan[Any]]
+    n_features: int
+
+    def __call__(self, spans: list[Span]) -> _Partial:
+        with one_blas_thread():
+            accumulators = [scan.start() for scan in self.scans]
+
+            def consume(rows: Rows) -> None:
+                for accumulator in accumulators:
+                    accumulator.add(rows)
+
+            gaps = np.zeros(self.n_features, np.int64)
+            checksums = [self.stream.feed(span, consume, gaps) for span in spans]
+            if any(count for _, count in checksums):
+                return _Partial([each.result() for each in accumulators], checksums, None)
+            return _Partial([], checksums, gaps)
+
+
+@dataclass(frozen=True)
+class _Combiner:
+    """The task that joins partial results, scan by scan."""
+
+    combiners: list[Callable[[Sequence[Any]], Any]]
+
+    def __call__(self, parts: list[_Partial]) -> _Partial:
+        columns = zip(*(part.results for part in parts if part.results), strict=True)
+        results = [
+            combine(column) for combine, column in zip(self.combiners, columns, strict=False)
+        ]
+        checksums = [pair for part in parts for pair in part.checksums]
+        gaps = [part.gaps for part in parts if part.gaps is not None]
+        return _Partial(
+            results, checksums, np.sum(gaps, axis=0) if len(gaps) == len(parts) else None
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _MapTask:
+    """The task that applies a function to a span's rows, slab by slab."""
+
+    stream: Stream
+    make: Callable[[], RowFunction]
+    outputs: Outputs
+    keep_alive: Any = None
+
+    def __call__(self, span: Span) -> dict[str, np.ndarray]:
+        with one_blas_thread():
+            function, filled = self.make(), 0
+        arrays = {
+            name: np.empty((len(span), *shape), dtype)
+            for name, (shape, dtype) in self.outputs.items()
+        }
+        kept = np.zeros(len(span), bool)
+
+        def consume(rows: Rows) -> None:
+            nonlocal filled
+            for name, values in function(rows).items():
+                arrays[name][filled : filled + len(rows)] = values
+            kept[rows.ids - span.start] = True
+            filled += len(rows)
+
+        self.stream.feed(span, consume)
+        identities = {name: piece.whole()[kept] for name, piece in span.identities.items()}
+        return {name: values[:filled] for name, values in arrays.items()} | identities
+
+
+def bad_value(row: int, column: int, names: Sequence[str] | None, infinite: bool) -> InputError:
+    """The error for a NaN or an infinity in X."""
+    place = f"row {row}, column {column}" + (f" ({names[column]!r})" if names else "")
+    if infinite:
+        return InputError(f"X holds infinity in {place}.")
+    return InputError(
+        f"X holds NaN in {place}. For data with missing values, use --missing drop or "
+        "--missing mean (missing='drop' or 'mean' in Python)."
+    )
+
+
+def no_row_left(gaps: np.ndarray, n: int, names: Sequence[str] | None) -> InputError:
+    """The error for `n` rows that were all dropped. `gaps` counts the NaN in each column."""
+    column, cause = int(gaps.argmax()), "The attributes or the weights are missing in all of them."
+    if gaps[column]:
+        name = repr(names[column]) if names else column
+        share = "every row" if gaps[column] == n else f"{gaps[column]:,} of the {n:,} rows"
+        cause = f"Column {name} of X is missing in {share}; leave it out."
+    return InputError(f"No row is left: every one has a missing value. {cause}")
+
+
+def missing_attribute(name: str, row: int) -> InputError:
+    """The error for a row that lacks an attribute."""
+    return InputError(
+        f"The attribute {name!r} is missing in row {row}. It is never filled in; "
+        "--missing drop (missing='drop' in Python) leaves such rows out."
+    )
+
+
+def _changed(span: Span) -> DataChangedError:
+    return DataChangedError(
+        f"The data have changed since they were first read, in rows {span.start:,} to "
+        f"{span.stop - 1:,}: values were rewritten, or chunks have vanished."
+    )

@@ -1,8 +1,12 @@
-"""The squared error summed row by row, for fits whose error is lost in the rounding of TSS."""
+"""The reads that solve every row's mixture of archetypes.
+
+They are the default solver's pass, the read that gives S, and the squared error summed row by row,
+for fits whose error is lost in the rounding of TSS.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
@@ -14,8 +18,6 @@ from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.s_update import RowProblem, rows_below, scan_rows
 from fairaa_dask.numerics.simd import pad, padded
 from fairaa_dask.passes.reader import Accumulator, Scan
-
-# MERGED: The solver's pass, and the read that gives S. Both solve every row's mixture of archetypes.
 
 
 class SUpdate:
@@ -41,26 +43,27 @@ class SUpdate:
         self._S, self._products = np.empty((0, width)), np.empty((0, self._W.shape[1]))
 
     def mix(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """The rows' padded S, and their products with the archetypes and the directions."""
+        """The rows' S, (rows, width), and their products with the archetypes and directions.
+
+        The products have `width` columns for each of the two. Both arrays last until the next call.
+        """
         if len(rows) > len(self._S):
             self._S = np.empty((len(rows), self._S.shape[1]))
             self._products = np.empty((len(rows), self._W.shape[1]))
         S, products = self._S[: len(rows)], self._products[: len(rows)]
-        problem, space, fairness = self._problem, self._model.space, self._model.fairness
-        start = 0
+        space, fairness, start = self._model.space, self._model.fairness, 0
+        layout = fairness.design.layout
+        scan = partial(scan_rows, *self._problem, layout, self._shifts, space.centre, self._W)
         for part in space.parts(rows):
             at = slice(start, start := start + len(part))
-            scan_rows(
-                *(problem.G, problem.maps, problem.slack, fairness.design.layout, self._shifts),
-                *(space.centre, self._W, space.lift(part.X), fairness.z(part), part.w),
-                *(products[at], S[at], self.P, self.QT, self.ES, self.H),
-            )
+            X, z = space.lift(part.X), fairness.z(part)
+            scan(X, z, part.w, products[at], S[at], self.P, self.QT, self.ES, self.H)
         return S, products
 
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """Asks for the `size` rows with the lowest score along each direction, below its limit."""
+    """Asks for the `size` lowest rows along each of `directions`, (K, d), below `limits`, (K,)."""
 
     directions: np.ndarray
     limits: np.ndarray
@@ -69,12 +72,16 @@ class Search:
 
 @dataclass(frozen=True, eq=False)
 class PassResult:
+    """What a pass gives: the sums over all rows, and the rows that its search found."""
+
     sums: Sums
     candidates: TopK | None
 
 
 @dataclass(frozen=True, eq=False)
 class SUpdateScan(Scan[PassResult]):
+    """The default solver's pass: the S update of every row, reduced to sums and candidates."""
+
     model: Model
     observed: Design
     """The true attributes, whose gap is reported whether or not the model acts on them."""

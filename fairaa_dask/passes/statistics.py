@@ -1,4 +1,8 @@
-"""Reads that need the mean: the far rows, and the moments of predictions and of kernel features."""
+"""The reads that come before the solver's passes.
+
+The first validates X, and gathers the columns' moments and the random sample. The others need the
+mean: they find the far rows, and the moments of predictions and of kernel features.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,10 +19,8 @@ from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.passes.attributes import AttributeSummary
 from fairaa_dask.passes.reader import Accumulator, Scan
 
-# MERGED: The first read of X: it validates, and gathers the columns' moments and the random sample.
-
-
 NOWHERE = np.iinfo(np.int64).max
+"""The row number that stands for none. It loses every comparison for the first row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,22 +34,21 @@ class PoissonSampler:
 
     @classmethod
     def of(
-        cls, attribute_summary: AttributeSummary, size: float, group_floor: float, seed: int
+        cls, summary: AttributeSummary, size: float, group_floor: float, seed: int
     ) -> "PoissonSampler":
-        """For about `size` rows, half of them drawn by weight, and `group_floor` of each group."""
-        floors = tuple(group_floor / np.maximum(rows, 1) for rows in attribute_summary.group_rows)
-        if size >= attribute_summary.rows:
+        """A sampler of about `size` rows, half of them by weight, and `group_floor` a group."""
+        floors = tuple(group_floor / np.maximum(rows, 1) for rows in summary.group_rows)
+        if size >= summary.rows:
             return cls(seed, 1.0, 0.0, floors)
-        return cls(
-            seed, size / 2 / attribute_summary.rows, size / 2 / attribute_summary.weight, floors
-        )
+        return cls(seed, size / 2 / summary.rows, size / 2 / summary.weight, floors)
 
     def probabilities(self, rows: Rows) -> np.ndarray:
-        chance = self.per_row + self.per_weight * rows.w
+        """Each row's probability of joining the sample, of shape (rows,)."""
+        probability = self.per_row + self.per_weight * rows.w
         for u, floors in enumerate(self.group_floors):
             if floors.max(initial=0.0) > self.per_row:
-                np.maximum(chance, floors[rows.z[:, u].astype(np.intp)], out=chance)
-        return np.minimum(chance, 1.0) * (rows.w > 0)
+                np.maximum(probability, floors[rows.z[:, u].astype(np.intp)], out=probability)
+        return np.minimum(probability, 1.0) * (rows.w > 0)
 
     def draw(self, rows: Rows) -> Rows:
         return rows[np.flatnonzero(uniform(self.seed, rows.ids) < self.probabilities(rows))]
@@ -55,17 +56,21 @@ class PoissonSampler:
 
 @dataclass(frozen=True, eq=False)
 class ColumnStatistics:
+    """What the first read learns about some rows."""
+
     columns: Moments
     attributes: AttributeMoments
     sample: Rows
     rows: int
     """The rows of positive weight."""
     first_bad: np.ndarray
-    """For each column, its first row with NaN and its first with infinity, or `NOWHERE`."""
+    """Each column's first row with NaN and with infinity, or `NOWHERE`, in shape (2, d)."""
 
 
 @dataclass(frozen=True, eq=False)
 class StatisticsScan(Scan[ColumnStatistics]):
+    """The first read, which gathers `ColumnStatistics`."""
+
     sampler: PoissonSampler
     levels: tuple[int, ...]
 

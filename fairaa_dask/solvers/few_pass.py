@@ -28,16 +28,27 @@ from fairaa_dask.solvers.starts import best_start
 
 MAX_ITER = 100
 HOLDS_S = False
-
 _CONSTRAINT_TOLERANCE = 3e-6
 """The largest dual residual, as a difference of means, at which a fit may stop. It is a third of
 the gap that the manual promises, which leaves room for S in single precision."""
 _FIRST_PROXIMAL_WEIGHT = 0.02
-"""After a first rejected pass. Small, since it is multiplied by 4 at each further rejection."""
+"""After a first rejected pass. Small, since it grows at each further rejection."""
 _LEAST_PROXIMAL_WEIGHT = 1e-6
 """Keeps an archetype that the sample's rows do not use from drifting."""
 _DUAL_PROXIMAL_WEIGHT = 1e-3
 """The corrected sample may be unable to meet the constraint, and then only this bounds U."""
+_PROXIMAL_GROWTH = 4
+"""Multiplies the proximal weight after a rejected pass, so that few passes are wasted."""
+_PROXIMAL_DECAY = 3
+"""Divides it after an accepted pass. It is below the growth, so that the two cannot cycle."""
+_DESCENT_PRECISION = 100
+"""The sample's descent stops this far inside the tolerance, since its small gains add up."""
+_NEGLIGIBLE_SHARE = 3e-4
+"""It also stops at a step that adds this share of its gain, since the next pass redirects it."""
+_CONSTRAINT_MARGIN = 30
+"""The sample meets the constraint this much more closely, to leave room for sampling error."""
+_BACKTRACK_RANGE = (0.05, 0.7)
+"""The shares of an overshot step on U that the next may take, so it shrinks but still moves."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,9 +155,9 @@ def update_C(
     assert best is not None
     accepted = best is tried
     proximal_weight = (
-        state.proximal_weight / 3
+        state.proximal_weight / _PROXIMAL_DECAY
         if accepted
-        else max(_FIRST_PROXIMAL_WEIGHT, 4 * state.proximal_weight)
+        else max(_FIRST_PROXIMAL_WEIGHT, _PROXIMAL_GROWTH * state.proximal_weight)
     )
     pool = with_candidates(state.pool, candidates.rows) if candidates else state.pool
     state = replace(state, pool=pool, proximal_weight=proximal_weight)
@@ -155,8 +166,8 @@ def update_C(
     basis, iterate = SampleBasis.around(problem, sample, best.point)
     correction = _correction(problem, sample, state, _secant(best, earlier if accepted else tried))
     descent = Alternation(problem, sample, iterate, state.ridge, correction, basis.atoms)
-    descent.run(steps_allowed(problem, sample), tolerance / 100, share=3e-4)
-    descent.settle(tolerance / 100, _CONSTRAINT_TOLERANCE / 30)
+    descent.run(steps_allowed(problem, sample), tolerance / _DESCENT_PRECISION, _NEGLIGIBLE_SHARE)
+    descent.settle(tolerance / _DESCENT_PRECISION, _CONSTRAINT_TOLERANCE / _CONSTRAINT_MARGIN)
     trial = basis.point(descent.iterate)
 
     P, Q = descent.s_update.products()
@@ -183,7 +194,8 @@ def update_U(problem: Problem, state: State, tried: EvaluatedPoint) -> State:
     if tried is not best:
         step = tried.point.U - best.point.U
         before, after = np.vdot(best.residual, step), np.vdot(tried.residual, step)
-        step = step * (np.clip(before / (before - after), 0.05, 0.7) if before > after else 0.5)
+        share = np.clip(before / (before - after), *_BACKTRACK_RANGE) if before > after else 0.5
+        step = step * share
     return replace(state, trial=replace(best.point, U=best.point.U + step))
 
 

@@ -12,12 +12,72 @@ from fairaa_dask.solvers.problem import Point, Problem
 from fairaa_dask.solvers.sample import Sample
 
 
+@dataclass(frozen=True, eq=False)
+class SampleBasis:
+    """Translates between points, whose C spans the source, and iterates on a sample.
+
+    On very wide data the pool cannot hold every row of an archetype. The rows that it has let go
+    live on as one atom per archetype: their mixture, which the archetype can still use as a whole.
+    """
+
+    problem: Problem
+    sample: Sample
+    atoms: np.ndarray
+    """Of shape (atoms, d), in the fitted space."""
+    atoms_in_units: np.ndarray
+    recipes: csr_array
+    """Each atom's mixture of the source's rows, of shape (atoms, n)."""
+
+    @classmethod
+    def bare(cls, problem: Problem, sample: Sample) -> "SampleBasis":
+        """The basis of the sample's rows alone, with no atoms."""
+        recipes = csr_array((0, problem.n_rows))
+        return cls(problem, sample, sample.X[:0], sample.parts[0].X[:0], recipes)
+
+    @classmethod
+    def around(
+        cls, problem: Problem, sample: Sample, point: Point
+    ) -> tuple["SampleBasis", Iterate]:
+        """A basis that can express `point`, and the point as an iterate in it."""
+        C, bare = _on_sample(point.C, sample), cls.bare(problem, sample)
+        absent = point.C.copy()
+        absent.data[np.isin(absent.indices, sample.ids)] = 0.0
+        shares = absent.sum(axis=1)
+        if not len(short := np.flatnonzero(shares > 1e-9)):
+            return bare, Iterate(point.A, point.U, C)
+        shares = shares[short, None]
+        atoms = (point.A[short] - C[short] @ sample.X) / shares
+        in_units = (point.archetypes[short] - bare._in_units(C[short])) / shares
+        basis = cls(problem, sample, atoms, in_units, csr_array(absent[short] / shares))
+        C = np.hstack([C, np.eye(problem.K)[:, short] * shares.T])
+        return basis, Iterate(point.A, point.U, C)
+
+    def point(self, iterate: Iterate) -> Point:
+        """The iterate as a point, with C over the source's rows."""
+        size = len(self.sample.X)
+        used = np.flatnonzero(iterate.C[:, :size].any(axis=0))
+        entries = (np.ones(len(used)), (np.arange(len(used)), self.sample.ids[used]))
+        recipes = vstack([csr_array(entries, (len(used), self.problem.n_rows)), self.recipes])
+        C = _product(np.hstack([iterate.C[:, used], iterate.C[:, size:]]), csr_array(recipes))
+        in_units = self._in_units(iterate.C[:, :size]) + iterate.C[:, size:] @ self.atoms_in_units
+        return Point(iterate.A, iterate.U, C, in_units)
+
+    def _in_units(self, C: np.ndarray) -> np.ndarray:
+        """CX in the data's own units, (K, columns), for C of shape (K, sample rows)."""
+        used = np.flatnonzero(C.any(axis=0))
+        total = np.zeros((len(C), self.atoms_in_units.shape[1]))
+        for part in np.array_split(used, 1 + len(used) * total.shape[1] // 2**22):
+            total += C[:, part] @ self.problem.base.space.filled(self.sample.source_rows(part).X)
+        return total
+
+
 def with_candidates(pool: Rows, candidates: Rows) -> Rows:
+    """The pool, followed by those of the candidates that it lacks."""
     return Rows.join([pool, candidates[~np.isin(candidates.ids, pool.ids)]])
 
 
 def trimmed(problem: Problem, sample: Sample, points: list[Point], slopes: np.ndarray) -> Rows:
-    """The next pool: the rows that make these points, then each archetype's best others.
+    """The next pool: the rows that make these points, then the best along `slopes`, (K, d).
 
     Half of its budget is left free for the candidates that the next pass brings.
     """
@@ -30,7 +90,7 @@ def trimmed(problem: Problem, sample: Sample, points: list[Point], slopes: np.nd
 
 
 def _on_sample(C: csr_array, sample: Sample) -> np.ndarray:
-    """The entries of C whose rows are in the sample, dense over the sample."""
+    """The entries of C, (K, n), whose rows are in the sample, as a dense (K, sample rows)."""
     entries, order = C.tocoo(), np.argsort(sample.ids)
     places = order[np.searchsorted(sample.ids, entries.col, sorter=order) % len(order)]
     present = sample.ids[places] == entries.col
@@ -39,62 +99,11 @@ def _on_sample(C: csr_array, sample: Sample) -> np.ndarray:
     return dense
 
 
-@dataclass(frozen=True, eq=False)
-class SampleBasis:
-    """Translates between points, whose C spans the source, and iterates on a sample.
-
-    On very wide data the pool cannot hold every row of an archetype. The rows that it has let go
-    live on as one atom per archetype: their mixture, which the archetype can still use as a whole.
-    """
-
-    problem: Problem
-    sample: Sample
-    atoms: np.ndarray
-    atoms_in_units: np.ndarray
-    recipes: csr_array
-
-    @classmethod
-    def bare(cls, problem: Problem, sample: Sample) -> "SampleBasis":
-        recipes = csr_array((0, problem.n_rows))
-        return cls(problem, sample, sample.X[:0], sample.parts[0].X[:0], recipes)
-
-    @classmethod
-    def around(
-        cls, problem: Problem, sample: Sample, point: Point
-    ) -> tuple["SampleBasis", Iterate]:
-        C, bare = _on_sample(point.C, sample), cls.bare(problem, sample)
-        absent = point.C.copy()
-        absent.data[np.isin(absent.indices, sample.ids)] = 0.0
-        shares = absent.sum(axis=1)
-        if not len(short := np.flatnonzero(shares > 1e-9)):
-            return bare, Iterate(point.A, point.U, C)
-        shares = shares[short, None]
-        atoms = (point.A[short] - C[short] @ sample.X) / shares
-        in_units = (point.archetypes[short] - bare._in_units(C[short])) / shares
-        basis = cls(problem, sample, atoms, in_units, csr_array(absent[short] / shares))
-        return basis, Iterate(
-            point.A, point.U, np.hstack([C, np.eye(problem.K)[:, short] * shares.T])
-        )
-
-    def point(self, iterate: Iterate) -> Point:
-        size = len(self.sample.X)
-        used = np.flatnonzero(iterate.C[:, :size].any(axis=0))
-        entries = (np.ones(len(used)), (np.arange(len(used)), self.sample.ids[used]))
-        recipes = vstack([csr_array(entries, (len(used), self.problem.n_rows)), self.recipes])
-        C = _product(np.hstack([iterate.C[:, used], iterate.C[:, size:]]), csr_array(recipes))
-        in_units = self._in_units(iterate.C[:, :size]) + iterate.C[:, size:] @ self.atoms_in_units
-        return Point(iterate.A, iterate.U, C, in_units)
-
-    def _in_units(self, C: np.ndarray) -> np.ndarray:
-        used = np.flatnonzero(C.any(axis=0))
-        total = np.zeros((len(C), self.atoms_in_units.shape[1]))
-        for part in np.array_split(used, 1 + len(used) * total.shape[1] // 2**22):
-            total += C[:, part] @ self.problem.base.space.filled(self.sample.source_rows(part).X)
-        return total
-
-
 def _product(weights: np.ndarray, recipes: csr_array) -> csr_array:
-    """weights @ recipes. SciPy's own product would allocate for every row of the source."""
+    """The sparse product, (K, n), of `weights`, (K, r), and `recipes`, (r, n).
+
+    SciPy's own product would allocate for every row of the source.
+    """
     columns, compact = np.unique(recipes.indices, return_inverse=True)
     narrow = csr_array((recipes.data, compact, recipes.indptr), (recipes.shape[0], len(columns)))
     C = csr_array(weights @ narrow)

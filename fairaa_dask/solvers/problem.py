@@ -12,6 +12,13 @@ from fairaa_dask.passes.reader import Scan
 from fairaa_dask.solvers.sample import BaseSample, Budget
 
 T = TypeVar("T")
+Steps = Generator[Any, Any, T]
+"""A computation that ends with a T. It yields each `Pass` that it needs and is sent its result. A
+solver's loop also yields its state after each iteration."""
+_FAIR_RIDGE = 1e-3
+"""ε as a share of a row's mean squared error. It smooths the dual enough for Newton's method."""
+_PLAIN_RIDGE = 1e-5
+"""The same share without a dual, where ε only has to make each row's mixture unique."""
 
 
 @dataclass(frozen=True)
@@ -21,11 +28,6 @@ class Pass:
     scan: Scan[Any]
     title: str
     """What the display of progress calls it."""
-
-
-Steps = Generator[Any, Any, T]
-"""A computation that ends with a T. It yields each `Pass` that it needs and is sent its result. A
-solver's loop also yields its state after each iteration."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +58,11 @@ class Problem:
         return self.tol * self.scale(objective)
 
     def ridge(self, rss: float) -> float:
-        """ε, which makes each row's mixture unique. It is tied to the error, since one outlier can
-        swamp the total. Newton's method on U likes it larger than a plain fit does."""
-        share = 1e-3 if self.fairness.design.levels else 1e-5
+        """The ε that makes each row's mixture unique, for a fit whose error is `rss`.
+
+        It is tied to the error, since one outlier can swamp the total sum of squares.
+        """
+        share = _FAIR_RIDGE if self.fairness.design.levels else _PLAIN_RIDGE
         return max(share * rss / self.base.observed.weight, 1e-9 * self.base.unit)
 
     def objective(self, A: np.ndarray, sums: Sums) -> float:
@@ -75,6 +79,8 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class Point:
+    """The archetypes A, (K, d), their multipliers U, (m, K), and their sparse C, (K, n)."""
+
     A: np.ndarray
     """CX in the fitted space."""
     U: np.ndarray

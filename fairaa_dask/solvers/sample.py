@@ -15,8 +15,22 @@ from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import Space
 from fairaa_dask.settings import setting
 
-_RANDOM_ROWS, _FAR_ROWS, _GROUP_ROWS, _CANDIDATES = (8_000, 32_000), 1_000, 256, 256
 _CALIBRATED_COLUMNS = 16
+"""The most columns whose moments are matched. Each one makes the weights more uneven."""
+_RANDOM_ROWS = (8_000, 32_000)
+"""The fewest and the most random rows. More save passes, but slow every step between them."""
+_ROWS_PER_RANDOM_ROW = 500
+"""Between those bounds the sample grows with the data, since passes grow dearer."""
+_FAR_ROWS = 1_000
+"""The rows farthest from the mean. Archetypes lie among them, and chance would miss them."""
+_GROUP_ROWS = 256
+"""The fewest random rows of a group, which give its mean to about 1/16 of a deviation."""
+_CANDIDATES = 256
+"""The most rows that a pass brings for an archetype. More save passes, but enlarge the pool."""
+_SHARE_OF_ROOM = 0.45
+"""Of the bytes allowed, the random rows and the pool each get this. The rest is for far rows."""
+_THINNED_GROUP_ROWS = 40
+"""The rows that each group keeps in a thinned sample, so that its constraint is not noise."""
 
 
 @dataclass(frozen=True)
@@ -30,22 +44,22 @@ class Budget:
 
     @classmethod
     def of(cls, n: int, width: int, groups: int) -> "Budget":
-        """For `n` rows that are `width` numbers wide. All parts shrink together to fit the bytes.
+        """The budget for `n` rows of `width` numbers. All parts shrink together to fit the bytes.
 
         The longer a pass takes, the more a larger sample is worth: it saves passes.
         """
         factor = float(setting("sample-factor"))
         room = setting("sample-bytes") * factor / (8 * width)
-        random = np.clip(n / 500, *_RANDOM_ROWS) * factor
+        random = np.clip(n / _ROWS_PER_RANDOM_ROW, *_RANDOM_ROWS) * factor
         worth_sampling = n > min(room, 1.5 * random)
-        random = max(8, min(random, 0.45 * room)) if worth_sampling else n
+        random = max(8, min(random, _SHARE_OF_ROOM * room)) if worth_sampling else n
         random = setting("sample-rows") or random
         shrink = min(1.0, random / _RANDOM_ROWS[0])
         per_group = min(_GROUP_ROWS * shrink * factor, max(random, 0.2 * room) / max(1, groups))
         if setting("sample-rows"):
             per_group = min(per_group, random / max(1, groups) / 2)
         far = setting("far-rows") or _FAR_ROWS * shrink
-        pool = setting("pool-rows") or max(16, 0.45 * room)
+        pool = setting("pool-rows") or max(16, _SHARE_OF_ROOM * room)
         return cls(int(random), max(2, int(per_group)), max(2, int(far)), int(pool))
 
     def candidates(self, K: int) -> int:
@@ -59,7 +73,7 @@ class BaseSample:
 
     rows: Rows
     X: np.ndarray
-    """The rows in the fitted space."""
+    """The rows in the fitted space, of shape (rows, d)."""
     sampling_weights: np.ndarray
     """How many rows each one represents."""
     space: Space
@@ -77,6 +91,7 @@ class BaseSample:
         observed: Design,
         n: int,
     ) -> "BaseSample":
+        """Join the `far` rows to the `random` ones, which were drawn with these `probabilities`."""
         extra = far[~np.isin(far.ids, random.ids)]
         sampling_weights = np.where(np.isin(random.ids, far.ids), 1.0, 1 / probabilities)
         rows = Rows.join([random, extra]) if len(extra) else random
@@ -84,10 +99,10 @@ class BaseSample:
         return cls(rows, space.embed(rows.X), sampling_weights, space, observed, len(rows) == n)
 
     def calibrated(self, squares: np.ndarray) -> "BaseSample":
-        """Reweight the random rows a little, so that the columns in which chance matters most have
-        their true means and their true sums of `squares`.
+        """Reweight the random rows a little, to match the true means and sums of `squares`, (d,).
 
-        A sample that drew too many of a rare kind of row would favour the wrong basin.
+        Only the columns in which chance matters most are matched. A sample that drew too many of a
+        rare kind of row would favour the wrong basin.
         """
         X, w, random = self.X, self.rows.w * self.sampling_weights, self.sampling_weights > 1
         count = min(_CALIBRATED_COLUMNS, int(random.sum()) // 100)
@@ -120,7 +135,7 @@ class BaseSample:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Rows in the fitted space, with their weights and their Z."""
+    """Rows in the fitted space, X, (rows, d), with their attributes `z` and their weights `w`."""
 
     X: np.ndarray
     z: np.ndarray
@@ -134,6 +149,7 @@ class Sample:
 
     @classmethod
     def of(cls, base: BaseSample, pool: Rows, fairness: Fairness) -> "Sample":
+        """The base and the pool together. A row of the pool stands for itself alone."""
         extra = pool[~np.isin(pool.ids, base.rows.ids)]
         sampling_weights = np.where(np.isin(base.rows.ids, pool.ids), 1.0, base.sampling_weights)
         w = np.concatenate([base.rows.w, extra.w])
@@ -166,13 +182,18 @@ class Sample:
     def thinned(
         self, size: int, farthest: int, rng: np.random.Generator
     ) -> tuple["Sample", np.ndarray]:
-        """About `size` rows that stand for all, and their positions. Far rows are favoured. Each
-        group adds a few, and the `farthest` are all kept, since archetypes are made of them."""
+        """Draw about `size` rows that stand for all, and return them with their positions.
+
+        Far rows are favoured. Each group adds a few, and the `farthest` are all kept, since
+        archetypes are made of them.
+        """
         probabilities = (
             size * self.w * (0.5 / self.w.sum() + 0.5 * self.lengths / (self.tss or 1.0))
         )
         totals = np.bincount(self.strata, self.w)
-        probabilities = np.clip(probabilities, 40 * self.w / totals[self.strata], 1.0)
+        probabilities = np.clip(
+            probabilities, _THINNED_GROUP_ROWS * self.w / totals[self.strata], 1
+        )
         probabilities[np.argsort(-self.lengths, kind="stable")[:farthest]] = 1.0
         if len(self.X) <= 1.5 * max(size, probabilities.sum()):
             return self, np.arange(len(self.X))
@@ -197,7 +218,7 @@ class Sample:
 
 
 def _strata(z: np.ndarray, observed: Design) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's group, and each group's weight in the data."""
+    """Each row's group, from `z`, (rows, attributes), and each group's weight in the data."""
     if not observed.levels:
         return np.zeros(len(z), np.intp), np.array([observed.weight])
     codes = observed.complete(z)[:, np.argmax(observed.levels)]
@@ -207,7 +228,7 @@ def _strata(z: np.ndarray, observed: Design) -> tuple[np.ndarray, np.ndarray]:
 def _shared_out(
     w: np.ndarray, sampling_weights: np.ndarray, strata: np.ndarray, totals: np.ndarray
 ) -> np.ndarray:
-    """Scale the random rows' weights so that each group weighs its total."""
+    """The rows' weights, (rows,), with the random ones scaled so each group has its total."""
     random, estimate = sampling_weights > 1, w * sampling_weights
     remaining = totals - np.bincount(strata, w * ~random, len(totals))
     factor = remaining * reciprocal(np.bincount(strata, estimate * random, len(totals)))

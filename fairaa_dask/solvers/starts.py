@@ -23,21 +23,183 @@ from fairaa_dask.solvers.alternation import (
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
 
-# MERGED: First guesses of the archetypes, as rows of a sample.
+INITS = ("auto", "furthest_sum", "random")
+_LONGEST = 100
+"""The most steps for one start. They need only rank it, since the winner goes on."""
+_OPENING = 4
+"""The first starts. If they all agree the search ends, so easy data pay for no more."""
+_MOST_STARTS = 400
+"""The limit on starts, which only ends a search that keeps finding small gains."""
+_FEWEST_MOVES = 3
+"""Moves without a gain that end a search whose effort is spent. A large K gets more."""
+_PATIENCE = 22
+"""Moves without a gain that end any search. More would find rarer basins, at a cost to all."""
+_SAME_BASIN = 3e-4
+"""Objectives within this share count as one basin, since starts are not run to the end."""
+_START_TOLERANCE = 3e-5
+"""The relative gain at which a start stops: a tenth of what tells two basins apart."""
+_FINALIST_TOLERANCE = 1e-5
+"""The same for the finalists, which lie closer together."""
+_WINNER_TOLERANCE = 3e-6
+"""The same for the winner, unless the sample is the data. Passes will move it anyway."""
+_CATCH_UP_STEPS = 25
+"""A start is dropped if at its present rate it needs more steps than this to reach the best."""
+_FINALISTS = 4
+"""The most basins that compete on the whole sample, where steps are dear."""
+_FINAL_MARGIN = 0.04
+"""The share by which a finalist may trail the best, to allow for the noise of thinning."""
+_FAR_ROWS_PER_ARCHETYPE = 30
+"""The farthest rows that thinning keeps, so that it hardly shrinks the hull."""
+_FAIR_SECONDS = 1.0
+"""The least effort allowed for a fair problem, which has more local minima than a plain one."""
+_PLAIN_SECONDS = 0.12
+"""The same for a plain problem."""
+_MOST_EXTRA_SECONDS = 10.0
+"""Long passes earn a longer search, of ten passes' time, up to this limit."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Basin:
+    """Where one start ended."""
+
+    objective: float
+    iterate: Iterate
+    errors: np.ndarray
+    """How badly each row is described there."""
+    usage: np.ndarray
+    """The diagonal of SᵀS."""
+    effort: float
+
+
+def best_start(problem: Problem, sample: Sample) -> tuple[Iterate, float]:
+    """Return the winner, taken to convergence on the sample, and the ridge to keep from here on."""
+    K, narrow = problem.K, sample.in_own_span()
+    U = np.zeros((len(sample.design.mean), K))
+    typical_error = problem.base.observed.weight * problem.base.unit
+    expected_error = max(typical_error, _least_objective(problem, sample))
+    ridge = problem.ridge(expected_error)
+    rng = np.random.default_rng(problem.seed)
+    if isinstance(problem.init, np.ndarray):
+        C = first_guess(problem, sample, 0, rng)
+        finalists = [Iterate(C @ narrow.X, U, C)]
+    else:
+        thin, kept = narrow.thinned(_thin_size(narrow, K), _FAR_ROWS_PER_ARCHETYPE * K, rng)
+        finalists = []
+        # The more of the objective that fairness forces, the less a better basin can gain.
+        seconds = _effort(problem) * typical_error / expected_error
+        for basin in _distinct(problem, _explore(problem, thin, ridge, seconds, rng)):
+            C = np.zeros((problem.K, len(sample.X)))
+            C[:, kept] = basin.iterate.C
+            finalists.append(replace(basin.iterate, C=C))
+
+    winner = None
+    for iterate in finalists:
+        run = Alternation(problem, narrow, iterate, ridge)
+        _descend(problem, run, _FINALIST_TOLERANCE, winner.objective if winner else np.inf)
+        winner = run if winner is None or run.objective < winner.objective else winner
+    assert winner is not None
+    return _converge(problem, sample, narrow, winner, ridge)
 
 
 def first_guess(
     problem: Problem, sample: Sample, number: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """C for the start with this number, as `problem.init` asks."""
+    """The C, (K, sample rows), of the start with this number, as `problem.init` asks."""
     if isinstance(problem.init, np.ndarray):
         return _nearest_in_hull(sample, problem.init)
     furthest = problem.init == "furthest_sum" or (problem.init == "auto" and number == 0)
     return one_row_each(sample, _spread_rows(sample, problem.K, rng, furthest=furthest))
 
 
+def _explore(
+    problem: Problem, sample: Sample, ridge: float, seconds: float, rng: np.random.Generator
+) -> list[_Basin]:
+    """Run starts until they agree, stop gaining, or have spent `seconds`, and return their ends."""
+    basins: list[_Basin] = []
+    allowed = seconds / step_cost(sample, problem.K)
+    moves = 0  # of one archetype, since the last gain
+    for number in range(1 if problem.K == 1 else problem.n_init or _MOST_STARTS):
+        best = min(basins, key=lambda basin: basin.objective, default=None)
+        margin = _SAME_BASIN * problem.scale(best.objective) if best else 0.0
+        if best and problem.n_init is None and number >= _OPENING:
+            agreed = all(basin.objective <= best.objective + margin for basin in basins)
+            spent = sum(basin.effort for basin in basins) >= allowed
+            moved = moves if problem.init == "auto" else number - _OPENING
+            if agreed or moved >= (max(_FEWEST_MOVES, problem.K // 5) if spent else _PATIENCE):
+                break
+        if best and problem.init == "auto" and number >= _OPENING and number % 3:
+            start, moves = _with_one_moved(sample, best, moves, ridge, rng), moves + 1
+        else:
+            C = first_guess(problem, sample, number, rng)
+            start = Iterate(C @ sample.X, np.zeros((len(sample.design.mean), problem.K)), C)
+        run = Alternation(problem, sample, start, ridge)
+        _descend(problem, run, _START_TOLERANCE, best.objective if best else np.inf)
+        usage = sample.w @ np.square(run.s_update.S)
+        basins.append(_Basin(run.objective, run.iterate, run.s_update.errors(), usage, run.effort))
+        if best and run.objective < best.objective - margin:
+            moves = 0
+    return basins
+
+
+def _descend(problem: Problem, run: Alternation, tol: float, rival: float) -> None:
+    """Run until the gains are small, or too small to catch up with `rival`."""
+    run.run(3, 0.0)
+    while run.effort < _LONGEST:
+        behind = max(0.0, run.objective - rival)
+        if run.run(8, max(tol * problem.scale(run.objective), behind / _CATCH_UP_STEPS)):
+            return
+
+
+def _with_one_moved(
+    sample: Sample, basin: _Basin, attempt: int, ridge: float, rng: np.random.Generator
+) -> Iterate:
+    """Move an archetype to a row that is badly described.
+
+    The first attempt takes the one that would be missed least to the worst row. Later ones go
+    through the others, and draw the row.
+    """
+    A, C = basin.iterate.A, basin.iterate.C.copy()
+    k = np.argsort(basin.usage * _spacing(A) ** 2, kind="stable")[attempt % len(A)]
+    row = draw(sample, basin.errors**2, rng) if attempt else int(basin.errors.argmax())
+    C[k] = one_row_each(sample, [row])
+    moved = C @ sample.X
+    return Iterate(moved, warm_start(basin.iterate.U, A, moved, ridge), C)
+
+
+def _distinct(problem: Problem, basins: list[_Basin]) -> list[_Basin]:
+    """The best basin, and others so near it that the thinning could have changed their order."""
+    best, *others = sorted(basins, key=lambda basin: basin.objective)
+    limit, finalists = best.objective + _FINAL_MARGIN * problem.scale(best.objective), [best]
+    for basin in others:
+        A = basin.iterate.A
+        if basin.objective < limit and not any(_alike(A, kept.iterate.A) for kept in finalists):
+            finalists.append(basin)
+    return finalists[:_FINALISTS]
+
+
+def _converge(
+    problem: Problem, sample: Sample, narrow: Sample, run: Alternation, ridge: float
+) -> tuple[Iterate, float]:
+    # Only when the sample is the data is its own optimum worth finding exactly.
+    """Finish the winning descent, while the ridge is lowered to suit its error."""
+    tol = max(problem.tol, 1e-12) / 100 if problem.base.complete else _WINNER_TOLERANCE
+    converged = False
+    while (lower := problem.ridge(run.rss)) < ridge / 2 or not converged:
+        if lower < ridge / 2:
+            # In stages, since Newton's method on U needs a close guess when the ridge is small.
+            ridge = max(lower, ridge / 8) if sample.design.levels else lower
+            run, converged = Alternation(problem, narrow, run.iterate, ridge), False
+            run.run(3, 0.0)
+        else:
+            run.run(steps_allowed(problem, narrow), tol * problem.scale(run.objective))
+            converged = True
+    run.settle(tol * problem.scale(run.objective), 1e-8)
+    found = run.iterate
+    return replace(found, A=found.C @ sample.X), ridge
+
+
 def one_row_each(sample: Sample, rows: list[int]) -> np.ndarray:
-    """The C that makes each archetype one of `rows`."""
+    """The C, (len(rows), sample rows), that makes each archetype one of `rows`."""
     C = np.zeros((len(rows), len(sample.X)))
     C[np.arange(len(rows)), rows] = 1.0
     return C
@@ -65,69 +227,19 @@ def _spread_rows(sample: Sample, K: int, rng: np.random.Generator, *, furthest: 
 
 
 def draw(sample: Sample, importance: np.ndarray, rng: np.random.Generator) -> int:
-    """A row, with a chance in proportion to its weight times its importance."""
+    """Draw a row with a probability in proportion to its weight times `importance`, (rows,)."""
     running = np.cumsum(sample.w * np.maximum(importance, 0) if importance.max() > 0 else sample.w)
     return min(int(np.searchsorted(running, rng.random() * running[-1], "right")), len(running) - 1)
 
 
 def _nearest_in_hull(sample: Sample, targets: np.ndarray) -> np.ndarray:
-    """The C whose archetypes are as near to `targets` as the sample allows."""
+    """The C, (K, sample rows), whose archetypes are nearest to `targets`, (K, d)."""
     X = sample.X
     C = one_row_each(sample, (sample.lengths - 2 * targets @ X.T).argmin(axis=1).tolist())
     A = C @ X
     for _ in range(10):
         C, A = update_C(X, np.eye(len(targets)), targets, C, A, A)
     return C
-
-
-INITS = ("auto", "furthest_sum", "random")
-
-_OPENING, _MOST = 4, 400
-"""Numbers of starts: those that must agree, and the most in all."""
-_FEWEST_MOVES, _PATIENCE = 3, 22
-"""Moves without a gain after which the search ends, if its effort is spent and if it is not."""
-_LONGEST = 100
-_SAME_BASIN, _FINALISTS, _FINAL_MARGIN = 3e-4, 4, 0.04
-
-
-@dataclass(frozen=True, eq=False)
-class _Basin:
-    objective: float
-    iterate: Iterate
-    errors: np.ndarray
-    """How badly each row is described there."""
-    usage: np.ndarray
-    """The diagonal of SᵀS."""
-    effort: float
-
-
-def best_start(problem: Problem, sample: Sample) -> tuple[Iterate, float]:
-    """Return the winner, taken to convergence on the sample, and the ridge to keep from here on."""
-    narrow, U = sample.in_own_span(), np.zeros((len(sample.design.mean), problem.K))
-    typical_error = problem.base.observed.weight * problem.base.unit
-    expected_error = max(typical_error, _least_objective(problem, sample))
-    ridge = problem.ridge(expected_error)
-    rng = np.random.default_rng(problem.seed)
-    if isinstance(problem.init, np.ndarray):
-        C = first_guess(problem, sample, 0, rng)
-        finalists = [Iterate(C @ narrow.X, U, C)]
-    else:
-        thin, kept = narrow.thinned(_thin_size(narrow, problem.K), 30 * problem.K, rng)
-        finalists = []
-        # The more of the objective that fairness forces, the less a better basin can gain.
-        seconds = _effort(problem) * typical_error / expected_error
-        for basin in _distinct(problem, _explore(problem, thin, ridge, seconds, rng)):
-            C = np.zeros((problem.K, len(sample.X)))
-            C[:, kept] = basin.iterate.C
-            finalists.append(replace(basin.iterate, C=C))
-
-    winner = None
-    for iterate in finalists:
-        run = Alternation(problem, narrow, iterate, ridge)
-        _descend(problem, run, 1e-5, winner.objective if winner else np.inf)
-        winner = run if winner is None or run.objective < winner.objective else winner
-    assert winner is not None
-    return _converge(problem, sample, narrow, winner, ridge)
 
 
 def _least_objective(problem: Problem, sample: Sample) -> float:
@@ -147,107 +259,22 @@ def _least_objective(problem: Problem, sample: Sample) -> float:
 
 
 def _thin_size(sample: Sample, K: int) -> int:
-    """Below about this, a step's cost is overhead rather than rows."""
+    """The rows of the thinned sample. With fewer, a step's cost would be mostly overhead."""
     return max(100 * K, int(np.clip(40_000 / sample.X.shape[1], 1_200, 2_500)))
 
 
-def _explore(
-    problem: Problem, sample: Sample, ridge: float, seconds: float, rng: np.random.Generator
-) -> list[_Basin]:
-    basins: list[_Basin] = []
-    allowed = seconds / step_cost(sample, problem.K)
-    moves = 0  # of one archetype, since the last gain
-    for number in range(1 if problem.K == 1 else problem.n_init or _MOST):
-        best = min(basins, key=lambda basin: basin.objective, default=None)
-        margin = _SAME_BASIN * problem.scale(best.objective) if best else 0.0
-        if best and problem.n_init is None and number >= _OPENING:
-            agreed = all(basin.objective <= best.objective + margin for basin in basins)
-            spent = sum(basin.effort for basin in basins) >= allowed
-            moved = moves if problem.init == "auto" else number - _OPENING
-            if agreed or moved >= (max(_FEWEST_MOVES, problem.K // 5) if spent else _PATIENCE):
-                break
-        if best and problem.init == "auto" and number >= _OPENING and number % 3:
-            start, moves = _with_one_moved(sample, best, moves, ridge, rng), moves + 1
-        else:
-            C = first_guess(problem, sample, number, rng)
-            start = Iterate(C @ sample.X, np.zeros((len(sample.design.mean), problem.K)), C)
-        run = Alternation(problem, sample, start, ridge)
-        _descend(problem, run, 3e-5, best.objective if best else np.inf)
-        usage = sample.w @ np.square(run.s_update.S)
-        basins.append(_Basin(run.objective, run.iterate, run.s_update.errors(), usage, run.effort))
-        if best and run.objective < best.objective - margin:
-            moves = 0
-    return basins
-
-
 def _effort(problem: Problem) -> float:
-    """The seconds that starts may take, as `step_cost` counts them. Fair problems have more local
-    minima, and where passes are long a better basin is worth a longer search."""
+    """The seconds that starts may take, as `step_cost` counts them."""
     one_pass = 2e-9 * problem.n_rows * (problem.base.X.shape[1] + 8 * problem.K)
-    return (1.0 if problem.fairness.design.levels else 0.12) + min(10.0, 10 * one_pass)
-
-
-def _with_one_moved(
-    sample: Sample, basin: _Basin, attempt: int, ridge: float, rng: np.random.Generator
-) -> Iterate:
-    """Move an archetype to a row that is badly described.
-
-    The first attempt takes the one that would be missed least to the worst row. Later ones go
-    through the others, and draw the row.
-    """
-    A, C = basin.iterate.A, basin.iterate.C.copy()
-    k = np.argsort(basin.usage * _spacing(A) ** 2, kind="stable")[attempt % len(A)]
-    row = draw(sample, basin.errors**2, rng) if attempt else int(basin.errors.argmax())
-    C[k] = one_row_each(sample, [row])
-    moved = C @ sample.X
-    return Iterate(moved, warm_start(basin.iterate.U, A, moved, ridge), C)
+    least = _FAIR_SECONDS if problem.fairness.design.levels else _PLAIN_SECONDS
+    return least + min(_MOST_EXTRA_SECONDS, 10 * one_pass)
 
 
 def _spacing(A: np.ndarray) -> np.ndarray:
-    """Each archetype's distance from the nearest other."""
+    """The distance, (K,), of each of the archetypes A, (K, d), from the nearest other."""
     return (cdist(A, A) + np.diag(np.full(len(A), np.inf))).min(axis=1)
-
-
-def _descend(problem: Problem, run: Alternation, tol: float, rival: float) -> None:
-    """Run until the gains are small, or too small to catch up with `rival`."""
-    run.run(3, 0.0)
-    while run.effort < _LONGEST:
-        behind = max(0.0, run.objective - rival)
-        if run.run(8, max(tol * problem.scale(run.objective), behind / 25)):
-            return
-
-
-def _distinct(problem: Problem, basins: list[_Basin]) -> list[_Basin]:
-    """The best basin, and others so near it that the thinning could have changed their order."""
-    best, *others = sorted(basins, key=lambda basin: basin.objective)
-    limit, finalists = best.objective + _FINAL_MARGIN * problem.scale(best.objective), [best]
-    for basin in others:
-        A = basin.iterate.A
-        if basin.objective < limit and not any(_alike(A, kept.iterate.A) for kept in finalists):
-            finalists.append(basin)
-    return finalists[:_FINALISTS]
 
 
 def _alike(A: np.ndarray, B: np.ndarray) -> bool:
     """Whether each archetype is much nearer to one of the other set than to its own neighbours."""
     return bool((cdist(B, A).min(axis=1) <= 0.25 * _spacing(B)).all())
-
-
-def _converge(
-    problem: Problem, sample: Sample, narrow: Sample, run: Alternation, ridge: float
-) -> tuple[Iterate, float]:
-    # Only when the sample is the data is its own optimum worth finding exactly.
-    tol = max(problem.tol, 1e-12) / 100 if problem.base.complete else 3e-6
-    converged = False
-    while (lower := problem.ridge(run.rss)) < ridge / 2 or not converged:
-        if lower < ridge / 2:
-            # In stages, since Newton's method on U needs a close guess when the ridge is small.
-            ridge = max(lower, ridge / 8) if sample.design.levels else lower
-            run, converged = Alternation(problem, narrow, run.iterate, ridge), False
-            run.run(3, 0.0)
-        else:
-            run.run(steps_allowed(problem, narrow), tol * problem.scale(run.objective))
-            converged = True
-    run.settle(tol * problem.scale(run.objective), 1e-8)
-    found = run.iterate
-    return replace(found, A=found.C @ sample.X), ridge
