@@ -56,7 +56,7 @@ def test_fit_and_transform_commands(cluster, reference, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.zarr", "result.zarr", "s.json"]
 
 
-@pytest.mark.parametrize("opener", ["zarr", "xarray"])
+@pytest.mark.parametrize("opener", ["zarr", pytest.param("xarray", marks=pytest.mark.slow)])
 @pytest.mark.filterwarnings("ignore:.*converge")
 def test_no_task_hands_on_a_block_of_x(client, tmp_path, opener):
     rng = np.random.default_rng(0)

@@ -47,6 +47,7 @@ def test_fit_save_and_transform(client, reference, tmp_path):
         np.testing.assert_array_equal(S, coefficients(reference.result))
 
 
+@pytest.mark.slow
 def test_audit_and_sweep_through_joblib(client, reference):
     with joblib.parallel_config(backend="dask"):
         found = joblib.Parallel(timeout=PATIENCE, batch_size=1)(

@@ -28,6 +28,7 @@ def store(s3_server):
     return write_data(f"{s3_server.bucket()}/data.zarr")
 
 
+@pytest.mark.slow
 def test_a_cluster_on_storage_that_fails_now_and_then(s3, store, cluster, reference):
     out, rng = f"{s3.bucket()}/result.zarr", random.Random(0)
     s3.fails = lambda method, path: rng.random() < 0.04
@@ -39,7 +40,9 @@ def test_a_cluster_on_storage_that_fails_now_and_then(s3, store, cluster, refere
     assert len(s3.fs.ls(out.rpartition("/")[0])) == 1
 
 
-@pytest.mark.parametrize("code", ["InternalError", "SlowDown"])
+@pytest.mark.parametrize(
+    "code", ["InternalError", pytest.param("SlowDown", marks=pytest.mark.slow)]
+)
 def test_input_that_fails_for_good(s3, store, tmp_path, code):
     s3.fails, s3.code = lambda method, path: path.endswith("/X/c/3/0"), code
     with dask.config.set(ONE_RETRY):
@@ -59,7 +62,9 @@ def test_a_users_own_array_is_asked_no_more_often(s3, store):
     assert group.store.fs.retries > 1
 
 
-@pytest.mark.parametrize("on_workers", [None, "the-workers-key"])
+@pytest.mark.parametrize(
+    "on_workers", [None, pytest.param("the-workers-key", marks=pytest.mark.slow)]
+)
 def test_workers_encrypt_as_configured(s3, client, reference, monkeypatch, on_workers):
     def encrypting(key):
         return {"s3_additional_kwargs": {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": key}}
@@ -129,6 +134,7 @@ def test_an_output_without_a_bucket(s3, out, cause):
     assert not s3.fs.exists("absent")
 
 
+@pytest.mark.slow
 def test_a_work_folder_on_s3(s3, client, tmp_path):
     columns, work = write_data(tmp_path / "columns.zarr", chunks=(24_000, 4)), s3.bucket()
     with dask.config.set({"fairaa.stream-bytes": 10**6}):

@@ -16,7 +16,11 @@ from tests.execution.fits import contents, fit
 
 @pytest.mark.parametrize(
     ("stage", "deaths"),
-    [("pass", 1), ("write", 1), ("pass", 2)],
+    [
+        ("pass", 1),
+        pytest.param("write", 1, marks=pytest.mark.slow),
+        pytest.param("pass", 2, marks=pytest.mark.slow),
+    ],
     ids=["one mid-pass", "one while S is written", "all, and replaced"],
 )
 def test_killed_workers(client, reference, tmp_path, stage, deaths):
@@ -28,6 +32,7 @@ def test_killed_workers(client, reference, tmp_path, stage, deaths):
     assert len(before - set(client.nthreads())) == deaths
 
 
+@pytest.mark.slow
 def test_a_task_that_kills_too_many(client, cluster, reference, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster.scheduler, "allowed_failures", 0)
     client.run(faults.die_in, "pass", tmp_path, 1)
@@ -54,6 +59,7 @@ def test_no_workers_from_the_start(empty_cluster, reference):
         fit(reference.store)
 
 
+@pytest.mark.slow
 def test_a_worker_that_comes_late(empty_cluster, reference, tmp_path):
     with Client(empty_cluster):
         threading.Timer(0.3, empty_cluster.scale, [1]).start()

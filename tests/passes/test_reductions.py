@@ -62,7 +62,7 @@ WHOLE = ((N,), (D,), (N,), (N,), 10**6)
 
 
 @given(chunkings)
-def test_survey(chunking):
+def test_column_statistics(chunking):
     (survey,), reader = read(chunking, survey_scan)
     np.testing.assert_allclose(survey.columns.mean, MEAN, rtol=1e-14)
     np.testing.assert_allclose(survey.columns.squares, w @ (X - MEAN) ** 2, rtol=1e-10)

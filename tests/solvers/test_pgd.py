@@ -68,7 +68,9 @@ def after_each_iteration(monkeypatch, action):
         yield
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 12))]
+)
 def test_the_objective_never_rises(seed):
     rng = np.random.default_rng(seed)
     rows, groups = mixtures(60, rng.integers(1, 7), seed)
@@ -221,6 +223,7 @@ def test_changed_data_and_a_lost_S_are_errors(monkeypatch, tmp_path):
         assert not list(work.iterdir())
 
 
+@pytest.mark.slow
 def test_threads_and_a_cluster_give_the_same_bits(tmp_path):
     source = zarr.array(X, chunks=(100, 4), store=tmp_path / "X.zarr")
     groups = zarr.array(z, chunks=(100,), store=tmp_path / "z.zarr")

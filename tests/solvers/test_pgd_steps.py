@@ -14,7 +14,7 @@ from fairaa_dask.numerics.model import Fairness
 from fairaa_dask.numerics.products import onto_simplex
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace
-from fairaa_dask.passes import gradient_steps as generations
+from fairaa_dask.passes import gradient_steps
 from fairaa_dask.passes.gradient_steps import InMemory, LostSError, StoredS, keep_only
 from fairaa_dask.solvers import pgd
 
@@ -76,7 +76,7 @@ def test_an_iteration_is_the_papers_pair_of_steps(K, monkeypatch):
 
 @settings(max_examples=10, deadline=None, derandomize=True)
 @given(st.sets(st.integers(1, 29), max_size=3), st.sets(st.integers(0, 29), min_size=1))
-def test_a_generation_returns_what_any_spans_wrote(tmp_path_factory, cuts, kept):
+def test_a_stored_S_returns_what_any_spans_wrote(tmp_path_factory, cuts, kept):
     folder, edges, ids = (
         tmp_path_factory.mktemp("S"),
         [0, *sorted(cuts), 30],
@@ -84,7 +84,7 @@ def test_a_generation_returns_what_any_spans_wrote(tmp_path_factory, cuts, kept)
     )
     S = np.random.default_rng(0).random((30, 2))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(generations, "_CHUNK_VALUES", 14)
+        patch.setattr(gradient_steps, "_CHUNK_VALUES", 14)
         generation = StoredS.create(folder, 1, edges, 2)
     for span in reversed(np.split(ids, np.searchsorted(ids, edges[1:-1]))):
         cursor = generation.cursor()
@@ -94,7 +94,7 @@ def test_a_generation_returns_what_any_spans_wrote(tmp_path_factory, cuts, kept)
     assert_array_equal(StoredS.open(folder, 1).cursor().read(ids), S[ids])
 
 
-def test_only_other_generations_are_removed_and_damage_shows(tmp_path):
+def test_only_other_iterations_are_removed_and_damage_shows(tmp_path):
     for number in (1, 2):
         cursor = StoredS.create(tmp_path, number, [0, 2], 1).cursor()
         cursor.write(np.arange(2), np.ones((2, 1)))
