@@ -1,4 +1,4 @@
-"""The `fairaa` command. Its modules import the scientific stack only once a command runs."""
+"""This package is the `fairaa` command. It imports the scientific stack only once one runs."""
 
 import os
 import sys
@@ -19,12 +19,16 @@ from fairaa_dask.errors import FairAAError
 
 
 class _Mistake(click.ClickException):
+    """This is a user's mistake, which click prints as one message with exit status 2."""
+
     exit_code = 2
 
 
 class _Commands(click.Group):
+    """This group of commands turns expected errors and warnings into short messages."""
+
     def main(self, *args: Any, **kwargs: Any) -> Any:
-        """What the system refuses, such as help printed to a full disk, is one message too."""
+        """Run, and report a refusal by the system, such as a full disk, as one message."""
         try:
             return super().main(*args, **kwargs)
         except OSError as error:
@@ -34,7 +38,7 @@ class _Commands(click.Group):
             _drop_unprintable()
 
     def invoke(self, ctx: click.Context) -> Any:
-        """A user's mistake is one message, and a warning is one line."""
+        """Run a command, with a user's mistake as one message and a warning as one line."""
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             try:
@@ -44,7 +48,7 @@ class _Commands(click.Group):
 
 
 def _drop_unprintable() -> None:
-    """Python would try to print it again at exit, and report that failure in its own words."""
+    """Discard output that cannot be flushed, which Python would complain of at exit."""
     try:
         print(end="", flush=True)
     except OSError:

@@ -1,4 +1,4 @@
-"""From a command's options to a Dask client."""
+"""These options say where a command runs, and `connected` starts or joins that cluster."""
 
 import json
 import logging
@@ -13,8 +13,11 @@ from typing import Any
 
 import click
 
-from fairaa_dask.cli.options import Command
+from fairaa_dask.cli.options import Command, all_of
 from fairaa_dask.errors import ClusterError, InputError
+
+_LEAST_MEMORY = 2**28
+"""A limit under 256 MiB is refused, since a worker's imports would leave it no room."""
 
 _LOOPBACK = "127.0.0.1"
 _COUNT = click.IntRange(1, 1024)
@@ -43,9 +46,7 @@ _OPTIONS = (
 
 def cluster_options(command: Command) -> Command:
     """Add the options that say where the work runs."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+    return all_of(command, *_OPTIONS)
 
 
 @contextmanager
@@ -67,6 +68,7 @@ def connected(values: Mapping[str, Any]) -> Iterator[None]:
 
 
 def _check(values: Mapping[str, Any]) -> None:
+    """Raise if the options that say where to run are invalid or contradict each other."""
     places = ("scheduler", "scheduler_file", "workers")
     given = [f"--{name.replace('_', '-')}" for name in places if values[name] is not None]
     if len(given) > 1:
@@ -87,13 +89,14 @@ def _bytes(size: str) -> int:
     from dask.utils import parse_bytes
 
     with suppress(ValueError, OverflowError):
-        if (count := parse_bytes(size)) >= 2**28:
+        if (count := parse_bytes(size)) >= _LEAST_MEMORY:
             return count
     raise InputError(f"--memory-limit must be a size of 256MiB or more, as in 2GiB, not {size!r}.")
 
 
 @contextmanager
 def _client(values: Mapping[str, Any]) -> Iterator[Any]:
+    """Give a client of a new local cluster, or of the scheduler that the options name."""
     import distributed
 
     with ExitStack() as stack:
@@ -113,7 +116,7 @@ def _close(client: Any) -> None:
 
 @contextmanager
 def _without_dask_logs() -> Iterator[None]:
-    """Dask logs a traceback for each fault that it mends or that we report in one line."""
+    """Silence Dask, which logs a traceback for each fault that it mends or that we report."""
     loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "bokeh")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
@@ -127,6 +130,7 @@ def _without_dask_logs() -> Iterator[None]:
 
 @contextmanager
 def _local_cluster(values: Mapping[str, Any]) -> Iterator[Any]:
+    """Run worker processes on loopback for the block, and then restore the environment."""
     import dask
     from dask.system import CPU_COUNT
     from distributed import LocalCluster
@@ -161,9 +165,10 @@ def _local_cluster(values: Mapping[str, Any]) -> Iterator[Any]:
 
 @contextmanager
 def _children_deaf_to_ctrl_c() -> Iterator[None]:
-    """A terminal sends Ctrl-C to the workers too, and each would print a traceback.
+    """Block SIGINT for the processes that start in the block.
 
-    Threads that start in the block inherit the mask, and so do all processes that they start.
+    A terminal sends Ctrl-C to the workers too, and each would print a traceback. Threads that start
+    in the block inherit the mask, and so do all processes that they start.
     """
     if os.name != "posix":
         yield
@@ -179,7 +184,7 @@ def _children_deaf_to_ctrl_c() -> Iterator[None]:
 
 
 def _address_in(file: str) -> str:
-    """Dask's own wait for this file has no end."""
+    """Wait a bounded time for a scheduler file, unlike Dask, and return its address."""
     from fairaa_dask.execution.schedulers import patience
 
     deadline = time.monotonic() + patience()
@@ -197,6 +202,7 @@ def _address_in(file: str) -> str:
 
 
 def _connect(address: str) -> Any:
+    """Return a client of the scheduler at `address`, or raise an error that says why not."""
     import asyncio
 
     import dask
@@ -221,7 +227,7 @@ def _connect(address: str) -> Any:
 
 
 async def _greet(address: str, seconds: float) -> None:
-    """A client would wait for good on a port that accepts the connection and says nothing."""
+    """Try a handshake first, since a client would wait for good on a port that stays silent."""
     from distributed import Security
     from distributed.comm import connect
 

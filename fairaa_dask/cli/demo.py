@@ -1,4 +1,4 @@
-"""fairaa demo"""
+"""`fairaa demo` compares a plain and a fair fit of synthetic data."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -49,6 +49,7 @@ def _is_demo_store(path: Path, rows: int) -> bool:
 
 
 def _compare(plain: "FitResult", fair: "FitResult") -> None:
+    """Print both fits' archetypes, matched one to one, and their figures."""
     from rich.console import Console
     from rich.table import Table
     from scipy.optimize import linear_sum_assignment

@@ -1,4 +1,4 @@
-"""fairaa export"""
+"""`fairaa export` writes a part of a result as a table file."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""fairaa fit"""
+"""`fairaa fit` fits one model, audits it, and saves it with every row's mixture."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import click
 from fairaa_dask.cli.cluster import cluster_options, connected
 from fairaa_dask.cli.inputs import opened
 from fairaa_dask.cli.options import build_estimator, data_options, model_options
-from fairaa_dask.cli.stopping import resumable
+from fairaa_dask.cli.stopping import command_line, resumable
 from fairaa_dask.errors import InputError
 
 
@@ -27,12 +27,12 @@ from fairaa_dask.errors import InputError
 @click.option("--lam", metavar="L", type=float, help="The strength as the paper's lambda.")
 @model_options
 @click.option("--keep-sensitive", is_flag=True, help="Store each row's attribute in the result.")
-@click.option("--no-audit", is_flag=True, help="Do not probe what S reveals of the attribute.")
+@click.option("--no-audit", is_flag=True, help="Do not test what S reveals of the attribute.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @cluster_options
 @resumable
 def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values: Any) -> None:
-    """Fit K archetypes to INPUT, and keep the attribute --sensitive out of the rows' mixtures.
+    """Fit K archetypes to INPUT, with equal mean mixtures across the groups of --sensitive.
 
     Without --sensitive the fit is plain archetypal analysis.
     """
@@ -52,18 +52,16 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     if keep_sensitive and not fair:
         raise InputError("--keep-sensitive needs an attribute; name one with --sensitive.")
     own = {name: values[name] for name in ("n_archetypes", "fairness", "lam", "checkpoint")}
-    model, checkpoint = build_estimator(values, fair=fair, **own), values["checkpoint"]
+    spec = spec_of(build_estimator(values, fair=fair, **own))
     replacing = claim_output(out, RESULT, values, overwrite=overwrite)
     contents = {"keep_sensitive": keep_sensitive, "audit": not values["no_audit"]}
-    writing = overwrite or not is_written(out, checkpoint, contents, load_result)
-    called = Invocation(summary.command(), contents=contents)
+    writing = overwrite or not is_written(out, values["checkpoint"], contents, load_result)
+    called = Invocation(command_line(), contents=contents)
     with connected(values):
         check_cluster(out=out)
         with (
             opened(values) as data,
-            fit_together([spec_of(model)], data, invocation=called, reads_again=writing) as [
-                result
-            ],
+            fit_together([spec], data, invocation=called, reads_again=writing) as [result],
         ):
             if contents["audit"] and fair:
                 with Progress(result.reading.verbose).read("judge", "auditing on the sample"):

@@ -1,4 +1,4 @@
-"""The options that set up an estimator, for `fit` and `sweep`."""
+"""Several commands share these options, which say how to read the input and set up a model."""
 
 import csv
 import re
@@ -9,10 +9,8 @@ import click
 
 from fairaa_dask.errors import InputError
 
-# MERGED: The options that every command which reads tables shares.
-
-
 if TYPE_CHECKING:
+    from fairaa_dask.estimators.base import Archetypes
     from fairaa_dask.inputs.tables.recipe import TableOptions
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -20,34 +18,8 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
-def _split(text: str) -> list[str]:
-    """A name with a comma in it goes in double quotes, as in a CSV file."""
-    fields = next(csv.reader([text.replace("\n", " ").replace("\r", " ")], skipinitialspace=True))
-    return [field.strip() for field in fields]
-
-
-def _names(_context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple:
-    names = [name for text in given for name in _split(text)]
-    if given and not any(names):
-        raise click.BadParameter("no name is given.")
-    return tuple(names if option.name == "names" else filter(None, names))
-
-
-def _markers(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple:
-    """-99,9 is one number with a decimal comma: split, it would make every 9 a missing value."""
-    whole = re.compile(r"(-?\d+,\d+)?")
-    return tuple(x for text in given for x in ([text] if whole.fullmatch(text) else _split(text)))
-
-
-def _separator(_context: click.Context, _option: click.Parameter, given: str | None) -> str | None:
-    return given and _SEPARATORS.get(given.lower(), given)
-
-
-def _name_list(flag: str, description: str) -> Callable[[Command], Command]:
-    return click.option(flag, metavar="A,B,...", multiple=True, callback=_names, help=description)
-
-
 def all_of(command: Command, *options: Callable[[Command], Command]) -> Command:
+    """Add options to a command, so that its help lists them in this order."""
     for option in reversed(options):
         command = option(command)
     return command
@@ -115,7 +87,7 @@ def table_options(command: Command) -> Command:
             metavar="TEXT",
             multiple=True,
             callback=_markers,
-            help="A further mark of a missing value, such as '?' or -999. May be repeated.",
+            help="A further marker of a missing value, such as '?' or -999. May be repeated.",
         ),
     )
 
@@ -157,10 +129,6 @@ def data_options(command: Command) -> Command:
     )
 
 
-if TYPE_CHECKING:
-    from fairaa_dask.estimators.base import Archetypes
-
-
 def model_options(command: Command) -> Command:
     """Add every option but those for K and the strength, of which a sweep takes lists."""
     return all_of(
@@ -169,7 +137,7 @@ def model_options(command: Command) -> Command:
         click.option(
             "--blind",
             is_flag=True,
-            help="Hide a prediction of the attribute, so that S depends on the features alone.",
+            help="Use a prediction of the attribute, so that S depends on the features alone.",
         ),
         click.option(
             "--kernel", metavar="NAME", help="rbf, laplacian, chi2, poly, linear or cosine."
@@ -209,7 +177,7 @@ def model_options(command: Command) -> Command:
 
 
 def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> "Archetypes":
-    """The estimator that a command's `values` describe, with its settings checked."""
+    """Make the estimator that a command's `values` describe, and check its settings."""
     from fairaa_dask.estimators.models import estimator_class
     from fairaa_dask.fit import options
 
@@ -217,7 +185,7 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
     if not fair:
         for name in ("fairness", "lam", "blind"):
             if (given := params.pop(name, None)) is not None and given is not False:
-                raise InputError(f"--{name} needs an attribute to hide; name one with --sensitive.")
+                raise InputError(f"--{name} needs an attribute; name one with --sensitive.")
     if values["kernel"] == "precomputed":
         raise InputError("A precomputed kernel is a matrix in memory, so it is for Python only.")
     if values["kernel"]:
@@ -241,3 +209,34 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
     options.data_options(estimator.get_params())
     options.model_options(estimator.get_params())
     return estimator
+
+
+def _split(text: str) -> list[str]:
+    """Split text at commas. A name with a comma in it goes in double quotes, as in CSV."""
+    fields = next(csv.reader([text.replace("\n", " ").replace("\r", " ")], skipinitialspace=True))
+    return [field.strip() for field in fields]
+
+
+def _names(_context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple:
+    """Gather the names from every use of an option. Only --names may hold empty ones."""
+    names = [name for text in given for name in _split(text)]
+    if given and not any(names):
+        raise click.BadParameter("no name is given.")
+    return tuple(names if option.name == "names" else filter(None, names))
+
+
+def _markers(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple:
+    """Gather the markers of missing values from every use of --na.
+
+    -99,9 is one number with a decimal comma: split, it would make every 9 a missing value.
+    """
+    whole = re.compile(r"(-?\d+,\d+)?")
+    return tuple(x for text in given for x in ([text] if whole.fullmatch(text) else _split(text)))
+
+
+def _separator(_context: click.Context, _option: click.Parameter, given: str | None) -> str | None:
+    return given and _SEPARATORS.get(given.lower(), given)
+
+
+def _name_list(flag: str, description: str) -> Callable[[Command], Command]:
+    return click.option(flag, metavar="A,B,...", multiple=True, callback=_names, help=description)

@@ -1,4 +1,4 @@
-"""Checks on where a command writes, made before it reads any data."""
+"""A command checks the places where it will write before it reads any data."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
@@ -52,35 +52,11 @@ def check_store_name(out: str) -> None:
         )
 
 
-def _sources(inputs: Sequence[str]) -> Iterator[str]:
-    """The stores and the files that the inputs stand for."""
-    for given in inputs:
-        yield from map(str, find_files([given])[0]) if is_table(given) else [given]
-
-
-def _overlap(place: str, other: str) -> str | None:
-    """How `place` stands to `other`, as a verb. None if they are apart."""
-    inside, around = _lies_in(place, other), _lies_in(other, place)
-    return "is" if inside and around else "lies in" if inside else "holds" if around else None
-
-
-def _lies_in(place: str, folder: str) -> bool:
-    """Whether `place` is `folder` or lies below it."""
-    inner, outer = resolve(place), resolve(folder)
-    if is_url(inner) or is_url(outer):
-        return f"{inner}/".startswith(f"{outer}/")
-    if not Path(outer).exists():
-        return Path(inner).is_relative_to(outer)
-    # Where letter case does not count, or a folder is mounted twice, one place has two paths.
-    return any(x.exists() and x.samefile(outer) for x in (Path(inner), *Path(inner).parents))
-
-
 def claim_output(out: str, kind: str, values: Mapping[str, Any], *, overwrite: bool) -> bool:
     """Raise unless `out` and the checkpoint in a command's `values` may be written.
 
     Return whether what is at `out` may be replaced.
     """
-
     checkpoint = values["checkpoint"]
     check_places(values["inputs"], out, checkpoint, values["work_dir"])
     check_store_name(out)
@@ -107,8 +83,7 @@ def is_written(
 
 
 def own_notes(out: str, checkpoint: str | None) -> Mapping[str, Any] | None:
-    """The notes in the store at `out`, if it was written from this checkpoint."""
-
+    """Return the notes in the store at `out`, if it was written from this checkpoint."""
     if (header := checkpoint_header(checkpoint)) is None:
         return None
     notes = root_attributes(resolve(out)).get("notes")
@@ -116,6 +91,28 @@ def own_notes(out: str, checkpoint: str | None) -> Mapping[str, Any] | None:
 
 
 def checkpoint_header(checkpoint: str | None) -> Header | None:
-    """What the fit that began at `checkpoint` said of itself, or None if none has begun."""
-
+    """Return the header of the fit that began at `checkpoint`, or None if none has."""
     return None if checkpoint is None else read_header(open_folder(checkpoint))
+
+
+def _sources(inputs: Sequence[str]) -> Iterator[str]:
+    """Yield the stores and the files that the inputs stand for."""
+    for given in inputs:
+        yield from map(str, find_files([given])[0]) if is_table(given) else [given]
+
+
+def _overlap(place: str, other: str) -> str | None:
+    """Say how `place` stands to `other`, as a verb, or return None if they are apart."""
+    inside, around = _lies_in(place, other), _lies_in(other, place)
+    return "is" if inside and around else "lies in" if inside else "holds" if around else None
+
+
+def _lies_in(place: str, folder: str) -> bool:
+    """Whether `place` is `folder` or lies below it."""
+    inner, outer = resolve(place), resolve(folder)
+    if is_url(inner) or is_url(outer):
+        return f"{inner}/".startswith(f"{outer}/")
+    if not Path(outer).exists():
+        return Path(inner).is_relative_to(outer)
+    # Where letter case does not count, or a folder is mounted twice, one place has two paths.
+    return any(x.exists() and x.samefile(outer) for x in (Path(inner), *Path(inner).parents))

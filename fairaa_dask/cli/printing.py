@@ -1,4 +1,4 @@
-"""Standard output, which can fail like any file."""
+"""Commands print through `say`, because standard output can fail like any file."""
 
 import click
 

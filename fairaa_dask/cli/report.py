@@ -1,4 +1,4 @@
-"""fairaa report"""
+"""`fairaa report` writes a result or a sweep as one HTML page."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""What makes a command safe to stop and to run again."""
+"""A command stops cleanly on Ctrl-C or SIGTERM, and says how to resume."""
 
 import _thread
 import functools
@@ -9,18 +9,31 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import click
 
 from fairaa_dask.cli.options import Command
 
-# MERGED: Stopping on Ctrl-C and SIGTERM.
-
-
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 _REPEAT_AFTER = 0.1
 """Seconds in which the main thread leaves the finaliser that swallowed an interrupt."""
+
+
+def resumable(command: Command) -> Command:
+    """Add --checkpoint, and say how to go on after Ctrl-C or SIGTERM."""
+
+    @functools.wraps(command)
+    def stoppable(**values: Any) -> None:
+        with stopping_on_signals(_how_to_resume(values["checkpoint"])):
+            command(**values)
+
+    option = click.option(
+        "--checkpoint",
+        metavar="DIR",
+        help="Save the progress here after each pass. The same command, run again, resumes.",
+    )
+    return cast(Command, option(stoppable))
 
 
 @contextmanager
@@ -38,7 +51,7 @@ def stopping_on_signals(advice: str) -> Iterator[None]:
         raise KeyboardInterrupt
 
     def repeat_if_swallowed(unraisable: Any) -> None:
-        """Python drops what a finaliser or a callback of the garbage collector raises."""
+        """Interrupt again if Python dropped the interrupt, as it does in a finaliser."""
         if received and isinstance(unraisable.exc_value, KeyboardInterrupt):
             signal.signal(received[0], stop)
             threading.Timer(_REPEAT_AFTER, _thread.interrupt_main, [received[0]]).start()
@@ -62,27 +75,12 @@ def stopping_on_signals(advice: str) -> Iterator[None]:
             signal.signal(each, handler)
 
 
-if TYPE_CHECKING:
-    pass
-
-
-def resumable(command: Command) -> Command:
-    """Add --checkpoint, and say how to go on after Ctrl-C or SIGTERM."""
-
-    @functools.wraps(command)
-    def stoppable(**values: Any) -> None:
-        with stopping_on_signals(_how_to_resume(values["checkpoint"])):
-            command(**values)
-
-    option = click.option(
-        "--checkpoint",
-        metavar="DIR",
-        help="Save the progress here after each pass. The same command, run again, resumes.",
-    )
-    return cast(Command, option(stoppable))
+def command_line() -> str:
+    """Return the running command as it can be typed again."""
+    return shlex.join(["fairaa", *sys.argv[1:]])
 
 
 def _how_to_resume(checkpoint: str | None) -> str:
     if checkpoint is None:
         return "Nothing was saved. With --checkpoint DIR, a stopped run can resume."
-    return f"To resume, run the same command again:\n  {shlex.join(['fairaa', *sys.argv[1:]])}"
+    return f"To resume, run the same command again:\n  {command_line()}"

@@ -1,8 +1,6 @@
-"""What `fairaa fit` says about a model, in words or as JSON."""
+"""`fairaa fit` and `fairaa sweep` end by printing these summaries, in words or as JSON."""
 
 import itertools
-import shlex
-import sys
 from dataclasses import asdict
 from typing import Any
 
@@ -16,135 +14,28 @@ from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.grids import CellLabels
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import KernelSpace
-from fairaa_dask.records.audit import Audit
-from fairaa_dask.storage import codec as records
+from fairaa_dask.records.audit import Audit, Verdict
+from fairaa_dask.storage import codec
 from fairaa_dask.storage.format import CELLS
 
-# MERGED: What `fairaa sweep` says about its cells, in words or as JSON.
-
-
-def show_sweep(sweep: Sweep, out: str, *, as_json: bool) -> None:
-    if as_json:
-        say(records.as_json({**sweep_facts(sweep), "out": out}), out)
-        return
-    example = sweep["cell"].sel(k=sweep.elbow or sweep["k"].values[-1]).values[-1]
-    cell = f"{out.rstrip('/')}/{CELLS}/{example}"
-    ending = f"Wrote {out}. fairaa transform takes any cell's model, such as {cell}."
-    say("\n".join([*sweep_lines(sweep), "", ending]), out)
-
-
-def sweep_facts(sweep: Sweep) -> dict[str, Any]:
-    """The attributes, the variables that do not vary by cell, and a record for each cell."""
-    varying = [name for name, variable in sweep.data_vars.items() if "k" in variable.dims]
-    found = {**sweep.attrs, "elbow": sweep.elbow}
-    found |= {
-        str(name): each.values for name, each in sweep.variables.items() if name not in varying
-    }
-    found["elbow_k"] = [None if np.isnan(k) else int(k) for k in found["elbow_k"]]
-    found.pop("archetype", None)
-    found["conversion"] = next(iter(results_of(sweep).values())).provenance.conversion
-    found["cells"] = [
-        {name: cell[name].values for name in ("k", sweep.strength, *varying)}
-        for cell in _cells(sweep)
-    ]
-    return found
-
-
-def sweep_lines(sweep: Sweep) -> list[str]:
-    attrs = sweep.attrs
-    title = (
-        f"{attrs['estimator']}: {sweep['cell'].size} models of {attrs['n_samples']:,} rows; "
-        f"reads of X: {attrs['n_passes']}"
-    )
-    rows = [_row(cell, sweep.strength) for cell in _cells(sweep)]
-    widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
-    table = [
-        "  " + "  ".join(row[name].ljust(width) for name, width in widths.items()).rstrip()
-        for row in ({name: name for name in widths}, *rows)
-    ]
-    return [title, "", *table, "", *_legend(sweep), *_elbows(sweep)]
-
-
-def _cells(sweep: Sweep) -> list[xr.Dataset]:
-    pairs = itertools.product(sweep[sweep.strength].values, sweep["k"].values)
-    cells = [sweep.sel({"k": k, sweep.strength: value}) for value, k in pairs]
-    return [cell.isel(archetype=slice(int(cell["k"])), missing_dims="ignore") for cell in cells]
-
-
-def _row(cell: xr.Dataset, strength: str) -> dict[str, str]:
-    fair = "group_gap" in cell
-    row = {strength: f"{cell[strength].item():g}"} if fair else {}
-    row["K"] = str(cell["k"].item())
-    row["explained"] = f"{cell['explained_variance_ratio'].item():.2%}"
-    if fair:
-        row["gap"] = f"{cell['group_gap'].item():.2g}"
-    if "movement" in cell:
-        row["movement"] = f"{cell['movement'].max().item():.2f}"
-    row["converged"] = "yes" if cell["converged"] else "no"
-    if "verdict" in cell:
-        row |= {probe: _scores(cell[f"{probe}_score"]) for probe in ("linear", "trees")}
-        row["audit"] = "; ".join(cell["verdict"].values)
-    return row
-
-
-def _scores(scores: xr.DataArray) -> str:
-    return " ".join("-" if np.isnan(value) else f"{value:.2f}" for value in scores.values.ravel())
-
-
-def _legend(sweep: Sweep) -> list[str]:
-    text = []
-    if "group_gap" not in sweep:
-        text.append("No --sensitive was given, so these are plain models: nothing is hidden.")
-    if "movement" in sweep:
-        text += [
-            f"movement: how far the least stable archetype moves in {sweep.attrs['n_resamples']} "
-            "refits on resampled rows, where 1 is",
-            "  the rows' typical distance from their mean. It is measured on the sample.",
-        ]
-    for u in range(sweep.sizes.get("attribute", 0)):
-        one = sweep.isel(attribute=u)
-        text.append(
-            f"linear, trees: held-out {one['measure'].item()} for {one['attribute'].item()!r} from "
-            f"S. Chance is {_scores(one['chance'])}; X gives {_scores(one['linear_score_X'])} and "
-            f"{_scores(one['trees_score_X'])}."
-        )
-    return [*text, ""]
-
-
-def _elbows(sweep: Sweep) -> list[str]:
-    if sweep.sizes["k"] < 3:
-        return ["No elbow: finding one takes at least three values of K."]
-    values, text = sweep[sweep.strength].values, []
-    for value, k in zip(values, sweep["elbow_k"].values, strict=True):
-        where = f" at {sweep.strength} = {value:g}" if len(values) > 1 else ""
-        text.append(
-            f"The error curve{where} has no elbow in this range of K."
-            if np.isnan(k)
-            else f"The elbow{where} is at K = {k:.0f}."
-        )
-    return text
-
-
 _FEATURES_SHOWN = 3
-
-
-def command() -> str:
-    return shlex.join(["fairaa", *sys.argv[1:]])
+"""Each archetype is described by this many features, which fit on one line."""
 
 
 def show(result: FitResult, out: str, *, as_json: bool) -> None:
+    """Print the summary of a fit that is saved at `out`, and warn if its audit found a leak."""
     if as_json:
-        say(records.as_json({**facts(result), "out": out}), out)
+        say(codec.as_json({**facts(result), "out": out}), out)
     else:
         say("\n".join([*lines(result), f"Wrote {out}."]), out)
     if (audit := result.audit) and audit.leak:
         # Not through `warnings`: a filter must neither hide this nor change the exit status.
-        leak = f"The audit found a leak of {audit.worst.name!r}: {audit.verdict}."
+        leak = f"The audit found a leak of {audit.worst.name!r}: {audit.verdict.words}."
         click.echo(f"Warning: {leak} {audit.advice}", err=True)
 
 
 def facts(result: FitResult) -> dict[str, Any]:
-    """Keyed by the estimator's attribute names, without the trailing underscore."""
+    """Return a fit's JSON summary, keyed by the estimator's attributes less their underscore."""
     found = {"estimator": result.spec.estimator, "n_archetypes": len(result.archetypes)}
     found |= asdict(result.outcome) | {
         "n_features_in": result.archetypes.shape[1],
@@ -161,6 +52,7 @@ def facts(result: FitResult) -> dict[str, Any]:
 
 
 def lines(result: FitResult) -> list[str]:
+    """Return a fit's summary in words, line by line."""
     outcome = result.outcome
     size = f"{outcome.n_samples:,} rows × {result.archetypes.shape[1]:,} features"
     text = [
@@ -191,6 +83,114 @@ def lines(result: FitResult) -> list[str]:
     return text + _audit(result.audit) if result.audit else text
 
 
+def show_sweep(sweep: Sweep, out: str, *, as_json: bool) -> None:
+    """Print the summary of a sweep that is saved at `out`."""
+    if as_json:
+        say(codec.as_json({**sweep_facts(sweep), "out": out}), out)
+        return
+    example = sweep["cell"].sel(k=sweep.elbow or sweep["k"].values[-1]).values[-1]
+    cell = f"{out.rstrip('/')}/{CELLS}/{example}"
+    ending = f"Wrote {out}. fairaa transform takes any cell's model, such as {cell}."
+    say("\n".join([*sweep_lines(sweep), "", ending]), out)
+
+
+def sweep_facts(sweep: Sweep) -> dict[str, Any]:
+    """Return a sweep's JSON summary: what all cells share, and a record for each cell."""
+    varying = [name for name, variable in sweep.data_vars.items() if "k" in variable.dims]
+    found = {**sweep.attrs, "elbow": sweep.elbow}
+    found |= {
+        str(name): each.values for name, each in sweep.variables.items() if name not in varying
+    }
+    found["elbow_k"] = [None if np.isnan(k) else int(k) for k in found["elbow_k"]]
+    found.pop("archetype", None)
+    found["conversion"] = next(iter(results_of(sweep).values())).provenance.conversion
+    found["cells"] = [
+        {name: cell[name].values for name in ("k", sweep.strength, *varying)}
+        for cell in _cells(sweep)
+    ]
+    return found
+
+
+def sweep_lines(sweep: Sweep) -> list[str]:
+    """Return a sweep's summary in words: a table of cells, its legend and the elbows."""
+    attrs = sweep.attrs
+    title = (
+        f"{attrs['estimator']}: {sweep['cell'].size} models of {attrs['n_samples']:,} rows; "
+        f"reads of X: {attrs['n_passes']}"
+    )
+    rows = [_row(cell, sweep.strength) for cell in _cells(sweep)]
+    widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
+    table = [
+        "  " + "  ".join(row[name].ljust(width) for name, width in widths.items()).rstrip()
+        for row in ({name: name for name in widths}, *rows)
+    ]
+    return [title, "", *table, "", *_legend(sweep), *_elbows(sweep)]
+
+
+def _cells(sweep: Sweep) -> list[xr.Dataset]:
+    """Select each cell of a sweep, with K varying fastest."""
+    pairs = itertools.product(sweep[sweep.strength].values, sweep["k"].values)
+    cells = [sweep.sel({"k": k, sweep.strength: value}) for value, k in pairs]
+    return [cell.isel(archetype=slice(int(cell["k"])), missing_dims="ignore") for cell in cells]
+
+
+def _row(cell: xr.Dataset, strength: str) -> dict[str, str]:
+    """Format one cell's figures, by the heading of their column."""
+    fair = "group_gap" in cell
+    row = {strength: f"{cell[strength].item():g}"} if fair else {}
+    row["K"] = str(cell["k"].item())
+    row["explained"] = f"{cell['explained_variance_ratio'].item():.2%}"
+    if fair:
+        row["gap"] = f"{cell['group_gap'].item():.2g}"
+    if "movement" in cell:
+        row["movement"] = f"{cell['movement'].max().item():.2f}"
+    row["converged"] = "yes" if cell["converged"] else "no"
+    if "verdict" in cell:
+        row |= {kind: _scores(cell[f"{kind}_score"]) for kind in ("linear", "trees")}
+        row["audit"] = "; ".join(Verdict(each).words for each in cell["verdict"].values)
+    return row
+
+
+def _scores(scores: xr.DataArray) -> str:
+    return " ".join("-" if np.isnan(value) else f"{value:.2f}" for value in scores.values.ravel())
+
+
+def _legend(sweep: Sweep) -> list[str]:
+    """Explain the columns of a sweep's table."""
+    text = []
+    if "group_gap" not in sweep:
+        text.append("No --sensitive was given, so these are plain models.")
+    if "movement" in sweep:
+        text += [
+            f"movement: how far the least stable archetype moves in {sweep.attrs['n_resamples']} "
+            "refits on resampled rows, where 1 is",
+            "  the rows' typical distance from their mean. It is measured on the sample.",
+        ]
+    for u in range(sweep.sizes.get("attribute", 0)):
+        one = sweep.isel(attribute=u)
+        text.append(
+            f"linear, trees: held-out {one['measure'].item()} for {one['attribute'].item()!r} from "
+            f"S. Chance is {_scores(one['chance'])}; X gives {_scores(one['linear_score_X'])} and "
+            f"{_scores(one['trees_score_X'])}."
+        )
+    return [*text, ""]
+
+
+def _elbows(sweep: Sweep) -> list[str]:
+    """Say where the error curve of each strength has its elbow."""
+    if sweep.sizes["k"] < 3:
+        return ["No elbow: finding one takes at least three values of K."]
+    values, text = sweep[sweep.strength].values, []
+    for value, k in zip(values, sweep["elbow_k"].values, strict=True):
+        where = f" at {sweep.strength} = {value:g}" if len(values) > 1 else ""
+        text.append(
+            f"The error curve{where} has no elbow in this range of K."
+            if np.isnan(k)
+            else f"The elbow{where} is at K = {k:.0f}."
+        )
+    return text
+
+
 def _audit(audit: Audit) -> list[str]:
     text = ["Audit, on the sample", *(f"  {x}" for each in audit.attributes for x in each.lines())]
     # After a leak, the advice comes last, in the warning.
@@ -198,21 +198,21 @@ def _audit(audit: Audit) -> list[str]:
 
 
 def _fairness(result: FitResult) -> str:
+    """Say in a sentence which attributes the fit was fair to, and how strongly."""
     if not result.spec.fair:
-        return "No --sensitive was given, so this is plain archetypal analysis: nothing is hidden."
-    settings, names = (
-        result.spec.params,
-        " and ".join(repr(each.name) for each in result.attributes),
-    )
+        return "No --sensitive was given, so this is plain archetypal analysis."
+    settings = result.spec.params
+    names = " and ".join(repr(each.name) for each in result.attributes)
     given = [
         f"{name} = {settings[name]:g}" for name in ("fairness", "lam") if settings[name] is not None
     ]
     strength = given[0] if given else "the constraint ZS = 0"
-    return f"Hiding {'a prediction of ' * settings['blind']}{names}, with {strength}."
+    by = f"a prediction of {names}" if settings["blind"] else names
+    return f"Aiming at equal mean mixtures by {by}, with {strength}."
 
 
 def _extreme_features(result: FitResult) -> list[str]:
-    """For each archetype, the features in which it lies farthest from the mean."""
+    """Name, for each archetype, the features in which it lies farthest from the mean."""
     assert result.training is not None
     columns, grid = result.training.prepared.columns, result.grid
     names = result.feature_names or (CellLabels(grid) if grid else None)

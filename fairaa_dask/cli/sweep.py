@@ -1,4 +1,4 @@
-"""fairaa sweep"""
+"""`fairaa sweep` fits a model for each K and strength, and saves them in one store."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import click
 from fairaa_dask.cli.cluster import cluster_options, connected
 from fairaa_dask.cli.inputs import opened
 from fairaa_dask.cli.options import build_estimator, data_options, model_options
-from fairaa_dask.cli.stopping import resumable
+from fairaa_dask.cli.stopping import command_line, resumable
 from fairaa_dask.errors import InputError
 from fairaa_dask.limits import MAX_ARCHETYPES
 
@@ -18,7 +18,7 @@ _WITHOUT_CHECKPOINT = (
 
 
 def _counts(context: click.Context, option: click.Parameter, text: str) -> list[int]:
-    """A list of numbers and of ranges FIRST:LAST or FIRST:LAST:STEP, which include LAST."""
+    """Parse a list of numbers and of ranges FIRST:LAST or FIRST:LAST:STEP, which include LAST."""
     ks: list[int] = []
     for part in text.split(","):
         try:
@@ -37,6 +37,7 @@ def _counts(context: click.Context, option: click.Parameter, text: str) -> list[
 def _amounts(
     context: click.Context, option: click.Parameter, text: str | None
 ) -> list[float] | None:
+    """Parse a list of strengths that commas separate."""
     try:
         return None if text is None else [float(part) for part in text.split(",")]
     except ValueError:
@@ -71,7 +72,7 @@ def _amounts(
     show_default=True,
     help="Refit each cell N times on resampled rows of the sample. 0 skips it.",
 )
-@click.option("--no-audit", is_flag=True, help="Do not probe what S reveals of the attribute.")
+@click.option("--no-audit", is_flag=True, help="Do not test what S reveals of the attribute.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @cluster_options
 @resumable
@@ -89,11 +90,13 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
     fair = bool(values["sensitive"] or values.get("sensitive_from_file"))
     for name in ("fairness", "lam"):
         if values[name] and not fair:
-            raise InputError(f"--{name} needs an attribute to hide; name one with --sensitive.")
+            raise InputError(f"--{name} needs an attribute; name one with --sensitive.")
     check_resamples(stability)
     grid = plan(
         lambda **own: build_estimator(values, fair=fair, checkpoint=values["checkpoint"], **own),
-        *(values[name] for name in ("n_archetypes", "fairness", "lam")),
+        values["n_archetypes"],
+        values["fairness"],
+        values["lam"],
         fair=fair,
     )
     replacing = claim_output(out, SWEEP, values, overwrite=overwrite)
@@ -106,7 +109,7 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
     with (
         connected(values),
         opened(values) as data,
-        swept(grid, data, **contents, command=summary.command()) as result,
+        swept(grid, data, **contents, command=command_line()) as result,
     ):
         if writing:
             result.save(out, overwrite=replacing)

@@ -1,4 +1,4 @@
-"""fairaa transform"""
+"""`fairaa transform` writes the mixtures of new rows under a saved model."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,7 +59,7 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
 
 @contextmanager
 def _store_for(out: str, work_dir: str | None, *, overwrite: bool) -> Iterator[str]:
-    """The store to write: `out` itself, or a temporary one that is then exported to `out`."""
+    """Give the store to write: `out` itself, or a temporary one that is then exported to it."""
     from fairaa_dask.inputs.tables.files import has_table_name
     from fairaa_dask.records.export import check_file, export
     from fairaa_dask.storage.format import MIXTURES

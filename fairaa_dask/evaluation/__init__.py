@@ -1,1 +1,1 @@
-"""Judging models: the audit, sweeps, the elbow and stability."""
+"""This package judges fitted models: the audit, sweeps, the elbow and stability."""

@@ -1,4 +1,4 @@
-"""`audit`: one read of the data for a sample and the explained variance, then the probes."""
+"""`audit` reads X once, for a sample and the explained variance, and audits on that sample."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -37,18 +37,20 @@ def audit(
 ) -> Audit:
     """Find out what a model's mixtures, S, reveal about sensitive attributes.
 
-    A linear and a boosted-tree probe try to tell each attribute from S, and from X, on held-out
-    rows of a bounded sample. X is read once. The result is also kept as `model.audit_`, and
-    `save` stores it.
+    A linear classifier and a tree classifier try to predict each attribute from S, and from X, on
+    held-out rows of a bounded sample. X is read once. The result is also kept as `model.audit_`,
+    and `save` stores it.
 
     Parameters
     ----------
-    model : a fitted or loaded estimator, plain or fair
+    model : AA, FairAA, KernelAA or FairKernelAA
+        A fitted or loaded estimator.
     X : array of shape (n, d)
         The training rows or new ones, in any form that `fit` takes.
     sensitive_features : array of shape (n,) or (n, attributes), a frame or dict, or names
-        The attributes to probe for. Beside those that the model hides, there may be others.
-    sample_weight : array of shape (n,)
+        The attributes to test. They may include others than those of the fit.
+    sample_weight : array of shape (n,), optional
+        How much each row counts.
     sensitive_kind : {"auto", "groups", "continuous"}, or a dict of them by attribute
         For attributes that the model does not know. By default, the model's own setting.
     random_state : int, optional
@@ -58,6 +60,16 @@ def audit(
     -------
     Audit
         Print it, or use its `verdict`, `leak` and `attributes`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fairaa_dask import AA, audit
+    >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+    >>> z = X[:, 0] > 0.3
+    >>> model = AA(3, random_state=0).fit(X)
+    >>> audit(model, X, sensitive_features=z).leak
+    True
     """
     if not isinstance(model, Archetypes):
         raise InputTypeError(f"audit takes a fitted model first, not {type(model).__name__}.")
@@ -70,16 +82,9 @@ def audit(
 
 
 def audit_rows(result: FitResult, data: Data, sensitive_kind: Any, random_state: Any) -> FitResult:
-    """`result` with an audit on `data`, which are read once."""
+    """Return `result` with an audit on `data`, which are read once."""
     _check_attributes(data, result)
-    given = {"random_state": random_state, "sensitive_kind": sensitive_kind}
-    # The kernel is settled, and a callable one is not among the settings that were kept.
-    settings = {k: v for k, v in result.spec.params.items() if k != "kernel"}
-    settings["missing"] = result.reading.missing
-    options = data_options(settings | {k: v for k, v in given.items() if v is not None})
-    if sensitive_kind is not None:
-        options.kinds([column.name for column in data.attributes])  # refuses a misspelt name
-
+    options = _options(result, data, sensitive_kind, random_state)
     mixtures = mixtures_of(result, data, Progress(result.reading.verbose))
     needed, own = mixtures.reader.attributes, mixtures.reader.data.attributes
     columns = (*own, *(column for column in data.attributes if column not in own))
@@ -95,24 +100,39 @@ def audit_rows(result: FitResult, data: Data, sensitive_kind: Any, random_state:
     return auditor.audited(result, variance_ratio(mixtures.model, *sums))
 
 
+def _options(result: FitResult, data: Data, sensitive_kind: Any, random_state: Any) -> DataOptions:
+    """Return the fit's options for reading data, with the audit's own arguments on top."""
+    given = {"random_state": random_state, "sensitive_kind": sensitive_kind}
+    # The kernel is settled, and a callable one is not among the settings that were kept.
+    settings = {k: v for k, v in result.spec.params.items() if k != "kernel"}
+    settings["missing"] = result.reading.missing
+    options = data_options(settings | {k: v for k, v in given.items() if v is not None})
+    if sensitive_kind is not None:
+        options.kinds([column.name for column in data.attributes])  # refuses a misspelt name
+    return options
+
+
 def _check_attributes(data: Data, result: FitResult) -> None:
-    """Matched by position, another attribute would be taken for the one that the model hides."""
+    """Raise unless the data hold the attributes on which the model's S depends.
+
+    Matched by position alone, another attribute could be taken for one of the model's.
+    """
     if not data.attributes:
-        raise InputError("An audit needs the attribute to probe for: pass sensitive_features.")
+        raise InputError("An audit needs the attribute to test: pass sensitive_features.")
     given = [column.name for column in data.attributes]
     needed = [each.name for each in result.needed_attributes]
     unnamed = any(all(map(is_unnamed, each)) for each in (given, needed))
     if not unnamed and not set(needed) <= set(given):
         raise InputError(
             f"This model's S depends on {needed}, but sensitive_features holds {given}. Pass the "
-            "model's attributes under their names, together with any others to probe for."
+            "model's attributes under their names, together with any others to test."
         )
 
 
 def _attribute_summary(
     data: Data, result: FitResult, needed: tuple[Attribute, ...], options: DataOptions
 ) -> AttributeSummary:
-    """The attributes that the model needs come first, and keep its codes."""
+    """Summarise the attributes. The model's `needed` ones come first, and keep its codes."""
     known = {attribute.name: attribute for attribute in result.attributes}
 
     def kind(name: str, attribute: Attribute | None) -> str:
@@ -135,7 +155,7 @@ def _attribute_summary(
 
 
 def _budget(attribute_summary: AttributeSummary, result: FitResult) -> Budget:
-    """As in a fit, so that an audit of the training rows sees the sample that the fit saw."""
+    """Size the sample as a fit does, so that the training rows give the fit's own sample."""
     space, width = result.model.space, result.archetypes.shape[1]
     if isinstance(space, KernelSpace):
         width = max(width, len(space.centre))
@@ -174,6 +194,8 @@ def _sample(
 
 
 class _FirstColumnsAccumulator(Accumulator[Any]):
+    """This passes rows on to another accumulator with only the first `count` columns of z."""
+
     def __init__(self, accumulator: Accumulator[Any], count: int) -> None:
         self._accumulator, self._count = accumulator, count
 
@@ -186,7 +208,7 @@ class _FirstColumnsAccumulator(Accumulator[Any]):
 
 @dataclass(frozen=True, eq=False)
 class _FirstColumns(Scan[Any]):
-    """A scan that is shown only the first attributes: those that the model needs."""
+    """This scan shows another only the first `count` attributes, which the model needs."""
 
     scan: Scan[Any]
     count: int

@@ -1,4 +1,4 @@
-"""The elbow of the error curve."""
+"""Two measures help to choose K: the error curve's elbow, and the archetypes' stability."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,55 +13,22 @@ from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
 from fairaa_dask.solvers.starts import best_start
 
-# MERGED: How far the archetypes move when the sample's rows are drawn again.
+_REFIT_TOL = 1e-4
+"""Refits stop no later than at this relative gain, which trades precision for time."""
 
-
-_TOL = 1e-4
 _STREAM = 0x57AB
-
-
-def movement(result: FitResult, resamples: int) -> np.ndarray:
-    """Each archetype's mean distance from its match in refits on bootstrap resamples.
-
-    The unit is the rows' root-mean-square distance from their mean, in the fitted space. Each
-    refit has fresh starts, so an archetype that depends on the start moves too. X is not read.
-    """
-    assert result.training is not None
-    problem, A = result.training.problem, result.model.A
-    problem = replace(problem, tol=max(problem.tol, _TOL))
-    unit = (problem.tss / problem.base.observed.weight) ** 0.5 or 1.0
-    with one_blas_thread():
-        sample = Sample.of(problem.base, problem.base.rows.none(), problem.fairness)
-        if not problem.base.complete:
-            # The sample lacks most of the data's extreme rows, and that is no instability.
-            A = best_start(replace(problem, init=A), sample)[0].A
-        moves = [_distances(A, _refit(problem, sample, number)) for number in range(resamples)]
-    return np.mean(moves, axis=0) / unit
-
-
-def _refit(problem: Problem, sample: Sample, number: int) -> np.ndarray:
-    rng, n = np.random.default_rng([problem.seed, _STREAM, number]), len(sample.X)
-    counts = np.bincount(rng.integers(n, size=n), minlength=n)
-    drawn = np.flatnonzero(counts)
-    w = (sample.w * counts)[drawn]
-    w *= sample.w.sum() / w.sum()
-    resample = sample.subset(drawn, w)
-    return best_start(replace(problem, seed=int(rng.integers(2**31))), resample)[0].A
-
-
-def _distances(A: np.ndarray, refitted: np.ndarray) -> np.ndarray:
-    distances = cdist(A, refitted)
-    return distances[linear_sum_assignment(distances**2)]
+"""Joined to the seed, this makes the resamples independent of the fit's own draws."""
 
 
 _BEND = 3.0
 """At an elbow, the last archetype gained at least this many times what any later one does."""
 
 _NEGLIGIBLE = 1e-3
+"""Smaller gains in explained variance count as this much, so that noise makes no elbow."""
 
 
 def elbow(ks: Sequence[int] | np.ndarray, explained: Sequence[float] | np.ndarray) -> int | None:
-    """The K after which archetypes gain much less than before, or None if the curve is smooth.
+    """Return the K after which archetypes gain much less, or None if the curve is smooth.
 
     Of the values of K at which the curve bends, it is the one with the sharpest bend. The first
     and the last cannot be judged. Gains under 0.1% of the variance count as that much.
@@ -75,3 +42,39 @@ def elbow(ks: Sequence[int] | np.ndarray, explained: Sequence[float] | np.ndarra
     later = np.maximum.accumulate(gains[::-1])[::-1][1:]
     bends = gains[:-1] / np.maximum(later, _NEGLIGIBLE)
     return int(K[1 + bends.argmax()]) if bends.max() >= _BEND else None
+
+
+def movement(result: FitResult, resamples: int) -> np.ndarray:
+    """Return each archetype's mean distance, (K,), from its match in bootstrap refits.
+
+    The unit is the rows' root-mean-square distance from their mean, in the fitted space. Each
+    refit has fresh starts, so an archetype that depends on the start moves too. X is not read.
+    """
+    assert result.training is not None
+    problem, A = result.training.problem, result.model.A
+    problem = replace(problem, tol=max(problem.tol, _REFIT_TOL))
+    unit = (problem.tss / problem.base.observed.weight) ** 0.5 or 1.0
+    with one_blas_thread():
+        sample = Sample.of(problem.base, problem.base.rows.none(), problem.fairness)
+        if not problem.base.complete:
+            # The sample lacks most of the data's extreme rows, and that is no instability.
+            A = best_start(replace(problem, init=A), sample)[0].A
+        moves = [_distances(A, _refit(problem, sample, number)) for number in range(resamples)]
+    return np.mean(moves, axis=0) / unit
+
+
+def _refit(problem: Problem, sample: Sample, number: int) -> np.ndarray:
+    """Return the archetypes, shaped like the model's A, of one bootstrap resample."""
+    rng, n = np.random.default_rng([problem.seed, _STREAM, number]), len(sample.X)
+    counts = np.bincount(rng.integers(n, size=n), minlength=n)
+    drawn = np.flatnonzero(counts)
+    w = (sample.w * counts)[drawn]
+    w *= sample.w.sum() / w.sum()
+    resample = sample.subset(drawn, w)
+    return best_start(replace(problem, seed=int(rng.integers(2**31))), resample)[0].A
+
+
+def _distances(A: np.ndarray, refitted: np.ndarray) -> np.ndarray:
+    """Match two sets of K archetypes one to one, and return the pairs' distances, (K,)."""
+    distances = cdist(A, refitted)
+    return distances[linear_sum_assignment(distances**2)]

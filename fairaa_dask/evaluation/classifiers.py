@@ -1,4 +1,8 @@
-"""The paper's two measures of how far apart the groups lie in S."""
+"""Classifiers try to predict an attribute from a matrix, and are scored on held-out rows.
+
+For a continuous attribute they are regressors. The paper's two measures of how far apart the groups
+lie in S, the MMD and the accuracy of logistic regression, use the same rows.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -26,23 +30,48 @@ from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.numerics.rows import Rows, uniform
 from fairaa_dask.records.audit import Score
 
-# MERGED: One attribute as the probes see it: which rows, their weights, and how a guess is scored.
-# MERGED: The two readers that try to tell an attribute from a matrix, on rows that they have not seen.
+FEWEST_ROWS = 60
+"""With fewer effective rows, the intervals are too wide for a verdict."""
 
+FEWEST_GROUP_ROWS = 20
+"""A group with fewer effective rows is left out, since its recall would be mostly noise."""
 
-FEWEST_ROWS, FEWEST_GROUP_ROWS = 60, 20
-_MOST_ROWS, _MOST_VALUES = 8_000, 2**24
+_MOST_ROWS = 8_000
+"""The classifiers see about this many rows at most. More narrow the intervals, but take longer."""
+
+_MOST_VALUES = 2**24
+"""Wide data get fewer rows, so that their copy in single precision stays near 64 MiB."""
 
 _DRAW = 0x5EED
 """Changes the seed, so that this draw is independent of the one that chose the sample."""
 
 _SHARED_TRAINING = 2.0
-"""Each held-out row helps to train the others' probe, which can double a score's variance."""
+"""Each held-out row helps to train the other folds, which can double a score's variance."""
+
+
+MANY_GROUPS = 10
+"""Boosting grows a tree for each group in each round. Past this, a forest takes its place."""
+
+_TREE_COLUMNS = 48
+"""The trees see at most this many columns, because their time grows with each."""
+
+_COMPONENTS = 16
+"""Of a wider matrix, this many of the columns shown are principal components."""
+
+_BLOCK_VALUES = 2**20
+"""Standardising works on this many values at once, which is 8 MiB in double precision."""
+
+
+_MMD_ROWS = 4_000
+"""The MMD uses about this many rows at most, because its time grows with their square."""
+
+_LOGISTIC_VALUES = 2**20
+"""This bounds rows × groups, and so the time, of the paper's logistic regression."""
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A score, with each row's part in its error, so that two scores on the same rows subtract."""
+    """An estimate is a score with each row's part in its error, so that paired ones subtract."""
 
     value: float
     influence: np.ndarray
@@ -53,6 +82,7 @@ class Estimate:
         return Estimate(self.value - other.value, self.influence - other.influence, self.floor)
 
     def score(self, lowest: float = -np.inf, highest: float = np.inf) -> Score:
+        """Return the value with its 95% interval, clipped to the given range."""
         half = 1.96 * (_SHARED_TRAINING * (self.influence @ self.influence + self.floor)) ** 0.5
         low, high = np.clip([self.value - half, self.value + half], lowest, highest)
         return Score(float(self.value), float(low), float(high))
@@ -60,6 +90,8 @@ class Estimate:
 
 @dataclass(frozen=True, eq=False)
 class Target:
+    """A target is one attribute to predict. Each array has an entry for each row used."""
+
     rows: np.ndarray
     """Positions in the sample."""
     groups: np.ndarray
@@ -79,7 +111,10 @@ class Target:
     def of(
         cls, attribute: Attribute, z: np.ndarray, sample: Rows, probabilities: np.ndarray, seed: int
     ) -> "Target":
-        """A bounded part of the sample. Large groups are thinned, and small ones stay whole."""
+        """Choose a bounded part of the sample, thinning large groups and keeping small ones.
+
+        `z` and `probabilities` have an entry for each row of the sample.
+        """
         codes = z.astype(np.intp) if attribute.groups else np.zeros(len(z), np.intp)
         sizes, turns = np.bincount(codes), _turns(codes, uniform(seed ^ _DRAW, sample.ids))
         most = _most_per_group(sizes, min(_MOST_ROWS, _MOST_VALUES // sample.X.shape[1]))
@@ -98,7 +133,7 @@ class Target:
             probabilities=probabilities[rows],
             turns=turns[rows],
             continuous=not attribute.groups,
-            left_out=tuple(str(label) for label, probed in labels if not probed),
+            left_out=tuple(str(label) for label, tested in labels if not tested),
         )
 
     @cached_property
@@ -107,6 +142,7 @@ class Target:
 
     @property
     def judgeable(self) -> bool:
+        """Whether there are enough rows, and more than one value, for a verdict."""
         rows = _effective_rows(self.groups, self.weights).sum()
         return bool(rows >= FEWEST_ROWS - 1e-6 and np.ptp(self.y) > 0)
 
@@ -120,12 +156,12 @@ class Target:
         return self.weights / np.bincount(self.groups, self.weights)[self.groups] / self.n_groups
 
     def folds(self) -> list[np.ndarray]:
-        """Masks of held-out rows. Where rows are few, more folds leave more of them to train on."""
+        """Return each fold's mask of held-out rows. Few rows get more folds, to train on more."""
         count = 2 if len(self.rows) > 1_000 else 3
         return [self.turns % count == fold for fold in range(count)]
 
     def estimate(self, guesses: np.ndarray) -> Estimate:
-        """The balanced accuracy or R² of held-out guesses, linearised in the rows."""
+        """Score held-out guesses, (rows,), by balanced accuracy or R², linearised in the rows."""
         shares = self.shares
         if self.continuous:
             errors = np.square(self.y - guesses)
@@ -139,38 +175,10 @@ class Target:
         return Estimate(recalls.mean(), shares * (hits - recalls[self.groups]), one_row @ one_row)
 
 
-def _turns(codes: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    sizes = np.bincount(codes)
-    return rankdata(codes + draws / 2, "ordinal").astype(int) - 1 - (sizes.cumsum() - sizes)[codes]
-
-
-def _most_per_group(sizes: np.ndarray, total: int) -> int:
-    """The largest cap on a group that keeps to `total` rows, yet leaves enough to judge."""
-    ascending = np.sort(sizes)
-    below = ascending.cumsum() - ascending
-    cap = ((total - below) // np.arange(len(sizes), 0, -1)).max()
-    return int(max(cap, 2 * FEWEST_GROUP_ROWS, 2 * FEWEST_ROWS // len(sizes)))
-
-
-def _effective_rows(codes: np.ndarray, weights: np.ndarray, count: int = 0) -> np.ndarray:
-    """For each group, the number of equally weighted rows that would tell as much (Kish's)."""
-    totals, squares = np.bincount(codes, weights, count), np.bincount(codes, weights**2, count)
-    return totals**2 / np.where(squares > 0, squares, 1.0)
-
-
-def _z_scores(values: np.ndarray) -> np.ndarray:
-    return (values - values.mean()) / (values.std() or 1.0) if len(values) else values
-
-
-MANY_GROUPS = 10
-"""Boosting grows a tree for each group in each round. Past this, a forest takes its place."""
-
-_TREE_COLUMNS, _COMPONENTS = 48, 16
-_BLOCK_VALUES = 2**20
-
-
 @dataclass(frozen=True, eq=False)
 class ClassifierScores:
+    """These are the held-out scores of both classifiers on one matrix."""
+
     linear: Estimate
     trees: Estimate
 
@@ -179,8 +187,8 @@ class ClassifierScores:
         return max(self.linear, self.trees, key=attrgetter("value"))
 
 
-def probe(matrix: np.ndarray, target: Target) -> ClassifierScores:
-    """Cross-validate both readers. `matrix` has a row for each row of the sample."""
+def cross_validate(matrix: np.ndarray, target: Target) -> ClassifierScores:
+    """Score both classifiers on `matrix`, of shape (the sample's rows, any columns)."""
     X = _standardised(matrix, target.rows)
     if X.shape[1] <= _TREE_COLUMNS:
         binned = _binned(X)
@@ -202,108 +210,11 @@ def probe(matrix: np.ndarray, target: Target) -> ClassifierScores:
     return ClassifierScores(linear, trees)
 
 
-def _held_out(
-    fit: Callable[..., Any], target: Target, view: Callable[[np.ndarray], np.ndarray]
-) -> Estimate:
-    """`view` gives the reader's columns for all rows, from a mask of the training rows."""
-    guesses = np.empty(len(target.y))
-    for held_out in target.folds():
-        X, weights = view(~held_out), target.shares[~held_out] * len(guesses)
-        reader = fit(X[~held_out], target.y[~held_out], weights, target)
-        guesses[held_out] = predictions(reader, X[held_out])
-    return target.estimate(guesses)
-
-
-def predictions(reader: Any, X: np.ndarray) -> np.ndarray:
-    """In batches, for a classifier scores every row against every group."""
-    return np.concatenate([reader.predict(X[rows]) for rows in gen_batches(len(X), 2_048)])
-
-
-def logistic(X: np.ndarray, y: np.ndarray, w: np.ndarray, C: float = 1.0) -> LogisticRegression:
-    with warnings.catch_warnings():
-        # The score is held out, so it is true of this reader wherever the optimiser stopped.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        # Scaling the weights is the same as setting C, which scikit-learn 1.10 deprecates.
-        return LogisticRegression().fit(X, y, sample_weight=C * w)
-
-
-def _linear(X: np.ndarray, y: np.ndarray, w: np.ndarray, target: Target) -> Any:
-    if target.continuous:
-        return Ridge(alpha=X.shape[1]).fit(X.astype(np.float64), y, sample_weight=w)
-    if target.n_groups <= MANY_GROUPS:
-        return logistic(X, y, w, C=min(1.0, 16 / X.shape[1]))
-    priors = np.full(target.n_groups, 1 / target.n_groups)
-    # The shrinkage is for S, whose columns add up to 1.
-    return LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.01, priors=priors).fit(X, y)
-
-
-def _trees(X: np.ndarray, y: np.ndarray, w: np.ndarray, target: Target) -> Any:
-    if target.n_groups > MANY_GROUPS:
-        # Every node of a forest holds a count for each group.
-        leaves = 2**17 // target.n_groups
-        forest = ExtraTreesClassifier(30, min_samples_leaf=3, max_leaf_nodes=leaves, random_state=0)
-        return forest.fit(X, y, sample_weight=w)
-    rounds = 40 if target.n_groups <= 2 else max(12, 80 // target.n_groups)
-    booster = HistGradientBoostingRegressor if target.continuous else HistGradientBoostingClassifier
-    return booster(
-        learning_rate=(4 if target.continuous else 8) / max(rounds, 20),
-        max_iter=rounds,
-        max_leaf_nodes=24,
-        min_samples_leaf=int(np.clip(len(X) // 30, 5, 20)),
-        l2_regularization=1.0,
-        early_stopping=False,
-        random_state=0,
-    ).fit(X, y, sample_weight=w)
-
-
-def _standardised(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """These rows in single precision, with missing values at the mean. Only one copy is made."""
-    X = np.empty((len(rows), matrix.shape[1]), np.float32)
-    for columns in gen_batches(X.shape[1], max(1, _BLOCK_VALUES // len(rows))):
-        block = matrix[rows, columns].astype(np.float64)
-        absent = np.isnan(block)
-        block -= np.nansum(block, axis=0) / np.maximum(1, (~absent).sum(axis=0))
-        block[absent] = 0.0
-        spread = block.std(axis=0)
-        X[:, columns] = block / np.where(spread > 0, spread, np.inf)
-    return X
-
-
-def _binned(X: np.ndarray) -> np.ndarray:
-    """Each value's place among its column's quantiles. Boosting would bin by weight, and slowly.
-
-    A value that is itself a quantile gets a bin of its own, so ties stay apart from near misses.
-    """
-    edges = np.quantile(X, np.linspace(0, 1, 126), axis=0, method="nearest").T
-    bins = [
-        np.searchsorted(cuts, column) + np.searchsorted(cuts, column, "right")
-        for cuts, column in zip(edges, X.T, strict=True)
-    ]
-    return np.array(bins, np.float32).T
-
-
-def _components(X: np.ndarray) -> np.ndarray:
-    """The leading principal components, which keep what many columns say together."""
-    return randomized_svd(X, _COMPONENTS, n_iter=2, random_state=0)[0] * np.float32(len(X) ** 0.5)
-
-
-def _ranking(X: np.ndarray, target: Target, training: np.ndarray) -> np.ndarray:
-    """The columns, by how much their mean moves with the attribute in the training rows."""
-    values = target.shares * training * (target.y if target.continuous else 1.0)
-    Z = csr_array((values.astype(np.float32), (target.groups, np.arange(len(X)))))
-    moved = sum(np.square(Z[[group]] @ X)[0] for group in range(target.n_groups))
-    return np.argsort(-moved, kind="stable")
-
-
-_MMD_ROWS = 4_000
-_LOGISTIC_VALUES = 2**20
-
-
 def squared_mmd(S: np.ndarray, target: Target) -> float:
-    """With the kernel exp(−‖s − t‖²), as a mean over the pairs of groups.
+    """Return the squared MMD of S, (the target's rows, K), as a mean over pairs of groups.
 
-    On all of a data set's rows this is the plain statistic. On a sample, the excess that comes
-    from pairing each sampled row with itself is taken off.
+    The kernel is exp(−‖s − t‖²). On all of a data set's rows this is the plain statistic. On a
+    sample, the excess that comes from pairing each sampled row with itself is taken off.
     """
     G, most = target.n_groups, max(FEWEST_GROUP_ROWS, _MMD_ROWS // target.n_groups)
     kept = target.turns < most
@@ -324,9 +235,10 @@ def squared_mmd(S: np.ndarray, target: Target) -> float:
 
 
 def logistic_accuracy(S: np.ndarray, target: Target) -> tuple[float, float]:
-    """The plain accuracy on 30% of the rows after training on 70%, and the largest group's share.
+    """Return the accuracy of logistic regression on S, and the largest group's share.
 
-    Groups count by their size in the data, as in the paper, so that share is the level to beat.
+    S has shape (the target's rows, K), and is split 70/30. Groups count by their size in the data,
+    as in the paper, so that share is the level to beat.
     """
     most = max(FEWEST_GROUP_ROWS // 2, _LOGISTIC_VALUES // target.n_groups**2)
     tested = np.isin(target.turns % 10, (2, 5, 8))
@@ -337,7 +249,131 @@ def logistic_accuracy(S: np.ndarray, target: Target) -> tuple[float, float]:
         weights = weights * (totals / np.bincount(groups, weights))[groups]
         return S[rows].astype(np.float64), groups, weights / weights.mean()
 
-    reader = logistic(*part(~tested & (target.turns < most)))
+    classifier = _logistic(*part(~tested & (target.turns < most)))
     unseen, groups, weights = part(tested)
-    accuracy = np.average(predictions(reader, unseen) == groups, weights=weights)
+    accuracy = np.average(_predictions(classifier, unseen) == groups, weights=weights)
     return float(accuracy), float(totals.max() / totals.sum())
+
+
+def _predictions(classifier: Any, X: np.ndarray) -> np.ndarray:
+    """Predict (rows,) from X in batches, since every row is scored against every group."""
+    return np.concatenate([classifier.predict(X[rows]) for rows in gen_batches(len(X), 2_048)])
+
+
+def _logistic(X: np.ndarray, y: np.ndarray, w: np.ndarray, C: float = 1.0) -> LogisticRegression:
+    """Fit logistic regression to X, (rows, columns), with labels y and weights w, (rows,)."""
+    with warnings.catch_warnings():
+        # The score is held out, so it is true of this classifier wherever the optimiser stopped.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        # Scaling the weights is the same as setting C, which scikit-learn 1.10 deprecates.
+        return LogisticRegression().fit(X, y, sample_weight=C * w)
+
+
+def _turns(codes: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Return each row's rank within its group, from 0, by its uniform draw. All are (rows,)."""
+    sizes = np.bincount(codes)
+    return rankdata(codes + draws / 2, "ordinal").astype(int) - 1 - (sizes.cumsum() - sizes)[codes]
+
+
+def _most_per_group(sizes: np.ndarray, total: int) -> int:
+    """Return the largest cap on a group that keeps to `total` rows, yet allows a verdict."""
+    ascending = np.sort(sizes)
+    below = ascending.cumsum() - ascending
+    cap = ((total - below) // np.arange(len(sizes), 0, -1)).max()
+    return int(max(cap, 2 * FEWEST_GROUP_ROWS, 2 * FEWEST_ROWS // len(sizes)))
+
+
+def _effective_rows(codes: np.ndarray, weights: np.ndarray, count: int = 0) -> np.ndarray:
+    """Return Kish's effective number of rows for each group, of shape (groups,)."""
+    totals, squares = np.bincount(codes, weights, count), np.bincount(codes, weights**2, count)
+    return totals**2 / np.where(squares > 0, squares, 1.0)
+
+
+def _z_scores(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean()) / (values.std() or 1.0) if len(values) else values
+
+
+def _held_out(
+    fit: Callable[..., Any], target: Target, view: Callable[[np.ndarray], np.ndarray]
+) -> Estimate:
+    """Score one classifier over the folds.
+
+    `view` takes a mask of the training rows, and gives the classifier's columns for all rows.
+    """
+    guesses = np.empty(len(target.y))
+    for held_out in target.folds():
+        X, weights = view(~held_out), target.shares[~held_out] * len(guesses)
+        classifier = fit(X[~held_out], target.y[~held_out], weights, target)
+        guesses[held_out] = _predictions(classifier, X[held_out])
+    return target.estimate(guesses)
+
+
+def _linear(X: np.ndarray, y: np.ndarray, w: np.ndarray, target: Target) -> Any:
+    """Fit the linear model that suits the target to X, (rows, columns), with weights w."""
+    if target.continuous:
+        return Ridge(alpha=X.shape[1]).fit(X.astype(np.float64), y, sample_weight=w)
+    if target.n_groups <= MANY_GROUPS:
+        return _logistic(X, y, w, C=min(1.0, 16 / X.shape[1]))
+    priors = np.full(target.n_groups, 1 / target.n_groups)
+    # The shrinkage is for S, whose columns add up to 1.
+    return LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.01, priors=priors).fit(X, y)
+
+
+def _trees(X: np.ndarray, y: np.ndarray, w: np.ndarray, target: Target) -> Any:
+    """Fit the tree ensemble that suits the target to X, (rows, columns), with weights w."""
+    if target.n_groups > MANY_GROUPS:
+        # Every node of a forest holds a count for each group.
+        leaves = 2**17 // target.n_groups
+        forest = ExtraTreesClassifier(30, min_samples_leaf=3, max_leaf_nodes=leaves, random_state=0)
+        return forest.fit(X, y, sample_weight=w)
+    rounds = 40 if target.n_groups <= 2 else max(12, 80 // target.n_groups)
+    booster = HistGradientBoostingRegressor if target.continuous else HistGradientBoostingClassifier
+    return booster(
+        learning_rate=(4 if target.continuous else 8) / max(rounds, 20),
+        max_iter=rounds,
+        max_leaf_nodes=24,
+        min_samples_leaf=int(np.clip(len(X) // 30, 5, 20)),
+        l2_regularization=1.0,
+        early_stopping=False,
+        random_state=0,
+    ).fit(X, y, sample_weight=w)
+
+
+def _standardised(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return one standardised float32 copy of these rows, with missing values at the mean."""
+    X = np.empty((len(rows), matrix.shape[1]), np.float32)
+    for columns in gen_batches(X.shape[1], max(1, _BLOCK_VALUES // len(rows))):
+        block = matrix[rows, columns].astype(np.float64)
+        absent = np.isnan(block)
+        block -= np.nansum(block, axis=0) / np.maximum(1, (~absent).sum(axis=0))
+        block[absent] = 0.0
+        spread = block.std(axis=0)
+        X[:, columns] = block / np.where(spread > 0, spread, np.inf)
+    return X
+
+
+def _binned(X: np.ndarray) -> np.ndarray:
+    """Replace each value of X, (rows, columns), by its place among its column's quantiles.
+
+    Boosting would bin by weight, and slowly. A value that is itself a quantile gets a bin of its
+    own, so ties stay apart from near misses.
+    """
+    edges = np.quantile(X, np.linspace(0, 1, 126), axis=0, method="nearest").T
+    bins = [
+        np.searchsorted(cuts, column) + np.searchsorted(cuts, column, "right")
+        for cuts, column in zip(edges, X.T, strict=True)
+    ]
+    return np.array(bins, np.float32).T
+
+
+def _components(X: np.ndarray) -> np.ndarray:
+    """Return X's leading principal components, of shape (rows, `_COMPONENTS`)."""
+    return randomized_svd(X, _COMPONENTS, n_iter=2, random_state=0)[0] * np.float32(len(X) ** 0.5)
+
+
+def _ranking(X: np.ndarray, target: Target, training: np.ndarray) -> np.ndarray:
+    """Order the columns by how much their mean moves with the attribute in the training rows."""
+    values = target.shares * training * (target.y if target.continuous else 1.0)
+    Z = csr_array((values.astype(np.float32), (target.groups, np.arange(len(X)))))
+    moved = sum(np.square(Z[[group]] @ X)[0] for group in range(target.n_groups))
+    return np.argsort(-moved, kind="stable")

@@ -1,4 +1,4 @@
-"""`sweep`: a model for each K and strength, from shared reads of X."""
+"""`sweep` fits a model for each K and strength from shared reads of X, and tabulates them."""
 
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -25,9 +25,6 @@ from fairaa_dask.inputs.data import Data
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.audit import AttributeAudit
 
-# MERGED: From a grid of fitted models to the variables of a sweep.
-
-
 _OUTCOMES = ("explained_variance_ratio", "rss", "objective", "converged", "n_iter", "n_passes")
 _OF_S = {
     "linear_score": "on_S.linear.value",
@@ -46,74 +43,11 @@ _OF_X = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class SweepGrid:
-    """One estimator for each K and strength."""
+MAX_CELLS = 256
+"""A larger grid is refused as a likely slip, since all its models are fitted together."""
 
-    ks: tuple[int, ...]
-    strength: str
-    values: tuple[float, ...]
-    models: Sequence[Archetypes]
-    """The strength varies fastest."""
-
-    @property
-    def names(self) -> list[str]:
-        return [cell_name(k, self.strength, value) for k in self.ks for value in self.values]
-
-    def variable(self, cells: Sequence[Any], *dims: str, dtype: Any = None) -> xr.Variable:
-        """From one entry for each model."""
-        values = np.array(cells, dtype)
-        shape = (len(self.ks), len(self.values), *values.shape[1:])
-        return xr.Variable(("k", self.strength, *dims), values.reshape(shape))
-
-
-def figures(
-    grid: SweepGrid,
-    results: Sequence[FitResult],
-    movements: Sequence[np.ndarray],
-    attrs: Mapping[str, Any],
-) -> xr.Dataset:
-    outcomes = [result.outcome for result in results]
-    names = _OUTCOMES + ("group_gap",) * (outcomes[0].group_gap is not None)
-    table = xr.Dataset(
-        {name: grid.variable([getattr(each, name) for each in outcomes]) for name in names},
-        {"k": list(grid.ks), grid.strength: list(grid.values)},
-        attrs,
-    )
-    curves = table["explained_variance_ratio"].values.T
-    table["elbow_k"] = grid.strength, [float(elbow(grid.ks, each) or np.nan) for each in curves]
-    if audits := [result.audit.attributes for result in results if result.audit]:
-        table.update(_audit_variables(grid, audits))
-    if movements:
-        padded = [np.append(each, [np.nan] * (max(grid.ks) - len(each))) for each in movements]
-        table["movement"] = grid.variable(padded, "archetype")
-        table["archetype"] = np.arange(max(grid.ks))
-    table["cell"] = grid.variable(grid.names, dtype=object)
-    for name, variable in table.variables.items():
-        variable.attrs["long_name"] = MEANINGS[str(name)]
-    return table
-
-
-def _audit_variables(grid: SweepGrid, audits: list[tuple[AttributeAudit, ...]]) -> dict[str, Any]:
-    def by_cell(get: Callable[[AttributeAudit], Any], dtype: Any) -> xr.Variable:
-        return grid.variable([list(map(get, cell)) for cell in audits], "attribute", dtype=dtype)
-
-    def once(get: Callable[[AttributeAudit], Any], dtype: Any) -> xr.Variable:
-        return xr.Variable("attribute", np.array(list(map(get, audits[0])), dtype))
-
-    def score(path: str) -> Callable[[AttributeAudit], Any]:
-        return lambda each: attrgetter(path)(each) if each.on_S else None
-
-    return {
-        "attribute": once(attrgetter("name"), object),
-        "verdict": by_cell(attrgetter("verdict.value"), object),
-        **{name: by_cell(score(path), float) for name, path in _OF_S.items()},
-        **{name: once(score(path), float) for name, path in _OF_X.items()},
-        "measure": once(attrgetter("measure"), object),
-    }
-
-
-MAX_CELLS, MAX_RESAMPLES = 256, 1_000
+MAX_RESAMPLES = 1_000
+"""More refits for each cell are refused as a likely slip."""
 
 
 def sweep(
@@ -153,6 +87,15 @@ def sweep(
     -------
     Sweep
         An `xarray.Dataset` of each cell's figures, which also has `elbow`, `model` and `save`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fairaa_dask import sweep
+    >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+    >>> result = sweep(X, k=range(1, 5), stability=0, random_state=0)
+    >>> result.elbow
+    3
     """
     data = training_data(
         X,
@@ -179,17 +122,37 @@ def sweep(
         return result
 
 
+@dataclass(frozen=True, eq=False)
+class SweepGrid:
+    """The grid holds one estimator, or cell, for each K and strength."""
+
+    ks: tuple[int, ...]
+    strength: str
+    values: tuple[float, ...]
+    models: Sequence[Archetypes]
+    """The strength varies fastest."""
+
+    @property
+    def names(self) -> list[str]:
+        return [cell_name(k, self.strength, value) for k in self.ks for value in self.values]
+
+    def variable(self, cells: Sequence[Any], *dims: str, dtype: Any = None) -> xr.Variable:
+        """Arrange one entry for each model as a variable of dimensions (k, strength, *dims)."""
+        values = np.array(cells, dtype)
+        shape = (len(self.ks), len(self.values), *values.shape[1:])
+        return xr.Variable(("k", self.strength, *dims), values.reshape(shape))
+
+
 def plan(
     build: Callable[..., Archetypes], k: Any, fairness: Any, lam: Any, *, fair: bool
 ) -> SweepGrid:
-    """The unfitted cells, in ascending order. `build` makes one from its K and its strength."""
+    """Return the unfitted cells in ascending order. `build` makes one from K and a strength."""
     if fairness is not None and lam is not None:
         raise InputError("fairness and lam are two ways to state one strength; set only one.")
     strength, given = ("fairness", fairness) if lam is None else ("lam", lam)
     ks = _listed("k", k)
     values = _listed(strength, given) if given is not None else [np.inf if fair else 0.0]
-    if len(ks) * len(values) > MAX_CELLS:
-        raise InputError(f"The sweep has more than {MAX_CELLS} cells, which is the limit.")
+    _check_cells(len(ks) * len(values))
     models = [
         build(n_archetypes=K, **({strength: value} if fair else {})) for K in ks for value in values
     ]
@@ -198,19 +161,8 @@ def plan(
     return SweepGrid(tuple(map(int, ks)), strength, tuple(map(float, values)), models)
 
 
-def _listed(name: str, given: Any) -> list[Any]:
-    many = isinstance(given, Iterable) and not isinstance(given, str)
-    many = many and getattr(given, "ndim", 1) > 0
-    values = list(islice(given, MAX_CELLS + 1)) if many else [given]
-    if len(values) > MAX_CELLS:
-        raise InputError(f"The sweep has more than {MAX_CELLS} cells, which is the limit.")
-    values = [value.item() if getattr(value, "ndim", 1) == 0 else value for value in values]
-    if not values or not all(isinstance(value, numbers.Real) for value in values):
-        raise InputError(f"{name} must be a number, or a sequence of at least one, not {given!r}.")
-    return sorted(set(values))
-
-
 def check_resamples(stability: Any) -> None:
+    """Raise unless `stability` is a whole number of refits within the limit."""
     whole = isinstance(stability, numbers.Integral) and not isinstance(stability, bool)
     if not whole or not 0 <= stability <= MAX_RESAMPLES:
         raise InputError(
@@ -222,7 +174,7 @@ def check_resamples(stability: Any) -> None:
 def swept(
     grid: SweepGrid, data: Data, *, audit: bool, stability: int, command: str | None = None
 ) -> Iterator[Sweep]:
-    """Fit the cells and judge them. Like `fit_together`, it wraps the saving of its result."""
+    """Fit and judge the cells. As with `fit_together`, save the result inside the block."""
     contents = {"audit": audit, "stability": stability} if command else None
     specs, invocation = list(map(spec_of, grid.models)), Invocation(command, contents=contents)
     with fit_together(specs, data, invocation=invocation) as results:
@@ -244,11 +196,77 @@ def swept(
         for model, result in zip(grid.models, results, strict=True):
             set_result(model, result)
         models = dict(zip(grid.names, grid.models, strict=True))
-        yield sweep_of(figures(grid, results, movements, attrs), models)
+        yield sweep_of(_figures(grid, results, movements, attrs), models)
+
+
+def _figures(
+    grid: SweepGrid,
+    results: Sequence[FitResult],
+    movements: Sequence[np.ndarray],
+    attrs: Mapping[str, Any],
+) -> xr.Dataset:
+    """Gather the cells' outcomes, audits and movements as the variables of a sweep."""
+    outcomes = [result.outcome for result in results]
+    names = _OUTCOMES + ("group_gap",) * (outcomes[0].group_gap is not None)
+    table = xr.Dataset(
+        {name: grid.variable([getattr(each, name) for each in outcomes]) for name in names},
+        {"k": list(grid.ks), grid.strength: list(grid.values)},
+        attrs,
+    )
+    curves = table["explained_variance_ratio"].values.T
+    table["elbow_k"] = grid.strength, [float(elbow(grid.ks, each) or np.nan) for each in curves]
+    if audits := [result.audit.attributes for result in results if result.audit]:
+        table.update(_audit_variables(grid, audits))
+    if movements:
+        padded = [np.append(each, [np.nan] * (max(grid.ks) - len(each))) for each in movements]
+        table["movement"] = grid.variable(padded, "archetype")
+        table["archetype"] = np.arange(max(grid.ks))
+    table["cell"] = grid.variable(grid.names, dtype=object)
+    for name, variable in table.variables.items():
+        variable.attrs["long_name"] = MEANINGS[str(name)]
+    return table
+
+
+def _audit_variables(grid: SweepGrid, audits: list[tuple[AttributeAudit, ...]]) -> dict[str, Any]:
+    """Turn each cell's audits into variables over the dimension `attribute`."""
+
+    def by_cell(get: Callable[[AttributeAudit], Any], dtype: Any) -> xr.Variable:
+        return grid.variable([list(map(get, cell)) for cell in audits], "attribute", dtype=dtype)
+
+    def once(get: Callable[[AttributeAudit], Any], dtype: Any) -> xr.Variable:
+        return xr.Variable("attribute", np.array(list(map(get, audits[0])), dtype))
+
+    def score(path: str) -> Callable[[AttributeAudit], Any]:
+        return lambda each: attrgetter(path)(each) if each.on_S else None
+
+    return {
+        "attribute": once(attrgetter("name"), object),
+        "verdict": by_cell(attrgetter("verdict.value"), object),
+        **{name: by_cell(score(path), float) for name, path in _OF_S.items()},
+        **{name: once(score(path), float) for name, path in _OF_X.items()},
+        "measure": once(attrgetter("measure"), object),
+    }
+
+
+def _listed(name: str, given: Any) -> list[Any]:
+    """Return a number, or an iterable of numbers, as a sorted list without repeats."""
+    many = isinstance(given, Iterable) and not isinstance(given, str)
+    many = many and getattr(given, "ndim", 1) > 0
+    values = list(islice(given, MAX_CELLS + 1)) if many else [given]
+    _check_cells(len(values))
+    values = [value.item() if getattr(value, "ndim", 1) == 0 else value for value in values]
+    if not values or not all(isinstance(value, numbers.Real) for value in values):
+        raise InputError(f"{name} must be a number, or a sequence of at least one, not {given!r}.")
+    return sorted(set(values))
+
+
+def _check_cells(count: int) -> None:
+    if count > MAX_CELLS:
+        raise InputError(f"The sweep has more than {MAX_CELLS} cells, which is the limit.")
 
 
 def _each(results: list[FitResult], title: str) -> Iterator[FitResult]:
-    """The results in turn, with a bar of progress."""
+    """Yield the results in turn, with a progress bar."""
     with Progress(results[0].reading.verbose).read("judge", title) as advance:
         for done, result in enumerate(results, 1):
             yield result

@@ -1,4 +1,11 @@
-"""A sweep's result: an xarray Dataset of figures, with the model of every cell behind it."""
+"""A sweep's result is an xarray Dataset of figures, with every cell's model behind it.
+
+It has this layout in memory and in its store, so these names are the stored format:
+
+    dimensions   k; fairness or lam; attribute (if audited); archetype (if stability was measured)
+    root         the variables of `MEANINGS`
+    cells/NAME   each cell's model, as a result store that holds no S
+"""
 
 import numbers
 import uuid
@@ -33,13 +40,6 @@ from fairaa_dask.storage.format import (
 from fairaa_dask.storage.locations import Location, resolve
 from fairaa_dask.storage.publishing import publishing
 
-# MERGED: The layout of a sweep, in memory and in its store. These names are the stored format.
-# MERGED:
-# MERGED: dimensions   k; fairness or lam; attribute (if audited); archetype (if stability was measured)
-# MERGED: root         the variables of `MEANINGS`
-# MERGED: cells/NAME   each cell's model, as a result store that holds no S
-
-
 STRENGTHS = ("fairness", "lam")
 """A sweep has one of these as its second dimension. A plain sweep has fairness = [0]."""
 
@@ -65,28 +65,213 @@ MEANINGS = {
     "in units of the rows' RMS distance from their mean",
     # (k, strength, attribute)
     "verdict": "the audit's verdict",
-    "linear_score": "held-out score of the linear probe on S",
+    "linear_score": "held-out score of the linear classifier on S",
     "linear_score_low": "lower end of its 95% interval",
     "linear_score_high": "upper end of its 95% interval",
-    "trees_score": "held-out score of the tree probe on S",
+    "trees_score": "held-out score of the tree classifier on S",
     "trees_score_low": "lower end of its 95% interval",
     "trees_score_high": "upper end of its 95% interval",
     "mmd": "squared MMD between the groups' rows of S",
     "logistic_accuracy": "accuracy of logistic regression on S",
     # (attribute)
-    "measure": "what the probes' scores are",
-    "chance": "score of a reader who guesses",
-    "linear_score_X": "held-out score of the linear probe on X",
-    "trees_score_X": "held-out score of the tree probe on X",
+    "measure": "what the classifiers' scores are",
+    "chance": "score of a classifier that guesses",
+    "linear_score_X": "held-out score of the linear classifier on X",
+    "trees_score_X": "held-out score of the tree classifier on X",
 }
 
 
+_MODELS, _LAYOUT = "fairaa_models", "fairaa_layout"
+"""Keys in `encoding`, which xarray hands on to selections and never writes."""
+
+_SWEEP_ID = "sweep_id"
+
+
+class Sweep(xr.Dataset):
+    """The result of `sweep`: an `xarray.Dataset` over `k` and the strength, with its models.
+
+    Get one from `sweep` or `load`. Each variable's `long_name` says what it is. `model`, `elbow`
+    and `save` also work on what `sel` and `isel` return.
+
+    Attributes
+    ----------
+    strength : {"fairness", "lam"}
+        The name of the second dimension.
+    elbow : int or None
+        The suggested K at the largest strength.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fairaa_dask import sweep
+    >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+    >>> result = sweep(X, k=[2, 3], stability=0, random_state=0)
+    >>> result["explained_variance_ratio"].dims
+    ('k', 'fairness')
+    """
+
+    __slots__ = ()
+
+    @property
+    def strength(self) -> str:
+        """The name of the second dimension: "fairness" or "lam"."""
+        return STRENGTHS[STRENGTHS[1] in self.coords]
+
+    @property
+    def elbow(self) -> int | None:
+        """The suggested K at the largest strength, or None if the error curve has no elbow.
+
+        `elbow_k` has it for every strength.
+        """
+        found = self["elbow_k"].values.ravel()[self[self.strength].values.argmax()]
+        return None if np.isnan(found) else int(found)
+
+    def model(
+        self, k: int | None = None, fairness: float | None = None, *, lam: float | None = None
+    ) -> Archetypes:
+        """Return the fitted model of one cell. Leave out a coordinate that has only one value.
+
+        A sweep's store holds no S, so after `load` use the model's `transform` in place of its
+        `coefficients_`.
+
+        Parameters
+        ----------
+        k : int, optional
+            The number of archetypes.
+        fairness : float, optional
+            The strength, whichever way the sweep states it.
+        lam : float, optional
+            Another name for the strength, in a sweep over `lam`.
+
+        Returns
+        -------
+        AA, FairAA, KernelAA or FairKernelAA
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fairaa_dask import sweep
+        >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+        >>> result = sweep(X, k=[2, 3], stability=0, random_state=0)
+        >>> result.model(2).archetypes_.shape
+        (2, 3)
+        """
+        if lam is not None and (self.strength != "lam" or fairness is not None):
+            raise InputError(f"This sweep is over {self.strength}; give one strength, as that.")
+        cells = with_both_dimensions(self)["cell"]
+        strength = fairness if lam is None else lam
+        at = {
+            "k": _position(cells["k"], k),
+            self.strength: _position(cells[self.strength], strength),
+        }
+        model: Archetypes = self.encoding[_MODELS][cells.isel(at).item()]
+        return model
+
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Write the figures and every cell's model, but no S, to a Zarr store. X is not read.
+
+        `load` opens it as a sweep, and `xarray.open_zarr` as its figures.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The folder or URL of the store.
+        overwrite : bool, default False
+            Whether to replace an earlier sweep there.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fairaa_dask import load, sweep
+        >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+        >>> result = sweep(X, k=[2, 3], stability=0, random_state=0)
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     result.save(f"{folder}/sweep.zarr")
+        ...     load(f"{folder}/sweep.zarr").sizes["k"]
+        2
+        """
+        whole, tag, results = with_both_dimensions(self), uuid.uuid4().hex, results_of(self)
+        if not results:
+            raise InputError("This selection of the sweep has no cell to save.")
+        invocation = next(iter(results.values())).invocation
+        record = Record({**whole.attrs, "sweep_attrs": list(whole.attrs), _SWEEP_ID: tag})
+        # By these, a command that is run again knows its own output.
+        record.attrs["notes"] = {
+            "checkpoint": invocation.checkpoint,
+            "contents": invocation.contents,
+        }
+        for name, each in whole.variables.items():
+            dims = tuple(map(str, each.dims))
+            record.variables[str(name)] = Variable(dims, each.values, each.attrs)
+        with publishing(path, SWEEP, overwrite=overwrite) as group:
+            write_record(group, record)
+            for name, result in results.items():
+                with _writing_cell(group, name, {_SWEEP_ID: tag}) as cell:
+                    write_result(cell, result)
+
+    def _repr_html_(self) -> str:
+        from fairaa_dask.report.displays import sweep_html
+
+        # The display counts on the layout, so a selection gets xarray's own.
+        if self.encoding.get(_LAYOUT) == _layout(self):
+            return sweep_html(self)
+        return str(super()._repr_html_())
+
+
 def cell_name(k: int, strength: str, value: float) -> str:
+    """Name a cell's group in the store, as in "k3-fairness-inf"."""
     return f"k{k}-{strength}-{repr(float(value)).removesuffix('.0')}"
 
 
+def sweep_of(figures: xr.Dataset, models: "Mapping[str, Archetypes] | _Models") -> Sweep:
+    """Make a sweep from its figures, and from its cells' models by name."""
+    sweep = Sweep(figures.data_vars, figures.coords, figures.attrs)
+    sweep.encoding[_MODELS] = models if isinstance(models, _Models) else _Models(dict(models))
+    sweep.encoding[_LAYOUT] = _layout(sweep)
+    return sweep
+
+
+def results_of(sweep: Sweep) -> dict[str, FitResult]:
+    """Return the result of each cell, by the cell's name."""
+    return {x: result_of(sweep.encoding[_MODELS][x]) for x in sweep["cell"].values.ravel()}
+
+
+def with_both_dimensions(sweep: Sweep) -> xr.Dataset:
+    """Return the figures over k and the strength, even if a selection dropped one of them."""
+    needed = {"cell", "k", sweep.strength}
+    if _MODELS not in sweep.encoding or not needed <= set(sweep.variables):
+        raise InputError(
+            "This Dataset was computed from a sweep and no longer knows its models. Use the "
+            "sweep itself, or a selection that sel or isel made of it."
+        )
+    whole = xr.Dataset(sweep.data_vars, sweep.coords, sweep.attrs)
+    for dim in (sweep.strength, "k"):
+        if dim not in whole.dims:
+            shared = {"measure", "chance", "linear_score_X", "trees_score_X"}
+            shared |= {"elbow_k"} if dim == "k" else set()
+            fixed = {name: whole[name].variable for name in shared if name in whole}
+            whole = whole.drop_vars(fixed).expand_dims(dim).assign(fixed)
+    return whole.transpose("k", sweep.strength, ...)
+
+
+def load_sweep(path: Location) -> Sweep:
+    """Open a sweep's store. Its figures are read now, and each model when it is needed."""
+    group = open_complete(path, SWEEP)
+    with reading(str(path)):
+        record = read_record(group)
+        variables = {
+            name: (each.dims, each.values, {k: v for k, v in each.attrs.items() if k != ARRAY_ID})
+            for name, each in record.variables.items()
+        }
+        attrs = {name: record.attrs[name] for name in record.attrs["sweep_attrs"]}
+        return sweep_of(
+            xr.Dataset(variables, attrs=attrs), _Models({}, resolve(path), record.attrs[_SWEEP_ID])
+        )
+
+
 @contextmanager
-def writing_cell(sweep: zarr.Group, name: str, attrs: Mapping[str, Any]) -> Iterator[zarr.Group]:
+def _writing_cell(sweep: zarr.Group, name: str, attrs: Mapping[str, Any]) -> Iterator[zarr.Group]:
     """Give a group for one model, and then seal it as a result store of its own."""
     cells = sweep[CELLS] if CELLS in sweep else create_subgroup(sweep, CELLS, {})
     assert isinstance(cells, zarr.Group)
@@ -96,15 +281,9 @@ def writing_cell(sweep: zarr.Group, name: str, attrs: Mapping[str, Any]) -> Iter
     seal(group)
 
 
-_MODELS, _LAYOUT = "fairaa_models", "fairaa_layout"
-"""Keys in `encoding`, which xarray hands on to selections and never writes."""
-
-_SWEEP_ID = "sweep_id"
-
-
 @dataclass(eq=False, repr=False)
 class _Models:
-    """The cells' models by name. Those of a store are read when first asked for."""
+    """This holds the cells' models by name, and reads a stored one when first asked for it."""
 
     models: dict[str, Archetypes]
     store: str = ""
@@ -130,117 +309,12 @@ class _Models:
         return self
 
 
-class Sweep(xr.Dataset):
-    """What `sweep` returns: an `xarray.Dataset` over `k` and the strength (`fairness` or `lam`).
-
-    Each variable's `long_name` says what it is. `model`, `elbow` and `save` also work on what
-    `sel` and `isel` return.
-    """
-
-    __slots__ = ()
-
-    @property
-    def strength(self) -> str:
-        """The name of the second dimension: "fairness" or "lam"."""
-        return STRENGTHS[STRENGTHS[1] in self.coords]
-
-    @property
-    def elbow(self) -> int | None:
-        """The suggested K at the largest strength, or None if the error curve has no elbow.
-
-        `elbow_k` has it for every strength.
-        """
-        found = self["elbow_k"].values.ravel()[self[self.strength].values.argmax()]
-        return None if np.isnan(found) else int(found)
-
-    def model(
-        self, k: int | None = None, fairness: float | None = None, *, lam: float | None = None
-    ) -> Archetypes:
-        """The fitted model of one cell. Leave out a coordinate that has only one value.
-
-        The second argument is the strength, whichever way the sweep states it. A sweep's store
-        holds no S, so after `load` use the model's `transform` in place of its `coefficients_`.
-        """
-        if lam is not None and (self.strength != "lam" or fairness is not None):
-            raise InputError(f"This sweep is over {self.strength}; give one strength, as that.")
-        cells = with_both_dimensions(self)["cell"]
-        strength = fairness if lam is None else lam
-        at = {
-            "k": _position(cells["k"], k),
-            self.strength: _position(cells[self.strength], strength),
-        }
-        model: Archetypes = self.encoding[_MODELS][cells.isel(at).item()]
-        return model
-
-    def save(self, path: Location, *, overwrite: bool = False) -> None:
-        """Write the figures and every cell's model, but no S, to a Zarr store. X is not read.
-
-        `load` opens it as a sweep, and `xarray.open_zarr` as its figures.
-        """
-        whole, tag, results = with_both_dimensions(self), uuid.uuid4().hex, results_of(self)
-        if not results:
-            raise InputError("This selection of the sweep has no cell to save.")
-        invocation = next(iter(results.values())).invocation
-        record = Record({**whole.attrs, "sweep_attrs": list(whole.attrs), _SWEEP_ID: tag})
-        # By these, a command that is run again knows its own output.
-        record.attrs["notes"] = {
-            "checkpoint": invocation.checkpoint,
-            "contents": invocation.contents,
-        }
-        for name, each in whole.variables.items():
-            dims = tuple(map(str, each.dims))
-            record.variables[str(name)] = Variable(dims, each.values, each.attrs)
-        with publishing(path, SWEEP, overwrite=overwrite) as group:
-            write_record(group, record)
-            for name, result in results.items():
-                with writing_cell(group, name, {_SWEEP_ID: tag}) as cell:
-                    write_result(cell, result)
-
-    def _repr_html_(self) -> str:
-        from fairaa_dask.report.displays import sweep_html
-
-        # The display counts on the layout, so a selection gets xarray's own.
-        if self.encoding.get(_LAYOUT) == _layout(self):
-            return sweep_html(self)
-        return str(super()._repr_html_())
-
-
-def sweep_of(figures: xr.Dataset, models: Mapping[str, Archetypes] | _Models) -> Sweep:
-    """A sweep from its figures, and from its cells' models by name."""
-    sweep = Sweep(figures.data_vars, figures.coords, figures.attrs)
-    sweep.encoding[_MODELS] = models if isinstance(models, _Models) else _Models(dict(models))
-    sweep.encoding[_LAYOUT] = _layout(sweep)
-    return sweep
-
-
-def results_of(sweep: Sweep) -> dict[str, FitResult]:
-    """The result of each cell, by the cell's name."""
-    return {x: result_of(sweep.encoding[_MODELS][x]) for x in sweep["cell"].values.ravel()}
-
-
-def with_both_dimensions(sweep: Sweep) -> xr.Dataset:
-    """The figures with both dimensions, of which a selection may have left only the coordinate."""
-    needed = {"cell", "k", sweep.strength}
-    if _MODELS not in sweep.encoding or not needed <= set(sweep.variables):
-        raise InputError(
-            "This Dataset was computed from a sweep and no longer knows its models. Use the "
-            "sweep itself, or a selection that sel or isel made of it."
-        )
-    whole = xr.Dataset(sweep.data_vars, sweep.coords, sweep.attrs)
-    for dim in (sweep.strength, "k"):
-        if dim not in whole.dims:
-            shared = {"measure", "chance", "linear_score_X", "trees_score_X"}
-            shared |= {"elbow_k"} if dim == "k" else set()
-            fixed = {name: whole[name].variable for name in shared if name in whole}
-            whole = whole.drop_vars(fixed).expand_dims(dim).assign(fixed)
-    return whole.transpose("k", sweep.strength, ...)
-
-
 def _layout(figures: xr.Dataset) -> dict[Any, Any]:
     return {name: (each.dims, each.shape) for name, each in figures.variables.items()}
 
 
 def _position(coordinate: xr.DataArray, wanted: Any) -> int:
+    """Find the index of `wanted` in a coordinate. None stands for its only value."""
     values = coordinate.values
     if wanted is None and len(values) == 1:
         return 0
@@ -251,17 +325,3 @@ def _position(coordinate: xr.DataArray, wanted: Any) -> int:
     problem = "Say which" if wanted is None else f"It has no cell at {wanted!r}"
     listed = ", ".join(f"{value:.15g}" for value in values)
     raise InputError(f"The sweep's values of {coordinate.name} are {listed}. {problem}.")
-
-
-def load_sweep(path: Location) -> Sweep:
-    group = open_complete(path, SWEEP)
-    with reading(str(path)):
-        record = read_record(group)
-        variables = {
-            name: (each.dims, each.values, {k: v for k, v in each.attrs.items() if k != ARRAY_ID})
-            for name, each in record.variables.items()
-        }
-        attrs = {name: record.attrs[name] for name in record.attrs["sweep_attrs"]}
-        return sweep_of(
-            xr.Dataset(variables, attrs=attrs), _Models({}, resolve(path), record.attrs[_SWEEP_ID])
-        )

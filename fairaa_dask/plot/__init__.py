@@ -1,13 +1,12 @@
-"""Pictures of a model, a sweep or an audit. Each function takes `ax`, and returns the Axes it drew.
+"""These functions draw a model, a sweep or an audit, and return the Axes that they drew on.
 
-They draw on the summary that the fit made from its sample, so they read neither X nor all of S.
+They use the summary that the fit made from its sample, so they read neither X nor all of S.
 """
 
-from fairaa_dask.plot.curves import convergence, elbow, tradeoff
+from fairaa_dask.plot.diagnostics import audit, convergence, elbow, tradeoff
 from fairaa_dask.plot.fields import maps
 from fairaa_dask.plot.panels import distributions, profiles
 from fairaa_dask.plot.scatter import projection, simplex
-from fairaa_dask.plot.scores import audit
 
 __all__ = [
     "audit",

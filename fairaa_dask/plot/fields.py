@@ -1,4 +1,4 @@
-"""Gridded archetypes as maps."""
+"""`maps` draws the archetypes of gridded data on their grid."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -25,12 +25,39 @@ def maps(
     anomaly: bool = True,
     ax: Axes | Sequence[Axes] | np.ndarray | None = None,
 ) -> np.ndarray:
-    """A map of each archetype of gridded data, all on one colour scale. Returns their Axes.
+    """Draw a map of each archetype of gridded data, all on one colour scale.
 
-    `field` chooses a variable, by default the first on a grid. `at` selects along further
-    dimensions, as in `{"level": 500}`, and by default takes the first entry of each. A field of
-    one dimension is drawn as curves. With `anomaly` the data's mean is taken off. `ax` is one Axes
-    to divide, or one for each archetype.
+    A field of one dimension is drawn as curves.
+
+    Parameters
+    ----------
+    model : AA, FairAA, KernelAA or FairKernelAA
+        A fitted or loaded estimator.
+    field : str, optional
+        The variable to map. By default, the first that lies on a grid.
+    at : dict, optional
+        A selection along further dimensions, as in `{"level": 500}`. By default, the first entry
+        of each.
+    anomaly : bool, default True
+        Whether to subtract the data's mean.
+    ax : matplotlib.axes.Axes or a sequence of them, optional
+        One Axes to divide, or one for each archetype. By default, a new figure is made.
+
+    Returns
+    -------
+    ndarray of matplotlib.axes.Axes
+        One for each archetype shown.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import xarray as xr
+    >>> from fairaa_dask import AA, plot
+    >>> values = np.random.default_rng(0).random((50, 3, 4))
+    >>> grid = xr.DataArray(values, dims=("time", "lat", "lon"), name="rain")
+    >>> model = AA(2, random_state=0).fit(grid, sample_dims="time")
+    >>> len(plot.maps(model))
+    2
     """
     return draw_maps(View.of(model), Canvas(), field, at or {}, anomaly, ax)
 
@@ -44,6 +71,7 @@ def draw_maps(
     anomaly: bool = True,
     ax: Any = None,
 ) -> np.ndarray:
+    """Draw the plot of `maps` on a canvas, or on `ax` if that is given."""
     values, archetypes = _values(view, field, at, anomaly), view.shown_archetypes
     axes = _axes(canvas, ax, len(archetypes), values.shape[1:])
     finite = values.values[np.isfinite(values.values)]
@@ -74,7 +102,7 @@ def draw_maps(
 
 
 def _values(view: View, field: str | None, at: Mapping[str, Any], anomaly: bool) -> xr.DataArray:
-    """Of dimensions (archetype, up, across), or (archetype, across)."""
+    """Return one field's archetypes, over (archetype, up, across) or (archetype, across)."""
     known, space = view.mapped_fields, view.result.model.space
     if not known or view.grid is None:
         raise InputError("This model was not fitted to a grid. For a table, use profiles.")
@@ -94,6 +122,7 @@ def _values(view: View, field: str | None, at: Mapping[str, Any], anomaly: bool)
 
 
 def _axes(canvas: Canvas, ax: Any, count: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Return `count` Axes for maps of this shape: new ones, insets of `ax`, or its entries."""
     columns = min(count, 2 if count == 4 or canvas.narrow else 3 if count <= 9 else 4)
     rows = -(-count // columns)
     if ax is None:
@@ -112,7 +141,7 @@ def _axes(canvas: Canvas, ax: Any, count: int, shape: tuple[int, ...]) -> np.nda
 
 
 def _places(values: xr.DataArray, axis: int) -> np.ndarray:
-    """A dimension's coordinates if they are ordered numbers, else its positions."""
+    """Return a dimension's coordinates if they are ordered numbers, or else its positions."""
     found = values[values.dims[axis]].values
     if found.dtype.kind in "iuf":
         steps = np.diff(found.astype(np.float64))
@@ -122,6 +151,7 @@ def _places(values: xr.DataArray, axis: int) -> np.ndarray:
 
 
 def _map(ax: Axes, values: xr.DataArray, norm: Normalize, colours: str) -> Any:
+    """Draw one map, of dimensions (up, across), and return its mesh."""
     ax.set_facecolor(style.FAINT)  # what shows through masked cells
     across, up = _places(values, 1), _places(values, 0)
     if values.dims[0] not in values.coords and not any(c.ndim == 2 for c in values.coords.values()):
@@ -138,6 +168,7 @@ def _name_axes(axes: np.ndarray, values: xr.DataArray) -> None:
 
 
 def _meaning(values: xr.DataArray, anomaly: bool) -> str:
+    """Label the colour scale with the field, the selection and the units."""
     text = style.label(values.attrs.get("long_name", values.name), 50)
     for name, coord in values.coords.items():
         text += f" at {style.label(name)} = {style.label(coord.values)}" * (coord.ndim == 0)

@@ -1,4 +1,4 @@
-"""Plots with a panel for each archetype: its profile, and its share in each group's mixtures."""
+"""These plots give each archetype a panel: its profile, or its share in each group's mixtures."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,82 +15,84 @@ from fairaa_dask.plot.view import View
 from fairaa_dask.records.summary import Mixing
 
 FEATURES_SHOWN = 16
+"""A profile shows this many features by default. More make a taller figure."""
 
-_PITCH, _PANEL_INCHES, _MOST_PANELS, _HEADING_INCHES = 1.22, 1.05, 8, 0.62
+_PITCH = 1.22
+"""The distance between panels, in panel widths. The excess keeps their tick labels apart."""
+
+_PANEL_INCHES = 1.05
+"""A panel needs about this width for its three tick labels."""
+
+_MOST_PANELS = 8
+"""The profiles of more archetypes are drawn as a heat map, which takes less room."""
+
+_HEADING_INCHES = 0.62
+"""The room between two bands of panels, for tick labels and the archetypes' numbers."""
 
 
 def profiles(
     model: Any, *, features: int | Sequence[str] = FEATURES_SHOWN, ax: Axes | None = None
 ) -> Axes:
-    """Each archetype's features as percentiles of the data.
+    """Plot each archetype's features as percentiles of the data.
 
-    `features` is the number to show, which picks the most telling, or a list of their names.
+    Parameters
+    ----------
+    model : AA, FairAA, KernelAA or FairKernelAA
+        A fitted or loaded estimator.
+    features : int or sequence of str, default 16
+        How many of the most telling features to show, or the names of those to show.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fairaa_dask import AA, plot
+    >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+    >>> model = AA(3, random_state=0).fit(X)
+    >>> ax = plot.profiles(model)
     """
     return draw_profiles(View.of(model), Canvas(ax), features)
 
 
 def distributions(model: Any, *, attribute: str | None = None, ax: Axes | None = None) -> Axes:
-    """Each group's distribution of S, with a plain fit's in grey if the model is fair."""
+    """Plot each group's distribution of S, with a plain fit's in grey if the model is fair.
+
+    Parameters
+    ----------
+    model : AA, FairAA, KernelAA or FairKernelAA
+        A fitted or loaded estimator.
+    attribute : str, optional
+        The sensitive attribute to show. By default, the first.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fairaa_dask import FairAA, plot
+    >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+    >>> z = X[:, 0] > 0.3
+    >>> model = FairAA(3, random_state=0).fit(X, sensitive_features=z)
+    >>> ax = plot.distributions(model)
+    """
     return draw_distributions(View.of(model), Canvas(ax), attribute)
-
-
-@dataclass(frozen=True)
-class _Panels:
-    """Panels on one Axes, in bands that share their rows' names. Each runs from 0 to 1 across."""
-
-    ax: Axes
-    archetypes: list[int]
-    columns: int
-    rows: int
-    heading: float
-
-    @classmethod
-    def of(
-        cls, view: View, canvas: Canvas, names: list[str], row_inches: float, ticks: Sequence[str]
-    ) -> "_Panels":
-        archetypes, margin = view.shown_archetypes, 0.2 + 0.075 * max(map(len, names))
-        room = max(1, int((canvas.width - margin) / (_PANEL_INCHES * (1 - 0.2 * canvas.narrow))))
-        band_inches = len(names) * min(row_inches, 0.2) + _HEADING_INCHES
-        bands = canvas.bands(-(-len(archetypes) // room), band_inches)
-        columns, heading = -(-len(archetypes) // bands), _HEADING_INCHES / row_inches
-        band = len(names) + heading
-        ax = canvas.axes(bands * band * row_inches + 0.75 + 0.35 * canvas.narrow)
-        panels = cls(ax, archetypes, columns, len(names), heading)
-        for k in archetypes:
-            panels._frame(k, style.percent(view.result.usage[k]), ticks, row_inches)
-        places = [number * band + row for number in range(bands) for row in range(len(names))]
-        style.name_rows(ax, places, names * bands)
-        ax.set(xticks=[], frame_on=False, xlim=(-0.08, (columns - 1) * _PITCH + 1.08))
-        ax.set_ylim(places[-1] + 0.5 + 0.22 / row_inches, -0.5 - 0.36 / row_inches)
-        return panels
-
-    def origin(self, k: int) -> tuple[float, float]:
-        band, column = divmod(self.archetypes.index(k), self.columns)
-        return column * _PITCH, band * (self.rows + self.heading)
-
-    def _frame(self, k: int, usage: str, ticks: Sequence[str], row_inches: float) -> None:
-        ax, (x, y) = self.ax, self.origin(k)
-        top, bottom = y - 0.5, y + self.rows - 0.5
-        ax.add_patch(Rectangle((x, top), 1, self.rows, color=style.PALE, lw=0, zorder=0))
-        ax.plot([x + 0.5] * 2, [top, bottom], color=style.FAINT, lw=0.8, zorder=1)
-        style.badge(ax, k, (x + 0.5, top - 0.17 / row_inches), size=9 if k < 10 else 7.5)
-        ax.annotate(
-            *(usage, (x + 0.5, top - 0.17 / row_inches), (11, 0)),
-            textcoords="offset points",
-            va="center_baseline",
-            color=style.MUTED,
-            size=8.5,
-        )
-        for at, align, tick in zip((0, 0.5, 1), ("left", "center", "right"), ticks, strict=True):
-            below = bottom + 0.04 / row_inches
-            ax.text(x + at, below, tick, ha=align, va="top", color=style.MUTED, size=8)
 
 
 @styled()
 def draw_profiles(
     view: View, canvas: Canvas, features: int | Sequence[str] = FEATURES_SHOWN
 ) -> Axes:
-    stored, chosen = view.needed_profile().features, _chosen_features(view, features)
+    """Draw the plot of `profiles` on a canvas."""
+    stored, chosen = view.needed_summary().features, _chosen_features(view, features)
     most = 17 if canvas.narrow else 28
     names = [style.label(view.feature_name(j), most) for j in stored.columns[chosen]]
     percentiles, total = stored.percentiles[:, chosen], view.result.archetypes.shape[1]
@@ -111,9 +113,91 @@ def draw_profiles(
     return ax
 
 
+@styled()
+def draw_distributions(view: View, canvas: Canvas, attribute: str | None = None) -> Axes:
+    """Draw the plot of `distributions` on a canvas."""
+    split = view.split(attribute)
+    names = [style.label(group.label, 17 if canvas.narrow else 28) for group in split.groups]
+    row_inches = 0.42 if len(names) * len(view.shown_archetypes) <= 24 else 0.2
+    fits = [fit for fit in (split.fitted, split.plain) if fit]
+    highest = max(max(fit.quantiles.max(), fit.means.max()) for fit in fits)
+    end = next((end for end in (0.1, 0.2, 0.4, 0.6) if highest <= end), 1.0)
+    panels = _Panels.of(view, canvas, names, row_inches, ("0", f"{50 * end:.0f}", f"{end:.0%}"))
+    colours = [style.series_marks(group.colour)["color"] for group in split.groups]
+    text = (
+        "Each archetype's share of a row. The bar spans the middle 50% of the rows and the line "
+        "the middle 80%. The ring is the mean."
+    )
+    thickness = min(7.0, 26 * row_inches)
+    if split.plain:
+        _boxes(panels, split.plain, end, ["#aab2bb"] * len(names), -0.2, 0.7 * thickness)
+        text += " Grey: a plain fit, estimated."
+    _boxes(panels, split.fitted, end, colours, 0.17 if split.plain else 0.0, thickness)
+    if split.name is not None:
+        panels.ax.set_title(style.label(split.name, 40))
+    style.note(panels.ax, canvas, text + view.which_archetypes)
+    return panels.ax
+
+
+@dataclass(frozen=True)
+class _Panels:
+    """Panels lie on one Axes, in bands that share their rows' names. Each is 1 unit wide."""
+
+    ax: Axes
+    archetypes: list[int]
+    columns: int
+    rows: int
+    heading: float
+
+    @classmethod
+    def of(
+        cls, view: View, canvas: Canvas, names: list[str], row_inches: float, ticks: Sequence[str]
+    ) -> "_Panels":
+        """Lay out and frame an empty panel for each archetype, with a row for each name."""
+        archetypes, margin = view.shown_archetypes, 0.2 + 0.075 * max(map(len, names))
+        room = max(1, int((canvas.width - margin) / (_PANEL_INCHES * (1 - 0.2 * canvas.narrow))))
+        band_inches = len(names) * min(row_inches, 0.2) + _HEADING_INCHES
+        bands = canvas.bands(-(-len(archetypes) // room), band_inches)
+        columns, heading = -(-len(archetypes) // bands), _HEADING_INCHES / row_inches
+        band = len(names) + heading
+        ax = canvas.axes(bands * band * row_inches + 0.75 + 0.35 * canvas.narrow)
+        panels = cls(ax, archetypes, columns, len(names), heading)
+        for k in archetypes:
+            panels._frame(k, style.percent(view.result.usage[k]), ticks, row_inches)
+        places = [number * band + row for number in range(bands) for row in range(len(names))]
+        style.name_rows(ax, places, names * bands)
+        ax.set(xticks=[], frame_on=False, xlim=(-0.08, (columns - 1) * _PITCH + 1.08))
+        ax.set_ylim(places[-1] + 0.5 + 0.22 / row_inches, -0.5 - 0.36 / row_inches)
+        return panels
+
+    def origin(self, k: int) -> tuple[float, float]:
+        """Return the left end of the first row of archetype k's panel."""
+        band, column = divmod(self.archetypes.index(k), self.columns)
+        return column * _PITCH, band * (self.rows + self.heading)
+
+    def _frame(self, k: int, usage: str, ticks: Sequence[str], row_inches: float) -> None:
+        ax, (x, y) = self.ax, self.origin(k)
+        top, bottom = y - 0.5, y + self.rows - 0.5
+        ax.add_patch(Rectangle((x, top), 1, self.rows, color=style.PALE, lw=0, zorder=0))
+        ax.plot([x + 0.5] * 2, [top, bottom], color=style.FAINT, lw=0.8, zorder=1)
+        style.badge(ax, k, (x + 0.5, top - 0.17 / row_inches), size=9 if k < 10 else 7.5)
+        ax.annotate(
+            usage,
+            (x + 0.5, top - 0.17 / row_inches),
+            (11, 0),
+            textcoords="offset points",
+            va="center_baseline",
+            color=style.MUTED,
+            size=8.5,
+        )
+        for at, align, tick in zip((0, 0.5, 1), ("left", "center", "right"), ticks, strict=True):
+            below = bottom + 0.04 / row_inches
+            ax.text(x + at, below, tick, ha=align, va="top", color=style.MUTED, size=8)
+
+
 def _chosen_features(view: View, features: int | Sequence[str]) -> np.ndarray:
-    """Positions in the stored features."""
-    columns = view.needed_profile().features.columns
+    """Return the positions of the wanted features among those that the summary stores."""
+    columns = view.needed_summary().features.columns
     if isinstance(features, int | np.integer):
         if features < 1:
             raise InputError(f"features must be at least 1, not {features}.")
@@ -134,7 +218,7 @@ def _chosen_features(view: View, features: int | Sequence[str]) -> np.ndarray:
 
 
 def _heat_map(view: View, canvas: Canvas, names: list[str], percentiles: np.ndarray) -> Axes:
-    """Many archetypes, in as many bands as the width needs."""
+    """Draw percentiles, (K, features), as a heat map in as many bands as the width needs."""
     archetypes, margin = view.shown_archetypes, 0.2 + 0.075 * max(map(len, names))
     bands = -(-len(archetypes) // max(2, int((canvas.width - margin) / 0.25)))
     bands = canvas.bands(bands, 0.2 * (len(names) + 2))
@@ -162,34 +246,10 @@ def _heat_map(view: View, canvas: Canvas, names: list[str], percentiles: np.ndar
     return ax
 
 
-@styled()
-def draw_distributions(view: View, canvas: Canvas, attribute: str | None = None) -> Axes:
-    split = view.split(attribute)
-    names = [style.label(group.label, 17 if canvas.narrow else 28) for group in split.groups]
-    row_inches = 0.42 if len(names) * len(view.shown_archetypes) <= 24 else 0.2
-    fits = [fit for fit in (split.fitted, split.plain) if fit]
-    highest = max(max(fit.quantiles.max(), fit.means.max()) for fit in fits)
-    end = next((end for end in (0.1, 0.2, 0.4, 0.6) if highest <= end), 1.0)
-    panels = _Panels.of(view, canvas, names, row_inches, ("0", f"{50 * end:.0f}", f"{end:.0%}"))
-    colours = [style.series_marks(group.colour)["color"] for group in split.groups]
-    text = (
-        "Each archetype's share of a row. The bar spans the middle 50% of the rows and the line "
-        "the middle 80%. The ring is the mean."
-    )
-    thickness = min(7.0, 26 * row_inches)
-    if split.plain:
-        _boxes(panels, split.plain, end, ["#aab2bb"] * len(names), -0.2, 0.7 * thickness)
-        text += " Grey: a plain fit, estimated."
-    _boxes(panels, split.fitted, end, colours, 0.17 if split.plain else 0.0, thickness)
-    if split.name is not None:
-        panels.ax.set_title(style.label(split.name, 40))
-    style.note(panels.ax, canvas, text + view.which_archetypes)
-    return panels.ax
-
-
 def _boxes(
     panels: _Panels, mixing: Mixing, end: float, colours: list[str], shift: float, bar: float
 ) -> None:
+    """Draw each group's quantiles and mean in every panel, whose right edge is the share `end`."""
     ax = panels.ax
     for k in panels.archetypes:
         x, y = panels.origin(k)

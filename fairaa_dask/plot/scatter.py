@@ -1,4 +1,4 @@
-"""Rows as dots: on the simplex of their mixtures, and in the plane of the data."""
+"""These plots draw rows as dots: on the simplex of their mixtures, or in the plane of the data."""
 
 from typing import Any
 
@@ -11,28 +11,76 @@ from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import MOST_ARCHETYPES, View
 from fairaa_dask.records.summary import Bins, Mixing, Split, corners
 
-_MARGIN, _HEADING = 0.24, 0.34
+_MARGIN = 0.24
+"""The room around a simplex of radius 1, for the archetypes' numbers."""
+
+_HEADING = 0.34
+"""The room above a simplex for its title, in the same unit."""
 
 
 def simplex(model: Any, *, attribute: str | None = None, ax: Axes | None = None) -> Axes:
-    """Each row's mixture of archetypes, by group. For a fair model, a plain fit is shown beside it.
+    """Plot each row's mixture of archetypes by group, beside a plain fit's if the model is fair.
 
     The archetypes are the corners: of a line for K = 2, of a triangle for K = 3, and beyond that of
-    a polygon, which is a projection. `attribute` chooses among several; the default is the first.
+    a polygon, which is a projection.
+
+    Parameters
+    ----------
+    model : AA, FairAA, KernelAA or FairKernelAA
+        A fitted or loaded estimator.
+    attribute : str, optional
+        The sensitive attribute to show. By default, the first.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fairaa_dask import FairAA, plot
+    >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+    >>> z = X[:, 0] > 0.3
+    >>> model = FairAA(3, random_state=0).fit(X, sensitive_features=z)
+    >>> ax = plot.simplex(model)
     """
     return draw_simplex(View.of(model), Canvas(ax), attribute)
 
 
 def projection(model: Any, *, attribute: str | None = None, ax: Axes | None = None) -> Axes:
-    """The data by group, with the archetypes and their hull.
+    """Plot the data by group, with the archetypes and their hull.
 
     More than two features are projected on their first two principal components.
+
+    Parameters
+    ----------
+    model : AA, FairAA, KernelAA or FairKernelAA
+        A fitted or loaded estimator.
+    attribute : str, optional
+        The sensitive attribute to show. By default, the first.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fairaa_dask import AA, plot
+    >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+    >>> model = AA(3, random_state=0).fit(X)
+    >>> ax = plot.projection(model)
     """
     return draw_projection(View.of(model), Canvas(ax), attribute)
 
 
 @styled()
 def draw_simplex(view: View, canvas: Canvas, attribute: str | None = None) -> Axes:
+    """Draw the plot of `simplex` on a canvas."""
     split, outline = view.split(attribute), corners(view.K)
     panels = [("Fair" if view.fair else "", split.fitted)]
     if split.plain:
@@ -63,66 +111,10 @@ def draw_simplex(view: View, canvas: Canvas, attribute: str | None = None) -> Ax
     return ax
 
 
-def _simplex_note(view: View, split: Split) -> str:
-    mean = "Large marks are each group's mean" if split.name else "The large mark is the mean"
-    if view.K == 1:
-        return "With one archetype every row has the same mixture."
-    text = f"{view.dots} The nearer a corner, the more of that archetype. {mean}."
-    if view.K > 3:
-        text += (
-            f" The polygon is a projection of {view.K - 1} dimensions, so different mixtures can "
-            "share a place."
-        )
-    return text
-
-
-def _simplex_panel(ax: Axes, view: View, split: Split, mixing: Mixing, origin: np.ndarray) -> None:
-    outline, bins = corners(view.K), mixing.simplex
-    points, means = bins.centres + origin, mixing.means @ outline + origin
-    if view.K <= 2:
-        # A line has no room for dots, so each group gets a lane along it.
-        lanes = 0.18 * ((len(split.groups) - 1) / 2 - np.arange(len(split.groups)))
-        spread = np.random.default_rng(0).uniform(-0.06, 0.06, len(points))
-        points[:, 1] += lanes[bins.groups] + spread * (view.K == 2)
-        means[:, 1] += lanes
-        edge = np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]]) * [outline[-1, 0], lanes[0] + 0.12]
-    else:
-        edge = outline
-    ax.fill(*(edge + origin).T, facecolor=style.PALE, edgecolor=style.FAINT, zorder=0)
-    _dots(ax, split, bins, points)
-
-    _means(ax, split, means, alike=view.K > 2 and np.ptp(mixing.means, axis=0).max() < 0.01)
-    places = outline * 1.13 if view.K > 1 else [(-0.25, 0.0)]
-    step = -(-view.K // MOST_ARCHETYPES)
-    for k in range(0, view.K - step + 1, step):
-        style.badge(ax, k, origin + places[k], size=9 if view.K <= 10 else 7.5)
-
-
-def _means(ax: Axes, split: Split, means: np.ndarray, *, alike: bool) -> None:
-    """Fair means coincide. A few are nested so that each still shows, and many share one mark."""
-    count = len(means)
-    edged: dict[str, Any] = {"markeredgecolor": style.INK, "markeredgewidth": 1.2, "zorder": 5}
-    together = alike and count > 1
-    if together and count > 3:
-        ax.plot(*means.mean(axis=0), "*", color="white", markersize=18, **edged)
-    else:
-        nested = 1 < count <= 3 and np.ptp(means, axis=0).max() < 0.05
-        sizes = np.linspace(5 + 6 * count, 10, count) if nested else np.full(count, 11)
-        for group, mean, size in zip(split.groups, means, sizes, strict=True):
-            ax.plot(*mean, markersize=size, **edged, **style.series_marks(group.colour))
-    if together:
-        ax.annotate(
-            *("both means" if count == 2 else f"all {count} means", means[0], (0, -22)),
-            textcoords="offset points",
-            ha="center",
-            size=8.5,
-            bbox={"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none", "alpha": 0.8},
-        )
-
-
 @styled()
 def draw_projection(view: View, canvas: Canvas, attribute: str | None = None) -> Axes:
-    plane, split = view.needed_profile().plane, view.split(attribute)
+    """Draw the plot of `projection` on a canvas."""
+    plane, split = view.needed_summary().plane, view.split(attribute)
     tall = 3.4 if canvas.narrow else 4.6
     ax = canvas.axes(tall + canvas.key_height(_key_labels(canvas, split)))
     points, archetypes = split.projection.centres.copy(), plane.archetypes
@@ -149,7 +141,69 @@ def draw_projection(view: View, canvas: Canvas, attribute: str | None = None) ->
     return ax
 
 
+def _simplex_note(view: View, split: Split) -> str:
+    """Write the caption that says how to read the simplex."""
+    mean = "Large marks are each group's mean" if split.name else "The large mark is the mean"
+    if view.K == 1:
+        return "With one archetype every row has the same mixture."
+    text = f"{view.dots} The nearer a corner, the more of that archetype. {mean}."
+    if view.K > 3:
+        text += (
+            f" The polygon is a projection of {view.K - 1} dimensions, so different mixtures can "
+            "share a place."
+        )
+    return text
+
+
+def _simplex_panel(ax: Axes, view: View, split: Split, mixing: Mixing, origin: np.ndarray) -> None:
+    """Draw one fit's simplex, with its dots and means, centred on `origin`."""
+    outline, bins = corners(view.K), mixing.simplex
+    points, means = bins.centres + origin, mixing.means @ outline + origin
+    if view.K <= 2:
+        # A line has no room for dots, so each group gets a strip along it.
+        strips = 0.18 * ((len(split.groups) - 1) / 2 - np.arange(len(split.groups)))
+        spread = np.random.default_rng(0).uniform(-0.06, 0.06, len(points))
+        points[:, 1] += strips[bins.groups] + spread * (view.K == 2)
+        means[:, 1] += strips
+        edge = np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]]) * [outline[-1, 0], strips[0] + 0.12]
+    else:
+        edge = outline
+    ax.fill(*(edge + origin).T, facecolor=style.PALE, edgecolor=style.FAINT, zorder=0)
+    _dots(ax, split, bins, points)
+
+    _means(ax, split, means, alike=view.K > 2 and np.ptp(mixing.means, axis=0).max() < 0.01)
+    places = outline * 1.13 if view.K > 1 else [(-0.25, 0.0)]
+    step = -(-view.K // MOST_ARCHETYPES)
+    for k in range(0, view.K - step + 1, step):
+        style.badge(ax, k, origin + places[k], size=9 if view.K <= 10 else 7.5)
+
+
+def _means(ax: Axes, split: Split, means: np.ndarray, *, alike: bool) -> None:
+    """Mark the groups' means, (groups, 2). If they coincide, a few nest and many share a mark."""
+    count = len(means)
+    edged: dict[str, Any] = {"markeredgecolor": style.INK, "markeredgewidth": 1.2, "zorder": 5}
+    together = alike and count > 1
+    if together and count > 3:
+        ax.plot(*means.mean(axis=0), "*", color="white", markersize=18, **edged)
+    else:
+        nested = 1 < count <= 3 and np.ptp(means, axis=0).max() < 0.05
+        sizes = np.linspace(5 + 6 * count, 10, count) if nested else np.full(count, 11)
+        for group, mean, size in zip(split.groups, means, sizes, strict=True):
+            ax.plot(*mean, markersize=size, **edged, **style.series_marks(group.colour))
+    if together:
+        ax.annotate(
+            "both means" if count == 2 else f"all {count} means",
+            means[0],
+            (0, -22),
+            textcoords="offset points",
+            ha="center",
+            size=8.5,
+            bbox={"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none", "alpha": 0.8},
+        )
+
+
 def _hull(points: np.ndarray) -> np.ndarray:
+    """Return the vertices of the convex hull of points, (K, 2), in drawing order."""
     try:
         return points[ConvexHull(points).vertices]
     except QhullError:  # they lie on one line
@@ -157,14 +211,14 @@ def _hull(points: np.ndarray) -> np.ndarray:
 
 
 def _dots(ax: Axes, split: Split, bins: Bins, points: np.ndarray) -> None:
-    """The groups take turns, so that none is buried under another."""
+    """Draw points, (bins, 2). The groups take turns, so that none is buried under another."""
     area = np.clip(8000 / len(points), 9, 28)
     turns = 4 if len(split.groups) > 1 else 1
     for turn in range(turns):
         for number, group in enumerate(split.groups):
             own = np.flatnonzero(bins.groups == number)[turn::turns]
             ax.scatter(
-                *(points[own, 0], points[own, 1]),
+                *points[own].T,
                 s=area * np.clip(bins.weights[own], 0.2, 5),
                 alpha=0.65,
                 linewidths=0,
@@ -181,6 +235,7 @@ def _key_labels(canvas: Canvas, split: Split) -> list[str]:
 
 
 def _key(ax: Axes, canvas: Canvas, split: Split) -> None:
+    """Add a legend of the groups, if the rows are split by an attribute."""
     if split.name is not None:
         omitted = f" ({split.n_omitted:,} too small to show)" * (split.n_omitted > 0)
         title = style.label(split.name, 22 if omitted and canvas.narrow else 40) + omitted

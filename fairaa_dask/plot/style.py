@@ -1,4 +1,4 @@
-"""What all plots share: colours, marks, and the care that users' text needs."""
+"""All plots share these colours, marks and layouts, and this handling of users' text."""
 
 import textwrap
 import unicodedata
@@ -25,8 +25,11 @@ _GROUP_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e0
 _SHAPES = "o^sDvP"
 _ARCHETYPE_COLOURS = ("#332288", "#882255", "#117733", "#999933", "#44aa99", "#aa4499", "#cc6677")
 
-WIDTH, NARROW = 8.4, 5.0
-"""In inches: a figure's usual width, and the width under which its panels are stacked."""
+WIDTH = 8.4
+"""A figure's usual width in inches, which suits a page or a notebook."""
+
+NARROW = 5.0
+"""Under this width in inches, panels have too little room side by side and are stacked."""
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
@@ -47,7 +50,7 @@ _STYLE: dict[Any, Any] = {
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Our settings, for a while. Unlike `rc_context` it restores no others.
+    """Apply our Matplotlib settings in the block. Unlike `rc_context`, restore no others.
 
     A notebook's backend turns `interactive` on with its first figure. Undoing that would hide every
     later figure, the user's own included.
@@ -62,7 +65,7 @@ def styled() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Canvas:
-    """Where a plot goes: the user's Axes, or a new figure whose height the plot decides."""
+    """A canvas is where a plot goes: the user's Axes, or a new figure as tall as it needs."""
 
     ax: Axes | None = None
     page_width: float | None = None
@@ -79,12 +82,13 @@ class Canvas:
         return self.width < NARROW
 
     def bands(self, wanted: int, inches: float) -> int:
-        """How many bands of this height to stack. Only a figure of our own can grow to fit."""
+        """Say how many bands of this height to stack. Only a new figure can grow to fit."""
         if self.ax is None:
             return wanted
         return min(wanted, max(1, int(self.ax.bbox.height / self.ax.figure.dpi / inches)))
 
     def figure(self, height: float, width: float = WIDTH) -> Figure:
+        """Make a figure of this size in inches, but no wider than the canvas."""
         size = min(width, self.width), height
         if self.page_width:
             return Figure(size, layout="constrained")
@@ -93,10 +97,11 @@ class Canvas:
         return plt.figure(figsize=size, layout="constrained")
 
     def axes(self, height: float, width: float = WIDTH) -> Axes:
+        """Return the user's Axes, or those of a new figure of this size in inches."""
         return without_maths(self.ax) if self.ax else self.figure(height, width).add_subplot()
 
     def placed_axes(self, above: float, height: float, below: float) -> Axes:
-        """For a fixed aspect, around which the automatic layout does not settle."""
+        """Return Axes with margins in inches, since automatic layout fails on a fixed aspect."""
         if self.ax:
             return without_maths(self.ax)
         figure = self.figure(total := above + height + below)
@@ -104,6 +109,7 @@ class Canvas:
         return figure.add_axes((0.01, below / total, 0.98, height / total))
 
     def wrapped(self, text: str, width: float = np.inf) -> str:
+        """Break text into lines that fit the canvas, or `width` inches if that is less."""
         return textwrap.fill(text, max(30, int(12.5 * min(width, self.width))))
 
     def key_columns(self, labels: Sequence[str]) -> int:
@@ -111,12 +117,13 @@ class Canvas:
         return max(1, min(len(labels), int(self.width / entry)))
 
     def key_height(self, labels: Sequence[str]) -> float:
+        """Return the height in inches of a legend with these labels."""
         return 0.25 + 0.21 * -(-len(labels) // self.key_columns(labels))
 
     def key(
         self, ax: Axes, handles: Sequence[Artist], labels: Sequence[str], title: str | None = None
     ) -> None:
-        """A legend above the Axes, where it hides nothing."""
+        """Put a legend above the Axes, where it covers nothing."""
         ax.legend(
             handles,
             labels,
@@ -131,14 +138,14 @@ class Canvas:
 
 
 def without_maths(ax: Axes) -> Axes:
-    """A user's Axes made these texts before our settings were in force."""
+    """Make the title and labels plain text, on Axes made before our settings applied."""
     for text in (ax.title, ax.xaxis.label, ax.yaxis.label):
         text.set(parse_math=False, usetex=False)
     return ax
 
 
 def label(text: object, most: int = 28) -> str:
-    """A user's text on one line. A long one loses its middle, since names often differ last."""
+    """Put a user's text on one line. A long one loses its middle, as names often differ last."""
     line = unicodedata.normalize("NFC", " ".join(str(text).split()))
     line = "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in line)
     tail = most // 3
@@ -154,6 +161,7 @@ def archetype_colour(k: int) -> str:
 
 
 def series_marks(place: int | None) -> dict[str, Any]:
+    """Return the colour and marker of the series at this place, or grey for None."""
     if place is None:
         return {"color": "#74808c", "marker": "o"}
     colour, shape = _GROUP_COLOURS[place % len(_GROUP_COLOURS)], _SHAPES[place % len(_SHAPES)]
@@ -165,9 +173,11 @@ def group_handles(groups: Sequence[Group]) -> list[Line2D]:
 
 
 def badge(ax: Axes, k: int, place: Sequence[float] | np.ndarray, size: float = 9) -> None:
-    """An archetype's number on its colour."""
+    """Draw archetype k's number on its colour."""
     ax.text(
-        *(place[0], place[1], str(k)),
+        place[0],
+        place[1],
+        str(k),
         color="white",
         size=size,
         weight="bold",
@@ -179,12 +189,13 @@ def badge(ax: Axes, k: int, place: Sequence[float] | np.ndarray, size: float = 9
 
 
 def name_rows(ax: Axes, places: Sequence[float], names: Sequence[str]) -> None:
+    """Label the rows of a plot along its left edge, in plain text."""
     ax.set_yticks(places, names, parse_math=False, usetex=False)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
 
 
 def note(ax: Axes, canvas: Canvas, text: str) -> None:
-    """Under the whole of a figure of our own, since long names can push its Axes off centre."""
+    """Write a caption. A new figure centres it, since long names can push the Axes aside."""
     write = ax.set_xlabel if canvas.ax else ax.figure.supxlabel
     write(canvas.wrapped(text), color=MUTED, size=9)

@@ -1,4 +1,4 @@
-"""A fitted model as the plots see it."""
+"""A view gives the plots and the report what they need of a fitted model."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +8,8 @@ import numpy as np
 
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.estimators.base import Archetypes, result_of
-from fairaa_dask.fit import summary as profile_groups
 from fairaa_dask.fit.result import FitResult
-from fairaa_dask.fit.summary import summary_of
+from fairaa_dask.fit.summary import mixing, summary_of, undivided
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.records.rows import COEFFICIENTS, NoRows
@@ -19,17 +18,24 @@ from fairaa_dask.records.summary import Split, Summary
 MOST_ARCHETYPES = 24
 """Where each has a panel of its own, only the most used are shown."""
 
-_BLOCKS, _BLOCK_ROWS = 4, 2_000
+_BLOCKS = 4
+"""Without a summary, this many evenly spaced blocks of S are read, to keep the read small."""
+
+_BLOCK_ROWS = 2_000
+"""At most this many rows of each such block are drawn."""
 
 
 @dataclass(frozen=True, eq=False)
 class View:
+    """A view wraps a fit's result, and answers the questions that several plots ask of it."""
+
     result: FitResult
     shareable: bool = False
     """Whether to use the stored summary, even while the sample's own rows are at hand."""
 
     @classmethod
     def of(cls, model: Any, *, shareable: bool = False) -> "View":
+        """Make the view of an estimator, or raise unless it is a fitted one."""
         if not isinstance(model, Archetypes):
             raise InputTypeError(
                 f"This needs a fitted model, not a {type(model).__name__}. "
@@ -53,6 +59,7 @@ class View:
 
     @property
     def mapped_fields(self) -> list[str]:
+        """The names of the grid's variables that can be drawn as maps."""
         on_grid = self.grid.fields if self.grid and not self.grid.feature_names else ()
         return [field.name for field in on_grid if field.dims]
 
@@ -67,6 +74,7 @@ class View:
 
     @property
     def shown_archetypes(self) -> list[int]:
+        """The numbers of the most used archetypes, in ascending order."""
         return sorted(np.argsort(-self.result.usage, kind="stable")[:MOST_ARCHETYPES].tolist())
 
     @property
@@ -77,28 +85,34 @@ class View:
         )
 
     @cached_property
-    def profile(self) -> Summary | None:
+    def summary(self) -> Summary | None:
+        """The summary of the data, or None if the result holds none that can be read."""
         return summary_of(self.result) if self.shareable else summary_of(self.result, bin_rows=1)
 
-    def needed_profile(self) -> Summary:
-        if self.profile is None:
+    def needed_summary(self) -> Summary:
+        """Return the summary, or raise if there is none."""
+        if self.summary is None:
             raise InputError(
                 "This result holds no summary of the data that this release can read, and the "
                 "plot needs one. Fit it again to store one."
             )
-        return self.profile
+        return self.summary
 
     def feature_name(self, column: int) -> str:
+        """Return a column's name, its cell's label on a grid, or else its number."""
         names = self.result.feature_names
         if names:
             return str(names[column])
         return self.grid.label(int(column)) if self.grid else f"feature {column}"
 
     def split(self, attribute: str | None) -> Split:
-        """By the attribute of this name, or by the first. With no summary, from a little of S."""
-        if self.profile is None and attribute is None and self.has_mixtures:
+        """Return the mixtures split by the attribute of this name, or by the first.
+
+        With no summary, an undivided split is made from a little of S.
+        """
+        if self.summary is None and attribute is None and self.has_mixtures:
             return self._stored_rows
-        splits = self.needed_profile().splits
+        splits = self.needed_summary().splits
         for split in splits:
             if attribute in (None, split.name):
                 return split
@@ -113,25 +127,26 @@ class View:
 
     @property
     def dots(self) -> str:
-        """What a dot of a scatter stands for."""
-        profile = self.profile
-        if profile is None:
+        """A sentence that says what a dot of a scatter plot stands for."""
+        summary = self.summary
+        if summary is None:
             return "Each dot is a row, out of a sample."
-        if profile.bin_rows > 1:
-            return f"Each dot is the centre of at least {profile.bin_rows} similar rows."
-        drawn = len(profile.splits[0].projection.groups)
-        whole = profile.complete and drawn == profile.sample_rows
+        if summary.bin_rows > 1:
+            return f"Each dot is the centre of at least {summary.bin_rows} similar rows."
+        drawn = len(summary.splits[0].projection.groups)
+        whole = summary.complete and drawn == summary.sample_rows
         return "Each dot is a row." if whole else "Each dot is a row, out of a sample."
 
     @cached_property
     def _stored_rows(self) -> Split:
+        """An undivided split, made from a few blocks of the stored S."""
         S = self.result.row_arrays().arrays[COEFFICIENTS]
         blocks = list(S.blocks) if hasattr(S, "blocks") else [S]
         chosen = np.unique(np.linspace(0, len(blocks) - 1, _BLOCKS).astype(int))
         S = np.vstack(
             [np.array(blocks[i][:: 1 + len(blocks[i]) // _BLOCK_ROWS], np.float64) for i in chosen]
         )
-        division = profile_groups.undivided(len(S))
-        mixing = profile_groups.mixing(S, np.ones(len(S)), division, bin_rows=1)
-        mixing.means[:] = self.result.usage
-        return Split(None, division.groups, 0, mixing, None, mixing.simplex)
+        division = undivided(len(S))
+        fitted = mixing(S, np.ones(len(S)), division, bin_rows=1)
+        fitted.means[:] = self.result.usage
+        return Split(None, division.groups, 0, fitted, None, fitted.simplex)

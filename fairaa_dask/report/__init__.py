@@ -1,4 +1,4 @@
-"""Putting the page together, and writing it."""
+"""The report is one HTML page that explains a model or a sweep to someone new to the method."""
 
 from pathlib import Path
 from typing import Any
@@ -7,19 +7,45 @@ from fairaa_dask import __version__
 from fairaa_dask.errors import StoreError
 from fairaa_dask.evaluation.table import Sweep, with_both_dimensions
 from fairaa_dask.plot.view import View
-from fairaa_dask.report import findings, pictures
-from fairaa_dask.report import reproduction as recipes
+from fairaa_dask.report import findings, pictures, reproduction
 from fairaa_dask.report.displays import render
 from fairaa_dask.storage.files import replacing
 from fairaa_dask.storage.locations import Location, filesystem, is_url
 
-_MARK, _TABLE_FEATURES = b'<meta name="generator" content="fairaa-dask', 100
+_MARK = b'<meta name="generator" content="fairaa-dask'
+"""Every report has this near its start, which tells it from a user's own file."""
+
+_TABLE_FEATURES = 100
+"""The table of archetypes lists this many features at most, to keep the page small."""
 
 
 def write_report(result: Any, path: Location, *, overwrite: bool = False) -> None:
-    """Write a fitted or loaded model, or a sweep, as one self-contained HTML page.
+    """Write a model or a sweep as one self-contained HTML page. X is not read.
 
-    An earlier report at `path` is replaced. Any other file is replaced only with `overwrite`.
+    Parameters
+    ----------
+    result : estimator or Sweep
+        A fitted or loaded model, or a sweep.
+    path : str or path-like
+        The file or URL to write. An earlier report there is replaced.
+    overwrite : bool, default False
+        Whether to replace a file that is not a report.
+
+    Raises
+    ------
+    StoreError
+        If `path` cannot be written, or holds another file and `overwrite` is not set.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fairaa_dask import AA
+    >>> from fairaa_dask.report import write_report
+    >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+    >>> model = AA(3, random_state=0).fit(X)
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     write_report(model, f"{folder}/report.html")
     """
     files, where = filesystem(path)
     try:
@@ -44,14 +70,15 @@ def write_report(result: Any, path: Location, *, overwrite: bool = False) -> Non
 
 
 def page(result: Any) -> str:
+    """Return the HTML of the report on a model or a sweep."""
     if isinstance(result, Sweep):
         return _sweep_page(result)
     view = View.of(result, shareable=True)
-    return render("result.html", recipe=recipes.of_model(view.result), **_model_values(view))
+    return render("result.html", recipe=reproduction.of_model(view.result), **_model_values(view))
 
 
 def _sweep_page(sweep: Sweep) -> str:
-    """The whole sweep, and then one model in full: the elbow's, at the largest strength."""
+    """Render the whole sweep, and then one model: the elbow's, at the largest strength."""
     figures = with_both_dimensions(sweep)
     ks = figures["k"].values.tolist()
     k = sweep.elbow if sweep.elbow in ks else max(ks)
@@ -63,12 +90,13 @@ def _sweep_page(sweep: Sweep) -> str:
         cells=findings.cells(figures),
         elbow=pictures.elbow(figures),
         tradeoffs=pictures.tradeoffs(figures),
-        recipe=recipes.of_sweep(figures, view.result),
+        recipe=reproduction.of_sweep(figures, view.result),
         **_model_values(view),
     )
 
 
 def _model_values(view: View) -> dict[str, Any]:
+    """Gather the variables of the templates that show one model in full."""
     return findings.of_model(view) | {
         "version": __version__,
         "sketches": findings.sketches(view),

@@ -1,4 +1,7 @@
-"""What a notebook shows for a model, a sweep and an audit. None of them reads X or S."""
+"""This module renders the templates, for the report and for a notebook's displays.
+
+No display reads X or S. Every value is escaped, so users' names and labels stay text.
+"""
 
 from functools import cache
 from typing import Any
@@ -12,15 +15,41 @@ from fairaa_dask.plot.view import View
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.report import findings
 
-# MERGED: The template engine. It escapes every value, so users' names and labels stay text.
+_FEATURES = 10
+"""A notebook's display lists this many features at most, to stay short."""
+
+
+def model_html(model: Archetypes) -> str:
+    """Return what a notebook shows for a fitted model."""
+    view = View.of(model, shareable=True)
+    features = findings.feature_rows(view, _FEATURES)
+    name = type(model).__name__
+    return render("model_display.html", name=name, features=features, **findings.of_model(view))
+
+
+def sweep_html(sweep: Sweep) -> str:
+    """Return what a notebook shows for a sweep."""
+    return render(
+        "sweep_display.html",
+        sweep=sweep,
+        strength_kind=sweep.strength,
+        cells=findings.cells(sweep),
+        answers=findings.ANSWERS,
+    )
+
+
+def audit_html(audit: Audit) -> str:
+    """Return what a notebook shows for an audit."""
+    return render("audit_display.html", audit=audit, answers=findings.ANSWERS)
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill in the template of this name, escaping every value."""
     return _environment().get_template(template).render(**values).lstrip()
 
 
 def figure(value: float) -> str:
-    """A number as a person would write it, to about four digits. A year has no comma."""
+    """Format a number to about four digits. A year gets no comma."""
     return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
 
 
@@ -29,7 +58,7 @@ def share(value: float) -> str:
 
 
 def gap(value: float) -> str:
-    """A difference between two shares, in percentage points."""
+    """Format a difference between two shares in percentage points."""
     return "under 0.01 points" if value < 1e-4 else f"{100 * value:.{1 + (value < 0.01)}f} points"
 
 
@@ -47,27 +76,3 @@ def _environment() -> Environment:
     environment.filters |= {"figure": figure, "share": share, "gap": gap, "counted": counted}
     environment.filters |= {"colour": style.archetype_colour, "percent": style.percent}
     return environment
-
-
-_FEATURES = 10
-
-
-def model_html(model: Archetypes) -> str:
-    view = View.of(model, shareable=True)
-    features = findings.feature_rows(view, _FEATURES)
-    name = type(model).__name__
-    return render("model_display.html", name=name, features=features, **findings.of_model(view))
-
-
-def sweep_html(sweep: Sweep) -> str:
-    return render(
-        "sweep_display.html",
-        sweep=sweep,
-        strength_kind=sweep.strength,
-        cells=findings.cells(sweep),
-        answers=findings.ANSWERS,
-    )
-
-
-def audit_html(audit: Audit) -> str:
-    return render("audit_display.html", audit=audit, answers=findings.ANSWERS)

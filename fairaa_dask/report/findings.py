@@ -1,4 +1,4 @@
-"""What a model or a sweep has to say, ready for a template."""
+"""These functions put the findings about a model or a sweep into the form that templates use."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,27 +6,34 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fairaa_dask.plot.curves import strength_name, strength_of
+from fairaa_dask.plot.diagnostics import strength_name, strength_of
 from fairaa_dask.plot.style import label
 from fairaa_dask.plot.view import View
 from fairaa_dask.records.audit import LEAKS, Verdict
 
-_TRAITS, _NOTABLE, _NAME = 3, 20, 60
+_TRAITS = 3
+"""A sketch names this many high features at most, and as many low ones, to fit a line."""
+
+_NOTABLE = 20
+"""A feature is high or low if it lies this many percentiles or more from the median."""
+
+_NAME = 60
+"""Longer names are shortened to this many characters, so that tables stay readable."""
 _GRAVITY = (*LEAKS, Verdict.TOO_FEW_ROWS, Verdict.NO_LEAK)
 
 ANSWERS = {
     Verdict.NO_LEAK: ("good", "No leak found"),
-    Verdict.NONLINEAR: ("mixed", "From a linear reader only"),
-    Verdict.LINEAR: ("bad", "No"),
-    Verdict.MORE_THAN_X: ("bad", "No, it is easier to read"),
+    Verdict.NONLINEAR: ("mixed", "Yes, to a nonlinear classifier"),
+    Verdict.LINEAR: ("bad", "Yes"),
+    Verdict.MORE_THAN_X: ("bad", "Yes, more than the data do"),
     Verdict.TOO_FEW_ROWS: ("unknown", "Too few rows to judge"),
 }
-"""To "is the attribute hidden?": a tone, and a few words."""
+"""Each verdict's tone, and its answer to "do the mixtures reveal the attribute?"."""
 
 
 @dataclass(frozen=True)
 class Sketch:
-    """An archetype in a line: the features in which it is most unusual."""
+    """A sketch describes an archetype by the features in which it is most unusual."""
 
     number: int
     usage: float
@@ -36,6 +43,8 @@ class Sketch:
 
 @dataclass(frozen=True)
 class FeatureRow:
+    """This row of a table holds one feature's value and percentile in each archetype shown."""
+
     name: str
     values: list[float]
     percentiles: list[float] | None
@@ -43,7 +52,7 @@ class FeatureRow:
 
 @dataclass(frozen=True)
 class Cell:
-    """One model of a sweep."""
+    """This row of a table holds the figures of one model of a sweep."""
 
     k: int
     strength: str
@@ -55,9 +64,10 @@ class Cell:
 
 
 def sketches(view: View) -> list[Sketch]:
-    if view.profile is None or view.only_maps:
+    """Sketch each archetype shown, unless there is no summary or the features are all maps."""
+    if view.summary is None or view.only_maps:
         return []
-    features, found = view.profile.features, []
+    features, found = view.summary.features, []
     names = np.array([label(view.feature_name(j), _NAME) for j in features.columns], object)
     for k in view.shown_archetypes:
         offset = features.percentiles[k] - 50
@@ -68,9 +78,9 @@ def sketches(view: View) -> list[Sketch]:
 
 
 def feature_rows(view: View, most: int) -> list[FeatureRow]:
-    """The most telling features or, with no summary to say which those are, the first."""
+    """Tabulate the most telling features or, with no summary to say which, the first."""
     shown, A = view.shown_archetypes, view.result.archetypes
-    stored = view.profile.features if view.profile else None
+    stored = view.summary.features if view.summary else None
     columns = (stored.columns if stored else np.flatnonzero(~np.isnan(A[0])))[:most]
     return [
         FeatureRow(
@@ -83,6 +93,7 @@ def feature_rows(view: View, most: int) -> list[FeatureRow]:
 
 
 def attribute_names(view: View) -> str:
+    """List the model's attributes as a phrase, such as “sex” and “age”."""
     names = [f"“{label(attribute.name, _NAME)}”" for attribute in view.result.attributes]
     if len(names) > 4:
         names = [*names[:3], f"{len(names) - 3} more attributes"]
@@ -90,7 +101,7 @@ def attribute_names(view: View) -> str:
 
 
 def finite_strength(view: View) -> str | None:
-    """Such as "fairness = 2", unless the constraint is exact."""
+    """Return a phrase such as "fairness = 2", or None if the constraint is exact."""
     settings = view.result.spec.params
     given = {name: settings.get(name) for name in ("fairness", "lam")}
     stated = (f"{n} = {v:g}" for n, v in given.items() if v is not None and np.isfinite(v))
@@ -98,6 +109,7 @@ def finite_strength(view: View) -> str | None:
 
 
 def cells(sweep: xr.Dataset) -> list[Cell]:
+    """Tabulate a sweep's models, each with the gravest verdict among its attributes."""
     found, strength = [], strength_of(sweep)
     for i, j in np.ndindex(sweep.sizes["k"], sweep.sizes[strength]):
         at = sweep.isel({"k": i, strength: j})
@@ -117,12 +129,12 @@ def cells(sweep: xr.Dataset) -> list[Cell]:
 
 
 def of_model(view: View) -> dict[str, Any]:
-    """The variables that the page and the notebook's display share."""
+    """Gather the variables that the page and the notebook's display share."""
     return {
         "view": view,
         "outcome": view.result.outcome,
-        "profile": view.profile,
-        "plain": view.profile.plain if view.profile else None,
+        "summary": view.summary,
+        "plain": view.summary.plain if view.summary else None,
         "n_features": view.result.archetypes.shape[1],
         "attributes": attribute_names(view),
         "strength": finite_strength(view),

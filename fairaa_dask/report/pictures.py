@@ -1,4 +1,4 @@
-"""Plots as images that a page can hold."""
+"""These functions draw the report's plots as SVG images that the page embeds."""
 
 import base64
 import io
@@ -12,11 +12,18 @@ import matplotlib.style
 import numpy as np
 import xarray as xr
 
-from fairaa_dask.plot import curves, fields, panels, scatter, scores, style
+from fairaa_dask.plot import diagnostics, fields, panels, scatter, style
 from fairaa_dask.plot.style import Canvas
 from fairaa_dask.plot.view import View
 
-_PHONE_WIDTH, _MOST_FIELDS, _MOST_SPLITS = 3.8, 3, 3
+_PHONE_WIDTH = 3.8
+"""The width in inches of each plot's second layout, which is about a phone's."""
+
+_MOST_FIELDS = 3
+"""Only this many of a grid's variables are mapped, to bound the page's size."""
+
+_MOST_SPLITS = 3
+"""Only this many attributes get pictures, for the same reason."""
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 # Text stays text, so that the browser's fonts supply the scripts that Matplotlib's lacks.
@@ -29,7 +36,7 @@ _SVG: dict[Any, Any] = {
 
 @dataclass(frozen=True)
 class Picture:
-    """One plot, laid out twice."""
+    """A picture is one plot as two data URLs, laid out for a wide page and for a phone."""
 
     description: str
     wide: str
@@ -38,6 +45,8 @@ class Picture:
 
 @dataclass(frozen=True)
 class ModelPictures:
+    """These are a model's pictures, by the section of the page that shows them."""
+
     archetypes: list[Picture]
     projection: list[Picture]
     mixtures: list[Picture]
@@ -48,29 +57,51 @@ class ModelPictures:
 
 
 def of_model(view: View) -> ModelPictures:
-    """Those that the result can support."""
+    """Draw every picture that the result holds enough for."""
     names: list[str | None] = [None] * view.has_mixtures
-    if view.profile:
-        names = [split.name for split in view.profile.splits[:_MOST_SPLITS]]
+    if view.summary:
+        names = [split.name for split in view.summary.splits[:_MOST_SPLITS]]
     maps = [
         _picture(f"A map of {name} for each archetype", fields.draw_maps, view, field=name, at={})
         for name in view.mapped_fields[:_MOST_FIELDS]
     ]
     profiles, projection, audit = [], [], []
-    if view.profile:
+    if view.summary:
         projection = [_picture("The data in two dimensions", scatter.draw_projection, view)]
-    if view.profile and not view.only_maps:
+    if view.summary and not view.only_maps:
         profiles = [_picture("The archetypes' features as percentiles", panels.draw_profiles, view)]
     if found := view.result.audit:
-        audit = [_picture("The audit's scores against chance", scores.draw_audit, found)]
+        audit = [_picture("The audit's scores against chance", diagnostics.draw_audit, found)]
     return ModelPictures(
         archetypes=maps + profiles,
         projection=projection,
         mixtures=[picture for name in names for picture in _mixtures(view, name)],
         audit=audit,
-        convergence=[_picture("The fit's convergence", curves.draw_convergence, view)],
+        convergence=[_picture("The fit's convergence", diagnostics.draw_convergence, view)],
         n_attributes=sum(name is not None for name in names),
     )
+
+
+def elbow(sweep: xr.Dataset) -> list[Picture]:
+    """Draw a sweep's error curve, unless it has only one K."""
+    if sweep.sizes["k"] < 2:
+        return []
+    return [
+        _picture("Unexplained variance by the number of archetypes", diagnostics.draw_elbow, sweep)
+    ]
+
+
+def tradeoffs(sweep: xr.Dataset) -> list[Picture]:
+    """Draw a sweep's trade-off for each attribute, unless it has only one strength."""
+    if sweep.sizes[diagnostics.strength_of(sweep)] < 2 or "group_gap" not in sweep:
+        return []
+    names = sweep["attribute"].values.tolist() if "attribute" in sweep else [None]
+    return [
+        _picture(
+            "Explained variance against leakage", diagnostics.draw_tradeoff, sweep, attribute=name
+        )
+        for name in names[:_MOST_SPLITS]
+    ]
 
 
 def _mixtures(view: View, name: str | None) -> list[Picture]:
@@ -81,28 +112,13 @@ def _mixtures(view: View, name: str | None) -> list[Picture]:
     ]
 
 
-def elbow(sweep: xr.Dataset) -> list[Picture]:
-    if sweep.sizes["k"] < 2:
-        return []
-    return [_picture("Unexplained variance by the number of archetypes", curves.draw_elbow, sweep)]
-
-
-def tradeoffs(sweep: xr.Dataset) -> list[Picture]:
-    if sweep.sizes[curves.strength_of(sweep)] < 2 or "group_gap" not in sweep:
-        return []
-    names = sweep["attribute"].values.tolist() if "attribute" in sweep else [None]
-    return [
-        _picture("Explained variance against leakage", curves.draw_tradeoff, sweep, attribute=name)
-        for name in names[:_MOST_SPLITS]
-    ]
-
-
 def _picture(description: str, plot: Callable[..., Any], subject: Any, **options: Any) -> Picture:
     draw = partial(plot, subject, **options)
     return Picture(description, _image(draw, style.WIDTH), _image(draw, _PHONE_WIDTH))
 
 
 def _image(draw: Callable[[Canvas], Any], width: float) -> str:
+    """Draw a plot at this width in inches, and return it as a data URL."""
     svg = io.BytesIO()
     # The page should look the same whatever style the caller has set.
     with matplotlib.style.context(["default", _SVG]), warnings.catch_warnings():

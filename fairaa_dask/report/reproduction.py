@@ -1,4 +1,4 @@
-"""How to make a result again: its command line if it had one, or else the Python call."""
+"""The report says how to make a result again: by its command line, or else by a Python call."""
 
 import ast
 import inspect
@@ -13,7 +13,7 @@ import xarray as xr
 from fairaa_dask.estimators import models
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.numerics.kernels import CALLABLE
-from fairaa_dask.plot.curves import strength_of
+from fairaa_dask.plot.diagnostics import strength_of
 
 _VARIABLES = {
     "z": "the attributes",
@@ -28,6 +28,8 @@ _VARIABLES = {
 
 @dataclass(frozen=True)
 class Reproduction:
+    """A reproduction is the command or the Python code that makes a result again."""
+
     text: str
     is_command: bool
     weights_unknown: bool = False
@@ -35,12 +37,13 @@ class Reproduction:
 
     @property
     def variables(self) -> dict[str, str]:
-        """What the reader must supply beside X, by its name in the code."""
+        """What the user must supply beside X, by its name in the code."""
         used = {node.id for node in ast.walk(ast.parse(self.text)) if isinstance(node, ast.Name)}
         return {name: meaning for name, meaning in _VARIABLES.items() if name in used}
 
 
 def of_model(result: FitResult) -> Reproduction:
+    """Say how to repeat a fit, and its audit if it has one."""
     if command := result.invocation.command:
         return _seeded(command, result.outcome.seed)
     name, data = result.spec.estimator, _data_arguments(result)
@@ -58,7 +61,7 @@ def of_model(result: FitResult) -> Reproduction:
 
 
 def of_sweep(sweep: xr.Dataset, result: FitResult) -> Reproduction:
-    """`result` is any one of the sweep's."""
+    """Say how to repeat a sweep. `result` is that of any one of its cells."""
     if command := sweep.attrs.get("command"):
         return _seeded(command, result.outcome.seed)
     arguments = _data_arguments(result)
@@ -74,7 +77,7 @@ def of_sweep(sweep: xr.Dataset, result: FitResult) -> Reproduction:
 
 
 def _seeded(command: str, seed: int) -> Reproduction:
-    """A command that left the seed to chance would not give the same result."""
+    """Add --seed to a command that left it to chance, so that it gives the same result."""
     words = shlex.split(command)
     if not any(word.partition("=")[0] == "--seed" for word in words):
         words[2:2] = ["--seed", str(seed)]  # at the end it could follow "--", and be an input
@@ -86,17 +89,14 @@ def _call(function: str, *positional: str, **named: str) -> str:
 
 
 def _settings(result: FitResult, without: tuple[str, ...] = ()) -> dict[str, str]:
-    """As Python source, the parameters that are not at their defaults."""
-    found = {}
-    for name, parameter in inspect.signature(
-        getattr(models, result.spec.estimator)
-    ).parameters.items():
+    """Return as Python source the parameters that are not at their defaults."""
+    found, signature = {}, inspect.signature(getattr(models, result.spec.estimator))
+    for name, parameter in signature.parameters.items():
         if name in without or name not in result.spec.params:
             continue
         value = result.spec.params[name]
-        if (name == "init" and not isinstance(value, str)) or (
-            name == "kernel" and value == CALLABLE
-        ):
+        is_array = name == "init" and not isinstance(value, str)
+        if is_array or (name == "kernel" and value == CALLABLE):
             found[name] = name
         elif name in ("n_archetypes", "kernel") or _literal(value) != _literal(parameter.default):
             found[name] = _literal(value)
@@ -104,7 +104,7 @@ def _settings(result: FitResult, without: tuple[str, ...] = ()) -> dict[str, str
 
 
 def _data_arguments(result: FitResult) -> dict[str, str]:
-    """As Python source, what `fit` was given beside X."""
+    """Return as Python source what `fit` was given beside X."""
     source, found = result.provenance, {}
     if result.attributes:
         found["sensitive_features"] = repr(list(source.sensitive)) if source.sensitive else "z"
@@ -117,7 +117,7 @@ def _data_arguments(result: FitResult) -> dict[str, str]:
 
 
 def _literal(value: Any) -> str:
-    """A setting as Python source that needs no import."""
+    """Write a setting as Python source that needs no import."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, float) and math.isinf(value):
         return 'float("inf")'

@@ -43,7 +43,7 @@ def test_a_linear_leak(plain, X, halves):
     assert found.leak
     assert found.attributes[0].on_S.linear.low > 0.95
     assert found.explained_variance == pytest.approx(plain.explained_variance_ratio_, abs=1e-9)
-    assert "not asked to hide" in found.advice
+    assert "not asked for equal mean mixtures" in found.advice
 
 
 def test_a_planted_nonlinear_leak(X):
@@ -175,14 +175,14 @@ def test_an_audit_survives_save_and_load_and_can_be_repeated(X, halves, tmp_path
     assert model.fit(X, sensitive_features=z).audit_ is None
 
 
-def test_an_attribute_that_the_model_does_not_hide(X, halves):
+def test_an_attribute_that_the_fit_was_not_given(X, halves):
     age = np.random.default_rng(6).normal(size=len(X))
     model = FairAA(3, **QUICK).fit(X, sensitive_features={"age": age})
     found = audit(model, X, sensitive_features={"side": halves, "age": age})
     verdicts = {each.name: each.verdict for each in found.attributes}
     assert verdicts == {"age": Verdict.NO_LEAK, "side": Verdict.LINEAR}
     assert found.explained_variance == pytest.approx(model.explained_variance_ratio_)
-    assert "not asked to hide" in found.advice
+    assert "not asked for equal mean mixtures" in found.advice
     with pytest.raises(InputError, match=r"depends on \['age'\]"):
         audit(model, X, sensitive_features={"side": halves})
 

@@ -1,4 +1,4 @@
-"""A blind model hides a prediction of the attribute, so its S is a function of X."""
+"""A blind model uses a prediction of the attribute, so its S is a function of X."""
 
 import dask
 import dask.array as da

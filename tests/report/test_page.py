@@ -97,7 +97,7 @@ def test_a_plain_fit_of_a_grid_that_stopped_early_says_so():
     with pytest.warns(UserWarning, match="did not converge"):
         source = page_of(AA(2, max_iter=1).fit(field, sample_dims="t"))
     assert "It stopped at its limit of 1 iteration," in words(source)
-    assert "hidden" not in words(source)
+    assert "reveal" not in words(source)
     assert "A map of" in described(source)
 
 

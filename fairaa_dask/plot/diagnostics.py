@@ -1,0 +1,313 @@
+"""These plots judge models: convergence, a sweep's elbow and trade-off, and the audit's scores."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from fairaa_dask.errors import InputError, InputTypeError
+from fairaa_dask.evaluation.table import STRENGTHS
+from fairaa_dask.plot import style
+from fairaa_dask.plot.style import Canvas, styled
+from fairaa_dask.plot.view import View
+from fairaa_dask.records.audit import AttributeAudit, Audit
+
+_RESOLUTION = 1e-4
+"""Relative changes in the objective below this are drawn flat, so that rounding does not show."""
+
+_MOST_CURVES = 7
+"""The trade-off shows this many values of K at most, one for each colour of the palette."""
+
+_SOURCES = {
+    "from the mixtures, S": {"color": style.INK, "marker": "o"},
+    "from the data, X": {"color": "#8a949e", "marker": "s", "markerfacecolor": "white"},
+}
+_BAND = 3.2
+"""An attribute's height in the audit's plot, in rows: two for scores, and room for a heading."""
+
+
+def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Plot the objective after each iteration over all rows, relative to its final value.
+
+    Parameters
+    ----------
+    model : AA, FairAA, KernelAA or FairKernelAA
+        A fitted or loaded estimator.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fairaa_dask import AA, plot
+    >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+    >>> model = AA(3, random_state=0).fit(X)
+    >>> ax = plot.convergence(model)
+    """
+    return draw_convergence(View.of(model), Canvas(ax))
+
+
+def elbow(sweep: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+    """Plot the unexplained variance against K for each strength, and ring each curve's elbow.
+
+    Parameters
+    ----------
+    sweep : Sweep
+        What `sweep` returned, or a selection of it.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fairaa_dask import plot, sweep
+    >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+    >>> result = sweep(X, k=range(1, 5), stability=0, random_state=0)
+    >>> ax = plot.elbow(result)
+    """
+    return draw_elbow(_checked(sweep), Canvas(ax))
+
+
+def tradeoff(sweep: xr.Dataset, *, attribute: str | None = None, ax: Axes | None = None) -> Axes:
+    """Plot explained variance against leakage, as a curve through the strengths for each K.
+
+    Leakage is the better classifier's score or, in a sweep that was not audited, the group gap.
+
+    Parameters
+    ----------
+    sweep : Sweep
+        What `sweep` returned, or a selection of it.
+    attribute : str, optional
+        The sensitive attribute to show. By default, the first.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fairaa_dask import plot, sweep
+    >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+    >>> z = X[:, 0] > 0.3
+    >>> result = sweep(X, 3, sensitive_features=z, fairness=[0, 1], stability=0, random_state=0)
+    >>> ax = plot.tradeoff(result)
+    """
+    return draw_tradeoff(_checked(sweep), Canvas(ax), attribute)
+
+
+def audit(subject: Any, *, ax: Axes | None = None) -> Axes:
+    """Plot how well each classifier predicts each attribute from S and X, with 95% intervals.
+
+    Parameters
+    ----------
+    subject : Audit or estimator
+        An audit, or a model that has had one.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fairaa_dask import AA, audit, plot
+    >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+    >>> model = AA(3, random_state=0).fit(X)
+    >>> found = audit(model, X, sensitive_features=X[:, 0] > 0.3)
+    >>> ax = plot.audit(found)
+    """
+    found = subject if isinstance(subject, Audit) else View.of(subject).result.audit
+    if found is None:
+        raise InputError("This model has no audit: call audit(model, X, sensitive_features=...).")
+    return draw_audit(found, Canvas(ax))
+
+
+def strength_of(sweep: xr.Dataset) -> str:
+    """Return the name of a sweep's second dimension, "fairness" or "lam"."""
+    return next(name for name in STRENGTHS if name in sweep.dims)
+
+
+def strength_name(value: float) -> str:
+    """Return a strength as a label, which explains 0 and infinity."""
+    return {0.0: "0 (plain)", np.inf: "∞ (exact)"}.get(value, f"{value:g}")
+
+
+@styled()
+def draw_convergence(view: View, canvas: Canvas) -> Axes:
+    """Draw the plot of `convergence` on a canvas."""
+    loss, outcome = view.result.loss, view.result.outcome
+    excess = (loss - loss[-1]) / (max(loss[-1], 1e-8 * outcome.tss) or 1.0)
+    ax = canvas.axes(2.6, 6.0)
+    ax.axhline(0, color=style.FAINT, lw=0.8)
+    marker = "o" if len(loss) <= 40 else ""
+    ax.plot(np.arange(1, len(loss) + 1), excess, color=style.INK, marker=marker, markersize=5)
+    if np.abs(excess).max() > 100 * _RESOLUTION:
+        ax.set_yscale("symlog", linthresh=_RESOLUTION)
+        ax.set_ylim(min(-0.3 * _RESOLUTION, 1.5 * excess.min()), max(_RESOLUTION, 2 * excess.max()))
+    else:
+        # Without a floor on the range, rounding noise would fill the picture.
+        ax.update_datalim([(1, -0.3 * _RESOLUTION), (1, _RESOLUTION)])
+        ax.autoscale_view()
+    ax.yaxis.set_major_formatter(_as_percent)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.set(xlabel="iteration over all rows", ylabel="objective above final")
+    ax.set_xlim(0.5, len(loss) + 0.5)
+    ax.set_title("Converged" if outcome.converged else "Stopped before it converged")
+    return ax
+
+
+@styled()
+def draw_elbow(sweep: xr.Dataset, canvas: Canvas) -> Axes:
+    """Draw the plot of `elbow` on a canvas."""
+    strength, ks = strength_of(sweep), sweep["k"].values
+    names = [strength_name(value) for value in sweep[strength].values]
+    ax = canvas.axes(3.2 + canvas.key_height(names), 6.4)
+    errors = 1 - sweep["explained_variance_ratio"].transpose(strength, "k").values
+    elbows = np.broadcast_to(sweep["elbow_k"].values, len(names))
+    lines = [ax.plot(ks, row, **style.series_marks(i), ms=5)[0] for i, row in enumerate(errors)]
+    for row, k in zip(errors, elbows, strict=True):
+        ax.plot(ks[ks == k], row[ks == k], "o", ms=14, mfc="none", mec=style.INK)
+    ringed = " (a ring marks the elbow)" * bool(np.isin(elbows, ks).any())
+    ax.set(xlabel=f"archetypes, K{ringed}", ylabel="variance not explained")
+    ax.set_ylim(bottom=0)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.yaxis.set_major_formatter(_as_percent)
+    if len(lines) > 1:
+        canvas.key(ax, lines, names, strength)
+    return ax
+
+
+@styled()
+def draw_tradeoff(sweep: xr.Dataset, canvas: Canvas, attribute: str | None = None) -> Axes:
+    """Draw the plot of `tradeoff` on a canvas."""
+    strength = strength_of(sweep)
+    leakage, meaning, chance = _leakage(sweep, attribute)
+    ks = sweep["k"].values
+    ks = ks[np.unique(np.linspace(0, len(ks) - 1, _MOST_CURVES).round().astype(int))]
+    names = [f"K = {k}" for k in ks]
+    ax = canvas.axes(3.6 + canvas.key_height(names), 6.4)
+    ax.axvline(chance or 0.0, color=style.MUTED, lw=0.8, linestyle="--")
+    xs, ys = (
+        values.sel(k=ks).transpose("k", strength).values
+        for values in (leakage, sweep["explained_variance_ratio"])
+    )
+    lines = [
+        ax.plot(x, y, **style.series_marks(i), ms=5)[0]
+        for i, (x, y) in enumerate(zip(xs, ys, strict=True))
+    ]
+    ax.margins(0.12)
+    ax.autoscale_view()
+    _name_points(ax, xs, ys, sweep[strength].values)
+    ax.yaxis.set_major_formatter(_as_percent)
+    ax.set_ylabel("explained variance")
+    ax.set_xlabel(canvas.wrapped(f"{meaning}. Points are labelled with their {strength}.", 6.4))
+    canvas.key(ax, lines, names)
+    return ax
+
+
+@styled()
+def draw_audit(found: Audit, canvas: Canvas) -> Axes:
+    """Draw the plot of `audit` on a canvas."""
+    count = len(found.attributes)
+    ax = canvas.axes(1.45 * count + 0.55 + canvas.key_height(list(_SOURCES)), 6.8)
+    for number, attribute in enumerate(found.attributes):
+        _attribute_scores(ax, canvas, attribute, number * _BAND)
+    places = [number * _BAND + row for number in range(count) for row in range(2)]
+    style.name_rows(ax, places, ["linear\nclassifier", "tree\nclassifier"] * count)
+    ax.set_ylim(places[-1] + 0.9, -1.3)
+    ax.set_xlim(min(ax.get_xlim()[0], 0.0) - 0.01, 1.1)
+    ax.set_xticks([tick / 4 for tick in range(5)])
+    measures = dict.fromkeys(attribute.measure for attribute in found.attributes)
+    ax.set_xlabel(canvas.wrapped(f"{' or '.join(measures)} on held-out rows; 1 is perfect"))
+    handles = [Line2D([], [], **marks) for marks in _SOURCES.values()]  # type: ignore[arg-type]
+    canvas.key(ax, handles, list(_SOURCES))
+    return ax
+
+
+def _as_percent(value: float, _: float) -> str:
+    return f"{round(100 * value, 6) + 0:g}%"
+
+
+def _checked(sweep: Any) -> xr.Dataset:
+    """Raise unless this is a sweep, and return it with both its dimensions."""
+    if not isinstance(sweep, xr.Dataset) or "explained_variance_ratio" not in sweep:
+        raise InputTypeError(f"This plot needs a sweep, not a {type(sweep).__name__}.")
+    # Selecting one K or one strength drops its dimension.
+    return sweep.expand_dims([d for d in ("k", *STRENGTHS) if d in sweep and d not in sweep.dims])
+
+
+def _leakage(sweep: xr.Dataset, attribute: str | None) -> tuple[xr.DataArray, str, float | None]:
+    """Return each cell's leakage, the axis's label, and the chance level if there is one."""
+    if "linear_score" in sweep:
+        if "attribute" in sweep.dims:
+            known = sweep["attribute"].values.tolist()
+            if attribute not in (None, *known):
+                raise InputError(f"The sweep has no attribute {attribute!r}; it has {known}.")
+            sweep = sweep.isel(attribute=0 if attribute is None else known.index(attribute))
+        scores = sweep["linear_score"].where(
+            sweep["linear_score"] > sweep["trees_score"], sweep["trees_score"]
+        )
+        if scores.notnull().any():
+            name, measure, chance = (
+                sweep[each].values.flat[0] for each in ("attribute", "measure", "chance")
+            )
+            meaning = f"the better classifier's {measure} (chance is dashed)"
+            return scores, f"Leakage of {style.label(name)}: {meaning}", float(chance)
+    if "group_gap" not in sweep:
+        raise InputError("This sweep has no attribute, so it has no leakage to plot.")
+    return sweep["group_gap"], "Leakage: the gap between the groups' mean mixtures", None
+
+
+def _name_points(ax: Axes, xs: np.ndarray, ys: np.ndarray, strengths: np.ndarray) -> None:
+    """Label each point with its strength, the extremes first, unless it would cover another."""
+    spans, taken = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1), np.zeros((0, 2))
+    for i in dict.fromkeys([0, len(strengths) - 1, *range(len(strengths))]):
+        for place in np.column_stack([xs[:, i], ys[:, i]]):
+            if np.isfinite(place).all() and (np.abs(taken - place) > 0.04 * spans).any(1).all():
+                text = strength_name(strengths[i]).split()[0]
+                ax.annotate(text, tuple(place), (-3, 4), textcoords="offset points", ha="right")
+                taken = np.vstack([taken, place])
+
+
+def _attribute_scores(ax: Axes, canvas: Canvas, attribute: AttributeAudit, top: float) -> None:
+    """Draw one attribute's four scores and its chance level, from the row `top` down."""
+    heading = style.label(attribute.name, 28 if canvas.narrow else 60)
+    ax.text(0.01, top - 0.85, heading, weight="bold", transform=ax.get_yaxis_transform())
+    if not (attribute.on_S and attribute.on_X) or attribute.chance is None:
+        ax.text(
+            0.5, top + 0.5, attribute.verdict.words, color=style.MUTED, ha="center", va="center"
+        )
+        return
+    ax.plot([attribute.chance] * 2, [top - 0.55, top + 1.5], "--", color=style.MUTED, lw=0.9)
+    ax.text(attribute.chance, top + 1.52, "chance", ha="center", va="top", color=style.MUTED)
+    sources = zip((attribute.on_S, attribute.on_X), _SOURCES.values(), (-0.2, 0.2), strict=True)
+    for scores, marks, shift in sources:
+        for row, score in enumerate((scores.linear, scores.trees)):
+            y = top + row + shift
+            ax.plot([score.low, score.high], [y, y], color=marks["color"], lw=2)
+            ax.plot(score.value, y, **marks)  # type: ignore[arg-type]
+            ax.annotate(
+                f"{score.value:.2f}",
+                (max(score.high, attribute.chance), y),
+                (6, 0),
+                textcoords="offset points",
+                va="center_baseline",
+                color=style.INK if scores is attribute.on_S else style.MUTED,
+                size=8.5,
+            )
