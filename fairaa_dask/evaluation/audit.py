@@ -11,6 +11,7 @@ from fairaa_dask.estimators.base import Archetypes, result_of, set_result
 from fairaa_dask.evaluation.auditor import Auditor
 from fairaa_dask.fit.mixtures import variance_ratio, variance_scans
 from fairaa_dask.fit.options import DataOptions, data_options
+from fairaa_dask.fit.preparation import draw_sample
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of, new_data
 from fairaa_dask.inputs.attributes import Attribute
@@ -19,8 +20,7 @@ from fairaa_dask.inputs.labels import is_unnamed
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import AttributeSummary, summarise_attributes
-from fairaa_dask.passes.reader import Accumulator, Reader, Scan
-from fairaa_dask.passes.statistics import PoissonSampler, StatisticsScan
+from fairaa_dask.passes.reader import Accumulator, Scan
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.solvers.sample import Budget
@@ -89,15 +89,18 @@ def audit_rows(result: FitResult, data: Data, sensitive_kind: Any, random_state:
     needed, own = mixtures.reader.attributes, mixtures.reader.data.attributes
     columns = (*own, *(column for column in data.attributes if column not in own))
     data = replace(mixtures.reader.data, attributes=columns)
-    attribute_summary = _attribute_summary(data, result, needed, options)
-    reader = replace(mixtures.reader, data=data, attributes=attribute_summary.attributes)
+    summary = _attribute_summary(data, result, needed, options)
+    reader = replace(mixtures.reader, data=data, attributes=summary.attributes)
     scans = [_FirstColumns(scan, len(needed)) for scan in variance_scans(mixtures.model)]
+    budget = _budget(summary, result)
     with replace(mixtures, reader=reader).streaming() as staged:
         reader = replace(reader, data=staged.data)
-        auditor, sums = _sample(
-            reader, attribute_summary, _budget(attribute_summary, result), options.seed, scans
+        drawn = draw_sample(
+            reader, summary, budget, options.seed, scans, stage="audit", title="auditing"
         )
-    return auditor.audited(result, variance_ratio(mixtures.model, *sums))
+    sample = drawn.statistics.sample
+    auditor = Auditor(summary.attributes, sample, drawn.probabilities, options.seed)
+    return auditor.audited(result, variance_ratio(mixtures.model, *drawn.others))
 
 
 def _options(result: FitResult, data: Data, sensitive_kind: Any, random_state: Any) -> DataOptions:
@@ -143,54 +146,23 @@ def _attribute_summary(
 
     names = [column.name for column in data.attributes]
     matches = [*needed, *map(known.get, names[len(needed) :])]
-    attribute_summary = summarise_attributes(
+    summary = summarise_attributes(
         data, list(map(kind, names, matches)), drop=options.missing == "drop"
     )
-    group_rows = list(attribute_summary.group_rows)
+    group_rows = list(summary.group_rows)
     for u, attribute in enumerate(needed):
-        found = dict(zip(attribute_summary.attributes[u].groups or (), group_rows[u], strict=True))
+        found = dict(zip(summary.attributes[u].groups or (), group_rows[u], strict=True))
         group_rows[u] = np.array([found.get(label, 0) for label in attribute.groups or ()], int)
-    attributes = (*needed, *attribute_summary.attributes[len(needed) :])
-    return replace(attribute_summary, attributes=attributes, group_rows=tuple(group_rows))
+    attributes = (*needed, *summary.attributes[len(needed) :])
+    return replace(summary, attributes=attributes, group_rows=tuple(group_rows))
 
 
-def _budget(attribute_summary: AttributeSummary, result: FitResult) -> Budget:
+def _budget(summary: AttributeSummary, result: FitResult) -> Budget:
     """Size the sample as a fit does, so that the training rows give the fit's own sample."""
     space, width = result.model.space, result.archetypes.shape[1]
     if isinstance(space, KernelSpace):
         width = max(width, len(space.centre))
-    return Budget.of(
-        attribute_summary.rows, width, sum(each.levels for each in attribute_summary.attributes)
-    )
-
-
-def _sample(
-    reader: Reader,
-    attribute_summary: AttributeSummary,
-    budget: Budget,
-    seed: int,
-    others: Sequence[Scan[Any]],
-) -> tuple[Auditor, list[Any]]:
-    """Draw the sample, and serve `others` with the same read."""
-    levels = tuple(attribute.levels for attribute in attribute_summary.attributes)
-    sampler = PoissonSampler.of(attribute_summary, budget.random, budget.per_group, seed)
-    statistics, *results = reader.scan(
-        [StatisticsScan(sampler, levels), *others], "audit", "auditing"
-    )
-    if len(statistics.sample) < min(statistics.rows, budget.random) // 2:  # most rows were dropped
-        boost = attribute_summary.rows / statistics.rows
-        sampler = PoissonSampler.of(
-            attribute_summary, boost * budget.random, boost * budget.per_group, seed
-        )
-        [statistics] = reader.scan(
-            [StatisticsScan(sampler, levels)], "audit", "drawing a larger sample"
-        )
-    return Auditor(
-        attribute_summary.attributes,
-        statistics.sample,
-        sampler.probabilities(statistics.sample),
-        seed,
-    ), results
+    return Budget.of(summary.rows, width, sum(each.levels for each in summary.attributes))
 
 
 class _FirstColumnsAccumulator(Accumulator[Any]):

@@ -10,7 +10,7 @@ import xarray as xr
 
 from fairaa_dask import AA, FairAA, FairKernelAA, audit, load, sweep
 from fairaa_dask.errors import FairAAError, InputError, StoreError
-from fairaa_dask.loading import load_model
+from fairaa_dask.loading import load_result
 from tests.internals import stored_summary
 
 QUICK = {"random_state": 0, "n_init": 2}
@@ -146,7 +146,7 @@ def test_save_and_load(swept, store):
         with pytest.raises(FairAAError, match="holds no S"):
             _ = model.coefficients_
     with pytest.raises(StoreError, match="cells/k4-fairness-inf"):
-        load_model(store)
+        load_result(store)
 
 
 def test_a_selection_is_saved_and_a_replaced_store_is_noticed(swept, tmp_path):

@@ -70,7 +70,9 @@ def texts(ax):
     ]
 
 
-@pytest.mark.parametrize(("K", "groups"), [(1, 2), (2, 3), (20, 12)])
+@pytest.mark.parametrize(
+    ("K", "groups"), [(1, 2), (2, 3), pytest.param(20, 12, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("draw", OF_A_MODEL)
 def test_nothing_is_cut_off(draw, K, groups):
     figure = draw(fitted(K, groups)).figure

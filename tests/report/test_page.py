@@ -11,10 +11,10 @@ from click.testing import CliRunner
 
 from fairaa_dask import AA, load
 from fairaa_dask.cli import main
+from fairaa_dask.estimators.base import result_of
 from fairaa_dask.fit.result import Invocation
 from fairaa_dask.report import page as page_of
-from fairaa_dask.report import pictures, write_report
-from fairaa_dask.report import reproduction as recipes
+from fairaa_dask.report import pictures, reproduction, write_report
 from tests.internals import change_result
 
 
@@ -61,7 +61,7 @@ def test_the_python_call_reproduces_the_model(table, tmp_path):
     X, z = table
     AA(2, standardize=True, tol=1e-4).fit(X, sensitive_features=z).save(tmp_path / "result.zarr")
     model, names = load(tmp_path / "result.zarr"), {"X": X, "z": z}
-    exec(recipes.of_model(model).text, names)
+    exec(reproduction.of_model(result_of(model)).text, names)
     np.testing.assert_array_equal(names["model"].archetypes_, model.archetypes_)
 
 
@@ -76,7 +76,7 @@ def test_the_python_call_reproduces_the_model(table, tmp_path):
 def test_a_command_gets_the_seed_that_it_drew(model, given, shown):
     model = copy.copy(model)
     change_result(model, invocation=Invocation(f"fairaa fit 'a b.csv'{given}"))
-    assert recipes.of_model(model).text == f"fairaa fit {shown}"
+    assert reproduction.of_model(result_of(model)).text == f"fairaa fit {shown}"
 
 
 def test_an_older_result_gets_the_sections_that_it_can_support(model, tmp_path):
@@ -117,7 +117,8 @@ def test_a_sweeps_page_lists_every_model_and_shows_the_elbows(swept, table, tmp_
 def test_only_a_report_is_replaced_unasked(page, model, tmp_path):
     result, notes = str(page.with_name("result.zarr")), tmp_path / "notes.html"
     notes.write_text("mine")
-    for out, message in ((notes, "is not a report"), (result, "is a folder")):
+    refused = {notes: "is not a report", tmp_path: "is a folder", result: "is the input"}
+    for out, message in refused.items():
         done = CliRunner().invoke(main, ["report", result, "--out", str(out)])
         assert (done.exit_code, message in done.output) == (2, True)
     assert notes.read_text() == "mine"
@@ -130,6 +131,6 @@ def test_notebook_displays_give_the_figures_and_escape_names(model, swept):
     of_model, of_audit, of_sweep = (each._repr_html_() for each in (model, model.audit_, swept))
     assert f"{model.explained_variance_ratio_:.1%}" in of_model
     assert f"{model.archetypes_[2, 1]:.4g}" in of_model
-    assert f"“<u>kind</u>”: {model.audit_.verdict}" in words(of_audit)
+    assert f"“<u>kind</u>”: {model.audit_.verdict.words}" in words(of_audit)
     assert of_sweep.count("<tr>") == 11
     assert not re.search("<(script|u)>", of_model + of_audit + of_sweep)
