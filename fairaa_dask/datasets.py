@@ -9,8 +9,12 @@ from fairaa_dask.storage.publishing import publishing
 _FEATURES = ("sprint", "endurance", "strength", "height", "reach", "flexibility")
 _ARCHETYPES = np.array([[9, 2, 6, 5, 5, 4], [3, 9, 2, 4, 4, 7], [2, 3, 9, 8, 8, 2]])
 _SHARES = np.array([[1.0, 0.9, 0.4], [0.6, 0.5, 1.1]])
-"""Each group's Dirichlet parameters."""
+"""The Dirichlet parameters of each group's mixtures, of shape (groups, K)."""
+_SECOND_GROUP_SHARE = 0.4
+_NOISE = 0.4
+"""The noise's standard deviation: small beside the archetypes' spread, so they stay visible."""
 _CHUNK = 2**18
+"""The rows that are drawn and stored at once. Changing it changes the data that a seed gives."""
 
 
 def write_athletes(path: Location, rows: int, *, seed: int = 0, overwrite: bool = False) -> None:
@@ -29,7 +33,8 @@ def write_athletes(path: Location, rows: int, *, seed: int = 0, overwrite: bool 
         write_array(store, "feature", ("feature",), _FEATURES)
         for start in range(0, rows, chunk):
             rng, at = np.random.default_rng([seed, start]), slice(start, min(rows, start + chunk))
-            codes = (rng.random(at.stop - start) < 0.4).astype(np.int8)
+            codes = (rng.random(at.stop - start) < _SECOND_GROUP_SHARE).astype(np.int8)
             shares = rng.gamma(_SHARES[codes])
             shares /= shares.sum(axis=1, keepdims=True)
-            X[at], group[at] = shares @ _ARCHETYPES + rng.normal(0, 0.4, (len(codes), d)), codes
+            X[at] = shares @ _ARCHETYPES + rng.normal(0, _NOISE, (len(codes), d))
+            group[at] = codes

@@ -1,21 +1,28 @@
-"""What an audit found, as a plain record. The fields' names are the stored format: keep them."""
+"""The findings of an audit, and how they are printed. The fields' names are a stored format."""
 
 import textwrap
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Self
 
-from fairaa_dask.storage.codec import plain
+from fairaa_dask.storage.codec import from_json, plain, to_json
 
 MARGIN = 0.02
-"""A difference counts when its whole 95% interval lies above this."""
+"""A difference in scores counts only when its whole 95% interval lies above this.
+
+A smaller margin would report leaks too slight to matter, and a larger one would miss real ones.
+"""
 
 BALANCED_ACCURACY, R_SQUARED = "balanced accuracy", "R²"
+_NAMED_GROUPS = 5
+"""The printed audit names this many of the groups that it left out, to keep to one line."""
+
+_LINE_WIDTH = 96
 
 
 class Verdict(StrEnum):
-    """For one attribute, the first of these that applies."""
+    """The conclusion about one attribute, which is the first of these that applies."""
 
     TOO_FEW_ROWS = "too few rows to judge"
     MORE_THAN_X = "S reveals more than X did"
@@ -46,14 +53,10 @@ class Score:
 
 @dataclass(frozen=True)
 class Probes:
-    """How well each classifier tells the attribute from one matrix."""
+    """How well a linear model and a tree model predict the attribute from one matrix, S or X."""
 
     linear: Score
     trees: Score
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(Score(**stored["linear"]), Score(**stored["trees"]))
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,9 @@ class AttributeAudit:
     measure: str
     """`BALANCED_ACCURACY` for groups, and `R_SQUARED` for a continuous attribute."""
     n_rows: int
-    """The rows that were probed."""
+    """The number of rows that were probed."""
     groups_left_out: tuple[str, ...] = ()
-    """Those with too few rows to probe. The verdict says nothing about them."""
+    """The groups with too few rows to probe. The verdict says nothing about them."""
     chance: float | None = None
     on_S: Probes | None = None
     on_X: Probes | None = None
@@ -80,17 +83,8 @@ class AttributeAudit:
     majority_share: float | None = None
     """What `logistic_accuracy` is for a classifier that always names the largest group."""
 
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        values = {field.name: stored.get(field.name) for field in fields(cls)}
-        nested = {"on_S": Probes.from_json, "on_X": Probes.from_json}
-        values |= {name: read(stored[name]) for name, read in nested.items() if stored[name]}
-        values["excess"] = stored["excess"] and Score(**stored["excess"])
-        values["verdict"] = Verdict(stored["verdict"])
-        values["groups_left_out"] = tuple(stored["groups_left_out"])
-        return cls(**values)  # type: ignore[arg-type]
-
     def lines(self) -> list[str]:
+        """Return the findings as lines of text for a person."""
         text = [f"{self.name!r}: {self.verdict.words}"]
         if self.on_S and self.on_X:
             text += [
@@ -106,10 +100,9 @@ class AttributeAudit:
                 f"(the largest group's share is {self.majority_share:.3f})"
             )
         if left_out := self.groups_left_out:
-            more = f" and {len(left_out) - 5} more" if len(left_out) > 5 else ""
-            text.append(
-                f"  not probed, for too few rows: {', '.join(map(repr, left_out[:5]))}{more}"
-            )
+            named, rest = left_out[:_NAMED_GROUPS], left_out[_NAMED_GROUPS:]
+            more = f" and {len(rest)} more" if rest else ""
+            text.append(f"  not probed, for too few rows: {', '.join(map(repr, named))}{more}")
         return text
 
 
@@ -118,15 +111,15 @@ class Audit:
     """What probes could learn about the sensitive attributes from S, and from X."""
 
     explained_variance: float
-    """Over all the rows that were given, not only the sample."""
+    """The model's share of the variance, over all rows and not only the sample."""
     attributes: tuple[AttributeAudit, ...]
     advice: str | None
-    """What to try, unless no leak was found."""
+    """What to try next, or None if no leak was found."""
     seed: int
 
     @property
     def worst(self) -> AttributeAudit:
-        """The attribute with the gravest verdict. Too few rows for one hides no leak of another."""
+        """The attribute with the gravest verdict. Any leak is graver than too few rows."""
         order = (*LEAKS, Verdict.TOO_FEW_ROWS, Verdict.NO_LEAK)
         return min(self.attributes, key=lambda each: order.index(each.verdict))
 
@@ -140,18 +133,22 @@ class Audit:
         return self.verdict in LEAKS
 
     def to_json(self) -> dict[str, Any]:
-        return dict(plain({"verdict": self.verdict.value, "leak": self.leak, **asdict(self)}))
+        """Return the audit as strict JSON, with its overall `verdict` and `leak`."""
+        return dict(plain({"verdict": self.verdict.value, "leak": self.leak, **to_json(self)}))
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        attributes = tuple(map(AttributeAudit.from_json, stored["attributes"]))
-        return cls(stored["explained_variance"], attributes, stored["advice"], stored["seed"])
+        return from_json(cls, stored)
 
     def __repr__(self) -> str:
         text = [f"Audit of a model that explains {self.explained_variance:.2%} of the variance"]
         text += [f"  {line}" for each in self.attributes for line in each.lines()]
         return "\n".join(
-            [*text, f"Verdict: {self.verdict.words}.", *textwrap.wrap(self.advice or "", 96)]
+            [
+                *text,
+                f"Verdict: {self.verdict.words}.",
+                *textwrap.wrap(self.advice or "", _LINE_WIDTH),
+            ]
         )
 
     def _repr_html_(self) -> str:

@@ -9,7 +9,7 @@ import xarray as xr
 from fairaa_dask.inputs.grids import Field, Grid
 from fairaa_dask.inputs.labels import kept_attrs, storable, with_times
 from fairaa_dask.records.rows import COEFFICIENTS
-from fairaa_dask.storage.codec import Record, Variable, store_name
+from fairaa_dask.storage.codec import Record, Variable, from_json, store_name
 
 ARCHETYPES = "archetypes"
 
@@ -17,7 +17,8 @@ ARCHETYPES = "archetypes"
 def add_grid(record: Record, grid: Grid) -> None:
     """Turn the record's flat archetypes into a map, or add a map for each of several fields.
 
-    This comes last, so that a name of the user's that is taken can give way.
+    Call it after everything else is in the record, so that it can rename any of the user's
+    dimensions and coordinates whose name is taken.
     """
     maps, names = grid.maps(record[ARCHETYPES]), _stored_names(record, grid)
     for name, coord in grid.coords.items():
@@ -43,7 +44,32 @@ def add_grid(record: Record, grid: Grid) -> None:
     }
 
 
+def read_grid(record: Record) -> Grid | None:
+    """Return the grid that `add_grid` stored, or None if the data were not a grid."""
+    if not (stored := record.attrs.get("grid")):
+        return None
+    fields = tuple(from_json(Field, each) for each in stored["fields"])
+    coords = {
+        each["name"]: _coordinate(record.variables[each["array"]], each["dims"])
+        for each in stored["coords"]
+    }
+    return Grid(fields, coords, tuple(stored["sample_dims"]), stored["from_dataset"])
+
+
+def flat_archetypes(record: Record) -> np.ndarray:
+    """Return the archetypes with shape (K, d), whether or not they are stored as maps."""
+    return record[ARCHETYPES].reshape(len(record["archetype"]), -1)
+
+
+def feature_names(record: Record, grid: Grid | None) -> tuple[str, ...] | None:
+    """Return the names of X's d columns, or None if they have none."""
+    if grid:
+        return grid.feature_names
+    return tuple(record["feature"]) if "feature" in record.variables else None
+
+
 def _stored_names(record: Record, grid: Grid) -> dict[str, str]:
+    """Choose a free name in the record for each of the grid's dimensions and coordinates."""
     taken = {"sample", COEFFICIENTS, *record.variables}
     taken |= {dim for variable in record.variables.values() for dim in variable.dims}
     if [field.dims for field in grid.fields] == [("feature",)]:
@@ -54,29 +80,5 @@ def _stored_names(record: Record, grid: Grid) -> dict[str, str]:
     return names
 
 
-def read_grid(record: Record) -> Grid | None:
-    if not (stored := record.attrs.get("grid")):
-        return None
-    fields = tuple(
-        Field(each["name"], tuple(each["dims"]), tuple(each["shape"]), each["attrs"])
-        for each in stored["fields"]
-    )
-    coords = {
-        each["name"]: _coordinate(record.variables[each["array"]], each["dims"])
-        for each in stored["coords"]
-    }
-    return Grid(fields, coords, tuple(stored["sample_dims"]), stored["from_dataset"])
-
-
 def _coordinate(stored: Variable, dims: Collection[Any]) -> xr.Variable:
     return with_times(xr.Variable(tuple(dims), stored.values, kept_attrs(stored.attrs)))
-
-
-def flat_archetypes(record: Record) -> np.ndarray:
-    return record[ARCHETYPES].reshape(len(record["archetype"]), -1)
-
-
-def feature_names(record: Record, grid: Grid | None) -> tuple[str, ...] | None:
-    if grid:
-        return grid.feature_names
-    return tuple(record["feature"]) if "feature" in record.variables else None

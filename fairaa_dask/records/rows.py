@@ -1,4 +1,4 @@
-"""The arrays of a result that have one entry per row: S, and what names the rows."""
+"""The arrays of a result that have one entry per row: S, and those that identify the rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,39 +13,54 @@ from fairaa_dask.inputs.zarr_arrays import Handle, ZarrArray
 from fairaa_dask.storage.format import ARRAY_ID, create_array
 
 COEFFICIENTS = "coefficients"
-
 SENSITIVE = "sensitive/"
-"""Begins the key of an attribute among `RowArrays`, until a store gives it a name."""
+"""The prefix of an attribute's key in `RowArrays`, until a store gives the array a name."""
+
 GIVEN_NAME = "fairaa_name"
-"""On an array whose own name a store could not take."""
+"""The attribute that keeps the user's name of an array that had to be stored under another."""
 
 _CHUNK_BYTES = 16 * 2**20
+"""Stored chunks are halved down to this size, which trades reading a few rows against many files.
+"""
+
+_BLOCK_ROWS = 2**18
+"""An array in memory is written in blocks of this many rows, which trades tasks against memory."""
 
 
 @dataclass(frozen=True, eq=False)
 class RowArrays:
-    """NumPy or Dask arrays that share their first axis."""
+    """NumPy or Dask arrays that share their first axis: S of shape (n, K), others of shape (n,)."""
 
     arrays: dict[str, Any]
     on_driver: bool
     attrs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     sensitive: tuple[str, ...] = ()
-    """Those of the arrays that hold an attribute."""
+    """The names of the arrays that hold a sensitive attribute."""
 
     def without_sensitive(self) -> "RowArrays":
         kept = {name: array for name, array in self.arrays.items() if name not in self.sensitive}
         return RowArrays(kept, self.on_driver, self.attrs)
 
 
-def given_name(stored: str, attrs: Mapping[str, Any]) -> str:
-    return str(attrs.get(GIVEN_NAME, stored))
+class NoRows(RowArrays):
+    """The row arrays of a model that holds no S, such as a stored cell of a sweep."""
+
+    def __init__(self) -> None:
+        super().__init__(_Absent(), on_driver=True)
+
+    def without_sensitive(self) -> RowArrays:
+        return self
 
 
 def create_rows(group: zarr.Group, rows: RowArrays) -> list[tuple[da.Array, Handle]]:
-    """Create the arrays, and pair each with blocks that cover whole chunks of it."""
+    """Create the empty arrays in a group, and return each with the Dask array that is to fill it.
+
+    A Dask block covers whole chunks, so that no two tasks write to one chunk.
+    """
     pairs = []
     for name, values in rows.arrays.items():
-        array = values if isinstance(values, da.Array) else da.from_array(values, 2**18, name=False)
+        lazy = isinstance(values, da.Array)
+        array = values if lazy else da.from_array(values, _BLOCK_ROWS, name=False)
         block, chunk = _heights(array)
         dims, rest = ("sample", "archetype")[: array.ndim], array.shape[1:]
         dtype = str if array.dtype.kind in "OSTU" else array.dtype
@@ -59,16 +74,18 @@ def create_rows(group: zarr.Group, rows: RowArrays) -> list[tuple[da.Array, Hand
     return pairs
 
 
-def _heights(array: da.Array) -> tuple[int, int]:
-    """The rows of a block, which are the array's own if it is regular, and of a stored chunk."""
-    block = chunk = max(1, *array.chunks[0])
-    row_bytes = int(np.prod(array.shape[1:])) * array.dtype.itemsize
-    while chunk * row_bytes > _CHUNK_BYTES and chunk % 2 == 0:
-        chunk //= 2
-    return block, chunk
+def read_rows(group: zarr.Group) -> RowArrays:
+    """Open a store's row arrays lazily. Reading one raises if the store is damaged or replaced."""
+    sensitive, arrays, attrs = group.attrs["sensitive_arrays"], {}, {}
+    assert isinstance(sensitive, list)
+    for name, array in stored_rows(group).items():
+        arrays[name] = ZarrArray(array, unpack=False).to_dask()
+        attrs[name] = {key: value for key, value in array.attrs.items() if key != ARRAY_ID}
+    return RowArrays(arrays, False, attrs, tuple(sensitive))
 
 
 def stored_rows(group: zarr.Group) -> dict[str, zarr.Array]:
+    """Open a store's row arrays by name, and raise if one is missing."""
     names, arrays = group.attrs["row_arrays"], {}
     assert isinstance(names, list)
     for name in names:
@@ -79,33 +96,32 @@ def stored_rows(group: zarr.Group) -> dict[str, zarr.Array]:
     return arrays
 
 
-def read_rows(group: zarr.Group) -> RowArrays:
-    """Lazy arrays, which raise if the store is damaged or replaced."""
-    sensitive, arrays, attrs = group.attrs["sensitive_arrays"], {}, {}
-    assert isinstance(sensitive, list)
-    for name, array in stored_rows(group).items():
-        arrays[name] = ZarrArray(array, unpack=False).to_dask()
-        attrs[name] = {key: value for key, value in array.attrs.items() if key != ARRAY_ID}
-    return RowArrays(arrays, False, attrs, tuple(sensitive))
+def given_name(stored: str, attrs: Mapping[str, Any]) -> str:
+    """Return the name that the user gave the array which is stored as `stored`."""
+    return str(attrs.get(GIVEN_NAME, stored))
+
+
+def _heights(array: da.Array) -> tuple[int, int]:
+    """Return the rows in a block to write, and in a stored chunk, which divides the block."""
+    block = chunk = max(1, *array.chunks[0])
+    row_bytes = int(np.prod(array.shape[1:])) * array.dtype.itemsize
+    while chunk * row_bytes > _CHUNK_BYTES and chunk % 2 == 0:
+        chunk //= 2
+    return block, chunk
 
 
 class _NotStored(FairAAError, AttributeError):
-    """Also an AttributeError, so that tools which list an estimator's attributes pass over it."""
+    """Raised on asking for the S of a model that has none.
+
+    It is also an AttributeError, so that tools which list an estimator's attributes pass over it.
+    """
 
 
 class _Absent(dict[str, Any]):
+    """An empty dict that explains why a row array is missing."""
+
     def __missing__(self, name: str) -> NoReturn:
         raise _NotStored(
             "This model holds no S, since it comes from a sweep's store or from a pickle. Get S "
             "from its transform method, or from fairaa transform."
         )
-
-
-class NoRows(RowArrays):
-    """The row arrays of a model that holds no S, such as a stored cell of a sweep."""
-
-    def __init__(self) -> None:
-        super().__init__(_Absent(), on_driver=True)
-
-    def without_sensitive(self) -> RowArrays:
-        return self

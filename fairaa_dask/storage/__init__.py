@@ -1,1 +1,1 @@
-"""Places, the format that our stores share, and how anything is written safely."""
+"""Reaching paths and URLs, the format that our stores share, and writing anything atomically."""

@@ -1,7 +1,8 @@
-"""A checkpoint's files: a header that says which fit they belong to, and that fit's trees.
+"""The files of a checkpoint, on disk or in object storage: a header, and the trees of one fit.
 
-No file refers to a newer one, and the first run to write the header decides the seed. So where
-storage has no locks, two runs of one fit compute the same states, and neither harms the other.
+A file appears whole or not at all. No file refers to a newer one, and the first run to write the
+header decides the seed. So where storage has no locks, two runs of one fit compute the same states,
+and neither harms the other.
 """
 
 import io
@@ -9,29 +10,52 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Any
 
 import psutil
 
-from fairaa_dask.errors import FairAAError, StoreError
+from fairaa_dask.errors import StoreError
 from fairaa_dask.storage.codec import Classes, DamagedError, read_tree, write_tree
-from fairaa_dask.storage.files import replacing
+from fairaa_dask.storage.files import attempting, replacing
 from fairaa_dask.storage.leases import remove_folder
 from fairaa_dask.storage.locations import Location, filesystem, is_url, resolve
 
-# MERGED: Where a checkpoint's files are kept. A file appears whole or not at all.
-
-
 Fill = Callable[[IO[bytes]], None]
+"""A function that writes a file's contents to the stream that it is given."""
 
 _ONE_MACHINE = {"localflock", "nolock", "local_lock=all", "local_lock=flock", "nobrl"}
 """Mount options of Lustre, NFS and SMB under which other machines do not see a lock."""
 
+FORMAT_VERSION = 1
+HEADER, SAMPLE = "fit.zip", "sample.zip"
+START_AFRESH = "To start afresh, delete it or name another folder."
+_OURS = re.compile(r"(fit|sample|read-\w+|state-\d+)\.zip|S-[0-9a-f]+")
+_HARMLESS = re.compile(r"\..*|lost\+found|fairaa-.*|")
+"""Names that may lie in an empty checkpoint folder.
+
+They are hidden files, a fresh volume's `lost+found`, our work folders, and the marker that an
+object store keeps for a folder.
+"""
+
+
+@dataclass(frozen=True)
+class Header:
+    """What identifies a checkpoint's fit. It is written first and never changes."""
+
+    id: str
+    seed: int
+    settings: dict[str, Any]
+    data: dict[str, Any]
+    package_version: str
+    format_version: int = FORMAT_VERSION
+
 
 class Folder(ABC):
+    """The place where a checkpoint's files are kept. Any failure of storage is a `StoreError`."""
+
     def __init__(self, location: Location) -> None:
         self.location = resolve(location)
 
@@ -39,18 +63,19 @@ class Folder(ABC):
         return self.location
 
     def names(self) -> list[str]:
-        """In order. A folder that does not exist is empty."""
+        """List the entries in order. A folder that does not exist is empty."""
         with self._trying("list"), suppress(FileNotFoundError):
             return sorted(self._names())
         return []
 
     def read(self, name: str) -> bytes | None:
+        """Return a file's bytes, or None if there is no such file."""
         with self._trying("read"), suppress(FileNotFoundError):
             return self._read(name)
         return None
 
     def write(self, name: str, fill: Fill, *, replace: bool = True) -> bool:
-        """Return False if, without `replace`, another writer came first."""
+        """Write a file atomically. Return False if, without `replace`, it exists already."""
         with self._trying("write"), suppress(FileExistsError):
             self._write(name, fill, replace)
             return True
@@ -66,17 +91,11 @@ class Folder(ABC):
 
     @contextmanager
     def locked(self) -> Iterator[bool]:
-        """Keep other runs out if the storage has locks that end with their holder, and say so."""
+        """Keep other runs out, if the storage has locks, and yield whether it has."""
         yield False
 
-    @contextmanager
-    def _trying(self, verb: str) -> Iterator[None]:
-        try:
-            yield
-        except FairAAError:
-            raise
-        except OSError as error:
-            raise StoreError(f"Cannot {verb} the checkpoint at {self}: {error}") from error
+    def _trying(self, verb: str) -> AbstractContextManager[None]:
+        return attempting(f"{verb} the checkpoint at {self}")
 
     @abstractmethod
     def _names(self) -> list[str]: ...
@@ -91,11 +110,114 @@ class Folder(ABC):
     def _remove(self, name: str) -> None: ...
 
 
+@dataclass(frozen=True)
+class CheckpointFiles:
+    """Saves and loads the trees of one fit. Each carries the header's id, so a stray file shows."""
+
+    folder: Folder
+    header: Header
+    classes: Classes
+
+    def load(self, name: str) -> Any:
+        """Return the tree in a file, or None if there is no such file, or raise `DamagedError`."""
+        if (content := self.folder.read(name)) is None:
+            return None
+        match read_tree(content, self.classes):
+            case [self.header.id, tree]:
+                return tree
+        raise DamagedError("it belongs to another fit")
+
+    def save(self, name: str, tree: Any, *, replace: bool = True) -> bool:
+        """Write a tree. Return False if, without `replace`, another run wrote the file first."""
+        return self.folder.write(
+            name,
+            lambda file: write_tree(file, [self.header.id, tree], self.classes),
+            replace=replace,
+        )
+
+    def states(self) -> list[int]:
+        """Return the numbers of the saved states, the latest first."""
+        return _state_numbers(self.folder.names())
+
+    def tidy(self, latest: int) -> None:
+        """Remove the saved reads, and the states older than the one before `latest`.
+
+        Later states stay, as they may belong to a run that is ahead of this one.
+        """
+        names = self.names("state-", "read-")
+        earlier = [number for number in _state_numbers(names) if number < latest]
+        reads = [name for name in names if name.startswith("read-")]
+        for name in [*map(state_name, earlier[1:]), *reads]:
+            self.folder.remove(name)
+
+    def names(self, *prefixes: str) -> list[str]:
+        """List the checkpoint's own files whose names begin with one of the prefixes."""
+        ours = filter(_OURS.fullmatch, self.folder.names())
+        return [name for name in ours if name.startswith(prefixes)]
+
+    def remove(self, *prefixes: str) -> None:
+        # The header goes last, as the others mean nothing without it.
+        """Remove the checkpoint's own files whose names begin with one of the prefixes."""
+        for name in sorted(self.names(*prefixes), key=HEADER.__eq__):
+            (self.folder.remove if name.endswith(".zip") else self.folder.remove_folder)(name)
+
+
 def open_folder(location: Location) -> Folder:
+    """Return the `Folder` for a path or a URL, which need not exist yet."""
     return _Remote(location) if is_url(resolve(location)) else _Local(location)
 
 
+def read_header(folder: Folder) -> Header | None:
+    """Return the folder's header, or None if no fit has begun there."""
+    names = [name for name in folder.names() if not _HARMLESS.fullmatch(name)]
+    if (content := folder.read(HEADER)) is None:
+        if all(map(_OURS.fullmatch, names)) and names:
+            raise StoreError(f"The checkpoint at {folder} has lost {HEADER}. {START_AFRESH}")
+        if names:
+            raise StoreError(
+                f"{folder} is not a checkpoint, and not empty. Name a new or empty folder."
+            )
+        return None
+    try:
+        stored = read_tree(content, {})
+    except DamagedError as error:
+        raise StoreError(
+            f"The checkpoint at {folder} is damaged in {HEADER} ({error}). {START_AFRESH}"
+        ) from error
+    if stored["format_version"] > FORMAT_VERSION:
+        raise StoreError(
+            f"The checkpoint at {folder} has format version {stored['format_version']}, and this "
+            f"release reads up to {FORMAT_VERSION}. Upgrade fairaa-dask."
+        )
+    return Header(**stored)
+
+
+def settle_header(folder: Folder, proposed: Header) -> Header:
+    """Return the folder's header, after writing `proposed` if it has none."""
+    while (header := read_header(folder)) is None:
+        if folder.write(HEADER, lambda file: write_tree(file, asdict(proposed), {}), replace=False):
+            return proposed
+    return header
+
+
+def state_name(number: int) -> str:
+    """Return the name of the file that holds the state after `number` iterations."""
+    return f"state-{number:06}.zip"
+
+
+def read_name(key: str) -> str:
+    """Return the name of the file that holds the result of a finished read of X."""
+    return f"read-{key}.zip"
+
+
+def _state_numbers(names: list[str]) -> list[int]:
+    matches = (re.fullmatch(r"state-(\d+)\.zip", name) for name in names)
+    return sorted((int(match[1]) for match in matches if match), reverse=True)
+
+
 class _Local(Folder):
+    """A folder on a file system, where renaming is atomic and `flock` usually works."""
+
     @property
     def _path(self) -> Path:
         return Path(self.location)
@@ -129,7 +251,7 @@ class _Local(Folder):
             yield alone
 
     def _acquire(self, lock: IO[bytes]) -> bool:
-        """Return False unless the file system has locks that every machine sees."""
+        """Take the lock or raise, and return whether every machine can see that it is taken."""
         if sys.platform == "win32":
             return False
         import fcntl
@@ -145,13 +267,14 @@ class _Local(Folder):
         return not _ONE_MACHINE & self._mount_options()
 
     def _mount_options(self) -> set[str]:
+        """Return the options with which the folder's file system is mounted."""
         mounts = {Path(mount.mountpoint): mount.opts for mount in psutil.disk_partitions(all=True)}
         above = (folder for folder in (self._path, *self._path.parents) if folder in mounts)
         return set(next(map(mounts.__getitem__, above), "").split(","))
 
 
 class _Remote(Folder):
-    """Object storage, where one upload is atomic and can mostly be made on condition of absence."""
+    """A folder in object storage, where an upload is atomic and can usually require a free name."""
 
     def __init__(self, location: Location) -> None:
         super().__init__(location)
@@ -183,114 +306,3 @@ class _Remote(Folder):
 
     def _remove(self, name: str) -> None:
         self._files.rm_file(f"{self._root}/{name}")
-
-
-FORMAT_VERSION = 1
-HEADER, SAMPLE = "fit.zip", "sample.zip"
-START_AFRESH = "To start afresh, delete it or name another folder."
-
-_OURS = re.compile(r"(fit|sample|read-\w+|state-\d+)\.zip|S-[0-9a-f]+")
-_HARMLESS = re.compile(r"\..*|lost\+found|fairaa-.*|")
-"""Hidden files, a fresh volume, our work folders, and an object store's mark of a folder."""
-
-
-@dataclass(frozen=True)
-class Header:
-    id: str
-    seed: int
-    settings: dict[str, Any]
-    data: dict[str, Any]
-    package_version: str
-    format_version: int = FORMAT_VERSION
-
-
-def read_header(folder: Folder) -> Header | None:
-    """None if no fit has begun here."""
-    names = [name for name in folder.names() if not _HARMLESS.fullmatch(name)]
-    if (content := folder.read(HEADER)) is None:
-        if all(map(_OURS.fullmatch, names)) and names:
-            raise StoreError(f"The checkpoint at {folder} has lost {HEADER}. {START_AFRESH}")
-        if names:
-            raise StoreError(
-                f"{folder} is not a checkpoint, and not empty. Name a new or empty folder."
-            )
-        return None
-    try:
-        stored = read_tree(content, {})
-    except DamagedError as error:
-        raise StoreError(
-            f"The checkpoint at {folder} is damaged in {HEADER} ({error}). {START_AFRESH}"
-        ) from error
-    if stored["format_version"] > FORMAT_VERSION:
-        raise StoreError(
-            f"The checkpoint at {folder} has format version {stored['format_version']}, and this "
-            f"release reads up to {FORMAT_VERSION}. Upgrade fairaa-dask."
-        )
-    return Header(**stored)
-
-
-def settle_header(folder: Folder, proposed: Header) -> Header:
-    """The header that the folder has, or else `proposed`, which it has from now on."""
-    while (header := read_header(folder)) is None:
-        if folder.write(HEADER, lambda file: write_tree(file, asdict(proposed), {}), replace=False):
-            return proposed
-    return header
-
-
-def state_name(number: int) -> str:
-    return f"state-{number:06}.zip"
-
-
-def _state_numbers(names: list[str]) -> list[int]:
-    matches = (re.fullmatch(r"state-(\d+)\.zip", name) for name in names)
-    return sorted((int(match[1]) for match in matches if match), reverse=True)
-
-
-def read_name(key: str) -> str:
-    return f"read-{key}.zip"
-
-
-@dataclass(frozen=True)
-class CheckpointFiles:
-    """The trees of one fit."""
-
-    folder: Folder
-    header: Header
-    classes: Classes
-
-    def load(self, name: str) -> Any:
-        """None if there is no such file. Raises `DamagedError`."""
-        if (content := self.folder.read(name)) is None:
-            return None
-        match read_tree(content, self.classes):
-            case [self.header.id, tree]:
-                return tree
-        raise DamagedError("it belongs to another fit")
-
-    def save(self, name: str, tree: Any, *, replace: bool = True) -> bool:
-        return self.folder.write(
-            name,
-            lambda file: write_tree(file, [self.header.id, tree], self.classes),
-            replace=replace,
-        )
-
-    def states(self) -> list[int]:
-        """The numbers of the saved states, the latest first."""
-        return _state_numbers(self.folder.names())
-
-    def tidy(self, latest: int) -> None:
-        """Keep this state and the one before. Later ones may be those of a run that is ahead."""
-        names = self.names("state-", "read-")
-        earlier = [number for number in _state_numbers(names) if number < latest]
-        reads = [name for name in names if name.startswith("read-")]
-        for name in [*map(state_name, earlier[1:]), *reads]:
-            self.folder.remove(name)
-
-    def names(self, *prefixes: str) -> list[str]:
-        ours = filter(_OURS.fullmatch, self.folder.names())
-        return [name for name in ours if name.startswith(prefixes)]
-
-    def remove(self, *prefixes: str) -> None:
-        # The header goes last, as the others mean nothing without it.
-        for name in sorted(self.names(*prefixes), key=HEADER.__eq__):
-            (self.folder.remove if name.endswith(".zip") else self.folder.remove_folder)(name)

@@ -1,12 +1,22 @@
-"""Plain records: JSON and named arrays, which is all that our stores hold."""
+"""Turning Python values into what is stored, and back. Nothing is ever pickled.
 
+`to_json` and `from_json` convert the typed dataclasses that go into a store's attributes. A
+`Record` is a set of named arrays with attributes, stored as a Zarr group. A tree is any nesting of
+listed classes and arrays, stored to the last bit in a checkpoint's ZIP file, whose checksums expose
+damage to any member.
+"""
+
+import base64
 import io
 import json
 import math
 import re
+import zlib
 from collections.abc import Collection, Container, Mapping
-from dataclasses import dataclass, field
-from typing import IO, Any
+from dataclasses import dataclass, field, fields, is_dataclass
+from enum import Enum
+from types import NoneType, UnionType
+from typing import IO, Any, TypeVar, Union, get_args, get_origin, get_type_hints
 from zipfile import ZipFile
 
 import numpy as np
@@ -15,10 +25,136 @@ from scipy.sparse import csr_array
 
 from fairaa_dask.storage.format import read_array, write_array
 
-# MERGED: Trees of dataclasses and arrays as one file: a ZIP archive of JSON and `.npy` members.
-# MERGED:
-# MERGED: Nothing is pickled. A file can only name classes that the reader lists, and ZIP's checksums expose
-# MERGED: damage to any member.
+T = TypeVar("T")
+_NAME_CHARACTERS = 60
+"""An array's name is cut to this length, to stay within a file name's 255 bytes in any script."""
+
+_TREE = "tree.json"
+
+
+def to_json(value: Any) -> Any:
+    """Convert a dataclass, or any value within one, to the dicts and lists of JSON.
+
+    The field names are the keys. An array is stored as its shape and its little-endian float64
+    bytes, deflated and in base64, since a JSON list would take a line of metadata for each number.
+    Scalars are left as they are: `plain` makes them strict JSON.
+    """
+    if is_dataclass(value):
+        return {each.name: to_json(getattr(value, each.name)) for each in fields(value)}
+    if isinstance(value, np.ndarray):
+        data = base64.b64encode(zlib.compress(value.astype("<f8").tobytes())).decode()
+        return {"shape": list(value.shape), "integers": value.dtype.kind == "i", "packed": data}
+    if isinstance(value, Mapping):
+        return {key: to_json(item) for key, item in value.items()}
+    return [to_json(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def from_json(cls: type[T], stored: Mapping[str, Any], *, strict: bool = False) -> T:
+    """Build a dataclass from what `to_json` gave, guided by the type hints of its fields.
+
+    A hint may be a scalar, an enum, `np.ndarray`, a dataclass, `X | None`, `tuple[X, ...]`, a list
+    or a mapping. An absent field takes its default, so a new field needs only a default for older
+    stores to open. An unknown key is ignored, or with `strict` raises TypeError.
+    """
+    hints = get_type_hints(cls)
+    if strict and (unknown := stored.keys() - hints.keys()):
+        raise TypeError(f"{cls.__name__} has no field {min(unknown)!r}")
+    return cls(**{key: _typed(hints[key], stored[key], strict) for key in hints if key in stored})
+
+
+def _typed(hint: Any, stored: Any, strict: bool) -> Any:
+    """Convert one stored value to the type that its hint names."""
+    if stored is None:
+        return None
+    origin, parts = get_origin(hint), [part for part in get_args(hint) if part is not NoneType]
+    if origin in (Union, UnionType) and len(parts) == 1:
+        return _typed(parts[0], stored, strict)
+    if origin in (tuple, list):
+        if not isinstance(stored, list | tuple):
+            raise TypeError(f"{stored!r} is not a list")
+        return origin(_typed(parts[0], item, strict) for item in stored)
+    if origin in (dict, Mapping):
+        return {key: _typed(parts[1], item, strict) for key, item in dict(stored).items()}
+    if hint is np.ndarray:
+        array = np.frombuffer(zlib.decompress(base64.b64decode(stored["packed"])), "<f8")
+        return array.reshape(stored["shape"]).astype(np.int64 if stored["integers"] else np.float64)
+    if isinstance(hint, type) and is_dataclass(hint):
+        return from_json(hint, {**stored}, strict=strict)
+    return hint(stored) if isinstance(hint, type) and issubclass(hint, Enum) else stored
+
+
+def plain(value: Any) -> Any:
+    """Convert a value to strict JSON: no NumPy types, null for NaN, and "inf" for infinity."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def as_json(value: Any) -> str:
+    """Return a value as indented, strict JSON text."""
+    return json.dumps(plain(value), indent=2, allow_nan=False)
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    """Return `name`, with as many underscores appended as keep it out of `taken`."""
+    while name in taken:
+        name += "_"
+    return name
+
+
+def store_name(name: str, taken: Collection[str]) -> str:
+    """Return `name`, or a similar free one, that Zarr, xarray and any file system accept."""
+    name = re.sub(r"[^\w.-]", "_", name[:_NAME_CHARACTERS]).lstrip("_.").rstrip(".") or "unnamed"
+    used = {"zarr.json", *map(str.casefold, taken)}
+    folded = name.casefold()
+    return name + free_name(folded, used).removeprefix(folded)
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """An array in memory, with the names of its dimensions and its attributes."""
+
+    dims: tuple[str, ...]
+    values: np.ndarray
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Record:
+    """The contents of a Zarr group, held in memory: attributes and named arrays."""
+
+    attrs: dict[str, Any] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+
+    def add(self, name: str, dims: str, values: Any) -> None:
+        """Add an array. `dims` holds the names of its dimensions, separated by spaces."""
+        self.variables[name] = Variable(tuple(dims.split()), np.asarray(values))
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.variables[name].values
+
+
+def write_record(group: zarr.Group, record: Record) -> None:
+    """Write a record's arrays and attributes into a Zarr group."""
+    for name, variable in record.variables.items():
+        write_array(group, name, variable.dims, variable.values, plain(variable.attrs))
+    group.update_attributes(plain({**record.attrs, "record": list(record.variables)}))
+
+
+def read_record(group: zarr.Group) -> Record:
+    """Read the record that `write_record` put into a Zarr group."""
+    record = Record(dict(group.attrs))
+    for name in record.attrs.pop("record"):
+        values, array = read_array(group, name), group[name]
+        dims = getattr(array.metadata, "dimension_names", None) or ()
+        record.variables[name] = Variable(tuple(dims), values, dict(array.attrs))
+    return record
 
 
 @dataclass(frozen=True)
@@ -33,14 +169,13 @@ class StoredClass:
 Classes = Mapping[str, StoredClass]
 """The classes that a tree may hold, by their stored names."""
 
-_TREE = "tree.json"
-
 
 class DamagedError(Exception):
-    """The bytes are not a whole tree."""
+    """Raised when bytes do not hold a whole, undamaged tree."""
 
 
 def write_tree(file: IO[bytes], tree: Any, classes: Classes) -> None:
+    """Write nested values as a ZIP archive of `tree.json` and one `.npy` member for each array."""
     encoder = _Encoder({each.cls: (name, each.fields) for name, each in classes.items()})
     text = json.dumps(encoder.encode(tree), allow_nan=False)
     with ZipFile(file, "w") as archive:
@@ -51,6 +186,7 @@ def write_tree(file: IO[bytes], tree: Any, classes: Classes) -> None:
 
 
 def read_tree(content: bytes, classes: Classes) -> Any:
+    """Read what `write_tree` wrote, building only the listed classes, or raise `DamagedError`."""
     try:
         with ZipFile(io.BytesIO(content)) as archive:
             return _Decoder(archive, classes).decode(json.loads(archive.read(_TREE)))
@@ -62,11 +198,14 @@ def read_tree(content: bytes, classes: Classes) -> Any:
 
 @dataclass
 class _Encoder:
-    """Whatever JSON cannot hold exactly becomes an object of one key, which names its type."""
+    """Converts a tree to JSON, and collects its arrays.
+
+    Whatever JSON cannot hold exactly becomes an object with one key, which names its type.
+    """
 
     layouts: dict[type, tuple[str, Mapping[str, str]]]
     arrays: dict[int, tuple[str, np.ndarray]] = field(default_factory=dict)
-    """By identity, so that an array which several nodes share is stored once."""
+    """Keyed by identity, so that an array which several nodes share is stored once."""
 
     def encode(self, value: Any) -> Any:
         match value:
@@ -89,8 +228,8 @@ class _Encoder:
                 return {"csr": self.encode([value.data, value.indices, value.indptr, value.shape])}
         if type(value) not in self.layouts:
             raise TypeError(f"{type(value).__qualname__} is not part of the checkpoint format.")
-        name, fields = self.layouts[type(value)]
-        return {name: {key: self.encode(getattr(value, own)) for key, own in fields.items()}}
+        name, keys = self.layouts[type(value)]
+        return {name: {key: self.encode(getattr(value, own)) for key, own in keys.items()}}
 
     def _items(self, values: dict[str, Any]) -> dict[str, Any]:
         if not all(isinstance(key, str) for key in values):
@@ -100,6 +239,8 @@ class _Encoder:
 
 @dataclass
 class _Decoder:
+    """Rebuilds a tree from the JSON that `_Encoder` made and the arrays in the archive."""
+
     archive: ZipFile
     classes: Classes
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
@@ -133,70 +274,3 @@ class _Decoder:
             # Only a read to the member's end compares its checksum.
             self.arrays[name] = np.load(io.BytesIO(self.archive.read(name)), allow_pickle=False)
         return self.arrays[name]
-
-
-@dataclass(frozen=True, eq=False)
-class Variable:
-    dims: tuple[str, ...]
-    values: np.ndarray
-    attrs: Mapping[str, Any] = field(default_factory=dict)
-
-
-@dataclass(eq=False)
-class Record:
-    attrs: dict[str, Any] = field(default_factory=dict)
-    variables: dict[str, Variable] = field(default_factory=dict)
-
-    def add(self, name: str, dims: str, values: Any) -> None:
-        """`dims` are the names of the dimensions, with spaces between them."""
-        self.variables[name] = Variable(tuple(dims.split()), np.asarray(values))
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        return self.variables[name].values
-
-
-def free_name(name: str, taken: Container[str]) -> str:
-    """Return `name`, with as many underscores appended as keep it out of `taken`."""
-    while name in taken:
-        name += "_"
-    return name
-
-
-def store_name(name: str, taken: Collection[str]) -> str:
-    """`name`, or a similar one that is free and that Zarr, xarray and any file system take."""
-    name = re.sub(r"^[_.]+|\.+$", "", re.sub(r"[^\w.-]", "_", name[:60])) or "unnamed"
-    used = {"zarr.json", *map(str.casefold, taken)}
-    folded = name.casefold()
-    return name + free_name(folded, used).removeprefix(folded)
-
-
-def plain(value: Any) -> Any:
-    """`value` as strict JSON, which has no NumPy types, no NaN (null) and no infinity ("inf")."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value if isinstance(value, str | int | float | None) else str(value)
-
-
-def as_json(value: Any) -> str:
-    return json.dumps(plain(value), indent=2, allow_nan=False)
-
-
-def write_record(group: zarr.Group, record: Record) -> None:
-    for name, variable in record.variables.items():
-        write_array(group, name, variable.dims, variable.values, plain(variable.attrs))
-    group.update_attributes(plain({**record.attrs, "record": list(record.variables)}))
-
-
-def read_record(group: zarr.Group) -> Record:
-    record = Record(dict(group.attrs))
-    for name in record.attrs.pop("record"):
-        values, array = read_array(group, name), group[name]
-        dims = getattr(array.metadata, "dimension_names", None) or ()
-        record.variables[name] = Variable(tuple(dims), values, dict(array.attrs))
-    return record

@@ -1,17 +1,30 @@
-"""Getting files onto the disk before they get their name, so that a power cut leaves no part."""
+"""Writing to disk atomically: a draft is synced first and renamed last, so no part is ever seen.
 
+Every single file goes through `replacing`. Stores, which are folders, go through
+`publishing.publishing`, which uses the same checks and syncs.
+"""
+
+import errno
 import os
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+
+from fairaa_dask.errors import FairAAError, StoreError
+from fairaa_dask.storage.locations import Location
+
+_NAME_CHARACTERS = 50
+"""A draft's name keeps this much of its target's, to stay within 255 bytes in any script."""
+
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Give a hidden path to write, which takes the place of `target` when the block ends well."""
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.part")
+    """Yield a hidden path to write, which replaces `target` if the block ends without an error."""
+    draft = target.with_name(f".{target.name[-_NAME_CHARACTERS:]}.{uuid.uuid4().hex}.part")
     try:
         yield draft
         sync(draft)
@@ -21,13 +34,34 @@ def replacing(target: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+@contextmanager
+def attempting(action: str) -> Iterator[None]:
+    """Turn an OSError in the block into a StoreError that says "Cannot `action`", and why."""
+    try:
+        yield
+    except FairAAError:
+        raise
+    except OSError as error:
+        raise StoreError(f"Cannot {action}: {error}") from error
+
+
+def check_creatable(folder: Path, what: Location) -> None:
+    """Raise unless files can be made in `folder`, which need not exist yet."""
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise StoreError(f"Cannot write {what}: {nearest} is not a writable folder.")
+
+
 def sync(path: Path) -> None:
     """Wait until a file's bytes, or a folder's names, are on the disk."""
-    if path.is_dir():
-        with suppress(OSError):  # Windows and some network file systems cannot sync a folder
-            _fsync(path, os.O_RDONLY)
-    else:
+    if not path.is_dir():
         _fsync(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+        return
+    try:
+        _fsync(path, os.O_RDONLY)
+    except OSError as error:  # Windows and some network file systems cannot sync a folder at all
+        if error.errno in _DISK_FAULTS:
+            raise
 
 
 def _fsync(path: Path, flags: int) -> None:

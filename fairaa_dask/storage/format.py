@@ -1,4 +1,11 @@
-"""What all our stores share: a kind, a format version, checked chunks and a mark of completion."""
+"""The format that all our Zarr stores share: a kind, a version, checksums and a `complete` flag.
+
+Chunks carry their own checksums. A model's numbers are in the metadata too, so each attribute and
+each array's layout has one as well; they are separate so that a user may add attributes and arrays.
+
+Appending with xarray replaces the root's attributes, so an empty group, the manifest, holds a copy.
+NetCDF takes only numbers and text, so from format version 2 the other values are one JSON text.
+"""
 
 import asyncio
 import json
@@ -20,39 +27,109 @@ from zarr.storage import StorePath, WrapperStore
 from fairaa_dask.errors import FairAAError, StoreError
 from fairaa_dask.storage.locations import Location, open_store
 
-# MERGED: How a store keeps its root attributes, so that xarray neither loses them nor trips on them.
-# MERGED:
-# MERGED: Appending with xarray replaces the root's attributes, so an empty group, the manifest, holds a copy.
-# MERGED: And NetCDF takes only numbers and text, so from format version 2 the other values are one JSON text.
-# MERGED: Checksums of a store's metadata. Chunks carry their own, but a model's numbers are here too.
-# MERGED:
-# MERGED: There is one for each attribute and each array's layout, so that a user may add either.
-
+FORMAT_VERSION = 2
 
 KIND = "fairaa_kind"
+"""The root attribute that says which kind of store this is."""
+
+SWEEP = "sweep"
+"""The kind of store that a sweep writes."""
+
+CELLS = "cells"
+"""The group of a sweep's store that holds one result for each model."""
+
+RESULT, MIXTURES = "result", "mixtures"
+"""The kinds of store that `fit` and `transform` write."""
+
+DATA = "data"
+"""The kind that `convert` writes. It stays at version 1, as programs read its root attributes."""
+
 MANIFEST = "_manifest"
-"""No array of ours has a name that begins with an underscore."""
+"""The group that holds a copy of the root's attributes. No array of ours begins with "_"."""
 
 STORE_ID = "fairaa_store_id"
-"""In the root and in the manifest: it shows whether the root's attributes are still ours."""
+"""An attribute of both root and manifest, which shows whether the root's attributes are ours."""
 
 _JSON = "fairaa_json"
+CHECKSUMS = "checksums"
+_LAYOUT = (
+    "shape",
+    "data_type",
+    "chunk_grid",
+    "chunk_key_encoding",
+    "fill_value",
+    "codecs",
+    "dimension_names",
+)
+"""The fields of an array's metadata that decide how its chunks are read."""
+
+ARRAY_ID = "fairaa_id"
+"""An attribute of each of our arrays. It says that no chunk may be absent, and exposes a swap."""
+
+_CHUNK_VALUES = 2**21
+"""`write_array` puts about this many values in a chunk, which trades memory against many files."""
 
 
-def encoded(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """The same attributes in a form that NetCDF can hold. True and false also show as 1 and 0."""
-    shown = {name: value for name, value in attributes.items() if _fits_netcdf(value)}
-    others = {name: value for name, value in attributes.items() if name not in shown}
-    flags = {name: int(value) for name, value in others.items() if isinstance(value, bool)}
-    return {**shown, **flags, _JSON: json.dumps(others)}
+def open_complete(location: Location, *kinds: str) -> zarr.Group:
+    """Open one of our stores, if it is of one of `kinds`, complete, undamaged and not too new."""
+    with reading(str(location)):
+        try:
+            group = zarr.open_group(open_store(location), mode="r", use_consolidated=False)
+        except FileNotFoundError:
+            raise StoreError(f"There is no Zarr group at {location}.") from None
+    group = with_own_attributes(group)
+    kind = group.attrs.get(KIND)
+    if kind not in kinds:
+        found = f"a fairaa {kind} store" if kind else "not a store that fairaa wrote"
+        raise StoreError(f"{location} is {found}; a {' or '.join(kinds)} store is needed.")
+    version = group.attrs.get("format_version")
+    if not isinstance(version, int) or version > FORMAT_VERSION:
+        raise StoreError(
+            f"{location} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade fairaa-dask."
+        )
+    if group.attrs.get("complete") is not True:
+        raise StoreError(f"{location} is not complete: the run that wrote it did not finish.")
+    _verify_checksums(group, location)
+    return group
 
 
-def _fits_netcdf(value: Any) -> bool:
-    return type(value) in (str, float) or (type(value) is int and abs(value) < 2**63)
+def read_array(group: zarr.Group, name: str) -> np.ndarray:
+    """Read one of our arrays whole. Text comes back as Python strings."""
+    with reading(f"{name!r} in {group.store_path}"):
+        array = group[name]
+        assert isinstance(array, zarr.Array)
+        if array.size and not sync(_has_every_chunk(array)):
+            raise StoreError(f"{group.store_path} is damaged: chunks of {name!r} are missing.")
+        values = np.asarray(array[...])
+    return values.astype(object) if values.dtype.kind == "T" else values
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Turn any error in the block into a StoreError that names `what` was being read.
+
+    Codecs raise errors of any type, so all but a lack of memory are caught.
+    """
+    try:
+        yield
+    except (FairAAError, MemoryError):
+        raise
+    except Exception as error:
+        raise StoreError(f"Cannot read {what}: {type(error).__name__}: {error}") from error
+
+
+def with_own_attributes(group: zarr.Group) -> zarr.Group:
+    """Return a view of a group for reading, with the root attributes as we wrote them."""
+    with reading(str(group.store_path)):
+        manifest = _member_metadata(group, [MANIFEST]).get(MANIFEST, {})
+        attributes = own_attributes(group.attrs, manifest.get("attributes", {}))
+    metadata = replace(group.metadata, attributes=attributes)
+    return zarr.Group(zarr.AsyncGroup(metadata, group.store_path))
 
 
 def own_attributes(root: Mapping[str, Any], manifest: Mapping[str, Any]) -> dict[str, Any]:
-    """A store's attributes, given those of its root and of its manifest, if it has one.
+    """Return a store's attributes, given those of its root and of its manifest, if it has one.
 
     It raises ValueError if their JSON text is damaged.
     """
@@ -64,66 +141,8 @@ def own_attributes(root: Mapping[str, Any], manifest: Mapping[str, Any]) -> dict
     return {**attributes, **others}
 
 
-SEAL = "checksums"
-
-_LAYOUT = (
-    *("shape", "data_type", "chunk_grid", "chunk_key_encoding"),
-    *("fill_value", "codecs", "dimension_names"),
-)
-
-
-def documents(group: zarr.Group, members: Sequence[str]) -> dict[str, Any]:
-    """The stored metadata of those members that are there."""
-
-    async def read(name: str) -> Any:
-        stored = await (group.store_path / name / "zarr.json").get(default_buffer_prototype())
-        return None if stored is None else json.loads(stored.to_bytes())
-
-    async def read_all() -> list[Any]:
-        return list(await asyncio.gather(*map(read, members)))
-
-    return {name: found for name, found in zip(members, sync(read_all()), strict=True) if found}
-
-
-def attributes_of(group: zarr.Group, member: str) -> dict[str, Any]:
-    """Those that are stored for one member. A member that is not there has none."""
-    return dict(documents(group, [member]).get(member, {}).get("attributes", {}))
-
-
-def checksums(root: Mapping[str, Any], members: Mapping[str, Any]) -> dict[str, int]:
-    """Keyed "ARRAY" for a layout, "ARRAY/NAME" for an attribute and "/NAME" for the root's."""
-    parts = {f"/{name}": value for name, value in root.items() if name != SEAL}
-    for node, document in members.items():
-        parts |= {f"{node}/{name}": value for name, value in document.get("attributes", {}).items()}
-        parts[node] = {field: document.get(field) for field in _LAYOUT}
-    return {
-        name: zlib.crc32(json.dumps(value, sort_keys=True).encode())
-        for name, value in parts.items()
-    }
-
-
-FORMAT_VERSION = 2
-DATA = "data"
-"""The one kind that is still written as version 1, since programs read its root's attributes."""
-
-ARRAY_ID = "fairaa_id"
-"""On each of our arrays: it tells a reader that no chunk may be absent, and shows a swap."""
-
-_CHUNK_VALUES = 2**21
-
-
-class _WithParents(WrapperStore[Any]):
-    """A store in which a new member's parents exist already.
-
-    Zarr would try to create them, with a hard link, which many file systems lack.
-    """
-
-    async def set_if_not_exists(self, key: str, value: Any) -> None:
-        pass
-
-
 def marks(kind: str) -> dict[str, Any]:
-    """The root attributes with which a store of this kind begins."""
+    """Return the root attributes with which a store of this kind begins."""
     return {KIND: kind, "format_version": 1 if kind == DATA else FORMAT_VERSION, "complete": False}
 
 
@@ -134,13 +153,9 @@ def create_group(location: Location, attrs: Mapping[str, Any] | None = None) -> 
 
 
 def create_subgroup(group: zarr.Group, name: str, attrs: Mapping[str, Any]) -> zarr.Group:
+    """Create an empty group inside `group`."""
     created = _for_creating(group).create_group(name, attributes=dict(attrs))
     return zarr.Group(zarr.AsyncGroup(created.metadata, group.store_path / name))
-
-
-def _for_creating(group: zarr.Group) -> zarr.Group:
-    place = StorePath(_WithParents(group.store), group.path)
-    return zarr.Group(zarr.AsyncGroup(group.metadata, place))
 
 
 def create_array(
@@ -174,15 +189,6 @@ def create_array(
     return zarr.Array(zarr.AsyncArray(metadata, place, {"write_empty_chunks": True}))
 
 
-def _unlikely_value(dtype: DTypeLike) -> Any:
-    """A fill value. When xarray writes an array again, it deletes chunks that hold nothing else."""
-    kind = np.dtype(dtype).kind
-    if kind in "iu":
-        limits = np.iinfo(np.dtype(dtype).name)
-        return limits.min or limits.max
-    return np.nan if kind == "f" else None
-
-
 def write_array(
     group: zarr.Group,
     name: str,
@@ -190,7 +196,7 @@ def write_array(
     values: ArrayLike,
     attrs: Mapping[str, Any] | None = None,
 ) -> None:
-    """Store an array that is in memory."""
+    """Store an array that is in memory, in chunks of whole rows."""
     data = np.asarray(values)
     text = data.dtype.kind in "UTO"
     row = max(1, int(np.prod(data.shape[1:])))
@@ -205,99 +211,108 @@ def write_array(
     array[...] = data.astype(np.dtypes.StringDType()) if text else data
 
 
-def read_array(group: zarr.Group, name: str) -> np.ndarray:
-    """Read one of our arrays whole. Text comes back as Python strings."""
-    with reading(f"{name!r} in {group.store_path}"):
-        array = group[name]
-        assert isinstance(array, zarr.Array)
-        if array.size and not sync(_has_every_chunk(array)):
-            raise StoreError(f"{group.store_path} is damaged: chunks of {name!r} are missing.")
-        values = np.asarray(array[...])
-    return values.astype(object) if values.dtype.kind == "T" else values
-
-
-async def _has_every_chunk(array: zarr.Array) -> bool:
-    """Each is asked for by name, since a listing may be refused or stop at a symbolic link."""
-    keys = map(array.metadata.encode_chunk_key, np.ndindex(array.cdata_shape))
-    return all(await asyncio.gather(*((array.store_path / key).exists() for key in keys)))
-
-
 def seal(group: zarr.Group) -> None:
     """Mark a filled store as complete, with its list of members, checksums and manifest."""
     members = sorted(group.keys())
     attributes = {**group.attrs, "members": [*members, MANIFEST], "complete": True}
     attributes[STORE_ID] = uuid.uuid4().hex
-    attributes[SEAL] = checksums(attributes, documents(group, members))
-    create_subgroup(group, MANIFEST, encoded(attributes))
-    group.attrs.put(attributes if attributes[KIND] == DATA else encoded(attributes))
+    attributes[CHECKSUMS] = _checksums(attributes, _member_metadata(group, members))
+    create_subgroup(group, MANIFEST, _for_netcdf(attributes))
+    group.attrs.put(attributes if attributes[KIND] == DATA else _for_netcdf(attributes))
 
 
-@contextmanager
-def reading(what: str) -> Iterator[None]:
-    """Name what was being read when storage or a codec fails. Codecs raise errors of any type."""
-    try:
-        yield
-    except (FairAAError, MemoryError):
-        raise
-    except Exception as error:
-        raise StoreError(f"Cannot read {what}: {type(error).__name__}: {error}") from error
+def _for_netcdf(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the attributes in a form that NetCDF can hold. True and false also show as 1 and 0."""
+    shown = {name: value for name, value in attributes.items() if _fits_netcdf(value)}
+    others = {name: value for name, value in attributes.items() if name not in shown}
+    flags = {name: int(value) for name, value in others.items() if isinstance(value, bool)}
+    return {**shown, **flags, _JSON: json.dumps(others)}
 
 
-def with_own_attributes(group: zarr.Group) -> zarr.Group:
-    """The group with the attributes that we wrote, if it is one of our stores, for reading."""
-    with reading(str(group.store_path)):
-        attributes = own_attributes(group.attrs, attributes_of(group, MANIFEST))
-    metadata = replace(group.metadata, attributes=attributes)
-    return zarr.Group(zarr.AsyncGroup(metadata, group.store_path))
+def _fits_netcdf(value: Any) -> bool:
+    return type(value) in (str, float) or (type(value) is int and abs(value) < 2**63)
 
 
-def open_complete(location: Location, *kinds: str) -> zarr.Group:
-    """Open one of our stores, which must be of one of `kinds`, complete, and not too new."""
-    with reading(str(location)):
-        try:
-            group = zarr.open_group(open_store(location), mode="r", use_consolidated=False)
-        except FileNotFoundError:
-            raise StoreError(f"There is no Zarr group at {location}.") from None
-    group = with_own_attributes(group)
-    kind = group.attrs.get(KIND)
-    if kind not in kinds:
-        found = f"a fairaa {kind} store" if kind else "not a store that fairaa wrote"
-        raise StoreError(f"{location} is {found}; a {' or '.join(kinds)} store is needed.")
-    version = group.attrs.get("format_version")
-    if not isinstance(version, int) or version > FORMAT_VERSION:
-        raise StoreError(
-            f"{location} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade fairaa-dask."
-        )
-    if group.attrs.get("complete") is not True:
-        raise StoreError(f"{location} is not complete: the run that wrote it did not finish.")
-    _check_seal(group, location)
-    return group
+def _member_metadata(group: zarr.Group, members: Sequence[str]) -> dict[str, Any]:
+    """Read the stored `zarr.json` of each of these members that exists."""
+
+    async def read(name: str) -> Any:
+        stored = await (group.store_path / name / "zarr.json").get(default_buffer_prototype())
+        return None if stored is None else json.loads(stored.to_bytes())
+
+    async def read_all() -> list[Any]:
+        return list(await asyncio.gather(*map(read, members)))
+
+    return {name: found for name, found in zip(members, sync(read_all()), strict=True) if found}
 
 
-def _check_seal(group: zarr.Group, location: Location) -> None:
-    sealed, members = group.attrs.get(SEAL, {}), group.attrs.get("members")
-    if not isinstance(sealed, dict) or not isinstance(members, list):
+def attributes_of(group: zarr.Group, member: str) -> dict[str, Any]:
+    """Those that are stored for one member. A member that is not there has none."""
+    return dict(_member_metadata(group, [member]).get(member, {}).get("attributes", {}))
+
+
+def _checksums(root: Mapping[str, Any], members: Mapping[str, Any]) -> dict[str, int]:
+    """Compute the checksums of a store's metadata.
+
+    The keys are "ARRAY" for a layout, "ARRAY/NAME" for an attribute and "/NAME" for the root's.
+    """
+    parts = {f"/{name}": value for name, value in root.items() if name != CHECKSUMS}
+    for node, document in members.items():
+        parts |= {f"{node}/{name}": value for name, value in document.get("attributes", {}).items()}
+        parts[node] = {field: document.get(field) for field in _LAYOUT}
+    return {
+        name: zlib.crc32(json.dumps(value, sort_keys=True).encode())
+        for name, value in parts.items()
+    }
+
+
+class _WithParents(WrapperStore[Any]):
+    """A store in which a new member's parents exist already.
+
+    Zarr would try to create them, with a hard link, which many file systems lack.
+    """
+
+    async def set_if_not_exists(self, key: str, value: Any) -> None:
+        pass
+
+
+def _for_creating(group: zarr.Group) -> zarr.Group:
+    """Return a view of a group in which creating a member needs no hard link."""
+    place = StorePath(_WithParents(group.store), group.path)
+    return zarr.Group(zarr.AsyncGroup(group.metadata, place))
+
+
+def _unlikely_value(dtype: DTypeLike) -> Any:
+    """Choose a fill value that the data are unlikely to hold.
+
+    When xarray writes an array again, it deletes the chunks that hold only the fill value.
+    """
+    kind = np.dtype(dtype).kind
+    if kind in "iu":
+        limits = np.iinfo(np.dtype(dtype).name)
+        return limits.min or limits.max
+    return np.nan if kind == "f" else None
+
+
+async def _has_every_chunk(array: zarr.Array) -> bool:
+    """Ask for each chunk by name, since a listing may be refused or stop at a symbolic link."""
+    keys = map(array.metadata.encode_chunk_key, np.ndindex(array.cdata_shape))
+    return all(await asyncio.gather(*((array.store_path / key).exists() for key in keys)))
+
+
+def _verify_checksums(group: zarr.Group, location: Location) -> None:
+    """Raise if any metadata that we wrote differ from their stored checksum."""
+    stored, members = group.attrs.get(CHECKSUMS, {}), group.attrs.get("members")
+    if not isinstance(stored, dict) or not isinstance(members, list):
         raise StoreError(f"{location} is damaged: its list of contents is unreadable.")
     with reading(str(location)):
-        found = checksums(group.attrs, documents(group, list(map(str, members))))
-    for name, checksum in sealed.items():
+        found = _checksums(group.attrs, _member_metadata(group, list(map(str, members))))
+    for name, checksum in stored.items():
         array = name.partition("/")[0]
-        # An array without our mark was removed or replaced on purpose; its reader judges that.
+        # An array without our id was removed or replaced on purpose, so it is not ours.
         ours = not array or f"{array}/{ARRAY_ID}" in found
         if ours and found.get(name) != checksum:
             raise StoreError(
                 f"{location} is damaged or was edited: the metadata {name.lstrip('/')!r} is not "
                 "what was written."
             )
-
-
-SWEEP = "sweep"
-"""The kind of store."""
-
-
-CELLS = "cells"
-
-
-RESULT, MIXTURES = "result", "mixtures"
-"""The kinds of store that `fit` and `transform` write."""

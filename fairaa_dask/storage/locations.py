@@ -1,4 +1,8 @@
-"""Paths and URLs, and the filesystems and Zarr stores behind them."""
+"""Reaching a path or a URL as an fsspec filesystem or a Zarr store, with retries.
+
+An error that may be transient is retried a bounded number of times. Credentials never appear in a
+URL and are never sent to workers.
+"""
 
 import asyncio
 import atexit
@@ -23,57 +27,24 @@ from zarr.storage import FsspecStore, LocalStore
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.settings import setting
 
-# MERGED: Trying storage again, a bounded number of times, when an error may pass.
-
-
 T = TypeVar("T")
-
 _ANSWERS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _MISTAKES = (PermissionError, ValueError, TypeError, NotImplementedError, MemoryError)
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+_PERMANENT = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOSYS)
+"""The storage is full, is read-only, or lacks the operation, so that no retry can succeed.
 
+EINVAL is not among them: s3fs also gives it for an upload that was damaged or cut short.
+"""
 
-def _pauses() -> list[float]:
-    """The seconds before each new attempt. By default they add up to about six."""
-    return [min(0.1 * 2**n, 10) for n in range(setting("storage-retries"))]
+_FIRST_PAUSE = 0.1
+"""Seconds before the first retry. It doubles each time, so a brief fault costs little."""
 
-
-def _lasts(error: Exception) -> bool:
-    """Storage clients raise errors of their own types, so only known ones count as final."""
-    return isinstance(error, _ANSWERS + _MISTAKES) or getattr(error, "errno", None) in _FULL
-
-
-def _final(error: Exception) -> Exception:
-    return error if _lasts(error) else OSError(f"the storage keeps failing: {error}")
-
-
-def retried(call: Callable[[], T]) -> T:
-    """`call` must be safe to repeat. What is left after the last attempt is an OSError."""
-    pauses = _pauses()
-    while True:
-        try:
-            return call()
-        except Exception as error:
-            if _lasts(error) or not pauses:
-                raise _final(error) from None
-        time.sleep(pauses.pop(0))
-
-
-async def retried_async(call: Callable[[], Awaitable[T]]) -> T:
-    pauses = _pauses()
-    while True:
-        try:
-            return await call()
-        except Exception as error:
-            if _lasts(error) or not pauses:
-                raise _final(error) from None
-        await asyncio.sleep(pauses.pop(0))
-
+_LONGEST_PAUSE = 10
+"""The pauses stop growing at this many seconds, so that a long outage's end is soon noticed."""
 
 Location = str | os.PathLike[str]
 Options = Mapping[str, Any]
 _NONE: Options = MappingProxyType({})
-
 _SECRET_IN_URL = re.compile(r"://[^/@]*:[^/]*@|^s3a?://[^/@]*:.*@|\?.*(sig|token|key|cred)", re.I)
 _SECRET_OPTION = re.compile(r"key|secret|token|passw|credential|auth|connection_string", re.I)
 _NOT_SECRET = ("SSEKMSKeyId", "BucketKeyEnabled")
@@ -117,7 +88,7 @@ class Filesystem:
         return lambda *args, **kwargs: retried(partial(method, *args, **kwargs))
 
     def exists(self, path: str) -> bool:
-        """fsspec's own takes any failure for a no."""
+        """Say whether a path exists. fsspec's own method takes any failure for a no."""
         try:
             self.info(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -126,7 +97,10 @@ class Filesystem:
 
 
 def filesystem(location: Location) -> tuple[Filesystem, str]:
-    """The filesystem that holds a path or a URL, and the path in it. No listing is cached."""
+    """Return the filesystem that holds a path or a URL, and the path in it.
+
+    No listing is cached.
+    """
     where = resolve(location)
     if not is_url(where):
         return Filesystem(fsspec.filesystem("file", auto_mkdir=True)), where
@@ -134,46 +108,20 @@ def filesystem(location: Location) -> tuple[Filesystem, str]:
     return Filesystem(_with_one_attempt(fs)), path
 
 
-def _filesystem_class(url: str) -> Any:
-    protocol = url.partition("://")[0].partition("::")[0]
-    try:
-        return fsspec.get_filesystem_class(protocol)
-    except (ImportError, ValueError) as error:
-        s3 = protocol in ("s3", "s3a")
-        cure = "Install fairaa-dask[s3]" if s3 else str(error).rstrip(".")
-        raise StoreError(f"Cannot open {url}. {cure}.") from None
-
-
-def _is_s3(fs: Any) -> bool:
-    return "s3a" in fs.protocol
-
-
-def _options(kind: Any, given: Options = _NONE, defaults: Options = _NONE) -> dict[str, Any]:
-    """The arguments for a filesystem: `given`, else fsspec's configuration here, else `defaults`.
-
-    Nested options are merged, whereas fsspec lets an argument replace all that was configured.
-    """
-    options = dask.config.merge(
-        defaults, apply_config(kind, {}), given, {"use_listings_cache": False}
-    )
-    if _is_s3(kind):  # botocore's own attempts would multiply ours
-        configured = options.get("config_kwargs") or {}
-        options["config_kwargs"] = {"retries": {"total_max_attempts": 1}, **configured}
-    return options
-
-
-def _with_one_attempt(fs: Any) -> Any:
-    """s3fs's own attempts would multiply ours, and no argument sets their number."""
-    if _is_s3(fs):
-        fs.retries = 1
-    return fs
+def open_store(location: Location, *, read_only: bool = True) -> Store:
+    """Return the Zarr store at a path or a URL."""
+    where = resolve(location)
+    if is_url(where):
+        return _remote_store(where, read_only)
+    return LocalStore(where, read_only=read_only)
 
 
 class RemoteStore(FsspecStore):
-    """A store that tries again after passing errors, and is pickled without credentials."""
+    """A Zarr store at a URL that retries transient errors, and is pickled without credentials."""
 
     @classmethod
     def of(cls, store: FsspecStore) -> "RemoteStore":
+        """Return a `RemoteStore` for the same place as a store that the user opened."""
         fs = store.fs
         if _is_s3(fs):  # the user's own filesystem keeps its retries
             fs = _with_one_attempt(type(fs)(*fs.storage_args, **_options(fs, fs.storage_options)))
@@ -210,7 +158,82 @@ class RemoteStore(FsspecStore):
         return _listed(partial(super().list_prefix, prefix))
 
 
+def retried(call: Callable[[], T]) -> T:
+    """Call a function that is safe to repeat until it succeeds or the retries run out."""
+    pauses = _pauses()
+    while True:
+        try:
+            return call()
+        except Exception as error:
+            time.sleep(_next_pause(error, pauses))
+
+
+async def retried_async(call: Callable[[], Awaitable[T]]) -> T:
+    """Do as `retried` does, for a coroutine."""
+    pauses = _pauses()
+    while True:
+        try:
+            return await call()
+        except Exception as error:
+            await asyncio.sleep(_next_pause(error, pauses))
+
+
+def _pauses() -> list[float]:
+    """Return the seconds to wait before each retry. By default they add up to about six."""
+    return [min(_FIRST_PAUSE * 2**n, _LONGEST_PAUSE) for n in range(setting("storage-retries"))]
+
+
+def _next_pause(error: Exception, pauses: list[float]) -> float:
+    """Take the next of the pauses, or raise if none is left or a retry would be pointless.
+
+    Storage clients raise errors of their own types, so any unknown error counts as transient.
+    """
+    if isinstance(error, _ANSWERS + _MISTAKES) or getattr(error, "errno", None) in _PERMANENT:
+        raise error from None
+    if not pauses:
+        raise OSError(f"the storage keeps failing: {error}") from None
+    return pauses.pop(0)
+
+
+def _filesystem_class(url: str) -> Any:
+    """Return fsspec's class for a URL's protocol, or say what to install."""
+    protocol = url.partition("://")[0].partition("::")[0]
+    try:
+        return fsspec.get_filesystem_class(protocol)
+    except (ImportError, ValueError) as error:
+        s3 = protocol in ("s3", "s3a")
+        cure = "Install fairaa-dask[s3]" if s3 else str(error).rstrip(".")
+        raise StoreError(f"Cannot open {url}. {cure}.") from None
+
+
+def _is_s3(fs: Any) -> bool:
+    return "s3a" in fs.protocol
+
+
+def _options(kind: Any, given: Options = _NONE, defaults: Options = _NONE) -> dict[str, Any]:
+    """Return a filesystem's arguments: `given`, else fsspec's configuration here, else `defaults`.
+
+    Nested options are merged, whereas fsspec lets an argument replace all that was configured.
+    """
+    options = dask.config.merge(
+        defaults, apply_config(kind, {}), given, {"use_listings_cache": False}
+    )
+    if _is_s3(kind):  # botocore's own attempts would multiply ours
+        configured = options.get("config_kwargs") or {}
+        options["config_kwargs"] = {"retries": {"total_max_attempts": 1}, **configured}
+    return options
+
+
+def _with_one_attempt(fs: Any) -> Any:
+    """Turn off s3fs's own retries, which would multiply ours and which no argument controls."""
+    if _is_s3(fs):
+        fs.retries = 1
+    return fs
+
+
 async def _listed(listing: Callable[[], AsyncIterator[str]]) -> AsyncIterator[str]:
+    """Yield the keys of a listing, which is retried as a whole so that no key comes twice."""
+
     async def whole() -> list[str]:
         return [key async for key in listing()]
 
@@ -219,7 +242,7 @@ async def _listed(listing: Callable[[], AsyncIterator[str]]) -> AsyncIterator[st
 
 
 def _changes(options: Options, before: Options) -> dict[str, Any]:
-    """The options, nested ones too, that `before` does not hold with the same value."""
+    """Return the options, nested ones too, that `before` does not hold with the same value."""
     return {
         name: _changes(value, before.get(name) or {}) if isinstance(value, Mapping) else value
         for name, value in options.items()
@@ -228,6 +251,7 @@ def _changes(options: Options, before: Options) -> dict[str, Any]:
 
 
 def _without_secrets(options: Options) -> dict[str, Any]:
+    """Return the options, nested ones too, whose names do not suggest a credential."""
     return {
         name: _without_secrets(value) if isinstance(value, Mapping) else value
         for name, value in options.items()
@@ -239,6 +263,7 @@ def _without_secrets(options: Options) -> dict[str, Any]:
 def _remote_store(
     url: str, read_only: bool, given: Options = _NONE, defaults: Options = _NONE
 ) -> Store:
+    """Open the store at a URL. Unpickling a `RemoteStore` calls this on the worker."""
     options = _options(_filesystem_class(url), given, defaults)
     store = RemoteStore.from_url(url, storage_options=options, read_only=read_only)
     if _is_s3(store.fs):
@@ -248,17 +273,10 @@ def _remote_store(
 
 @cache
 def _close_at_exit(fs: Any) -> None:
-    """s3fs leaves the session of an asynchronous filesystem open, and aiohttp then complains."""
+    """Close an asynchronous S3 session at exit. s3fs leaves it open, and aiohttp then complains."""
 
     def close() -> None:
         with suppress(Exception):
             sync(fs._s3.close(), timeout=1)
 
     atexit.register(close)
-
-
-def open_store(location: Location, *, read_only: bool = True) -> Store:
-    where = resolve(location)
-    if is_url(where):
-        return _remote_store(where, read_only)
-    return LocalStore(where, read_only=read_only)

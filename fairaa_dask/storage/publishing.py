@@ -1,4 +1,9 @@
-"""Writing a store so that a reader finds the old one or the whole new one, never a part."""
+"""Writing a store atomically, so that whoever opens it finds the old one or the whole new one.
+
+The store is written as `new` inside a draft, which is a `Lease` beside the target. On disk it is
+then renamed into place. Object storage cannot rename, so there it is copied, while the target is
+flagged as incomplete. The next run finishes a swap that a killed run began.
+"""
 
 import errno
 import json
@@ -15,9 +20,9 @@ from typing import Any
 
 import zarr
 
-from fairaa_dask.errors import FairAAError, StoreError
+from fairaa_dask.errors import StoreError
 from fairaa_dask.settings import setting
-from fairaa_dask.storage.files import sync
+from fairaa_dask.storage.files import attempting, check_creatable, sync
 from fairaa_dask.storage.format import (
     CELLS,
     KIND,
@@ -28,58 +33,107 @@ from fairaa_dask.storage.format import (
     own_attributes,
     seal,
 )
-from fairaa_dask.storage.leases import Lease, in_parallel, leased, leases_beside, remove_files
+from fairaa_dask.storage.leases import (
+    HEARTBEAT_FILE,
+    LEASE_FILE,
+    Lease,
+    in_parallel,
+    leased,
+    leases_beside,
+    remove_files,
+)
 from fairaa_dask.storage.locations import Location, filesystem, is_url, resolve
 
-# MERGED: Putting a finished draft in a store's place: by renaming, or by copying where nothing renames.
-# MERGED:
-# MERGED: A draft's folder holds the store as `new`. `check` raises unless the target may be replaced, and
-# MERGED: says whether there is anything to replace.
-# MERGED: What is at the place where a store is to be written, and whether it may be replaced.
-
-
 Check = Callable[[], bool]
+"""A function that raises unless the target may be replaced, and says if a store is there."""
 
 DESKTOP_FILE = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.+")
-"""What a file manager leaves in a folder that it shows. It is nobody's work."""
+"""Matches what a file manager leaves in a folder that it shows, which is safe to delete."""
 
-_ROOT, _TURN = "zarr.json", "copying"
+_ROOT = "zarr.json"
+_TURN = "copying"
+"""The file by which a draft announces that its owner is copying to the target."""
 
+_POLL_SECONDS = 0.2
+"""Seconds between looks at a run that is copying, which trades delay against requests."""
 
-def root_attributes(location: str) -> dict[str, Any]:
-    """Those of the store or Zarr group at `location`. Anything else has none."""
-    root, manifest = _stored(location), _stored(f"{location}/{MANIFEST}")
-    try:
-        return own_attributes(root, manifest)
-    except (ValueError, TypeError):
-        return {}
+_BACKOFF_SECONDS = 0.3
+"""The longest random pause after giving way, so that two runs that both did so do not meet again.
+"""
 
+_INSPECTIONS = 20
+"""The most attempts to see a store hold still. Each failure takes another run's swap.
 
-def _stored(location: str) -> dict[str, Any]:
-    fs, path = filesystem(location)
-    try:
-        return dict(json.loads(fs.cat_file(f"{path}/{_ROOT}"))["attributes"])
-    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
-        return {}
+The bound matters for a `zarr.json` that has no attributes, which always looks like a swap.
+"""
 
+_NAMED = 5
+"""A refusal names this many of the user's files, to keep the message short."""
 
-def swap(draft: Lease, target: str, check: Check) -> None:
-    if is_url(target):
-        _take_turn(draft, target)
-        _copy(draft, draft, target, replacing=check())
-    else:
-        _rename(draft, Path(target), check)
+_IN_A_MEMBER = re.compile(r"(zarr(\.json)?|c(/\d+)*|)(\.[0-9a-f]{32}\.partial)?")
+"""Matches our files in an array: metadata, a chunk, a link, or a killed worker's partial file."""
 
 
-def is_awaited(draft: Lease, target: str) -> bool:
-    """Whether an earlier result has given way to this draft, which is not yet in its place."""
-    if not is_url(target):
-        halves = (Path(draft.location, half).exists() for half in ("old", "new"))
-        return all(halves) and not Path(target).exists() and draft.intact
-    try:
-        return root_attributes(target).get("replaced_by") == draft.name
-    except OSError:
-        return True  # it may be the only whole copy
+@contextmanager
+def publishing(location: Location, kind: str, *, overwrite: bool) -> Iterator[zarr.Group]:
+    """Yield an empty group to fill, and move it to `location` unless the block raises."""
+    check_target(location, kind, overwrite=overwrite)
+    target, complete = resolve(location), False
+    with (
+        attempting(f"write {location}"),
+        leased(target, keep=lambda draft: complete and is_awaited(draft, target)) as draft,
+    ):
+        new = f"{draft.location}/new"
+        group = create_group(new, marks(kind))
+        yield group
+        seal(group)
+        _consolidate(group)
+        if not is_url(target):
+            in_parallel(sync, [Path(new), *Path(new).rglob("*")])
+        complete = True
+        _swap(draft, target, partial(is_taken, location, kind, overwrite))
+    with suppress(OSError):  # the result is in place, whatever else is left
+        recover(target)
+
+
+def check_target(location: Location, kind: str, *, overwrite: bool) -> None:
+    """Raise unless a store of this kind may be written at `location`.
+
+    What a killed run left there is first finished or cleared.
+    """
+    target = resolve(location)
+    with attempting(f"write {location}"):
+        _check_place(location, target)
+        may_delete = not is_url(target) or _may_delete(target)
+        recover(target)
+        if is_taken(location, kind, overwrite) and not may_delete:
+            raise StoreError(
+                f"Cannot replace {location}: deleting is not allowed there. Choose another place."
+            )
+
+
+def is_taken(location: Location, kind: str, overwrite: bool) -> bool:
+    """Say whether a store is at `location`, and raise if what is there must not be replaced."""
+    attributes, entries, others = _inspect(resolve(location))
+    if not entries:
+        return False
+    if attributes.get(KIND) != kind:
+        raise StoreError(
+            f"{location} exists and is not a fairaa {kind} store, so it is never replaced. "
+            "Choose another place."
+        )
+    unfinished = attributes.get("complete") is False
+    if not overwrite and not unfinished:
+        raise StoreError(
+            f"{location} exists already. Replace it with --overwrite (overwrite=True in Python)."
+        )
+    if others := others | (entries - {_ROOT, *attributes.get("members", ())}):
+        more = f" and {len(others) - _NAMED:,} more" if len(others) > _NAMED else ""
+        raise StoreError(
+            f"{location} holds {', '.join(sorted(others)[:_NAMED])}{more}, which fairaa did not "
+            "write, so it is not replaced. Move that away first."
+        )
+    return not (unfinished and is_url(location)) or bool(attributes.get("replaced_by"))
 
 
 def recover(target: str) -> None:
@@ -92,7 +146,46 @@ def recover(target: str) -> None:
                     draft.remove_if_possible()
 
 
+def is_awaited(draft: Lease, target: str) -> bool:
+    """Say whether an earlier store has given way to this draft, which is not yet in its place."""
+    if not is_url(target):
+        halves = (Path(draft.location, half).exists() for half in ("old", "new"))
+        return all(halves) and not Path(target).exists() and draft.intact
+    try:
+        return root_attributes(target).get("replaced_by") == draft.name
+    except OSError:
+        return True  # it may be the only whole copy
+
+
+def root_attributes(location: str) -> dict[str, Any]:
+    """Return the attributes of the store or Zarr group at `location`. Anything else has none."""
+    root, manifest = _stored(location), _stored(f"{location}/{MANIFEST}")
+    try:
+        return own_attributes(root, manifest)
+    except (ValueError, TypeError):
+        return {}
+
+
+def _stored(location: str) -> dict[str, Any]:
+    """Read the attributes in a folder's `zarr.json`, or none if it is absent or not valid."""
+    fs, path = filesystem(location)
+    try:
+        return dict(json.loads(fs.cat_file(f"{path}/{_ROOT}"))["attributes"])
+    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+        return {}
+
+
+def _swap(draft: Lease, target: str, check: Check) -> None:
+    """Put a complete draft in the target's place."""
+    if is_url(target):
+        _take_turn(draft, target)
+        _copy(draft, draft, target, replacing=check())
+    else:
+        _rename(draft, Path(target), check)
+
+
 def _finish(draft: Lease, target: str) -> None:
+    """Move an abandoned draft into place, if the earlier store has already given way to it."""
     if not is_awaited(draft, target):
         return
     if is_url(target):
@@ -105,8 +198,9 @@ def _finish(draft: Lease, target: str) -> None:
             _moved_in(Path(draft.location, "new"), Path(target))
 
 
-def _still_ours(claim: Lease, target: str) -> None:
-    if not claim.intact:
+def _still_ours(lease: Lease, target: str) -> None:
+    """Raise if someone has begun to remove this lease."""
+    if not lease.intact:
         raise StoreError(
             f"Cannot write {target}: its draft was removed, by hand or by another run that took "
             "this one for dead. Run it again."
@@ -114,7 +208,10 @@ def _still_ours(claim: Lease, target: str) -> None:
 
 
 def _rename(draft: Lease, target: Path, check: Check) -> None:
-    """A rename never replaces a folder that has content, so two runs cannot mix their files."""
+    """Move the old store into the draft and the new one into its place, or undo that on failure.
+
+    A rename never replaces a folder that has content, so two runs cannot mix their files.
+    """
     new, old = Path(draft.location, "new"), Path(draft.location, "old")
     try:
         while True:
@@ -133,6 +230,7 @@ def _rename(draft: Lease, target: Path, check: Check) -> None:
 
 
 def _moved_in(new: Path, target: Path) -> bool:
+    """Rename `new` to `target`, or return False if another run's store is there by now."""
     with suppress(FileNotFoundError):
         for entry in target.iterdir():
             if DESKTOP_FILE.fullmatch(entry.name):
@@ -150,39 +248,45 @@ def _moved_in(new: Path, target: Path) -> bool:
 
 
 def _take_turn(own: Lease, target: str) -> None:
-    """Be the only run that copies to `target`: say so first, and then look for others who do."""
+    """Wait until no other run copies to `target`.
+
+    Each run announces itself first, and then looks for others.
+    """
     while True:
         own.write(_TURN, b"{}")
-        rivals = [claim for claim in leases_beside(target) if claim != own and _copying(claim)]
+        rivals = [lease for lease in leases_beside(target) if lease != own and _copying(lease)]
         if not rivals:
             return
         own.delete(_TURN)
-        _outwait(rivals[0])
-        time.sleep(random.SystemRandom().uniform(0, 0.3))  # two that gave way must not meet again
+        _wait_for(rivals[0])
+        time.sleep(random.SystemRandom().uniform(0, _BACKOFF_SECONDS))
 
 
-def _copying(claim: Lease) -> bool:
-    return claim.read(_TURN) is not None and claim.intact and not claim.abandoned
+def _copying(lease: Lease) -> bool:
+    return lease.read(_TURN) is not None and lease.intact and not lease.abandoned
 
 
-def _outwait(rival: Lease) -> None:
-    """A rival that has fallen silent loses its draft, and with it the means to copy any more."""
-    beat, heard = rival.read("beat"), time.monotonic()
+def _wait_for(rival: Lease) -> None:
+    """Wait until another run stops copying.
+
+    One that falls silent loses its draft, and so must stop.
+    """
+    heartbeat, heard = rival.read(HEARTBEAT_FILE), time.monotonic()
     while _copying(rival):
-        time.sleep(0.2)
-        if (latest := rival.read("beat")) != beat:
-            beat, heard = latest, time.monotonic()
+        time.sleep(_POLL_SECONDS)
+        if (latest := rival.read(HEARTBEAT_FILE)) != heartbeat:
+            heartbeat, heard = latest, time.monotonic()
         elif time.monotonic() - heard > setting("lease-seconds"):
-            rival.delete("claim")
+            rival.delete(LEASE_FILE)
             rival.remove_if_possible()
 
 
 def _copy(draft: Lease, own: Lease, target: str, *, replacing: bool) -> None:
-    """Unmark the target, empty it, copy the arrays, and copy the root with its mark last."""
+    """Flag the target as incomplete, empty it, copy the arrays, and copy the complete root last."""
     fs, path = filesystem(target)
     _, source = filesystem(f"{draft.location}/new")
     keys = [key.removeprefix(source) for key in fs.find(source)]
-    own.write(_TURN, _unmarked_root(draft, target, replacing))
+    own.write(_TURN, _incomplete_root(draft, target, replacing))
     _still_ours(own, target)
     fs.cp_file(f"{filesystem(own.location)[1]}/{_TURN}", f"{path}/{_ROOT}")
     remove_files(target, set(fs.find(path)) - {f"{path}/{_ROOT}"})
@@ -195,7 +299,8 @@ def _copy(draft: Lease, own: Lease, target: str, *, replacing: bool) -> None:
     fs.cp_file(f"{source}/{_ROOT}", f"{path}/{_ROOT}")
 
 
-def _unmarked_root(draft: Lease, target: str, replacing: bool) -> bytes:
+def _incomplete_root(draft: Lease, target: str, replacing: bool) -> bytes:
+    """Return the root metadata that the target has during a copy, with both stores' members."""
     old, new = root_attributes(target), root_attributes(f"{draft.location}/new")
     attributes = {
         **{name: new[name] for name in (KIND, "format_version")},
@@ -206,52 +311,22 @@ def _unmarked_root(draft: Lease, target: str, replacing: bool) -> bytes:
     return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
 
 
-_LOOKS = 20
-"""Each look that fails takes another run's swap, or a `zarr.json` that has no attributes."""
+def _inspect(target: str) -> tuple[dict[str, Any], set[str], set[str]]:
+    """Return the attributes, entries and foreign files of one store.
 
-_NAMED = 5
-"""How many of a user's files a refusal names."""
-
-_IN_A_MEMBER = re.compile(r"(zarr(\.json)?|c(/\d+)*|)(\.[0-9a-f]{32}\.partial)?")
-"""Metadata, a chunk, a link to the member's folder, or what a killed worker left of a file."""
-
-
-def is_taken(location: Location, kind: str, overwrite: bool) -> bool:
-    """Whether a result is at `location`. It raises if what is there must not be replaced."""
-    attributes, entries, others = _look(resolve(location))
-    if not entries:
-        return False
-    if attributes.get(KIND) != kind:
-        raise StoreError(
-            f"{location} exists and is not a fairaa {kind} store, so it is never replaced. "
-            "Choose another place."
-        )
-    unfinished = attributes.get("complete") is False
-    if not overwrite and not unfinished:
-        raise StoreError(
-            f"{location} exists already. Replace it with --overwrite (overwrite=True in Python)."
-        )
-    if others := others | (entries - {"zarr.json", *attributes.get("members", ())}):
-        more = f" and {len(others) - _NAMED:,} more" if len(others) > _NAMED else ""
-        raise StoreError(
-            f"{location} holds {', '.join(sorted(others)[:_NAMED])}{more}, which fairaa did not "
-            "write, so it is not replaced. Move that away first."
-        )
-    return not (unfinished and is_url(location)) or bool(attributes.get("replaced_by"))
-
-
-def _look(target: str) -> tuple[dict[str, Any], set[str], set[str]]:
-    """The attributes, entries and foreign files of one store, though other runs may replace it."""
-    for _ in range(_LOOKS):
+    It looks again if another run replaced the store meanwhile.
+    """
+    for _ in range(_INSPECTIONS):
         attributes, entries = root_attributes(target), _entries(target)
         others = _foreign(target, attributes, _files(target)) if KIND in attributes else set()
-        between_renames = not attributes and "zarr.json" in entries
+        between_renames = not attributes and _ROOT in entries
         if not between_renames and attributes == root_attributes(target):
             break
     return attributes, entries, others
 
 
 def _entries(target: str) -> set[str]:
+    """List the names directly in `target`, apart from a file manager's."""
     fs, path = filesystem(target)
     try:
         entries = set(fs.ls(path, detail=False)) - {f"{path}/"}  # object storage's folder marker
@@ -261,20 +336,20 @@ def _entries(target: str) -> set[str]:
 
 
 def _files(target: str) -> list[PurePosixPath]:
-    """The files at any depth, by their paths from `target`."""
+    """List the files at any depth, by their paths from `target`."""
     fs, path = filesystem(target)
     found = (Path(file).relative_to(path) for file in fs.find(path) if not file.endswith("/"))
     return [PurePosixPath(*file.parts) for file in found if not DESKTOP_FILE.fullmatch(file.name)]
 
 
 def _foreign(store: str, attributes: Mapping[str, Any], files: list[PurePosixPath]) -> set[str]:
-    """Those of a store's files that we did not write. A whole folder of them is named once."""
+    """Return the files in a store that we did not write. A whole folder of them is named once."""
     members, others = attributes.get("members", ()), set()
     cells: dict[str, list[PurePosixPath]] = {}
     for file in files:
-        name, *rest = file.parts or ("zarr.json",)
+        name, *rest = file.parts or (_ROOT,)
         if name not in members:
-            others |= {name} - {"zarr.json"}
+            others |= {name} - {_ROOT}
         elif name == CELLS and attributes[KIND] == SWEEP and len(rest) > 1:
             cells.setdefault(f"{CELLS}/{rest[0]}", []).append(PurePosixPath(*rest[1:]))
         elif not _IN_A_MEMBER.fullmatch("/".join(rest)):
@@ -290,69 +365,20 @@ def _foreign(store: str, attributes: Mapping[str, Any], files: list[PurePosixPat
     return others
 
 
-def check_target(location: Location, kind: str, *, overwrite: bool) -> None:
-    """Raise unless a store of this kind may be written at `location`.
-
-    What a killed run left there is first finished or cleared.
-    """
-    target = resolve(location)
-    with _writing(location):
-        (_check_bucket if is_url(target) else _check_folder)(location, target)
-        may_delete = not is_url(target) or _may_delete(target)
-        recover(target)
-        if is_taken(location, kind, overwrite) and not may_delete:
+def _check_place(location: Location, target: str) -> None:
+    """Raise if `target` is a bucket, a mount point, or in a folder that cannot be written."""
+    if not is_url(target):
+        check_creatable(Path(target).parent, location)
+        if os.path.ismount(target):
             raise StoreError(
-                f"Cannot replace {location}: deleting is not allowed there. Choose another place."
+                f"Cannot write {location}: it is a mount point. Name a folder inside it."
             )
-
-
-@contextmanager
-def publishing(location: Location, kind: str, *, overwrite: bool) -> Iterator[zarr.Group]:
-    """Give an empty group to fill, and move it to `location` when the block ends well."""
-    check_target(location, kind, overwrite=overwrite)
-    target, sealed = resolve(location), False
-    with (
-        _writing(location),
-        leased(target, keep=lambda draft: sealed and is_awaited(draft, target)) as draft,
-    ):
-        new = f"{draft.location}/new"
-        group = create_group(new, marks(kind))
-        yield group
-        seal(group)
-        _consolidate(group)
-        if not is_url(target):
-            in_parallel(sync, [Path(new), *Path(new).rglob("*")])
-        sealed = True
-        swap(draft, target, partial(is_taken, location, kind, overwrite))
-    with suppress(OSError):  # the result is in place, whatever else is left
-        recover(target)
-
-
-@contextmanager
-def _writing(location: Location) -> Iterator[None]:
-    try:
-        yield
-    except FairAAError:
-        raise
-    except OSError as error:
-        raise StoreError(f"Cannot write {location}: {error}") from error
-
-
-def _check_folder(location: Location, target: str) -> None:
-    folder = next((parent for parent in Path(target).parents if parent.exists()), Path(target))
-    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
-        raise StoreError(f"Cannot write {location}: {folder} is not a writable folder.")
-    if os.path.ismount(target):
-        raise StoreError(f"Cannot write {location}: it is a mount point. Name a folder inside it.")
-
-
-def _check_bucket(location: Location, target: str) -> None:
-    if "/" not in target.partition("://")[2]:
+    elif "/" not in target.partition("://")[2]:
         raise StoreError(f"Cannot write {location}: name a folder in it, as in {target}/out.zarr.")
 
 
 def _may_delete(target: str) -> bool:
-    """It raises if writing is not allowed, which only a write shows."""
+    """Say whether deleting is allowed beside `target`, by trying it. Raise if writing is not."""
     with leased(target) as probe:
         pass
     return not probe.intact

@@ -15,7 +15,7 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from fairaa_dask.errors import StoreError
-from fairaa_dask.storage import leases as claims
+from fairaa_dask.storage import leases
 from fairaa_dask.storage.leases import work_folder
 from fairaa_dask.storage.publishing import check_target, publishing
 from tests.execution.fits import contents
@@ -97,6 +97,7 @@ def test_of_racing_runs_without_overwrite_one_wins(out):
     assert beside(out) == []
 
 
+@pytest.mark.slow
 def test_racing_processes_do_not_mix_their_files(out):
     write(out, 0)
     runs = [started(write, out, run, True) for run in (1, 2, 3)]
@@ -136,6 +137,7 @@ def test_a_store_that_is_replaced_while_it_is_checked_is_still_ours(
     assert author(out) == 3
 
 
+@pytest.mark.slow
 def test_a_kill_at_each_step_on_disk(tmp_path):
     old, found = tmp_path / "old.zarr", []
     write(old, 1)
@@ -173,6 +175,7 @@ def copying(method, path):
     return method == "PUT" and "/out.zarr/shared/" in path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("when", "left"),
     [
@@ -206,11 +209,12 @@ def test_an_unfinished_first_copy_needs_no_overwrite(s3):
     assert beside(out) == []
 
 
+@pytest.mark.slow
 def test_a_rerun_on_another_machine_takes_over_a_copy(s3, monkeypatch):
     out = f"{s3.bucket()}/out.zarr"
     write(out, 1)
     killed_on_s3(s3, out, copying)
-    monkeypatch.setattr(claims, "_machine", lambda: "0" * 8)
+    monkeypatch.setattr(leases, "_machine", lambda: "0" * 8)
     with dask.config.set({"fairaa.lease-seconds": 0.5}):
         write(out, 3)
     assert author(out) == 3

@@ -19,7 +19,7 @@ from fairaa_dask import AA, load, sweep
 from fairaa_dask.errors import DataWarning, StoreError
 from fairaa_dask.passes.gradient_steps import StoredS
 from fairaa_dask.report import write_report
-from fairaa_dask.storage import leases as claims
+from fairaa_dask.storage import leases
 from fairaa_dask.storage.checkpoints import open_folder
 from fairaa_dask.storage.format import open_complete, read_array
 from fairaa_dask.storage.leases import work_folder
@@ -83,12 +83,12 @@ def test_a_draft_lies_beside_a_windows_path(tmp_path, monkeypatch):
         return filesystem(tmp_path.joinpath(*PureWindowsPath(location).parts[1:]))
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(claims, "PurePath", PureWindowsPath, raising=False)
-    monkeypatch.setattr(claims, "filesystem", on_drive_c)
-    with claims.leased(r"C:\Users\me\out.zarr") as draft:
+    monkeypatch.setattr(leases, "PurePath", PureWindowsPath, raising=False)
+    monkeypatch.setattr(leases, "filesystem", on_drive_c)
+    with leases.leased(r"C:\Users\me\out.zarr") as draft:
         assert PureWindowsPath(draft.location).parent == PureWindowsPath(r"C:\Users\me")
         assert draft.name.startswith(".out.zarr.")
-        assert claims.leases_beside(r"C:\Users\me\out.zarr") == [draft]
+        assert leases.leases_beside(r"C:\Users\me\out.zarr") == [draft]
         assert not draft.abandoned
 
 
@@ -161,7 +161,7 @@ def test_storage_that_allows_no_deleting(s3, monkeypatch):
 
 def test_another_machines_scratch_folder_goes_once_it_is_silent(tmp_path, monkeypatch):
     with monkeypatch.context() as elsewhere:
-        elsewhere.setattr(claims, "_machine", lambda: "0" * 8)
+        elsewhere.setattr(leases, "_machine", lambda: "0" * 8)
         live, dead = work_folder(tmp_path), work_folder(tmp_path)
     os.utime(dead.name, (time.time() - 3 * 24 * 3600,) * 2)
     with live, dead:

@@ -1,11 +1,20 @@
 import io
+import json
 from dataclasses import dataclass
+from enum import StrEnum
 
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from fairaa_dask.storage.codec import DamagedError, StoredClass, read_tree, write_tree
+from fairaa_dask.storage.codec import (
+    DamagedError,
+    StoredClass,
+    from_json,
+    read_tree,
+    to_json,
+    write_tree,
+)
 
 
 @dataclass(frozen=True)
@@ -69,3 +78,41 @@ def test_a_renamed_class_reads_what_the_old_one_wrote():
     assert read_tree(
         stored(Leaf(3)), {"Leaf": StoredClass(Renamed, {"stored": "content"})}
     ) == Renamed(3)
+
+
+class Colour(StrEnum):
+    RED = "red"
+
+
+@dataclass(frozen=True)
+class Part:
+    colour: Colour
+    labels: tuple[str | int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Whole:
+    parts: tuple[Part, ...]
+    named: dict[str, Part | None]
+    counts: np.ndarray | None = None
+
+
+def test_a_dataclass_comes_back_from_json_with_its_types():
+    part = Part(Colour.RED, ("1", 1))
+    whole = Whole((part,), {"some": part, "none": None}, np.arange(6).reshape(2, 3))
+    text = json.dumps(to_json(whole))
+    assert json.loads(text)["parts"] == [{"colour": "red", "labels": ["1", 1]}]
+    assert repr(from_json(Whole, json.loads(text))) == repr(whole)
+
+
+def test_an_absent_field_takes_its_default_and_an_unknown_one_is_refused_on_request():
+    later = {"parts": [{"colour": "red", "size": 2}], "named": {}}
+    assert from_json(Whole, later) == Whole((Part(Colour.RED),), {})
+    with pytest.raises(TypeError, match="Part has no field 'size'"):
+        from_json(Whole, later, strict=True)
+
+
+@pytest.mark.parametrize("damaged", [{}, {"colour": "red", "labels": "ab"}])
+def test_a_record_of_another_shape_is_an_error(damaged):
+    with pytest.raises(TypeError):
+        from_json(Part, damaged)

@@ -38,3 +38,8 @@ def flip_a_bit(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 3] ^= 4
     path.write_bytes(content)
+
+
+def slow_except(cases, *quick):
+    """Return the cases as test parameters, all marked `slow` but the `quick` ones."""
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]

@@ -16,7 +16,7 @@ import zarr
 from fairaa_dask import load
 from fairaa_dask.errors import StoreError
 from tests.faults.checkpoints.drivers import READ_A_SPAN, SPANS, Driver, Trap, mixtures, write_store
-from tests.faults.checkpoints.stops import READ_X, contents, failing
+from tests.faults.checkpoints.stops import READ_X, contents, failing, slow_except
 
 PLACES = ("--out", "result.zarr", "--checkpoint", "saved")
 GRADIENTS = ("--solver", "pgd", "--fairness", 1, "--max-iter", 3)
@@ -52,15 +52,16 @@ def assert_tidy():
     assert len(contents("saved")) == 5
 
 
+# Each save syncs twice: the file before it is renamed, and the folder after.
 STAGES = {
     "saving the header": lambda reads: Trap("os:fsync", 1),
     "the first read": lambda reads: Trap(READ_A_SPAN, 3),
     "the second read": lambda reads: Trap(READ_A_SPAN, SPANS + 3),
-    "saving the sample": lambda reads: Trap("os:fsync", 3),
+    "saving the sample": lambda reads: Trap("os:fsync", 5),
     "choosing a start": lambda reads: Trap("fairaa_dask.solvers.few_pass:start"),
     "a pass": lambda reads: Trap(READ_A_SPAN, 3 * SPANS + 3),
     "between passes": lambda reads: Trap("fairaa_dask.solvers.few_pass:_keep_better", 2),
-    "saving a state": lambda reads: Trap("os:fsync", 6),
+    "saving a state": lambda reads: Trap("os:fsync", 11),
     "removing an old state": lambda reads: Trap(
         "fairaa_dask.storage.checkpoints.CheckpointFiles:tidy", 3
     ),
@@ -70,7 +71,7 @@ STAGES = {
 }
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", slow_except(STAGES, "a pass", "saving a state", "writing S"))
 def test_sigkill_costs_one_read_at_most(stage, store, uninterrupted, fairaa, spans_read, tmp_path):
     args, reads = command(store, "--seed", 0, *PLACES), load(uninterrupted).n_passes_
     killed = Driver(tmp_path, args, STAGES[stage](reads))
@@ -97,6 +98,7 @@ def test_sigkill_between_moving_the_old_result_away_and_the_new_one_in(
     assert_tidy()
 
 
+@pytest.mark.slow
 def test_sigkill_while_the_gradient_solver_writes_its_S(store, fairaa, tmp_path):
     args = command(store, *GRADIENTS, *PLACES)
     killed = Driver(
@@ -110,6 +112,7 @@ def test_sigkill_while_the_gradient_solver_writes_its_S(store, fairaa, tmp_path)
     assert_tidy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "stage", [Trap(READ_A_SPAN, 3 * SPANS + 3), Trap(SEALING)], ids=["a pass", "sealing"]
 )
@@ -187,7 +190,7 @@ def test_a_signal_without_a_checkpoint_says_what_would_have_helped(store, tmp_pa
     assert "With --checkpoint DIR" in stopped.output
 
 
-@pytest.mark.parametrize("stage", ["a pass", "writing S"])
+@pytest.mark.parametrize("stage", slow_except(["a pass", "writing S"], "a pass"))
 def test_a_second_run_on_the_checkpoint_is_refused(stage, store, uninterrupted, fairaa, tmp_path):
     args = command(store, "--seed", 0, *PLACES)
     span = STAGES[stage](load(uninterrupted).n_passes_).call

@@ -11,7 +11,7 @@ from fairaa_dask.errors import DataChangedError, DataWarning, StoreError
 from fairaa_dask.storage.checkpoints import open_folder, read_header
 from fairaa_dask.storage.codec import write_tree
 from tests.faults.checkpoints.drivers import SPANS
-from tests.faults.checkpoints.stops import failing, flip_a_bit, stopped_at_read
+from tests.faults.checkpoints.stops import failing, flip_a_bit, slow_except, stopped_at_read
 from tests.faults.checkpoints.test_resuming import CASES, X, assert_same, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -96,9 +96,9 @@ def test_a_damaged_S_of_the_gradient_solver_gives_way_to_the_one_before(damage):
     assert_same(model, fit(**CASES["gradients"], checkpoint=None))
 
 
-@pytest.mark.parametrize("save", range(1, 7))
-def test_a_full_disk_is_an_error_that_loses_nothing_saved(save):
-    full = failing("os:fsync", save, OSError(errno.ENOSPC, "No space left on device"))
+@pytest.mark.parametrize("sync", slow_except(range(1, 13), 1, 2, 5, 11, 12))
+def test_a_full_disk_is_an_error_that_loses_nothing_saved(sync):
+    full = failing("os:fsync", sync, OSError(errno.ENOSPC, "No space left on device"))
     with full, pytest.raises(StoreError, match=r"Cannot write the checkpoint at .*No space left"):
         fit(max_iter=3)
     assert not list(SAVED.glob(".*.part"))

@@ -12,7 +12,7 @@ import fairaa_dask
 from fairaa_dask import AA, FairAA, FairKernelAA, KernelAA
 from fairaa_dask.errors import DataChangedError, InputError, StoreError
 from tests.faults.checkpoints.drivers import SPANS, before, mixtures
-from tests.faults.checkpoints.stops import READ_X, contents, failing, stopped_at_read
+from tests.faults.checkpoints.stops import READ_X, contents, failing, slow_except, stopped_at_read
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -49,7 +49,7 @@ CASES = {
 
 
 @pytest.mark.filterwarnings("ignore:The .* landmarks capture")
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", slow_except(CASES, "fair", "kernel", "gradients"))
 def test_a_stop_at_any_read_costs_that_read_alone(case, spans_read):
     expected, copies = fit(**CASES[case], checkpoint=None), []
 
@@ -134,7 +134,7 @@ def test_the_same_data_in_other_chunks_are_accepted(case):
     assert model.objective_ == pytest.approx(expected.objective_, rel=1e-4)
 
 
-@pytest.mark.parametrize("read", [2, 3, 5, None])
+@pytest.mark.parametrize("read", slow_except([2, 3, 5, None], 3, None))
 @pytest.mark.parametrize("what", ["X", "z", "w"])
 def test_one_changed_value_is_noticed(what, read):
     data = {"X": X, "z": Z, "w": np.ones(len(X))}

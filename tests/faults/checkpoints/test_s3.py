@@ -35,6 +35,7 @@ def names(s3, url):
     return sorted(path.rpartition("/")[2] for path in s3.fs.ls(url))
 
 
+@pytest.mark.slow
 def test_a_killed_command_resumes_also_after_a_partial_copy(s3, saved, store, fairaa, tmp_path):
     out = saved.replace("saved", "result.zarr")
     args = command(store, "--seed", 0, "--max-iter", 3, "--checkpoint", saved, "--out", out)
@@ -88,6 +89,7 @@ def test_a_server_without_conditional_writes_keeps_checkpoints(s3, saved, answer
         assert_same(fit(checkpoint=saved), fit(checkpoint=None))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("span", [SPANS + 1, 3 * SPANS + 1], ids=["before the sample", "a pass"])
 def test_two_runs_at_once_end_with_one_result(saved, span, store, fairaa, tmp_path):
     args = command(store, "--max-iter", 3, "--checkpoint", saved)
