@@ -1,10 +1,11 @@
-"""fairaa convert"""
+"""The command `fairaa convert`, which writes tables as a data store."""
 
 import json
 from typing import Any
 
 import click
 
+from fairaa_dask.cli.inputs import warn
 from fairaa_dask.cli.options import input_options, table_options, to_table_options
 from fairaa_dask.cli.printing import say
 
@@ -36,4 +37,4 @@ def convert(
     else:
         say("\n".join([*conversion.lines(), f"Wrote {out}."]), out)
     for warning in conversion.warnings:
-        click.echo(f"Warning: {warning}", err=True)
+        warn(warning)

@@ -1,4 +1,4 @@
-"""Matching other rows to a fitted model."""
+"""Applying a fitted model to new rows: reading them as the fit did, and checking that they match."""
 
 import warnings
 from collections.abc import Sequence
@@ -15,19 +15,67 @@ from fairaa_dask.inputs.adapters import as_data, holds
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels, is_unnamed
-from fairaa_dask.inputs.tables.checks import ArrayNames
-from fairaa_dask.inputs.tables.recipe import Form, Missing, Recipe, RecipeAttribute
+from fairaa_dask.inputs.recipe import ArrayNames, Form, Missing, Recipe, RecipeAttribute
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import check_against
 from fairaa_dask.passes.reader import MissingPolicy, Reader
 from fairaa_dask.progress import Progress
 
-# MERGED: How to read a table in a model's terms.
+_SAME_FEATURES = "The feature names should match those that were passed during fit"
+
+
+def new_data(
+    result: FitResult, X: Any, sensitive_features: Any = None, sample_weight: Any = None
+) -> Data:
+    """Wrap a caller's X, of shape (n, d), as `Data` that is read the way the fit's was.
+
+    Attributes that the fit found by name are looked for in X, unless they are given.
+    """
+    names = list(result.provenance.sensitive)
+    if sensitive_features is None and names and holds(X, names):
+        sensitive_features = names
+    data = as_data(
+        X,
+        sensitive_features,
+        sample_weight,
+        like=result.grid,
+        ignore=result.not_features,
+        work_dir=result.reading.work_dir,
+    )
+    if result.grid is None or result.feature_names:
+        beside = [*result.not_features, *data.provenance.columns_beside]
+        _check_labels(result, data.feature_names or column_labels(X, beside))
+    return data
+
+
+def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None) -> Mixtures:
+    """Check that `data` match a fitted model, and return their lazy S, of shape (n, K)."""
+    owner, known = result.spec.estimator, result.needed_attributes
+    missing = "mean" if data.provenance.has_gaps else result.reading.missing
+    _check_features(result, data, owner)
+    data = replace(data, attributes=_matched(known, data.attributes, owner))
+    _check_times(result, known, data.attributes)
+    warn_of_absent_chunks(data)
+    check_against(data, known, drop=missing == "drop")
+    masked = np.isnan(result.archetypes[0])
+    policy = _NewRowsPolicy(
+        missing == "drop",
+        masked if masked.any() else None,
+        missing,
+        data.column_labels,
+        weightless=_weightless_groups(known, result.group_shares),
+    )
+    reader = Reader(data, known, progress or Progress(), policy)
+    return Mixtures(result.usable_model, reader, result.reading.work_dir)
 
 
 def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
-    """The remembered recipe, or one that serves a model which was not fitted on a table."""
+    """Return the recipe by which to read a table for this model.
+
+    A model that was not fitted on a table gets one made from its feature names, or from `columns`
+    if it has none.
+    """
     if result.provenance.table:
         return Recipe.from_json(result.provenance.table)
     d, space = result.archetypes.shape[1], result.model.space
@@ -59,54 +107,9 @@ def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
     )
 
 
-_SAME_FEATURES = "The feature names should match those that were passed during fit"
-
-
-def new_data(
-    result: FitResult, X: Any, sensitive_features: Any = None, sample_weight: Any = None
-) -> Data:
-    """A caller's rows in the terms of the fit. Attributes that it found by name are looked for."""
-    names = list(result.provenance.sensitive)
-    if sensitive_features is None and names and holds(X, names):
-        sensitive_features = names
-    data = as_data(
-        X,
-        sensitive_features,
-        sample_weight,
-        like=result.grid,
-        ignore=result.not_features,
-        work_dir=result.reading.work_dir,
-    )
-    if result.grid is None or result.feature_names:
-        beside = [*result.not_features, *data.provenance.columns_beside]
-        _check_labels(result, data.feature_names or column_labels(X, beside))
-    return data
-
-
-def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None) -> Mixtures:
-    """The S of `data` under a fitted model, once the data are found to match it."""
-    owner, known = result.spec.estimator, result.needed_attributes
-    missing = "mean" if data.provenance.has_gaps else result.reading.missing
-    _check_features(result, data, owner)
-    data = replace(data, attributes=_matched(known, data.attributes, owner))
-    _check_times(result, known, data.attributes)
-    warn_of_absent_chunks(data)
-    check_against(data, known, drop=missing == "drop")
-    masked = np.isnan(result.archetypes[0])
-    policy = _NewRowsPolicy(
-        missing == "drop",
-        masked if masked.any() else None,
-        missing,
-        data.column_labels,
-        weightless=_weightless_groups(known, result.group_shares),
-    )
-    reader = Reader(data, known, progress or Progress(), policy)
-    return Mixtures(result.usable_model, reader, result.reading.work_dir)
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _NewRowsPolicy(MissingPolicy):
-    """A policy that also refuses a row that counts, if no row of its group counted in the fit."""
+    """A missing-value policy that also refuses a weighted row of a group without weight in the fit."""
 
     weightless: list[tuple[int, Attribute, np.ndarray]]
 
@@ -125,7 +128,10 @@ class _NewRowsPolicy(MissingPolicy):
 def _weightless_groups(
     known: tuple[Attribute, ...], shares: np.ndarray
 ) -> list[tuple[int, Attribute, np.ndarray]]:
-    """Each attribute that has groups without weight, with its place and those groups' codes."""
+    """List each attribute that has groups without weight, with its index and those groups' codes.
+
+    `shares` has one entry for each group, attribute after attribute.
+    """
     by_attribute = np.split(shares, np.cumsum([attribute.levels for attribute in known]))
     return [
         (u, attribute, np.flatnonzero(by_attribute[u] == 0))
@@ -150,7 +156,10 @@ def _check_labels(result: FitResult, given: Labels | None) -> None:
 def _check_times(
     result: FitResult, known: tuple[Attribute, ...], given: tuple[AttributeColumn, ...]
 ) -> None:
-    """A time counts in days since 1970, but a number that stands for one may count in anything."""
+    """Refuse an attribute that held times in the fit and holds numbers now, or the reverse.
+
+    A time counts in days since 1970, but a number that stands for one may count in anything.
+    """
     for attribute, column in zip(known, given, strict=True):
         times = attribute.name in result.provenance.times
         if attribute.groups is None and times != column.holds_times:
@@ -162,6 +171,7 @@ def _check_times(
 
 
 def _check_features(result: FitResult, data: Data, owner: str) -> None:
+    """Refuse data whose features differ from the fit's in name or number."""
     check_same_labels(result.feature_names, data.feature_names, _SAME_FEATURES)
     if data.X.shape[1] != (d := result.archetypes.shape[1]):
         raise InputError(
@@ -172,11 +182,9 @@ def _check_features(result: FitResult, data: Data, owner: str) -> None:
 def _matched(
     known: tuple[Attribute, ...], given: tuple[AttributeColumn, ...], owner: str
 ) -> tuple[AttributeColumn, ...]:
-    """The given columns in the model's order: by name where the names agree, else by position."""
-    names, by_name = (
-        [attribute.name for attribute in known],
-        {column.name: column for column in given},
-    )
+    """Put the given columns in the model's order: by name where the names agree, else by position."""
+    names = [attribute.name for attribute in known]
+    by_name = {column.name: column for column in given}
     if len(set(names)) == len(names) and set(names) <= set(by_name):
         return tuple(by_name[name] for name in names)
     if not given:

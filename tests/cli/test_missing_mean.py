@@ -1,6 +1,8 @@
 """A table, its converted store and the same frame share one way to fill and to scale."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,9 @@ from numpy.testing import assert_allclose
 from fairaa_dask import FairAA, load
 from fairaa_dask.inputs.tables.recipe import Conversion
 from tests.oracles import mixture
+
+STOPPED_FIT = Path(__file__).parents[1] / "faults/checkpoints/table-with-gaps-0.1.0.zip"
+"""A table, and the checkpoint of its fit by release 0.1.0 after one iteration. Never rewrite it."""
 
 
 def people():
@@ -26,7 +31,9 @@ def one_hot(frame):
     return frame[list("abcde")].join(towns.mask(frame.town.isna(), axis=0))
 
 
-@pytest.mark.parametrize("extras", ["", "--weights w --categorical town"])
+@pytest.mark.parametrize(
+    "extras", [pytest.param("", marks=pytest.mark.slow), "--weights w --categorical town"]
+)
 def test_a_table_its_store_and_its_frame_give_one_model(command, extras):
     frame = people()
     frame.to_csv("t.csv", index=False)
@@ -81,3 +88,17 @@ def test_a_store_that_does_not_record_its_gaps_is_fitted_with_a_warning(command,
     result = command("fit d.zarr -k 2 --standardize --json --out r.zarr")
     assert "Convert the table again" in result.stderr
     assert json.loads(result.stdout)["tss"] == pytest.approx(3 * 300)
+
+
+def test_a_checkpoint_of_a_table_with_its_gaps_filled_resumes(command):
+    shutil.unpack_archive(STOPPED_FIT)
+    options = "--sensitive sex --missing mean -k 3 --seed 0 --checkpoint checkpoint --no-audit"
+    result = command(f"fit gaps.csv {options} --json --out r.zarr")
+    assert "at iteration 2" in result.stderr
+    facts = json.loads(result.stdout)
+    assert facts["rss"] == pytest.approx(27.82713)  # as the release found when it was not stopped
+    assert facts["n_filled"] == 11
+
+    table = pd.read_csv("gaps.csv")
+    table.assign(a=table.a + 1).to_csv("gaps.csv", index=False)
+    assert "changed" in command(f"fit gaps.csv {options} --out other.zarr", status=1).stderr

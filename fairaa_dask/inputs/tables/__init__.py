@@ -1,4 +1,9 @@
-"""From table files to a data store."""
+"""Converting CSV, TSV and Parquet files to a data store, which is then read like any other.
+
+`convert` finds the files (`files`), reads their first rows (`opening`), gives each column a role
+(`plan`), parses every row once (`batches`, `scan`), judges what it counted (`checks`) and completes
+the store (`writing`).
+"""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,12 +14,13 @@ import duckdb
 import pyarrow as pa
 import zarr
 
+from fairaa_dask.inputs.recipe import Recipe
 from fairaa_dask.inputs.tables.batches import checked, read_batches
 from fairaa_dask.inputs.tables.checks import (
-    cautions,
     check_attributes,
     check_features,
     check_rows,
+    conversion_warnings,
     doubtful_text,
     make_recipe,
     settled_plan,
@@ -22,7 +28,7 @@ from fairaa_dask.inputs.tables.checks import (
 from fairaa_dask.inputs.tables.files import connect, file_labels, find_files
 from fairaa_dask.inputs.tables.opening import open_source
 from fairaa_dask.inputs.tables.plan import Plan, plan_from_options, plan_from_recipe
-from fairaa_dask.inputs.tables.recipe import Conversion, Recipe, TableOptions
+from fairaa_dask.inputs.tables.recipe import Conversion, TableOptions
 from fairaa_dask.inputs.tables.scan import TableScan
 from fairaa_dask.inputs.tables.source import Source
 from fairaa_dask.inputs.tables.writing import (
@@ -94,7 +100,9 @@ def convert(
 
         notes += [note for source in sources for note in source.notes]
         warnings = [warning for source in sources for warning in source.warnings] + scan.warnings
-        warnings += cautions(scan, terms, fitting=recipe is None, standardized=standardized)
+        warnings += conversion_warnings(
+            scan, terms, fitting=recipe is None, standardized=standardized
+        )
         warnings += doubtful_text(first_scan, terms)
         conversion = Conversion(
             files=tuple(_names(sources)),
@@ -149,10 +157,11 @@ def _read(
 
 
 def _dtype(sources: Sequence[Source], plan: Plan) -> str:
+    """Choose float32 for X only if every feature is a float32 Parquet column."""
     single = all(source.type_of(name) == "FLOAT" for source in sources for name in plan.numeric)
     return "float32" if single and not plan.categorical else "float64"
 
 
 def _names(sources: Sequence[Source]) -> list[str]:
-    """Each file's name, with as many of its folders as tell it from the others."""
+    """Return each file's name, with as many of its folders as tell it from the others."""
     return file_labels([source.file for source in sources], with_suffix=True)

@@ -1,4 +1,4 @@
-"""One read of a file by DuckDB, as a stream of checked batches.
+"""Reading a file's rows in batches with DuckDB, after a check for damage that DuckDB would miss.
 
 Columns are called c0, c1, … in the query, and every text is a parameter, so nothing that a user
 wrote is ever SQL.
@@ -30,64 +30,13 @@ from fairaa_dask.inputs.tables.opening import READ_PARQUET
 from fairaa_dask.inputs.tables.source import Batch, Dialect, Source, where
 from fairaa_dask.storage.format import reading
 
-# MERGED: Damage to a table file that DuckDB would read past, as it checks no checksum.
-
-
-# Small enough to stay in the processor's cache.
+# The check for damage reads blocks that are small enough to stay in the processor's cache.
 _BLOCK_SIZE = 2**18
-
-
-def checked(source: Source, columns: Sequence[str]) -> Source:
-    """Read a text file to its end, or the `columns` of a Parquet file, and raise at any damage.
-
-    Reading checks a gzip's CRC. The source that is returned knows whether its digits are plain.
-    """
-    if (dialect := source.dialect) is None:
-        _check_pages(source, columns)
-        return source
-    plain, last = not source.constants, ""
-    for number, block in enumerate(_blocks(source.file, dialect.encoding)):
-        # One NUL amid the text is a stray character. A run of them stands for lost bytes.
-        if "\0" in block and "\0\0" in last + block:
-            raise _has_nuls(source.file, dialect.encoding)
-        last = block[-1]
-        has_header = number == 0 and dialect.skip > 0
-        rows = re.split(r"\r\n?|\n", block, maxsplit=dialect.skip)[-1] if has_header else block
-        plain = plain and "_" not in rows and "+" not in rows
-    if last == "\0":
-        raise _has_nuls(source.file, dialect.encoding)
-    return replace(source, plain_digits=plain)
-
-
-def _has_nuls(file: TableFile, encoding: str | None) -> StoreError:
-    line = 1
-    for block in _blocks(file, encoding):
-        before, found, _ = block.partition("\0")
-        line += before.count("\n")
-        if found:
-            break
-    return StoreError(
-        f"{file} has NUL bytes from line {line:,}, as a crash or an unfinished copy leaves, so "
-        "rows may be lost. Copy or save the file again."
-    )
-
-
-def _blocks(file: TableFile, encoding: str | None) -> Iterator[str]:
-    # Latin-1 passes the bytes of UTF-8 through as they are. DuckDB judges those.
-    with open_text(file, encoding or "latin-1", newline="\n") as text:
-        yield from iter(partial(text.read, _BLOCK_SIZE), "")
-
-
-def _check_pages(source: Source, columns: Sequence[str]) -> None:
-    with reading(f"{source.file} as Parquet"), source.file.path.open("rb") as stream:
-        parquet = pq.ParquetFile(stream, page_checksum_verification=True, buffer_size=_BLOCK_SIZE)
-        names = parquet.schema_arrow.names
-        if used := [names[place] for place in map(source.place, columns) if place < len(names)]:
-            parquet.scan_contents(used)
-
-
-# Not powers of two: columns of such a length collide in the cache, and are slow to transpose.
-_BATCH_CELLS, _MIN_BATCH_ROWS, _MAX_BATCH_ROWS = 500_000, 2_000, 60_000
+# The size of a batch trades memory against the overhead of each. These are not powers of two:
+# columns of such a length collide in the cache, and are slow to transpose.
+_BATCH_CELLS = 500_000
+_MIN_BATCH_ROWS = 2_000
+_MAX_BATCH_ROWS = 60_000
 # Rows must come out in order, so with larger buffers a thread that is ahead soon has to wait.
 _BUFFER_BYTES = 8_000_000
 _NUMERIC_TYPE = re.compile(r"(U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\))")
@@ -115,11 +64,33 @@ def read_batches(
         )
 
 
-class _Read:
-    """DuckDB's strict, parallel reader refuses two harmless things, wherever in the file they are.
+def checked(source: Source, columns: Sequence[str]) -> Source:
+    """Read a text file to its end, or the `columns` of a Parquet file, and raise at any damage.
 
-    After a line break inside quotes the read goes on with one thread, and after mixed line ends
-    it goes on in a copy. The lenient reader would take both, but also drop fields in silence.
+    Reading checks a gzip's CRC. The source that is returned knows whether its digits are plain.
+    """
+    if (dialect := source.dialect) is None:
+        _check_pages(source, columns)
+        return source
+    plain, last = not source.constants, ""
+    for number, block in enumerate(_blocks(source.file, dialect.encoding)):
+        # One NUL amid the text is a stray character. A run of them stands for lost bytes.
+        if "\0" in block and "\0\0" in last + block:
+            raise _has_nuls(source.file, dialect.encoding)
+        last = block[-1]
+        has_header = number == 0 and dialect.skip > 0
+        rows = re.split(r"\r\n?|\n", block, maxsplit=dialect.skip)[-1] if has_header else block
+        plain = plain and "_" not in rows and "+" not in rows
+    if last == "\0":
+        raise _has_nuls(source.file, dialect.encoding)
+    return replace(source, plain_digits=plain)
+
+
+class _Read:
+    """One read of a file, which goes on in another way where DuckDB refuses something harmless.
+
+    After a line break inside quotes the read goes on with one thread, and after mixed line ends it
+    goes on in a copy. DuckDB's lenient reader would take both, but also drop fields in silence.
     """
 
     def __init__(
@@ -140,6 +111,7 @@ class _Read:
         self.copy.unlink(missing_ok=True)
 
     def records(self) -> Iterator[pa.RecordBatch]:
+        """Yield each row of the query's result once, even if the query has to begin again."""
         dialect = self.source.dialect
         if dialect and dialect.needs_copy:
             self._make_copy(dialect)
@@ -182,6 +154,7 @@ class _Read:
             yield from reader
 
     def _table(self) -> str:
+        """Return the SQL for the file as a table with the columns c0, c1, …."""
         width, dialect = len(self.source.own_names), self.source.dialect
         if dialect is None:
             return f"{READ_PARQUET} AS file({', '.join(f'c{n}' for n in range(width))})"
@@ -229,6 +202,7 @@ def _select(source: Source, numeric: Sequence[str], texts: Sequence[str], table:
 
 
 def _number(column: str, kind: str, source: Source) -> str:
+    """Return the SQL that reads a column as float64, with NULL where it holds no number."""
     if _NUMERIC_TYPE.fullmatch(kind):
         return f"{column}::DOUBLE"
     digits = f"{column}::VARCHAR"
@@ -242,7 +216,10 @@ def _number(column: str, kind: str, source: Source) -> str:
 
 
 def _not_missing(text: str, source: Source) -> str:
-    """Rarer markers are left to the reader of stray values, to keep a wide table's query small."""
+    """Return the SQL that tests whether a text is none of the common missing-value markers.
+
+    Rarer markers are left to `Cells`, to keep a wide table's query small.
+    """
     return " AND ".join(
         f"{text} <> $marker{n}"
         for n, marker in enumerate(source.spelling.markers)
@@ -251,7 +228,10 @@ def _not_missing(text: str, source: Source) -> str:
 
 
 def _shape(width: int, spare: int) -> str:
-    """The cheap first comparisons spare nearly every row the concatenations."""
+    """Return the SQL that classes a row as whole, blank, short or long.
+
+    The cheap first comparisons spare nearly every row the concatenations.
+    """
     fields = [f"c{n}" for n in range(width + spare + 1)]
     blank = f"trim(concat({', '.join(fields)}), $padding) = ''"
     return f"""CASE
@@ -263,6 +243,7 @@ def _shape(width: int, spare: int) -> str:
 
 
 def _data_rows(records: pa.RecordBatch, source: Source, start: int) -> pa.RecordBatch:
+    """Drop blank rows, and refuse a row with too few or too many fields."""
     shapes = records.column(records.num_columns - 1).to_numpy()
     if not shapes.any():
         return records
@@ -273,6 +254,7 @@ def _data_rows(records: pa.RecordBatch, source: Source, start: int) -> pa.Record
 
 
 def _batch(records: pa.RecordBatch, count: int, start: int) -> Batch:
+    """Split the query's result, whose first `count` columns are numbers, into a `Batch`."""
     columns = records.columns
     numbers = np.empty((records.num_rows, 0))
     if count:
@@ -307,7 +289,7 @@ def _ragged(source: Source, place: str, long: bool) -> InputError:
 
 
 def _explained(error: Exception, source: Source) -> FairAAError:
-    """DuckDB's advice names its own options, and would have rows dropped."""
+    """Translate DuckDB's error, whose advice names its own options and would have rows dropped."""
     message = str(error)
     line = re.search(r"Error on Line: (\d+)", message)
     place = f"line {int(line[1]):,} of {source.file}" if line else str(source.file)
@@ -324,3 +306,32 @@ def _explained(error: Exception, source: Source) -> FairAAError:
         if "Maximum line size" in message:
             return InputError(f"A row in {place} is over 2 MB long. A quote may be left open.")
     return StoreError(f"Cannot read {place}: {message.splitlines()[0]}")
+
+
+def _has_nuls(file: TableFile, encoding: str | None) -> StoreError:
+    """Make the error for a file with NUL bytes, which gives the line of the first."""
+    line = 1
+    for block in _blocks(file, encoding):
+        before, found, _ = block.partition("\0")
+        line += before.count("\n")
+        if found:
+            break
+    return StoreError(
+        f"{file} has NUL bytes from line {line:,}, as a crash or an unfinished copy leaves, so "
+        "rows may be lost. Copy or save the file again."
+    )
+
+
+def _blocks(file: TableFile, encoding: str | None) -> Iterator[str]:
+    # Latin-1 passes the bytes of UTF-8 through as they are. DuckDB judges those.
+    with open_text(file, encoding or "latin-1", newline="\n") as text:
+        yield from iter(partial(text.read, _BLOCK_SIZE), "")
+
+
+def _check_pages(source: Source, columns: Sequence[str]) -> None:
+    """Verify the page checksums of the Parquet columns that are used."""
+    with reading(f"{source.file} as Parquet"), source.file.path.open("rb") as stream:
+        parquet = pq.ParquetFile(stream, page_checksum_verification=True, buffer_size=_BLOCK_SIZE)
+        names = parquet.schema_arrow.names
+        if used := [names[place] for place in map(source.place, columns) if place < len(names)]:
+            parquet.scan_contents(used)

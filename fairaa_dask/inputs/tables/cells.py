@@ -1,4 +1,4 @@
-"""Groups and categories: from the spellings in a file to typed, ordered labels."""
+"""Reading cells of text as missing values, numbers or words, and as the labels of groups."""
 
 import math
 import re
@@ -17,9 +17,6 @@ from fairaa_dask.inputs.attributes import Label
 from fairaa_dask.inputs.tables.recipe import listed, shown
 from fairaa_dask.limits import MAX_GROUPS
 
-# MERGED: What a cell of text is: missing, a number, a number in a spelling that we refuse, or a word.
-
-
 MARKERS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 PADDING = " \t\r\n\x00\xa0\u2009\u202f\u200b\u3000\ufeff"
 
@@ -31,16 +28,24 @@ LOOKALIKE = rf"^[(']?[-+−–]?({_CURRENCY}{_SPACE})?[-−]?{_AMOUNT}({_SPACE}(
 """1,234.5, (12), 12-, −12, $12 and 12%: a column of these is not text to the one who wrote it."""
 
 
+_INTEGER = r"^[+-]?[0-9]+$"
+_LEADING_ZERO = re.compile(r"[+-]?0[0-9]")
+_BOOLEANS = {"false": False, "true": True}
+
+
 def number_pattern(decimal: str) -> str:
+    """Return the regular expression for a number with this decimal mark."""
     mark = re.escape(decimal)
     return rf"^[+-]?(([0-9]+{mark}?[0-9]*|{mark}[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity))$"
 
 
 def matches(values: pa.Array, pattern: str) -> np.ndarray:
+    """Test each text against a regular expression, as a boolean array in which null is False."""
     return flags(pc.match_substring_regex(values, pattern))
 
 
 def flags(mask: pa.Array) -> np.ndarray:
+    """Turn an Arrow mask into a NumPy one, in which null is False."""
     return mask.fill_null(False).to_numpy(zero_copy_only=False)
 
 
@@ -50,14 +55,17 @@ def trimmed(values: pa.Array) -> pa.Array:
 
 @dataclass(frozen=True)
 class Spelling:
-    """How one file writes numbers and missing values."""
+    """The way in which one file writes numbers and missing values."""
 
     decimal: str = "."
     na: tuple[str, ...] = ()
 
     @cached_property
     def markers(self) -> list[str]:
-        """An empty marker among `na` switches the usual ones off, so that NA can be Namibia."""
+        """The texts that mean "missing".
+
+        An empty one in `na` switches the usual ones off, so that NA can be Namibia.
+        """
         given = [marker.strip() for marker in self.na]
         return given if "" in given else ["", *MARKERS, *given]
 
@@ -70,7 +78,10 @@ class Spelling:
 
 @dataclass(frozen=True)
 class Cells:
-    """A stretch of a column. Each distinct text is judged once, however often it occurs."""
+    """Consecutive cells of a column, each classed as missing, a number or a word.
+
+    Each distinct text is judged once, however often it occurs.
+    """
 
     texts: pa.Array
     """The distinct values, tidied, with a decimal point in numbers; null where missing."""
@@ -107,7 +118,7 @@ def as_floats(texts: pa.Array) -> np.ndarray:
 
 
 def _composed(texts: pa.Array) -> pa.Array:
-    """One spelling for each accent. Arrow's own normaliser does not compose."""
+    """Give each accent one encoding (NFC). Arrow's own normaliser does not compose."""
     foreign = pc.invert(pc.string_is_ascii(texts))
     if not pc.any(foreign).as_py():
         return texts
@@ -115,15 +126,9 @@ def _composed(texts: pa.Array) -> pa.Array:
     return pc.replace_with_mask(texts, foreign, pa.array(composed, texts.type))
 
 
-_NUMBER = re.compile(number_pattern("."))
-_INTEGER = r"^[+-]?[0-9]+$"
-_LEADING_ZERO = re.compile(r"[+-]?0[0-9]")
-_BOOLEANS = {"false": False, "true": True}
-
-
 @dataclass
-class Seen:
-    """The spellings in the kept rows of a column, until there are too many to be labels."""
+class LabelCounts:
+    """The rows and the weight of each text in a column, until there are too many to be labels."""
 
     rows: Counter[str] = field(default_factory=Counter)
     weights: dict[str, float] = field(default_factory=dict)
@@ -131,7 +136,9 @@ class Seen:
     all_integers: bool = True
 
     def add(self, cells: Cells, keep: np.ndarray, weights: np.ndarray) -> None:
-        """`weights` are those of the kept rows."""
+        """Count the cells where `keep`, of shape (rows,), is true. `weights` has shape (kept
+        rows,).
+        """
         places = cells.rows[keep]
         counts = np.bincount(places, minlength=len(cells.texts))
         present = (counts > 0) & (cells.is_number | cells.is_word)
@@ -150,7 +157,7 @@ class Seen:
 
 
 def typed_labels(spellings: Collection[str]) -> tuple[Label, ...]:
-    """Booleans or numbers if all are such, else text. A code such as 007 is text."""
+    """Return the sorted labels: booleans or numbers if all are such, else text. 007 is text."""
     if all(text.lower() in _BOOLEANS for text in spellings):
         return tuple(sorted({_BOOLEANS[text.lower()] for text in spellings}))
     numbers = [None if _LEADING_ZERO.match(text) else _number(text) for text in spellings]
@@ -162,7 +169,7 @@ def typed_labels(spellings: Collection[str]) -> tuple[Label, ...]:
 
 
 class Coder:
-    """Turns each spelling into its label's place, so that 1, 1.0 and +1 are one group."""
+    """A map from each text to the index of its label, so that 1, 1.0 and +1 are one group."""
 
     def __init__(
         self, column: str, spellings: Collection[str], labels: Sequence[Label], noun: str
@@ -182,23 +189,26 @@ class Coder:
         self._lookup = np.array([*self.codes.values(), -1], np.int16)
 
     def __call__(self, values: pa.Array) -> np.ndarray:
-        """The code of each value, and -1 where it is missing."""
+        """Return the code of each value, of shape (rows,), with -1 where it is missing."""
         found = pc.index_in(values, self._spellings).fill_null(len(self.codes))
         return self._lookup[found.to_numpy()]
 
     def totals(self, by_spelling: Counter[str] | dict[str, float]) -> np.ndarray:
+        """Add up amounts that are given for each text into one for each label, of shape (labels,)."""
         amounts = [by_spelling[text] for text in self.codes]
         return np.bincount(self._lookup[:-1], amounts, minlength=self.count)
 
 
 def _like(example: Label, text: str) -> Label | None:
+    """Read a text as a label of the same type as `example`."""
     if isinstance(example, str):
         return text
     return _BOOLEANS.get(text.lower(), _number(text))
 
 
 def _number(text: str) -> int | float | None:
-    if not _NUMBER.match(text) or not math.isfinite(value := float(text)):
+    """Read a text as a finite number, an integer if it is whole, or return None."""
+    if not re.match(number_pattern("."), text) or not math.isfinite(value := float(text)):
         return None
     if re.match(_INTEGER, text):
         return int(text)

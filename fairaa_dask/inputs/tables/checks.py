@@ -1,4 +1,7 @@
-"""What the counts of a whole pass say: errors, the kinds of the attributes, and the recipe."""
+"""Judging what a scan of the files counted: the errors, the recipe and the warnings.
+
+A warning is about data that were read as asked, but perhaps not as meant.
+"""
 
 import re
 import unicodedata
@@ -10,160 +13,54 @@ import numpy as np
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.attributes import Label
-from fairaa_dask.inputs.tables.cells import Coder, typed_labels
-from fairaa_dask.inputs.tables.plan import Plan
-from fairaa_dask.inputs.tables.recipe import (
+from fairaa_dask.inputs.recipe import (
+    ArrayNames,
     Categorical,
     Form,
     Recipe,
     RecipeAttribute,
-    TableOptions,
-    fold,
-    listed,
-    shown,
+    is_continuous,
 )
+from fairaa_dask.inputs.tables.cells import Coder, typed_labels
+from fairaa_dask.inputs.tables.plan import Plan
+from fairaa_dask.inputs.tables.recipe import TableOptions, listed, shown
 from fairaa_dask.inputs.tables.scan import NumberStatistics, TableScan, too_many_labels
 from fairaa_dask.inputs.tables.source import Source
 from fairaa_dask.limits import MAX_GROUPS
-
-# MERGED: Warnings about data that were read as asked, but perhaps not as meant.
-
+from fairaa_dask.numerics.moments import stands_apart
 
 _ID_WORD = re.compile(r"(?i:(^|[\W_])(id|uid|idx)$|^(index|row|unnamed: \d+)$)|[a-z]I[dD]$")
 _ID_HINT = re.compile(r"(id|no|nr|num|number|key|code|#)\.?$|^(id|subject|serial|case)", re.I)
 _WITH_UNIT = re.compile(r"[+-]?[0-9]+([.,][0-9]+\s?|\s)[^\s0-9]{1,8}|[0-9]+(cm|mm|m|kg|g|lbs?)")
 _MARKER_LIKE = {"?", "-", "--", ".", "na", "n.a.", "missing"}
-
-
-def cautions(
-    scan: TableScan, recipe: Recipe, *, fitting: bool, standardized: bool
-) -> Iterator[str]:
-    """`fitting` is false once the features are settled, and advice on choosing them is no use."""
-    yield from _missing_codes(recipe.numeric, scan.profile)
-    if not fitting:
-        return
-    yield from _likely_ids(recipe.numeric, scan.profile)
-    for attribute in recipe.sensitive:
-        yield from _doubtful_labels(attribute.column or "file", attribute.labels)
-    for one_hot in recipe.categorical:
-        yield from _doubtful_labels(one_hot.column, one_hot.labels)
-    for name in (x.column for x in recipe.sensitive if x.column and x.kind == "continuous"):
-        seen = scan.seen[name]
-        few = scan.plan.sensitive_kind == "auto" and not seen.too_many and len(seen.rows) <= 20
-        if few and all(float(text).is_integer() for text in seen.rows):
-            yield (
-                f"{name!r} is read as continuous, as its numbers have a decimal mark. If they "
-                "stand for groups, say --sensitive-kind groups."
-            )
-    if not standardized:
-        yield from _unequal_scales(recipe, scan.profile)
-
-
-def _likely_ids(names: Sequence[str], profile: NumberStatistics) -> Iterator[str]:
-    for name, column in zip(names, profile.first_rows.T, strict=True):
-        values = column[~np.isnan(column)]
-        if (values != np.round(values)).any():
-            continue
-        distinct = len(np.unique(values)) == len(values) > 2
-        rising = len(values) >= 10 and (np.diff(values) > 0).all()
-        if _ID_WORD.search(name) or rising or (distinct and _ID_HINT.search(name)):
-            yield f"{name!r} is a feature, but looks like an ID. If it is, use --id or --exclude."
-
-
-def _missing_codes(names: Sequence[str], profile: NumberStatistics) -> Iterator[str]:
-    """A code is a row of nines, far from the column's other values or below a column of sizes."""
-    columns, counts = defaultdict(list), defaultdict[float, int](int)
-    for (place, code), count in sorted(profile.codes.items()):
-        low, high = profile.low[place], profile.high[place]
-        margin = (high - low) / 2
-        if low <= high and (code < 0 <= low or code < low - margin or code > high + 2 * margin):
-            columns[code].append(names[place])
-            counts[code] += count
-    for code, found in columns.items():
-        yield (
-            f"{code:.10g} looks like a code for a missing value, and is used as a number "
-            f"({counts[code]:,} in {listed(found, 5)}). If it is one, say --na={code:.10g}."
-        )
-
-
-def _doubtful_labels(column: str, labels: Sequence[Label]) -> Iterator[str]:
-    alike = defaultdict(list)
-    for label in labels:
-        key = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
-        alike[key.rstrip(".") or key].append(label)
-        if key in _MARKER_LIKE or re.fullmatch(r"-9+", key):
-            yield (
-                f"{label!r} counts as a label of {column!r}. If it marks a missing value, "
-                f"say --na={label!r}."
-            )
-    for spellings in alike.values():
-        if len(spellings) > 1:
-            same_letters = len({str(label).casefold() for label in spellings}) == 1
-            how = "letter case" if same_letters else "letter case, width, spaces or a final period"
-            yield (
-                f"{column!r} has labels that differ only in {how}, and they count as different: "
-                f"{listed(spellings)}."
-            )
-
-
-def doubtful_text(scan: TableScan, recipe: Recipe) -> Iterator[str]:
-    """Columns that are left out as text, and may be meant as numbers."""
-    tallies, numeric = scan.tallies, set(recipe.numeric)
-    for name in scan.plan.undecided:
-        tally = tallies[name]
-        if name in numeric or not (word := tally.first_word):
-            continue
-        if _WITH_UNIT.fullmatch(word.text):
-            yield (
-                f"{name!r} is left out as text, but {shown(word.text)} looks like a number with "
-                "a unit. To use the column, save it without the unit."
-            )
-        elif 10 * tally.numbers > tally.words:
-            yield (
-                f"{name!r} is left out as text, but {tally.numbers:,} of its values are numbers. "
-                f"If {shown(word.text)} marks a missing value, give it to --na."
-            )
-
-
-def _unequal_scales(recipe: Recipe, profile: NumberStatistics) -> Iterator[str]:
-    shares = np.array(recipe.fill[len(recipe.numeric) :])
-    variances = np.concatenate([profile.variances, shares * (1 - shares)])
-    if len(variances) < 2 or not 0 < variances.sum() < np.inf:
-        return
-    if (share := variances.max() / variances.sum()) > 0.9:
-        yield (
-            f"The scales are unequal: {recipe.features[variances.argmax()]!r} has {share:.1%} of "
-            "the variance and would decide the fit. Consider --standardize when fitting."
-        )
-
-
-OBSERVED = "X_observed"
-"""The array that has NaN where X has filled values. A store without such values lacks it."""
-
-_RESERVED = "X feature sample source_file source_row zarr.json archetype archetypes coefficients"
+_FEW_VALUES = 20
+"""A continuous attribute with no more whole numbers than this may well be meant as groups."""
+_DOMINANT_SHARE = 0.9
+"""A feature with more than this share of the variance decides the fit nearly alone."""
 
 
 def settled_plan(scan: TableScan) -> Plan:
-    """The plan with the columns that proved numeric over the whole of the files."""
-    plan, tallies = scan.plan, scan.tallies
+    """Return the plan with the columns that proved numeric over the whole of the files."""
+    plan, cell_counts = scan.plan, scan.cell_counts
     if not scan.rows_read:
         raise InputError("There are no data rows below the header.")
     if not plan.undecided:
         return plan
     numeric, left_out = [], dict(plan.left_out)
     for name in plan.undecided:
-        tally = tallies[name]
-        if tally.is_numeric:
-            tally.refuse_words(name, "To leave the column out, use --exclude.")
+        counted = cell_counts[name]
+        if counted.is_numeric:
+            counted.refuse_words(name, "To leave the column out, use --exclude.")
             numeric.append(name)
-        elif tally.first_word:
-            left_out[name] = f"text, such as {shown(tally.first_word.text)}"
+        elif counted.first_word:
+            left_out[name] = f"text, such as {shown(counted.first_word.text)}"
         else:
             left_out[name] = "it has no values"
     return replace(plan, numeric=numeric, undecided=[], left_out=left_out)
 
 
 def check_features(plan: Plan) -> None:
+    """Refuse a plan without features, and say why each column was left out."""
     if not plan.numeric and not plan.categorical:
         reasons = [f"{name!r} ({why})" for name, why in plan.left_out.items()]
         raise InputError(
@@ -174,6 +71,7 @@ def check_features(plan: Plan) -> None:
 
 
 def check_rows(scan: TableScan) -> None:
+    """Refuse missing values under the policy "error", and a table of which no row is left."""
     counts = [f"{name!r} ({count:,})" for name, count in scan.missing.most_common()]
     columns = ", ".join(counts[:8]) + f" and {len(counts) - 8:,} more" * (len(counts) > 8)
     if scan.missing and scan.plan.missing == "error":
@@ -195,9 +93,10 @@ def check_rows(scan: TableScan) -> None:
 def make_recipe(
     scan: TableScan, sources: Sequence[Source], options: TableOptions, dtype: str
 ) -> Recipe:
+    """Settle the labels, the attributes' kinds and the fill values from a finished scan."""
     plan = scan.plan
     categorical = [Categorical(x, _labels(scan, x, "categories")) for x in plan.categorical]
-    fill = [scan.profile.means]
+    fill = [scan.statistics.means]
     for column in categorical:
         seen = scan.seen[column.column]
         weights = Coder(column.column, seen.rows, column.labels, "category").totals(seen.weights)
@@ -227,32 +126,35 @@ def make_recipe(
 
 
 def check_attributes(scan: TableScan, attributes: Sequence[RecipeAttribute]) -> None:
+    """Refuse words in a continuous attribute, and too many groups in any other."""
     for column, attribute in zip(scan.plan.sensitive, attributes, strict=True):
         if column and attribute.kind == "continuous":
             way_out = "If its values are groups, say --sensitive-kind groups when fitting."
-            scan.text_tallies[column].refuse_words(column, way_out)
+            scan.text_counts[column].refuse_words(column, way_out)
         elif column and scan.seen[column].too_many:
             raise too_many_labels(column, "groups")
 
 
 def _attribute(scan: TableScan, column: str | None, array: str) -> RecipeAttribute:
+    """Decide an attribute's kind and groups. A `column` of None stands for the row's file."""
     if column is None:
         groups = zip(scan.plan.file_groups, scan.rows_by_file, strict=True)
         return RecipeAttribute(
             array, None, "groups", tuple(sorted(x for x, rows in groups if rows))
         )
-    kind, seen, tally = scan.plan.sensitive_kind, scan.seen[column], scan.text_tallies[column]
+    kind, seen, counted = scan.plan.sensitive_kind, scan.seen[column], scan.text_counts[column]
     # Bands such as 3+ or 1,000 are labels, so only true numbers count here.
-    if kind == "auto" and tally.numbers > tally.words:
-        tally.refuse_words(column, "If it is a group, say --sensitive-kind groups.")
-        if not seen.all_integers and (seen.too_many or len(typed_labels(seen.rows)) > 2):
-            kind = "continuous"
-    if kind == "continuous":
+    numeric = counted.numbers > counted.words
+    if kind == "auto" and numeric:
+        counted.refuse_words(column, "If it is a group, say --sensitive-kind groups.")
+    distinct = MAX_GROUPS + 1 if seen.too_many else len(typed_labels(seen.rows))
+    if is_continuous(kind, floats=numeric and not seen.all_integers, distinct=distinct):
         return RecipeAttribute(array, column, "continuous")
     return RecipeAttribute(array, column, "groups", _labels(scan, column, "groups"))
 
 
 def _labels(scan: TableScan, column: str, noun: str) -> tuple[Label, ...]:
+    """Return a column's labels, and refuse none or too many. `noun` names them in the message."""
     seen = scan.seen[column]
     labels = typed_labels(seen.rows)
     if seen.too_many or len(labels) > MAX_GROUPS:
@@ -263,6 +165,7 @@ def _labels(scan: TableScan, column: str, noun: str) -> tuple[Label, ...]:
 
 
 def _check_recipe(recipe: Recipe) -> None:
+    """Refuse features without a finite mean, features of the same name, and too many groups."""
     features = recipe.features
     if empty := [x for x, mean in zip(features, recipe.fill, strict=True) if np.isnan(mean)]:
         cause = "no values in rows whose weight is above 0" if recipe.weights else "no values"
@@ -276,16 +179,112 @@ def _check_recipe(recipe: Recipe) -> None:
         raise InputError(f"The attributes have {groups:,} groups; the limit is {MAX_GROUPS:,}.")
 
 
-class ArrayNames:
-    """Gives each column a name that is free, and that Zarr and every file system take."""
+def conversion_warnings(
+    scan: TableScan, recipe: Recipe, *, fitting: bool, standardized: bool
+) -> Iterator[str]:
+    """Yield the warnings about the values, labels and scales of the columns in use.
 
-    def __init__(self, taken: Sequence[str] = ()) -> None:
-        self._taken = set(map(fold, [*_RESERVED.split(), OBSERVED, *taken]))
+    `fitting` is false once the features are settled, and advice on choosing them is no use.
+    """
+    yield from _missing_codes(recipe.numeric, scan.statistics)
+    if not fitting:
+        return
+    yield from _likely_ids(recipe.numeric, scan.statistics)
+    for attribute in recipe.sensitive:
+        yield from _doubtful_labels(attribute.column or "file", attribute.labels)
+    for one_hot in recipe.categorical:
+        yield from _doubtful_labels(one_hot.column, one_hot.labels)
+    for name in (x.column for x in recipe.sensitive if x.column and x.kind == "continuous"):
+        seen = scan.seen[name]
+        few = (
+            scan.plan.sensitive_kind == "auto"
+            and not seen.too_many
+            and len(seen.rows) <= _FEW_VALUES
+        )
+        if few and all(float(text).is_integer() for text in seen.rows):
+            yield (
+                f"{name!r} is read as continuous, as its numbers have a decimal mark. If they "
+                "stand for groups, say --sensitive-kind groups."
+            )
+    if not standardized:
+        yield from _unequal_scales(recipe, scan.statistics)
 
-    def take(self, column: str) -> str:
-        name = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", column)[:50].strip(". ")
-        name = re.sub(r"^__+", "_", name) or "column"
-        while fold(name) in self._taken:
-            name += "_column"
-        self._taken.add(fold(name))
-        return name
+
+def doubtful_text(scan: TableScan, recipe: Recipe) -> Iterator[str]:
+    """Warn of columns that are left out as text, and may be meant as numbers."""
+    cell_counts, numeric = scan.cell_counts, set(recipe.numeric)
+    for name in scan.plan.undecided:
+        counted = cell_counts[name]
+        if name in numeric or not (word := counted.first_word):
+            continue
+        if _WITH_UNIT.fullmatch(word.text):
+            yield (
+                f"{name!r} is left out as text, but {shown(word.text)} looks like a number with "
+                "a unit. To use the column, save it without the unit."
+            )
+        elif 10 * counted.numbers > counted.words:
+            yield (
+                f"{name!r} is left out as text, but {counted.numbers:,} of its values are numbers. "
+                f"If {shown(word.text)} marks a missing value, give it to --na."
+            )
+
+
+def _likely_ids(names: Sequence[str], statistics: NumberStatistics) -> Iterator[str]:
+    """Warn of integer features that look like an ID, by their name or their first values."""
+    for name, column in zip(names, statistics.first_rows.T, strict=True):
+        values = column[~np.isnan(column)]
+        if (values != np.round(values)).any():
+            continue
+        distinct = len(np.unique(values)) == len(values) > 2
+        rising = len(values) >= 10 and (np.diff(values) > 0).all()
+        if _ID_WORD.search(name) or rising or (distinct and _ID_HINT.search(name)):
+            yield f"{name!r} is a feature, but looks like an ID. If it is, use --id or --exclude."
+
+
+def _missing_codes(names: Sequence[str], statistics: NumberStatistics) -> Iterator[str]:
+    """Warn of values such as -999 that stand apart from the rest of their column."""
+    columns, counts = defaultdict(list), defaultdict[float, int](int)
+    for (place, code), count in sorted(statistics.codes.items()):
+        if stands_apart(code, statistics.low[place], statistics.high[place]):
+            columns[code].append(names[place])
+            counts[code] += count
+    for code, found in columns.items():
+        yield (
+            f"{code:.10g} looks like a code for a missing value, and is used as a number "
+            f"({counts[code]:,} in {listed(found, 5)}). If it is one, say --na={code:.10g}."
+        )
+
+
+def _doubtful_labels(column: str, labels: Sequence[Label]) -> Iterator[str]:
+    """Warn of labels that look like missing-value markers, or like spellings of one another."""
+    alike = defaultdict(list)
+    for label in labels:
+        key = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+        alike[key.rstrip(".") or key].append(label)
+        if key in _MARKER_LIKE or re.fullmatch(r"-9+", key):
+            yield (
+                f"{label!r} counts as a label of {column!r}. If it marks a missing value, "
+                f"say --na={label!r}."
+            )
+    for spellings in alike.values():
+        if len(spellings) > 1:
+            same_letters = len({str(label).casefold() for label in spellings}) == 1
+            how = "letter case" if same_letters else "letter case, width, spaces or a final period"
+            yield (
+                f"{column!r} has labels that differ only in {how}, and they count as different: "
+                f"{listed(spellings)}."
+            )
+
+
+def _unequal_scales(recipe: Recipe, statistics: NumberStatistics) -> Iterator[str]:
+    """Warn if one feature has nearly all of the variance."""
+    shares = np.array(recipe.fill[len(recipe.numeric) :])
+    with np.errstate(over="ignore", invalid="ignore"):
+        variances = np.concatenate([statistics.spread.variance, shares * (1 - shares)])
+    if len(variances) < 2 or not 0 < variances.sum() < np.inf:
+        return
+    if (share := variances.max() / variances.sum()) > _DOMINANT_SHARE:
+        yield (
+            f"The scales are unequal: {recipe.features[variances.argmax()]!r} has {share:.1%} of "
+            "the variance and would decide the fit. Consider --standardize when fitting."
+        )

@@ -1,4 +1,4 @@
-"""DuckDB, set up to stay offline and within bounded memory."""
+"""Finding table files from paths, globs and folders, and opening them as text or for DuckDB."""
 
 import glob
 import gzip
@@ -19,16 +19,12 @@ import duckdb
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.storage.locations import Location, is_url
 
-# MERGED: From paths, globs and folders to a list of table files.
-# MERGED: A delimited file as text.
-
-
 _TABLE = re.compile(r"\.((csv|tsv|tab)(\.gz)?|((snappy|zstd|gz)\.)?parquet|parq|pq)$", re.I)
 _PLAIN_TEXT = re.compile(r"\.txt(\.gz)?$", re.I)
 _WORKBOOK = re.compile(r"\.(xls[xmb]?|ods|numbers)$", re.I)
 _ARRAYS = re.compile(r"\.(zarr|zarr\.zip|nc4?|cdf|netcdf|h5|hdf5?|np[yz])$", re.I)
 _ARCHIVE = re.compile(r"\.(zip|bz2|xz|zst|7z|rar|tar|tgz|tar\.gz)$", re.I)
-_ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+_ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 _NETCDF_MAGIC = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _TABLE_LOGS = {
@@ -39,8 +35,14 @@ _TABLE_LOGS = {
 """What marks the folder of a table format in which a log says which rows still count."""
 
 
+# Each thread holds its own buffers of the file, and more than this outrun the writer anyway.
+_MAX_THREADS = 8
+
+
 @dataclass(frozen=True)
 class TableFile:
+    """A local file of delimited text or Parquet."""
+
     path: Path
     partitions: tuple[tuple[str, str], ...] = ()
     """The columns that folders named `column=value` stand for."""
@@ -57,7 +59,7 @@ class TableFile:
         return _magic(self.path).startswith(b"\x1f\x8b")
 
     def spellings(self) -> list[str]:
-        """What the file may be called as a group, from the shortest to its whole path."""
+        """List what the file may be called as a group, from the shortest to its whole path."""
         parts = self.path.absolute().parts
         tails = ["/".join(parts[-count:]) for count in range(1, len(parts))]
         return [_PLAIN_TEXT.sub("", _TABLE.sub("", self.path.name)), *tails]
@@ -78,7 +80,7 @@ def is_table(path: Location) -> bool:
 
 
 def find_files(inputs: Sequence[Location]) -> tuple[list[TableFile], list[str]]:
-    """The files in the order given, and a note for each folder that holds other files too."""
+    """Return the files in the order given, and a note for each folder that holds other files too."""
     files: list[TableFile] = []
     notes: list[str] = []
     for given in inputs:
@@ -97,7 +99,7 @@ def find_files(inputs: Sequence[Location]) -> tuple[list[TableFile], list[str]]:
 
 
 def file_labels(files: Sequence[TableFile], *, with_suffix: bool = False) -> list[str]:
-    """The shortest spellings that tell the files apart."""
+    """Return the shortest names that tell the files apart."""
     spellings = [file.spellings()[with_suffix:] for file in files]
     for level in range(max(map(len, spellings))):
         labels = [options[min(level, len(options) - 1)] for options in spellings]
@@ -107,6 +109,7 @@ def file_labels(files: Sequence[TableFile], *, with_suffix: bool = False) -> lis
 
 
 def _check(files: Sequence[TableFile]) -> None:
+    """Refuse files that are no readable tables, or that are given twice."""
     if not files:
         raise InputError("No table was given.")
     seen = set()
@@ -128,7 +131,7 @@ def _check(files: Sequence[TableFile]) -> None:
 
 
 def _refuse_logged_tables(files: Sequence[TableFile]) -> None:
-    """Raise if a Parquet file lies in such a table, however the file was named."""
+    """Refuse a Parquet file that lies in a Delta Lake, Hudi or Iceberg table."""
     own_folders = {file.path.resolve().parent for file in files if file.is_parquet}
     for folder in sorted({above for own in own_folders for above in (own, *own.parents)}):
         for name, log in _TABLE_LOGS.items():
@@ -141,6 +144,7 @@ def _refuse_logged_tables(files: Sequence[TableFile]) -> None:
 
 
 def _tables_in(folder: Path, notes: list[str]) -> list[Path]:
+    """List the tables in and below a folder, and add a note that names the other files."""
     if _is_zarr(folder):
         raise InputError(f"{folder} is a Zarr store, not a table. `fairaa fit` reads it as it is.")
     everything = sorted(_walk(folder), key=_natural)
@@ -154,7 +158,7 @@ def _tables_in(folder: Path, notes: list[str]) -> list[Path]:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    """Every file but those that Spark, Excel and file managers leave beside the data."""
+    """Yield every file but those that Spark, Excel and file managers leave beside the data."""
     for entry in folder.iterdir():
         if entry.name.startswith((".", "~$")):
             continue
@@ -172,10 +176,12 @@ def _matches(pattern: Path) -> list[Path]:
 
 
 def _fixed_part(pattern: Path) -> Path:
+    """Return the deepest folder of a glob that has no wildcard."""
     return next(parent for parent in pattern.parents if not glob.has_magic(str(parent)))
 
 
 def _partitions(path: Path, root: Path) -> tuple[tuple[str, str], ...]:
+    """Return the column and value of each folder named `column=value` between `root` and the file."""
     pairs = [part.split("=", 1) for part in path.relative_to(root).parts[:-1] if "=" in part]
     return tuple(
         (unquote(key), "" if value == _HIVE_NULL else unquote(value)) for key, value in pairs
@@ -198,7 +204,7 @@ def has_table_name(name: str) -> bool:
 
 
 def _is_zarr(folder: Path) -> bool:
-    return any((folder / mark).exists() for mark in _ZARR_MARKS)
+    return any((folder / mark).exists() for mark in _ZARR_METADATA)
 
 
 def _magic(path: Path) -> bytes:
@@ -211,6 +217,7 @@ def _magic(path: Path) -> bytes:
 
 @contextmanager
 def open_text(file: TableFile, encoding: str | None, newline: str | None) -> Iterator[TextIO]:
+    """Open a file as text, gzipped or not, and explain a wrong encoding or damage."""
     codec = encoding or "utf-8-sig"
     try:
         if file.is_gzipped:
@@ -245,11 +252,8 @@ def wrong_encoding(file: TableFile, encoding: str | None) -> InputError:
     )
 
 
-# Each thread holds its own buffers of the file, and more than this outrun the writer anyway.
-_MAX_THREADS = 8
-
-
 def connect(scratch: Path) -> duckdb.DuckDBPyConnection:
+    """Start DuckDB so that it stays offline, keeps the rows' order and bounds its memory."""
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -266,7 +270,7 @@ def connect(scratch: Path) -> duckdb.DuckDBPyConnection:
 
 
 def literal_path(path: Path) -> str:
-    """DuckDB takes every path for a glob, and data[1].csv would read data1.csv."""
+    """Escape a path, since DuckDB takes it for a glob and data[1].csv would read data1.csv."""
     return glob.escape(str(path.absolute()))
 
 

@@ -1,4 +1,4 @@
-"""Which column plays which part."""
+"""Giving each column its role: feature, sensitive attribute, ID, weights, or left out."""
 
 import difflib
 import warnings
@@ -6,24 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.inputs.recipe import Missing, Recipe, SensitiveKind, fold
 from fairaa_dask.inputs.tables.cells import Cells
 from fairaa_dask.inputs.tables.files import file_labels
-from fairaa_dask.inputs.tables.recipe import (
-    Missing,
-    Recipe,
-    SensitiveKind,
-    TableOptions,
-    fold,
-    listed,
-)
+from fairaa_dask.inputs.tables.recipe import TableOptions, listed
 from fairaa_dask.inputs.tables.source import CellCounts, Source, unnamed
 
 _NAMES_SHOWN = 20
+"""The most column names in a message: a few lines of a terminal."""
+_JUDGED_CELLS = 1_000
+"""The values that suggest whether a column is numeric. A wrong guess costs a second parse."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Columns are spelled as in the first file that has them."""
+    """The role of each column in one conversion. Names are spelled as in the first file with them."""
 
     numeric: list[str]
     categorical: list[str]
@@ -43,6 +40,7 @@ class Plan:
 
 
 def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
+    """Assign the roles from the user's options, and guess from the first rows what is numeric."""
     everywhere = _all_names(sources)
 
     def find(option: str, names: Sequence[str | None]) -> list[str]:
@@ -73,7 +71,7 @@ def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
     for name in everywhere.values():
         if name in reasons or name in used:
             continue
-        seems_numeric = _first_tally(sources, name).is_numeric
+        seems_numeric = _first_counts(sources, name).is_numeric
         if lacking := next((source for source in sources if name not in source), None):
             if seems_numeric:
                 raise InputError(
@@ -103,6 +101,7 @@ def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
 def plan_from_recipe(
     sources: Sequence[Source], options: TableOptions, recipe: Recipe, need_sensitive: bool
 ) -> Plan:
+    """Assign the roles that an earlier conversion had, and refuse options that change the features."""
     categorical = [column.column for column in recipe.categorical]
     _check_same_features(options, recipe.numeric, categorical)
     for name in (*recipe.numeric, *categorical):
@@ -141,7 +140,7 @@ def plan_from_recipe(
 def _attribute_columns(
     sources: Sequence[Source], options: TableOptions, recipe: Recipe
 ) -> list[str | None]:
-    """Where the new files hold each of the recipe's attributes, in the recipe's order."""
+    """Find the column of the new files for each of the recipe's attributes, in the recipe's order."""
     known = [attribute.column for attribute in recipe.sensitive]
     given = [*options.sensitive, *[None] * options.sensitive_from_file]
     keys, known_keys = ([name and fold(name) for name in names] for names in (given, known))
@@ -167,6 +166,7 @@ def _attribute_columns(
 def _known_file_groups(
     sources: Sequence[Source], sensitive: Sequence[str | None], recipe: Recipe
 ) -> list[str]:
+    """Match each file's name to one of the recipe's groups, if the file is an attribute."""
     if None not in sensitive:
         return []
     labels = recipe.sensitive[sensitive.index(None)].labels
@@ -190,6 +190,7 @@ def _known_file_groups(
 def _check_same_features(
     options: TableOptions, numeric: Sequence[str], categorical: Sequence[str]
 ) -> None:
+    """Refuse options that would add a feature to a recipe's, or remove one."""
     one_hot = set(map(fold, categorical))
     features = one_hot | set(map(fold, numeric))
     excluded = set(map(fold, options.exclude))
@@ -207,6 +208,10 @@ def _check_same_features(
 
 
 def _find(sources: Sequence[Source], name: str, user: str, advice: str = "") -> str:
+    """Return a column's name as the first file spells it, or raise if any file lacks it.
+
+    `user` is the option or the model that needs the column, for the message.
+    """
     for source in sources:
         if name not in source:
             if source.dialect and not advice:
@@ -220,16 +225,17 @@ def _find(sources: Sequence[Source], name: str, user: str, advice: str = "") -> 
 
 
 def _hint(source: Source, name: str) -> str:
-    """A sentence that helps with a name that was not found."""
+    """Write a sentence that helps with a name that was not found."""
     if close := difflib.get_close_matches(fold(name), map(fold, source.names), n=1, cutoff=0.8):
         return f"Did you mean {source.names[source.place(close[0])]!r}?"
     hint = f"Its columns are {listed(source.names, _NAMES_SHOWN)}."
     # In a wide table of measurements, the few columns of labels are the likeliest to be meant.
-    texts = [x for x in source.names[_NAMES_SHOWN:] if _first_tally([source], x).words]
+    texts = [x for x in source.names[_NAMES_SHOWN:] if _first_counts([source], x).words]
     return f"{hint} Of the rest, these hold text: {listed(texts, _NAMES_SHOWN)}." if texts else hint
 
 
 def _all_names(sources: Sequence[Source]) -> Mapping[str, str]:
+    """Map the key of every column in any file to its first spelling."""
     names: dict[str, str] = {}
     for source in sources:
         for name in source.names:
@@ -246,9 +252,10 @@ def _unnamed(sources: Sequence[Source]) -> set[str]:
     }
 
 
-def _first_tally(sources: Sequence[Source], name: str) -> CellCounts:
-    tally = CellCounts()
+def _first_counts(sources: Sequence[Source], name: str) -> CellCounts:
+    """Count the numbers and words among a column's first values."""
+    counted = CellCounts()
     for source in sources:
-        if name in source and tally.numbers + tally.words < 1_000:
-            tally.add(Cells.of(source.first_values(name), source.spelling), source, 0)
-    return tally
+        if name in source and counted.numbers + counted.words < _JUDGED_CELLS:
+            counted.add(Cells.of(source.first_values(name), source.spelling), source, 0)
+    return counted

@@ -1,20 +1,13 @@
-"""The account of a conversion."""
+"""The options that a conversion takes, the summary that it returns, and quoting for messages."""
 
 import codecs
-import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
-from fairaa_dask.errors import InputError, StoreError
-from fairaa_dask.inputs.attributes import Label
-
-# MERGED: What the user may say about a table, and how names are compared.
-# MERGED: The terms in which a table was read, so that another can be read in the same ones.
-
-
-Missing = Literal["error", "drop", "mean"]
-SensitiveKind = Literal["auto", "groups", "continuous"]
+from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.recipe import Missing, Recipe, SensitiveKind
+from fairaa_dask.storage.codec import plain
 
 _LISTS = ("names", "na", "columns", "exclude", "categorical", "sensitive")
 
@@ -73,16 +66,6 @@ def _check_encoding(encoding: str) -> None:
         ) from None
 
 
-def tidy(name: str) -> str:
-    """A name without the differences that nobody can see."""
-    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
-
-
-def fold(name: str) -> str:
-    """The key by which column names are matched."""
-    return tidy(name).casefold()
-
-
 def listed(values: Iterable[object], most: int = 8) -> str:
     """Quote the first few values for a message."""
     items = list(values)
@@ -95,93 +78,10 @@ def shown(value: object) -> str:
     return repr(value[:60] + "…" if isinstance(value, str) and len(value) > 60 else value)
 
 
-RECIPE_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Form:
-    """The options that said how to parse. What was not said is worked out anew for each file."""
-
-    encoding: str | None
-    sep: str | None
-    decimal: str | None
-    skip_rows: int | None
-    names: tuple[str, ...]
-    na: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Categorical:
-    column: str
-    labels: tuple[Label, ...]
-
-    @property
-    def features(self) -> list[str]:
-        return [f"{self.column}={label}" for label in self.labels]
-
-
-@dataclass(frozen=True)
-class RecipeAttribute:
-    array: str
-    """Its name in the store."""
-    column: str | None
-    """None if it is the file that a row came from."""
-    kind: Literal["groups", "continuous"]
-    labels: tuple[Label, ...] = ()
-
-
-@dataclass(frozen=True)
-class Recipe:
-    form: Form
-    numeric: tuple[str, ...]
-    categorical: tuple[Categorical, ...]
-    dtype: str
-    missing: Missing
-    fill: tuple[float, ...]
-    """Each feature's weighted mean, which `--missing mean` puts in place of a missing value."""
-    sensitive: tuple[RecipeAttribute, ...]
-    id: str | None
-    weights: str | None
-
-    @property
-    def features(self) -> list[str]:
-        """The names of X's columns: the numeric ones, then the one-hot ones."""
-        return [*self.numeric, *(name for column in self.categorical for name in column.features)]
-
-    def to_json(self) -> dict[str, Any]:
-        return {"version": RECIPE_VERSION, **plain(asdict(self))}
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
-        if stored.get("version") != RECIPE_VERSION:
-            raise StoreError(
-                f"The stored way to read tables has version {stored.get('version')}, and this "
-                f"release reads version {RECIPE_VERSION}. Upgrade fairaa-dask."
-            )
-        try:
-            fields = _frozen(stored)
-            del fields["version"]
-            fields["form"] = Form(**_frozen(fields["form"]))
-            fields["categorical"] = tuple(Categorical(**_frozen(c)) for c in fields["categorical"])
-            fields["sensitive"] = tuple(RecipeAttribute(**_frozen(a)) for a in fields["sensitive"])
-            return cls(**fields)
-        except (KeyError, TypeError) as error:
-            raise StoreError(f"The stored way to read tables is damaged: {error}") from error
-
-
-def plain(value: Any) -> Any:
-    """Lists for tuples, so that a value equals itself after a trip through JSON."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    return [plain(item) for item in value] if isinstance(value, tuple | list) else value
-
-
-def _frozen(stored: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()}
-
-
 @dataclass(frozen=True)
 class Conversion:
+    """The summary of a conversion, which is printed and kept in the data store."""
+
     files: tuple[str, ...]
     rows_read: int
     rows_kept: int
@@ -201,7 +101,7 @@ class Conversion:
     recipe: Recipe
 
     def lines(self) -> list[str]:
-        """The summary for a person, without the warnings."""
+        """Write the summary for a person, without the warnings."""
         lines = [
             f"Read {_count(self.rows_read, 'row')} from {_count(len(self.files), 'file')}.",
             f"{_count(len(self.features), 'feature')}: {listed(self.features)}.",
@@ -227,7 +127,7 @@ class Conversion:
         return lines + list(self.notes)
 
     def to_json(self) -> dict[str, Any]:
-        """Everything but the recipe, which has a JSON form of its own."""
+        """Return everything but the recipe, which has a JSON form of its own."""
         return {key: plain(value) for key, value in asdict(self).items() if key != "recipe"}
 
 

@@ -13,88 +13,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.tables.cells import Cells, Seen, as_floats, flags, trimmed
+from fairaa_dask.inputs.tables.cells import Cells, LabelCounts, as_floats, flags, trimmed
 from fairaa_dask.inputs.tables.plan import Plan
 from fairaa_dask.inputs.tables.recipe import shown
 from fairaa_dask.inputs.tables.source import Batch, CellCounts, Source, where
 from fairaa_dask.limits import MAX_GROUPS
-
-# MERGED: Running figures on the numeric features, for fill values and warnings.
-
-
-_MISSING_CODES = np.array(
-    [-9.0, *(sign * (10.0**n - end) for n in range(2, 10) for sign in (-1, 1) for end in (1, 0.1))]
-)
-"""-9, and ±99, ±99.9, ±999, ±999.9 and so on."""
+from fairaa_dask.numerics.moments import NINES, Moments
 
 _FIRST_ROWS = 200
+"""The rows kept to see whether a feature looks like an ID. More would cost memory if d is large."""
 _SPREAD_ROWS = 512
-
-
-class NumberStatistics:
-    def __init__(self, width: int) -> None:
-        self.first_rows = np.empty((0, width))
-        self.sums = np.zeros(width)
-        self.weight = np.zeros(width)
-        self.low = np.full(width, np.inf)
-        self.high = np.full(width, -np.inf)
-        """The range of each column, leaving aside `codes`."""
-        self.codes: dict[tuple[int, float], int] = {}
-        """The count of each column and value that may be a missing-value code."""
-        self._moments = np.zeros((3, width))
-        self._shift = np.full(width, np.nan)
-
-    def add(self, rows: np.ndarray, weights: np.ndarray, has_gaps: bool) -> None:
-        if not len(rows):
-            return
-        if (room := _FIRST_ROWS - len(self.first_rows)) > 0:
-            self.first_rows = np.vstack([self.first_rows, rows[:room]])
-        # einsum, as BLAS would wake threads that spin on the cores that DuckDB needs.
-        self.sums += np.einsum("i,ij", weights, np.nan_to_num(rows) if has_gaps else rows)
-        self.weight += np.einsum("i,ij", weights, ~np.isnan(rows)) if has_gaps else weights.sum()
-        self._add_range(rows)
-        self._add_spread(rows)
-
-    @property
-    def means(self) -> np.ndarray:
-        """NaN for a column without values."""
-        return self.sums / np.where(self.weight > 0, self.weight, np.nan)
-
-    @property
-    def variances(self) -> np.ndarray:
-        count, first, second = self._moments
-        count = np.maximum(count, 1)
-        return np.maximum(second / count - (first / count) ** 2, 0)
-
-    def _add_range(self, rows: np.ndarray) -> None:
-        low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
-        for place in np.flatnonzero(np.isin(low, _MISSING_CODES) | np.isin(high, _MISSING_CODES)):
-            values = rows[:, place]
-            for code in np.intersect1d([low[place], high[place]], _MISSING_CODES):
-                key = (int(place), float(code))
-                self.codes[key] = self.codes.get(key, 0) + int((values == code).sum())
-                values = values[values != code]
-            low[place] = np.fmin.reduce(values, initial=np.inf)
-            high[place] = np.fmax.reduce(values, initial=-np.inf)
-        self.low, self.high = np.fmin(self.low, low), np.fmax(self.high, high)
-
-    def _add_spread(self, rows: np.ndarray) -> None:
-        """A warning needs no more than some rows of each batch."""
-        step = max(1, len(rows) // _SPREAD_ROWS)
-        rows = rows[::step]
-        self._shift = np.where(np.isnan(self._shift), np.fmin.reduce(rows), self._shift)
-        with np.errstate(over="ignore", invalid="ignore"):
-            shifted = rows - self._shift
-            for power, terms in enumerate((~np.isnan(shifted), shifted, shifted**2)):
-                self._moments[power] += step * np.nansum(terms, axis=0)
-
-
+"""The rows of a batch that estimate the variances. More would be slower, for a mere warning."""
 _TOTAL = re.compile(
     r"(grand |sub)?(totals?|totale|totaal|sums?|summe|gesamt|mean|average)\W*", re.I
 )
 
 
 class TableScan:
+    """The state of the pass: what has been counted so far in each column that the plan uses.
+
+    `numeric` are the columns read as numbers: the features, then the weights. `texts` are those
+    read as text: the `judged` ones, whose cells are classed, then the ID. The `judged` begin with
+    the `labelled`, which are the attributes and the categorical features.
+    """
+
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.attributes = [name for name in plan.sensitive if name]
@@ -104,10 +46,10 @@ class TableScan:
         self.judged = self.labelled + [name for name in plan.undecided if name not in features]
         self.texts = [*self.judged, *filter(None, [plan.id])]
 
-        self.number_tallies = [CellCounts() for _ in self.numeric]
-        self.text_tallies = {name: CellCounts() for name in self.judged}
-        self.seen = {name: Seen() for name in self.labelled}
-        self.profile = NumberStatistics(len(plan.numeric))
+        self.number_counts = [CellCounts() for _ in self.numeric]
+        self.text_counts = {name: CellCounts() for name in self.judged}
+        self.seen = {name: LabelCounts() for name in self.labelled}
+        self.statistics = NumberStatistics(len(plan.numeric))
         self.missing: Counter[str] = Counter()
         self.first_missing: str | None = None
         self.rows_read = self.rows_kept = self.rows_with_gaps = self.values_filled = 0
@@ -119,7 +61,7 @@ class TableScan:
 
     @property
     def side_schema(self) -> pa.Schema:
-        """Of the columns that are set aside. Those in `labelled` are named by their place in it."""
+        """The schema of the columns set aside. Those in `labelled` are named by their index in it."""
         fields = [("sample", pa.int64())]
         fields += [("row", pa.int64()), ("file", pa.int32())] * self._needs_origin
         fields += [("id", pa.string())] * bool(self.plan.id)
@@ -127,13 +69,13 @@ class TableScan:
         return pa.schema(fields + [(str(n), pa.string()) for n in range(len(self.labelled))])
 
     @property
-    def tallies(self) -> dict[str, CellCounts]:
-        return self.text_tallies | dict(zip(self.numeric, self.number_tallies, strict=True))
+    def cell_counts(self) -> dict[str, CellCounts]:
+        return self.text_counts | dict(zip(self.numeric, self.number_counts, strict=True))
 
     def file(
         self, source: Source, batches: Iterable[Batch]
     ) -> Iterable[tuple[np.ndarray, pa.RecordBatch]]:
-        """Yield the features and the side columns of the kept rows."""
+        """Scan one file, and yield each batch's kept rows: features, (rows, d), and side columns."""
         self.rows_by_file.append(0)
         totals = np.zeros(len(self.numeric))
         batch = None
@@ -160,20 +102,20 @@ class TableScan:
         counts = np.full(len(sums), len(numbers))
         if not np.isfinite(sums).all():
             counts -= np.isnan(numbers).sum(axis=0)
-        for tally, count in zip(self.number_tallies, counts.tolist(), strict=True):
-            tally.numbers += count
+        for counted, count in zip(self.number_counts, counts.tolist(), strict=True):
+            counted.numbers += count
 
         for place, strays in batch.strays.items():
             # Among these are the rarer markers, and numbers padded with unusual spaces.
             cells = Cells.of(strays, source.spelling)
             late = cells.is_number[cells.rows]
             numbers[late, place] = as_floats(cells.values().filter(late))
-            self.number_tallies[place].add(cells, source, batch.start)
+            self.number_counts[place].add(cells, source, batch.start)
             if self.numeric[place] in self._certain:
                 way_out = "If it is a column of categories, use --categorical."
-                if self.number_tallies[place].is_numeric or place >= len(self.plan.numeric):
+                if self.number_counts[place].is_numeric or place >= len(self.plan.numeric):
                     way_out = ""
-                self.number_tallies[place].refuse_words(self.numeric[place], way_out)
+                self.number_counts[place].refuse_words(self.numeric[place], way_out)
         if not np.isfinite(sums).all():
             self._refuse(source, batch, np.isinf(numbers), "which is not finite")
         if self.plan.weights:
@@ -182,7 +124,7 @@ class TableScan:
         return sums
 
     def _refuse(self, source: Source, batch: Batch, wrong: np.ndarray, why: str) -> None:
-        """`wrong` covers the last of the numeric columns, or all of them."""
+        """Raise at the first True in `wrong`, (rows, m), which covers the last m columns."""
         if wrong.any():
             row, place = divmod(int(wrong.argmax()), wrong.shape[1])
             place -= wrong.shape[1]
@@ -196,18 +138,19 @@ class TableScan:
     def _take(
         self, source: Source, batch: Batch, has_gaps: bool
     ) -> tuple[np.ndarray, pa.RecordBatch]:
+        """Count a batch, and return the features and the side columns of the rows that it keeps."""
         cells = {
             name: Cells.of(values, source.spelling)
             for name, values in zip(self.judged, batch.texts, strict=False)
         }
-        for name, tally in self.text_tallies.items():
-            tally.add(cells[name], source, batch.start)
+        for name, counted in self.text_counts.items():
+            counted.add(cells[name], source, batch.start)
         keep = self._keep(source, batch, cells, has_gaps)
         rows = np.flatnonzero(keep)
         numbers = batch.numbers if len(rows) == len(keep) else batch.numbers[keep]
         features = numbers[:, : len(self.plan.numeric)]
         weights = numbers[:, -1].copy() if self.plan.weights else np.ones(len(rows))
-        self.profile.add(features, weights, has_gaps)
+        self.statistics.add(features, weights, has_gaps)
         for name, seen in self.seen.items():
             seen.add(cells[name], keep, weights)
             self._check_count(name, seen)
@@ -227,6 +170,10 @@ class TableScan:
     def _keep(
         self, source: Source, batch: Batch, cells: dict[str, Cells], has_gaps: bool
     ) -> np.ndarray:
+        """Count the missing values, and return which rows stay, as a mask of shape (rows,).
+
+        Under "mean", a row is dropped only if it lacks an attribute or its weight.
+        """
         gaps = {name: gap for name in self.labelled if (gap := cells[name].missing).any()}
         if has_gaps:
             absent = np.isnan(batch.numbers)
@@ -247,14 +194,16 @@ class TableScan:
         self.values_filled += sum(int((gap & keep).sum()) for gap in gaps.values())
         return keep
 
-    def _check_count(self, name: str, seen: Seen) -> None:
+    def _check_count(self, name: str, seen: LabelCounts) -> None:
+        """Stop early at a column that has too many labels and cannot be continuous."""
         if seen.too_many and name in self.plan.categorical:
             raise too_many_labels(name, "categories")
-        may_be_continuous = self.plan.sensitive_kind != "groups" and self.text_tallies[name].numbers
+        may_be_continuous = self.plan.sensitive_kind != "groups" and self.text_counts[name].numbers
         if seen.too_many and not may_be_continuous:
             raise too_many_labels(name, "groups")
 
     def _ids(self, values: pa.Array) -> pa.Array:
+        """Trim the IDs, and note whether all so far can be stored as integers."""
         ids = trimmed(values.fill_null(""))
         if self.ids_are_integers:
             try:
@@ -266,7 +215,7 @@ class TableScan:
         return ids
 
     def _check_last_row(self, source: Source, batch: Batch, totals: np.ndarray) -> None:
-        """A spreadsheet's row of totals would become an archetype."""
+        """Refuse or warn of a spreadsheet's last row of totals, which would become an archetype."""
         last, count = batch.numbers[-1], batch.start + len(batch.numbers)
         with np.errstate(invalid="ignore"):
             is_sum = np.isclose(2 * last, totals, rtol=1e-3, atol=0) & (last != 0)
@@ -283,11 +232,65 @@ class TableScan:
             self.warnings.append(f"The last row, {place}, looks like the total of the others.")
 
 
+class NumberStatistics:
+    """Running figures on the numeric features, each of shape (d,), for fill values and warnings."""
+
+    def __init__(self, width: int) -> None:
+        self.first_rows = np.empty((0, width))
+        self.sums = np.zeros(width)
+        self.weight = np.zeros(width)
+        self.low = np.full(width, np.inf)
+        self.high = np.full(width, -np.inf)
+        """The range of each column, leaving aside `codes`."""
+        self.codes: dict[tuple[int, float], int] = {}
+        """The count of each column and value that may be a missing-value code."""
+        self.spread = Moments.of(np.empty((0, width)), np.empty(0))
+        """The unweighted moments of some rows of each batch, which are enough for a warning."""
+
+    def add(self, rows: np.ndarray, weights: np.ndarray, has_gaps: bool) -> None:
+        """Take in `rows`, of shape (rows, d), with `weights` of shape (rows,). NaN is left out."""
+        if not len(rows):
+            return
+        if (room := _FIRST_ROWS - len(self.first_rows)) > 0:
+            self.first_rows = np.vstack([self.first_rows, rows[:room]])
+        # Plain sums, since checkpoints hold checksums of the filled values, to the last bit.
+        # einsum, as BLAS would wake threads that spin on the cores that DuckDB needs.
+        self.sums += np.einsum("i,ij", weights, np.nan_to_num(rows) if has_gaps else rows)
+        self.weight += np.einsum("i,ij", weights, ~np.isnan(rows)) if has_gaps else weights.sum()
+        self._add_range(rows)
+        self._add_spread(rows)
+
+    @property
+    def means(self) -> np.ndarray:
+        """Each column's weighted mean, or NaN if it has no values."""
+        return self.sums / np.where(self.weight > 0, self.weight, np.nan)
+
+    def _add_range(self, rows: np.ndarray) -> None:
+        """Widen each column's range, and count an extreme that is a usual code apart from it."""
+        low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
+        for place in np.flatnonzero(np.isin(low, NINES) | np.isin(high, NINES)):
+            values = rows[:, place]
+            for code in np.intersect1d([low[place], high[place]], NINES):
+                key = (int(place), float(code))
+                self.codes[key] = self.codes.get(key, 0) + int((values == code).sum())
+                values = values[values != code]
+            low[place] = np.fmin.reduce(values, initial=np.inf)
+            high[place] = np.fmax.reduce(values, initial=-np.inf)
+        self.low, self.high = np.fmin(self.low, low), np.fmax(self.high, high)
+
+    def _add_spread(self, rows: np.ndarray) -> None:
+        step = max(1, len(rows) // _SPREAD_ROWS)
+        rows = np.ascontiguousarray(rows[::step])
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.spread += Moments.of(rows, np.full(len(rows), float(step)))
+
+
 def _total_label(texts: Sequence[str | None]) -> str | None:
     return next((text for text in texts if text and _TOTAL.fullmatch(text.strip())), None)
 
 
 def too_many_labels(column: str, noun: str) -> InputError:
+    """Make the error for a column with too many "groups" or "categories", as `noun` says."""
     advice = " If it is a quantity, say --sensitive-kind continuous." if noun == "groups" else ""
     return InputError(
         f"The column {column!r} has over {MAX_GROUPS:,} different values, the limit for {noun}."

@@ -1,4 +1,7 @@
-"""Counting what a column holds, to tell a numeric column with a stray word from a text column."""
+"""An opened file, the batches that are read from it, and the counts of what its columns hold.
+
+The counts tell a numeric column with a stray word from a column of text.
+"""
 
 import re
 from collections import Counter
@@ -10,12 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.recipe import fold, tidy
 from fairaa_dask.inputs.tables.cells import LOOKALIKE, Cells, Spelling, matches, number_pattern
 from fairaa_dask.inputs.tables.files import TableFile
-from fairaa_dask.inputs.tables.recipe import fold, listed, shown, tidy
-
-# MERGED: What is known of a file before it is read to the end, and what a read of it yields.
-
+from fairaa_dask.inputs.tables.recipe import listed, shown
 
 MAX_COLUMNS = 10_000
 """DuckDB holds 2,048 rows of every column at each step, which is gigabytes beyond this."""
@@ -23,6 +24,8 @@ MAX_COLUMNS = 10_000
 
 @dataclass(frozen=True)
 class Dialect:
+    """The way in which a text file was saved."""
+
     sep: str
     skip: int
     """The lines above the first data row."""
@@ -36,6 +39,8 @@ class Dialect:
 
 @dataclass(frozen=True)
 class Source:
+    """A file with what its first rows tell: its columns, and how to parse the rest."""
+
     file: TableFile
     own_names: tuple[str, ...]
     """The columns that the file itself holds. A column without a name has an empty one."""
@@ -76,9 +81,11 @@ class Source:
         return fold(name) in self._places
 
     def place(self, name: str) -> int:
+        """Return the index in `names` of a column, however its name is spelled."""
         return self._places[fold(name)]
 
     def first_values(self, name: str) -> pa.Array:
+        """Return a column's values in the first rows, as text."""
         place = self.place(name)
         if place < len(self.head):
             return self.head[place]
@@ -103,6 +110,7 @@ class Batch:
 
 
 def unnamed(place: int) -> str:
+    """Return what a column without a name is called, from its 0-based index."""
     return f"column {place + 1}"
 
 
@@ -115,6 +123,7 @@ def check_width(file: TableFile, width: int) -> None:
 
 
 def where(file: TableFile, row: int) -> str:
+    """Describe a 0-based data row for a message, which counts from 1."""
     return f"data row {row + 1:,} of {file}"
 
 
@@ -130,6 +139,8 @@ class Word:
 
 @dataclass
 class CellCounts:
+    """The counts of the numbers and the words in a column."""
+
     numbers: int = 0
     words: int = 0
     lookalikes: int = 0
@@ -141,6 +152,7 @@ class CellCounts:
         return 2 * (self.numbers + self.lookalikes) > self.numbers + self.words
 
     def add(self, cells: Cells, source: Source, start: int) -> None:
+        """Count more cells, of which the first is in data row `start` of `source`."""
         counts = np.bincount(cells.rows, minlength=len(cells.texts))
         self.numbers += int(counts[cells.is_number].sum())
         if not cells.is_word.any():
@@ -164,6 +176,7 @@ class CellCounts:
 
 
 def _advice(word: Word) -> str:
+    """Say how to mend a word that stands where a number should."""
     if word.is_lookalike:
         other = "," if word.source.spelling.decimal == "." else "."
         plainly = "without thousands separators, currency or percent signs, and with a leading -."

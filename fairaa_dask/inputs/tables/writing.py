@@ -1,4 +1,4 @@
-"""From what a pass has set aside to the arrays of the data store."""
+"""Writing the arrays of the data store, which grow as the rows arrive."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,26 +12,26 @@ import zarr
 from numpy.typing import DTypeLike
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.recipe import OBSERVED, ArrayNames, Recipe, RecipeAttribute
 from fairaa_dask.inputs.tables.cells import Coder, as_floats
-from fairaa_dask.inputs.tables.checks import OBSERVED, ArrayNames
-from fairaa_dask.inputs.tables.recipe import Recipe, RecipeAttribute
 from fairaa_dask.inputs.tables.scan import TableScan
 from fairaa_dask.storage.format import create_array, write_array
 
-# MERGED: Arrays that grow by rows, since a file does not say how many it has.
-
-
+# The size of a chunk of X trades the memory of each reader against the number of files.
 CHUNK_BYTES = 16 * 2**20
+# The 1-D arrays that are written at once. Each writer holds a chunk in memory.
+_WRITERS = 4
 # Keeps the chunks of the text arrays beside a narrow X small too.
 _MAX_CHUNK_ROWS = 2**20
 
 
 def chunk_rows(width: int, dtype: DTypeLike) -> int:
+    """Return the number of rows in a chunk of an X with `width` columns."""
     return min(_MAX_CHUNK_ROWS, max(1, CHUNK_BYTES // (max(1, width) * np.dtype(dtype).itemsize)))
 
 
 class RowWriter:
-    """Gathers rows, and writes each chunk once and whole."""
+    """A writer of an array of shape (n,) or (n, width) that writes each chunk once and whole."""
 
     def __init__(
         self,
@@ -50,6 +50,7 @@ class RowWriter:
         self._array: zarr.Array | None = None
 
     def append(self, rows: np.ndarray) -> None:
+        """Add rows of shape (rows,) or (rows, width)."""
         while len(rows):
             count = min(len(rows), len(self._buffer) - self._filled)
             self._buffer[self._filled : self._filled + count] = rows[:count]
@@ -59,7 +60,9 @@ class RowWriter:
                 self._flush()
 
     def close(self) -> zarr.Array:
-        """Data that fit in one chunk get a chunk of their own size."""
+        """Write the rest and return the array. Data that fit in one chunk get one of their own
+        size.
+        """
         array = self._flush() if self._filled or self._array is None else self._array
         if array.shape[0] > self._written:
             array.resize((self._written, *self._row_shape))
@@ -79,9 +82,6 @@ class RowWriter:
         self._array[self._written : stop] = self._buffer[: self._filled]
         self._written, self._filled = stop, 0
         return self._array
-
-
-_WRITERS = 4
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ def _widen(
 
 
 def _row_reader(array: zarr.Array | None) -> Callable[[int], np.ndarray]:
-    """A function that gives the next rows, and decodes each chunk once."""
+    """Return a function that gives the array's next `count` rows, and decodes each chunk once."""
     if array is None:
         return lambda count: np.empty((count, 0))
     blocks = (np.asarray(array[rows]) for rows in _chunks(array))
@@ -205,6 +205,7 @@ def _row_reader(array: zarr.Array | None) -> Callable[[int], np.ndarray]:
 
 
 def _attribute(scan: TableScan, column: str | None, attribute: RecipeAttribute) -> _Column:
+    """Describe an attribute's array: float64 if it is continuous, and otherwise codes of groups."""
     attrs: dict[str, Any] = {"long_name": attribute.column or "file"}
     field = str(scan.labelled.index(column)) if column else "file"
     if attribute.kind == "continuous":

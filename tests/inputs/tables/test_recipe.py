@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from fairaa_dask.errors import InputError, StoreError
-from fairaa_dask.inputs.tables.recipe import Recipe
+from fairaa_dask.inputs.recipe import Recipe
 
 STORED = {
     "version": 1,

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 
 from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.inputs.recipe import Recipe
 from fairaa_dask.inputs.tables import convert
 from fairaa_dask.inputs.tables import writing as rows
-from fairaa_dask.inputs.tables.recipe import Recipe, TableOptions
+from fairaa_dask.inputs.tables.recipe import TableOptions
 from fairaa_dask.storage.format import open_complete
 
 

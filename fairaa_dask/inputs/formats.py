@@ -1,0 +1,119 @@
+"""The file formats that the commands read: how each is recognised, and opened as `Data`.
+
+To add one, write a function from a `FileRequest` to `Data`, and list it in `FORMATS`.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.grids.files import netcdf_engine, open_netcdf, open_zarr_grid
+from fairaa_dask.inputs.grids.labelled import Layout
+from fairaa_dask.inputs.recipe import OBSERVED, Recipe
+from fairaa_dask.inputs.tables import convert
+from fairaa_dask.inputs.tables.files import is_table
+from fairaa_dask.inputs.tables.recipe import Conversion, TableOptions
+from fairaa_dask.inputs.zarr_stores import open_data, open_node
+from fairaa_dask.storage.format import KIND
+from fairaa_dask.storage.leases import work_folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileRequest:
+    """The files to read and how to read them. Each format uses the fields that apply to it."""
+
+    paths: Sequence[str]
+    sensitive: Sequence[str]
+    weights: str | None
+    layout: Layout
+    table: TableOptions | None
+    recipe: Recipe | None
+    need_sensitive: bool
+    standardized: bool
+    keep_gaps: bool
+    """Whether the values that `missing="mean"` fills in a table are read as NaN."""
+    work_dir: str | None
+    on_conversion: Callable[[Conversion], None]
+    warn: Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    """A test of whether some paths are in a format, and the function that opens them."""
+
+    recognises: Callable[[Sequence[str]], bool]
+    open: Callable[[FileRequest], AbstractContextManager[Data]]
+    tabular: bool = False
+    """Whether the options for tables apply to it, and not those for arrays."""
+
+
+def format_of(paths: Sequence[str]) -> FileFormat:
+    """Return the first of `FORMATS` that recognises the paths."""
+    return next(each for each in FORMATS if each.recognises(paths))
+
+
+@contextmanager
+def _open_tables(request: FileRequest) -> Iterator[Data]:
+    """Parse the files once, into a data store that lasts as long as the block."""
+    with work_folder(request.work_dir) as folder:
+        conversion = convert(
+            request.paths,
+            store := f"{folder}/table.zarr",
+            request.table,
+            work_dir=folder,
+            recipe=request.recipe,
+            need_sensitive=request.need_sensitive,
+            standardized=request.standardized,
+            keep_gaps=request.keep_gaps,
+        )
+        request.on_conversion(conversion)
+        yield open_data(store, sensitive=conversion.sensitive, exact=True)
+
+
+def _open_netcdf(request: FileRequest) -> AbstractContextManager[Data]:
+    return open_netcdf(request.paths, request.sensitive, request.weights, request.layout)
+
+
+def _is_zarr(paths: Sequence[str]) -> bool:
+    """Accept what no other format did, or raise the error that says why a path does not open."""
+    return all(netcdf_engine(path) or open_node(path) is not None for path in paths)
+
+
+@contextmanager
+def _open_zarr(request: FileRequest) -> Iterator[Data]:
+    """Open one store: as a grid if the layout asks for one, and otherwise as a matrix."""
+    if len(request.paths) > 1:
+        raise InputError("Give one Zarr store, or NetCDF files, or tables.")
+    path, layout = request.paths[0], request.layout
+    node = open_node(path)
+    if layout.like or layout.sample_dims or layout.feature_weights or layout.variables[1:]:
+        yield open_zarr_grid(node, path, request.sensitive, request.weights, layout)
+    else:
+        yield open_data(path, _array_name(node.attrs, request), request.sensitive, request.weights)
+
+
+def _array_name(attrs: Mapping[str, Any], request: FileRequest) -> str | None:
+    """Choose the array to read: for a converted table's filled X, the one that has its gaps."""
+    name = next(iter(request.layout.variables), None)
+    conversion = attrs.get("conversion", {}) if attrs.get(KIND) == "data" else {}
+    if name not in (None, "X") or not conversion.get("values_filled"):
+        return name
+    if conversion.get("gaps_kept"):
+        return OBSERVED if request.keep_gaps else name
+    if request.standardized:
+        request.warn(
+            f"{request.paths[0]} does not record which of its values were filled, so they count "
+            "in each column's scale. Convert the table again to scale by the observed values alone."
+        )
+    return name
+
+
+FORMATS = (
+    FileFormat(lambda paths: any(map(is_table, paths)), _open_tables, tabular=True),
+    FileFormat(lambda paths: all(map(netcdf_engine, paths)), _open_netcdf),
+    FileFormat(_is_zarr, _open_zarr),
+)
+"""The formats in the order in which they are tried. Zarr is last, since it takes the rest."""

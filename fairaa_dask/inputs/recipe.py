@@ -1,0 +1,138 @@
+"""The recipe that turns a table's columns into X and attributes, so that new rows get the same.
+
+It is plain data with a JSON form, and does not depend on the library that reads the table.
+"""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from fairaa_dask.errors import StoreError
+from fairaa_dask.inputs.attributes import Label
+from fairaa_dask.storage.codec import plain
+
+Missing = Literal["error", "drop", "mean"]
+SensitiveKind = Literal["auto", "groups", "continuous"]
+
+RECIPE_VERSION = 1
+
+OBSERVED = "X_observed"
+"""The array that has NaN where X has filled values. A store without such values lacks it."""
+
+_RESERVED = "X feature sample source_file source_row zarr.json archetype archetypes coefficients"
+
+
+@dataclass(frozen=True)
+class Form:
+    """The parsing options that were given. The others are worked out anew for each file."""
+
+    encoding: str | None
+    sep: str | None
+    decimal: str | None
+    skip_rows: int | None
+    names: tuple[str, ...]
+    na: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """A column that becomes one 0/1 feature for each of its labels."""
+
+    column: str
+    labels: tuple[Label, ...]
+
+    @property
+    def features(self) -> list[str]:
+        return [f"{self.column}={label}" for label in self.labels]
+
+
+@dataclass(frozen=True)
+class RecipeAttribute:
+    """A sensitive attribute of a table: where it comes from, its kind and its groups."""
+
+    array: str
+    """Its name in the store."""
+    column: str | None
+    """None if it is the file that a row came from."""
+    kind: Literal["groups", "continuous"]
+    labels: tuple[Label, ...] = ()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Which columns became features, attributes, ID and weights, and what fills a missing value."""
+
+    form: Form
+    numeric: tuple[str, ...]
+    categorical: tuple[Categorical, ...]
+    dtype: str
+    missing: Missing
+    fill: tuple[float, ...]
+    """Each feature's weighted mean, which `--missing mean` puts in place of a missing value."""
+    sensitive: tuple[RecipeAttribute, ...]
+    id: str | None
+    weights: str | None
+
+    @property
+    def features(self) -> list[str]:
+        """The names of X's columns: the numeric ones, then the one-hot ones."""
+        return [*self.numeric, *(name for column in self.categorical for name in column.features)]
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the form in which data stores and results keep the recipe."""
+        return {"version": RECIPE_VERSION, **plain(asdict(self))}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
+        """Rebuild a recipe from `to_json`, and refuse one that is damaged or of another version."""
+        if stored.get("version") != RECIPE_VERSION:
+            raise StoreError(
+                f"The stored way to read tables has version {stored.get('version')}, and this "
+                f"release reads version {RECIPE_VERSION}. Upgrade fairaa-dask."
+            )
+        try:
+            fields = _frozen(stored)
+            del fields["version"]
+            fields["form"] = Form(**_frozen(fields["form"]))
+            fields["categorical"] = tuple(Categorical(**_frozen(c)) for c in fields["categorical"])
+            fields["sensitive"] = tuple(RecipeAttribute(**_frozen(a)) for a in fields["sensitive"])
+            return cls(**fields)
+        except (KeyError, TypeError) as error:
+            raise StoreError(f"The stored way to read tables is damaged: {error}") from error
+
+
+def is_continuous(kind: str, *, floats: bool, distinct: int) -> bool:
+    """Decide whether an attribute is a quantity: under "auto", floats of over two values are."""
+    return kind == "continuous" or (kind == "auto" and floats and distinct > 2)
+
+
+class ArrayNames:
+    """A source of array names that are unused, and that Zarr and every file system accept."""
+
+    def __init__(self, taken: Sequence[str] = ()) -> None:
+        self._taken = set(map(fold, [*_RESERVED.split(), OBSERVED, *taken]))
+
+    def take(self, column: str) -> str:
+        """Reserve and return a name that is as close to the column's as possible."""
+        name = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", column)[:50].strip(". ")
+        name = re.sub(r"^__+", "_", name) or "column"
+        while fold(name) in self._taken:
+            name += "_column"
+        self._taken.add(fold(name))
+        return name
+
+
+def tidy(name: str) -> str:
+    """Return a name without invisible differences, such as doubled spaces."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
+
+
+def fold(name: str) -> str:
+    """Return the key by which column names are matched, which also ignores letter case."""
+    return tidy(name).casefold()
+
+
+def _frozen(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()}
