@@ -75,7 +75,7 @@ def _refuse(values: Mapping[str, Any], options: Sequence[str], reason: str) -> N
 def _keeps_gaps(checkpoint: str | None) -> bool:
     """Keep a table's gaps, unless the checkpoint has checksums of the table with them filled."""
     from fairaa_dask.cli.outputs import checkpoint_header
-    from fairaa_dask.fit.checkpoint import GAPS_KEPT
+    from fairaa_dask.fit.checkpoint_format import GAPS_KEPT
 
     header = checkpoint_header(checkpoint)
     return header is None or GAPS_KEPT in header.data

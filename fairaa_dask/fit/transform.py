@@ -1,4 +1,4 @@
-"""Applying a fitted model to new rows: reading them as the fit did, and checking that they match."""
+"""Reading new rows as a fitted model's own were read, and checking that they match it."""
 
 import warnings
 from collections.abc import Sequence
@@ -109,7 +109,7 @@ def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _NewRowsPolicy(MissingPolicy):
-    """A missing-value policy that also refuses a weighted row of a group without weight in the fit."""
+    """A missing-value policy that also refuses rows of groups that had no weight in the fit."""
 
     weightless: list[tuple[int, Attribute, np.ndarray]]
 
@@ -182,7 +182,7 @@ def _check_features(result: FitResult, data: Data, owner: str) -> None:
 def _matched(
     known: tuple[Attribute, ...], given: tuple[AttributeColumn, ...], owner: str
 ) -> tuple[AttributeColumn, ...]:
-    """Put the given columns in the model's order: by name where the names agree, else by position."""
+    """Put the columns in the model's order: by name if the names agree, else by position."""
     names = [attribute.name for attribute in known]
     by_name = {column.name: column for column in given}
     if len(set(names)) == len(names) and set(names) <= set(by_name):

@@ -136,9 +136,7 @@ class LabelCounts:
     all_integers: bool = True
 
     def add(self, cells: Cells, keep: np.ndarray, weights: np.ndarray) -> None:
-        """Count the cells where `keep`, of shape (rows,), is true. `weights` has shape (kept
-        rows,).
-        """
+        """Count the cells that `keep`, (rows,), selects. `weights` has shape (kept rows,)."""
         places = cells.rows[keep]
         counts = np.bincount(places, minlength=len(cells.texts))
         present = (counts > 0) & (cells.is_number | cells.is_word)
@@ -194,7 +192,7 @@ class Coder:
         return self._lookup[found.to_numpy()]
 
     def totals(self, by_spelling: Counter[str] | dict[str, float]) -> np.ndarray:
-        """Add up amounts that are given for each text into one for each label, of shape (labels,)."""
+        """Add up each text's amount into its label's total, of shape (labels,)."""
         amounts = [by_spelling[text] for text in self.codes]
         return np.bincount(self._lookup[:-1], amounts, minlength=self.count)
 

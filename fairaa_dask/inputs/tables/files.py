@@ -80,7 +80,7 @@ def is_table(path: Location) -> bool:
 
 
 def find_files(inputs: Sequence[Location]) -> tuple[list[TableFile], list[str]]:
-    """Return the files in the order given, and a note for each folder that holds other files too."""
+    """Return the files in the order given, and notes on a folder's files that are not read."""
     files: list[TableFile] = []
     notes: list[str] = []
     for given in inputs:
@@ -181,7 +181,7 @@ def _fixed_part(pattern: Path) -> Path:
 
 
 def _partitions(path: Path, root: Path) -> tuple[tuple[str, str], ...]:
-    """Return the column and value of each folder named `column=value` between `root` and the file."""
+    """Return the column and value of each folder named `column=value` below `root`."""
     pairs = [part.split("=", 1) for part in path.relative_to(root).parts[:-1] if "=" in part]
     return tuple(
         (unquote(key), "" if value == _HIVE_NULL else unquote(value)) for key, value in pairs

@@ -230,7 +230,7 @@ def _first_lines(file: TableFile, encoding: str | None, skip: int) -> list[str]:
 
 
 def _can_skip(lines: list[str], skip: int, sep: str) -> bool:
-    """Whether DuckDB can skip these lines. Loose quotes or mixed ends make it lose rows in silence."""
+    """Whether DuckDB can skip these lines. Loose quotes or mixed ends make it lose rows."""
     ends = {line[len(line.rstrip("\r\n")) :] for line in lines} - {""}
     field = f'(?:"(?:[^"]|"")*"|[^"{re.escape(sep)}]*)'
     well_quoted = re.compile(f"{field}(?:{re.escape(sep)}{field})*")

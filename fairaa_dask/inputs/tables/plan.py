@@ -20,7 +20,7 @@ _JUDGED_CELLS = 1_000
 
 @dataclass(frozen=True)
 class Plan:
-    """The role of each column in one conversion. Names are spelled as in the first file with them."""
+    """The role of each column, under its name in the first file that has it."""
 
     numeric: list[str]
     categorical: list[str]
@@ -101,7 +101,7 @@ def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
 def plan_from_recipe(
     sources: Sequence[Source], options: TableOptions, recipe: Recipe, need_sensitive: bool
 ) -> Plan:
-    """Assign the roles that an earlier conversion had, and refuse options that change the features."""
+    """Assign the roles that a recipe remembers, and refuse options that change the features."""
     categorical = [column.column for column in recipe.categorical]
     _check_same_features(options, recipe.numeric, categorical)
     for name in (*recipe.numeric, *categorical):
@@ -140,7 +140,7 @@ def plan_from_recipe(
 def _attribute_columns(
     sources: Sequence[Source], options: TableOptions, recipe: Recipe
 ) -> list[str | None]:
-    """Find the column of the new files for each of the recipe's attributes, in the recipe's order."""
+    """Find the column for each of the recipe's attributes, in the recipe's order."""
     known = [attribute.column for attribute in recipe.sensitive]
     given = [*options.sensitive, *[None] * options.sensitive_from_file]
     keys, known_keys = ([name and fold(name) for name in names] for names in (given, known))

@@ -61,7 +61,7 @@ class TableScan:
 
     @property
     def side_schema(self) -> pa.Schema:
-        """The schema of the columns set aside. Those in `labelled` are named by their index in it."""
+        """The schema of the side columns. Those in `labelled` are named by their index in it."""
         fields = [("sample", pa.int64())]
         fields += [("row", pa.int64()), ("file", pa.int32())] * self._needs_origin
         fields += [("id", pa.string())] * bool(self.plan.id)
@@ -75,7 +75,7 @@ class TableScan:
     def file(
         self, source: Source, batches: Iterable[Batch]
     ) -> Iterable[tuple[np.ndarray, pa.RecordBatch]]:
-        """Scan one file, and yield each batch's kept rows: features, (rows, d), and side columns."""
+        """Scan a file, and yield the features, (rows, d), and side columns of the kept rows."""
         self.rows_by_file.append(0)
         totals = np.zeros(len(self.numeric))
         batch = None

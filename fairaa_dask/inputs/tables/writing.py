@@ -60,9 +60,7 @@ class RowWriter:
                 self._flush()
 
     def close(self) -> zarr.Array:
-        """Write the rest and return the array. Data that fit in one chunk get one of their own
-        size.
-        """
+        """Write the rest and return the array. Less than a chunk gets one of its own size."""
         array = self._flush() if self._filled or self._array is None else self._array
         if array.shape[0] > self._written:
             array.resize((self._written, *self._row_shape))
