@@ -101,4 +101,4 @@ def test_a_checkpoint_of_a_table_with_its_gaps_filled_resumes(command):
 
     table = pd.read_csv("gaps.csv")
     table.assign(a=table.a + 1).to_csv("gaps.csv", index=False)
-    assert "changed" in command(f"fit gaps.csv {options} --out other.zarr", status=1).stderr
+    assert "changed" in command(f"fit gaps.csv {options} --out other.zarr", status=2).stderr
