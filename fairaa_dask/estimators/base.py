@@ -326,7 +326,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep each argument of `__init__` unchanged under its own name, as scikit-learn asks."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _row_arrays(self) -> RowArrays:
         """Return S and the rows' labels. For data in memory, S is computed once and kept."""

@@ -5,6 +5,7 @@ import pytest
 from benchmarks import datasets, paper
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not datasets.has_real_data(), reason=datasets.NO_REAL_DATA)
 def test_the_papers_table_and_targets(capsys):
     status = paper.main(["--small"])

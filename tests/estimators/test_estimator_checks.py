@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from sklearn.base import TransformerMixin
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -53,8 +54,17 @@ def expected_failures(estimator):
 
 
 @parametrize_with_checks(
-    [kind(2, n_init=1) for kind in (AA, SuppliedFairAA, KernelAA, SuppliedFairKernelAA)],
+    [kind(2, n_init=1) for kind in (AA, SuppliedFairKernelAA)],
     expected_failed_checks=expected_failures,
 )
 def test_scikit_learn_contract(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@parametrize_with_checks(
+    [kind(2, n_init=1) for kind in (SuppliedFairAA, KernelAA)],
+    expected_failed_checks=expected_failures,
+)
+def test_scikit_learn_contract_of_the_other_two(estimator, check):
     check(estimator)
