@@ -218,7 +218,8 @@ def _dots(ax: Axes, split: Split, bins: Bins, points: np.ndarray) -> None:
         for number, group in enumerate(split.groups):
             own = np.flatnonzero(bins.groups == number)[turn::turns]
             ax.scatter(
-                *points[own].T,
+                points[own, 0],
+                points[own, 1],
                 s=area * np.clip(bins.weights[own], 0.2, 5),
                 alpha=0.65,
                 linewidths=0,

@@ -121,7 +121,7 @@ def test_a_grid_keeps_its_maps_through_the_store(tmp_path):
 
 def test_it_behaves_as_a_dataset(swept):
     assert "elbow" in swept._repr_html_()
-    assert swept.model(3, 0).audit_.verdict in swept.model(3, 0).audit_._repr_html_()
+    assert swept.model(3, 0).audit_.verdict.words in swept.model(3, 0).audit_._repr_html_()
     assert isinstance(swept, xr.Dataset)
     assert swept.sel(k=3, fairness=0).model() is swept.model(3, 0)
     assert swept.copy(deep=True).isel(k=[2]).model(fairness=0) is swept.model(4, 0)
