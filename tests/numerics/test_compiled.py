@@ -16,7 +16,9 @@ from fairaa_dask.numerics.compiled import kernel
 
 
 def blas_threads():
-    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+    """By library, since one that another test has loaded may be built for a single thread."""
+    libraries = (each for each in threadpool_info() if each["user_api"] == "blas")
+    return {each["filepath"]: each["num_threads"] for each in libraries}
 
 
 def test_a_seeded_fit_has_the_same_bits_in_any_thread():
@@ -26,10 +28,12 @@ def test_a_seeded_fit_has_the_same_bits_in_any_thread():
         return KernelAA(n_archetypes=3, n_init=1, random_state=0).fit(X).coefficients_
 
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(2) as pool:
+        before = blas_threads()
+        assert 2 in before.values()
         expected = fit()
         for S in pool.map(fit, range(2)):
             np.testing.assert_array_equal(S, expected)
-        assert blas_threads() == {2}
+        assert blas_threads() == before
 
 
 def test_no_folder_for_the_cache_is_explained(monkeypatch):

@@ -60,7 +60,8 @@ def after_each_iteration(monkeypatch, action):
 
     def watched(*arguments):
         state = yield from iteration(*arguments)
-        action(state)
+        if state.S is None:  # the starts iterate too, with S in memory
+            action(state)
         return state
 
     with monkeypatch.context() as patch, dask.config.set(PASSES):
