@@ -6,12 +6,12 @@ It is plain data with a JSON form, and does not depend on the library that reads
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from fairaa_dask.errors import StoreError
 from fairaa_dask.inputs.attributes import Label
-from fairaa_dask.storage.codec import plain
+from fairaa_dask.storage.codec import from_json, to_json
 
 Missing = Literal["error", "drop", "mean"]
 SensitiveKind = Literal["auto", "groups", "continuous"]
@@ -82,7 +82,7 @@ class Recipe:
 
     def to_json(self) -> dict[str, Any]:
         """Return the form in which data stores and results keep the recipe."""
-        return {"version": RECIPE_VERSION, **plain(asdict(self))}
+        return {"version": RECIPE_VERSION, **to_json(self)}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
@@ -92,14 +92,10 @@ class Recipe:
                 f"The stored way to read tables has version {stored.get('version')}, and this "
                 f"release reads version {RECIPE_VERSION}. Upgrade fairaa-dask."
             )
+        fields = {key: value for key, value in stored.items() if key != "version"}
         try:
-            fields = _frozen(stored)
-            del fields["version"]
-            fields["form"] = Form(**_frozen(fields["form"]))
-            fields["categorical"] = tuple(Categorical(**_frozen(c)) for c in fields["categorical"])
-            fields["sensitive"] = tuple(RecipeAttribute(**_frozen(a)) for a in fields["sensitive"])
-            return cls(**fields)
-        except (KeyError, TypeError) as error:
+            return from_json(cls, fields, strict=True)
+        except TypeError as error:
             raise StoreError(f"The stored way to read tables is damaged: {error}") from error
 
 
@@ -132,7 +128,3 @@ def tidy(name: str) -> str:
 def fold(name: str) -> str:
     """Return the key by which column names are matched, which also ignores letter case."""
     return tidy(name).casefold()
-
-
-def _frozen(stored: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()}

@@ -18,6 +18,7 @@ from fairaa_dask.inputs.attributes import (
     factorize,
 )
 from fairaa_dask.inputs.data import Data, Span
+from fairaa_dask.inputs.recipe import is_continuous
 from fairaa_dask.limits import MAX_GROUPS
 from fairaa_dask.passes.reader import missing_attribute
 
@@ -103,7 +104,7 @@ def _attribute(column: AttributeColumn, kind: str, found: _AttributeCount, n: in
     labels = list(found.counts)
     if not labels:
         raise InputError(f"The attribute {column.name!r} is missing in every row.")
-    if kind == "continuous" or (kind == "auto" and column.floats and len(labels) > 2):
+    if is_continuous(kind, floats=column.floats, distinct=len(labels)):
         origin = found.first_value or 0.0
         return Attribute(column.name, None, origin if np.isfinite(origin) else 0.0)
     if len(labels) > min(MAX_GROUPS, max(10, n // 2)):

@@ -33,7 +33,7 @@ class Verdict(StrEnum):
     @property
     def words(self) -> str:
         """The verdict as it is shown to people. The value is what is stored and compared."""
-        return self.value.replace("reader", "classifier")
+        return self.value.replace("reader", "classifier").replace("probes", "classifiers")
 
 
 LEAKS = (Verdict.MORE_THAN_X, Verdict.LINEAR, Verdict.NONLINEAR)

@@ -21,8 +21,7 @@ from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.records.grid import feature_names, flat_archetypes, read_grid
 from fairaa_dask.records.rows import COEFFICIENTS, given_name, stored_rows
 from fairaa_dask.storage.codec import Record, free_name, read_record
-from fairaa_dask.storage.files import attempting, replacing
-from fairaa_dask.storage.files import check_creatable as check_creatable
+from fairaa_dask.storage.files import attempting, check_creatable, replacing
 from fairaa_dask.storage.format import KIND, MIXTURES, RESULT, open_complete
 from fairaa_dask.storage.locations import Location, is_url, resolve
 

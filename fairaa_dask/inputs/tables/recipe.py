@@ -2,12 +2,12 @@
 
 import codecs
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, get_args
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.recipe import Missing, Recipe, SensitiveKind
-from fairaa_dask.storage.codec import plain
+from fairaa_dask.storage.codec import to_json
 
 _LISTS = ("names", "na", "columns", "exclude", "categorical", "sensitive")
 
@@ -128,7 +128,7 @@ class Conversion:
 
     def to_json(self) -> dict[str, Any]:
         """Return everything but the recipe, which has a JSON form of its own."""
-        return {key: plain(value) for key, value in asdict(self).items() if key != "recipe"}
+        return {key: value for key, value in to_json(self).items() if key != "recipe"}
 
 
 def _count(number: int, noun: str) -> str:
