@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from fairaa_dask.inputs.tables.recipe import Conversion
 
 _FOR_COLUMNS = ("columns", "exclude", "categorical", "id", "sensitive_from_file")
-_FOR_PARSING = ("encoding", "sep", "decimal", "skip_rows", "names", "na")
+_FOR_PARSING = ("encoding", "sep", "decimal", "skip_rows", "sheet", "names", "na")
 _FOR_ARRAYS = ("var", "sample_dim", "feature_weights")
 
 

@@ -81,6 +81,7 @@ def table_options(command: Command) -> Command:
             type=click.IntRange(min=0),
             help="The lines to skip at the top of each file.",
         ),
+        click.option("--sheet", metavar="NAME", help="The sheet of an Excel workbook."),
         _name_list("--names", "The column names, for files without a header."),
         click.option(
             "--na",

@@ -20,6 +20,7 @@ class TableOptions:
     sep: str | None = None
     decimal: str | None = None
     skip_rows: int | None = None
+    sheet: str | None = None
     names: tuple[str, ...] = ()
     na: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
