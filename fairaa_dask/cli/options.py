@@ -150,6 +150,13 @@ def model_options(command: Command) -> Command:
             "--landmarks", metavar="R", type=int, help="The number of the kernel's landmarks."
         ),
         click.option(
+            "--trim",
+            metavar="SHARE",
+            type=float,
+            default=0.0,
+            help="Set this share of rows, such as 0.02, aside as outliers.",
+        ),
+        click.option(
             "--solver",
             type=click.Choice(["auto", "pgd"]),
             default="auto",
@@ -184,9 +191,10 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
 
     params |= {"blind": values["blind"]}
     if not fair:
-        for name in ("fairness", "lam", "blind"):
+        for name in ("fairness", "lam", "max_leak", "blind"):
             if (given := params.pop(name, None)) is not None and given is not False:
-                raise InputError(f"--{name} needs an attribute; name one with --sensitive.")
+                flag = name.replace("_", "-")
+                raise InputError(f"--{flag} needs an attribute; name one with --sensitive.")
     if values["kernel"] == "precomputed":
         raise InputError("A precomputed kernel is a matrix in memory, so it is for Python only.")
     if values["kernel"]:
@@ -203,6 +211,7 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
         **params,
         **{name: values[name] for name in shared},
         missing=values["missing"] or "error",
+        trim=values["trim"],
         n_init="auto" if values["n_init"] is None else values["n_init"],
         random_state=values["seed"],
         verbose=not values["quiet"],

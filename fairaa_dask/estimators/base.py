@@ -404,6 +404,9 @@ def set_result(estimator: Archetypes, result: FitResult) -> None:
     fitted |= {f"{name}_": getattr(outcome, name) for name in (*figures.split(), "converged")}
     if result.feature_names:
         fitted["feature_names_in_"] = np.array(result.feature_names, object)
+    if result.spec.fair:
+        fitted["leak_bound_"] = result.leak and result.leak.bound
+        fitted["n_cells_"] = result.leak and result.leak.n_cells
     if isinstance(space, KernelSpace):
         fitted["kernel_params_"] = dict(space.kernel.params)
         fitted["captured_variance_"] = outcome.captured_variance

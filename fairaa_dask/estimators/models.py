@@ -59,8 +59,12 @@ class AA(Archetypes):
         The number of archetypes, K, up to 256.
     standardize : bool, default False
         Fit on columns of unit variance. Archetypes still come back in the data's own units.
-    missing : {"error", "drop", "mean"}, default "error"
-        Refuse NaN, leave out the rows that hold it, or put the column's mean in its place.
+    missing : {"error", "ignore", "drop", "mean"}, default "error"
+        Refuse NaN, leave it out of the error, leave out the rows that hold it, or put the column's
+        mean in its place.
+    trim : float, default 0.0
+        The share of rows, under 0.25, that are set aside as outliers. They get mixtures, but do
+        not shape the archetypes or count in the error.
     sensitive_kind : {"auto", "groups", "continuous"} or dict, default "auto"
         How to take the sensitive attributes; a dict gives the kind by attribute. With "auto",
         floats with over two values are continuous, and everything else is groups.
@@ -141,6 +145,7 @@ class AA(Archetypes):
         *,
         standardize: bool = False,
         missing: str = "error",
+        trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
         init: str | ArrayLike = "auto",
         n_init: int | str = "auto",
@@ -162,7 +167,7 @@ class FairAA(Archetypes):
     It writes each row of X, of shape (n, d), as a mixture S of K archetypes CX, by minimising
     ‖X − SCX‖² + λ‖ZS‖² (Alcacer and Epifanio, arXiv:2507.12021). Z holds the centred sensitive
     attributes, which `fit` takes as `sensitive_features`. Unless `fairness` or `lam` is set, it
-    meets the constraint ZS = 0 itself. That stops linear classifiers only; `audit` tries others.
+    meets the constraint ZS = 0 itself. That stops linear classifiers only; `max_leak` stops all.
 
     X may be larger than memory. The fit uses the active Dask `Client` if there is one.
 
@@ -174,9 +179,21 @@ class FairAA(Archetypes):
     lam : float, optional
         The paper's λ, whose effect depends on the number of rows and on their units. Set at most
         one of `fairness` and `lam`.
+    max_leak : float, optional
+        Bound what any classifier can learn: from a new row's mixture, the best one is expected to
+        tell two groups apart with a balanced accuracy of at most 0.5 + `max_leak`. S then takes a
+        limited number of values. It cannot be combined with `fairness` or `lam`.
     blind : bool, default False
         Constrain a prediction of the attribute from the features, rather than the attribute. S
         then depends on the features alone, and `transform` needs no attribute.
+
+    Attributes
+    ----------
+    leak_bound_ : float or None
+        With `max_leak`, the best classifier's balanced accuracy for the worst pair of groups,
+        counted on the training rows. For new rows, quote 0.5 + `max_leak` instead.
+    n_cells_ : int or None
+        With `max_leak`, the number of cells, each of which has one mixture.
 
     Examples
     --------
@@ -199,9 +216,11 @@ class FairAA(Archetypes):
         *,
         fairness: float | None = None,
         lam: float | None = None,
+        max_leak: float | None = None,
         blind: bool = False,
         standardize: bool = False,
         missing: str = "error",
+        trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
         init: str | ArrayLike = "auto",
         n_init: int | str = "auto",
@@ -273,6 +292,7 @@ class KernelAA(_Kernelised):
         n_landmarks: int | None = None,
         standardize: bool = False,
         missing: str = "error",
+        trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
         init: str | ArrayLike = "auto",
         n_init: int | str = "auto",
@@ -294,7 +314,7 @@ class FairKernelAA(_Kernelised):
     It writes each row of X, of shape (n, d), as a mixture S of K archetypes, which are mixtures C
     of rows. It minimises the squared error in the feature space plus λ‖ZS‖², where Z holds the
     centred `sensitive_features` of `fit`. Unless `fairness` or `lam` is set, it meets the
-    constraint ZS = 0 itself. That stops linear classifiers only; `audit` tries others.
+    constraint ZS = 0 itself. That stops linear classifiers only; `max_leak` stops all.
     `archetypes_` is CX, for display. X may be larger than memory.
 
     Examples
@@ -313,12 +333,14 @@ class FairKernelAA(_Kernelised):
         *,
         fairness: float | None = None,
         lam: float | None = None,
+        max_leak: float | None = None,
         blind: bool = False,
         kernel: str | Callable[..., Any] = "rbf",
         kernel_params: Mapping[str, Any] | None = None,
         n_landmarks: int | None = None,
         standardize: bool = False,
         missing: str = "error",
+        trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
         init: str | ArrayLike = "auto",
         n_init: int | str = "auto",

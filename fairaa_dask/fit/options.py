@@ -18,7 +18,8 @@ from fairaa_dask.solvers.starts import INITS
 from fairaa_dask.storage.locations import Location
 
 MISSING = ("error", "drop", "mean")
-
+_MAX_TRIM = 0.25
+"""The search for outliers first sets aside twice the share, which must leave most of the rows."""
 
 _NOT_STORED = ("verbose", "work_dir", "checkpoint")
 """The parameters that say how a fit runs, and not what it finds."""
@@ -83,6 +84,7 @@ class DataOptions:
 
     standardize: bool
     missing: str
+    trim: float
     sensitive_kind: str | dict[str, str]
     blind: bool
     kernel: KernelOptions | None
@@ -108,6 +110,7 @@ class ModelOptions:
     """0 for a plain model, and ∞ for the constraint ZS = 0."""
     paper_scale: bool
     """Whether `strength` is the paper's λ, rather than `fairness`."""
+    max_leak: float | None
     solver: str
     init: str | np.ndarray
     n_init: int | None
@@ -123,6 +126,7 @@ def data_options(params: Mapping[str, Any]) -> DataOptions:
     return DataOptions(
         _flag("standardize", params["standardize"]),
         _choice("missing", params["missing"], MISSING),
+        _share("trim", params["trim"], _MAX_TRIM),
         dict(kind) if isinstance(kind, Mapping) else kind,
         _flag("blind", params.get("blind", False)),
         _kernel(params) if "kernel" in params else None,
@@ -136,6 +140,7 @@ def model_options(params: Mapping[str, Any]) -> ModelOptions:
     strength, paper_scale = _strength(params) if "fairness" in params else (0.0, False)
     solver = _choice("solver", params["solver"], tuple(SOLVERS))
     init, max_iter = params["init"], params["max_iter"]
+    max_leak = _max_leak(params)
     if solver == "pgd" and strength == np.inf:
         raise InputError(
             "solver='pgd' needs a finite strength: set fairness (--fairness) or lam (--lam). "
@@ -145,6 +150,7 @@ def model_options(params: Mapping[str, Any]) -> ModelOptions:
         K=K,
         strength=strength,
         paper_scale=paper_scale,
+        max_leak=max_leak,
         solver=solver,
         init=_choice("init", init, INITS) if isinstance(init, str) else _archetypes(init, K),
         n_init=None if _is_auto(params["n_init"]) else _count("n_init", params["n_init"], 1000),
@@ -166,6 +172,25 @@ def _strength(params: Mapping[str, Any]) -> tuple[float, bool]:
         strength = _amount("lam", lam)
         return strength, strength < np.inf
     return np.inf if fairness is None else _amount("fairness", fairness), False
+
+
+def _max_leak(params: Mapping[str, Any]) -> float | None:
+    """The budget for the leak, which only the default solver's fit at ZS = 0 can lead to."""
+    if (max_leak := params.get("max_leak")) is None:
+        return None
+    if params["fairness"] is not None or params["lam"] is not None:
+        raise InputError(
+            "max_leak (--max-leak) starts from the constraint ZS = 0, so it cannot be combined "
+            "with fairness (--fairness) or lam (--lam)."
+        )
+    if params["solver"] == "pgd":
+        raise InputError("max_leak (--max-leak) needs the default solver, not 'pgd'.")
+    if not 0 < _amount("max_leak", max_leak) < 0.5:
+        raise InputError(
+            f"max_leak must lie between 0 and 0.5, not {max_leak!r}. It is the accuracy above "
+            "chance that a classifier may reach: 0.03 allows 53%."
+        )
+    return float(max_leak)
 
 
 def _kernel(params: Mapping[str, Any]) -> KernelOptions:
@@ -228,6 +253,12 @@ def _amount(name: str, value: Any, *, finite: bool = False) -> float:
         raise InputError(
             f"{name} must be a{' finite' * finite} number of at least 0, not {value!r}."
         )
+    return float(value)
+
+
+def _share(name: str, value: Any, limit: float) -> float:
+    if _amount(name, value) >= limit:
+        raise InputError(f"{name} must be a share below {limit}, such as 0.02, not {value!r}.")
     return float(value)
 
 

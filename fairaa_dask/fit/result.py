@@ -20,6 +20,7 @@ from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import CALLABLE, KernelSpace
 from fairaa_dask.numerics.model import Model, Sums
 from fairaa_dask.records.audit import Audit
+from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.rows import RowArrays
 from fairaa_dask.records.summary import PlainFit, Summary
 from fairaa_dask.solvers.problem import Problem, Solution
@@ -101,6 +102,8 @@ class FitResult:
     grid: Grid | None
     provenance: Provenance
     invocation: Invocation = Invocation()
+    leak: Leak | None = None
+    """What the mixtures reveal, if the fit had a `max_leak`."""
     audit: Audit | None = None
     summary: Summary | None = None
     """The summary that came from a store. `summary_of` also makes one from `training`."""

@@ -1,0 +1,71 @@
+"""What a fit with `max_leak` reveals of the attribute, and the sentences that say so."""
+
+from dataclasses import dataclass
+
+_NAMED_GROUPS = 5
+"""The most groups outside the bound that a sentence names one by one."""
+
+
+@dataclass(frozen=True)
+class LeftOutGroup:
+    """A group with too few rows to fill the cells evenly, which the bound does not cover."""
+
+    name: str
+    rows: int
+    bound: float
+    """The best balanced accuracy between it and the largest group, on the fitted rows."""
+    explained_variance: float
+    """The share of its rows' squared distance from the overall mean that the model explains."""
+
+
+@dataclass(frozen=True)
+class Leak:
+    """How well the best classifier tells two groups apart by a row's mixture. Chance is 0.5."""
+
+    max_leak: float
+    expected: float
+    """Its expected balanced accuracy on new rows from the same population, for the worst pair."""
+    bound: float
+    """Its balanced accuracy for the worst pair, counted on the fitted rows with their weights."""
+    bound_by_rows: float
+    """The same count with every row as one."""
+    n_cells: int
+    cost: float
+    """The explained variance ratio at ZS = 0, less that of the cells."""
+    attributes: tuple[str, ...]
+    banded: tuple[str, ...] = ()
+    """The continuous attributes, each of which was cut into bands of equal weight."""
+    left_out: tuple[LeftOutGroup, ...] = ()
+
+    def sentence(self) -> str:
+        """State the leak for a reader who knows nothing of the method."""
+        counted = f"{self.bound:.1%}"
+        if f"{self.bound_by_rows:.1%}" != counted:
+            counted += f" by weight and {self.bound_by_rows:.1%} by rows"
+        expected = f"{100 * self.expected:.1f}".removesuffix(".0")
+        text = (
+            "From a row's mixture alone, the best possible classifier can be expected to tell any "
+            f"two groups of {' × '.join(self.attributes)} apart with a balanced accuracy of about "
+            f"{expected}% on new rows (chance is 50%; counted on the fitted rows, {counted})"
+            f"{self._exceptions()}."
+        )
+        if self.banded:
+            text += (
+                f" The groups of {' and '.join(self.banded)} are bands of equal weight, so this "
+                "says nothing of values within a band."
+            )
+        verb = "cost" if self.cost > -5e-4 else "gained"
+        return f"{text} That {verb} {100 * abs(self.cost):.1f} points of explained variance."
+
+    def _exceptions(self) -> str:
+        """The clause that names the groups outside the bound, or nothing."""
+        if not self.left_out:
+            return ""
+        named = [
+            f"{group.name} ({group.rows:,} row{'s' * (group.rows != 1)}; counted, "
+            f"{group.bound:.1%}; explained variance, {group.explained_variance:.1%})"
+            for group in self.left_out[:_NAMED_GROUPS]
+        ]
+        if more := self.left_out[_NAMED_GROUPS:]:
+            named.append(f"and {len(more):,} more")
+        return f", leaving out groups with too few rows to count: {', '.join(named)}"
