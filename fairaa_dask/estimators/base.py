@@ -31,6 +31,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     """The methods of `AA`, `FairAA`, `KernelAA` and `FairKernelAA`."""
 
     missing: str
+    use_rep: str | None
     init: Any
     work_dir: Location | None
     _result: FitResult
@@ -93,6 +94,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             feature_weights=feature_weights,
             init=self.init,
             work_dir=self.work_dir,
+            use_rep=self.use_rep,
         )
         set_result(self, fit(spec_of(self), data))
         return self

@@ -68,6 +68,8 @@ class AA(Archetypes):
     sensitive_kind : {"auto", "groups", "continuous"} or dict, default "auto"
         How to take the sensitive attributes; a dict gives the kind by attribute. With "auto",
         floats with over two values are continuous, and everything else is groups.
+    use_rep : str, optional
+        For an AnnData object, the key of `obsm` or `layers` to fit in place of its `X`.
     init : {"auto", "furthest_sum", "random"} or array of shape (K, d), default "auto"
         How starts are chosen, or the archetypes to start from. "auto" mixes furthest-sum and
         distance-weighted random starts.
@@ -147,6 +149,7 @@ class AA(Archetypes):
         missing: str = "error",
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
+        use_rep: str | None = None,
         init: str | ArrayLike = "auto",
         n_init: int | str = "auto",
         max_iter: int | None = None,
@@ -222,6 +225,7 @@ class FairAA(Archetypes):
         missing: str = "error",
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
+        use_rep: str | None = None,
         init: str | ArrayLike = "auto",
         n_init: int | str = "auto",
         max_iter: int | None = None,
@@ -294,6 +298,7 @@ class KernelAA(_Kernelised):
         missing: str = "error",
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
+        use_rep: str | None = None,
         init: str | ArrayLike = "auto",
         n_init: int | str = "auto",
         max_iter: int | None = None,
@@ -342,6 +347,7 @@ class FairKernelAA(_Kernelised):
         missing: str = "error",
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
+        use_rep: str | None = None,
         init: str | ArrayLike = "auto",
         n_init: int | str = "auto",
         max_iter: int | None = None,

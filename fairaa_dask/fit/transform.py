@@ -42,6 +42,7 @@ def new_data(
         like=result.grid,
         ignore=result.not_features,
         work_dir=result.reading.work_dir,
+        use_rep=result.spec.params.get("use_rep"),
     )
     if result.grid is None or result.feature_names:
         beside = [*result.not_features, *data.provenance.columns_beside]

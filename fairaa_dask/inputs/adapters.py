@@ -51,6 +51,7 @@ def as_data(
     like: Grid | None = None,
     ignore: Collection[str] = (),
     work_dir: Location | None = None,
+    use_rep: str | None = None,
 ) -> Data:
     """Return X with its attributes and weights as `Data`, whatever library holds them.
 
@@ -65,7 +66,7 @@ def as_data(
     layout = Layout(
         sample_dims=sample_dims, feature_weights=feature_weights, ignore=ignore, like=like
     )
-    request = Request(sensitive_features, sample_weight, layout, work_dir)
+    request = Request(sensitive_features, sample_weight, layout, work_dir, use_rep)
     return checked(_adapter(X, layout).to_data(X, request))
 
 
@@ -78,13 +79,16 @@ def training_data(
     feature_weights: Any,
     init: Any,
     work_dir: Location | None,
+    use_rep: str | None = None,
 ) -> Data:
     """Return the data to fit, with what a result must remember of how they were given.
 
     The labels of `init` and of `feature_weights`, if they have any, must be those of X.
     """
     layout = {"sample_dims": sample_dims, "feature_weights": feature_weights}
-    data = as_data(X, sensitive_features, sample_weight, **layout, work_dir=work_dir)
+    data = as_data(
+        X, sensitive_features, sample_weight, **layout, work_dir=work_dir, use_rep=use_rep
+    )
     weights = {"sample_weight": sample_weight, "feature_weights": feature_weights}
     provenance = replace(
         data.provenance,
@@ -145,6 +149,8 @@ class Request:
     weights: Any
     layout: Layout
     work_dir: Location | None
+    use_rep: str | None
+    """Which of an AnnData object's matrices is X."""
 
 
 class Adapter(ABC):
