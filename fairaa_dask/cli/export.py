@@ -12,10 +12,11 @@ from fairaa_dask.cli.printing import say
 )
 @click.option(
     "--what",
-    type=click.Choice(["coefficients", "archetypes", "members"]),
+    type=click.Choice(["coefficients", "shuffled", "archetypes", "members"]),
     default="coefficients",
-    help="Each row's mixture S (the default), the archetypes in the data's units, or the source "
-    "rows that make each archetype.",
+    help="Each row's mixture S (the default); S alone in a random order, which is what "
+    "--max-leak covers; the archetypes in the data's units; or the source rows that make "
+    "each archetype.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace a file at --out.")
 def export(result: str, out: str, what: str, overwrite: bool) -> None:

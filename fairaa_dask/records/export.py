@@ -32,12 +32,15 @@ _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _BLOCK_VALUES = 2**21
 """About this many values of S are read at once, which trades memory against the number of reads."""
 
+_DISTINCT_VALUES = 2**24
+"""A shuffled export holds the distinct mixtures in memory, and takes up to this many values."""
+
 Columns = Iterable[tuple[str, Any]]
 """A table's columns, as pairs of a name and values."""
 
 
 def export(store: Location, out: Location, what: str, *, overwrite: bool = False) -> int:
-    """Write a store's "coefficients", "archetypes" or "members", and return the number of rows."""
+    """Write a store's "coefficients", "shuffled", "archetypes" or "members". Count the rows."""
     check_file(out, overwrite=overwrite)
     group = open_complete(store, RESULT, MIXTURES)
     if what == "archetypes":
@@ -49,7 +52,7 @@ def export(store: Location, out: Location, what: str, *, overwrite: bool = False
             )
         tables = iter([_members(read_record(group), _Rows(group))])
     elif group.attrs["row_arrays"]:
-        tables = _coefficients(_Rows(group))
+        tables = (_shuffled if what == "shuffled" else _coefficients)(_Rows(group))
     else:
         raise StoreError(f"{store} holds no S, as it is of a sweep. `fairaa transform` writes S.")
     return _write_tables(tables, out, overwrite=overwrite)
@@ -101,9 +104,45 @@ class _Rows:
 def _coefficients(rows: _Rows) -> Iterator[pa.Table]:
     """Yield the table of S, a block of rows at a time."""
     for block in rows.blocks():
-        S = rows.read(COEFFICIENTS, *block)
-        shares = [*_by_archetype(S.T.copy()), ("leading_archetype", S.argmax(axis=1))]
+        shares = _shares(rows.read(COEFFICIENTS, *block))
         yield _table([("sample", rows.read("sample", *block))], rows.identities(*block), shares)
+
+
+def _shuffled(rows: _Rows) -> Iterator[pa.Table]:
+    """Yield the table of S alone, in a random order that nothing in the store determines.
+
+    Each row goes to a random block, and each block is shuffled, so every order is equally likely.
+    """
+    mixtures, counts = _distinct_mixtures(rows)
+    rng = np.random.default_rng()  # never the fit's seed, which the store holds
+    for blocks_left in range(-(-counts.sum() * mixtures.shape[1] // _BLOCK_VALUES), 0, -1):
+        taken = rng.binomial(counts, 1 / blocks_left)
+        counts = counts - taken
+        order = rng.permutation(np.repeat(np.arange(len(mixtures)), taken))
+        yield _table(_shares(mixtures[order]), ())
+
+
+def _distinct_mixtures(rows: _Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct rows of S in sorted order, of shape (M, K), and their counts, (M,)."""
+    found: list[pa.Table] = []
+    for block in rows.blocks():
+        S = rows.read(COEFFICIENTS, *block)
+        columns = dict(_by_archetype(S.T.copy()))
+        both = pa.concat_tables([*found, pa.table({**columns, "rows": np.ones(len(S), np.int64)})])
+        summed = both.group_by(list(columns)).aggregate([("rows", "sum")])
+        found = [summed.rename_columns({"rows_sum": "rows"}).select(both.column_names)]
+        if len(summed) * S.shape[1] > _DISTINCT_VALUES:
+            raise InputError(
+                f"S has over {_DISTINCT_VALUES // S.shape[1]:,} distinct mixtures, too many to "
+                "shuffle. A fit with --max-leak has few, and only its S has a bounded leak."
+            )
+    *shares, counts = found[0].sort_by([(name, "ascending") for name in columns]).columns
+    return np.column_stack(shares), counts.to_numpy()
+
+
+def _shares(S: np.ndarray) -> Columns:
+    """Return the columns for mixtures of shape (rows, K)."""
+    return [*_by_archetype(S.T.copy()), ("leading_archetype", S.argmax(axis=1))]
 
 
 def _members(record: Record, rows: _Rows) -> pa.Table:

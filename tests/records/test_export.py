@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import dask
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,3 +72,28 @@ def test_nothing_is_lost(table, fairaa):
     assert "Cannot read" in fairaa("export r --out s.csv --overwrite", fails=True)
     assert Path("s.csv").read_text() == "mine"
     assert not list(Path().glob(".*draft"))
+
+
+def test_shuffled_holds_the_mixtures_and_nothing_else(people, fairaa, monkeypatch):
+    monkeypatch.setattr(export, "_BLOCK_VALUES", 40)
+    rows = people.iloc[np.repeat(np.arange(12), 20 + np.arange(12))]
+    with dask.config.set({"fairaa.span-bytes": 2000}):
+        model = AA(3, random_state=0, n_init=1).fit(da.from_array(rows.iloc[:, :4].to_numpy(), 50))
+        model.save("r")
+    S, found = np.asarray(load("r").coefficients_), []
+    for out in ("a.parquet", "b.parquet"):
+        assert f"{len(S)} rows" in fairaa(f"export r --what shuffled --out {out}")
+        table = pd.read_parquet(out)
+        assert table.columns.tolist() == [
+            *map("archetype_{}".format, range(3)),
+            "leading_archetype",
+        ]
+        found.append(table.to_numpy()[:, :3])
+        assert sorted(found[-1].tolist()) == sorted(S.tolist())
+        assert_array_equal(table.leading_archetype, found[-1].argmax(axis=1))
+        # The source is sorted. In a random order, about a tenth of the neighbours are equal.
+        assert (found[-1][1:] == found[-1][:-1]).all(axis=1).mean() < 0.3
+    assert not np.array_equal(*found)
+    monkeypatch.setattr(export, "_DISTINCT_VALUES", 9)
+    assert "--max-leak" in fairaa("export r --what shuffled --out c.csv", fails=True)
+    assert not Path("c.csv").exists()
