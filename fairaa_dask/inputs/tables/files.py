@@ -2,13 +2,14 @@
 
 import glob
 import gzip
+import importlib
 import os
 import re
 import shutil
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -22,10 +23,17 @@ from fairaa_dask.storage.locations import Location, is_url
 _TABLE = re.compile(r"\.((csv|tsv|tab)(\.gz)?|((snappy|zstd|gz)\.)?parquet|parq|pq)$", re.I)
 _PLAIN_TEXT = re.compile(r"\.txt(\.gz)?$", re.I)
 _WORKBOOK = re.compile(r"\.(xls[xmb]?|ods|numbers)$", re.I)
+_OTHER_WORKBOOK = re.compile(r"\.(xlsb|ods|numbers)$", re.I)
+_STATISTICAL = re.compile(r"\.(dta|z?sav)$", re.I)
+_SUFFIXES = (_TABLE, _WORKBOOK, _PLAIN_TEXT, _STATISTICAL)
+"""The names of tables. Of a folder's files, those of the first kind that it holds are read."""
 _ARRAYS = re.compile(r"\.(zarr|zarr\.zip|nc4?|cdf|netcdf|h5|hdf5?|np[yz])$", re.I)
 _ARCHIVE = re.compile(r"\.(zip|bz2|xz|zst|7z|rar|tar|tgz|tar\.gz)$", re.I)
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 _NETCDF_MAGIC = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
+_SPSS_MAGIC = (b"$FL2", b"$FL3")
+_ZIP_MAGIC = b"PK\x03\x04"
+_SAVE_AGAIN = "Save it as CSV, or as .xlsx without a password."
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _TABLE_LOGS = {
     "Delta Lake": "_delta_log",
@@ -41,14 +49,32 @@ _MAX_THREADS = 8
 
 @dataclass(frozen=True)
 class TableFile:
-    """A local file of delimited text or Parquet."""
+    """A local file of delimited text, Parquet, Excel, Stata or SPSS."""
 
     path: Path
     partitions: tuple[tuple[str, str], ...] = ()
     """The columns that folders named `column=value` stand for."""
+    original: Path | None = None
+    """The user's file, if `path` is a copy of it in a format that DuckDB reads."""
 
     def __str__(self) -> str:
-        return str(self.path)
+        return str(self.original or self.path)
+
+    def read_from(self, copy: Path) -> "TableFile":
+        """Return a file that has this one's name, and the content of `copy`."""
+        return replace(self, path=copy, original=self.path)
+
+    @property
+    def is_workbook(self) -> bool:
+        return bool(_WORKBOOK.search(self.path.name))
+
+    @property
+    def is_stata(self) -> bool:
+        return self.path.suffix.lower() == ".dta"
+
+    @property
+    def is_spss(self) -> bool:
+        return self.path.suffix.lower() in (".sav", ".zsav") or _magic(self.path) in _SPSS_MAGIC
 
     @property
     def is_parquet(self) -> bool:
@@ -60,9 +86,12 @@ class TableFile:
 
     def spellings(self) -> list[str]:
         """List what the file may be called as a group, from the shortest to its whole path."""
-        parts = self.path.absolute().parts
+        parts = (self.original or self.path).absolute().parts
         tails = ["/".join(parts[-count:]) for count in range(1, len(parts))]
-        return [_PLAIN_TEXT.sub("", _TABLE.sub("", self.path.name)), *tails]
+        stem = parts[-1]
+        for suffix in (_WORKBOOK, _STATISTICAL, _TABLE, _PLAIN_TEXT):
+            stem = suffix.sub("", stem)
+        return [stem, *tails]
 
 
 def is_table(path: Location) -> bool:
@@ -114,8 +143,6 @@ def _check(files: Sequence[TableFile]) -> None:
         raise InputError("No table was given.")
     seen = set()
     for file in files:
-        if _WORKBOOK.search(file.path.name):
-            raise InputError(f"{file} is a workbook, as Excel writes. Save it as CSV first.")
         if not file.path.is_file():
             raise InputError(f"{file} is a pipe or a device. Save the table to a file first.")
         if not is_table(file.path):
@@ -124,6 +151,13 @@ def _check(files: Sequence[TableFile]) -> None:
             raise InputError(f"{file} is packed, and only gzip is read. Unpack it first.")
         if not os.access(file.path, os.R_OK):
             raise StoreError(f"Cannot read {file}: permission denied.")
+        if _OTHER_WORKBOOK.search(file.path.name):
+            raise InputError(f"{file} is a kind of workbook that is not read. {_SAVE_AGAIN}")
+        if file.is_workbook and _magic(file.path) != _ZIP_MAGIC:
+            raise InputError(
+                f"{file} is in Excel's old format, or has a password, or is no workbook. "
+                + _SAVE_AGAIN
+            )
         if file.path.resolve() in seen:
             raise InputError(f"{file} is given twice, so its rows would count twice.")
         seen.add(file.path.resolve())
@@ -148,13 +182,13 @@ def _tables_in(folder: Path, notes: list[str]) -> list[Path]:
     if _is_zarr(folder):
         raise InputError(f"{folder} is a Zarr store, not a table. `fairaa fit` reads it as it is.")
     everything = sorted(_walk(folder), key=_natural)
-    for pattern in (_TABLE, _WORKBOOK, _PLAIN_TEXT):
+    for pattern in _SUFFIXES:
         if tables := [path for path in everything if pattern.search(path.name)]:
             if others := [path.name for path in everything if not pattern.search(path.name)]:
                 more = f" and {len(others) - 5} more" if len(others) > 5 else ""
                 notes.append(f"Not read in {folder}: {', '.join(others[:5])}{more}.")
             return tables
-    raise InputError(f"{folder} holds no CSV, TSV or Parquet file. Name the files themselves.")
+    raise InputError(f"{folder} holds no file named like a table. Name the files themselves.")
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -172,7 +206,8 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 def _matches(pattern: Path) -> list[Path]:
     found = glob.glob(str(pattern), recursive=True)  # noqa: PTH207 (the pattern may be absolute)
-    return sorted(map(Path, found), key=_natural)
+    # Excel keeps ~$book.xlsx beside a workbook that is open.
+    return sorted((x for x in map(Path, found) if not x.name.startswith("~$")), key=_natural)
 
 
 def _fixed_part(pattern: Path) -> Path:
@@ -199,8 +234,8 @@ def _text(location: Location) -> str:
 
 
 def has_table_name(name: str) -> bool:
-    """Whether the name ends like that of a delimited file, a Parquet file or a workbook."""
-    return any(pattern.search(name) for pattern in (_TABLE, _PLAIN_TEXT, _WORKBOOK))
+    """Whether the name ends like that of a table in any format."""
+    return any(pattern.search(name) for pattern in _SUFFIXES)
 
 
 def _is_zarr(folder: Path) -> bool:
@@ -243,6 +278,16 @@ def plain_copy(file: TableFile, encoding: str | None, skip: int, copy: Path) -> 
     ):
         out.writelines("\n" for _ in islice(text, skip))
         shutil.copyfileobj(text, out, 2**20)
+
+
+def require(library: str, extra: str, file: TableFile) -> None:
+    """Raise unless the optional library that reads `file` is installed."""
+    try:
+        importlib.import_module(library)
+    except ImportError as error:
+        raise InputError(
+            f"Reading {file} needs {library}. Run: pip install 'fairaa-dask[{extra}]'"
+        ) from error
 
 
 def wrong_encoding(file: TableFile, encoding: str | None) -> InputError:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, product
 from pathlib import Path
+from uuid import uuid4
 
 import duckdb
 import pyarrow as pa
@@ -21,7 +22,9 @@ from fairaa_dask.inputs.recipe import Form, Recipe, fold
 from fairaa_dask.inputs.tables.cells import LOOKALIKE, PADDING, Cells, Spelling, matches
 from fairaa_dask.inputs.tables.files import TableFile, literal_path, open_text, wrong_encoding
 from fairaa_dask.inputs.tables.recipe import TableOptions, listed, shown
-from fairaa_dask.inputs.tables.source import MAX_COLUMNS, Dialect, Source, check_width
+from fairaa_dask.inputs.tables.source import MAX_COLUMNS, Dialect, Roles, Source, check_width
+from fairaa_dask.inputs.tables.value_labels import write_variables
+from fairaa_dask.inputs.tables.workbooks import write_sheet
 from fairaa_dask.storage.format import reading
 
 READ_PARQUET = "read_parquet($path, hive_partitioning = false)"
@@ -53,6 +56,25 @@ def open_source(
         options = replace(options, na=(*recipe.form.na, *options.na))
     if file.is_parquet:
         return _open_parquet(connection, file, options)
+    roles, copy = Roles.of(options, recipe), scratch / uuid4().hex
+    if file.is_stata or file.is_spss:
+        warnings = write_variables(file, options, roles, copy)
+        source = _open_parquet(connection, file.read_from(copy), options)
+        return replace(source, warnings=tuple(warnings))
+    if file.is_workbook:
+        sheet = write_sheet(file, options, copy)
+        as_csv = replace(options, encoding="utf-8", sep=",")
+        return sheet.checked(_open_text(connection, sheet.file, as_csv, recipe, scratch), roles)
+    return _open_text(connection, file, options, recipe, scratch)
+
+
+def _open_text(
+    connection: duckdb.DuckDBPyConnection,
+    file: TableFile,
+    options: TableOptions,
+    recipe: Recipe | None,
+    scratch: Path,
+) -> Source:
     if recipe is not None:
         return _open_like(connection, file, options, recipe, scratch)
     named = (*options.columns, *options.exclude, *options.categorical, *options.sensitive)

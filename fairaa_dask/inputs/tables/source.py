@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.recipe import fold, tidy
+from fairaa_dask.inputs.recipe import Recipe, fold, tidy
 from fairaa_dask.inputs.tables.cells import LOOKALIKE, Cells, Spelling, matches, number_pattern
 from fairaa_dask.inputs.tables.files import TableFile
-from fairaa_dask.inputs.tables.recipe import listed, shown
+from fairaa_dask.inputs.tables.recipe import TableOptions, listed, shown
 
 MAX_COLUMNS = 10_000
 """DuckDB holds 2,048 rows of every column at each step, which is gigabytes beyond this."""
@@ -94,6 +94,42 @@ class Source:
     def type_of(self, name: str) -> str:
         place = self.place(name)
         return self.types[place] if place < len(self.types) else "VARCHAR"
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the options and a model say of the columns before a file is read, by folded name."""
+
+    numbers: set[str]
+    others: set[str]
+    """The categories, the attributes that may be groups, and the ID."""
+    excluded: set[str]
+    is_complete: bool
+    """Whether these are all the columns in use, and no other can prove to be a feature."""
+
+    @classmethod
+    def of(cls, options: TableOptions, recipe: Recipe | None) -> "Roles":
+        numbers = [*options.columns, options.weights]
+        others = [*options.categorical, options.id]
+        (numbers if options.sensitive_kind == "continuous" else others).extend(options.sensitive)
+        if recipe is not None:
+            numbers += recipe.numeric
+            others += [recipe.id, *(each.column for each in recipe.categorical)]
+            for each in recipe.sensitive:
+                (numbers if each.kind == "continuous" else others).append(each.column)
+        excluded = set(map(fold, options.exclude))
+        kept = [{fold(name) for name in names if name} for names in (numbers, others)]
+        return cls(kept[0] - kept[1], kept[1], excluded, bool(recipe or options.columns))
+
+    def is_number(self, name: str) -> bool:
+        return fold(name) in self.numbers
+
+    def names(self, name: str) -> bool:
+        """Whether the column is given a role."""
+        return self.is_number(name) or fold(name) in self.others
+
+    def may_use(self, name: str) -> bool:
+        return self.names(name) or not (self.is_complete or fold(name) in self.excluded)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,153 @@
+"""Excel workbooks, as people save them."""
+
+import datetime
+import sys
+import zipfile
+
+import openpyxl
+import pytest
+
+from fairaa_dask.errors import InputError, StoreError
+
+TABLE = [["site", "a", "b"], ["x", 1.5, 60], ["x", 1 / 8, 72.25], ["y", -2e-9, 80]]
+ROWS = [row[1:] for row in TABLE[1:]]
+
+
+@pytest.fixture
+def book(tmp_path):
+    """Save rows as a workbook, change it with `edit`, and replace bytes in its XML."""
+
+    def book(rows=TABLE, *, merge=(), edit=None, xml=(), name="book.xlsx", **cells):
+        workbook = openpyxl.Workbook()
+        sheet = workbook.active
+        for row in rows:
+            sheet.append(row)
+        for place, value in cells.items():
+            sheet[place] = value
+        for cell_range in merge:
+            sheet.merge_cells(cell_range)
+        if edit:
+            edit(workbook)
+        workbook.save(path := tmp_path / name)
+        with zipfile.ZipFile(path) as archive:
+            parts = {part: archive.read(part) for part in archive.namelist()}
+        for old, new in xml:
+            assert any(old in content for content in parts.values())
+            parts = {part: content.replace(old, new) for part, content in parts.items()}
+        with zipfile.ZipFile(path, "w") as archive:
+            for part, content in parts.items():
+                archive.writestr(part, content)
+        return path
+
+    return book
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"name": "BOOK.XLSX"},
+        {"rows": [['The "big\nsurvey'], [], *TABLE], "merge": ["A1:C2"]},
+        {"rows": [[], *([None] * 4 + row for row in TABLE)]},
+        {"rows": [*TABLE[:2], [], [" "], *TABLE[2:]], "H30": ""},
+        {"B2": " 1.5", "C2": "60", "B1": "a\n"},
+        {"A3": None, "merge": ["A2:A3"]},
+        {"rows": [["site", "size"], [None, "a", "b"], *TABLE[1:]], "merge": ["A1:A2", "B1:C1"]},
+        {"xml": [(b'ref="A1:C4"', b'ref="A1:B2"')]},
+        {"C2": "=B2*40", "xml": [(b"<v />", b"<v>60</v>")]},
+        {"E3": "#REF!"},
+    ],
+)
+def test_a_sheet_gives_its_table(read, book, form):
+    skip_rows = 1 if "B1:C1" in form.get("merge", ()) else None
+    result = read(book(**form), sensitive="site", skip_rows=skip_rows)
+    assert (result.features, result.rows) == (["a", "b"], ROWS)
+    assert result.groups("site") == ["x", "x", "y"]
+    assert result.summary.files == (form.get("name", "book.xlsx"),)
+
+
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [
+        ({"B3": "#DIV/0!"}, r"B3 in the sheet 'Sheet' of .*book.xlsx has the error #DIV/0!"),
+        ({"A3": "#REF!"}, "A3 .* the error #REF!"),
+        ({"C2": "=B2*40"}, "C2 .* never calculated"),
+        ({"C2": "=B2*40", "xml": [(b"<v />", b"<v>0</v>")]}, "C2 .* never calculated"),
+        ({"B3": datetime.date(2024, 5, 1)}, "'2024-05-01' in data row 2 of .*book.xlsx"),
+        ({"B3": "1,5"}, "--decimal ','"),
+        ({"merge": ["B3:C3"]}, "B3:C3 .* merged across"),
+        ({"merge": ["B1:C1"]}, "B1:C1 .* --skip-rows 1"),
+        ({"rows": []}, "is empty"),
+    ],
+)
+def test_a_cell_without_a_clear_value_is_refused(read, book, form, message):
+    with pytest.raises(InputError, match=message):
+        read(book(**form), sensitive="site", missing="mean")
+
+
+def test_the_advice_on_cells_works(read, book):
+    assert read(book(B3="#DIV/0!", C4="#N/A"), na="#DIV/0!", missing="drop").rows == ROWS[:1]
+    assert read(book(C2="=B2*40"), exclude="b").features == ["a"]
+    assert read(book(C2="#REF!"), columns="a").features == ["a"]
+    assert read(book(B2="1,5"), decimal=",").rows == ROWS
+
+
+def test_a_calculated_formula_may_give_zero_or_nothing(read, book):
+    saved = [
+        (b' fullCalcOnLoad="1"', b""),
+        (b"<f>0</f><v />", b"<f>0</f><v>0</v>"),
+        (b'<c r="C3">', b'<c r="C3" t="str">'),
+    ]
+    assert read(book(C2="=0", C3='=""', xml=saved), missing="drop").rows == [[1.5, 0], ROWS[2]]
+
+
+def test_dates_are_no_features_and_hidden_rows_are_told(read, book):
+    def hide(workbook):
+        workbook.active.row_dimensions[3].hidden = True
+
+    days = {f"D{row}": datetime.datetime(2024, 1, row) for row in (2, 3, 4)}
+    result = read(book(D1="day", edit=hide, **days))
+    assert result.rows == ROWS
+    assert result.summary.left_out["day"] == "text, such as '2024-01-02'"
+    assert "hidden or filtered rows" in result.warnings
+
+
+def test_one_of_several_sheets_must_be_chosen(read, book):
+    def add(workbook):
+        workbook.create_sheet("Empty", 0)
+        workbook.create_sheet("Lists").append(["hidden"])
+        workbook["Lists"].sheet_state = "hidden"
+
+    def add_more(workbook):
+        sheet = workbook.create_sheet("Wave 2")
+        sheet["A1"], sheet["A2"] = "c", 7
+
+    assert read(book(edit=add)).rows == ROWS
+    path = book(edit=add_more)
+    assert read(path, sheet="wave 2").rows == read(path, sheet="2").rows == [[7]]
+    with pytest.raises(InputError, match=r"'Sheet', 'Wave 2'.*--sheet"):
+        read(path)
+    with pytest.raises(InputError, match="no sheet 'Wave 3'"):
+        read(path, sheet="Wave 3")
+
+
+def test_workbooks_in_a_folder_are_groups(read, book, write, tmp_path):
+    book(name="f.xlsx"), book(name="m.xlsx"), write("lock", "~$f.xlsx")
+    result = read(tmp_path / "*.xlsx", sensitive_from_file=True)
+    assert (result.rows, result.groups("file")) == (ROWS * 2, [*"fffmmm"])
+
+
+def test_a_recipe_from_another_form_reads_a_workbook(read, book):
+    text = "t;t;t\nb;a;é\n1,5;2,5;x\n".encode("cp1252")
+    recipe = read(text, encoding="cp1252", sep=";", skip_rows=1).summary.recipe
+    assert read(book(), recipe=recipe).rows == [row[::-1] for row in ROWS]
+
+
+def test_unreadable_workbooks_are_explained(read, book, write, monkeypatch):
+    with pytest.raises(StoreError, match="as an Excel workbook"):
+        read(write(book().read_bytes()[:-200], "cut.xlsx"))
+    with pytest.raises(InputError, match="old format, or has a password"):
+        read(write(b"\xd0\xcf\x11\xe0", "old.xls"))
+    path = book()
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(InputError, match=r"fairaa-dask\[excel\]"):
+        read(path)
