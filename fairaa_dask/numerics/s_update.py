@@ -173,7 +173,7 @@ def verify_rows(
 
 
 @kernel()
-def _shift(
+def shift_rows(
     layout: np.ndarray, z: np.ndarray, shifts: np.ndarray, B: np.ndarray, b: np.ndarray
 ) -> None:
     """Write b_i = B_i − Uᵀz_i, where B and b have shape (rows, width)."""
@@ -189,7 +189,7 @@ def _shift(
 
 
 @kernel()
-def _add_hessian(
+def add_hessian(
     layout: np.ndarray,
     z: np.ndarray,
     w: np.ndarray,
@@ -243,7 +243,7 @@ def solve_rows(
     for start in range(0, len(B), TILE):
         rows = slice(start, start + TILE)
         S_tile, z_tile, w_tile = S[rows], z[rows], w[rows]
-        _shift(layout, z_tile, shifts, B[rows], b)
+        shift_rows(layout, z_tile, shifts, B[rows], b)
         supports[:] = 0 if warm or not len(maps) else (1 << K) - 1
         if len(maps):
             for lane in range(0, width if warm else 0, WIDTH):
@@ -252,7 +252,7 @@ def solve_rows(
             pivot_rows(maps, b, S_tile, supports, pending)
             verify_rows(G, b, S_tile, supports, slack)
             if len(H):
-                _add_hessian(layout, z_tile, w_tile, maps, supports, H)
+                add_hessian(layout, z_tile, w_tile, maps, supports, H)
         for i in range(len(S_tile)):
             if supports[i] == 0:
                 if len(maps) or not warm:
@@ -260,7 +260,7 @@ def solve_rows(
                 p = solve_on_simplex(G, b[i], S_tile[i], order, L, work)
                 if len(H):
                     jacobian(p, order, L, work, J[0])
-                    _add_hessian(layout, z_tile[i : i + 1], w_tile[i : i + 1], J, everywhere, H)
+                    add_hessian(layout, z_tile[i : i + 1], w_tile[i : i + 1], J, everywhere, H)
     add_group_sums(layout, z, w, S, ES)
 
 

@@ -6,10 +6,12 @@ T is never applied to a block. It is folded into the small matrices on either si
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fairaa_dask.errors import InputError
+from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.s_update import centre_rows
 
@@ -42,6 +44,22 @@ class Space(ABC):
         centre = self.linear.centre
         return np.where(np.isnan(X) | np.isnan(centre), centre, X)
 
+    def gaps(self, X: np.ndarray) -> np.ndarray | None:
+        """Which cells of X, (rows, columns), are left out of the error, or None if none is."""
+        if not self.linear.ignores_gaps:
+            return None
+        gaps = np.isnan(X)
+        if (masked := np.isnan(self.centre)).any():
+            gaps &= ~masked
+        return gaps if gaps.any() else None
+
+    def ignoring_gaps(self) -> "Space":
+        """The same space, in which a missing value is left out of the error."""
+        raise InputError(
+            "A kernel needs every value of a row, so it cannot leave gaps out. Use --missing mean "
+            "or --missing drop (missing='mean' or 'drop' in Python), or a model without a kernel."
+        )
+
     def parts(self, rows: Rows) -> Iterator[Rows]:
         """Cut a slab into parts whose lifted form stays in cache."""
         yield rows
@@ -59,6 +77,16 @@ class LinearSpace(Space):
     """The data's own columns, centred and scaled. A masked column has the centre NaN."""
 
     factor: np.ndarray
+    ignores_gaps: bool = False
+    """Whether a missing value is left out of the error, rather than taken as its column's mean."""
+
+    @property
+    def units(self) -> np.ndarray:
+        """What one step along each coordinate is in the data's units, or 0 if it has no weight."""
+        return reciprocal(self.factor)
+
+    def ignoring_gaps(self) -> "LinearSpace":
+        return replace(self, ignores_gaps=True)
 
     def lift(self, X: np.ndarray) -> np.ndarray:
         return X

@@ -55,7 +55,7 @@ class Scan(ABC, Generic[T]):
 
 @dataclass(frozen=True, eq=False)
 class MissingPolicy:
-    """Drops or refuses rows with missing values. NaN that it passes counts as the column's mean."""
+    """Drops or refuses rows with missing values. The model's space deals with those it passes."""
 
     drop: bool = False
     masked: np.ndarray | None = None
@@ -63,12 +63,12 @@ class MissingPolicy:
     missing: str | None = None
     """For rows that no first read has checked, the value of `missing` to hold them to."""
     feature_names: Sequence[str] | None = None
+    keep_gaps: bool = False
+    """Whether `drop` spares the rows that lack only some of their features."""
 
     def __call__(self, rows: Rows) -> Rows:
         if self.drop:
-            absent = (
-                self.absent(rows.X).any(axis=1) | np.isnan(rows.z).any(axis=1) | np.isnan(rows.w)
-            )
+            absent = self._unusable(rows.X) | np.isnan(rows.z).any(axis=1) | np.isnan(rows.w)
             rows = rows[~absent] if absent.any() else rows
         if self.missing and not np.isfinite(rows.X).all():
             bad = np.isinf(rows.X) | (self.absent(rows.X) & (self.missing == "error"))
@@ -81,6 +81,12 @@ class MissingPolicy:
     def absent(self, X: np.ndarray) -> np.ndarray:
         """Which values of X, of shape (rows, d), are missing from columns that count."""
         return np.isnan(X) if self.masked is None else np.isnan(X) & ~self.masked
+
+    def _unusable(self, X: np.ndarray) -> np.ndarray:
+        """Which rows of X, of shape (rows, d), lack too many features to be kept."""
+        if not self.keep_gaps:
+            return self.absent(X).any(axis=1)
+        return (np.isnan(X) if self.masked is None else np.isnan(X) | self.masked).all(axis=1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,17 +5,19 @@ for fits whose error is lost in the rounding of TSS.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial, reduce
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
 from operator import add
 
 import numpy as np
 
 from fairaa_dask.numerics.c_update import TopK, TopKCollector
 from fairaa_dask.numerics.design import Design, add_group_sums
+from fairaa_dask.numerics.gaps import fill_gaps, solve_rows_with_gaps
 from fairaa_dask.numerics.model import Model, Sums
+from fairaa_dask.numerics.products import add_sums, multiply
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.s_update import RowProblem, rows_below, scan_rows
+from fairaa_dask.numerics.s_update import RowProblem, centre_rows, rows_below, scan_rows
 from fairaa_dask.numerics.simd import pad, padded
 from fairaa_dask.passes.reader import Accumulator, Scan
 
@@ -24,7 +26,8 @@ class SUpdate:
     """Solves slabs of rows for one model, in buffers that it reuses.
 
     With `summing` it also adds up P, Q, ES and H. `directions` are projected on in the same
-    product as the archetypes.
+    product as the archetypes. If the model's space ignores gaps, the sums and the products are
+    those of the completed rows.
     """
 
     def __init__(
@@ -40,6 +43,8 @@ class SUpdate:
         self.QT = np.zeros((len(space.centre) * summing, width))
         self.ES = np.zeros((len(design.mean), width))
         self.H = np.zeros((len(design.blocks) * summing, K, width))
+        self.filled = 0.0
+        """The weighted sum of the squares of all that was put in gaps."""
         self._S, self._products = np.empty((0, width)), np.empty((0, self._W.shape[1]))
 
     def mix(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -52,6 +57,9 @@ class SUpdate:
             self._products = np.empty((len(rows), self._W.shape[1]))
         S, products = self._S[: len(rows)], self._products[: len(rows)]
         space, fairness, start = self._model.space, self._model.fairness, 0
+        if (gaps := space.gaps(rows.X)) is not None:
+            self._mix_with_gaps(rows, gaps, S, products)
+            return S, products
         layout = fairness.design.layout
         scan = partial(scan_rows, *self._problem, layout, self._shifts, space.centre, self._W)
         for part in space.parts(rows):
@@ -59,6 +67,37 @@ class SUpdate:
             X, z = space.lift(part.X), fairness.z(part)
             scan(X, z, part.w, products[at], S[at], self.P, self.QT, self.ES, self.H)
         return S, products
+
+    def completed(self, rows: Rows) -> Rows:
+        """The rows with sA in the gaps that the model ignores, in the data's own units.
+
+        Their X is float64 if there were any such gaps.
+        """
+        space = self._model.space.linear
+        if (gaps := space.gaps(rows.X)) is None:
+            return rows
+        estimates = np.zeros(rows.X.shape)
+        fill_gaps(gaps, self._AT, self.mix(rows)[0], rows.w, space.units, estimates)
+        return replace(rows, X=np.where(gaps, space.centre + estimates, rows.X))
+
+    @cached_property
+    def _AT(self) -> np.ndarray:
+        return pad(self._model.A.T)
+
+    def _mix_with_gaps(
+        self, rows: Rows, gaps: np.ndarray, S: np.ndarray, products: np.ndarray
+    ) -> None:
+        """Do the steps of `scan_rows`, and complete the rows between their solve and their sums."""
+        space, fairness, w = self._model.space.linear, self._model.fairness, rows.w
+        X, z = np.empty(rows.X.shape), fairness.z(rows)
+        centre_rows(rows.X, space.centre, X)
+        multiply(X, self._W, products)
+        shared = self._AT, self._problem, fairness.design.layout, self._shifts
+        solve_rows_with_gaps(gaps, *shared, products, z, w, False, S, self.ES, self.H)
+        self.filled += fill_gaps(gaps, self._AT, S, w, space.units, X)
+        multiply(X, self._W, products)
+        if len(self.P):
+            add_sums(X, S, w, self.P, self.QT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +194,8 @@ class _ResidualAccumulator(Accumulator[float]):
     def add(self, rows: Rows) -> None:
         A = self._model.A
         residual = self._model.space.embed(rows.X) - self._s_update.mix(rows)[0][:, : len(A)] @ A
+        if (gaps := self._model.space.gaps(rows.X)) is not None:
+            residual[gaps] = 0.0
         self._total += float(rows.w @ np.einsum("ij,ij->i", residual, residual))
 
     def result(self) -> float:

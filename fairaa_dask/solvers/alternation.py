@@ -2,6 +2,9 @@
 
 `Alternation._step` is one round. Its S update solves each row exactly, and finds the multipliers U
 by Newton's method. Shapes use n for the sample's rows, and m for the rows of Z.
+
+Rows with gaps are completed afresh by each S update. The hull from which the C update chooses then
+moves with the archetypes, so a descent ends at a fixed point, and may rise a little on its way.
 """
 
 from dataclasses import dataclass
@@ -11,6 +14,7 @@ import numpy as np
 
 from fairaa_dask.numerics.c_update import lowest_rows, scores_along, update_C
 from fairaa_dask.numerics.dual import newton_step, typical_jacobian
+from fairaa_dask.numerics.gaps import fill_gaps, solve_rows_with_gaps
 from fairaa_dask.numerics.products import add_sums, multiply
 from fairaa_dask.numerics.s_update import MAX_MAPPED, RowProblem, solve_rows
 from fairaa_dask.numerics.simd import pad, padded
@@ -97,9 +101,12 @@ class _FixedS(NamedTuple):
     Q: np.ndarray
     ridge_term: float
     dual: float
+    filled: float
+    """What completing the rows has added to ‖X‖²."""
 
     def value(self, A: np.ndarray) -> float:
-        return float(np.vdot(self.P @ A - 2 * self.Q, A)) + self.ridge_term + self.dual
+        explained = float(np.vdot(self.P @ A - 2 * self.Q, A)) + self.filled
+        return explained + self.ridge_term + self.dual
 
 
 class Alternation:
@@ -123,7 +130,7 @@ class Alternation:
         self._before, self._streak, self._age = start.A, 0, _REFRESH
         self._U_solved_at = start.A
         self.values: list[float] = []
-        """The objective, less a constant, at the start and after each step. It never rises."""
+        """The objective, less a constant, at the start and after each step. Only gaps raise it."""
         self.rss, self._steps = np.inf, 0
         # A corrected descent reports its gain, so its first value must be exact.
         self._first_precision = 0.0 if correction else _FIRST_PRECISION * sample.tss
@@ -159,7 +166,7 @@ class Alternation:
             if not self._step(tolerance):
                 continue
             recent = self.values[-1 - _WINDOW :]
-            if recent[0] - recent[-1] <= _WINDOW * max(tolerance, share * self.gain):
+            if max(recent) - min(recent) <= _WINDOW * max(tolerance, share * abs(self.gain)):
                 if fresh:
                     return True
                 self._age = _REFRESH  # rows outside the working set may still help
@@ -197,8 +204,9 @@ class Alternation:
         self._streak = 0 if overshot else self._streak + 1
         self._before, self._A, self._C = self._A, A, C
         self._U, self._U_solved_at = fixed_S.U, ahead
-        self.values.append(min(reached, self.values[-1]))
-        self.rss = self._sample.tss + float(np.vdot(fixed_S.StS @ A - 2 * fixed_S.StX, A))
+        self.values.append(min(reached, self.values[-1]) if self._sample.gaps is None else reached)
+        total = self._sample.tss + fixed_S.filled
+        self.rss = total + float(np.vdot(fixed_S.StS @ A - 2 * fixed_S.StX, A))
         self._ridge_term = fixed_S.ridge_term
         return True
 
@@ -206,14 +214,14 @@ class Alternation:
         """Solve for S and U at the archetypes A, (K, d), as precisely as the last gain merits."""
         wanted = self._first_precision
         if self.values:
-            wanted = _DUAL_SHARE_OF_GAIN * (self.values[-2] - self.values[-1])
+            wanted = _DUAL_SHARE_OF_GAIN * abs(self.values[-2] - self.values[-1])
         precision, correction = max(_DUAL_SHARE_OF_TOLERANCE * tolerance, wanted), self._correction
         gap = float(np.clip(np.sqrt(precision / (self._sample.tss or 1.0)), *_GAP_RANGE))
         self.s_update.use(A)
         U, _, dual = self.s_update.solve_dual(self._U_at(A), correction.dual, precision, gap)
         P, Q = self.s_update.products()
-        ridge_term = self._ridge * float(P.trace())
-        return _FixedS(U, P, Q, P + correction.P, Q + correction.Q, ridge_term, dual)
+        ridge_term, filled = self._ridge * float(P.trace()), self.s_update.filled
+        return _FixedS(U, P, Q, P + correction.P, Q + correction.Q, ridge_term, dual, filled)
 
     def _update_C(self, fixed_S: _FixedS, ahead: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The next C, (K, working set), and A, (K, d), for the S that was solved at `ahead`."""
@@ -221,6 +229,9 @@ class Alternation:
         self._revive_unused(P, Q)
         if self._age >= _REFRESH:
             self._choose_working_set(P @ ahead - Q)
+        if self._age == 0 or self._sample.gaps is not None:
+            X = self.s_update.X
+            self._X = np.vstack([X[self._rows[self._rows < len(X)]], self._atoms])
         self._age += 1
         return update_C(self._X, P, Q, self._C, self._A, ahead)
 
@@ -232,12 +243,12 @@ class Alternation:
         unused = np.flatnonzero(P.diagonal() <= tiny)
         worst = np.resize(np.argsort(-self.s_update.errors(), kind="stable"), len(unused))
         P[unused], P[:, unused] = 0.0, 0.0
-        P[unused, unused], Q[unused] = tiny, tiny * self._sample.X[worst]
+        P[unused, unused], Q[unused] = tiny, tiny * self.s_update.X[worst]
         self._age = _REFRESH
 
     def _choose_working_set(self, slopes: np.ndarray) -> None:
         """Narrow the C update to the support and the rows of lowest gradient, for a few steps."""
-        X, C, self._age = self._sample.X, self.iterate.C, 0
+        X, C, self._age = self.s_update.X, self.iterate.C, 0
         kept = C.sum(axis=0) > 0
         kept[len(X) :] = True
         count = min(_WORKING_ROWS, max(8, _WORKING_VALUES // slopes.size))
@@ -245,9 +256,6 @@ class Alternation:
         kept[best[best >= 0]] = True
         self._rows = np.flatnonzero(kept)
         self._C = np.ascontiguousarray(C[:, self._rows])
-        self._X = X[self._rows[self._rows < len(X)]]
-        if len(self._atoms):
-            self._X = np.vstack([self._X, self._atoms])
 
 
 class SampleSUpdate:
@@ -258,11 +266,16 @@ class SampleSUpdate:
         self._S, self.solves = np.empty((len(sample.X), padded(K))), 0
         self._B = np.empty_like(self._S)
         self.S, self.B = self._S[:, :K], self._B[:, :K]
+        self.X = sample.X if sample.gaps is None else sample.X.copy()
+        """The sample's rows, (n, d), as `products` last completed them."""
+        self.filled = 0.0
+        """The weighted sum of the squares of what it put in their gaps."""
 
     def use(self, A: np.ndarray) -> None:
         """Take the archetypes A, of shape (K, d), for the solves that follow."""
         self._A, self._problem = A, RowProblem.of(A, self._ridge, len(self._S))
-        multiply(self._sample.X, pad(A.T), self._B)
+        self._AT = pad(A.T)
+        multiply(self._sample.X, self._AT, self._B)
 
     def solve(self, U: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Update S for U, (m, K), and return ZS, (m, K), and H, (blocks, K, width)."""
@@ -270,15 +283,21 @@ class SampleSUpdate:
         K, width = problem.G.shape
         ES, H = np.zeros((len(design.mean), width)), np.zeros((len(design.blocks), K, width))
         shifts, z, w, warm = pad(design.shifts(U)), sample.z, sample.w, self.solves > 0
-        solve_rows(*problem, design.layout, shifts, self._B, z, w, warm, self._S, ES, H)
+        rows = design.layout, shifts, self._B, z, w, warm, self._S, ES, H
+        if sample.gaps is None:
+            solve_rows(*problem, *rows)
+        else:
+            solve_rows_with_gaps(sample.gaps, self._AT, problem, *rows)
         self.solves += 1
         return design.ZS(ES[:, :K]), H
 
     def products(self) -> tuple[np.ndarray, np.ndarray]:
-        """P = SᵀS, of shape (K, K), and Q = SᵀX, of shape (K, d)."""
-        (K, d), width = self._A.shape, self._S.shape[1]
+        """P = SᵀS, of shape (K, K), and Q = SᵀX, of shape (K, d), over the completed rows."""
+        (K, d), width, sample = self._A.shape, self._S.shape[1], self._sample
+        if sample.gaps is not None:
+            self.filled = fill_gaps(sample.gaps, self._AT, self._S, sample.w, np.ones(d), self.X)
         P, QT = np.zeros((width, width)), np.zeros((d, width))
-        add_sums(self._sample.X, self._S, self._sample.w, P, QT)
+        add_sums(self.X, self._S, sample.w, P, QT)
         return P[:K, :K].copy(), QT.T[:K].copy()
 
     def errors(self) -> np.ndarray:
@@ -286,9 +305,11 @@ class SampleSUpdate:
 
         Fairness can keep a row off an archetype that sits on it. A second one there would not help.
         """
-        G = self._A @ self._A.T
-        mixed = np.einsum("ik,ik->i", self.S, self.S @ G - 2 * self.B)
-        return self._sample.lengths + np.minimum(mixed, (G.diagonal() - 2 * self.B).min(axis=1))
+        G, B, lengths = self._A @ self._A.T, self.B, self._sample.lengths
+        if self._sample.gaps is not None:
+            B, lengths = self.X @ self._A.T, np.einsum("ij,ij->i", self.X, self.X)
+        mixed = np.einsum("ik,ik->i", self.S, self.S @ G - 2 * B)
+        return lengths + np.minimum(mixed, (G.diagonal() - 2 * B).min(axis=1))
 
     def solve_dual(
         self, U: np.ndarray, terms: DualTerms, tolerance: float, gap: float = np.inf

@@ -100,8 +100,8 @@ def start(problem: Problem) -> State:
     sample = Sample.of(problem.base, problem.base.rows.none(), problem.fairness)
     iterate, ridge = best_start(problem, sample)
     trial = SampleBasis.bare(problem, sample).point(iterate)
-    slopes, _ = _sample_gradients(problem, sample, trial, ridge)
-    return State(trial, _search(problem, sample, slopes), ridge, problem.base.rows.none())
+    slopes, _, X = _sample_gradients(problem, sample, trial, ridge)
+    return State(trial, _search(problem, X, slopes), ridge, problem.base.rows.none())
 
 
 def solve(problem: Problem, state: State, folder: SFolder | None) -> Steps[Solution]:
@@ -172,12 +172,13 @@ def update_C(
 
     P, Q = descent.s_update.products()
     slopes = (P + correction.P) @ trial.A - Q - correction.Q
+    completed = replace(sample, X=descent.s_update.X, gaps=None)
     if not problem.base.complete:
-        pool = trimmed(problem, sample, [best.point, trial], slopes)
-    hull_gap = frank_wolfe_gap(sample, best.point.A, best.sums)
+        pool = trimmed(problem, completed, [best.point, trial], slopes)
+    hull_gap = frank_wolfe_gap(completed, best.point.A, best.sums)
     state = replace(state, trial=trial, pool=pool, hull_gap=hull_gap)
     if descent.gain >= tolerance or len(state.losses) == 1:
-        return replace(state, search=_search(problem, sample, slopes))
+        return replace(state, search=_search(problem, completed.X, slopes))
     return update_U(problem, replace(state, search=None), best)
 
 
@@ -266,7 +267,7 @@ def _correction(
 
     Q, offset = proximal @ A, dual_proximal * U
     for share, each in points:
-        slopes, ZS = _sample_gradients(problem, sample, each.point, state.ridge)
+        slopes, ZS, _ = _sample_gradients(problem, sample, each.point, state.ridge)
         Q += share * (slopes - each.sums.slope(each.point.A))
         offset += share * (each.sums.ZS - ZS)
     return Correction(proximal, Q, DualTerms(offset, 1 / problem.lam + dual_proximal))
@@ -293,19 +294,19 @@ def _secant(
 
 def _sample_gradients(
     problem: Problem, sample: Sample, point: Point, ridge: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """PA − Q, of shape (K, d), and ZS, of shape (m, K), as the sample has them at `point`."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The sample's PA − Q, (K, d), its ZS, (m, K), and its completed rows, (n, d), at `point`."""
     s_update = SampleSUpdate(sample, problem.K, ridge, problem.base.unit)
     s_update.use(point.A)
     ZS, _ = s_update.solve(point.U)
     P, Q = s_update.products()
-    return P @ point.A - Q, ZS
+    return P @ point.A - Q, ZS, s_update.X
 
 
-def _search(problem: Problem, sample: Sample, slopes: np.ndarray) -> Search:
-    """Ask the next pass only for rows that beat the sample's along `slopes`, of shape (K, d).
+def _search(problem: Problem, X: np.ndarray, slopes: np.ndarray) -> Search:
+    """Ask the next pass only for rows that beat the sample's X, (n, d), along `slopes`, (K, d).
 
     Without that limit, a block's candidates could outweigh the block.
     """
     size = problem.budget.candidates(problem.K)
-    return Search(slopes, entry_scores(scores_along(slopes, sample.X), size), size)
+    return Search(slopes, entry_scores(scores_along(slopes, X), size), size)

@@ -45,6 +45,9 @@ class SampleBasis:
         shares = absent.sum(axis=1)
         if not len(short := np.flatnonzero(shares > 1e-9)):
             return bare, Iterate(point.A, point.U, C)
+        if sample.gaps is not None:
+            # The rows at hand were completed at an earlier A, so their part cannot be taken out.
+            C[short], absent, shares = 0.0, point.C, np.ones(problem.K)
         shares = shares[short, None]
         atoms = (point.A[short] - C[short] @ sample.X) / shares
         in_units = (point.archetypes[short] - bare._in_units(C[short])) / shares
@@ -60,6 +63,9 @@ class SampleBasis:
         recipes = vstack([csr_array(entries, (len(used), self.problem.n_rows)), self.recipes])
         C = _product(np.hstack([iterate.C[:, used], iterate.C[:, size:]]), csr_array(recipes))
         in_units = self._in_units(iterate.C[:, :size]) + iterate.C[:, size:] @ self.atoms_in_units
+        if (gaps := self.sample.gaps) is not None:
+            space, filled = self.problem.base.space.linear, gaps[used].any(axis=0)
+            in_units[:, filled] = (space.centre + iterate.A * space.units)[:, filled]
         return Point(iterate.A, iterate.U, C, in_units)
 
     def _in_units(self, C: np.ndarray) -> np.ndarray:

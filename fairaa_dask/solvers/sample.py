@@ -146,6 +146,8 @@ class Sample:
     """Centred on the sample's own means, so that the sample can meet the constraint."""
     parts: tuple[Rows, Rows]
     """The same rows as the source has them: the base's, then the pool's."""
+    gaps: np.ndarray | None = None
+    """The cells that are left out of the error, (rows, d), if there are any. X holds 0 there."""
 
     @classmethod
     def of(cls, base: BaseSample, pool: Rows, fairness: Fairness) -> "Sample":
@@ -158,7 +160,10 @@ class Sample:
         X, z = base.X, fairness.z(base.rows)
         if len(extra):
             X, z = np.vstack([X, base.space.embed(extra.X)]), np.vstack([z, fairness.z(extra)])
-        return cls(X, z, w, strata, fairness.design.centred_on(z, w), (base.rows, extra))
+        parts, gaps = (base.rows, extra), None
+        if base.space.linear.ignores_gaps:
+            gaps = base.space.gaps(Rows.join(parts).X)
+        return cls(X, z, w, strata, fairness.design.centred_on(z, w), parts, gaps)
 
     @cached_property
     def ids(self) -> np.ndarray:
@@ -173,8 +178,8 @@ class Sample:
         return float(self.w @ self.lengths)
 
     def in_own_span(self) -> "Sample":
-        """The same distances, in no more columns than there are rows."""
-        if self.X.shape[1] <= 2 * len(self.X):
+        """The same distances, in no more columns than there are rows, unless there are gaps."""
+        if self.X.shape[1] <= 2 * len(self.X) or self.gaps is not None:
             return self
         values, vectors = np.linalg.eigh(self.X @ self.X.T)
         return replace(self, X=np.ascontiguousarray(vectors * np.sqrt(np.maximum(values, 0.0))))
@@ -208,7 +213,8 @@ class Sample:
         """Some of the rows, with new weights. It serves starts, and cannot name source rows."""
         z, none = self.z[kept], self.parts[0].none()
         design = self.design.centred_on(z, w)
-        return Sample(self.X[kept], z, w, self.strata[kept], design, (none, none))
+        gaps = None if self.gaps is None else self.gaps[kept]
+        return Sample(self.X[kept], z, w, self.strata[kept], design, (none, none), gaps)
 
     def source_rows(self, positions: np.ndarray) -> Rows:
         """The rows at these positions, which must be in ascending order."""

@@ -195,7 +195,7 @@ def _converge(
             converged = True
     run.settle(tol * problem.scale(run.objective), 1e-8)
     found = run.iterate
-    return replace(found, A=found.C @ sample.X), ridge
+    return found if sample.gaps is not None else replace(found, A=found.C @ sample.X), ridge
 
 
 def one_row_each(sample: Sample, rows: list[int]) -> np.ndarray:
