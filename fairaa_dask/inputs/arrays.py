@@ -1,5 +1,6 @@
 """`RowArray`, an array that is read by ranges of rows, and its forms in memory and in Dask."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,11 @@ import scipy.sparse
 
 _MEMORY_CHUNK = 2**18
 """The chunk length for an array in memory that Dask must read. Longer means fewer tasks."""
+
+
+def aligned_ranges(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
+    """Yield the ranges from `start` to `stop`, cut at the multiples of `step`."""
+    return itertools.pairwise([start, *range(start - start % step + step, stop, step), stop])
 
 
 class Piece(ABC):

@@ -5,10 +5,13 @@ To add one, write a function from a `FileRequest` to `Data`, and list it in `FOR
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.annotated import MAPPINGS
+from fairaa_dask.inputs.annotated.files import holds_anndata, is_h5ad, open_h5ad, stored_anndata
+from fairaa_dask.inputs.array_files.npy import is_npy, open_npy
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.grids.files import netcdf_engine, open_netcdf, open_zarr_grid
 from fairaa_dask.inputs.grids.labelled import Layout
@@ -38,6 +41,8 @@ class FileRequest:
     work_dir: str | None
     on_conversion: Callable[[Conversion], None]
     warn: Callable[[str], None]
+    use_rep: str | None = None
+    """The matrix of AnnData that a model was fitted on, which is read unless another is named."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,50 @@ def _open_tables(request: FileRequest) -> Iterator[Data]:
         )
         request.on_conversion(conversion)
         yield open_data(store, sensitive=conversion.sensitive, exact=True)
+
+
+@contextmanager
+def _open_npy(request: FileRequest) -> Iterator[Data]:
+    layout = request.layout
+    if len(request.paths) > 1:
+        raise InputError("Give one .npy file as the input.")
+    if layout.variables or layout.sample_dims or layout.feature_weights:
+        raise InputError(
+            "A .npy file is read as one matrix of rows by features, so --var, --sample-dim and "
+            "--feature-weights do not apply."
+        )
+    yield open_npy(request.paths[0], request.sensitive, request.weights)
+
+
+def is_anndata_input(paths: Sequence[str]) -> bool:
+    """Tell whether the paths name an .h5ad file, or a Zarr store that holds AnnData."""
+    if any(map(is_h5ad, paths)):
+        return True
+    files = any(is_npy(path) or is_table(path) or netcdf_engine(path) for path in paths)
+    return not files and holds_anndata(open_node(paths[0]))
+
+
+@contextmanager
+def _open_anndata(request: FileRequest) -> Iterator[Data]:
+    path, layout = request.paths[0], request.layout
+    if len(request.paths) > 1 or layout.variables[1:]:
+        raise InputError("Give one AnnData file or store, and at most one --var.")
+    key = next(iter(layout.variables), request.use_rep)
+    arguments = path, key, request.sensitive, request.weights, layout
+    if is_h5ad(path):
+        yield open_h5ad(*arguments)
+    elif _names_zarr_arrays(key, request):
+        layout = replace(layout, variables=[key] if key else [])
+        with _open_zarr(replace(request, layout=layout)) as data:
+            yield data
+    else:
+        yield stored_anndata(open_node(path), *arguments)
+
+
+def _names_zarr_arrays(key: str | None, request: FileRequest) -> bool:
+    """Tell whether arrays are named by their paths, as in any Zarr store: "obs/age", "raw/X"."""
+    beside = [*request.sensitive, request.weights or ""]
+    return any("/" in x for x in beside) or (key or "").rpartition("/")[0] not in ("", *MAPPINGS)
 
 
 def _open_netcdf(request: FileRequest) -> AbstractContextManager[Data]:
@@ -112,6 +161,8 @@ def _array_name(attrs: Mapping[str, Any], request: FileRequest) -> str | None:
 
 
 FORMATS = (
+    FileFormat(lambda paths: any(map(is_npy, paths)), _open_npy),
+    FileFormat(is_anndata_input, _open_anndata),
     FileFormat(lambda paths: any(map(is_table, paths)), _open_tables, tabular=True),
     FileFormat(lambda paths: all(map(netcdf_engine, paths)), _open_netcdf),
     FileFormat(_is_zarr, _open_zarr),

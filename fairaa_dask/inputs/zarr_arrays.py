@@ -23,7 +23,7 @@ from zarr.codecs import BytesCodec
 from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
 from fairaa_dask.errors import DataChangedError, InputError, StoreError
-from fairaa_dask.inputs.arrays import Piece, SlicedArray
+from fairaa_dask.inputs.arrays import Piece, SlicedArray, aligned_ranges
 from fairaa_dask.inputs.no_data import Packing, packing_of
 from fairaa_dask.inputs.private_apis import default_buffer_prototype, sync, zarr_sources
 from fairaa_dask.storage.format import ARRAY_ID, reading
@@ -259,17 +259,12 @@ def read_rows(array: zarr.Array, start: int, stop: int, rows: int) -> Iterator[n
     return read(array, start, stop, rows)
 
 
-def _ranges(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
-    """Yield the ranges from `start` to `stop`, cut at the multiples of `step`."""
-    return itertools.pairwise([start, *range(start - start % step + step, stop, step), stop])
-
-
 def _read_decoded(array: zarr.Array, start: int, stop: int, rows: int) -> Iterator[np.ndarray]:
     """Yield slabs through Zarr's codecs, decoding each chunk once."""
     height, across = array.chunks[0], math.prod(array.cdata_shape[1:])
     band = height * math.prod(array.shape[1:]) * array.dtype.itemsize
     bands = max(1, min(_READ_BYTES // band, _READ_CHUNKS // across))
-    for first, last in _ranges(start, stop, height * bands):
+    for first, last in aligned_ranges(start, stop, height * bands):
         block = np.asarray(array[first:last])
         for offset in range(0, len(block), rows):
             yield block[offset : offset + rows]
@@ -299,7 +294,7 @@ def _read_files(array: zarr.Array, start: int, stop: int, rows: int) -> Iterator
         dtype = dtype.newbyteorder(">" if big else "<")
     folder, row_bytes = array.store.root / array.path, math.prod(rest) * dtype.itemsize
     buffer, filled = np.empty((min(rows, stop - start), *rest), dtype), 0
-    for first, last in _ranges(start, stop, height):
+    for first, last in aligned_ranges(start, stop, height):
         key = array.metadata.encode_chunk_key((first // height, *[0] * len(rest)))
         path = folder / key
         with path.open("rb") if path.exists() else nullcontext() as file:

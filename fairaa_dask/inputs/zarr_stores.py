@@ -1,11 +1,15 @@
 """From a user's Zarr store, and the names of its arrays, to `Data`."""
 
+import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import zarr
+from zarr.abc.store import Store
 from zarr.errors import ContainsArrayError
+from zarr.storage import ZipStore
 
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.inputs.adapters import checked
@@ -15,19 +19,22 @@ from fairaa_dask.inputs.labels import identity_name, kept_attrs
 from fairaa_dask.inputs.values import attribute_column, columns_of, dimensions, with_sources
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.storage.format import KIND, open_complete, reading, with_own_attributes
-from fairaa_dask.storage.locations import Location, open_store
+from fairaa_dask.storage.locations import Location, is_url, open_store, resolve
+
+_NODE_METADATA = ("zarr.json", ".zgroup", ".zarray")
+"""The files that mark a folder as a Zarr group or array."""
 
 
 def open_node(location: Location) -> zarr.Group | zarr.Array:
     """Open a group or a bare array. Consolidated metadata can be stale, so it is not used."""
     with reading(str(location)):
         try:
-            store = open_store(location)
+            store, root = _store_and_root(location)
             try:
-                return zarr.open_array(store, mode="r")
+                return zarr.open_array(store, path=root, mode="r")
             except (FileNotFoundError, ValueError) as failure:
                 try:
-                    group = zarr.open_group(store, mode="r", use_consolidated=False)
+                    group = zarr.open_group(store, path=root, mode="r", use_consolidated=False)
                 except ContainsArrayError:  # so the first failure says what is wrong with it
                     raise failure from None
         except (FileNotFoundError, NotADirectoryError):
@@ -36,6 +43,20 @@ def open_node(location: Location) -> zarr.Group | zarr.Array:
     if KIND in group.attrs:
         open_complete(location, str(group.attrs[KIND]))
     return group
+
+
+def _store_and_root(location: Location) -> tuple[Store, str]:
+    """Return the store at `location` and the path of its root, which a zip may hold in a folder."""
+    where = resolve(location)
+    if not where.lower().endswith(".zip") or is_url(where) or Path(where).is_dir():
+        return open_store(location), ""
+    with zipfile.ZipFile(where) as archive:
+        places = [name.rpartition("/") for name in archive.namelist()]
+    nodes = {folder for folder, _, name in places if name in _NODE_METADATA}
+    root = min(nodes, key=len, default="")
+    if root and not all(f"{node}/".startswith(f"{root}/") for node in nodes):
+        raise InputError(f"{location} holds several Zarr stores. Zip one by itself.")
+    return ZipStore(where, mode="r"), root
 
 
 def open_data(

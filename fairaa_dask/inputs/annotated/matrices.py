@@ -1,0 +1,124 @@
+"""The matrices of AnnData as sources of rows: dense or sparse, in memory, in HDF5 or in Zarr."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import h5py
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import zarr
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.array_files.hdf5 import Hdf5Array
+from fairaa_dask.inputs.arrays import LoadedPiece, Piece, RowArray, SlicedArray
+from fairaa_dask.inputs.values import grown_chunks, row_array
+from fairaa_dask.inputs.zarr_arrays import ZarrArray
+from fairaa_dask.settings import setting
+from fairaa_dask.storage.format import reading
+
+ENCODING = "encoding-type"
+"""The attribute by which AnnData says what a stored group or array stands for."""
+
+
+def stored_array(array: h5py.Dataset | zarr.Array) -> SlicedArray:
+    """Wrap an array of an AnnData file, without reading it."""
+    return ZarrArray(array, unpack=False) if isinstance(array, zarr.Array) else Hdf5Array(array)
+
+
+def matrix_rows(matrix: Any, key: str) -> RowArray:
+    """Wrap the (n, d) element `key` of an AnnData object or file, without reading it."""
+    if isinstance(matrix, pd.DataFrame):
+        if text := list(matrix.select_dtypes(exclude=["number", "bool"])):
+            raise InputError(f"The column {text[0]!r} of {key} does not hold numbers.")
+        return row_array(matrix.to_numpy(np.float64, na_value=np.nan))
+    matrix = getattr(matrix, "group", matrix)  # of a backed sparse matrix
+    if isinstance(matrix, h5py.Dataset | zarr.Array):
+        return stored_array(matrix)
+    if not isinstance(matrix, h5py.Group | zarr.Group):
+        return row_array(matrix)
+    if (encoding := matrix.attrs.get(ENCODING)) not in ("csr_matrix", "csc_matrix"):
+        raise InputError(
+            f"{key} is stored as {encoding or 'a group'}, and only a dense or a sparse matrix is "
+            "read from a file. Store it as an array."
+        )
+    return SparseArray(matrix, key)
+
+
+class SparseArray(SlicedArray):
+    """Stands for a stored CSR or CSC matrix. A CSC matrix is copied before it is read by rows.
+
+    A line is a row of a CSR matrix, or a column of a CSC matrix.
+    """
+
+    def __init__(self, group: Any, key: str) -> None:
+        self.key, self.by_rows = key, group.attrs[ENCODING] == "csr_matrix"
+        self.shape = tuple(map(int, group.attrs["shape"]))
+        self.parts = tuple(stored_array(group[name]) for name in ("data", "indices", "indptr"))
+        data, indices, indptr = self.parts
+        self.dtype, self.on_driver = data.dtype, data.on_driver
+        self.starts = indptr.piece(0, indptr.shape[0]).whole().astype(np.int64)
+        lines = self.shape[0 if self.by_rows else 1]
+        ordered = len(self.starts) == lines + 1 and (np.diff(self.starts) >= 0).all()
+        if not ordered or self.starts[0] or not data.shape == indices.shape == (self.starts[-1],):
+            raise InputError(f"The sparse matrix {key} is damaged: its indptr does not fit it.")
+
+    @property
+    def row_chunks(self) -> int:
+        return 1 if self.by_rows else self.shape[0]
+
+    def streams(self, budget: int) -> bool:
+        return self.by_rows
+
+    def piece(self, start: int, stop: int) -> Piece:
+        assert self.by_rows, "a CSC matrix is read through its copy"
+        return self._lines(start, stop)
+
+    def _lines(self, start: int, stop: int) -> "_Lines":
+        data, indices, indptr = self.parts
+        first, last = int(self.starts[start]), int(self.starts[stop])
+        entries = (data.piece(first, last), indices.piece(first, last)) if last > first else ()
+        shape = stop - start, self.shape[1 if self.by_rows else 0]
+        return _Lines(self.key, shape, self.dtype, indptr.piece(start, stop + 1), entries)
+
+    def to_dask(self) -> da.Array:
+        n, length = shape = self.shape if self.by_rows else self.shape[::-1]
+        step = grown_chunks(shape, (1, length), self.dtype.itemsize, setting("span-bytes"))[0]
+        pieces = [self._lines(start, min(start + step, n)) for start in range(0, n, step)]
+        # One object a block, so that a task receives only its own.
+        holders = da.from_array(np.array(pieces, object)[:, None], chunks=1, name=False)
+        chunks = tuple(piece.shape[0] for piece in pieces), (length,)
+        lines = holders.map_blocks(_whole, chunks=chunks, meta=np.empty((0, 0), self.dtype))
+        return lines if self.by_rows else lines.T
+
+    def check_intact(self) -> None:
+        for part in self.parts:
+            part.check_intact()
+
+
+def _whole(holder: np.ndarray) -> np.ndarray:
+    return np.asarray(holder.item().whole())
+
+
+@dataclass(frozen=True, eq=False)
+class _Lines(Piece):
+    """Stands for a range of a sparse matrix's lines, which it yields as dense rows."""
+
+    key: str
+    shape: tuple[int, int]
+    dtype: np.dtype
+    indptr: Piece
+    entries: tuple[Piece, ...]
+    """The values and their indices, or nothing if the lines hold only zeros."""
+
+    def slabs(self, rows: int) -> Iterator[np.ndarray]:
+        starts, entries = self.indptr.whole(), [piece.whole() for piece in self.entries]
+        data, indices = entries or (np.empty(0, self.dtype), np.empty(0, np.int32))
+        with reading(f"the sparse matrix {self.key}"):
+            if starts[-1] - starts[0] != len(data):
+                raise ValueError("its indptr has changed since it was opened")
+            lines = scipy.sparse.csr_array((data, indices, starts - starts[0]), self.shape)
+            lines.check_format()  # an index out of range would write outside the dense rows
+        yield from LoadedPiece(lines).slabs(rows)
