@@ -45,9 +45,10 @@ def input_options(command: Command) -> Command:
         click.option("--weights", metavar="NAME", help="The column or array of row weights."),
         click.option(
             "--missing",
-            type=click.Choice(["error", "drop", "mean"]),
-            help="Refuse missing values (the default), drop their rows, or fill features with "
-            "their mean. A missing attribute or weight is never filled.",
+            type=click.Choice(["error", "ignore", "drop", "mean"]),
+            help="Refuse missing values (the default), leave them out of the error, drop their "
+            "rows, or fill features with their mean. A missing attribute or weight is never "
+            "filled.",
         ),
         click.option(
             "--work-dir",
@@ -88,7 +89,8 @@ def table_options(command: Command) -> Command:
             metavar="TEXT",
             multiple=True,
             callback=_markers,
-            help="A further marker of a missing value, such as '?' or -999. May be repeated.",
+            help="A further marker of a missing value, such as '?' or -999, or COLUMN=VALUE for "
+            "one column alone. May be repeated.",
         ),
     )
 
@@ -212,6 +214,7 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
         **{name: values[name] for name in shared},
         missing=values["missing"] or "error",
         trim=values["trim"],
+        categorical=list(values["categorical"]) or None,
         n_init="auto" if values["n_init"] is None else values["n_init"],
         random_state=values["seed"],
         verbose=not values["quiet"],
@@ -239,9 +242,20 @@ def _markers(_context: click.Context, _option: click.Parameter, given: tuple[str
     """Gather the markers of missing values from every use of --na.
 
     -99,9 is one number with a decimal comma: split, it would make every 9 a missing value.
+    In age=?,-1 both markers belong to the column.
     """
-    whole = re.compile(r"(-?\d+,\d+)?")
-    return tuple(x for text in given for x in ([text] if whole.fullmatch(text) else _split(text)))
+    if not given:
+        return ()
+    from fairaa_dask.inputs.recipe import column_marker
+
+    markers = []
+    for text in given:
+        column = ""
+        for field in [text] if re.fullmatch(r"(([^,]+=)?-?\d+,\d+)?", text) else _split(text):
+            if own := column_marker(field):
+                column, field = f"{own[0]}=", own[1]
+            markers.append(column + field)
+    return tuple(markers)
 
 
 def _separator(_context: click.Context, _option: click.Parameter, given: str | None) -> str | None:

@@ -18,9 +18,10 @@ from fairaa_dask.fit.mixtures import explained_variance
 from fairaa_dask.fit.options import ReadOptions, Spec
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import for_pickling, save_result
-from fairaa_dask.fit.transform import mixtures_of, new_data
+from fairaa_dask.fit.transform import features_among, mixtures_of, new_data
 from fairaa_dask.inputs.adapters import training_data
 from fairaa_dask.inputs.grids import Grid
+from fairaa_dask.inputs.values import as_list
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.records.rows import COEFFICIENTS, RowArrays
@@ -31,6 +32,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     """The methods of `AA`, `FairAA`, `KernelAA` and `FairKernelAA`."""
 
     missing: str
+    categorical: Any
     use_rep: str | None
     init: Any
     work_dir: Location | None
@@ -95,6 +97,8 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             init=self.init,
             work_dir=self.work_dir,
             use_rep=self.use_rep,
+            categorical=self.categorical,
+            missing=self.missing,
         )
         set_result(self, fit(spec_of(self), data))
         return self
@@ -144,7 +148,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         Parameters
         ----------
         X : array or frame of shape (n, d), or a grid
-            Rows with the features that `fit` had.
+            Rows with the features that `fit` had. A frame may have other columns too.
         sensitive_features : array, frame, dict or names, optional
             These rows' attributes, which a fair model needs unless it is blind. If `fit` took them
             by name, they are looked for in X under the same names.
@@ -201,7 +205,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         Parameters
         ----------
         X : array or frame of shape (n, d), or a grid
-            Rows with the features that `fit` had.
+            Rows with the features that `fit` had. A frame may have other columns too.
         y : None
             It is ignored, and present for scikit-learn's pipelines.
         sensitive_features : array, frame, dict or names, optional
@@ -250,9 +254,9 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         >>> list(model.get_feature_names_out())
         ['aa0', 'aa1', 'aa2']
         """
-        others = result_of(self).not_features
+        result = result_of(self)
         if input_features is not None:
-            input_features = [name for name in input_features if name not in others]
+            input_features = features_among(result, list(input_features))
         return super().get_feature_names_out(input_features)
 
     def to_xarray(self) -> xr.Dataset:
@@ -383,7 +387,9 @@ def spec_of(estimator: Archetypes) -> Spec:
     """
     ours = next(c for c in type(estimator).__mro__ if c.__module__.startswith("fairaa_dask."))
     assert issubclass(ours, Archetypes)
-    return Spec(ours.__name__, {name: getattr(estimator, name) for name in ours._get_param_names()})
+    params = {name: getattr(estimator, name) for name in ours._get_param_names()}
+    lists = {name: as_list(params[name]) for name in ("categorical",) if params[name] is not None}
+    return Spec(ours.__name__, params | lists)
 
 
 def result_of(estimator: Archetypes) -> FitResult:

@@ -6,7 +6,7 @@ copies the descriptions, so that `help` shows all of them for every class.
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
@@ -59,6 +59,9 @@ class AA(Archetypes):
         The number of archetypes, K, up to 256.
     standardize : bool, default False
         Fit on columns of unit variance. Archetypes still come back in the data's own units.
+    categorical : str or list of str, optional
+        The columns of a frame to fit as one-hot features, named "column=label". Any other column
+        that holds no numbers is then left out, with a warning.
     missing : {"error", "ignore", "drop", "mean"}, default "error"
         Refuse NaN, leave it out of the error, leave out the rows that hold it, or put the column's
         mean in its place.
@@ -146,6 +149,7 @@ class AA(Archetypes):
         n_archetypes: int = 3,
         *,
         standardize: bool = False,
+        categorical: str | Sequence[str] | None = None,
         missing: str = "error",
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
@@ -222,6 +226,7 @@ class FairAA(Archetypes):
         max_leak: float | None = None,
         blind: bool = False,
         standardize: bool = False,
+        categorical: str | Sequence[str] | None = None,
         missing: str = "error",
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
@@ -295,6 +300,7 @@ class KernelAA(_Kernelised):
         kernel_params: Mapping[str, Any] | None = None,
         n_landmarks: int | None = None,
         standardize: bool = False,
+        categorical: str | Sequence[str] | None = None,
         missing: str = "error",
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
@@ -344,6 +350,7 @@ class FairKernelAA(_Kernelised):
         kernel_params: Mapping[str, Any] | None = None,
         n_landmarks: int | None = None,
         standardize: bool = False,
+        categorical: str | Sequence[str] | None = None,
         missing: str = "error",
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",

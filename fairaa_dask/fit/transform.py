@@ -1,7 +1,7 @@
 """Reading new rows as a fitted model's own were read, and checking that they match it."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -11,11 +11,13 @@ from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.validation import warn_of_absent_chunks
-from fairaa_dask.inputs.adapters import as_data, holds
+from fairaa_dask.inputs.adapters import Coding, as_data, holds
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.frames import as_pandas, is_frame
 from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels, is_unnamed
 from fairaa_dask.inputs.recipe import ArrayNames, Form, Missing, Recipe, RecipeAttribute
+from fairaa_dask.inputs.tables.coding import label_of
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import check_against
@@ -30,9 +32,16 @@ def new_data(
 ) -> Data:
     """Wrap a caller's X, of shape (n, d), as `Data` that is read the way the fit's was.
 
-    Attributes that the fit found by name are looked for in X, unless they are given.
+    Attributes that the fit found by name are looked for in X, unless they are given. Of a frame,
+    only the columns that the fit used are read.
     """
-    names = list(result.provenance.sensitive)
+    names, ignore, coding = list(result.provenance.sensitive), result.not_features, Coding()
+    if is_frame(frame := as_pandas(X)):
+        if recipe := _recipe_for_frame(result, frame.columns):
+            coding = Coding(recipe=recipe)
+            names = [label_of(frame.columns, name) or name for name in names]
+        else:
+            ignore = _unused(result, frame.columns)
     if sensitive_features is None and names and holds(X, names):
         sensitive_features = names
     data = as_data(
@@ -40,7 +49,8 @@ def new_data(
         sensitive_features,
         sample_weight,
         like=result.grid,
-        ignore=result.not_features,
+        ignore=ignore,
+        coding=coding,
         work_dir=result.reading.work_dir,
         use_rep=result.spec.params.get("use_rep"),
     )
@@ -48,6 +58,37 @@ def new_data(
         beside = [*result.not_features, *data.provenance.columns_beside]
         _check_labels(result, data.feature_names or column_labels(X, beside))
     return data
+
+
+def features_among(result: FitResult, columns: list[Any]) -> list[Any]:
+    """Return the names of the features that a model would take from a frame with these columns."""
+    recipe = _recipe_for_frame(result, columns)
+    if recipe and all(label_of(columns, name) is not None for name in recipe.columns):
+        return recipe.features
+    unused = set(_unused(result, columns))
+    return [label for label in columns if label not in unused]
+
+
+def _unused(result: FitResult, columns: Collection[Any]) -> list[Any]:
+    """List the columns that are not features: all the others, if every feature is there."""
+    features = set(result.feature_names or ())
+    if features and features <= set(columns):
+        return [label for label in columns if label not in features]
+    return result.not_features
+
+
+def _recipe_for_frame(result: FitResult, columns: Collection[Any]) -> Recipe | None:
+    """Return the fit's recipe, unless it had none or the frame has its one-hot features already."""
+    if not result.provenance.table:
+        return None
+    recipe = Recipe.from_json(result.provenance.table)
+    if recipe.categorical and set(recipe.features) <= set(columns):
+        return None
+    if not any(isinstance(label, str) for label in columns) and not set(recipe.columns) & set(
+        map(str, columns)
+    ):
+        return None  # its columns count by position
+    return replace(recipe, missing=cast(Missing, result.reading.missing))
 
 
 def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None) -> Mixtures:
@@ -74,11 +115,12 @@ def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None)
 def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
     """Return the recipe by which to read a table for this model.
 
-    A model that was not fitted on a table gets one made from its feature names, or from `columns`
-    if it has none.
+    A model that was not fitted on files gets one made from its frame's recipe, from its feature
+    names, or from `columns` if it has neither.
     """
-    if result.provenance.table:
-        return Recipe.from_json(result.provenance.table)
+    stored = Recipe.from_json(result.provenance.table) if result.provenance.table else None
+    if stored and result.provenance.conversion:
+        return stored
     d, space = result.archetypes.shape[1], result.model.space
     if len(names := result.feature_names or tuple(columns)) != d:
         raise InputError(
@@ -88,9 +130,9 @@ def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
     centre = (space.inputs if isinstance(space, KernelSpace) else space).centre
     arrays = ArrayNames()
     return Recipe(
-        form=Form(None, None, None, None, (), ()),
-        numeric=names,
-        categorical=(),
+        form=stored.form if stored else Form(None, None, None, None, (), ()),
+        numeric=stored.numeric if stored else names,
+        categorical=stored.categorical if stored else (),
         dtype="float64",
         missing=cast(Missing, result.reading.missing),
         fill=tuple(np.nan_to_num(centre).tolist()),

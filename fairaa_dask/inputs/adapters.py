@@ -3,6 +3,7 @@
 Everything that can be known without a pass over X is checked here.
 """
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ import pandas as pd
 import xarray as xr
 import zarr
 
-from fairaa_dask.errors import InputError, InputTypeError
+from fairaa_dask.errors import DataWarning, InputError, InputTypeError
 from fairaa_dask.inputs import frames
 from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.data import Data, Provenance
@@ -29,7 +30,11 @@ from fairaa_dask.inputs.labels import (
     with_identities,
 )
 from fairaa_dask.inputs.private_apis import order_varies, shuffles_in
+from fairaa_dask.inputs.recipe import Recipe
+from fairaa_dask.inputs.tables.coding import UNSEEN, FrameCoder, frame_recipe
+from fairaa_dask.inputs.tables.recipe import unseen_warning
 from fairaa_dask.inputs.values import (
+    as_list,
     attribute_column,
     named_attributes,
     row_array,
@@ -39,6 +44,19 @@ from fairaa_dask.inputs.values import (
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.limits import MAX_FEATURES
 from fairaa_dask.storage.locations import Location
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How a frame's columns become features, if not each as it stands."""
+
+    categorical: Sequence[str] | None = None
+    """In a fit, the columns to make one-hot features of."""
+    missing: str = "error"
+    """In a fit, the policy for missing values, since a dropped row adds no category."""
+    recipe: Recipe | None = None
+    """For new rows, what the fit did."""
+    allow_unseen: bool = False
 
 
 def as_data(
@@ -52,6 +70,7 @@ def as_data(
     ignore: Collection[str] = (),
     work_dir: Location | None = None,
     use_rep: str | None = None,
+    coding: Coding = Coding(),
 ) -> Data:
     """Return X with its attributes and weights as `Data`, whatever library holds them.
 
@@ -66,7 +85,9 @@ def as_data(
     layout = Layout(
         sample_dims=sample_dims, feature_weights=feature_weights, ignore=ignore, like=like
     )
-    request = Request(sensitive_features, sample_weight, layout, work_dir, use_rep)
+    request = Request(sensitive_features, sample_weight, layout, work_dir, use_rep, coding)
+    if coding.categorical and not frames.is_frame(frames.as_pandas(X)):
+        raise InputError("categorical names columns, so X must be a pandas, Polars or Dask frame.")
     return checked(_adapter(X, layout).to_data(X, request))
 
 
@@ -80,14 +101,23 @@ def training_data(
     init: Any,
     work_dir: Location | None,
     use_rep: str | None = None,
+    categorical: Any = None,
+    missing: str = "error",
 ) -> Data:
     """Return the data to fit, with what a result must remember of how they were given.
 
     The labels of `init` and of `feature_weights`, if they have any, must be those of X.
     """
+    coding = Coding(None if categorical is None else list(map(str, as_list(categorical))), missing)
     layout = {"sample_dims": sample_dims, "feature_weights": feature_weights}
     data = as_data(
-        X, sensitive_features, sample_weight, **layout, work_dir=work_dir, use_rep=use_rep
+        X,
+        sensitive_features,
+        sample_weight,
+        **layout,
+        work_dir=work_dir,
+        use_rep=use_rep,
+        coding=coding,
     )
     weights = {"sample_weight": sample_weight, "feature_weights": feature_weights}
     provenance = replace(
@@ -151,6 +181,7 @@ class Request:
     work_dir: Location | None
     use_rep: str | None
     """Which of an AnnData object's matrices is X."""
+    coding: Coding
 
 
 class Adapter(ABC):
@@ -200,7 +231,7 @@ class FrameAdapter(Adapter):
         names = frames.column_names(sensitive, table.columns, n)
         weight = frames.column_names(weights, table.columns, n) if isinstance(weights, str) else []
         others = [*frames.members(sensitive), *frames.members(weights)]
-        frame = frames.split_frame(table, names + weight, layout.ignore, others, request.work_dir)
+        frame, terms = self._split(table, list(dict.fromkeys(names + weight)), others, request)
         order = frame.order or _order("X", X)
         # Polars has no index, whatever pandas made up for it.
         index = frame.beside.index if lazy else index_of(X)
@@ -209,13 +240,34 @@ class FrameAdapter(Adapter):
         data = replace(
             _table(frame.X, z, w, layout.feature_weights, list(frame.labels)),
             feature_names=frame.feature_names,
-            provenance=Provenance.named(names, weights),
+            provenance=Provenance.named(names, weights, **terms),
             shuffled=bool(order.shuffles),
         )
         return with_identities(with_sources(data, z, w, layout.feature_weights), frame.identities)
 
     def holds(self, X: Any, names: Sequence[str]) -> bool:
         return all(name in frames.as_pandas(X).columns for name in names)
+
+    @staticmethod
+    def _split(
+        table: Any, beside: list[str], others: Sequence[Any], request: Request
+    ) -> tuple[frames.Frame, dict[str, Any]]:
+        """Split a frame, by a recipe if there is to be one. Also return what `Provenance` keeps."""
+        coding, work_dir = request.coding, request.work_dir
+        recipe = coding.recipe
+        if coding.categorical is not None:
+            recipe = frame_recipe(table, coding.categorical, beside, coding.missing)
+        if recipe is None:
+            return frames.split_frame(table, beside, request.layout.ignore, others, work_dir), {}
+        coder = FrameCoder.of(recipe, table.columns, beside, allow_unseen=coding.allow_unseen)
+        frame = frames.coded_frame(table, coder, others, work_dir)
+        if frame.order and coding.categorical is not None:
+            frame.X.reads_to_open += 1  # for the labels
+        terms = {"table": recipe.to_json()}
+        if unseen := {x: int(n) for x, n in frame.beside[UNSEEN].value_counts().items() if n}:
+            warnings.warn(unseen_warning(unseen), DataWarning, stacklevel=2)
+            terms["conversion"] = {"unseen": unseen}
+        return frame, terms
 
 
 class GridAdapter(Adapter):

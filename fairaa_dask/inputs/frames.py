@@ -9,7 +9,7 @@ the read that gave their attributes, and inputs that could be ordered apart from
 
 import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,6 +25,7 @@ from fairaa_dask.errors import DataChangedError, InputError, InputTypeError, Sto
 from fairaa_dask.inputs.arrays import DaskArray, RowArray
 from fairaa_dask.inputs.labels import index_variables
 from fairaa_dask.inputs.private_apis import order_varies, same_partitions, shuffles_in
+from fairaa_dask.inputs.tables.coding import FrameCoder
 from fairaa_dask.inputs.values import row_array
 from fairaa_dask.storage.format import create_array, reading
 from fairaa_dask.storage.leases import RemoteFolder, work_folder
@@ -74,11 +75,45 @@ def split_frame(
         frame = frame.drop(columns=unwanted)
     features = frame.drop(columns=beside) if beside else frame
     labels, dtype = features.columns, _dtype(features.dtypes)
-    names = tuple(labels) if all(isinstance(name, str) for name in labels) else None
     if isinstance(frame, pd.DataFrame):
         X = row_array(_matrix(features, dtype))
-        return Frame(X, names, frame[beside], index_variables(frame.index), labels)
-    split, meta = partial(_split, tuple(labels), beside, dtype), np.empty((0, len(labels)), dtype)
+        return Frame(X, _names(labels), frame[beside], index_variables(frame.index), labels)
+    return _split_lazily(
+        frame, partial(_split, tuple(labels), beside, dtype), labels, dtype, others, work_dir
+    )
+
+
+def coded_frame(
+    frame: Any, coder: FrameCoder, others: Sequence[Any], work_dir: Location | None
+) -> Frame:
+    """Split a frame as `split_frame` does, but into the features of the coder's recipe."""
+    labels, dtype = pd.Index(coder.recipe.features), np.dtype(coder.recipe.dtype)
+    if isinstance(frame, pd.DataFrame):
+        X, beside = coder(frame)
+        found = Frame(row_array(X), tuple(labels), beside, index_variables(frame.index), labels)
+    else:
+        found = _split_lazily(frame, coder, labels, dtype, others, work_dir)
+    if coder.id is None:
+        return found
+    ids = pd.Index(found.beside[coder.id], name=coder.recipe.id)
+    return replace(found, identities=index_variables(ids))
+
+
+def _names(labels: pd.Index) -> tuple[str, ...] | None:
+    """Return the features' labels as their names, if all are text."""
+    return tuple(labels) if all(isinstance(name, str) for name in labels) else None
+
+
+def _split_lazily(
+    frame: Any,
+    split: Splitter,
+    labels: pd.Index,
+    dtype: np.dtype,
+    others: Sequence[Any],
+    work_dir: Location | None,
+) -> Frame:
+    """Read a Dask frame once, for all but its features, which `split` gives with these `labels`."""
+    meta = np.empty((0, len(labels)), dtype)
     read = read_partitions(frame, list(filter(is_dask_frame, others)), split, meta, work_dir)
     whole = joined(read.beside)
     # An index that starts again in each partition names nothing.
@@ -86,7 +121,7 @@ def split_frame(
     identities = {} if counting else index_variables(whole.index)
     shuffles = frozenset() if not read.shuffles or _settles_order(whole.index) else read.shuffles
     order = RowOrder("X", shuffles, True, [len(part) for part in read.beside])
-    return Frame(read.X, names, whole, identities, labels, read.companions, order)
+    return Frame(read.X, _names(labels), whole, identities, labels, read.companions, order)
 
 
 def copied_once(X: Any, work_dir: Location | None) -> RowArray:
@@ -318,8 +353,8 @@ def _dtype(dtypes: pd.Series) -> np.dtype:
     for name, dtype in dtypes.items():
         if not (types.is_numeric_dtype(dtype) or types.is_bool_dtype(dtype) or dtype == "O"):
             raise InputTypeError(
-                f"The column {name!r} of X holds {dtype}, not numbers. Drop it, encode it, or "
-                "name it in sensitive_features."
+                f"The column {name!r} of X holds {dtype}, not numbers. Drop it, or name it in "
+                "categorical or sensitive_features."
             )
         if types.is_complex_dtype(dtype):
             raise InputError(f"Complex data not supported: the column {name!r} must be real.")

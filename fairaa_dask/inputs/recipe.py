@@ -7,13 +7,15 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, Literal
 
 from fairaa_dask.errors import StoreError
 from fairaa_dask.inputs.attributes import Label
 from fairaa_dask.storage.codec import from_json, to_json
 
-Missing = Literal["error", "drop", "mean"]
+Missing = Literal["error", "ignore", "drop", "mean"]
+Unseen = Literal["error", "missing"]
 SensitiveKind = Literal["auto", "groups", "continuous"]
 
 RECIPE_VERSION = 1
@@ -80,6 +82,17 @@ class Recipe:
         """The names of X's columns: the numeric ones, then the one-hot ones."""
         return [*self.numeric, *(name for column in self.categorical for name in column.features)]
 
+    @property
+    def columns(self) -> list[str]:
+        """The names of the table's columns that the features are made of."""
+        return [*self.numeric, *(each.column for each in self.categorical)]
+
+    @property
+    def one_hot(self) -> list[slice]:
+        """The columns of X that each categorical column becomes."""
+        sizes = (len(each.labels) for each in self.categorical)
+        return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=len(self.numeric)))]
+
     def to_json(self) -> dict[str, Any]:
         """Return the form in which data stores and results keep the recipe."""
         return {"version": RECIPE_VERSION, **to_json(self)}
@@ -118,6 +131,12 @@ class ArrayNames:
             name += "_column"
         self._taken.add(fold(name))
         return name
+
+
+def column_marker(marker: str) -> tuple[str, str] | None:
+    """Split a marker of a missing value into its two parts, if it has the form COLUMN=VALUE."""
+    column, equals, value = marker.rpartition("=")
+    return (column, value) if equals and re.search(r"\w", column) else None
 
 
 def tidy(name: str) -> str:

@@ -78,6 +78,11 @@ def weight_array(given: Any, n: int) -> RowArray | None:
     return MemoryArray(values if weights.shape else np.full(n, values[0]))
 
 
+def as_list(given: Any) -> list[Any]:
+    """Return a parameter that names one column or several as a list."""
+    return list(given) if pd.api.types.is_list_like(given) else [given]
+
+
 def named_attributes(given: Any) -> list[tuple[str, Any]]:
     """Return each attribute's name and (n,) values, from any form of `sensitive_features`."""
     if given is None:

@@ -14,21 +14,23 @@ import duckdb
 import pyarrow as pa
 import zarr
 
-from fairaa_dask.inputs.recipe import Recipe
+from fairaa_dask.inputs.recipe import Recipe, column_marker
 from fairaa_dask.inputs.tables.batches import checked, read_batches
 from fairaa_dask.inputs.tables.checks import (
     check_attributes,
     check_features,
     check_rows,
     conversion_warnings,
+    doubtful_markers,
     doubtful_text,
+    likely_codes,
     make_recipe,
     settled_plan,
 )
 from fairaa_dask.inputs.tables.files import connect, file_labels, find_files
 from fairaa_dask.inputs.tables.opening import open_source
 from fairaa_dask.inputs.tables.plan import Plan, plan_from_options, plan_from_recipe
-from fairaa_dask.inputs.tables.recipe import Conversion, TableOptions
+from fairaa_dask.inputs.tables.recipe import Conversion, TableOptions, unseen_warning
 from fairaa_dask.inputs.tables.scan import TableScan
 from fairaa_dask.inputs.tables.source import Source
 from fairaa_dask.inputs.tables.writing import (
@@ -38,7 +40,7 @@ from fairaa_dask.inputs.tables.writing import (
     finish_features,
     write_columns,
 )
-from fairaa_dask.storage.format import create_group
+from fairaa_dask.storage.format import FORMAT_VERSION, create_group
 from fairaa_dask.storage.leases import work_folder
 from fairaa_dask.storage.locations import Location
 from fairaa_dask.storage.publishing import check_target, publishing
@@ -78,6 +80,7 @@ def convert(
         publishing(out, "data", overwrite=overwrite) as group,
     ):
         sources = [open_source(connection, file, options, recipe, scratch) for file in files]
+        warnings = list(doubtful_markers(sources, options.na))
         if recipe is None:
             plan = plan_from_options(sources, options)
         else:
@@ -99,11 +102,14 @@ def convert(
         write_columns(group, scratch / _SIDE, scan, attributes, _names(sources), rows_per_chunk)
 
         notes += [note for source in sources for note in source.notes]
-        warnings = [warning for source in sources for warning in source.warnings] + scan.warnings
+        notes += likely_codes(scan) if recipe is None else []
+        warnings += [warning for source in sources for warning in source.warnings] + scan.warnings
         warnings += conversion_warnings(
             scan, terms, fitting=recipe is None, standardized=standardized
         )
         warnings += doubtful_text(first_scan, terms)
+        if unseen := scan.unseen(terms.categorical):
+            warnings.append(unseen_warning(unseen))
         conversion = Conversion(
             files=tuple(_names(sources)),
             rows_read=scan.rows_read,
@@ -112,6 +118,7 @@ def convert(
             values_filled=scan.values_filled,
             gaps_kept=scan.values_filled > 0,
             missing=dict(scan.missing.most_common()),
+            unseen=unseen,
             features=tuple(terms.features),
             sensitive=tuple(attribute.array for attribute in attributes),
             left_out=plan.left_out,
@@ -120,6 +127,9 @@ def convert(
             recipe=terms,
         )
         group.update_attributes({"table": terms.to_json(), "conversion": conversion.to_json()})
+        if terms.missing == "ignore" or any(map(column_marker, terms.form.na)):
+            # A release that reads only version 1 would apply this recipe wrongly to new rows.
+            group.update_attributes({"format_version": FORMAT_VERSION})
     return conversion
 
 

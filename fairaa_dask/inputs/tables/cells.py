@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.attributes import Label
+from fairaa_dask.inputs.recipe import column_marker, fold
 from fairaa_dask.inputs.tables.recipe import listed, shown
 from fairaa_dask.limits import MAX_GROUPS
 
@@ -59,6 +60,12 @@ class Spelling:
 
     decimal: str = "."
     na: tuple[str, ...] = ()
+
+    def in_column(self, name: str) -> "Spelling":
+        """Return the spelling of one column, for which the markers COLUMN=VALUE count too."""
+        pairs = filter(None, map(column_marker, self.na))
+        own = [value for column, value in pairs if fold(column) == fold(name)]
+        return replace(self, na=(*self.na, *own)) if own else self
 
     @cached_property
     def markers(self) -> list[str]:
@@ -167,21 +174,29 @@ def typed_labels(spellings: Collection[str]) -> tuple[Label, ...]:
 
 
 class Coder:
-    """A map from each text to the index of its label, so that 1, 1.0 and +1 are one group."""
+    """A map from each text to the index of its label, so that 1, 1.0 and +1 are one group.
+
+    With `allow_unseen`, a text that is none of the labels gets the index after the last.
+    """
 
     def __init__(
-        self, column: str, spellings: Collection[str], labels: Sequence[Label], noun: str
+        self,
+        column: str,
+        spellings: Collection[str],
+        labels: Sequence[Label],
+        noun: str,
+        allow_unseen: bool = False,
     ) -> None:
         places = {label: place for place, label in enumerate(labels)}
         self.codes: dict[str, int] = {}
         for text in spellings:
-            label = _like(labels[0], text)
-            if label not in places:
+            label = label_like(labels[0], text)
+            if label not in places and not allow_unseen:
                 raise InputError(
                     f"The column {column!r} holds {shown(text)}, a {noun} that the model was not "
                     f"fitted with. It knows {listed(labels, 12)}."
                 )
-            self.codes[text] = places[label]
+            self.codes[text] = places.get(label, len(labels))
         self.count = len(labels)
         self._spellings = pa.array(list(self.codes), pa.string())
         self._lookup = np.array([*self.codes.values(), -1], np.int16)
@@ -197,7 +212,12 @@ class Coder:
         return np.bincount(self._lookup[:-1], amounts, minlength=self.count)
 
 
-def _like(example: Label, text: str) -> Label | None:
+def one_hot(codes: np.ndarray, count: int) -> np.ndarray:
+    """Return a `Coder`'s codes as (rows, count): NaN if missing, and zeros for a new category."""
+    return np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(count))
+
+
+def label_like(example: Label, text: str) -> Label | None:
     """Read a text as a label of the same type as `example`."""
     if isinstance(example, str):
         return text

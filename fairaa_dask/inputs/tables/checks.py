@@ -19,9 +19,10 @@ from fairaa_dask.inputs.recipe import (
     Form,
     Recipe,
     RecipeAttribute,
+    column_marker,
     is_continuous,
 )
-from fairaa_dask.inputs.tables.cells import Coder, typed_labels
+from fairaa_dask.inputs.tables.cells import typed_labels
 from fairaa_dask.inputs.tables.plan import Plan
 from fairaa_dask.inputs.tables.recipe import TableOptions, listed, shown
 from fairaa_dask.inputs.tables.scan import NumberStatistics, TableScan, too_many_labels
@@ -35,6 +36,8 @@ _WITH_UNIT = re.compile(r"[+-]?[0-9]+([.,][0-9]+\s?|\s)[^\s0-9]{1,8}|[0-9]+(cm|m
 _MARKER_LIKE = {"?", "-", "--", ".", "na", "n.a.", "missing"}
 _FEW_VALUES = 20
 """A continuous attribute with no more whole numbers than this may well be meant as groups."""
+_ROWS_A_CODE = 10
+"""With fewer rows for each value, a column has few values only because the table is small."""
 _DOMINANT_SHARE = 0.9
 """A feature with more than this share of the variance decides the fit nearly alone."""
 
@@ -77,8 +80,9 @@ def check_rows(scan: TableScan) -> None:
     if scan.missing and scan.plan.missing == "error":
         raise InputError(
             f"Values are missing in {scan.rows_with_gaps:,} of {scan.rows_read:,} rows, first in "
-            f"{scan.first_missing}. By column: {columns}. Say --missing drop to leave those rows "
-            "out, or --missing mean to fill features with their mean. A missing attribute or "
+            f"{scan.first_missing}. By column: {columns}. Say --missing ignore to fit the values "
+            "that are there, --missing drop to leave those rows out, or --missing mean to fill "
+            "features with their mean. A missing attribute or "
             "weight is never filled: its row is dropped."
         )
     if not scan.rows_kept:
@@ -98,8 +102,7 @@ def make_recipe(
     categorical = [Categorical(x, _labels(scan, x, "categories")) for x in plan.categorical]
     fill = [scan.statistics.means]
     for column in categorical:
-        seen = scan.seen[column.column]
-        weights = Coder(column.column, seen.rows, column.labels, "category").totals(seen.weights)
+        weights = scan.coder(column).totals(scan.seen[column.column].weights)
         fill.append(weights / (weights.sum() or np.nan))
     names = ArrayNames()
     decimals = {source.spelling.decimal for source in sources if source.dialect}
@@ -172,11 +175,47 @@ def _check_recipe(recipe: Recipe) -> None:
         raise InputError(f"There are {cause} in {listed(empty)}.")
     if huge := [x for x, mean in zip(features, recipe.fill, strict=True) if np.isinf(mean)]:
         raise InputError(f"The values of {listed(huge)} are too large to add up. Rescale them.")
+    check_names(recipe)
+    if (groups := sum(len(attribute.labels) for attribute in recipe.sensitive)) > MAX_GROUPS:
+        raise InputError(f"The attributes have {groups:,} groups; the limit is {MAX_GROUPS:,}.")
+
+
+def check_names(recipe: Recipe) -> None:
+    """Refuse a recipe that gives two features the same name."""
+    features = recipe.features
     if len(set(features)) < len(features):
         twice = next(name for name in features if features.count(name) > 1)
         raise InputError(f"--categorical makes a second feature named {twice!r}. Rename one.")
-    if (groups := sum(len(attribute.labels) for attribute in recipe.sensitive)) > MAX_GROUPS:
-        raise InputError(f"The attributes have {groups:,} groups; the limit is {MAX_GROUPS:,}.")
+
+
+def doubtful_markers(sources: Sequence[Source], markers: Sequence[str]) -> Iterator[str]:
+    """Warn of a marker COLUMN=VALUE without such a column, and refuse one that has two readings."""
+    for column, value in filter(None, map(column_marker, markers)):
+        if not any(column in source for source in sources):
+            yield (
+                f"--na {column}={value} names no column of the table, so only a cell with that "
+                "whole text counts as missing."
+            )
+        elif re.fullmatch(r"-?\d+,\d+", value) and all(x.spelling.decimal == "." for x in sources):
+            first, second = value.split(",")
+            raise InputError(
+                f"--na {column}={value} may be one number or two. For two, say "
+                f"--na {column}={first} --na {column}={second}."
+            )
+
+
+def likely_codes(scan: TableScan) -> list[str]:
+    """Write a note on the numeric features that look like the codes of categories, if any do."""
+    names = [
+        scan.plan.numeric[place]
+        for place, values in scan.statistics.few_values.items()
+        if 2 < len(values) <= scan.rows_kept / _ROWS_A_CODE
+    ]
+    note = (
+        f"Only a few whole numbers occur in {listed(names)}. If they are codes and not amounts, "
+        "name the column in --categorical."
+    )
+    return [note] if names else []
 
 
 def conversion_warnings(

@@ -37,6 +37,8 @@ class Plan:
     undecided: list[str] = field(default_factory=list)
     """Columns that are features if they prove numeric. Those that seem so are in `numeric`."""
     left_out: dict[str, str] = field(default_factory=dict)
+    allow_unseen: bool = False
+    """Whether a category that the recipe lacks is a gap, and not an error."""
 
 
 def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
@@ -129,6 +131,7 @@ def plan_from_recipe(
         missing=options.missing or recipe.missing,
         file_groups=_known_file_groups(sources, sensitive, recipe),
         names_files=len(sources) > 1 and not from_file,
+        allow_unseen=options.unseen == "missing",
         left_out={
             name: parts.get(key, "not a feature of the model")
             for key, name in _all_names(sources).items()
@@ -257,5 +260,7 @@ def _first_counts(sources: Sequence[Source], name: str) -> CellCounts:
     counted = CellCounts()
     for source in sources:
         if name in source and counted.numbers + counted.words < _JUDGED_CELLS:
-            counted.add(Cells.of(source.first_values(name), source.spelling), source, 0)
+            counted.add(
+                Cells.of(source.first_values(name), source.spelling.in_column(name)), source, 0
+            )
     return counted

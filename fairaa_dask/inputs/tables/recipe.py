@@ -1,12 +1,12 @@
 """The options that a conversion takes, the summary that it returns, and quoting for messages."""
 
 import codecs
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.recipe import Missing, Recipe, SensitiveKind
+from fairaa_dask.inputs.recipe import Missing, Recipe, SensitiveKind, Unseen
 from fairaa_dask.storage.codec import to_json
 
 _LISTS = ("names", "na", "columns", "exclude", "categorical", "sensitive")
@@ -32,6 +32,7 @@ class TableOptions:
     sensitive_from_file: bool = False
     sensitive_kind: SensitiveKind = "auto"
     missing: Missing | None = None
+    unseen: Unseen | None = None
 
     def __post_init__(self) -> None:
         for name in _LISTS:
@@ -40,6 +41,7 @@ class TableOptions:
             object.__setattr__(self, name, values)
         _check_choice("--decimal", self.decimal, (".", ","))
         _check_choice("--missing", self.missing, get_args(Missing))
+        _check_choice("--unseen", self.unseen, get_args(Unseen))
         _check_choice("--sensitive-kind", self.sensitive_kind, get_args(SensitiveKind))
         if self.sep is not None and (len(self.sep) != 1 or self.sep in '"\r\n'):
             raise InputError(f"--sep must be one character, such as ';' or tab, not {self.sep!r}.")
@@ -92,6 +94,8 @@ class Conversion:
     """Whether the store has NaN for the filled values, in X or beside it. Older stores lack it."""
     missing: dict[str, int]
     """The count of missing values in each used column that has any."""
+    unseen: dict[str, int]
+    """The count of categories that the recipe lacks, in each column that has any."""
     features: tuple[str, ...]
     sensitive: tuple[str, ...]
     """The names of the attributes' arrays."""
@@ -130,6 +134,12 @@ class Conversion:
     def to_json(self) -> dict[str, Any]:
         """Return everything but the recipe, which has a JSON form of its own."""
         return {key: value for key, value in to_json(self).items() if key != "recipe"}
+
+
+def unseen_warning(counts: Mapping[str, int]) -> str:
+    """Write the warning about categories that a fit did not see, from their count by column."""
+    columns = ", ".join(f"{count:,} in {name!r}" for name, count in counts.items())
+    return f"Categories that the fit did not see count as missing values: {columns}."
 
 
 def _count(number: int, noun: str) -> str:

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.tables.cells import Cells, LabelCounts, as_floats, flags, trimmed
+from fairaa_dask.inputs.recipe import Categorical
+from fairaa_dask.inputs.tables.cells import Cells, Coder, LabelCounts, as_floats, flags, trimmed
 from fairaa_dask.inputs.tables.plan import Plan
 from fairaa_dask.inputs.tables.recipe import shown
 from fairaa_dask.inputs.tables.source import Batch, CellCounts, Source, where
@@ -24,6 +25,8 @@ _FIRST_ROWS = 200
 """The rows kept to see whether a feature looks like an ID. More would cost memory if d is large."""
 _SPREAD_ROWS = 512
 """The rows of a batch that estimate the variances. More would be slower, for a mere warning."""
+_MOST_CODES = 12
+"""A column with more different whole numbers is more likely a quantity than a list of codes."""
 _TOTAL = re.compile(
     r"(grand |sub)?(totals?|totale|totaal|sums?|summe|gesamt|mean|average)\W*", re.I
 )
@@ -72,6 +75,16 @@ class TableScan:
     def cell_counts(self) -> dict[str, CellCounts]:
         return self.text_counts | dict(zip(self.numeric, self.number_counts, strict=True))
 
+    def coder(self, column: Categorical) -> Coder:
+        """Return the map from the texts that a categorical column had to its labels."""
+        texts = self.seen[column.column].rows
+        return Coder(column.column, texts, column.labels, "category", self.plan.allow_unseen)
+
+    def unseen(self, columns: Sequence[Categorical]) -> dict[str, int]:
+        """Count the values that are none of their column's labels, in each column that has any."""
+        totals = {x: self.coder(x).totals(self.seen[x.column].rows) for x in columns}
+        return {x.column: int(rows[-1]) for x, rows in totals.items() if len(rows) > len(x.labels)}
+
     def file(
         self, source: Source, batches: Iterable[Batch]
     ) -> Iterable[tuple[np.ndarray, pa.RecordBatch]]:
@@ -97,6 +110,10 @@ class TableScan:
             if source.types:
                 floats = [source.type_of(name) == "FLOAT" for name in self.numeric]
                 numbers[(numbers == float(np.float32(code))) & floats] = np.nan
+        for place, name in enumerate(self.numeric if source.spelling.na else ()):
+            if (own := source.spelling.in_column(name)) is not source.spelling:
+                codes = np.array(own.codes, "f4" if source.type_of(name) == "FLOAT" else "f8")
+                numbers[np.isin(numbers[:, place], codes), place] = np.nan
         with np.errstate(over="ignore", invalid="ignore"):
             sums = np.einsum("ij->j", numbers)
         counts = np.full(len(sums), len(numbers))
@@ -107,7 +124,7 @@ class TableScan:
 
         for place, strays in batch.strays.items():
             # Among these are the rarer markers, and numbers padded with unusual spaces.
-            cells = Cells.of(strays, source.spelling)
+            cells = Cells.of(strays, source.spelling.in_column(self.numeric[place]))
             late = cells.is_number[cells.rows]
             numbers[late, place] = as_floats(cells.values().filter(late))
             self.number_counts[place].add(cells, source, batch.start)
@@ -140,7 +157,7 @@ class TableScan:
     ) -> tuple[np.ndarray, pa.RecordBatch]:
         """Count a batch, and return the features and the side columns of the rows that it keeps."""
         cells = {
-            name: Cells.of(values, source.spelling)
+            name: Cells.of(values, source.spelling.in_column(name))
             for name, values in zip(self.judged, batch.texts, strict=False)
         }
         for name, counted in self.text_counts.items():
@@ -172,7 +189,8 @@ class TableScan:
     ) -> np.ndarray:
         """Count the missing values, and return which rows stay, as a mask of shape (rows,).
 
-        Under "mean", a row is dropped only if it lacks an attribute or its weight.
+        Under "mean" and "ignore", a row is dropped if it lacks an attribute or its weight, and
+        under "ignore" also if it lacks every feature.
         """
         gaps = {name: gap for name in self.labelled if (gap := cells[name].missing).any()}
         if has_gaps:
@@ -187,11 +205,15 @@ class TableScan:
         self.first_missing = self.first_missing or where(
             source.file, batch.start + int(incomplete.argmax())
         )
-        if self.plan.missing != "mean":
+        if self.plan.missing in ("error", "drop"):
             return ~incomplete
         for name in gaps.keys() & {*self.attributes, self.plan.weights}:
             keep &= ~gaps[name]
-        self.values_filled += sum(int((gap & keep).sum()) for gap in gaps.values())
+        features = [*self.plan.numeric, *self.plan.categorical]
+        if self.plan.missing == "mean":
+            self.values_filled += sum(int((gap & keep).sum()) for gap in gaps.values())
+        elif features and gaps.keys() >= set(features):
+            keep &= ~np.logical_and.reduce([gaps[name] for name in features])
         return keep
 
     def _check_count(self, name: str, seen: LabelCounts) -> None:
@@ -246,6 +268,8 @@ class NumberStatistics:
         """The count of each column and value that may be a missing-value code."""
         self.spread = Moments.of(np.empty((0, width)), np.empty(0))
         """The unweighted moments of some rows of each batch, which are enough for a warning."""
+        self.few_values: dict[int, set[float]] = {place: set() for place in range(width)}
+        """The values in those rows, for each column in which they are few and whole."""
 
     def add(self, rows: np.ndarray, weights: np.ndarray, has_gaps: bool) -> None:
         """Take in `rows`, of shape (rows, d), with `weights` of shape (rows,). NaN is left out."""
@@ -281,6 +305,10 @@ class NumberStatistics:
     def _add_spread(self, rows: np.ndarray) -> None:
         step = max(1, len(rows) // _SPREAD_ROWS)
         rows = np.ascontiguousarray(rows[::step])
+        for place, values in list(self.few_values.items()):
+            values.update(np.unique(rows[~np.isnan(rows[:, place]), place]).tolist())
+            if len(values) > _MOST_CODES or not all(map(float.is_integer, values)):
+                del self.few_values[place]
         with np.errstate(over="ignore", invalid="ignore"):
             self.spread += Moments.of(rows, np.full(len(rows), float(step)))
 

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.recipe import OBSERVED, ArrayNames, Recipe, RecipeAttribute
-from fairaa_dask.inputs.tables.cells import Coder, as_floats
+from fairaa_dask.inputs.tables.cells import Coder, as_floats, one_hot
 from fairaa_dask.inputs.tables.scan import TableScan
 from fairaa_dask.storage.format import create_array, write_array
 
@@ -167,20 +167,13 @@ def _widen(
     width = len(recipe.features)
     step = chunk_rows(width, recipe.dtype)
     writer = RowWriter(group, "X", recipe.dtype, step, width)
-    coders = {
-        str(scan.labelled.index(x.column)): Coder(
-            x.column, scan.seen[x.column].rows, x.labels, "category"
-        )
-        for x in recipe.categorical
-    }
+    coders = {str(scan.labelled.index(x.column)): scan.coder(x) for x in recipe.categorical}
     take = _row_reader(numbers)
     for batch in _side_batches(side):
         for start in range(0, batch.num_rows, step):
             rows = batch.slice(start, step)
             parts = [take(rows.num_rows)]
-            for field, coder in coders.items():
-                codes = coder(rows[field])[:, None]
-                parts.append(np.where(codes < 0, np.nan, codes == np.arange(coder.count)))
+            parts += [one_hot(coder(rows[field]), coder.count) for field, coder in coders.items()]
             writer.append(np.hstack(parts))
     return writer.close()
 

@@ -1,0 +1,168 @@
+"""A file and its frame give one model, and a fitted model takes either as it is."""
+
+import shlex
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import zarr
+from click.testing import CliRunner
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fairaa_dask import AA, FairAA, load
+from fairaa_dask.cli import main
+from fairaa_dask.errors import DataWarning, InputError
+
+QUICK = {"n_init": 1, "random_state": 0}
+FIT = "-k 3 --n-init 1 --seed 0 -q --out result.zarr"
+LIBRARIES = {
+    "pandas": lambda frame: frame,
+    "polars": pl.from_pandas,
+    "dask": lambda frame: dd.from_pandas(frame, npartitions=3),
+}
+
+
+@pytest.fixture
+def people():
+    rng, n = np.random.default_rng(0), 120
+    return pd.DataFrame(
+        {
+            "job": rng.choice(["clerk", "cook", "pilot"], n, p=[0.6, 0.35, 0.05]),
+            "age": rng.integers(18, 90, n) / 32,
+            "region": rng.choice([1, 2, 10], n),
+            "income": np.round(rng.lognormal(0, 0.5, n), 3),
+            "sex": rng.choice(["f", "m"], n),
+        }
+    )
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    return run
+
+
+def by_hand(people):
+    coded = pd.get_dummies(people, columns=["job", "region"], prefix_sep="=", dtype=float)
+    return coded.drop(columns="sex")
+
+
+def stored_S(path):
+    return zarr.open_group(path, mode="r")["coefficients"][:]
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_categorical_columns_are_fitted_as_dummies(people, library):
+    expected = FairAA(**QUICK).fit(by_hand(people), sensitive_features=people.sex)
+    frame = LIBRARIES[library](people.assign(name=[f"p{i}" for i in range(len(people))]))
+    with pytest.warns(DataWarning, match="Left out 'name'"):
+        model = FairAA(categorical=["job", "region"], **QUICK).fit(frame, sensitive_features="sex")
+    assert_array_equal(model.feature_names_in_, by_hand(people).columns)
+    assert_allclose(model.archetypes_, expected.archetypes_, atol=1e-6)
+    assert_allclose(np.asarray(model.transform(frame)), expected.coefficients_, atol=1e-6)
+    assert len(model.get_feature_names_out(people.columns)) == 3
+
+
+def test_a_file_and_its_frame_give_one_model_that_takes_either(people, command):
+    people.loc[3, ["job", "age"]] = "only in a dropped row", np.nan
+    people.loc[5, "region"] = np.nan
+    people.to_csv("people.csv", index=False)
+    command(f"fit people.csv --categorical job,region --sensitive sex --missing drop {FIT}")
+    from_file = load("result.zarr")
+    from_frame = FairAA(**from_file.get_params()).fit(people, sensitive_features="sex")
+    assert_array_equal(from_frame.feature_names_in_, from_file.feature_names_in_)
+    assert_allclose(from_frame.archetypes_, from_file.archetypes_, atol=1e-9)
+    from_frame.save("frame.zarr")
+    command("transform frame.zarr people.csv --out new.zarr -q")
+    assert_allclose(stored_S("new.zarr"), from_frame.coefficients_, atol=1e-9)
+    assert_allclose(load("frame.zarr").transform(people), from_frame.coefficients_, atol=1e-9)
+
+
+def test_a_model_of_a_file_reads_a_raw_frame_as_it_read_the_file(people, command):
+    people["job"], people["sex"] = " " + people.job, people.sex + " "
+    people["age"] = people.age.astype(str).mask(people.index == 1, "?")
+    people.loc[2, "income"], people.loc[4, "job"], people.loc[6, "sex"] = 10, " ?", "?"
+    people["key"] = np.arange(len(people)) + 500
+    people.to_csv("people.csv", index=False)
+    options = "--categorical job,region --sensitive sex --id key --na ? --na income=10"
+    command(f"fit people.csv {options} --missing drop {FIT}")
+    model, raw = load("result.zarr"), pd.read_csv("people.csv")
+    raw = raw[raw.columns[::-1]].rename(columns={"job": "Job"}).assign(note="text", extra=1.5)
+    assert len(model.coefficients_) == len(people) - 4
+    for library in LIBRARIES.values():
+        assert_allclose(np.asarray(model.transform(library(raw))), model.coefficients_, atol=1e-9)
+    assert model.score(raw) == pytest.approx(model.explained_variance_ratio_)
+    with pytest.raises(InputError, match="no column 'region', which the model needs"):
+        model.transform(raw.drop(columns="region"))
+    with pytest.raises(InputError, match="'judge', a category that the model was not fitted with"):
+        model.transform(raw.assign(Job="judge"))
+
+
+def test_a_frame_that_is_coded_already_is_still_taken(people):
+    model = AA(categorical=["job", "region"], **QUICK).fit(people.drop(columns="sex"))
+    assert_allclose(model.transform(by_hand(people)), model.coefficients_, atol=1e-9)
+
+
+def test_a_model_of_numbers_skips_the_other_columns_of_a_frame(people):
+    model = AA(**QUICK).fit(people[["age", "income"]])
+    assert_allclose(model.transform(people), model.coefficients_, atol=1e-9)
+
+
+def test_a_label_of_a_frame_may_be_spelled_as_a_missing_value(people, command):
+    frame = people[["age", "job"]].replace("cook", "NA")
+    model = AA(categorical="job", **QUICK).fit(frame)
+    assert "job=NA" in model.feature_names_in_
+    model.save("result.zarr")
+    frame.to_csv("new.csv", index=False)
+    command("transform result.zarr new.csv --out new.zarr -q")
+    assert_allclose(stored_S("new.zarr"), model.coefficients_, atol=1e-9)
+
+
+def test_what_categorical_cannot_mean_is_refused(people):
+    with pytest.raises(InputError, match="no column 'jobs'"):
+        AA(categorical="jobs").fit(people)
+    with pytest.raises(InputError, match="must be a pandas, Polars or Dask frame"):
+        AA(categorical=[0]).fit(np.eye(4))
+    stray = people.assign(age=people.age.astype(str).mask(people.index == 7, "?"))
+    with pytest.raises(InputError, match=r"'age' must hold numbers, but has '\?'"):
+        AA(categorical=["job", "sex"]).fit(stray)
+
+
+def test_a_marker_for_one_column_leaves_the_others_alone(read):
+    text = "a,b,c\n9,9,9\n1,x,2\n2,3,x\n9.0,4,NA\n"
+    found = read(text, na=["A=9", "b=x", "c=", "c=9"], categorical="c", missing="ignore")
+    assert found.features == ["a", "b", "c=2", "c=NA", "c=x"]
+    nan = np.nan
+    expected = [[nan, 9, nan, nan, nan], [1, nan, 1, 0, 0], [2, 3, 0, 0, 1], [nan, 4, 0, 1, 0]]
+    assert_array_equal(found.rows, expected)
+    assert "names no column" in read("a,b\n1,2\n3,4\n", na=["z=1"]).warnings
+
+
+def test_a_list_of_markers_stays_with_its_column(command, write):
+    write("a,b\n-1,-1\n-2,-2\n3,4\n5,6\n")
+    assert "'a' 2." in command("convert table.csv --na a=-1,-2 --missing drop --out data.zarr")
+    assert zarr.open_group("data.zarr").attrs["format_version"] == 2
+    assert "one number or two" in command("convert table.csv --na a=3,5 --out other.zarr", 2)
+
+
+def test_ignored_gaps_stay_unless_the_row_is_of_no_use(read):
+    text = "a,b,z,w\n1,,f,1\n,,f,1\n2,3,,1\n4,5,m,\n,6,m,2\n"
+    found = read(text, sensitive="z", weights="w", missing="ignore")
+    assert_array_equal(found.rows, [[1, np.nan], [np.nan, 6]])
+    assert (found.summary.rows_dropped, found.summary.values_filled) == (3, 0)
+    assert found.data.attrs["format_version"] == 2
+
+
+def test_a_column_of_few_whole_numbers_gets_a_note(people, read):
+    people["flag"] = people.index % 2
+    [note] = read(people.to_csv(index=False)).summary.notes
+    assert "occur in 'region'. If they are codes" in note
+    assert not read(people.to_csv(index=False), categorical="region").summary.notes
