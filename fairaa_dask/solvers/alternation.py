@@ -49,6 +49,8 @@ _SLOPE_RANGE = (-0.25, 0.7)
 """A line search ends at a slope within these shares of the first. A loose range saves solves."""
 _SECANT_RANGE = (0.1, 0.7)
 """A trial stays within these shares of the bracket, so that the bracket always shrinks."""
+_DAMPING = 0.8
+"""Multiplies the momentum when gaps spoil a step, since it can drive their hull round a cycle."""
 _STEPS_RANGE = (15, 1000)
 """Bounds on the steps between passes: enough to repay a pass, and not without end."""
 
@@ -128,7 +130,7 @@ class Alternation:
         self._A, self._U, self._C = start.A, start.U, start.C
         self._rows = np.arange(start.C.shape[1])
         self._before, self._streak, self._age = start.A, 0, _REFRESH
-        self._U_solved_at = start.A
+        self._U_solved_at, self._most_momentum = start.A, 1.0
         self.values: list[float] = []
         """The objective, less a constant, at the start and after each step. Only gaps raise it."""
         self.rss, self._steps = np.inf, 0
@@ -186,7 +188,7 @@ class Alternation:
     def _step(self, tolerance: float) -> bool:
         """Update S at a point ahead of A, then C. Return False, and stay, if that is no descent."""
         self._steps += 1
-        momentum = self._streak / (self._streak + 3)  # Nesterov's schedule
+        momentum = min(self._streak / (self._streak + 3), self._most_momentum)  # Nesterov's
         ahead = self._A + momentum * (self._A - self._before)
 
         fixed_S = self._update_S(ahead, tolerance)
@@ -199,12 +201,14 @@ class Alternation:
 
         if (reached := fixed_S.value(A)) > self.values[-1] and momentum:
             self._streak = 0
+            self._most_momentum *= 1.0 if self._sample.gaps is None else _DAMPING
             return False
+        receding = self._sample.gaps is not None and reached > self.values[-1]
         overshot = np.vdot(fixed_S.P @ (ahead - A), A - self._A) > 0
-        self._streak = 0 if overshot else self._streak + 1
+        self._streak = 0 if overshot or receding else self._streak + 1
         self._before, self._A, self._C = self._A, A, C
         self._U, self._U_solved_at = fixed_S.U, ahead
-        self.values.append(min(reached, self.values[-1]) if self._sample.gaps is None else reached)
+        self.values.append(reached if receding else min(reached, self.values[-1]))
         total = self._sample.tss + fixed_S.filled
         self.rss = total + float(np.vdot(fixed_S.StS @ A - 2 * fixed_S.StX, A))
         self._ridge_term = fixed_S.ridge_term
@@ -391,5 +395,7 @@ def step_cost(sample: Sample, K: int) -> float:
     """
     rows, d = sample.X.shape
     row_solve = 40 + K**2 / 2 if K <= MAX_MAPPED else 3 * K**2
+    if sample.gaps is not None:
+        row_solve += (300 + 10 * K**2) * sample.gaps.any(axis=1).mean()
     solves = 3 if sample.design.levels else 1
     return 1.5e-4 * solves + 1e-9 * rows * (solves * row_solve + d * max(K, 8) / 8)
