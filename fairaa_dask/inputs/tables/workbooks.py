@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.recipe import fold
-from fairaa_dask.inputs.tables.cells import Cells
+from fairaa_dask.inputs.tables.cells import LOOKALIKE, Cells, matches
 from fairaa_dask.inputs.tables.files import TableFile, require
 from fairaa_dask.inputs.tables.recipe import TableOptions, listed
 from fairaa_dask.inputs.tables.source import Roles, Source
@@ -137,7 +137,7 @@ def write_sheet(file: TableFile, options: TableOptions, copy: Path) -> Sheet:
 
 
 def _choose(file: TableFile, sheets: list[Any], wanted: str | None) -> Any:
-    """Find a sheet by its name or its number from 1, or else the one visible sheet with values."""
+    """Find a sheet by its name or its number from 1, or else the one visible sheet with numbers."""
     for sheet in sheets:
         # The size that a sheet states may be wrong, and would cut rows off.
         sheet.reset_dimensions()
@@ -149,11 +149,17 @@ def _choose(file: TableFile, sheets: list[Any], wanted: str | None) -> Any:
             titles = listed((sheet.title for sheet in sheets), 20)
             raise InputError(f"{file} has no sheet {wanted!r}. Its sheets are {titles}.")
         return known[fold(str(wanted))]
-    filled = [x for x in visible if any(cell is not None for row in x.values for cell in row)]
+    filled = [x for x in visible if _holds(x, LOOKALIKE)] or [x for x in visible if _holds(x, ".")]
     if len(filled) > 1:
         titles = listed((sheet.title for sheet in filled), 20)
         raise InputError(f"{file} has several sheets: {titles}. Choose one with --sheet.")
     return (filled or visible)[0]
+
+
+def _holds(sheet: Any, pattern: str) -> bool:
+    """Whether the text of any cell matches a regular expression."""
+    rows = ([_text(value, ".") for value in row if value is not None] for row in sheet.values)
+    return any(matches(pa.array(row), pattern).any() for row in rows if row)
 
 
 def _read_layout(xml: IO[bytes], sheet: Sheet, *, calculated: bool) -> None:

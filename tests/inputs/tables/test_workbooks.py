@@ -114,7 +114,8 @@ def test_dates_are_no_features_and_hidden_rows_are_told(read, book):
 def test_one_of_several_sheets_must_be_chosen(read, book):
     def add(workbook):
         workbook.create_sheet("Empty", 0)
-        workbook.create_sheet("Lists").append(["hidden"])
+        workbook.create_sheet("Notes", 0).append(["Source", "The survey of 2024"])
+        workbook.create_sheet("Lists").append(["hidden", 1])
         workbook["Lists"].sheet_state = "hidden"
 
     def add_more(workbook):
