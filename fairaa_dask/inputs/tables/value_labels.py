@@ -4,6 +4,7 @@ A variable with value labels keeps its codes where an option or a model takes it
 has its labels otherwise. Declared missing codes become gaps.
 """
 
+import codecs
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -36,7 +37,7 @@ class _Variable:
     """One variable: how its values are spelled, and which of its value labels have occurred."""
 
     def __init__(self, name: str, meta: Any, roles: Roles, spelling: Spelling) -> None:
-        self.name, self.spelling = name, spelling
+        self.name, self.spelling = name, spelling.in_column(name)
         self.is_number, self.is_named = roles.is_number(name), roles.names(name)
         self.is_single = meta.readstat_variable_types[name] == "float"
         self.is_text = meta.readstat_variable_types[name] == "string"
@@ -103,7 +104,9 @@ def write_variables(file: TableFile, options: TableOptions, roles: Roles, copy: 
     import pyreadstat
 
     reader = pyreadstat.read_dta if file.is_stata else pyreadstat.read_sav
-    read = partial(reader, file.path, encoding=options.encoding)
+    # The library knows iso8859-1, but not every alias of Python's, such as latin-1.
+    encoding = options.encoding and codecs.lookup(options.encoding).name
+    read = partial(reader, file.path, encoding=encoding)
     with reading(f"{file} as {program} data"):
         try:
             _, meta = read(metadataonly=True)
@@ -112,8 +115,10 @@ def write_variables(file: TableFile, options: TableOptions, roles: Roles, copy: 
             names = list(filter(roles.may_use, meta.column_names)) or meta.column_names[:1]
             variables = {name: _Variable(name, meta, roles, spelling) for name in names}
             rows = _write(_frames(read, names), meta.column_names, variables, copy)
-        except UnicodeError:
-            raise wrong_encoding(file, options.encoding) from None
+        except (UnicodeError, pyreadstat.ReadstatError) as error:
+            if isinstance(error, UnicodeError) or "encoding" in str(error):
+                raise wrong_encoding(file, options.encoding) from None
+            raise
     if rows < (meta.number_rows or 0):
         raise StoreError(f"{file} is cut short: it has {rows:,} of its {meta.number_rows:,} rows.")
     labelled = [each for each in variables.values() if each.occurred and not each.is_text]
@@ -154,8 +159,8 @@ def _refuse_partly_labelled(file: TableFile, labelled: Sequence[_Variable]) -> N
         also = f" The same holds for {listed(x.name for x in others)}." if others else ""
         raise InputError(
             f"In {file}, {first.name!r} has plain numbers and also the labelled {first.legend}. "
-            f"If such a code marks a missing value, say so, as in --na {shown(first.labels[code])}"
-            ". If it is a number like the others, name the features with --columns. Or give the "
+            f"If such a code marks a missing value, say so, as in --na {first.name}={code}. "
+            "If it is a number like the others, name the features with --columns. Or give the "
             f"variable to --categorical or --exclude.{also}"
         )
 
@@ -169,5 +174,5 @@ def _codes_as_numbers(file: TableFile, labelled: Sequence[_Variable]) -> Iterato
     for legend, found in names.items():
         yield (
             f"In {listed(found)} of {file}, labelled codes are used as numbers: {legend}. "
-            "If one marks a missing value, give its label to --na."
+            "If one marks a missing value, say --na COLUMN=CODE."
         )

@@ -97,7 +97,7 @@ class Sheet:
                     f"{cell} has a formula that was never calculated. Open the workbook in Excel "
                     f"and save it, or leave {name!r} out with --exclude."
                 )
-            if not Cells.of(pa.array([text]), source.spelling).missing.all():
+            if not Cells.of(pa.array([text]), source.spelling.in_column(name)).missing.all():
                 raise InputError(
                     f"{cell} has the error {text}. Mend it, or say --na '{text}' if the value is "
                     f"missing, or leave {name!r} out with --exclude."

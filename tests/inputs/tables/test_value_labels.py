@@ -39,9 +39,9 @@ def test_labels_name_groups_and_categories(read, save, monkeypatch):
 
 def test_a_partly_labelled_number_is_never_guessed(read, save):
     path = save()
-    with pytest.raises(InputError, match=r"'age' has .* 99 = 'refused'.*--na 'refused'"):
+    with pytest.raises(InputError, match=r"'age' has .* 99 = 'refused'.*--na age=99"):
         read(path)
-    for na in ("refused", "99"):
+    for na in ("refused", "age=99"):
         result = read(path, na=na, missing="drop")
         assert (result.features, result.rows) == (["age"], [[30], [50], [41]])
         assert result.summary.left_out["mood"] == "text, such as '1 = low'"
@@ -76,6 +76,14 @@ def test_declared_missing_codes_of_spss_are_gaps(read, tmp_path):
     )
     result = read(path, sensitive="town", missing="drop")
     assert (result.rows, result.summary.missing) == ([[30], [50]], {"age": 3, "town": 1})
+
+
+def test_a_wrong_encoding_is_named_and_can_be_overridden(read, tmp_path):
+    pyreadstat.write_sav(pd.DataFrame({"a": [1, 2], "s": ["éa", "b"]}), path := tmp_path / "s.sav")
+    path.write_bytes(path.read_bytes().replace("éa".encode(), "éab".encode("latin-1")))
+    with pytest.raises(InputError, match="--encoding"):
+        read(path, sensitive="s")
+    assert read(path, sensitive="s", encoding="latin-1").groups("s") == ["éab", "b"]
 
 
 def test_extended_missing_codes_of_stata_are_gaps(read, tmp_path):

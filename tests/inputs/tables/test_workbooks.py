@@ -85,7 +85,7 @@ def test_a_cell_without_a_clear_value_is_refused(read, book, form, message):
 
 
 def test_the_advice_on_cells_works(read, book):
-    assert read(book(B3="#DIV/0!", C4="#N/A"), na="#DIV/0!", missing="drop").rows == ROWS[:1]
+    assert read(book(B3="#DIV/0!", C4="#N/A"), na="a=#DIV/0!", missing="drop").rows == ROWS[:1]
     assert read(book(C2="=B2*40"), exclude="b").features == ["a"]
     assert read(book(C2="#REF!"), columns="a").features == ["a"]
     assert read(book(B2="1,5"), decimal=",").rows == ROWS
