@@ -75,7 +75,9 @@ class AnnotatedObject(Annotated):
 
     def column(self, name: str) -> pd.Series:
         values = self.adata.obs[name]
-        return values if isinstance(values, pd.Series) else pd.Series(values.to_numpy())
+        if isinstance(values, pd.Series):
+            return values
+        return pd.Series(values.compute().data)  # unlike to_numpy, this keeps categories
 
     def var_names(self) -> Sequence[Any]:
         return list(self.adata.var_names)

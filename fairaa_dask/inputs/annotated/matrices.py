@@ -59,6 +59,11 @@ class SparseArray(SlicedArray):
         self.parts = tuple(stored_array(group[name]) for name in ("data", "indices", "indptr"))
         data, indices, indptr = self.parts
         self.dtype, self.on_driver = data.dtype, data.on_driver
+        if self.on_driver and not self.by_rows:
+            raise InputError(
+                f"{key} is stored by columns (CSC), and is copied into rows only from a file that "
+                "is open for reading alone. Open it with backed='r', or load it."
+            )
         self.starts = indptr.piece(0, indptr.shape[0]).whole().astype(np.int64)
         lines = self.shape[0 if self.by_rows else 1]
         ordered = len(self.starts) == lines + 1 and (np.diff(self.starts) >= 0).all()
