@@ -14,7 +14,7 @@ from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.grids import CellLabels
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import KernelSpace
-from fairaa_dask.records.audit import Audit, Verdict
+from fairaa_dask.records.audit import Audit, Verdict, wrapped
 from fairaa_dask.storage import codec
 from fairaa_dask.storage.format import CELLS
 
@@ -28,9 +28,19 @@ def show(result: FitResult, out: str, *, as_json: bool) -> None:
         say(codec.as_json({**facts(result), "out": out}), out)
     else:
         say("\n".join([*lines(result), f"Wrote {out}."]), out)
-    if (audit := result.audit) and audit.leak:
-        # Not through `warnings`: a filter must neither hide this nor change the exit status.
-        leak = f"The audit found a leak of {audit.worst.name!r}: {audit.verdict.words}."
+    if result.audit:
+        warn_of_leaks(result.audit)
+
+
+def warn_of_leaks(audit: Audit) -> None:
+    """Print to standard error the gravest leak with the advice, and any above a plain fit's."""
+    # Not through `warnings`: a filter must neither hide this nor change the exit status.
+    for each in audit.attributes:
+        if each.more_than_plain:
+            click.echo(f"Warning: {each.cautions()[0]}", err=True)
+    if audit.leak:
+        worst = audit.worst
+        leak = f"The audit found a leak of {worst.name!r}, a {worst.size} one: {worst.comparison}."
         click.echo(f"Warning: {leak} {audit.advice}", err=True)
 
 
@@ -45,6 +55,7 @@ def facts(result: FitResult) -> dict[str, Any]:
     if isinstance(result.model.space, KernelSpace):
         found["kernel_params"] = result.model.space.kernel.params
     found |= {
+        "leak": result.leak and asdict(result.leak) | {"sentence": result.leak.sentence()},
         "audit": result.audit and result.audit.to_json(),
         "conversion": result.provenance.conversion,
     }
@@ -80,7 +91,9 @@ def lines(result: FitResult) -> list[str]:
         f"{'yes' if outcome.converged else 'no'}, after {outcome.n_iter} iterations"
     )
     text += ["", *(f"  {name:<20}{value}" for name, value in figures.items()), ""]
-    return text + _audit(result.audit) if result.audit else text
+    if result.leak:
+        text += [*wrapped(result.leak.sentence()), ""]
+    return text + audit_lines(result.audit, "Audit, on the sample") if result.audit else text
 
 
 def show_sweep(sweep: Sweep, out: str, *, as_json: bool) -> None:
@@ -191,8 +204,9 @@ def _elbows(sweep: Sweep) -> list[str]:
     return text
 
 
-def _audit(audit: Audit) -> list[str]:
-    text = ["Audit, on the sample", *(f"  {x}" for each in audit.attributes for x in each.lines())]
+def audit_lines(audit: Audit, title: str) -> list[str]:
+    """Return an audit in words, line by line."""
+    text = [title, *(f"  {line}" for line in audit.lines())]
     # After a leak, the advice comes last, in the warning.
     return [*text, *([f"  {audit.advice}"] if audit.advice and not audit.leak else []), ""]
 
@@ -203,6 +217,9 @@ def _fairness(result: FitResult) -> str:
         return "No --sensitive was given, so this is plain archetypal analysis."
     settings = result.spec.params
     names = " and ".join(repr(each.name) for each in result.attributes)
+    if result.leak:
+        blind = ", blind" * settings["blind"]
+        return f"Bounding the leak of {names}{blind}, with max_leak = {result.leak.max_leak:g}."
     given = [
         f"{name} = {settings[name]:g}" for name in ("fairness", "lam") if settings[name] is not None
     ]

@@ -1,6 +1,6 @@
 """`audit` reads X once, for a sample and the explained variance, and audits on that sample."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,9 +14,12 @@ from fairaa_dask.fit.options import DataOptions, data_options
 from fairaa_dask.fit.preparation import draw_sample
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of, new_data
+from fairaa_dask.inputs.adapters import holds
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.frames import as_pandas
 from fairaa_dask.inputs.labels import is_unnamed
+from fairaa_dask.inputs.values import name_of, named_attributes
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import AttributeSummary, summarise_attributes
@@ -32,14 +35,15 @@ def audit(
     *,
     sensitive_features: Any = None,
     sample_weight: Any = None,
+    outcome: Any = None,
     sensitive_kind: str | Mapping[str, str] | None = None,
     random_state: Any = None,
 ) -> Audit:
     """Find out what a model's mixtures, S, reveal about sensitive attributes.
 
-    A linear classifier and a tree classifier try to predict each attribute from S, and from X, on
-    held-out rows of a bounded sample. X is read once. The result is also kept as `model.audit_`,
-    and `save` stores it.
+    A linear classifier and a tree classifier try to predict each attribute from X, from a plain
+    fit's S and from this model's S, on held-out rows of a bounded sample. X is read once. The
+    result is also kept as `model.audit_`, and `save` stores it.
 
     Parameters
     ----------
@@ -51,8 +55,12 @@ def audit(
         The attributes to test. They may include others than those of the fit.
     sample_weight : array of shape (n,), optional
         How much each row counts.
+    outcome : array of shape (n,) or a name, optional
+        A column that is no feature, to predict from X and from S with a linear and a boosted
+        model. The audit gives each one's held-out accuracy and parity gap.
     sensitive_kind : {"auto", "groups", "continuous"}, or a dict of them by attribute
-        For attributes that the model does not know. By default, the model's own setting.
+        For attributes that the model does not know. By default, the model's own setting. If it is
+        given, it also applies to the outcome.
     random_state : int, optional
         Chooses the sample and its splits. By default, the model's seed.
 
@@ -74,22 +82,33 @@ def audit(
     if not isinstance(model, Archetypes):
         raise InputTypeError(f"audit takes a fitted model first, not {type(model).__name__}.")
     result = result_of(model)
-    data = new_data(result, X, sensitive_features, sample_weight)
-    result = audit_rows(result, data, sensitive_kind, random_state)
+    if outcome is None:
+        data = new_data(result, X, sensitive_features, sample_weight)
+    else:
+        data = _with_outcome(result, X, sensitive_features, sample_weight, outcome)
+    result = audit_rows(result, data, sensitive_kind, random_state, outcome=outcome is not None)
     set_result(model, result)
     assert result.audit is not None
     return result.audit
 
 
-def audit_rows(result: FitResult, data: Data, sensitive_kind: Any, random_state: Any) -> FitResult:
-    """Return `result` with an audit on `data`, which are read once."""
-    _check_attributes(data, result)
+def audit_rows(
+    result: FitResult, data: Data, sensitive_kind: Any, random_state: Any, *, outcome: bool = False
+) -> FitResult:
+    """Return `result` with an audit on `data`, which are read once.
+
+    With `outcome`, the last of the data's attributes is the outcome.
+    """
     options = _options(result, data, sensitive_kind, random_state)
+    count = len(data.attributes) - outcome
+    predicted, data = data.attributes[count:], replace(data, attributes=data.attributes[:count])
+    _check_attributes(data, result)
     mixtures = mixtures_of(result, data, Progress(result.reading.verbose))
     needed, own = mixtures.reader.attributes, mixtures.reader.data.attributes
-    columns = (*own, *(column for column in data.attributes if column not in own))
+    columns = (*own, *(column for column in data.attributes if column not in own), *predicted)
     data = replace(mixtures.reader.data, attributes=columns)
-    summary = _attribute_summary(data, result, needed, options)
+    undecided = [column.name for column in predicted if sensitive_kind is None]
+    summary = _attribute_summary(data, result, needed, options, undecided)
     reader = replace(mixtures.reader, data=data, attributes=summary.attributes)
     scans = [_FirstColumns(scan, len(needed)) for scan in variance_scans(mixtures.model)]
     budget = _budget(summary, result)
@@ -98,9 +117,45 @@ def audit_rows(result: FitResult, data: Data, sensitive_kind: Any, random_state:
         drawn = draw_sample(
             reader, summary, budget, options.seed, scans, stage="audit", title="auditing"
         )
-    sample = drawn.statistics.sample
-    auditor = Auditor(summary.attributes, sample, drawn.probabilities, options.seed)
+    sample, attributes = drawn.statistics.sample, list(summary.attributes)
+    last = attributes.pop() if outcome else None
+    auditor = Auditor(tuple(attributes), sample, drawn.probabilities, options.seed, last)
     return auditor.audited(result, variance_ratio(mixtures.model, *drawn.others))
+
+
+def check_outcome(result: FitResult, name: str, attributes: Collection[str]) -> None:
+    """Refuse an outcome that is one of the `attributes` to audit, or one of the features."""
+    if name in attributes:
+        raise InputError(f"The outcome {name!r} is a sensitive attribute too. Name another column.")
+    if any(name in (x, x.partition("=")[0]) for x in result.feature_names or ()):
+        raise InputError(
+            f"The outcome {name!r} is a feature of the model, so X holds the answer. Fit the model "
+            "without it (--exclude), or name another column."
+        )
+
+
+def _with_outcome(result: FitResult, X: Any, sensitive: Any, weights: Any, outcome: Any) -> Data:
+    """Wrap the caller's data with the outcome as a last attribute, so that one read pairs them."""
+    if sensitive is None and (own := list(result.provenance.sensitive)) and holds(X, own):
+        sensitive = own
+    if not isinstance(outcome, str) and np.ndim(outcome) != 1:
+        raise InputError("The outcome must be one name, or have one value for each row.")
+    name = outcome if isinstance(outcome, str) else name_of(outcome, "outcome")
+    if isinstance(outcome, str) and not holds(X, [name]):
+        raise InputError(f"X has no column {name!r} for the outcome. Check it, or pass the values.")
+    names = [sensitive] if isinstance(sensitive, str) else sensitive
+    by_name = isinstance(names, list | tuple) and all(isinstance(x, str) for x in names)
+    if not (by_name and (isinstance(sensitive, str) or holds(X, names))):
+        names = []
+    given = dict.fromkeys(names) or dict(named_attributes(as_pandas(sensitive)))
+    check_outcome(result, name, given)
+    if names and isinstance(outcome, str):
+        return new_data(result, X, [*names, name], weights)
+    given[name] = outcome
+    names = [*names, name]
+    given |= {x: as_pandas(X)[x] for x in names if x != name or isinstance(outcome, str)}
+    beside = replace(result.provenance, sensitive=(*result.provenance.sensitive, *names))
+    return new_data(replace(result, provenance=beside), X, given, weights)
 
 
 def _options(result: FitResult, data: Data, sensitive_kind: Any, random_state: Any) -> DataOptions:
@@ -121,7 +176,9 @@ def _check_attributes(data: Data, result: FitResult) -> None:
     Matched by position alone, another attribute could be taken for one of the model's.
     """
     if not data.attributes:
-        raise InputError("An audit needs the attribute to test: pass sensitive_features.")
+        raise InputError(
+            "An audit needs the attribute to test: pass sensitive_features (--sensitive)."
+        )
     given = [column.name for column in data.attributes]
     needed = [each.name for each in result.needed_attributes]
     unnamed = any(all(map(is_unnamed, each)) for each in (given, needed))
@@ -133,15 +190,22 @@ def _check_attributes(data: Data, result: FitResult) -> None:
 
 
 def _attribute_summary(
-    data: Data, result: FitResult, needed: tuple[Attribute, ...], options: DataOptions
+    data: Data,
+    result: FitResult,
+    needed: tuple[Attribute, ...],
+    options: DataOptions,
+    undecided: Collection[str],
 ) -> AttributeSummary:
-    """Summarise the attributes. The model's `needed` ones come first, and keep its codes."""
+    """Summarise the attributes. The model's `needed` ones come first, and keep its codes.
+
+    The kinds of the columns in `undecided` follow from their values, whatever `options` say.
+    """
     known = {attribute.name: attribute for attribute in result.attributes}
 
     def kind(name: str, attribute: Attribute | None) -> str:
         if attribute is not None:
             return "groups" if attribute.groups else "continuous"
-        setting = options.sensitive_kind
+        setting = "auto" if name in undecided else options.sensitive_kind
         return setting if isinstance(setting, str) else setting.get(name, "auto")
 
     names = [column.name for column in data.attributes]

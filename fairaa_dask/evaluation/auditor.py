@@ -1,42 +1,67 @@
 """The auditor scores a model's S on a sample in memory, and gives a verdict and advice."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from fairaa_dask.evaluation import groups
+from fairaa_dask.evaluation.advice import advice_for
+from fairaa_dask.evaluation.baseline import plain_model
 from fairaa_dask.evaluation.classifiers import (
-    FEWEST_GROUP_ROWS,
-    FEWEST_ROWS,
     ClassifierScores,
     Target,
     cross_validate,
     logistic_accuracy,
     squared_mmd,
+    telling_columns,
 )
 from fairaa_dask.fit.mixtures import mixture_function
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.grids import CellLabels
 from fairaa_dask.numerics.compiled import one_blas_thread
+from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.records.audit import (
+    ACCURACY,
     BALANCED_ACCURACY,
     MARGIN,
     R_SQUARED,
     AttributeAudit,
     Audit,
+    GroupVariance,
+    OutcomeAudit,
+    Prediction,
     Probes,
     Score,
+    TellingFeature,
     Verdict,
 )
+
+_TELLING_FEATURES = 5
+"""The audit names this many of the features that give an attribute away, to keep to a line."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Mixed:
+    """This holds what one model makes of the sample."""
+
+    S: np.ndarray
+    """Of shape (rows, K), in the precision in which a user gets it."""
+    squares: np.ndarray
+    """Each row's squared error and squared distance from the mean, of shape (2, rows)."""
+    scores: list[ClassifierScores | None]
+    """For each column of the sample's z, or None if it has too few rows."""
 
 
 @dataclass(frozen=True, eq=False)
 class Auditor:
-    """An auditor holds a random sample and the scores on X, which all its models share."""
+    """An auditor holds a random sample, with the scores on X and on plain fits that models share.
+
+    Its models must all have one space, as the cells of a sweep do.
+    """
 
     attributes: tuple[Attribute, ...]
     """The columns of the sample's z. Those that a model needs come first."""
@@ -44,6 +69,9 @@ class Auditor:
     probabilities: np.ndarray
     """Each row's probability of being in the sample, of shape (rows,)."""
     seed: int
+    outcome: Attribute | None = None
+    """If given, a last column of z, to be predicted and not to be hidden."""
+    _plain: dict[int, _Mixed] = field(default_factory=dict)
 
     @classmethod
     def from_training(cls, result: FitResult) -> "Auditor":
@@ -58,36 +86,164 @@ class Auditor:
             explained_variance = result.outcome.explained_variance_ratio
         # One thread keeps the sums, and so the verdict, the same on every machine.
         with one_blas_thread(), ThreadpoolController().select(user_api="openmp").limit(limits=1):
-            S = self._mixtures(result)
-            found = zip(self.attributes, self._targets, self._on_X, strict=True)
-            audits = tuple(_judge(each.name, S, target, on_X) for each, target, on_X in found)
-        audit = Audit(float(explained_variance), audits, None, self.seed)
+            own = self._mixed(result, result.usable_model, len(result.needed_attributes))
+            plain = self._baseline(result, own)
+            audits = tuple(self._judge(u, result, own, plain) for u in range(len(self.attributes)))
+            outcome = self._predict(own, plain)
+        audit = Audit(float(explained_variance), audits, None, self.seed, outcome)
         known = {attribute.name for attribute in result.attributes}
         # A blind model's attributes may come without their names.
         renamed = len(audits) == len(known) and known.isdisjoint(each.name for each in audits)
         constrained = result.spec.fair and (audit.worst.name in known or renamed)
-        advice = advice_for(audit.verdict, result.spec.params, constrained=constrained)
+        advice = advice_for(audit.worst, result.spec.params, constrained=constrained)
         return replace(result, audit=replace(audit, advice=advice))
 
     @cached_property
     def _targets(self) -> list[Target]:
-        return [
-            Target.of(attribute, z, self.sample, self.probabilities, self.seed)
-            for attribute, z in zip(self.attributes, self.sample.z.T, strict=True)
+        columns = filter(None, (*self.attributes, self.outcome))
+        targets = [
+            Target.of(column, z, self.sample, self.probabilities, self.seed)
+            for column, z in zip(columns, self.sample.z.T, strict=True)
         ]
+        count = len(self.attributes)
+        return [replace(each, balanced=u < count) for u, each in enumerate(targets)]
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        """The weights, (rows,), by which the sample stands for all rows."""
+        return self.sample.w / self.sample.w.max() / self.probabilities
 
     @cached_property
     def _on_X(self) -> list[ClassifierScores | None]:
+        return self._scores(self.sample.X)
+
+    @cached_property
+    def _telling(self) -> list[list[tuple[int, bool, Score]]]:
         return [
-            cross_validate(self.sample.X, each) if each.judgeable else None
-            for each in self._targets
+            telling_columns(self.sample.X, each)[:_TELLING_FEATURES] if each.judgeable else []
+            for each in self._targets[: len(self.attributes)]
         ]
 
-    def _mixtures(self, result: FitResult) -> np.ndarray:
-        """Return the sample's S, (rows, K), in the precision in which a user gets it."""
-        z = np.ascontiguousarray(self.sample.z[:, : len(result.needed_attributes)])
-        S = mixture_function(result.usable_model)(replace(self.sample, z=z))
-        return S.astype(self.sample.X.dtype)
+    def _scores(self, matrix: np.ndarray) -> list[ClassifierScores | None]:
+        return [cross_validate(matrix, each) if each.judgeable else None for each in self._targets]
+
+    def _rows(self, n_attributes: int) -> Rows:
+        """Return the weighted sample with the first attributes alone, as a model takes it."""
+        z = np.ascontiguousarray(self.sample.z[:, :n_attributes])
+        return replace(self.sample, z=z, w=self._weights)
+
+    def _mixed(self, result: FitResult, model: Model, n_attributes: int) -> _Mixed:
+        """Apply to the sample `model`, which is that of `result` or its plain baseline."""
+        rows = self._rows(n_attributes)
+        S = mixture_function(model)(rows).astype(rows.X.dtype)
+        squares = groups.row_squares(model, rows, S, skip_gaps=result.reading.missing == "ignore")
+        return _Mixed(S, squares, self._scores(S))
+
+    def _baseline(self, result: FitResult, own: _Mixed) -> _Mixed:
+        """Return what a plain fit makes of the sample. A plain model is its own baseline."""
+        if not result.model.fairness.design.levels or not any(own.scores):
+            return own
+        if (K := len(result.archetypes)) not in self._plain:
+            model = plain_model(result.usable_model.space, K, self._rows(0), self.seed)
+            self._plain[K] = self._mixed(result, model, 0)
+        return self._plain[K]
+
+    def _judge(self, u: int, result: FitResult, own: _Mixed, plain: _Mixed) -> AttributeAudit:
+        """Audit the attribute in column `u` of the sample's z."""
+        name, target = self.attributes[u].name, self._targets[u]
+        measure = R_SQUARED if target.continuous else BALANCED_ACCURACY
+        found = AttributeAudit(
+            name, Verdict.TOO_FEW_ROWS, measure, len(target.rows), target.left_out
+        )
+        on_S, on_plain, on_X = own.scores[u], plain.scores[u], self._on_X[u]
+        if not (on_S and on_plain and on_X):
+            return found
+        scores, excess = on_S.probes(target), (on_S.best - on_X.best).score()
+        found = replace(
+            found,
+            verdict=verdict_of(scores, excess, target.chance),
+            chance=target.chance,
+            on_S=scores,
+            on_X=on_X.probes(target),
+            excess=excess,
+            on_plain=on_plain.probes(target),
+            excess_over_plain=(on_S.best - on_plain.best).score(),
+            telling_features=tuple(
+                TellingFeature("gaps in " * gaps + _feature_name(result, j), score)
+                for j, gaps, score in self._telling[u]
+            ),
+        )
+        if target.continuous:
+            return found
+        accuracy, majority = logistic_accuracy(own.S[target.rows], target)
+        changes: float | None = 0.0
+        if u < (needed := len(result.needed_attributes)):
+            model = result.usable_model
+            changes = groups.leading_changes(model, self._rows(needed), own.S, u, self.seed)
+        return replace(
+            found,
+            mmd=squared_mmd(own.S[target.rows], target),
+            logistic_accuracy=accuracy,
+            majority_share=majority,
+            by_group=self._by_group(u, own, plain),
+            leading_changes=changes,
+        )
+
+    def _by_group(self, u: int, own: _Mixed, plain: _Mixed) -> tuple[GroupVariance, ...]:
+        """Return the explained variance of each group of attribute `u` that has enough rows."""
+        codes, labels = self.sample.z[:, u].astype(np.intp), self.attributes[u].groups or ()
+        fitted, compared = (
+            groups.explained_by_group(each.squares, codes, self._weights) for each in (own, plain)
+        )
+        return tuple(
+            GroupVariance(str(labels[code]), float(fitted[code]), float(compared[code]))
+            for code in np.unique(codes[self._targets[u].rows])
+        )
+
+    def _predict(self, own: _Mixed, plain: _Mixed) -> OutcomeAudit | None:
+        """Score the models of the outcome on X, on the plain fit's S and on this fit's."""
+        if self.outcome is None:
+            return None
+        target, on_X = self._targets[-1], self._on_X[-1]
+        measure = R_SQUARED if target.continuous else ACCURACY
+        found = OutcomeAudit(self.outcome.name, measure, len(target.rows), target.left_out)
+        if on_X is None:
+            return found
+
+        def predictions(scores: ClassifierScores | None) -> tuple[Prediction, ...]:
+            assert scores is not None
+            return tuple(
+                Prediction(kind, target.score(each), self._parity_gaps(each.guesses))
+                for kind, each in (("linear", scores.linear), ("trees", scores.trees))
+            )
+
+        return replace(
+            found,
+            chance=target.chance,
+            parity_gaps=self._parity_gaps(target.y),
+            on_X=predictions(on_X),
+            on_plain=predictions(plain.scores[-1]),
+            on_S=predictions(own.scores[-1]),
+        )
+
+    def _parity_gaps(self, guesses: np.ndarray) -> dict[str, float]:
+        """Return each attribute's parity gap for guesses, (the outcome's rows,), of the outcome."""
+        outcome, gaps = self._targets[-1], {}
+        for attribute, target, z in zip(
+            self.attributes, self._targets, self.sample.z.T, strict=False
+        ):
+            if not target.judgeable:
+                continue
+            if target.continuous:
+                z = groups.quartile_bands(z, self._weights)
+            if (tested := np.isin(z[outcome.rows], z[target.rows])).any():
+                gaps[attribute.name] = groups.parity_gap(
+                    guesses[tested],
+                    z[outcome.rows[tested]],
+                    outcome.weights[tested],
+                    continuous=outcome.continuous,
+                )
+        return gaps
 
 
 def verdict_of(on_S: Probes, excess: Score, chance: float) -> Verdict:
@@ -104,64 +260,7 @@ def verdict_of(on_S: Probes, excess: Score, chance: float) -> Verdict:
     return Verdict.NONLINEAR if trees else Verdict.NO_LEAK
 
 
-def advice_for(verdict: Verdict, settings: Mapping[str, Any], *, constrained: bool) -> str | None:
-    """Say what to try after a verdict, or return None if no leak was found.
-
-    `settings` are the model's parameters, and `constrained` is whether it is a fair model of the
-    attribute that got the verdict.
-    """
-    if verdict is Verdict.NO_LEAK:
-        return None
-    if verdict is Verdict.TOO_FEW_ROWS:
-        return (
-            f"A verdict needs {FEWEST_ROWS} rows, and {FEWEST_GROUP_ROWS} in each of two groups. "
-            "Audit on more rows, or merge small groups."
-        )
-    given = [settings[name] for name in ("fairness", "lam") if settings.get(name) is not None]
-    if not constrained or given == [0]:
-        return "This model was not asked for equal mean mixtures. Fit a fair one for the attribute."
-    if verdict is Verdict.MORE_THAN_X and not settings["blind"]:
-        return (
-            "Each row's own attribute shifts its mixture, and the shift can be read back. Try "
-            "--blind (blind=True), which makes S a function of X alone."
-        )
-    if verdict is not Verdict.NONLINEAR and given and given[0] < float("inf"):
-        return (
-            "Raise the strength, or leave out --fairness and --lam (fairness, lam) for the "
-            "constraint ZS = 0."
-        )
-    if settings["blind"]:
-        return (
-            "A blind model holds no more than X does, but some of that remains. Try fewer "
-            "archetypes, or leave out the features that give the attribute away."
-        )
-    return (
-        "The groups' mixtures differ in more than their mean, which is all that ZS = 0 holds "
-        "equal. Try fewer archetypes or --blind (blind=True), or leave out the features that "
-        "give the attribute away."
-    )
-
-
-def _judge(
-    name: str, S: np.ndarray, target: Target, on_X: ClassifierScores | None
-) -> AttributeAudit:
-    """Audit one attribute on the sample's S, (rows, K). With too few rows, `on_X` is None."""
-    measure = R_SQUARED if target.continuous else BALANCED_ACCURACY
-    found = AttributeAudit(name, Verdict.TOO_FEW_ROWS, measure, len(target.rows), target.left_out)
-    if on_X is None:
-        return found
-    on_S = cross_validate(S, target)
-    scores, excess = _scores(on_S, target), (on_S.best - on_X.best).score()
-    found = replace(found, chance=target.chance, on_S=scores, on_X=_scores(on_X, target))
-    found = replace(found, excess=excess, verdict=verdict_of(scores, excess, target.chance))
-    if target.continuous:
-        return found
-    accuracy, majority = logistic_accuracy(S[target.rows], target)
-    mmd = squared_mmd(S[target.rows], target)
-    return replace(found, mmd=mmd, logistic_accuracy=accuracy, majority_share=majority)
-
-
-def _scores(scores: ClassifierScores, target: Target) -> Probes:
-    """Give both classifiers' scores their intervals, within the measure's range."""
-    lowest = -np.inf if target.continuous else 0.0
-    return Probes(scores.linear.score(lowest, 1.0), scores.trees.score(lowest, 1.0))
+def _feature_name(result: FitResult, column: int) -> str:
+    cells = result.grid and CellLabels(result.grid)
+    names = result.feature_names or result.provenance.column_labels or cells
+    return names[column] if names else f"feature {column}"

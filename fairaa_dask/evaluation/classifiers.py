@@ -6,7 +6,7 @@ lie in S, the MMD and the accuracy of logistic regression, use the same rows.
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any
@@ -27,8 +27,9 @@ from sklearn.utils import gen_batches
 from sklearn.utils.extmath import randomized_svd
 
 from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.rows import Rows, uniform
-from fairaa_dask.records.audit import Score
+from fairaa_dask.records.audit import MARGIN, Probes, Score
 
 FEWEST_ROWS = 60
 """With fewer effective rows, the intervals are too wide for a verdict."""
@@ -61,6 +62,8 @@ _COMPONENTS = 16
 _BLOCK_VALUES = 2**20
 """Standardising works on this many values at once, which is 8 MiB in double precision."""
 
+_FEATURE_QUANTILES = 12
+"""A single feature is cut at this many quantiles: enough for a curve, with rows in each bin."""
 
 _MMD_ROWS = 4_000
 """The MMD uses about this many rows at most, because its time grows with their square."""
@@ -77,9 +80,12 @@ class Estimate:
     influence: np.ndarray
     floor: float
     """Added to the variance: with no miss among the rows, a miss is still possible."""
+    guesses: np.ndarray
+    """The held-out predictions that were scored, of shape (rows,)."""
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        return Estimate(self.value - other.value, self.influence - other.influence, self.floor)
+        influence = self.influence - other.influence
+        return replace(self, value=self.value - other.value, influence=influence)
 
     def score(self, lowest: float = -np.inf, highest: float = np.inf) -> Score:
         """Return the value with its 95% interval, clipped to the given range."""
@@ -106,6 +112,8 @@ class Target:
     """Each row's place in a random order of its group, from 0."""
     continuous: bool
     left_out: tuple[str, ...]
+    balanced: bool = True
+    """Whether every group counts equally, as an attribute's do, or by its size, as an outcome's."""
 
     @classmethod
     def of(
@@ -148,11 +156,21 @@ class Target:
 
     @property
     def chance(self) -> float:
-        return 0.0 if self.continuous else 1 / self.n_groups
+        """The score of a guess that ignores the row."""
+        if self.continuous:
+            return 0.0
+        return 1 / self.n_groups if self.balanced else float(self.priors.max())
+
+    @property
+    def priors(self) -> np.ndarray:
+        """Each group's total of `shares`, of shape (groups,)."""
+        return np.bincount(self.groups, self.shares)
 
     @cached_property
     def shares(self) -> np.ndarray:
-        """Weights that add up to 1, with the same total for every group."""
+        """Weights that add up to 1, with the same total for every group if `balanced`."""
+        if not self.balanced:
+            return self.weights / self.weights.sum()
         return self.weights / np.bincount(self.groups, self.weights)[self.groups] / self.n_groups
 
     def folds(self) -> list[np.ndarray]:
@@ -161,18 +179,24 @@ class Target:
         return [self.turns % count == fold for fold in range(count)]
 
     def estimate(self, guesses: np.ndarray) -> Estimate:
-        """Score held-out guesses, (rows,), by balanced accuracy or R², linearised in the rows."""
+        """Score held-out guesses, (rows,), by (balanced) accuracy or R², linearised in the rows."""
         shares = self.shares
         if self.continuous:
             errors = np.square(self.y - guesses)
             spread = np.square(self.y - shares @ self.y)
             variance = shares @ spread
             missed = shares @ errors / variance
-            return Estimate(1 - missed, shares * (missed * spread - errors) / variance, 0.0)
+            influence = shares * (missed * spread - errors) / variance
+            return Estimate(1 - missed, influence, 0.0, guesses)
         hits = guesses == self.y
-        recalls = np.bincount(self.groups, shares * hits) * self.n_groups
-        one_row = 1 / (self.n_groups * _effective_rows(self.groups, shares))
-        return Estimate(recalls.mean(), shares * (hits - recalls[self.groups]), one_row @ one_row)
+        recalls = np.bincount(self.groups, shares * hits) / self.priors
+        one_row = self.priors / _effective_rows(self.groups, shares)
+        influence = shares * (hits - recalls[self.groups])
+        return Estimate(shares @ hits, influence, one_row @ one_row, guesses)
+
+    def score(self, estimate: Estimate) -> Score:
+        """Give an estimate its interval, within the measure's range."""
+        return estimate.score(-np.inf if self.continuous else 0.0, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,6 +209,9 @@ class ClassifierScores:
     @property
     def best(self) -> Estimate:
         return max(self.linear, self.trees, key=attrgetter("value"))
+
+    def probes(self, target: Target) -> Probes:
+        return Probes(target.score(self.linear), target.score(self.trees))
 
 
 def cross_validate(matrix: np.ndarray, target: Target) -> ClassifierScores:
@@ -208,6 +235,36 @@ def cross_validate(matrix: np.ndarray, target: Target) -> ClassifierScores:
     linear = max((_held_out(_linear, target, view) for view in views), key=attrgetter("value"))
     trees = _held_out(_trees, target, lambda rows: _binned(narrowed(_TREE_COLUMNS, rows)))
     return ClassifierScores(linear, trees)
+
+
+def telling_columns(matrix: np.ndarray, target: Target) -> list[tuple[int, bool, Score]]:
+    """Find the columns of `matrix` that alone recover the attribute, the most telling first.
+
+    Each comes as its number, whether it is its gaps that tell, and its held-out score.
+    """
+    X, d = _standardised(matrix, target.rows), matrix.shape[1]
+    columns = _ranking(X, target, np.ones(len(X), bool))[:_TREE_COLUMNS]
+    sources = np.r_[np.arange(d), _columns_with_gaps(matrix, target.rows)]
+    found = [
+        (int(sources[j]), bool(j >= d), target.score(_looked_up(bins.astype(np.intp), target)))
+        for j, bins in zip(columns, _binned(X[:, columns], _FEATURE_QUANTILES).T, strict=True)
+    ]
+    telling = (each for each in found if each[2].low - target.chance > MARGIN)
+    return sorted(telling, key=lambda each: -each[2].value)
+
+
+def _looked_up(bins: np.ndarray, target: Target) -> Estimate:
+    """Score the table that gives each of `bins`, (rows,), its likeliest group or its mean value."""
+    guesses, G = np.empty(len(bins)), target.n_groups
+    for held_out in target.folds():
+        w = target.shares * ~held_out
+        mass = np.bincount(bins * G + target.groups, w, (bins.max() + 1) * G).reshape(-1, G)
+        if target.continuous:
+            table = np.bincount(bins, w * target.y) * reciprocal(mass[:, 0])
+        else:
+            table = mass.argmax(axis=1)
+        guesses[held_out] = table[bins[held_out]]
+    return target.estimate(guesses)
 
 
 def squared_mmd(S: np.ndarray, target: Target) -> float:
@@ -314,9 +371,8 @@ def _linear(X: np.ndarray, y: np.ndarray, w: np.ndarray, target: Target) -> Any:
         return Ridge(alpha=X.shape[1]).fit(X.astype(np.float64), y, sample_weight=w)
     if target.n_groups <= MANY_GROUPS:
         return _logistic(X, y, w, C=min(1.0, 16 / X.shape[1]))
-    priors = np.full(target.n_groups, 1 / target.n_groups)
     # The shrinkage is for S, whose columns add up to 1.
-    return LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.01, priors=priors).fit(X, y)
+    return LinearDiscriminantAnalysis("lsqr", shrinkage=0.01, priors=target.priors).fit(X, y)
 
 
 def _trees(X: np.ndarray, y: np.ndarray, w: np.ndarray, target: Target) -> Any:
@@ -340,10 +396,18 @@ def _trees(X: np.ndarray, y: np.ndarray, w: np.ndarray, target: Target) -> Any:
 
 
 def _standardised(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return one standardised float32 copy of these rows, with missing values at the mean."""
-    X = np.empty((len(rows), matrix.shape[1]), np.float32)
+    """Return one standardised float32 copy of these rows, with missing values at the mean.
+
+    Where a value is missing can itself tell the attribute. So after the matrix's own columns comes
+    one that marks the gaps of each of `_columns_with_gaps`.
+    """
+    d, with_gaps = matrix.shape[1], _columns_with_gaps(matrix, rows)
+    sources = np.r_[np.arange(d), with_gaps]
+    X = np.empty((len(rows), len(sources)), np.float32)
     for columns in gen_batches(X.shape[1], max(1, _BLOCK_VALUES // len(rows))):
-        block = matrix[rows, columns].astype(np.float64)
+        block = matrix[np.ix_(rows, sources[columns])].astype(np.float64)
+        marks = block[:, max(0, d - columns.start) :]
+        marks[:] = np.isnan(marks)
         absent = np.isnan(block)
         block -= np.nansum(block, axis=0) / np.maximum(1, (~absent).sum(axis=0))
         block[absent] = 0.0
@@ -352,13 +416,19 @@ def _standardised(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return X
 
 
-def _binned(X: np.ndarray) -> np.ndarray:
+def _columns_with_gaps(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return the numbers of the columns that are missing in some of these rows, but not in all."""
+    absent = np.isnan(matrix)[rows]
+    return np.flatnonzero(absent.any(axis=0) & ~absent.all(axis=0))
+
+
+def _binned(X: np.ndarray, quantiles: int = 126) -> np.ndarray:
     """Replace each value of X, (rows, columns), by its place among its column's quantiles.
 
     Boosting would bin by weight, and slowly. A value that is itself a quantile gets a bin of its
     own, so ties stay apart from near misses.
     """
-    edges = np.quantile(X, np.linspace(0, 1, 126), axis=0, method="nearest").T
+    edges = np.quantile(X, np.linspace(0, 1, quantiles), axis=0, method="nearest").T
     bins = [
         np.searchsorted(cuts, column) + np.searchsorted(cuts, column, "right")
         for cuts, column in zip(edges, X.T, strict=True)

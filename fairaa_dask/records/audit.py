@@ -1,8 +1,8 @@
 """The findings of an audit, and how they are printed. The fields' names are a stored format."""
 
 import textwrap
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
 
@@ -14,9 +14,18 @@ MARGIN = 0.02
 A smaller margin would report leaks too slight to matter, and a larger one would miss real ones.
 """
 
-BALANCED_ACCURACY, R_SQUARED = "balanced accuracy", "R²"
+ACCURACY, BALANCED_ACCURACY, R_SQUARED = "accuracy", "balanced accuracy", "R²"
 _NAMED_GROUPS = 5
-"""The printed audit names this many of the groups that it left out, to keep to one line."""
+"""The printed audit names this many groups in a list, to keep it to a line or two."""
+
+_SIZES = {"large": 0.5, "moderate": 0.2, "small": -float("inf")}
+"""The words for a leak, each from this share of the way from chance to a perfect score.
+
+For two groups, a leak is moderate from a balanced accuracy of 0.60, and large from 0.75.
+"""
+
+SOURCES = ("the data, X", "a plain fit", "this fit")
+"""The headings of the three matrices that every table of scores sets side by side."""
 
 _LINE_WIDTH = 96
 
@@ -58,6 +67,28 @@ class Probes:
     linear: Score
     trees: Score
 
+    @property
+    def best(self) -> Score:
+        return max(self.linear, self.trees, key=lambda score: score.value)
+
+
+@dataclass(frozen=True)
+class TellingFeature:
+    """A feature that alone recovers the attribute, with the held-out score that it gives."""
+
+    name: str
+    score: Score
+
+
+@dataclass(frozen=True)
+class GroupVariance:
+    """The share of a group's squared distance from the overall mean that a model explains."""
+
+    group: str
+    explained_variance: float
+    plain: float
+    """The same share under the plain fit."""
+
 
 @dataclass(frozen=True)
 class AttributeAudit:
@@ -82,33 +113,197 @@ class AttributeAudit:
     """The paper's plain accuracy of logistic regression on S, on a 70/30 split."""
     majority_share: float | None = None
     """What `logistic_accuracy` is for a classifier that always names the largest group."""
+    on_plain: Probes | None = None
+    """The scores on a plain fit's S. An audit that an early release stored has none."""
+    excess_over_plain: Score | None = None
+    """The better probe on S, less the better probe on the plain fit's S."""
+    by_group: tuple[GroupVariance, ...] = ()
+    leading_changes: float | None = None
+    """The share of rows whose leading archetype changes when only their group is changed."""
+    telling_features: tuple[TellingFeature, ...] = ()
+
+    @property
+    def compared(self) -> dict[str, Probes]:
+        """The scores on X, on the plain fit and on this fit, by their headings."""
+        found = zip(SOURCES, (self.on_X, self.on_plain, self.on_S), strict=True)
+        return {source: probes for source, probes in found if probes}
+
+    @property
+    def advantage(self) -> float:
+        """How far the better probe on S gets from chance to a perfect score, as a share."""
+        if self.on_S is None or self.chance is None:
+            return 0.0
+        return (self.on_S.best.value - self.chance) / (1 - self.chance)
+
+    @property
+    def size(self) -> str | None:
+        """The leak as "small", "moderate" or "large", or None if none was found."""
+        sizes = (word for word, least in _SIZES.items() if self.advantage >= least)
+        return next(sizes) if self.verdict in LEAKS else None
+
+    @property
+    def more_than_plain(self) -> bool:
+        """Whether this fit leaks, and clearly more than the plain fit does."""
+        return bool(self.size and self.excess_over_plain and self.excess_over_plain.low > 0)
+
+    @property
+    def below_chance(self) -> bool:
+        """Whether a classifier's whole interval on S lies below chance.
+
+        A regressor that overfits has a negative R² on any rows, so that does not count.
+        """
+        if self.on_S is None or self.chance is None or self.measure == R_SQUARED:
+            return False
+        return min(self.on_S.linear.high, self.on_S.trees.high) < self.chance
+
+    @property
+    def finding(self) -> str:
+        """The result in a few words, such as "a large leak"."""
+        if self.on_S is None:
+            return self.verdict.words
+        if self.size:
+            return f"a {self.size} leak"
+        return "inconclusive, with a score below chance" if self.below_chance else "no leak found"
+
+    @property
+    def comparison(self) -> str:
+        """The better probe's score on each of the three matrices, as a phrase."""
+        if not (self.on_S and self.on_X):
+            return ""
+        plain = f"{self.on_plain.best.value:.2f} from a plain fit and " if self.on_plain else ""
+        return (
+            f"{self.on_S.best.value:.2f} from this fit, against {plain}"
+            f"{self.on_X.best.value:.2f} from X; chance is {self.chance:.2f}"
+        )
+
+    def cautions(self) -> list[str]:
+        """Return the sentences that a reader of the scores must not miss."""
+        text = []
+        if self.more_than_plain and self.on_S and self.on_plain:
+            text.append(
+                f"This fair fit leaks more of {self.name!r} than a plain fit does: "
+                f"{self.on_S.best.value:.2f} against {self.on_plain.best.value:.2f}."
+            )
+        if self.below_chance and self.on_S:
+            lowest = min(self.on_S.linear.value, self.on_S.trees.value)
+            text.append(
+                f"A score of {lowest:.2f} for {self.name!r} is below chance, which is no extra "
+                "safety. It is usual on the rows of a fair fit: their groups were balanced, so a "
+                "pattern in some of them is reversed in the rest. Audit rows that the fit never "
+                "saw (fairaa audit)."
+            )
+        return text
+
+    def details(self) -> list[str]:
+        """Return the findings beside the scores, as sentences."""
+        text = []
+        if self.by_group:
+            shares = [
+                f"{each.group!r} {each.explained_variance:.1%} (plain {each.plain:.1%})"
+                for each in sorted(self.by_group, key=lambda each: each.explained_variance)
+            ]
+            text.append(f"Explained variance by group, lowest first: {_some(shares)}.")
+        if self.leading_changes is not None:
+            text.append(
+                "Changing only a row's group changes its leading archetype in "
+                f"{self.leading_changes:.1%} of the rows."
+            )
+        if self.telling_features:
+            scores = [f"{each.name!r} {each.score.value:.2f}" for each in self.telling_features]
+            text.append(f"Features that give it away, each by itself: {', '.join(scores)}.")
+        return text
 
     def lines(self) -> list[str]:
-        """Return the findings as lines of text for a person."""
+        """Return the findings as lines of text for a person, the size of the leak first."""
         text = [f"{self.name!r}: {self.verdict.words}"]
-        if self.on_S and self.on_X:
-            text += [
-                f"  {self.measure} on {self.n_rows:,} held-out rows, with 95% intervals; "
-                f"chance is {self.chance:.3f}",
-                f"  {'':<8}{'from S':<28}from X",
-                f"  {'linear':<8}{self.on_S.linear!s:<28}{self.on_X.linear}",
-                f"  {'trees':<8}{self.on_S.trees!s:<28}{self.on_X.trees}",
+        if probes := list(self.compared.values()):
+            scores = {"linear": [x.linear for x in probes], "trees": [x.trees for x in probes]}
+            text = [
+                f"{self.name!r}: {self.finding}",
+                f"  {self.comparison}",
+                f"  {self.measure} on {self.n_rows:,} held-out rows, with 95% intervals:",
+                *_table(list(self.compared), scores),
+                f"  verdict for {text[0]}",
             ]
+        text += [line for x in (*self.cautions(), *self.details()) for line in wrapped(x, "  ")]
         if self.logistic_accuracy is not None:
             text.append(
                 f"  squared MMD {self.mmd:.4f}; logistic accuracy {self.logistic_accuracy:.3f} "
                 f"(the largest group's share is {self.majority_share:.3f})"
             )
         if left_out := self.groups_left_out:
-            named, rest = left_out[:_NAMED_GROUPS], left_out[_NAMED_GROUPS:]
-            more = f" and {len(rest)} more" if rest else ""
-            text.append(f"  not probed, for too few rows: {', '.join(map(repr, named))}{more}")
+            text.append(f"  not probed, for too few rows: {_some([*map(repr, left_out)])}")
         return text
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """How well, and how evenly, one kind of model predicts the outcome from one matrix."""
+
+    model: str
+    """Either "linear" or "trees"."""
+    score: Score
+    parity_gaps: dict[str, float]
+    """By attribute, the largest difference between two groups in how often a class is predicted.
+
+    For a continuous outcome it is the difference in the mean prediction, in standard deviations.
+    """
+
+
+@dataclass(frozen=True)
+class OutcomeAudit:
+    """The findings for a column that is to be predicted. With too few rows there are none."""
+
+    name: str
+    measure: str
+    """`ACCURACY` for classes, and `R_SQUARED` for a continuous outcome."""
+    n_rows: int
+    classes_left_out: tuple[str, ...] = ()
+    chance: float | None = None
+    """The score of always guessing the commonest class, or the mean."""
+    parity_gaps: dict[str, float] = field(default_factory=dict)
+    """Those of the outcome itself."""
+    on_X: tuple[Prediction, ...] = ()
+    on_plain: tuple[Prediction, ...] = ()
+    on_S: tuple[Prediction, ...] = ()
+
+    def table(self) -> dict[str, list[str]]:
+        """Return the figures by the name of their row, with a column for each of `SOURCES`."""
+        rows = {}
+        for same in zip(self.on_X, self.on_plain, self.on_S, strict=True):
+            rows[f"{same[0].model}: {self.measure}"] = [f"{x.score.value:.3f}" for x in same]
+            for name in self.parity_gaps:
+                gaps = [f"{x.parity_gaps[name]:.3f}" for x in same]
+                rows[f"{same[0].model}: parity gap by {name!r}"] = gaps
+        return rows
+
+    def legend(self) -> str:
+        """Say what the figures of `table` mean, or why there are none."""
+        if not self.on_S:
+            return "There are too few rows, or too few values, to predict it."
+        meaning = "how often a class is predicted"
+        if self.measure == R_SQUARED:
+            meaning = "the mean prediction, in standard deviations"
+        text = (
+            f"Measured on {self.n_rows:,} held-out rows, where a constant guess scores "
+            f"{self.chance:.3f}. A parity gap is the largest difference between two groups in "
+            f"{meaning}."
+        )
+        if gaps := [f"{gap:.3f} by {name!r}" for name, gap in self.parity_gaps.items()]:
+            text += f" The outcome's own is {' and '.join(gaps)}."
+        if self.classes_left_out:
+            text += f" Left out, for too few rows: {_some([*map(repr, self.classes_left_out)])}."
+        return text
+
+    def lines(self) -> list[str]:
+        """Return the findings as lines of text for a person."""
+        table = _table(SOURCES, self.table()) if self.on_S else []
+        return [f"Predicting the outcome {self.name!r}", *table, *wrapped(self.legend(), "  ")]
 
 
 @dataclass(frozen=True, repr=False)
 class Audit:
-    """What probes could learn about the sensitive attributes from S, and from X."""
+    """What probes could learn about the attributes from X, from a plain fit and from this one."""
 
     explained_variance: float
     """The model's share of the variance, over all rows and not only the sample."""
@@ -116,6 +311,18 @@ class Audit:
     advice: str | None
     """What to try next, or None if no leak was found."""
     seed: int
+    outcome: OutcomeAudit | None = None
+    command: str | None = None
+    """The command line, if `fairaa audit` made this."""
+
+    @property
+    def largest(self) -> AttributeAudit:
+        """The attribute with the largest leak or, if none leaks, the one to be least sure of."""
+        if self.leak:
+            leaking = (each for each in self.attributes if each.verdict in LEAKS)
+            return max(leaking, key=lambda each: each.advantage)
+        doubtful = (each for each in self.attributes if each.below_chance or not each.on_S)
+        return next(doubtful, self.worst)
 
     @property
     def worst(self) -> AttributeAudit:
@@ -134,7 +341,14 @@ class Audit:
 
     def to_json(self) -> dict[str, Any]:
         """Return the audit as strict JSON, with its overall `verdict` and `leak`."""
-        return dict(plain({"verdict": self.verdict.value, "leak": self.leak, **to_json(self)}))
+        stored = {"verdict": self.verdict.value, "leak": self.leak, **to_json(self)}
+        for record, each in zip(stored["attributes"], self.attributes, strict=True):
+            record |= {x: getattr(each, x) for x in ("size", "more_than_plain", "below_chance")}
+        return dict(plain(stored))
+
+    def lines(self) -> list[str]:
+        """Return the findings for each attribute and for the outcome, as lines of text."""
+        return [x for each in (*self.attributes, self.outcome) if each for x in each.lines()]
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -142,12 +356,12 @@ class Audit:
 
     def __repr__(self) -> str:
         text = [f"Audit of a model that explains {self.explained_variance:.2%} of the variance"]
-        text += [f"  {line}" for each in self.attributes for line in each.lines()]
+        text += [f"  {line}" for line in self.lines()]
         return "\n".join(
             [
                 *text,
                 f"Verdict: {self.verdict.words}.",
-                *textwrap.wrap(self.advice or "", _LINE_WIDTH),
+                *wrapped(self.advice or ""),
             ]
         )
 
@@ -155,3 +369,21 @@ class Audit:
         from fairaa_dask.report.displays import audit_html
 
         return audit_html(self)
+
+
+def wrapped(text: str, indent: str = "") -> list[str]:
+    """Break a paragraph into lines that fit a terminal, and keep every option's name whole."""
+    return [indent + line for line in textwrap.wrap(text, _LINE_WIDTH, break_on_hyphens=False)]
+
+
+def _table(headings: Sequence[str], rows: Mapping[str, Sequence[object]]) -> list[str]:
+    """Lay out `rows`, each under its name, as lines with aligned columns."""
+    cells = [["", *headings], *([name, *map(str, row)] for name, row in rows.items())]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def _some(items: Sequence[str]) -> str:
+    """List the first few items, and count the rest."""
+    rest = len(items) - _NAMED_GROUPS
+    return ", ".join(items[:_NAMED_GROUPS]) + (f" and {rest} more" if rest > 0 else "")

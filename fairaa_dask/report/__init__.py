@@ -99,6 +99,7 @@ def _model_values(view: View) -> dict[str, Any]:
     """Gather the variables of the templates that show one model in full."""
     return findings.of_model(view) | {
         "version": __version__,
+        "other_rows": reproduction.audited_other_rows(view.result),
         "sketches": findings.sketches(view),
         "features": findings.feature_rows(view, _TABLE_FEATURES),
         "pictures": pictures.of_model(view),

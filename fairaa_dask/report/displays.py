@@ -12,7 +12,7 @@ from fairaa_dask.estimators.base import Archetypes
 from fairaa_dask.evaluation.table import Sweep
 from fairaa_dask.plot import style
 from fairaa_dask.plot.view import View
-from fairaa_dask.records.audit import Audit
+from fairaa_dask.records.audit import SOURCES, Audit
 from fairaa_dask.report import findings
 
 _FEATURES = 10
@@ -40,7 +40,7 @@ def sweep_html(sweep: Sweep) -> str:
 
 def audit_html(audit: Audit) -> str:
     """Return what a notebook shows for an audit."""
-    return render("audit_display.html", audit=audit, answers=findings.ANSWERS)
+    return render("audit_display.html", audit=audit)
 
 
 def render(template: str, **values: Any) -> str:
@@ -75,4 +75,6 @@ def _environment() -> Environment:
     )
     environment.filters |= {"figure": figure, "share": share, "gap": gap, "counted": counted}
     environment.filters |= {"colour": style.archetype_colour, "percent": style.percent}
+    environment.filters["tone"] = findings.tone
+    environment.globals["sources"] = SOURCES
     return environment

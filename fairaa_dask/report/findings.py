@@ -9,7 +9,7 @@ import xarray as xr
 from fairaa_dask.plot.diagnostics import strength_name, strength_of
 from fairaa_dask.plot.style import label
 from fairaa_dask.plot.view import View
-from fairaa_dask.records.audit import LEAKS, Verdict
+from fairaa_dask.records.audit import LEAKS, AttributeAudit, Verdict
 
 _TRAITS = 3
 """A sketch names this many high features at most, and as many low ones, to fit a line."""
@@ -61,6 +61,14 @@ class Cell:
     verdict: Verdict | None
     converged: bool
     elbow: bool
+
+
+def tone(found: AttributeAudit) -> str:
+    """Choose the mark for an attribute. Only a small leak that the fit did not add is "mixed"."""
+    if found.size:
+        added = found.more_than_plain or found.verdict is Verdict.MORE_THAN_X
+        return "mixed" if found.size == "small" and not added else "bad"
+    return "good" if found.on_S and not found.below_chance else "unknown"
 
 
 def sketches(view: View) -> list[Sketch]:
@@ -139,6 +147,7 @@ def of_model(view: View) -> dict[str, Any]:
         "attributes": attribute_names(view),
         "strength": finite_strength(view),
         "blind": view.result.model.fairness.predictor is not None,
+        "leak": view.result.leak,
         "audit": view.result.audit,
         "answers": ANSWERS,
     }

@@ -18,12 +18,17 @@ from fairaa_dask.plot.diagnostics import strength_of
 _VARIABLES = {
     "z": "the attributes",
     "audited": "the attributes that were audited",
+    "X_audited": "the rows that were audited",
+    "outcome": "their outcome",
     "sample_weight": "the rows' weights",
     "feature_weights": "the features' weights",
     "init": "the starting archetypes",
     "kernel": "the kernel function",
 }
 """What a result does not hold, or is too long to show, by the name that the code gives it."""
+
+_SAME_VARIANCE = 1e-6
+"""Two reads of the same rows agree on the explained variance to well within this."""
 
 
 @dataclass(frozen=True)
@@ -48,16 +53,25 @@ def of_model(result: FitResult) -> Reproduction:
         return _seeded(command, result.outcome.seed)
     name, data = result.spec.estimator, _data_arguments(result)
     lines = [f"model = {_call(name, **_settings(result))}", _call("model.fit", "X", **data)]
-    if audit := result.audit:
+    if (audit := result.audit) and not audit.command:
         name += ", audit"
         own = {k: v for k, v in data.items() if k in ("sensitive_features", "sample_weight")}
-        if [x.name for x in audit.attributes] != [x.name for x in result.attributes]:
+        other_rows = audited_other_rows(result)
+        if other_rows or [x.name for x in audit.attributes] != [x.name for x in result.attributes]:
             own["sensitive_features"] = "audited"
+        if audit.outcome:
+            own["outcome"] = "outcome"
         if audit.seed != result.outcome.seed:
             own["random_state"] = str(audit.seed)
-        lines.append(_call("audit", "model", "X", **own))
+        lines.append(_call("audit", "model", "X_audited" if other_rows else "X", **own))
     text = "\n".join([f"from fairaa_dask import {name}", "", *lines])
     return Reproduction(text, False, result.provenance.weights_given is None)
+
+
+def audited_other_rows(result: FitResult) -> bool:
+    """Tell by its explained variance whether the audit had other rows or weights than the fit."""
+    fitted = result.outcome.explained_variance_ratio
+    return bool(result.audit and abs(result.audit.explained_variance - fitted) > _SAME_VARIANCE)
 
 
 def of_sweep(sweep: xr.Dataset, result: FitResult) -> Reproduction:

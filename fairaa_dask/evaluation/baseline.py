@@ -1,0 +1,55 @@
+"""The audit compares a fair model with a plain one, which is fitted to the audit's own sample."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fairaa_dask.numerics.design import Design
+from fairaa_dask.numerics.model import Fairness, Model
+from fairaa_dask.numerics.rows import Rows, uniform
+from fairaa_dask.numerics.spaces import Space
+from fairaa_dask.solvers.problem import Problem
+from fairaa_dask.solvers.sample import BaseSample, Budget, Sample
+from fairaa_dask.solvers.starts import best_start
+
+_MOST_ROWS = 8_000
+_MOST_VALUES = 2**21
+"""The plain fit sees at most so many rows, and fewer of wide data, which bounds its time."""
+_ROWS_PER_ARCHETYPE = 10
+"""However wide the data are, it sees this many rows for each archetype."""
+_STARTS = 4
+_TOL = 1e-2
+"""It serves only to compare with, so it gets few starts and a loose tolerance."""
+_DRAW = 0xBA5E
+"""Changes the seed, so that this draw is independent of the one that chose the sample."""
+
+
+def plain_model(space: Space, K: int, rows: Rows, seed: int) -> Model:
+    """Fit K plain archetypes in `space` to `rows`, whose weights stand for all the data.
+
+    The fair model's own archetypes play no part, so a loaded model gets the same baseline as a
+    fresh one, and the cells of a sweep can share it.
+    """
+    width = max(rows.X.shape[1], len(space.centre))
+    most = max(_ROWS_PER_ARCHETYPE * K, min(_MOST_ROWS, _MOST_VALUES // width))
+    rows = rows[np.sort(np.argsort(uniform(seed ^ _DRAW, rows.ids))[:most])]
+    n = len(rows)
+    rows = replace(rows, z=np.zeros((n, 0)), w=rows.w / rows.w.mean())
+    base = BaseSample.of(rows, np.ones(n), rows.none(), space, Design.without_attributes(n), n)
+    sample = Sample.of(base, rows.none(), Fairness.none())
+    problem = Problem(
+        K=K,
+        base=base,
+        budget=Budget.of(n, width, 0),
+        n_rows=n,
+        tss=sample.tss,
+        fairness=Fairness.none(),
+        lam=np.inf,
+        init="auto",
+        n_init=_STARTS,
+        max_iter=1,
+        tol=_TOL,
+        seed=seed,
+    )
+    found, ridge = best_start(problem, sample)
+    return Model(space, problem.fairness, found.A, found.U, ridge)

@@ -1,0 +1,82 @@
+"""These measures show how a model, or a prediction made from its S, treats each group."""
+
+from dataclasses import replace
+
+import numpy as np
+from sklearn.utils import gen_batches
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.fit.mixtures import mixture_function
+from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.model import Model
+from fairaa_dask.numerics.rows import Rows, uniform
+
+_BLOCK_VALUES = 2**20
+"""Residuals are formed for this many values at once, which is 8 MiB in double precision."""
+_DRAW = 0xF11B
+"""Changes the seed, so that this draw is independent of the one that chose the sample."""
+_BAND_CUTS = (0.25, 0.5, 0.75)
+"""For a parity gap, a continuous attribute is cut at these quantiles."""
+
+
+def row_squares(model: Model, rows: Rows, S: np.ndarray, *, skip_gaps: bool) -> np.ndarray:
+    """Return each row's squared error and squared distance from the rows' mean, as (2, rows).
+
+    Both are in the fitted space. With `skip_gaps` they count the observed cells alone.
+    """
+    space, squares = model.space, np.empty((2, len(rows)))
+    blocks = list(gen_batches(len(rows), max(1, _BLOCK_VALUES // len(space.centre))))
+    mean = sum(rows.w[at] @ space.embed(rows.X[at]) for at in blocks) / rows.w.sum()
+    for at in blocks:
+        X = space.embed(rows.X[at])
+        differences = np.array([X - S[at] @ model.A, X - mean])
+        outside = 0.0
+        if isinstance(space, KernelSpace):  # what the landmarks do not span counts in both
+            lengths = np.square(X + space.push(space.centre)).sum(axis=1)
+            outside = space.diagonal(rows.X[at], None) - lengths
+        elif skip_gaps:
+            differences[:, np.isnan(rows.X[at])] = 0.0
+        squares[:, at] = np.square(differences).sum(axis=2) + outside
+    return squares
+
+
+def explained_by_group(squares: np.ndarray, codes: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """Return 1 − RSS/TSS, (groups,), from `row_squares`. A group that has no TSS gets 1."""
+    rss, tss = (np.bincount(codes, w * each) for each in squares)
+    return 1 - rss / np.where(tss > 0, tss, np.inf)
+
+
+def leading_changes(model: Model, rows: Rows, S: np.ndarray, u: int, seed: int) -> float | None:
+    """Return the share of rows whose leading archetype changes with their group of attribute `u`.
+
+    Each row is given one of the other groups, at random. The result is None if that makes a
+    combination of attributes for which the model has no mixture.
+    """
+    present, places = np.unique(rows.z[:, u], return_inverse=True)
+    steps = 1 + (uniform(seed ^ _DRAW, rows.ids) * (len(present) - 1)).astype(int)
+    z = rows.z.copy()
+    z[:, u] = present[(places + steps) % len(present)]
+    try:
+        changed = mixture_function(model)(replace(rows, z=z)).astype(S.dtype)
+    except InputError:
+        return None
+    return float(np.average(changed.argmax(axis=1) != S.argmax(axis=1), weights=rows.w))
+
+
+def quartile_bands(values: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """Return the band, (rows,), of each of `values`, among up to four of about equal weight."""
+    return np.searchsorted(
+        np.quantile(values, _BAND_CUTS, weights=w, method="inverted_cdf"), values
+    )
+
+
+def parity_gap(
+    predictions: np.ndarray, groups: np.ndarray, w: np.ndarray, *, continuous: bool
+) -> float:
+    """Return the largest difference between two groups in how often any one class is predicted.
+
+    For `continuous` predictions it is the difference in their mean. All arrays are (rows,).
+    """
+    codes = np.unique(groups, return_inverse=True)[1]
+    columns = [predictions] if continuous else (predictions == x for x in np.unique(predictions))
+    return float(max(np.ptp(np.bincount(codes, w * x) / np.bincount(codes, w)) for x in columns))
