@@ -155,6 +155,8 @@ def _row(cell: xr.Dataset, strength: str) -> dict[str, str]:
     row["explained"] = f"{cell['explained_variance_ratio'].item():.2%}"
     if fair:
         row["gap"] = f"{cell['group_gap'].item():.2g}"
+    if "leak_expected" in cell:
+        row["expected"] = f"{cell['leak_expected'].item():.3f}"
     if "movement" in cell:
         row["movement"] = f"{cell['movement'].max().item():.2f}"
     row["converged"] = "yes" if cell["converged"] else "no"
@@ -173,6 +175,12 @@ def _legend(sweep: Sweep) -> list[str]:
     text = []
     if "group_gap" not in sweep:
         text.append("No --sensitive was given, so these are plain models.")
+    if "leak_expected" in sweep:
+        text += wrapped(
+            "expected: the best possible classifier's balanced accuracy on new rows. Quote this. "
+            "The audit uses the fitted rows, where a score below chance is usual and is no extra "
+            "safety."
+        )
     if "movement" in sweep:
         text += [
             f"movement: how far the least stable archetype moves in {sweep.attrs['n_resamples']} "

@@ -86,7 +86,7 @@ class Auditor:
             explained_variance = result.outcome.explained_variance_ratio
         # One thread keeps the sums, and so the verdict, the same on every machine.
         with one_blas_thread(), ThreadpoolController().select(user_api="openmp").limit(limits=1):
-            own = self._mixed(result, result.usable_model, len(result.needed_attributes))
+            own = self._mixed(result.usable_model, len(result.needed_attributes))
             plain = self._baseline(result, own)
             audits = tuple(self._judge(u, result, own, plain) for u in range(len(self.attributes)))
             outcome = self._predict(own, plain)
@@ -132,12 +132,11 @@ class Auditor:
         z = np.ascontiguousarray(self.sample.z[:, :n_attributes])
         return replace(self.sample, z=z, w=self._weights)
 
-    def _mixed(self, result: FitResult, model: Model, n_attributes: int) -> _Mixed:
-        """Apply to the sample `model`, which is that of `result` or its plain baseline."""
+    def _mixed(self, model: Model, n_attributes: int) -> _Mixed:
+        """Apply to the sample a model whose S depends on the first `n_attributes`."""
         rows = self._rows(n_attributes)
         S = mixture_function(model)(rows).astype(rows.X.dtype)
-        squares = groups.row_squares(model, rows, S, skip_gaps=result.reading.missing == "ignore")
-        return _Mixed(S, squares, self._scores(S))
+        return _Mixed(S, groups.row_squares(model, rows, S), self._scores(S))
 
     def _baseline(self, result: FitResult, own: _Mixed) -> _Mixed:
         """Return what a plain fit makes of the sample. A plain model is its own baseline."""
@@ -145,7 +144,7 @@ class Auditor:
             return own
         if (K := len(result.archetypes)) not in self._plain:
             model = plain_model(result.usable_model.space, K, self._rows(0), self.seed)
-            self._plain[K] = self._mixed(result, model, 0)
+            self._plain[K] = self._mixed(model, 0)
         return self._plain[K]
 
     def _judge(self, u: int, result: FitResult, own: _Mixed, plain: _Mixed) -> AttributeAudit:

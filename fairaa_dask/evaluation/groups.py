@@ -19,10 +19,10 @@ _BAND_CUTS = (0.25, 0.5, 0.75)
 """For a parity gap, a continuous attribute is cut at these quantiles."""
 
 
-def row_squares(model: Model, rows: Rows, S: np.ndarray, *, skip_gaps: bool) -> np.ndarray:
+def row_squares(model: Model, rows: Rows, S: np.ndarray) -> np.ndarray:
     """Return each row's squared error and squared distance from the rows' mean, as (2, rows).
 
-    Both are in the fitted space. With `skip_gaps` they count the observed cells alone.
+    Both are in the fitted space, without any cells that the model leaves out of its error.
     """
     space, squares = model.space, np.empty((2, len(rows)))
     blocks = list(gen_batches(len(rows), max(1, _BLOCK_VALUES // len(space.centre))))
@@ -34,8 +34,8 @@ def row_squares(model: Model, rows: Rows, S: np.ndarray, *, skip_gaps: bool) -> 
         if isinstance(space, KernelSpace):  # what the landmarks do not span counts in both
             lengths = np.square(X + space.push(space.centre)).sum(axis=1)
             outside = space.diagonal(rows.X[at], None) - lengths
-        elif skip_gaps:
-            differences[:, np.isnan(rows.X[at])] = 0.0
+        elif (gaps := space.gaps(rows.X[at])) is not None:
+            differences[:, gaps] = 0.0
         squares[:, at] = np.square(differences).sum(axis=2) + outside
     return squares
 

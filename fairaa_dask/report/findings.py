@@ -61,6 +61,8 @@ class Cell:
     verdict: Verdict | None
     converged: bool
     elbow: bool
+    expected_leak: float | None
+    """With `max_leak`, the best classifier's expected balanced accuracy on new rows."""
 
 
 def tone(found: AttributeAudit) -> str:
@@ -131,6 +133,7 @@ def cells(sweep: xr.Dataset) -> list[Cell]:
                 verdict=min(verdicts, key=_GRAVITY.index, default=None),
                 converged=bool(at["converged"]),
                 elbow=bool(at["elbow_k"] == at["k"]),
+                expected_leak=float(at["leak_expected"]) if "leak_expected" in at else None,
             )
         )
     return found

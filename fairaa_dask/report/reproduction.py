@@ -11,6 +11,7 @@ from typing import Any
 import xarray as xr
 
 from fairaa_dask.estimators import models
+from fairaa_dask.evaluation.table import STRENGTHS
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.numerics.kernels import CALLABLE
 from fairaa_dask.plot.diagnostics import strength_of
@@ -84,7 +85,7 @@ def of_sweep(sweep: xr.Dataset, result: FitResult) -> Reproduction:
         arguments[strength] = _literal(sweep[strength].values)
         arguments |= {} if result.audit else {"audit": "False"}
     arguments["stability"] = str(sweep.attrs["n_resamples"])
-    arguments |= _settings(result, without=("n_archetypes", "fairness", "lam"))
+    arguments |= _settings(result, without=("n_archetypes", *STRENGTHS))
     call = _call("sweep", "X", _literal(sweep["k"].values), **arguments)
     text = f"from fairaa_dask import sweep\n\nresult = {call}"
     return Reproduction(text, False, result.provenance.weights_given is None)
