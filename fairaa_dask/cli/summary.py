@@ -1,4 +1,4 @@
-"""`fairaa fit` and `fairaa sweep` end by printing these summaries, in words or as JSON."""
+"""The commands `fit`, `sweep` and `audit` end by printing these summaries, in words or as JSON."""
 
 import itertools
 from dataclasses import asdict
@@ -29,10 +29,27 @@ def show(result: FitResult, out: str, *, as_json: bool) -> None:
     else:
         say("\n".join([*lines(result), f"Wrote {out}."]), out)
     if result.audit:
-        warn_of_leaks(result.audit)
+        _warn_of_leaks(result.audit)
 
 
-def warn_of_leaks(audit: Audit) -> None:
+def show_audit(result: FitResult, *, as_json: bool) -> None:
+    """Print the audit that `fairaa audit` made of a result, and warn if it found a leak."""
+    audit = result.audit
+    assert audit is not None
+    if as_json:
+        say(codec.as_json({"audit": audit.to_json(), "leak": _leak_facts(result)}))
+    else:
+        title = f"Audit of these rows, whose explained variance is {audit.explained_variance:.2%}"
+        stated = [*wrapped(f"The fit states: {result.leak.sentence()}"), ""] if result.leak else []
+        say("\n".join([*_audit(audit, title), *stated]))
+    _warn_of_leaks(audit)
+
+
+def _leak_facts(result: FitResult) -> dict[str, Any] | None:
+    return result.leak and asdict(result.leak) | {"sentence": result.leak.sentence()}
+
+
+def _warn_of_leaks(audit: Audit) -> None:
     """Print to standard error the gravest leak with the advice, and any above a plain fit's."""
     # Not through `warnings`: a filter must neither hide this nor change the exit status.
     for each in audit.attributes:
@@ -55,7 +72,7 @@ def facts(result: FitResult) -> dict[str, Any]:
     if isinstance(result.model.space, KernelSpace):
         found["kernel_params"] = result.model.space.kernel.params
     found |= {
-        "leak": result.leak and asdict(result.leak) | {"sentence": result.leak.sentence()},
+        "leak": _leak_facts(result),
         "audit": result.audit and result.audit.to_json(),
         "conversion": result.provenance.conversion,
     }
@@ -93,7 +110,7 @@ def lines(result: FitResult) -> list[str]:
     text += ["", *(f"  {name:<20}{value}" for name, value in figures.items()), ""]
     if result.leak:
         text += [*wrapped(result.leak.sentence()), ""]
-    return text + audit_lines(result.audit, "Audit, on the sample") if result.audit else text
+    return text + _audit(result.audit, "Audit, on the sample") if result.audit else text
 
 
 def show_sweep(sweep: Sweep, out: str, *, as_json: bool) -> None:
@@ -212,7 +229,7 @@ def _elbows(sweep: Sweep) -> list[str]:
     return text
 
 
-def audit_lines(audit: Audit, title: str) -> list[str]:
+def _audit(audit: Audit, title: str) -> list[str]:
     """Return an audit in words, line by line."""
     text = [title, *(f"  {line}" for line in audit.lines())]
     # After a leak, the advice comes last, in the warning.

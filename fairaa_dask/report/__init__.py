@@ -9,7 +9,7 @@ from fairaa_dask.evaluation.table import Sweep, with_both_dimensions
 from fairaa_dask.plot.view import View
 from fairaa_dask.report import findings, pictures, reproduction
 from fairaa_dask.report.displays import render
-from fairaa_dask.storage.files import replacing
+from fairaa_dask.storage.files import attempting, replacing
 from fairaa_dask.storage.locations import Location, filesystem, is_url
 
 _MARK = b'<meta name="generator" content="fairaa-dask'
@@ -47,15 +47,9 @@ def write_report(result: Any, path: Location, *, overwrite: bool = False) -> Non
     >>> with TemporaryDirectory() as folder:
     ...     write_report(model, f"{folder}/report.html")
     """
+    check_report(path, overwrite=overwrite)
     files, where = filesystem(path)
-    try:
-        if files.isdir(where):
-            raise StoreError(f"{path} is a folder. Name a file, such as report.html.")
-        if not overwrite and files.exists(where) and _MARK not in files.cat_file(where, 0, 512):
-            raise StoreError(
-                f"{path} exists and is not a report. Choose another name, or replace it with "
-                "--overwrite (overwrite=True)."
-            )
+    with attempting(f"write {path}"):
         content = page(result).encode(errors="replace")
         if is_url(path) or (Path(where).exists() and not Path(where).is_file()):  # such as a pipe
             files.pipe_file(where, content)
@@ -63,10 +57,19 @@ def write_report(result: Any, path: Location, *, overwrite: bool = False) -> Non
             Path(where).parent.mkdir(parents=True, exist_ok=True)
             with replacing(Path(where)) as draft:
                 draft.write_bytes(content)
-    except StoreError:
-        raise
-    except OSError as error:
-        raise StoreError(f"Cannot write {path}: {error}") from error
+
+
+def check_report(path: Location, *, overwrite: bool) -> None:
+    """Raise if `path` is a folder or, without `overwrite`, a file that is not a report."""
+    files, where = filesystem(path)
+    with attempting(f"write {path}"):
+        if files.isdir(where):
+            raise StoreError(f"{path} is a folder. Name a file, such as report.html.")
+        if not overwrite and files.exists(where) and _MARK not in files.cat_file(where, 0, 512):
+            raise StoreError(
+                f"{path} exists and is not a report. Choose another name, or replace it with "
+                "--overwrite (overwrite=True)."
+            )
 
 
 def page(result: Any) -> str:
