@@ -19,6 +19,7 @@ from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.frames import as_pandas
 from fairaa_dask.inputs.labels import is_unnamed
+from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.inputs.values import name_of, named_attributes
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.rows import Rows
@@ -125,9 +126,10 @@ def audit_rows(
 
 def check_outcome(result: FitResult, name: str, attributes: Collection[str]) -> None:
     """Refuse an outcome that is one of the `attributes` to audit, or one of the features."""
-    if name in attributes:
+    if fold(name) in map(fold, attributes):
         raise InputError(f"The outcome {name!r} is a sensitive attribute too. Name another column.")
-    if any(name in (x, x.partition("=")[0]) for x in result.feature_names or ()):
+    features = map(fold, result.feature_names or ())
+    if any(x == fold(name) or x.startswith(f"{fold(name)}=") for x in features):
         raise InputError(
             f"The outcome {name!r} is a feature of the model, so X holds the answer. Fit the model "
             "without it (--exclude), or name another column."

@@ -17,9 +17,8 @@ _MOST_VALUES = 2**21
 """The plain fit sees at most so many rows, and fewer of wide data, which bounds its time."""
 _ROWS_PER_ARCHETYPE = 10
 """However wide the data are, it sees this many rows for each archetype."""
-_STARTS = 4
 _TOL = 1e-2
-"""It serves only to compare with, so it gets few starts and a loose tolerance."""
+"""It serves only to compare with, so it gets a loose tolerance."""
 _DRAW = 0xBA5E
 """Changes the seed, so that this draw is independent of the one that chose the sample."""
 
@@ -46,7 +45,7 @@ def plain_model(space: Space, K: int, rows: Rows, seed: int) -> Model:
         fairness=Fairness.none(),
         lam=np.inf,
         init="auto",
-        n_init=_STARTS,
+        n_init=None,
         max_iter=1,
         tol=_TOL,
         seed=seed,

@@ -192,7 +192,7 @@ class Target:
         recalls = np.bincount(self.groups, shares * hits) / self.priors
         one_row = self.priors / _effective_rows(self.groups, shares)
         influence = shares * (hits - recalls[self.groups])
-        return Estimate(shares @ hits, influence, one_row @ one_row, guesses)
+        return Estimate(1 - shares @ ~hits, influence, one_row @ one_row, guesses)
 
     def score(self, estimate: Estimate) -> Score:
         """Give an estimate its interval, within the measure's range."""

@@ -13,6 +13,8 @@ from fairaa_dask.numerics.rows import Rows, uniform
 
 _BLOCK_VALUES = 2**20
 """Residuals are formed for this many values at once, which is 8 MiB in double precision."""
+_DIGITS = 6
+"""A group's share is rounded, since a loaded kernel model's sums can differ in the last bits."""
 _DRAW = 0xF11B
 """Changes the seed, so that this draw is independent of the one that chose the sample."""
 _BAND_CUTS = (0.25, 0.5, 0.75)
@@ -43,7 +45,7 @@ def row_squares(model: Model, rows: Rows, S: np.ndarray) -> np.ndarray:
 def explained_by_group(squares: np.ndarray, codes: np.ndarray, w: np.ndarray) -> np.ndarray:
     """Return 1 − RSS/TSS, (groups,), from `row_squares`. A group that has no TSS gets 1."""
     rss, tss = (np.bincount(codes, w * each) for each in squares)
-    return 1 - rss / np.where(tss > 0, tss, np.inf)
+    return np.round(1 - rss / np.where(tss > 0, tss, np.inf), _DIGITS)
 
 
 def leading_changes(model: Model, rows: Rows, S: np.ndarray, u: int, seed: int) -> float | None:

@@ -184,7 +184,7 @@ class AttributeAudit:
                 f"This fair fit leaks more of {self.name!r} than a plain fit does: "
                 f"{self.on_S.best.value:.2f} against {self.on_plain.best.value:.2f}."
             )
-        if self.below_chance and self.on_S:
+        if self.below_chance and self.on_S and not self.size:
             lowest = min(self.on_S.linear.value, self.on_S.trees.value)
             text.append(
                 f"A score of {lowest:.2f} for {self.name!r} is below chance, which is no extra "
@@ -287,7 +287,7 @@ class OutcomeAudit:
         text = (
             f"Measured on {self.n_rows:,} held-out rows, where a constant guess scores "
             f"{self.chance:.3f}. A parity gap is the largest difference between two groups in "
-            f"{meaning}."
+            f"{meaning}; chance alone widens it for small groups."
         )
         if gaps := [f"{gap:.3f} by {name!r}" for name, gap in self.parity_gaps.items()]:
             text += f" The outcome's own is {' and '.join(gaps)}."
