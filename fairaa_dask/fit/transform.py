@@ -16,7 +16,7 @@ from fairaa_dask.inputs.attributes import Attribute, AttributeColumn
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.frames import as_pandas, is_frame
 from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels, is_unnamed
-from fairaa_dask.inputs.recipe import ArrayNames, Form, Missing, Recipe, RecipeAttribute
+from fairaa_dask.inputs.recipe import ArrayNames, Form, Missing, Recipe, RecipeAttribute, fold
 from fairaa_dask.inputs.tables.coding import label_of
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.rows import Rows
@@ -62,8 +62,8 @@ def new_data(
 
 def features_among(result: FitResult, columns: list[Any]) -> list[Any]:
     """Return the names of the features that a model would take from a frame with these columns."""
-    recipe = _recipe_for_frame(result, columns)
-    if recipe and all(label_of(columns, name) is not None for name in recipe.columns):
+    recipe, present = _recipe_for_frame(result, columns), {fold(str(x)) for x in columns}
+    if recipe and present >= set(map(fold, recipe.columns)):
         return recipe.features
     unused = set(_unused(result, columns))
     return [label for label in columns if label not in unused]
@@ -84,9 +84,8 @@ def _recipe_for_frame(result: FitResult, columns: Collection[Any]) -> Recipe | N
     recipe = Recipe.from_json(result.provenance.table)
     if recipe.categorical and set(recipe.features) <= set(columns):
         return None
-    if not any(isinstance(label, str) for label in columns) and not set(recipe.columns) & set(
-        map(str, columns)
-    ):
+    numbered = not any(isinstance(label, str) for label in columns)
+    if numbered and set(recipe.columns).isdisjoint(map(str, columns)):
         return None  # its columns count by position
     return replace(recipe, missing=cast(Missing, result.reading.missing))
 

@@ -92,7 +92,7 @@ def coded_frame(
         X, beside = coder(frame)
         found = Frame(row_array(X), tuple(labels), beside, index_variables(frame.index), labels)
     else:
-        found = _split_lazily(frame, coder, labels, dtype, others, work_dir)
+        found = _split_lazily(frame[coder.used], coder, labels, dtype, others, work_dir)
     if coder.id is None:
         return found
     ids = pd.Index(found.beside[coder.id], name=coder.recipe.id)

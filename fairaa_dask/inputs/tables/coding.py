@@ -224,8 +224,9 @@ def _numbers(column: pd.Series, spelling: Spelling) -> np.ndarray:
         column = column.convert_dtypes()
     if _is_number(column.dtype):
         values = column.to_numpy(np.float64, na_value=np.nan)
-        codes = [*spelling.codes, *np.array(spelling.codes, np.float32).tolist()]
-        return np.where(np.isin(values, codes), np.nan, values) if codes else values
+        single = getattr(column.dtype, "numpy_dtype", column.dtype) == np.float32
+        codes = np.array(spelling.codes, np.float32 if single else np.float64)
+        return np.where(np.isin(values, codes), np.nan, values)
     cells = _cells(column, spelling)
     if cells.is_word.any():
         word = cells.texts.filter(cells.is_word)[0].as_py()
@@ -239,12 +240,16 @@ def _numbers(column: pd.Series, spelling: Spelling) -> np.ndarray:
 def _cells(column: pd.Series, spelling: Spelling) -> Cells:
     """Class a column's values as the cells of a file would be, each distinct one once."""
     places, distinct = pd.factorize(column)
-    # pandas turns whole numbers into floats when it meets a gap. A gap's place is -1, the last.
-    texts = [str(int(x) if isinstance(x, float) and x.is_integer() else x) for x in distinct]
-    if pd.api.types.is_float_dtype(column.dtype):  # Arrow's floats keep NaN apart from null
-        texts = ["" if text == "nan" else text for text in texts]
-    cells = Cells.of(pa.array([*texts, ""], pa.string()), spelling)
+    texts = [*map(_text, distinct), ""]  # a gap has the place -1
+    cells = Cells.of(pa.array(texts, pa.string()), spelling)
     return replace(cells, rows=cells.rows[places])
+
+
+def _text(value: Any) -> str:
+    """Write a value as a file would have it. pandas makes floats of whole numbers beside a gap."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if pd.isna(value) is True else str(value)
 
 
 def _texts(cells: Cells, kept: np.ndarray) -> list[str]:
