@@ -46,7 +46,7 @@ def show_audit(result: FitResult, *, as_json: bool) -> None:
 
 
 def _leak_facts(result: FitResult) -> dict[str, Any] | None:
-    return result.leak and asdict(result.leak) | {"sentence": result.leak.sentence()}
+    return asdict(result.leak) | {"sentence": result.leak.sentence()} if result.leak else None
 
 
 def _warn_of_leaks(audit: Audit) -> None:
