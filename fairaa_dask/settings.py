@@ -20,6 +20,8 @@ DEFAULTS: dict[str, Any] = {
     "sample-rows": None,
     "far-rows": None,
     "pool-rows": None,
+    # The coordinates on which the cells of `max_leak` are grown. More rows allow more cells.
+    "cell-bytes": 96 * 2**20,
     # The seconds to wait for a cluster. Longer survives slow starts, but delays the error.
     "wait": 60,
     # How often a failed storage call is tried again, with pauses that double from 0.1 s.

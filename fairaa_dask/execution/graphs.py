@@ -156,7 +156,8 @@ def _spans(data: Data, graph: Graph, *, features: bool, identities: bool) -> lis
 
     X, weights = pieces(data.X if features else None), pieces(data.weights)
     attributes = [pieces(column.values) for column in data.attributes]
-    names = {name: pieces(array) for name, array in data.identities.items() if identities}
+    wanted = data.identities if identities else data.key_identities * features
+    names = {name: pieces(data.identities[name]) for name in wanted}
 
     def span(i: int) -> Task:
         z = List(*(column[i] for column in attributes))

@@ -8,7 +8,7 @@ from fairaa_dask.execution.preflight import check_cluster
 from fairaa_dask.execution.staging import stage
 from fairaa_dask.fit import validation
 from fairaa_dask.fit.checkpoint import checkpointing
-from fairaa_dask.fit.driver import measured_errors, run_solver
+from fairaa_dask.fit.driver import finished, run_solver
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.options import Spec, data_options, model_options
 from fairaa_dask.fit.result import FitResult, Invocation, Training
@@ -52,19 +52,16 @@ def fit_together(
         with one_blas_thread():
             prepared, reader = checkpoint.prepare(staged)
             problems = [prepared.problem(model) for model in models]
-            solutions = run_solver(SOLVERS[models[0].solver], problems, reader, checkpoint)
-            errors = measured_errors(problems, [solution for solution, _ in solutions], reader)
-        all_reads = reader.reads
-        if not reads_again:
+            solved = run_solver(SOLVERS[models[0].solver], problems, reader, checkpoint)
+            fitted = finished(models, problems, solved, prepared, reader)
+        if not reads_again and not any(model.max_leak for model in models):
             checkpoint.verify()
 
         results, lazy = [], []
-        for i, (solution, reads) in enumerate(solutions):
-            model = problems[i].model(solution.point, solution.ridge)
-            rows = Mixtures(model, prepared.reader(data, Progress()), params["work_dir"], staged)
-            reads = all_reads if i in errors else reads
-            training = Training(prepared, problems[i])
-            result = FitResult.of(specs[i], rows, training, solution, reads, errors.get(i))
+        for spec, problem, each in zip(specs, problems, fitted, strict=True):
+            source = prepared.reader(data, Progress())
+            rows = Mixtures(each.model, source, params["work_dir"], staged)
+            result = FitResult.of(spec, rows, Training(prepared, problem), each)
             results.append(
                 replace(result, invocation=replace(invocation, checkpoint=checkpoint.id))
             )

@@ -21,8 +21,9 @@ from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.c_update import TopK
+from fairaa_dask.numerics.cells import Grouping
 from fairaa_dask.numerics.kernels import CALLABLE, Kernel, KernelSpace
-from fairaa_dask.numerics.model import Predictor, Sums
+from fairaa_dask.numerics.model import OutlierRule, Predictor, Sums
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace
@@ -45,6 +46,8 @@ _PROBED_LANDMARKS = 8
 """The rows of the kernel matrix by which a user's function is known again."""
 _NAMES_SHOWN = 6
 """The feature names that a header lists, for a message. A checksum stands for the rest."""
+_ADDED_SETTINGS = {"trim": 0.0, "max_leak": None}
+"""The settings that a header of version 1 lacks, with the values that its fit had in effect."""
 GAPS_KEPT = "whether a table's gaps were kept"
 """In a header's outline of the data. The first release lacks it, and filled a table's gaps."""
 
@@ -138,7 +141,7 @@ STORED = {
     "Prepared": _stored(
         Prepared,
         "attributes reads n_rows n_weighted columns attribute_moments budget random far space tss "
-        "captured predictor predictions seed",
+        "captured predictor predictions seed grouping group_sizes outlier_rule outlier_counts",
         screen="policy",
         marks="checksums",
         chances="probabilities",
@@ -148,7 +151,9 @@ STORED = {
     "Moments": _stored(Moments, "weight mean squares absent"),
     "AttributeMoments": _stored(AttributeMoments, "levels weight groups values"),
     "Budget": _stored(Budget, "random per_group far pool"),
-    "Rows": _stored(Rows, "ids X z w"),
+    "Rows": _stored(Rows, "ids X z w keys trimmed"),
+    "Grouping": _stored(Grouping, "levels cuts"),
+    "OutlierRule": _stored(OutlierRule, "space A ridge cutoff"),
     "Predictor": _stored(Predictor, "inputs levels coefficients intercept"),
     "LinearSpace": _stored(LinearSpace, "centre factor"),
     "KernelSpace": _stored(KernelSpace, "centre inputs standardized kernel landmarks basis"),
@@ -183,7 +188,7 @@ def new_header(data: Data, options: DataOptions, models: Sequence[ModelOptions])
 def check_same_fit(files: CheckpointFiles, ours: Header, *, seeded: bool) -> None:
     """Refuse a checkpoint of another fit. Unless it is `seeded`, any stored seed will do."""
     theirs = files.header
-    settings = list(_differences(theirs.settings, ours.settings))
+    settings = list(_differences(_ADDED_SETTINGS | theirs.settings, ours.settings))
     if seeded:
         settings += _differences({"the seed": theirs.seed}, {"the seed": ours.seed})
     data = list(_differences(theirs.data, ours.data))
@@ -211,6 +216,7 @@ def _shared_settings(options: DataOptions) -> dict[str, Any]:
     return {
         "standardize": options.standardize,
         "missing": options.missing,
+        "trim": options.trim,
         "sensitive_kind": options.sensitive_kind,
         "blind": options.blind,
         "kernel": named.function if named else kernel and "a callable",
@@ -224,6 +230,7 @@ def _model_settings(model: ModelOptions) -> dict[str, Any]:
         "n_archetypes (-k)": model.K,
         "fairness": None if model.paper_scale else model.strength,
         "lam": model.strength if model.paper_scale else None,
+        "max_leak": model.max_leak,
         "solver": model.solver,
         "init": model.init if isinstance(model.init, str) else _digest(model.init),
         "n_init": model.n_init or "auto",

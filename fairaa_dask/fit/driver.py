@@ -3,11 +3,16 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 from fairaa_dask.execution.preflight import check_writing
+from fairaa_dask.fit.cells import bound_leaks
 from fairaa_dask.fit.checkpoint import Checkpoint, SLocation
 from fairaa_dask.fit.checkpoint_format import Run
+from fairaa_dask.fit.options import ModelOptions
+from fairaa_dask.fit.preparation import Prepared
+from fairaa_dask.fit.result import Fitted
 from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.passes.gradient_steps import LostSError, SFolder
 from fairaa_dask.passes.reader import MemoryReader, Reader
@@ -124,7 +129,29 @@ def reader_of(problem: Problem, stored: Reader) -> Reader | MemoryReader:
     return MemoryReader(problem.base.rows, stored) if problem.base.complete else stored
 
 
-def measured_errors(
+def finished(
+    models: Sequence[ModelOptions],
+    problems: Sequence[Problem],
+    solved: Sequence[tuple[Solution, int]],
+    prepared: Prepared,
+    reader: Reader,
+) -> list[Fitted]:
+    """Take what `run_solver` gave through the reads that may follow: for the error, and for cells."""
+    errors = _measured_errors(problems, [solution for solution, _ in solved], reader)
+    fitted = []
+    for i, (problem, (solution, reads)) in enumerate(zip(problems, solved, strict=True)):
+        model = problem.model(solution.point, solution.ridge)
+        model = replace(model, outliers=prepared.outlier_rule)
+        rss = errors.get(i, max(0.0, solution.sums.rss(problem.tss, model.A)))
+        fitted.append(Fitted(model, solution, rss, reader.reads if i in errors else reads))
+    if budgets := {i: model.max_leak for i, model in enumerate(models) if model.max_leak}:
+        bounded = bound_leaks([(fitted[i], budgets[i]) for i in budgets], prepared, reader)
+        for i, each in zip(budgets, bounded, strict=True):
+            fitted[i] = each
+    return fitted
+
+
+def _measured_errors(
     problems: Sequence[Problem], solutions: Sequence[Solution], stored: Reader
 ) -> dict[int, float]:
     """The RSS, by position, of each linear model for which TSS − (what it explains) is too coarse.

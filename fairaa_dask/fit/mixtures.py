@@ -12,7 +12,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from fairaa_dask.errors import DataWarning
+from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.execution.graphs import Outputs, compute, deferred
 from fairaa_dask.execution.staging import Staged, stage
 from fairaa_dask.inputs.arrays import MemoryArray
@@ -24,10 +24,12 @@ from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace
+from fairaa_dask.passes.cells import CellSumsScan, Router
+from fairaa_dask.passes.outliers import TrimmingPolicy
 from fairaa_dask.passes.reader import Reader, RowFunction, Scan
 from fairaa_dask.passes.s_update import PassResult, SUpdate, SUpdateScan
 from fairaa_dask.passes.statistics import MomentsScan, TraceScan
-from fairaa_dask.records.rows import COEFFICIENTS, SENSITIVE, RowArrays
+from fairaa_dask.records.rows import COEFFICIENTS, OUTLIER, SENSITIVE, RowArrays
 from fairaa_dask.storage.locations import Location
 
 _ROUNDING = 1e-12
@@ -39,6 +41,13 @@ _SHUFFLED = (
     f"you next compute that frame. Do not pair them by position. {FIX_THE_ORDER}; or pair them by "
     "the frame's index, which to_xarray and save keep."
 )
+_SMALL_BATCH = 50
+"""Batches of fewer rows share too few tie-breakers, by position, to divide tied rows evenly."""
+_NO_IDENTITIES = (
+    "These few rows have no identities, so max_leak breaks their ties by position. Rows that are "
+    "sent one at a time, or in small batches, then all break the same way, which can reveal their "
+    "groups. Give each row a unique ID: a frame's index, or --id."
+)
 
 
 def mixture_function(model: Model) -> Callable[[Rows], np.ndarray]:
@@ -46,13 +55,14 @@ def mixture_function(model: Model) -> Callable[[Rows], np.ndarray]:
 
     Every S that a user sees comes from here: that of `transform`, of the audit and of the plots.
     """
-    update, K = SUpdate(model), len(model.A)
+    K, cells = len(model.A), model.cells
+    solver = Router(model, cells.basis) if cells else SUpdate(model)
 
     def mixtures(rows: Rows) -> np.ndarray:
         S = np.empty((len(rows), K))
         for start in range(0, len(rows), MAX_SLAB_ROWS):
             at = slice(start, start + MAX_SLAB_ROWS)
-            S[at] = update.mix(rows[at])[0][:, :K]
+            S[at] = solver.mix(rows[at])[0][:, :K]
         return S
 
     return mixtures
@@ -69,6 +79,14 @@ class Mixtures:
     staged: Staged | None = None
     """The data in row blocks, for as long as the fit or a `streaming` block keeps them."""
 
+    def __post_init__(self) -> None:
+        policy = TrimmingPolicy.around(self.reader.policy, self.model.outliers)
+        self.reader = replace(self.reader, policy=policy)
+        if self.model.cells:
+            self.reader.data = replace(self.reader.data, keyed=True)
+            if self.staged:
+                self.staged.data = replace(self.staged.data, keyed=True)
+
     @property
     def in_memory(self) -> bool:
         return isinstance(self.reader.data.X, MemoryArray)
@@ -84,7 +102,11 @@ class Mixtures:
         reader, data = self.reader, self.reader.data
         if data.shuffled:
             warnings.warn(_SHUFFLED, DataWarning, stacklevel=2)
+        if self.model.cells and not data.key_identities and data.X.shape[0] < _SMALL_BATCH:
+            warnings.warn(_NO_IDENTITIES, DataWarning, stacklevel=2)
         outputs = {COEFFICIENTS: (self.model.A.shape[:1], data.dtype)}
+        if self.model.outliers:
+            outputs[OUTLIER] = (), np.dtype(bool)
         if reader.checksums is not None and reader.checksums.counts.sum() < data.X.shape[0]:
             outputs["sample"] = (), np.dtype(np.int64)
         attrs = {}
@@ -142,7 +164,8 @@ def explained_variance(mixtures: Mixtures) -> float:
 
 def variance_scans(model: Model) -> list[Scan[Any]]:
     """Return the scans whose two results `variance_ratio` takes."""
-    mixing, space = SUpdateScan(model, Design.without_attributes()), model.space
+    space = model.space
+    mixing = CellSumsScan(model) if model.cells else SUpdateScan(model, Design.without_attributes())
     if isinstance(space, KernelSpace):
         if space.kernel.function == PRECOMPUTED:
             warnings.warn(
@@ -159,6 +182,8 @@ def variance_ratio(model: Model, found: PassResult, moments: Any) -> float:
     """Return 1 − RSS/TSS from the results of `variance_scans`."""
     space = model.space
     weight, offset = found.sums.P.sum(), found.sums.Q.sum(axis=0)
+    if not weight and model.outliers:
+        raise InputError("Every one of these rows is an outlier to this model, so none is scored.")
     if isinstance(space, LinearSpace):
         shift = np.nan_to_num(moments.mean - space.centre)
         squares = (moments.squares + moments.weight * shift**2) * space.factor**2
@@ -190,6 +215,8 @@ class _Solve:
 
         def solve(rows: Rows) -> dict[str, np.ndarray]:
             found = {COEFFICIENTS: mixtures(rows), "sample": rows.ids}
+            if rows.trimmed is not None:
+                found[OUTLIER] = rows.trimmed > 0
             found |= {f"{SENSITIVE}{u}": column for u, column in enumerate(rows.z.T)}
             return {name: found[name] for name in self.outputs}
 

@@ -210,6 +210,8 @@ def _kernel(params: Mapping[str, Any]) -> KernelOptions:
         raise InputError(
             "A precomputed kernel matrix cannot be standardised or have missing values."
         )
+    if function == PRECOMPUTED and params["trim"]:
+        raise InputError("trim needs the rows' features, so it cannot use a precomputed kernel.")
     count = None if count is None else _count("n_landmarks", count, MAX_LANDMARKS)
     return KernelOptions(function, dict(settings or {}), count)
 

@@ -13,6 +13,7 @@ from fairaa_dask.fit import validation
 from fairaa_dask.fit.options import DataOptions, ModelOptions
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.numerics.cells import Grouping
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import (
     PRECOMPUTED,
@@ -24,11 +25,13 @@ from fairaa_dask.numerics.kernels import (
     inverse_root,
     kernel_inputs,
 )
-from fairaa_dask.numerics.model import Fairness, Predictor, predicted_design
+from fairaa_dask.numerics.model import Fairness, OutlierRule, Predictor, predicted_design
 from fairaa_dask.numerics.moments import AttributeMoments, Moments, squared_lengths
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace, Space
 from fairaa_dask.passes.attributes import AttributeSummary, summarise_attributes
+from fairaa_dask.passes.cells import GroupSizes
+from fairaa_dask.passes.outliers import OutlierCounts, TrimmingPolicy
 from fairaa_dask.passes.reader import MemoryReader, MissingPolicy, Reader, Scan, SpanChecksums
 from fairaa_dask.passes.statistics import (
     ColumnStatistics,
@@ -38,7 +41,9 @@ from fairaa_dask.passes.statistics import (
     StatisticsScan,
     TraceScan,
 )
+from fairaa_dask.passes.sums import SumScan
 from fairaa_dask.progress import Progress
+from fairaa_dask.solvers.outliers import outlier_rule
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import BaseSample, Budget
 
@@ -85,6 +90,13 @@ class Prepared:
     predictions: Moments | None
     """The moments of those predictions over all rows."""
     seed: int
+    grouping: Grouping | None = None
+    """The groups that `max_leak` hides, if any model has one."""
+    group_sizes: np.ndarray | None = None
+    """Those groups' weights and rows, of shape (2, groups)."""
+    outlier_rule: OutlierRule | None = None
+    outlier_counts: np.ndarray | None = None
+    """As `OutlierCounts` gives them."""
 
     @cached_property
     def base(self) -> BaseSample:
@@ -104,7 +116,8 @@ class Prepared:
 
     def reader(self, data: Data, progress: Progress) -> Reader:
         """A reader that goes on from these reads, and checks that `data` have not changed."""
-        return Reader(data, self.attributes, progress, self.policy, self.checksums, self.reads)
+        policy = TrimmingPolicy.around(self.policy, self.outlier_rule)
+        return Reader(data, self.attributes, progress, policy, self.checksums, self.reads)
 
     def problem(self, model: ModelOptions) -> Problem:
         """The optimisation problem of one model on these data."""
@@ -113,10 +126,13 @@ class Prepared:
         )
         fairness, lam = Fairness.none(), np.inf
         if model.strength > 0 and self.tss > 0:
-            design = self.attribute_moments.design(balanced=not model.paper_scale)
+            moments, bands = self.attribute_moments, None
+            if model.max_leak and self.grouping and self.grouping.has_bands:
+                moments, bands = self._banded_moments(), self.grouping
+            design = moments.design(balanced=not model.paper_scale)
             if self.predictions is not None:
                 design = predicted_design(design, self.predictions)
-            fairness = Fairness(design, self.predictor)
+            fairness = Fairness(design, self.predictor, bands)
             lam = model.strength * (1.0 if model.paper_scale else self.tss / design.weight**2)
         init = self.space.embed(model.init) if isinstance(model.init, np.ndarray) else model.init
         return Problem(
@@ -134,11 +150,23 @@ class Prepared:
             seed=self.seed,
         )
 
+    def _banded_moments(self) -> AttributeMoments:
+        """The attributes' moments with each continuous one in bands.
+
+        A shift by its value would write that value into S within a band.
+        """
+        assert self.grouping is not None
+        assert self.group_sizes is not None
+        groups = tuple(self.grouping.by_attribute(self.group_sizes[0]))
+        none = Moments(*np.zeros((4, 0)))
+        return AttributeMoments(self.grouping.levels, self.attribute_moments.weight, groups, none)
+
 
 def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]) -> Prepared:
     """Read the attributes; X for its moments and the sample; and X again for what needs those.
 
     `reader` knows no attributes yet. When the sample is all the rows, one read of X is all.
+    With `trim` the first read is made twice, since the outliers are decided on its sample.
     """
     data, drop = reader.data, options.missing == "drop"
     kinds = options.kinds([column.name for column in data.attributes])
@@ -151,20 +179,40 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
     budget = sample_budget(summary, width)
     reader = replace(reader, attributes=summary.attributes)
     reader, drawn, masked = _first_read(reader, summary, budget, options)
-    statistics, random = drawn.statistics, drawn.statistics.sample
-    validation.check_statistics(data, statistics, summary.attributes, options.missing, masked)
+    validation.check_statistics(data, drawn.statistics, summary.attributes, options.missing, masked)
+    policy, levels, rule = reader.policy, drawn.statistics.attributes.levels, None
 
+    def space_of(columns: Moments) -> LinearSpace:
+        return _linear_space(columns, masked, options.standardize, data.feature_weights)
+
+    if options.trim:
+        K = max(model.K for model in models)
+        rule = outlier_rule(drawn.weighted, space_of, K, options.trim, options.seed)
+        reader = replace(reader, policy=TrimmingPolicy.around(policy, rule))
+        counting, title = [SumScan(OutlierCounts(levels))], "setting outliers aside"
+        drawn = draw_sample(reader, summary, budget, options.seed, counting, title=title)
+        validation.check_statistics(
+            data, drawn.statistics, summary.attributes, options.missing, masked
+        )
+
+    statistics, random = drawn.statistics, drawn.statistics.sample
     complete = len(random) == statistics.rows
     source = MemoryReader(random, reader) if complete else reader
-    inputs = _linear_space(statistics.columns, masked, options.standardize, data.feature_weights)
-    predictor = None
+    inputs, predictor, grouping = space_of(statistics.columns), None, None
     if options.blind:
         standardised = _linear_space(statistics.columns, masked, True, None)
-        predictor = Predictor.fit(standardised, statistics.attributes.levels, drawn.weighted)
-    scans: list[Scan[Any]] = [] if complete else [_farthest_rows(inputs, random, budget.far)]
-    scans += [MomentsScan(predictor)] if predictor else []
-    found = source.scan(scans, "scout", "finding the extreme rows")
-    far = random.none() if complete else found[0].rows
+        predictor = Predictor.fit(standardised, levels, drawn.weighted)
+    scans: dict[str, Scan[Any]] = {}
+    if not complete:
+        scans["far"] = _farthest_rows(inputs, random, budget.far)
+    if predictor:
+        scans["predictions"] = MomentsScan(predictor)
+    if any(model.max_leak for model in models):
+        grouping = Grouping.of(levels, drawn.weighted)
+        scans["groups"] = SumScan(GroupSizes(grouping))
+    results = source.scan([*scans.values()], "scout", "finding the extreme rows")
+    found = dict(zip(scans, results, strict=True))
+    far = random.none() if complete else found["far"].rows
     if not (options.kernel and options.kernel.function == PRECOMPUTED):
         validation.warn_of_wild_values(data, random, far)
 
@@ -178,7 +226,7 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
     assert reader.checksums is not None
     return Prepared(
         attributes=summary.attributes,
-        policy=reader.policy,
+        policy=policy,
         checksums=reader.checksums,
         reads=reader.reads,
         n_rows=data.X.shape[0],
@@ -193,8 +241,12 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
         tss=tss,
         captured=captured,
         predictor=predictor,
-        predictions=found[-1] if predictor else None,
+        predictions=found.get("predictions"),
         seed=options.seed,
+        grouping=grouping,
+        group_sizes=found.get("groups"),
+        outlier_rule=rule,
+        outlier_counts=drawn.others[0] if rule else None,
     )
 
 

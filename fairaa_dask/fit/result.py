@@ -21,6 +21,7 @@ from fairaa_dask.numerics.kernels import CALLABLE, KernelSpace
 from fairaa_dask.numerics.model import Model, Sums
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.records.leak import Leak
+from fairaa_dask.records.outliers import OutlierCount, Outliers
 from fairaa_dask.records.rows import RowArrays
 from fairaa_dask.records.summary import PlainFit, Summary
 from fairaa_dask.solvers.problem import Problem, Solution
@@ -60,6 +61,17 @@ class Invocation:
     """The ID of the checkpoint, if there was one."""
     contents: Mapping[str, Any] | None = None
     """The command's options that decide what its store holds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A model after its last read. The error, P and the group sums are those of its final S."""
+
+    model: Model
+    solution: Solution
+    rss: float
+    reads: int
+    leak: Leak | None = None
 
 
 @dataclass(eq=False)
@@ -104,6 +116,8 @@ class FitResult:
     invocation: Invocation = Invocation()
     leak: Leak | None = None
     """What the mixtures reveal, if the fit had a `max_leak`."""
+    outliers: Outliers | None = None
+    """How many rows were set aside, if the fit had a `trim`."""
     audit: Audit | None = None
     summary: Summary | None = None
     """The summary that came from a store. `summary_of` also makes one from `training`."""
@@ -112,19 +126,11 @@ class FitResult:
     """The store that the result was loaded from."""
 
     @classmethod
-    def of(
-        cls,
-        spec: Spec,
-        rows: Mixtures,
-        training: Training,
-        solution: Solution,
-        reads: int,
-        rss: float | None,
-    ) -> Self:
-        """The result of a solver. `rss` is given if it was summed from the residuals."""
+    def of(cls, spec: Spec, rows: Mixtures, training: Training, fitted: Fitted) -> Self:
+        """The result of a fresh fit."""
+        solution, rss = fitted.solution, fitted.rss
         data, prepared, problem = rows.reader.data, training.prepared, training.problem
         point, sums, observed = solution.point, solution.sums, prepared.base.observed
-        rss = max(0.0, sums.rss(prepared.tss, point.A)) if rss is None else rss
         validation.warn_of_doubtful_fit(problem, solution, rss)
 
         # Counts are of the user's tables, some of whose rows a conversion may have dropped.
@@ -140,7 +146,7 @@ class FitResult:
             frank_wolfe_gap=solution.hull_gap,
             captured_variance=prepared.captured,
             n_iter=len(solution.losses),
-            n_passes=reads,
+            n_passes=fitted.reads,
             converged=solution.converged,
             n_samples=kept,
             n_dropped=n - kept,
@@ -148,6 +154,7 @@ class FitResult:
             seed=prepared.seed,
             fingerprint=prepared.checksums.fingerprint,
         )
+        last_loss = solution.losses[-1] if fitted.leak else outcome.objective
         shares, means = _group_means(prepared, sums)
         return cls(
             spec=spec.as_stored(prepared.seed),
@@ -156,7 +163,7 @@ class FitResult:
             archetypes=point.archetypes,
             C=_over_source_rows(point.C, data, n),
             rows=rows,
-            loss=np.array([*solution.losses[:-1], outcome.objective]),
+            loss=np.array([*solution.losses[:-1], last_loss]),
             outcome=outcome,
             attributes=prepared.attributes,
             group_shares=shares,
@@ -165,6 +172,8 @@ class FitResult:
             feature_names=data.feature_names,
             grid=data.grid,
             provenance=data.provenance,
+            leak=fitted.leak,
+            outliers=_outliers(prepared),
             training=training,
         )
 
@@ -216,6 +225,16 @@ def _group_means(prepared: Prepared, sums: Sums) -> tuple[np.ndarray, np.ndarray
     sampled = [np.bincount(codes[:, u].astype(int), minlength=each.levels) for u, each in grouped]
     means[np.r_[np.zeros(0), *sampled] < _SMALLEST_GROUP] = np.nan
     return shares, means
+
+
+def _outliers(prepared: Prepared) -> Outliers | None:
+    """The counts of outliers, with their groups' names."""
+    if prepared.outlier_counts is None:
+        return None
+    groups = (f"{each.name}={group}" for each in prepared.attributes for group in each.groups or ())
+    columns = zip(["all rows", *groups], *prepared.outlier_counts.astype(int).tolist(), strict=True)
+    total, *by_group = (OutlierCount(*column) for column in columns)
+    return Outliers(total, tuple(by_group))
 
 
 def _over_source_rows(C: csr_array, data: Data, n: int) -> csr_array:

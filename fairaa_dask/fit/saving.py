@@ -22,13 +22,12 @@ from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.values import dimensions
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
-from fairaa_dask.numerics.design import Design
-from fairaa_dask.numerics.kernels import CALLABLE, Kernel, KernelSpace
-from fairaa_dask.numerics.model import Fairness, Model, Predictor
-from fairaa_dask.numerics.spaces import LinearSpace, Space
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.records.grid import add_grid, feature_names, flat_archetypes, read_grid
+from fairaa_dask.records.leak import Leak
+from fairaa_dask.records.model import add_model, read_model
+from fairaa_dask.records.outliers import Outliers
 from fairaa_dask.records.rows import (
     COEFFICIENTS,
     GIVEN_NAME,
@@ -39,7 +38,14 @@ from fairaa_dask.records.rows import (
     read_rows,
 )
 from fairaa_dask.records.summary import Summary
-from fairaa_dask.storage.codec import Record, read_record, store_name, write_record
+from fairaa_dask.storage.codec import (
+    Record,
+    from_json,
+    read_record,
+    store_name,
+    to_json,
+    write_record,
+)
 from fairaa_dask.storage.format import MIXTURES, RESULT, open_complete
 from fairaa_dask.storage.locations import Location
 from fairaa_dask.storage.publishing import publishing
@@ -122,7 +128,7 @@ def write_result(group: zarr.Group, result: FitResult) -> None:
     record.add("usage", "archetype", result.usage)
     record.add("group_share", "group_index", result.group_shares)
     record.add("group_mean", "group_index archetype", result.group_means)
-    _add_model(record, result.model)
+    add_model(record, result.model)
     _add_archetypes(record, result)
     write_record(group, record)
 
@@ -138,7 +144,7 @@ def read_result(group: zarr.Group) -> FitResult:
     return FitResult(
         spec=Spec(attrs["estimator"], params),
         reading=ReadOptions.of(params),
-        model=_model(record),
+        model=read_model(record),
         archetypes=flat_archetypes(record),
         C=csr_array(members, (len(record["archetype"]), outcome.n_samples + outcome.n_dropped)),
         rows=read_rows(group) if attrs["row_arrays"] else NoRows(),
@@ -155,6 +161,8 @@ def read_result(group: zarr.Group) -> FitResult:
         grid=grid,
         provenance=_provenance(notes),
         invocation=Invocation(**{each.name: notes.get(each.name) for each in fields(Invocation)}),
+        leak=from_json(Leak, notes["leak"]) if "leak" in notes else None,
+        outliers=from_json(Outliers, notes["outliers"]) if "outliers" in notes else None,
         audit=Audit.from_json(notes["audit"]) if notes.get("audit") else None,
         summary=Summary.from_json(notes.get("profile")),
         location=str(group.store_path),
@@ -173,6 +181,8 @@ def _notes(result: FitResult) -> dict[str, Any]:
         "table": source.table,
         "conversion": source.conversion,
         **asdict(result.invocation),
+        "leak": to_json(result.leak),
+        "outliers": to_json(result.outliers),
         "audit": result.audit and result.audit.to_json(),
         "profile": summary and summary.to_json(),
     }
@@ -201,62 +211,6 @@ def _add_archetypes(record: Record, result: FitResult) -> None:
         record.add("feature", "feature", np.array(result.feature_names, object))
     if result.grid:
         add_grid(record, result.grid)
-
-
-def _add_model(record: Record, model: Model) -> None:
-    """Add all that `transform` needs: the space, A, U, and any kernel or predictor."""
-    design, predictor, space = model.fairness.design, model.fairness.predictor, model.space
-    facts: dict[str, Any] = {"ridge": model.ridge, "levels": design.levels, "weight": design.weight}
-    record.attrs["model"] = facts
-    record.add("model_archetypes", "archetype component", model.A)
-    record.add("model_multipliers", "z_row archetype", model.U)
-    record.add("model_z", "z_moment z_row", [design.mean, design.variance, design.scale])
-    inputs = space.inputs if isinstance(space, KernelSpace) else space
-    assert isinstance(inputs, LinearSpace)
-    record.add("model_centre", "feature", inputs.centre)
-    record.add("model_factor", "feature", inputs.factor)
-    if isinstance(space, KernelSpace):
-        function = CALLABLE if callable(space.kernel.function) else space.kernel.function
-        facts["kernel"] = {"function": function, "params": space.kernel.params}
-        facts["kernel"] |= {"rowwise": space.kernel.rowwise, "standardized": space.standardized}
-        record.add("kernel_landmarks", "landmark_row landmark_column", space.landmarks)
-        record.add("kernel_centre", "landmark", space.centre)
-        record.add("kernel_basis", "landmark component", space.basis)
-    if predictor:
-        facts["predictor_levels"] = predictor.levels
-        record.add("predictor_factor", "feature", predictor.inputs.factor)
-        record.add("predictor_coefficients", "prediction feature", predictor.coefficients)
-        record.add("predictor_intercept", "prediction", predictor.intercept)
-
-
-def _model(record: Record) -> Model:
-    """The model that `_add_model` stored."""
-    facts, predictor = record.attrs["model"], None
-    inputs = LinearSpace(record["model_centre"], record["model_factor"])
-    space: Space = inputs
-    if stored := facts.get("kernel"):
-        kernel = Kernel(stored["function"], stored["params"], stored["rowwise"])
-        space = KernelSpace(
-            centre=record["kernel_centre"],
-            inputs=inputs,
-            standardized=stored["standardized"],
-            kernel=kernel,
-            landmarks=record["kernel_landmarks"],
-            basis=record["kernel_basis"],
-        )
-    if "predictor_levels" in facts:
-        predictor = Predictor(
-            LinearSpace(inputs.centre, record["predictor_factor"]),
-            tuple(facts["predictor_levels"]),
-            record["predictor_coefficients"],
-            record["predictor_intercept"],
-        )
-    fairness = Fairness(
-        Design(tuple(facts["levels"]), facts["weight"], *record["model_z"]), predictor
-    )
-    return Model(
-        space, fairness, record["model_archetypes"], record["model_multipliers"], facts["ridge"]
-    )
 
 
 def _write_rows(group: zarr.Group, rows: RowArrays, progress: Progress) -> None:

@@ -228,7 +228,7 @@ def _fit_plain(result: FitResult, problem: Problem) -> tuple[Model, PlainFit]:
     (rss, gap), model = min(zip(map(measured, models), models, strict=True), key=lambda x: x[0])
 
     # Both errors are taken on the same rows, so most of the sample's own noise cancels.
-    cost = max(0.0, measured(fair)[0] - rss) / sample.tss
+    cost = max(0.0, measured(fair)[0] - rss) / sample.tss + (result.leak.cost if result.leak else 0)
     return model, PlainFit(min(1.0, result.outcome.explained_variance_ratio + cost), gap)
 
 

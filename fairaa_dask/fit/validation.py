@@ -1,5 +1,6 @@
 """Refusing what cannot be fitted as early as it can be known, and warning of what is doubtful."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from itertools import combinations
@@ -12,13 +13,15 @@ from fairaa_dask.fit.options import DataOptions, ModelOptions, Spec
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
-from fairaa_dask.limits import MAX_LANDMARKS, MAX_MAGNITUDE, MAX_MATRIX_BYTES
+from fairaa_dask.limits import MAX_GROUPS, MAX_LANDMARKS, MAX_MAGNITUDE, MAX_MATRIX_BYTES
+from fairaa_dask.numerics.cells import BANDS
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
 from fairaa_dask.numerics.moments import NINES, wild_values
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import AttributeSummary
 from fairaa_dask.passes.reader import bad_value
 from fairaa_dask.passes.statistics import NOWHERE, ColumnStatistics
+from fairaa_dask.records.rows import OUTLIER
 from fairaa_dask.solvers.problem import Problem, Solution
 
 _CONSTRAINT_MET = 1e-5
@@ -39,6 +42,8 @@ def check_before_reading(
             f"{spec.estimator} needs a sensitive attribute: pass sensitive_features "
             "(--sensitive). For plain archetypal analysis, use AA or KernelAA."
         )
+    if options.trim and OUTLIER in data.identities:
+        raise InputError(f"trim marks rows in {OUTLIER!r}, so rename the index of that name.")
     for model in models:
         _check_shapes(data, options, model)
     warn_of_absent_chunks(data)
@@ -76,6 +81,22 @@ def check_attributes(
     for model in models:
         if model.strength > 0:
             _check_hessian(summary.attributes, model.K, blind=blind)
+        if model.max_leak:
+            _check_crossings(summary.attributes, blind=blind)
+
+
+def _check_crossings(attributes: tuple[Attribute, ...], *, blind: bool) -> None:
+    """Refuse attributes that `max_leak` cannot hide."""
+    if blind and [attribute.levels for attribute in attributes] != [2]:
+        raise InputError(
+            "max_leak (--max-leak) with blind (--blind) needs a single attribute of two groups. "
+            "Without blind it takes any attributes."
+        )
+    if (count := math.prod(attribute.levels or BANDS for attribute in attributes)) > MAX_GROUPS:
+        raise InputError(
+            f"max_leak (--max-leak) hides every combination of the attributes' groups, and there "
+            f"are {count:,}; the limit is {MAX_GROUPS:,}. Use fewer attributes, or merge groups."
+        )
 
 
 def check_rows(K: int, n: int, what: str) -> None:

@@ -12,6 +12,8 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.inputs.arrays import Piece, RowArray
@@ -32,6 +34,8 @@ _MIN_SLAB_ROWS = 32
 """Fewer rows of a wide X would make the matrix products slow."""
 MAX_SLAB_ROWS = 8192
 """Bounds the buffers that hold some values for each row of a slab."""
+_ROW_NUMBERS = ("sample", "source_file", "source_row")
+"""The identities that say where a row of a table stood, and not which row it is."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,8 @@ class Data:
     """The stored arrays behind those above that are views."""
     shuffled: bool = False
     """Whether the rows are in an order that the user's own read of X need not repeat."""
+    keyed: bool = False
+    """Whether reads give each row a key made from its identity, by which cells break ties."""
     span_bytes: int = field(default_factory=lambda: setting("span-bytes"))
     """The most of X that a span should hold. It is fixed here, since checksums are kept by span."""
     stream_bytes: int = field(default_factory=lambda: setting("stream-bytes"))
@@ -112,6 +118,12 @@ class Data:
         """X, the attributes, the weights and the stored arrays behind them."""
         weights = [] if self.weights is None else [self.weights]
         return [self.X, *(column.values for column in self.attributes), *weights, *self.sources]
+
+    @property
+    def key_identities(self) -> list[str]:
+        """The identities that make a row's key. A table's ID counts before its rows' numbers."""
+        named = [name for name in self.identities if name not in _ROW_NUMBERS]
+        return (named or [name for name in self.identities if name == "sample"]) * self.keyed
 
     @property
     def streams(self) -> bool:
@@ -161,6 +173,8 @@ class Decoder:
     labels: tuple[tuple[Any, ...] | None, ...]
     floats: tuple[bool, ...]
     slab_rows: int
+    key_attrs: Mapping[str, Mapping[str, Any]]
+    """The metadata of each identity that makes the rows' keys."""
 
     @classmethod
     def of(cls, data: Data, attributes: tuple[Attribute, ...]) -> "Decoder":
@@ -169,7 +183,8 @@ class Decoder:
         labels = tuple(column.labels for column in data.attributes)
         floats = tuple(column.floats for column in data.attributes)
         rows = int(np.clip(fitting, _MIN_SLAB_ROWS, MAX_SLAB_ROWS))
-        return cls(data.dtype, attributes, labels, floats, rows)
+        keys = {name: data.identity_attrs.get(name, {}) for name in data.key_identities}
+        return cls(data.dtype, attributes, labels, floats, rows, keys)
 
     def slabs(self, span: "Span") -> Iterator[Rows]:
         """Yield the span's rows, a slab at a time. A slab's X may be overwritten by the next."""
@@ -183,17 +198,35 @@ class Decoder:
                     "the groups smaller codes or text labels."
                 )
             z[:, u] = encode(attribute, values, self.labels[u])
-        w = span.read_weights()
+        w, keys = span.read_weights(), self._keys(span)
         ids, start = np.arange(span.start, span.stop), 0
         assert span.X is not None
         for X in span.X.slabs(self.slab_rows):
             rows = slice(start, start + len(X))
-            yield Rows(ids[rows], numbers(X, self.dtype, "X"), z[rows], w[rows])
+            X = numbers(X, self.dtype, "X")
+            yield Rows(ids[rows], X, z[rows], w[rows], None if keys is None else keys[rows])
             start = rows.stop
         if start != len(span):
             raise InputError(
                 f"A chunk of X has {start:,} rows where its Dask array promises {len(span):,}."
             )
+
+    def _keys(self, span: "Span") -> np.ndarray | None:
+        """Return an integer for each row's identity, or None if the span's rows have no unique one.
+
+        An integer is its own key, so rows that are numbered from 0 are keyed as by their position.
+        """
+        if not self.key_attrs:
+            return None
+        stored = {k: ("row", span.identities[k].whole(), v) for k, v in self.key_attrs.items()}
+        # Times are stored from an origin that differs between batches.
+        columns = [each.values for each in xr.decode_cf(xr.Dataset(stored)).variables.values()]
+        if len(columns) == 1 and columns[0].dtype.kind in "iu":
+            keys = columns[0].astype(np.int64)
+        else:
+            text = pd.DataFrame({i: _as_text(each) for i, each in enumerate(columns)}, dtype=object)
+            keys = pd.util.hash_pandas_object(text, index=False).to_numpy().view(np.int64)
+        return keys if pd.Index(keys).is_unique else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,6 +249,13 @@ class Span:
         if self.weights is None:
             return np.ones(len(self))
         return numbers(self.weights.whole(), np.dtype(np.float64), "The weights")
+
+
+def _as_text(values: np.ndarray) -> list[str]:
+    """Write each value in a way that depends neither on its neighbours nor on a time's unit."""
+    if values.dtype.kind in "mM":
+        values = values.astype(f"{values.dtype.kind}8[us]")
+    return [str(value) for value in values.tolist()]
 
 
 def numbers(values: np.ndarray, dtype: np.dtype, what: str) -> np.ndarray:

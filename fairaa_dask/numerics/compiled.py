@@ -77,7 +77,7 @@ def _digest() -> str:
     Numba misses a change to a callee in another file. And it numbers a name's files without a
     lock, so two processors that share a folder could each load the other's machine code.
     """
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     processor = repr(cpu_target.target_context.codegen().magic_tuple()).encode()
     kernels = b"".join(text for text in sources if b"@kernel" in text)
     return hashlib.sha256(processor + kernels).hexdigest()[:8]

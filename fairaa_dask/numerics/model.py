@@ -11,6 +11,7 @@ from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from fairaa_dask.numerics.cells import Cells, Grouping
 from fairaa_dask.numerics.design import Design, reciprocal
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
@@ -50,6 +51,10 @@ class Predictor:
             first += max(1, count)
         return values
 
+    def log_odds(self, X: np.ndarray) -> np.ndarray:
+        """For one attribute of two groups, the second's log-odds less a constant: shape (rows,)."""
+        return self.inputs.embed(X) @ (self.coefficients[1] - self.coefficients[0])
+
 
 @dataclass(frozen=True, eq=False)
 class Fairness:
@@ -57,14 +62,33 @@ class Fairness:
 
     design: Design
     predictor: Predictor | None = None
+    bands: Grouping | None = None
+    """With `max_leak`, what turns continuous attributes into groups."""
 
     @classmethod
     def none(cls) -> "Fairness":
         return cls(Design.without_attributes())
 
+    @property
+    def sees_truth(self) -> bool:
+        """Whether Z holds the attributes just as the user gave them."""
+        return bool(self.design.levels) and self.predictor is None and self.bands is None
+
     def z(self, rows: Rows) -> np.ndarray:
         """The attributes, true or predicted, of shape (rows, attributes), as kernels take them."""
-        return self.design.complete(self.predictor(rows.X) if self.predictor else rows.z)
+        z = self.predictor(rows.X) if self.predictor else rows.z
+        return self.design.complete(self.bands.banded(z) if self.bands else z)
+
+
+@dataclass(frozen=True, eq=False)
+class OutlierRule:
+    """A row is an outlier if its squared error in a plain linear model is above `cutoff`."""
+
+    space: LinearSpace
+    A: np.ndarray
+    """That model's archetypes in its own space, of shape (K, d)."""
+    ridge: float
+    cutoff: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +100,10 @@ class Model:
     A: np.ndarray
     U: np.ndarray
     ridge: float
+    cells: Cells | None = None
+    """With `max_leak`, what replaces that mixture by one of a few."""
+    outliers: OutlierRule | None = None
+    """With `trim`, which rows do not count in the error."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,12 +27,21 @@ class Rows:
     """One float64 column per attribute: a group's code, or a value."""
     w: np.ndarray
     """The weights, of shape (rows,)."""
+    keys: np.ndarray | None = None
+    """An integer for each row's identity, if a model breaks ties by it and the rows have one."""
+    trimmed: np.ndarray | None = None
+    """The weight that each row lost as an outlier, if a model trims."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, index: np.ndarray | slice) -> "Rows":
-        return Rows(self.ids[index], self.X[index], self.z[index], self.w[index])
+        return Rows(**{name: each[index] for name, each in vars(self).items() if each is not None})
+
+    @property
+    def untrimmed_weights(self) -> np.ndarray:
+        """The weights as the user gave them, of shape (rows,), those of outliers too."""
+        return self.w if self.trimmed is None else self.w + self.trimmed
 
     def none(self) -> "Rows":
         """No rows, of the same width. Unlike an empty slice, it keeps nothing alive."""
@@ -42,8 +51,9 @@ class Rows:
     def join(parts: Sequence["Rows"]) -> "Rows":
         if len(parts) == 1:
             return parts[0]
-        columns = zip(*((part.ids, part.X, part.z, part.w) for part in parts), strict=True)
-        return Rows(*(np.concatenate(column) for column in columns))
+        columns = {name: [getattr(part, name) for part in parts] for name in vars(parts[0])}
+        whole = (name for name, column in columns.items() if all(x is not None for x in column))
+        return Rows(**{name: np.concatenate(columns[name]) for name in whole})
 
 
 def checksum(rows: Rows) -> int:
@@ -61,12 +71,19 @@ def _scramble(x: np.uint64) -> np.uint64:
     return x ^ (x >> np.uint64(31))
 
 
+@kernel()
+def uniform_at(seed: int, number: int) -> float:
+    """A number in [0, 1) that is fixed by the seed and by one row's number."""
+    key = _scramble(np.uint64(seed) + _STEP)
+    return np.int64(_scramble(key + np.uint64(number) * _STEP) >> np.uint64(11)) * 2.0**-53
+
+
 @kernel(eager=True)
 def uniform(seed: int, ids: Integers) -> np.ndarray:
     """A number in [0, 1) for each of the row numbers `ids`, fixed by it and by the seed."""
-    key, result = _scramble(np.uint64(seed) + _STEP), np.empty(len(ids))
+    result = np.empty(len(ids))
     for i in range(len(ids)):
-        result[i] = np.int64(_scramble(key + np.uint64(ids[i]) * _STEP) >> np.uint64(11)) * 2.0**-53
+        result[i] = uniform_at(seed, ids[i])
     return result
 
 

@@ -147,7 +147,7 @@ class _SUpdateAccumulator(Accumulator[PassResult]):
         if search:
             limits = np.append(search.limits, [-np.inf] * (width - self._K))
             self._collector = TopKCollector(limits, search.size, distinct=True)
-        self._sees_truth = bool(fairness.design.levels) and fairness.predictor is None
+        self._sees_truth = fairness.sees_truth
         self._group_sums = np.zeros((len(scan.observed.mean), width))
 
     def add(self, rows: Rows) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-_NAMED_GROUPS = 5
+_NAMED_GROUPS = 12
 """The most groups outside the bound that a sentence names one by one."""
 
 

@@ -13,6 +13,8 @@ from fairaa_dask.inputs.zarr_arrays import Handle, ZarrArray
 from fairaa_dask.storage.format import ARRAY_ID, create_array
 
 COEFFICIENTS = "coefficients"
+OUTLIER = "outlier"
+"""The name of the array that marks the rows which `trim` set aside."""
 SENSITIVE = "sensitive/"
 """The prefix of an attribute's key in `RowArrays`, until a store gives the array a name."""
 

@@ -1,0 +1,186 @@
+"""The step of a fit that meets `max_leak`: from the model at ZS = 0 to one with cells.
+
+It takes two reads. The first gathers the rows on which the tree is grown, and the second counts all
+rows by cell and group. Splits are then undone until that count is within the budget.
+"""
+
+import warnings
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import brentq
+
+from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.fit.preparation import Prepared
+from fairaa_dask.fit.result import Fitted
+from fairaa_dask.numerics.cells import Cells, Grouping, span_basis
+from fairaa_dask.numerics.cells.cuts import LEAST_ROWS
+from fairaa_dask.numerics.cells.tree import CellTree, best_accuracy
+from fairaa_dask.numerics.design import reciprocal
+from fairaa_dask.numerics.model import Fairness, Model
+from fairaa_dask.numerics.s_update import RowProblem, solve_rows
+from fairaa_dask.numerics.simd import pad
+from fairaa_dask.passes.cells import CellCounts, CountScan, GatherScan, Points, group_name
+from fairaa_dask.passes.reader import Reader
+from fairaa_dask.records.leak import Leak, LeftOutGroup
+from fairaa_dask.settings import setting
+from fairaa_dask.solvers.cell_tree import grow_tree
+from fairaa_dask.solvers.leak_budget import LeakBudget, effective_sizes
+
+_BYTES_BESIDE = 18
+"""What a gathered row takes besides its coordinates: its group, its weight and its tie-breaker."""
+_CELL_RIDGE = 0.01
+"""As a share of the fair model's ridge. A cell's mixture has no dual to smooth."""
+_BLIND_ROWS = 200_000
+"""The most rows for a blind tree, whose search sorts every cell about a hundred times."""
+
+
+def bound_leaks(
+    requests: Sequence[tuple[Fitted, float]], prepared: Prepared, solvers_reader: Reader
+) -> list[Fitted]:
+    """Give each model at ZS = 0 the cells that its `max_leak` allows. All share the two reads."""
+    reader = prepared.reader(replace(solvers_reader.data, keyed=True), solvers_reader.progress)
+    reader.reads = solvers_reader.reads
+    gathers = [_gather_scan(fitted.model, prepared) for fitted, _ in requests]
+    gathered = reader.scan(gathers, "cells", "gathering rows for the cells")
+    grown = [
+        _grow(scan, gathered.pop(0).shuffled(prepared.seed), max_leak)
+        for scan, (_, max_leak) in zip(gathers, requests, strict=True)
+    ]
+    scans = [CountScan(model, budget.counted) for model, budget, _ in grown]
+    counts = reader.scan(scans, "cells", "counting the cells")
+    return [
+        _finish(replace(fitted, model=model, reads=reader.reads), budget, limited, count, prepared)
+        for (fitted, _), (model, budget, limited), count in zip(
+            requests, grown, counts, strict=True
+        )
+    ]
+
+
+def _gather_scan(model: Model, prepared: Prepared) -> GatherScan:
+    """The scan for as many rows as the bytes allow. Only the largest groups are thinned."""
+    assert prepared.grouping is not None
+    assert prepared.group_sizes is not None
+    basis, rows = span_basis(model.A), prepared.group_sizes[1]
+    room = max(setting("cell-bytes") / (4 * len(basis) + _BYTES_BESIDE), 2 * len(rows))
+    room = min(room, _BLIND_ROWS) if model.fairness.predictor else room
+    most = rows.max()
+    if rows.sum() > room:
+        most = brentq(lambda cap: np.minimum(rows, cap).sum() - room, 0, most)
+    probabilities = np.minimum(1.0, most / np.maximum(rows, 1))
+    return GatherScan(model, basis, prepared.grouping, probabilities, prepared.seed)
+
+
+def _grow(scan: GatherScan, points: Points, max_leak: float) -> tuple[Model, LeakBudget, bool]:
+    """The model with a tree but no mixtures, its budget, and whether budget or rows ended it."""
+    model, sizes = scan.model, effective_sizes(points.groups, points.w, scan.grouping.n_groups)
+    budget = LeakBudget.of(max_leak, sizes)
+    tree, limited = grow_tree(points, budget, blind=model.fairness.predictor is not None)
+    seen, mixtures = np.ones(len(sizes), bool), np.zeros((0, len(model.A)))
+    cells = Cells(scan.grouping, seen, scan.basis, scan.seed, tree, mixtures)
+    return replace(model, cells=cells), budget, limited
+
+
+def _finish(
+    fitted: Fitted, budget: LeakBudget, limited: bool, counts: CellCounts, prepared: Prepared
+) -> Fitted:
+    """Undo the splits that the count does not allow, and give each cell its mixture."""
+    model = fitted.model
+    assert model.cells is not None
+    grown, A = model.cells.tree, model.A
+    splits = _allowed_splits(grown, counts.sizes[:, budget.counted, 0], budget.max_leak)
+    _check_cells(splits + 1, len(A), budget, limited=limited or splits < grown.n_cells - 1)
+
+    weights, rows, kept = np.moveaxis(grown.merged(counts.sizes, splits), -1, 0)
+    products, totals = grown.merged(counts.products, splits), kept.sum(axis=1)
+    S = _nearest_mixtures(model, products * reciprocal(totals)[:, None])
+    P, G = (S.T * totals) @ S, A @ A.T
+    rss = max(0.0, prepared.tss + float(np.vdot(P, G) - 2 * np.vdot(S, products)))
+    cells = replace(model.cells, seen=rows.any(axis=0), tree=grown.first(splits), mixtures=S)
+
+    shares = weights[:, budget.counted].sum(axis=1) / weights[:, budget.counted].sum()
+    fineness = min(np.sqrt(shares).sum(), budget.fineness)
+    leak = Leak(
+        max_leak=budget.max_leak,
+        expected=0.5 + (budget.expected_leak(fineness) if splits else 0.0),
+        bound=best_accuracy(weights[:, budget.counted]),
+        bound_by_rows=best_accuracy(rows[:, budget.counted]),
+        n_cells=splits + 1,
+        cost=(rss - fitted.rss) / (prepared.tss or np.inf),
+        attributes=tuple(each.name for each in prepared.attributes),
+        banded=tuple(each.name for each in prepared.attributes if not each.groups),
+        left_out=tuple(
+            LeftOutGroup(
+                group_name(cells.grouping, prepared.attributes, group),
+                int(rows[:, group].sum()),
+                best_accuracy(weights[:, [group, budget.sizes.argmax()]]),
+                _explained_variance(counts.left_out, group, S[grown.ancestors(splits)], G),
+            )
+            for group in np.flatnonzero(cells.seen & ~budget.counted).tolist()
+        ),
+    )
+    by_cell = _attribute_sums(cells.grouping, kept, grown.merged(counts.values, splits))
+    sums = replace(fitted.solution.sums, P=P, group_sums=by_cell.T @ S)
+    solution = replace(fitted.solution, sums=sums)
+    return Fitted(replace(model, cells=cells), solution, rss, fitted.reads, leak)
+
+
+def _allowed_splits(tree: CellTree, weights: np.ndarray, max_leak: float) -> int:
+    """The most splits at which `weights`, of shape (cells, groups), leak no more than allowed.
+
+    Merging two cells never helps a classifier, so the leak rises with the number of splits.
+    """
+
+    def leaks(splits: int) -> bool:
+        return best_accuracy(tree.merged(weights, splits)) > 0.5 + max_leak
+
+    return bisect_left(range(tree.n_cells), True, lo=1, key=leaks) - 1
+
+
+def _check_cells(n_cells: int, K: int, budget: LeakBudget, *, limited: bool) -> None:
+    """Warn of fewer cells than archetypes, and refuse a single one, unless the data ask no more."""
+    if n_cells >= K or not limited:
+        return
+    needed = budget.needed_for(K)
+    advice = f"max_leak={needed:g} (--max-leak) would allow {K} cells."
+    if needed is None or budget.sizes.sum() < 2 * LEAST_ROWS * K:
+        advice = f"No budget would allow {K} cells: use more rows, or fewer groups or archetypes."
+    cause = (
+        f"With {round(budget.sizes[budget.counted].min()):,} rows in the smallest group that "
+        f"counts, max_leak={budget.max_leak:g} allows"
+    )
+    if n_cells == 1:
+        raise InputError(f"{cause} no split, so all rows would get the same mixture. {advice}")
+    warnings.warn(
+        f"{cause} only {n_cells} cells, fewer than the {K} archetypes. {advice}",
+        DataWarning,
+        stacklevel=2,
+    )
+
+
+def _nearest_mixtures(model: Model, products: np.ndarray) -> np.ndarray:
+    """The plain mixtures, (cells, K), of points that have these products with the archetypes."""
+    K, problem = products.shape[1], RowProblem.of(model.A, _CELL_RIDGE * model.ridge)
+    S, none = pad(np.zeros(products.shape)), np.zeros((0, problem.G.shape[1]))
+    layout, z, w = Fairness.none().design.layout, np.zeros((len(S), 0)), np.ones(len(S))
+    solve_rows(
+        *problem, layout, none, pad(products), z, w, False, S, none.copy(), none[:, None].copy()
+    )
+    return np.ascontiguousarray(S[:, :K])
+
+
+def _explained_variance(left_out: np.ndarray, group: int, S: np.ndarray, G: np.ndarray) -> float:
+    """That of one group in `CellCounts.left_out`. S, (cells, K), has the cells as they were grown."""
+    own = left_out[left_out[:, 1] == group]
+    s, w, lengths, products = S[own[:, 0].astype(int)], own[:, 2], own[:, 3], own[:, 4:]
+    return float(w @ (s * (2 * products - s @ G)).sum(axis=1) / (w @ lengths or np.inf))
+
+
+def _attribute_sums(grouping: Grouping, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Σ w_i e_i in each cell, (cells, m), from its groups' weights and its sums of `values`."""
+    parts = zip(grouping.cuts, grouping.by_attribute(weights), values.T, strict=True)
+    columns = [sums if len(cuts) else by_group for cuts, by_group, sums in parts]
+    stand_in = [weights.sum(axis=1)] * all(len(cuts) for cuts in grouping.cuts)
+    return np.column_stack(columns + stand_in)

@@ -1,0 +1,131 @@
+"""The kernels that search for a cell's best split, and that place each group's threshold."""
+
+import numpy as np
+
+from fairaa_dask.numerics.compiled import IntegerMatrix, Integers, Matrix, Vector, kernel
+
+LEAST_ROWS = 8
+"""In a cell. With fewer, rounding each group's count to whole rows would leak more than it saves."""
+
+
+@kernel(eager=True)
+def fineness_rise(weight: float, share: float) -> float:
+    """The rise in fineness when a cell of this weight is split with `share` of it on the left."""
+    return np.sqrt(weight) * (np.sqrt(share) + np.sqrt(max(0.0, 1 - share)) - 1)
+
+
+@kernel()
+def _merit(left: np.ndarray, share: float, room: float) -> float:
+    """The fall in error per rise in fineness, given the weighted sum of the centred rows on the left."""
+    rise, length = fineness_rise(1.0, share), 0.0
+    for value in left:
+        length += value * value
+    return length / (share * (1 - share) * rise) if 1e-9 < rise <= room else 0.0
+
+
+@kernel()
+def _totals(groups: np.ndarray, w: np.ndarray, count: int) -> np.ndarray:
+    totals = np.zeros(count)
+    for i in range(len(w)):
+        totals[groups[i]] += w[i]
+    return totals
+
+
+@kernel(eager=True)
+def centred_by_group(V: Matrix, groups: Integers, w: Vector, count: int) -> np.ndarray:
+    """V, of shape (n, r), less the weighted mean of each row's group."""
+    means, totals, centred = np.zeros((count, V.shape[1])), _totals(groups, w, count), V.copy()
+    for i in range(len(V)):
+        for j in range(V.shape[1]):
+            means[groups[i], j] += w[i] / totals[groups[i]] * V[i, j]
+    for i in range(len(V)):
+        for j in range(V.shape[1]):
+            centred[i, j] -= means[groups[i], j]
+    return centred
+
+
+@kernel(eager=True)
+def rank_cuts(
+    orders: IntegerMatrix, centred: Matrix, groups: Integers, w: Vector, room: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each order of the n rows, the best share at which to cut every group within itself.
+
+    Return each one's merit, its share, and the direction from its left mean to its right.
+    """
+    (count, n), r = orders.shape, centred.shape[1]
+    merits, shares, differences = np.zeros(count), np.zeros(count), np.zeros((count, r))
+    totals = _totals(groups, w, groups.max() + 1)
+    for k in range(count):
+        # The groups' ranks are merged by putting each row into one of n equal bins of rank.
+        sums, rows, reached = np.zeros((n, r)), np.zeros(n, np.int64), np.zeros(len(totals))
+        for i in orders[k]:
+            g = groups[i]
+            place = min(n - 1, int((reached[g] + w[i] / 2) / totals[g] * n))
+            reached[g] += w[i]
+            rows[place] += 1
+            for j in range(r):
+                sums[place, j] += w[i] * centred[i, j]
+        left, on_left = np.zeros(r), 0
+        for place in range(n - 1):
+            on_left += rows[place]
+            for j in range(r):
+                left[j] += sums[place, j]
+            if LEAST_ROWS <= on_left <= n - LEAST_ROWS and rows[place]:
+                merit = _merit(left, (place + 1) / n, room)
+                if merit > merits[k]:
+                    merits[k], shares[k] = merit, (place + 1) / n
+                    for j in range(r):
+                        differences[k, j] = -left[j]
+    return merits, shares, differences
+
+
+@kernel(eager=True)
+def balanced_cut(
+    order: Integers, centred: Matrix, groups: Integers, w: Vector, room: float
+) -> tuple[float, float, int, np.ndarray]:
+    """The best cut of the n rows in `order` that leaves two groups the same share, to half a row.
+
+    Return its merit, its share, the last position on its left, and the direction from its left
+    mean to its right.
+    """
+    n, r = centred.shape
+    count = groups.max() + 1
+    totals, sizes = _totals(groups, w, count), _totals(groups, np.ones(n), count)
+    first, second = groups.min(), groups.max()
+    slack = 0.5 / min(sizes[first], sizes[second])
+    best, best_share, last, left, difference = 0.0, 0.0, 0, np.zeros(r), np.zeros(r)
+    share = imbalance = 0.0
+    for position in range(n - LEAST_ROWS if first != second else 0):
+        i = order[position]
+        share += w[i]
+        imbalance += w[i] / totals[groups[i]] * (1 if groups[i] == first else -1)
+        for j in range(r):
+            left[j] += w[i] * centred[i, j]
+        if position + 1 >= LEAST_ROWS and abs(imbalance) <= slack:
+            merit = _merit(left, share, room)
+            if merit > best:
+                best, best_share, last = merit, share, position
+                for j in range(r):
+                    difference[j] = -left[j]
+    return best, best_share, last, difference
+
+
+@kernel(eager=True)
+def group_quantiles(
+    order: Integers, scores: Vector, groups: Integers, w: Vector, count: int, share: float
+) -> np.ndarray:
+    """Each of `count` groups' threshold, which has `share` of its weight below, to half a row.
+
+    It lies midway between two of the group's `scores`, which `order` sorts. A group with no row
+    on one of the sides gets NaN, and so a coin.
+    """
+    totals, reached = _totals(groups, w, count), np.zeros(count)
+    below, above = np.full(count, np.nan), np.full(count, np.nan)
+    for i in order:
+        g = groups[i]
+        if reached[g] + w[i] / 2 <= share * totals[g]:
+            below[g] = scores[i]
+        elif above[g] != above[g]:
+            above[g] = scores[i]
+        reached[g] += w[i]
+    return (below + above) / 2

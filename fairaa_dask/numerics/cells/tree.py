@@ -1,0 +1,136 @@
+"""The tree that sends each row to one of a few cells, and the leak that a count of them shows.
+
+Every split sends the same share of each group to the left, so a row's cell says next to nothing
+of its group. Split i divides one cell: its left part keeps the cell's number, and its right part
+becomes cell i + 1. The first splits of a tree are therefore a tree themselves.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.spatial.distance import pdist
+
+from fairaa_dask.numerics.compiled import Block, IntegerMatrix, Integers, Matrix, Vector, kernel
+from fairaa_dask.numerics.design import reciprocal
+from fairaa_dask.numerics.rows import uniform_at
+
+
+@dataclass(frozen=True, eq=False)
+class CellTree:
+    """The splits of a tree, in the order in which they were made."""
+
+    parents: np.ndarray
+    """The cell that each split divides, of shape (splits,)."""
+    directions: np.ndarray
+    """What a row's coordinates are multiplied by to give its score, of shape (splits, r)."""
+    thresholds: np.ndarray
+    """Each group's highest score on the left, of shape (splits, groups). NaN leaves it to a coin."""
+    shares: np.ndarray
+    """The share of every group that goes left, of shape (splits,)."""
+    jitter: float
+    """The range of the random number that is added to a row's score to break ties."""
+
+    @property
+    def n_cells(self) -> int:
+        """The number of leaves."""
+        return len(self.parents) + 1
+
+    def cells_of(self, V: np.ndarray, groups: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Each row's cell, from its coordinates, of shape (n, r), its group and its draw in [0, 1)."""
+        return _route(
+            V, groups, draws, self._next, self.directions, self.thresholds, self.shares, self.jitter
+        )
+
+    def first(self, count: int) -> Self:
+        """The tree of the first `count` splits."""
+        arrays = ("parents", "directions", "thresholds", "shares")
+        return replace(self, **{name: getattr(self, name)[:count] for name in arrays})
+
+    def ancestors(self, count: int) -> np.ndarray:
+        """For each cell, the one that holds it after the first `count` splits."""
+        ancestors = np.arange(self.n_cells)
+        while (late := ancestors > count).any():
+            ancestors[late] = self.parents[ancestors[late] - 1]
+        return ancestors
+
+    def merged(self, values: np.ndarray, count: int) -> np.ndarray:
+        """`values`, of shape (cells, ...), added up into the cells of the first `count` splits."""
+        sums = np.zeros((count + 1, *values.shape[1:]))
+        np.add.at(sums, self.ancestors(count), values)
+        return sums
+
+    @cached_property
+    def _next(self) -> np.ndarray:
+        """The split that follows each one on its left and right, or −1, of shape (splits, 2)."""
+        following, made_by = np.full((len(self.parents), 2), -1), {}
+        for split, cell in enumerate(self.parents.tolist()):
+            if cell in made_by:
+                following[made_by[cell]] = split
+            made_by[cell], made_by[split + 1] = (split, 0), (split, 1)
+        return following
+
+
+def best_accuracy(counts: np.ndarray) -> float:
+    """The highest balanced accuracy with which any classifier tells two groups apart by the cell.
+
+    `counts`, of shape (cells, groups), holds each group's weight in each cell.
+    """
+    shares = counts * reciprocal(counts.sum(axis=0))
+    return 0.5 + float(pdist(shares.T, "cityblock").max(initial=0.0)) / 4
+
+
+@kernel()
+def _goes_right(score: float, threshold: float, share: float, draw: float, split: int) -> bool:
+    """Whether a row goes right: by its score, or without a threshold by a coin of this split."""
+    if threshold == threshold:
+        return score > threshold
+    return uniform_at(split, np.int64(draw * 2.0**53)) >= share
+
+
+@kernel(eager=True)
+def right_of_split(
+    scores: Vector, groups: Integers, draws: Vector, thresholds: Vector, share: float, split: int
+) -> np.ndarray:
+    """Which of a cell's n rows go right at one split. `thresholds` has the shape (groups,)."""
+    right = np.empty(len(scores), np.bool_)
+    for i in range(len(scores)):
+        right[i] = _goes_right(scores[i], thresholds[groups[i]], share, draws[i], split)
+    return right
+
+
+@kernel(eager=True)
+def _route(
+    V: Block,
+    groups: Integers,
+    draws: Vector,
+    following: IntegerMatrix,
+    directions: Matrix,
+    thresholds: Matrix,
+    shares: Vector,
+    jitter: float,
+) -> np.ndarray:
+    """Send n rows down the tree, and return their cells.
+
+    The rows descend together, a level at a time, so that the processor overlaps them.
+    """
+    cells, splits = np.zeros(len(V), np.int64), np.zeros(len(V), np.int64)
+    pending, count = np.arange(len(V)), len(V) if len(shares) else 0
+    while count:
+        still = 0
+        for position in range(count):
+            i = np.uint64(pending[position])
+            split, score = np.uint64(splits[i]), 0.0
+            for j in range(V.shape[1]):
+                score += directions[split, j] * V[i, j]
+            threshold = thresholds[split, np.uint64(groups[i])]
+            right = _goes_right(
+                score + jitter * draws[i], threshold, shares[split], draws[i], splits[i]
+            )
+            cells[i] += right * (splits[i] + 1 - cells[i])
+            splits[i] = following[split, np.uint64(right)]
+            pending[np.uint64(still)] = i
+            still += splits[i] >= 0
+        count = still
+    return cells

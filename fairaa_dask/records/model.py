@@ -1,0 +1,118 @@
+"""A `Model` in a record, and back. The names of arrays and attributes are the stored format."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fairaa_dask.numerics.cells import Cells, Grouping
+from fairaa_dask.numerics.cells.tree import CellTree
+from fairaa_dask.numerics.design import Design
+from fairaa_dask.numerics.kernels import CALLABLE, Kernel, KernelSpace
+from fairaa_dask.numerics.model import Fairness, Model, OutlierRule, Predictor
+from fairaa_dask.numerics.spaces import LinearSpace, Space
+from fairaa_dask.storage.codec import Record
+
+
+def add_model(record: Record, model: Model) -> None:
+    """Add all that `transform` needs: the space, A, U, and any kernel, predictor or cells."""
+    design, predictor, space = model.fairness.design, model.fairness.predictor, model.space
+    facts: dict[str, Any] = {"ridge": model.ridge, "levels": design.levels, "weight": design.weight}
+    record.attrs["model"] = facts
+    record.add("model_archetypes", "archetype component", model.A)
+    record.add("model_multipliers", "z_row archetype", model.U)
+    record.add("model_z", "z_moment z_row", [design.mean, design.variance, design.scale])
+    inputs = space.linear
+    record.add("model_centre", "feature", inputs.centre)
+    record.add("model_factor", "feature", inputs.factor)
+    if isinstance(space, KernelSpace):
+        function = CALLABLE if callable(space.kernel.function) else space.kernel.function
+        facts["kernel"] = {"function": function, "params": space.kernel.params}
+        facts["kernel"] |= {"rowwise": space.kernel.rowwise, "standardized": space.standardized}
+        record.add("kernel_landmarks", "landmark_row landmark_column", space.landmarks)
+        record.add("kernel_centre", "landmark", space.centre)
+        record.add("kernel_basis", "landmark component", space.basis)
+    if predictor:
+        facts["predictor_levels"] = predictor.levels
+        record.add("predictor_factor", "feature", predictor.inputs.factor)
+        record.add("predictor_coefficients", "prediction feature", predictor.coefficients)
+        record.add("predictor_intercept", "prediction", predictor.intercept)
+    if model.cells:
+        _add_cells(record, model.cells)
+    if model.outliers:
+        _add_outlier_rule(record, model.outliers)
+
+
+def read_model(record: Record) -> Model:
+    """The model that `add_model` stored."""
+    facts, predictor = record.attrs["model"], None
+    inputs = LinearSpace(record["model_centre"], record["model_factor"])
+    space: Space = inputs
+    if stored := facts.get("kernel"):
+        kernel = Kernel(stored["function"], stored["params"], stored["rowwise"])
+        space = KernelSpace(
+            centre=record["kernel_centre"],
+            inputs=inputs,
+            standardized=stored["standardized"],
+            kernel=kernel,
+            landmarks=record["kernel_landmarks"],
+            basis=record["kernel_basis"],
+        )
+    if "predictor_levels" in facts:
+        predictor = Predictor(
+            LinearSpace(inputs.centre, record["predictor_factor"]),
+            tuple(facts["predictor_levels"]),
+            record["predictor_coefficients"],
+            record["predictor_intercept"],
+        )
+    cells = _cells(record) if "cells" in facts else None
+    design = Design(tuple(facts["levels"]), facts["weight"], *record["model_z"])
+    bands = cells.grouping if cells and cells.grouping.has_bands else None
+    return Model(
+        space,
+        Fairness(design, predictor, bands),
+        record["model_archetypes"],
+        record["model_multipliers"],
+        facts["ridge"],
+        cells,
+        _outlier_rule(record, inputs) if "outliers" in facts else None,
+    )
+
+
+def _add_cells(record: Record, cells: Cells) -> None:
+    tree, grouping = cells.tree, cells.grouping
+    record.attrs["model"]["cells"] = {
+        "levels": grouping.levels,
+        "cuts": grouping.cuts,
+        "seed": cells.seed,
+        "jitter": tree.jitter,
+    }
+    record.add("cell_mixtures", "cell archetype", cells.mixtures)
+    record.add("cell_basis", "span_axis archetype", cells.basis)
+    record.add("crossing_seen", "crossing", cells.seen)
+    record.add("split_parent", "split", tree.parents)
+    record.add("split_direction", "split split_axis", tree.directions)
+    record.add("split_threshold", "split split_group", tree.thresholds)
+    record.add("split_share", "split", tree.shares)
+
+
+def _cells(record: Record) -> Cells:
+    facts = record.attrs["model"]["cells"]
+    grouping = Grouping(tuple(facts["levels"]), tuple(np.array(x, float) for x in facts["cuts"]))
+    splits = (record[f"split_{name}"] for name in ("parent", "direction", "threshold", "share"))
+    parents, directions, thresholds, shares = splits
+    tree = CellTree(parents, directions, thresholds, shares, facts["jitter"])
+    seen, basis, mixtures = record["crossing_seen"], record["cell_basis"], record["cell_mixtures"]
+    return Cells(grouping, seen, basis, facts["seed"], tree, mixtures)
+
+
+def _add_outlier_rule(record: Record, rule: OutlierRule) -> None:
+    record.attrs["model"]["outliers"] = {"ridge": rule.ridge, "cutoff": rule.cutoff}
+    record.add("trim_centre", "feature", rule.space.centre)
+    record.add("trim_factor", "feature", rule.space.factor)
+    record.add("trim_archetypes", "trim_archetype feature", rule.A)
+
+
+def _outlier_rule(record: Record, inputs: LinearSpace) -> OutlierRule:
+    space = replace(inputs, centre=record["trim_centre"], factor=record["trim_factor"])
+    return OutlierRule(space, record["trim_archetypes"], **record.attrs["model"]["outliers"])

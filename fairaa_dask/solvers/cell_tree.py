@@ -1,0 +1,218 @@
+"""Growing the tree of cells: best split first, until the leak's budget is spent.
+
+A split is judged by the fall in squared error that it brings per rise in the tree's fineness, so
+tails, where small cells are cheap and save much, are split early.
+"""
+
+import heapq
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fairaa_dask.numerics.cells.cuts import (
+    balanced_cut,
+    centred_by_group,
+    fineness_rise,
+    group_quantiles,
+    rank_cuts,
+)
+from fairaa_dask.numerics.cells.tree import CellTree, right_of_split
+from fairaa_dask.passes.cells import Points
+from fairaa_dask.solvers.leak_budget import LeakBudget
+
+_JITTER = 1e-7
+"""As a share of the rows' spread. It is far above rounding, or a difference in the last bit at
+`transform` would move a whole mass of tied rows of one group."""
+_DIRECTIONS = 3
+"""The leading principal directions that a split tries."""
+_ROUNDS = 2
+"""After the first round, directions are refined to the difference of the two children's means."""
+_SEARCH_WORK, _LEAST_SEARCH_ROWS = 2**28, 1_024
+"""A split's direction and share are chosen on `_SEARCH_WORK` ÷ (all rows) of the cell's rows, so
+that large data, whose trees have many splits, search less for each. Thresholds use every row."""
+_ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 27)[1:-1]
+"""How a blind split mixes its direction with the predictor's log-odds."""
+_LAST_SEARCHES = 32
+"""How many cells look again for a smaller split, when their best no longer fits the budget."""
+_NO_GAIN = 1e-10
+"""A share of the total squared error below which a split gains only rounding."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Split:
+    """A way to divide one cell."""
+
+    merit: float
+    """The fall in squared error per rise in fineness."""
+    direction: np.ndarray
+    share: float
+    threshold: float = np.nan
+    """That of all rows, if the split is blind."""
+
+
+def grow_tree(points: Points, budget: LeakBudget, *, blind: bool) -> tuple[CellTree, bool]:
+    """Return the tree, and whether it ended for want of budget or rows rather than of gain."""
+    grower = _Grower(points, budget, blind)
+    rows = {0: np.arange(len(points.w))}
+    queue: list[tuple[float, int, _Split]] = []
+
+    def consider(cell: int) -> None:
+        if split := grower.best_split(rows[cell]):
+            heapq.heappush(queue, (-split.merit, cell, split))
+
+    consider(0)
+    searches = 0
+    while queue and searches < _LAST_SEARCHES:
+        _, cell, split = heapq.heappop(queue)
+        if not grower.can_afford(rows[cell], split):
+            searches += 1
+            consider(cell)
+            continue
+        new = len(rows)
+        rows[cell], rows[new] = grower.divide(cell, rows[cell], split)
+        consider(cell)
+        consider(new)
+    return grower.tree(), grower.was_limited
+
+
+class _Grower:
+    """The splits made so far, and the search for further ones."""
+
+    def __init__(self, points: Points, budget: LeakBudget, blind: bool) -> None:
+        self._points, self._budget, self._blind = points, budget, blind
+        self._r = points.V.shape[1] - blind
+        self._w = points.w * budget.counted[points.groups]
+        self._w /= self._w.sum()
+        self._search_rows = len(points.w) if blind else _SEARCH_WORK // len(points.w)
+        self._search_rows = max(self._search_rows, _LEAST_SEARCH_ROWS)
+        self._splits: list[tuple[int, np.ndarray, np.ndarray, float]] = []
+        self._fineness, self.was_limited = 1.0, False
+
+    @cached_property
+    def _variance(self) -> float:
+        some = slice(self._search_rows)
+        V, w = self._points.V[some, : self._r].astype(np.float64), self._points.w[some]
+        return float(w @ np.square(V - w @ V / w.sum()).sum(axis=1) / w.sum())
+
+    @property
+    def _jitter(self) -> float:
+        return _JITTER * (np.sqrt(self._variance) or 1.0)
+
+    def tree(self) -> CellTree:
+        """The tree as it stands."""
+        count, width = len(self._splits), 1 if self._blind else len(self._budget.sizes)
+        parents, directions, thresholds, shares = ([x[i] for x in self._splits] for i in range(4))
+        return CellTree(
+            np.array(parents, np.int64),
+            np.reshape(directions, (count, self._points.V.shape[1])),
+            np.reshape(thresholds, (count, width)),
+            np.array(shares, np.float64),
+            self._jitter,
+        )
+
+    def can_afford(self, rows: np.ndarray, split: _Split) -> bool:
+        """Whether the budget still allows this split of the cell that holds `rows`."""
+        rise = fineness_rise(self._w[rows].sum(), split.share)
+        return bool(self._fineness + rise <= self._budget.fineness + 1e-12)
+
+    def divide(self, cell: int, rows: np.ndarray, split: _Split) -> tuple[np.ndarray, np.ndarray]:
+        """Record the split, and return the rows on its left and on its right."""
+        points, number = self._points, len(self._splits)
+        groups, draws = points.groups[rows].astype(np.int64), points.draws[rows]
+        scores = points.V[rows] @ split.direction + self._jitter * draws
+        self._fineness += fineness_rise(self._w[rows].sum(), split.share)
+        if self._blind:
+            thresholds, groups = np.array([split.threshold]), np.zeros_like(groups)
+        else:
+            order, count = scores.argsort(), len(self._budget.sizes)
+            thresholds = group_quantiles(order, scores, groups, points.w[rows], count, split.share)
+            thresholds[self._budget.group_fineness < self._fineness] = np.nan
+        self._splits.append((cell, split.direction, thresholds, split.share))
+        right = right_of_split(scores, groups, draws, thresholds, split.share, number)
+        return rows[~right], rows[right]
+
+    def best_split(self, rows: np.ndarray) -> _Split | None:
+        """The best split of a cell that the budget allows, or None if there is none."""
+        weight = self._w[rows].sum()
+        some = rows[: self._search_rows]
+        some = some[self._w[some] > 0]
+        if len(some) < 2 or not self._r:
+            return None
+        V, w = self._points.V[some].astype(np.float64), self._w[some]
+        groups, w = self._points.groups[some].astype(np.int64), w / w.sum()
+        centred = centred_by_group(V[:, : self._r].copy(), groups, w, len(self._budget.sizes))
+        variances, axes = np.linalg.eigh((centred.T * w) @ centred)
+        if weight * variances.sum() <= _NO_GAIN * self._variance:
+            return None
+
+        room = (self._budget.fineness - self._fineness) / np.sqrt(weight)
+        search = _Search(V, centred, groups, w, self._jitter * self._points.draws[some], room)
+        find = search.blind if self._blind else search.by_ranks
+        leading = axes.T[::-1][:_DIRECTIONS][
+            variances[::-1][:_DIRECTIONS] > _NO_GAIN * variances[-1]
+        ]
+        split = find(leading)
+        if split is None:
+            self.was_limited = True
+            return None
+        return _Split(split.merit * np.sqrt(weight), split.direction, split.share, split.threshold)
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """The n rows of one cell, for which directions are tried. Their weights add up to 1."""
+
+    V: np.ndarray
+    centred: np.ndarray
+    """Their coordinates less their own group's mean, of shape (n, r)."""
+    groups: np.ndarray
+    w: np.ndarray
+    jitter: np.ndarray
+    room: float
+    """The most that √q + √(1 − q) − 1 may be for the share q."""
+
+    def by_ranks(self, directions: np.ndarray) -> _Split | None:
+        """The best split along these directions or their refinements, at a quantile of each group."""
+        best = None
+        for _ in range(_ROUNDS):
+            orders = (directions @ self.V.T + self.jitter).argsort(axis=1)
+            merits, shares, differences = rank_cuts(
+                orders, self.centred, self.groups, self.w, self.room
+            )
+            i = merits.argmax()
+            if merits[i] > (best.merit if best else 0.0):
+                best = _Split(merits[i], directions[i], shares[i])
+            if not len(directions := _unit_rows(differences[merits > 0])):
+                break
+        return best
+
+    def blind(self, directions: np.ndarray) -> _Split | None:
+        """The best split at one threshold for all rows that leaves both groups the same share."""
+        best = None
+        for _ in range(_ROUNDS):
+            spreads = (self.V[:, :-1] @ directions.T).std(axis=0) / (self.V[:, -1].std() or 1.0)
+            tilted = np.column_stack(
+                [
+                    directions.repeat(len(_ANGLES), axis=0),
+                    np.outer(spreads, np.tan(_ANGLES)).ravel(),
+                ]
+            )
+            refined = None
+            for direction in _unit_rows(tilted):
+                scores = self.V @ direction + self.jitter
+                order = scores.argsort()
+                merit, share, last, difference = balanced_cut(
+                    order, self.centred, self.groups, self.w, self.room
+                )
+                if merit > (best.merit if best else 0.0):
+                    threshold = scores[order[last : last + 2]].mean()
+                    best, refined = _Split(merit, direction, share, threshold), difference
+            if refined is None:
+                break
+            directions = _unit_rows(refined[None])
+        return best
+
+
+def _unit_rows(directions: np.ndarray) -> np.ndarray:
+    return directions / np.sqrt(np.square(directions).sum(axis=1, keepdims=True))
