@@ -172,7 +172,7 @@ def _nearest_mixtures(model: Model, products: np.ndarray) -> np.ndarray:
 
 
 def _explained_variance(left_out: np.ndarray, group: int, S: np.ndarray, G: np.ndarray) -> float:
-    """That of one group in `CellCounts.left_out`. S, (cells, K), has the cells as they were grown."""
+    """That of one group in `CellCounts.left_out`. S, (cells, K), is by grown cell."""
     own = left_out[left_out[:, 1] == group]
     s, w, lengths, products = S[own[:, 0].astype(int)], own[:, 2], own[:, 3], own[:, 4:]
     return float(w @ (s * (2 * products - s @ G)).sum(axis=1) / (w @ lengths or np.inf))

@@ -136,7 +136,7 @@ def finished(
     prepared: Prepared,
     reader: Reader,
 ) -> list[Fitted]:
-    """Take what `run_solver` gave through the reads that may follow: for the error, and for cells."""
+    """Take what `run_solver` gave through any further reads: for the error, and for cells."""
     errors = _measured_errors(problems, [solution for solution, _ in solved], reader)
     fitted = []
     for i, (problem, (solution, reads)) in enumerate(zip(problems, solved, strict=True)):

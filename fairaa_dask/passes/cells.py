@@ -1,4 +1,4 @@
-"""The reads of a fit with `max_leak`: gathering rows to grow the cells on, and counting all rows."""
+"""The reads of a fit with `max_leak`: gathering rows to grow cells on, and counting all rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -69,7 +69,7 @@ def group_name(grouping: Grouping, attributes: Sequence[Attribute], group: int) 
 
 @dataclass(frozen=True, eq=False)
 class GroupSizes:
-    """The function whose sum over slabs gives each group's weight and rows, in shape (2, groups)."""
+    """The function whose sum over slabs is each group's weight and rows, shape (2, groups)."""
 
     grouping: Grouping
 
@@ -103,7 +103,7 @@ class Points:
 
 @dataclass(frozen=True, eq=False)
 class GatherScan(Scan[Points]):
-    """Gathers the coordinates of random rows, each with its group's probability, shape (groups,)."""
+    """Gathers the coordinates of random rows. `probabilities` has the shape (groups,)."""
 
     model: Model
     basis: np.ndarray

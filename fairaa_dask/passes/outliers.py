@@ -18,6 +18,8 @@ def squared_errors(rule: OutlierRule, rows: Rows) -> np.ndarray:
     s_update = SUpdate(Model(space, Fairness.none(), A, np.zeros((0, len(A))), rule.ridge))
     S, products = (each[:, : len(A)] for each in s_update.mix(rows))
     explained = np.einsum("ij,ij->i", S, 2 * products - S @ (A @ A.T))
+    if (gaps := space.gaps(rows.X)) is not None:  # the products are those of the completed rows
+        explained -= np.square(gaps * (S @ A)).sum(axis=1)
     return squared_lengths(rows.X, space.centre, space.factor) - explained
 
 

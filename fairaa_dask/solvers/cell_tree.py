@@ -173,7 +173,7 @@ class _Search:
     """The most that √q + √(1 − q) − 1 may be for the share q."""
 
     def by_ranks(self, directions: np.ndarray) -> _Split | None:
-        """The best split along these directions or their refinements, at a quantile of each group."""
+        """The best split along these directions or their refinements, at each group's quantile."""
         best = None
         for _ in range(_ROUNDS):
             orders = (directions @ self.V.T + self.jitter).argsort(axis=1)

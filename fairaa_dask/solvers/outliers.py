@@ -50,7 +50,7 @@ def outlier_rule(
 
 
 def _robust_distances(X: np.ndarray) -> np.ndarray:
-    """Each row's squared distance from the columns' medians, in units that wild values leave alone."""
+    """Each row's squared distance from the columns' medians, in robust units."""
     medians, units = np.zeros((2, X.shape[1]))
     for j, column in enumerate(X.T):
         if len(column := column[~np.isnan(column)]):

@@ -1,25 +1,14 @@
 """The cells of a model with `max_leak`: the groups that share them, and a row's coordinates."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.spatial.distance import pdist
 
 from fairaa_dask.numerics.cells.tree import CellTree
-from fairaa_dask.numerics.compiled import (
-    Block,
-    IntegerMatrix,
-    Integers,
-    Matrix,
-    OutMatrix,
-    Vector,
-    kernel,
-)
-from fairaa_dask.numerics.design import reciprocal
-from fairaa_dask.numerics.rows import Rows, uniform, uniform_at
+from fairaa_dask.numerics.compiled import Integers, Matrix, OutMatrix, Vector, kernel
+from fairaa_dask.numerics.rows import Rows, uniform
 
 BANDS = 4
 """A continuous attribute is cut into this many bands. More would leave each too few rows."""
@@ -27,7 +16,7 @@ _OWN_SHARE = 0.3
 """The share of a row itself in its coordinates. The rest is its mixture's point, sA, which alone
 would not separate the rows that sit on one archetype."""
 _FLAT = 1e-12
-"""A direction of the archetypes' span is rounding if its variance is below this share of the most."""
+"""An axis of the archetypes' span with less than this share of the most variance is rounding."""
 _TIE_STREAM = 0x7135
 """Changes the seed, so that a row's tie-breaker is independent of its draw for the sample."""
 
@@ -112,7 +101,7 @@ def span_basis(A: np.ndarray) -> np.ndarray:
 
 
 def tie_breakers(seed: int, rows: Rows) -> np.ndarray:
-    """Each row's own number in [0, 1), fixed by its identity if it has one, else by its position."""
+    """Each row's own number in [0, 1), fixed by its identity or else by its position."""
     return uniform(seed ^ _TIE_STREAM, rows.ids if rows.keys is None else rows.keys)
 
 

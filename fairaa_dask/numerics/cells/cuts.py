@@ -5,7 +5,7 @@ import numpy as np
 from fairaa_dask.numerics.compiled import IntegerMatrix, Integers, Matrix, Vector, kernel
 
 LEAST_ROWS = 8
-"""In a cell. With fewer, rounding each group's count to whole rows would leak more than it saves."""
+"""In a cell. With fewer, rounding each group's count to whole rows would leak too much."""
 
 
 @kernel(eager=True)
@@ -16,7 +16,7 @@ def fineness_rise(weight: float, share: float) -> float:
 
 @kernel()
 def _merit(left: np.ndarray, share: float, room: float) -> float:
-    """The fall in error per rise in fineness, given the weighted sum of the centred rows on the left."""
+    """The fall in error per rise in fineness, from the left side's sum of centred rows."""
     rise, length = fineness_rise(1.0, share), 0.0
     for value in left:
         length += value * value

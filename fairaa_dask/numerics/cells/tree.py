@@ -26,7 +26,7 @@ class CellTree:
     directions: np.ndarray
     """What a row's coordinates are multiplied by to give its score, of shape (splits, r)."""
     thresholds: np.ndarray
-    """Each group's highest score on the left, of shape (splits, groups). NaN leaves it to a coin."""
+    """Each group's highest score on the left, of shape (splits, groups). NaN means a coin."""
     shares: np.ndarray
     """The share of every group that goes left, of shape (splits,)."""
     jitter: float
@@ -38,7 +38,7 @@ class CellTree:
         return len(self.parents) + 1
 
     def cells_of(self, V: np.ndarray, groups: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        """Each row's cell, from its coordinates, of shape (n, r), its group and its draw in [0, 1)."""
+        """Each row's cell, from its coordinates, (n, r), its group and its draw in [0, 1)."""
         return _route(
             V, groups, draws, self._next, self.directions, self.thresholds, self.shares, self.jitter
         )

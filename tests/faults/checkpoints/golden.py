@@ -2,7 +2,7 @@
 
     python -m tests.faults.checkpoints.golden
 
-Run it once for each release. It replaces releases/VERSION, so never run it for a published one.
+Run it once for each format version. It replaces releases/format-N, so never for a published one.
 """
 
 import dataclasses
@@ -70,4 +70,4 @@ def write(release):
 
 if __name__ == "__main__":
     with warnings.catch_warnings(action="ignore"):
-        write(RELEASES / fairaa_dask.__version__)
+        write(RELEASES / f"format-{FORMAT_VERSION}")
