@@ -187,7 +187,7 @@ class Coder:
         noun: str,
         allow_unseen: bool = False,
     ) -> None:
-        places = {label: place for place, label in enumerate(labels)}
+        places: dict[Label | None, int] = {label: place for place, label in enumerate(labels)}
         self.codes: dict[str, int] = {}
         for text in spellings:
             label = label_like(labels[0], text)
