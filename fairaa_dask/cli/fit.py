@@ -25,6 +25,13 @@ from fairaa_dask.errors import InputError
     help="A finite strength, in place of the constraint ZS = 0.",
 )
 @click.option("--lam", metavar="L", type=float, help="The strength as the paper's lambda.")
+@click.option(
+    "--max-leak",
+    metavar="B",
+    type=float,
+    help="Hide the attribute from every classifier: on new rows, the best one can be expected to "
+    "reach a balanced accuracy of 0.5 + B. Try 0.03.",
+)
 @model_options
 @click.option("--keep-sensitive", is_flag=True, help="Store each row's attribute in the result.")
 @click.option("--no-audit", is_flag=True, help="Do not test what S reveals of the attribute.")
@@ -51,7 +58,8 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     fair = bool(values["sensitive"] or values.get("sensitive_from_file"))
     if keep_sensitive and not fair:
         raise InputError("--keep-sensitive needs an attribute; name one with --sensitive.")
-    own = {name: values[name] for name in ("n_archetypes", "fairness", "lam", "checkpoint")}
+    names = ("n_archetypes", "fairness", "lam", "max_leak", "checkpoint")
+    own = {name: values[name] for name in names}
     spec = spec_of(build_estimator(values, fair=fair, **own))
     replacing = claim_output(out, RESULT, values, overwrite=overwrite)
     contents = {"keep_sensitive": keep_sensitive, "audit": not values["no_audit"]}

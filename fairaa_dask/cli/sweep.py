@@ -63,6 +63,12 @@ def _amounts(
     help="The strengths, as in 0,1,10,inf. By default inf, the constraint ZS = 0.",
 )
 @click.option("--lam", metavar="L,...", callback=_amounts, help="Strengths as the paper's lambda.")
+@click.option(
+    "--max-leak",
+    metavar="B,...",
+    callback=_amounts,
+    help="In place of those, budgets for what any classifier may learn, as in 0.01,0.03,0.1.",
+)
 @model_options
 @click.option(
     "--stability",
@@ -84,19 +90,19 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
     from fairaa_dask.cli import summary
     from fairaa_dask.cli.outputs import claim_output, is_written
     from fairaa_dask.evaluation.sweep import check_resamples, plan, swept
-    from fairaa_dask.evaluation.table import load_sweep, results_of
+    from fairaa_dask.evaluation.table import load_sweep, results_of, stated_strengths
     from fairaa_dask.storage.format import SWEEP
 
     fair = bool(values["sensitive"] or values.get("sensitive_from_file"))
-    for name in ("fairness", "lam"):
-        if values[name] and not fair:
-            raise InputError(f"--{name} needs an attribute; name one with --sensitive.")
+    strengths = stated_strengths(values["fairness"], values["lam"], values["max_leak"])
+    if strengths and not fair:
+        flag = next(iter(strengths)).replace("_", "-")
+        raise InputError(f"--{flag} needs an attribute; name one with --sensitive.")
     check_resamples(stability)
     grid = plan(
         lambda **own: build_estimator(values, fair=fair, checkpoint=values["checkpoint"], **own),
         values["n_archetypes"],
-        values["fairness"],
-        values["lam"],
+        strengths,
         fair=fair,
     )
     replacing = claim_output(out, SWEEP, values, overwrite=overwrite)

@@ -16,7 +16,7 @@ from fairaa_dask.estimators.base import Archetypes, set_result, spec_of
 from fairaa_dask.estimators.models import estimator_class
 from fairaa_dask.evaluation.auditor import Auditor
 from fairaa_dask.evaluation.choosing import elbow, movement
-from fairaa_dask.evaluation.table import MEANINGS, Sweep, cell_name, sweep_of
+from fairaa_dask.evaluation.table import MEANINGS, Sweep, cell_name, stated_strengths, sweep_of
 from fairaa_dask.fit import fit_together
 from fairaa_dask.fit.options import model_options
 from fairaa_dask.fit.result import FitResult, Invocation
@@ -26,6 +26,7 @@ from fairaa_dask.progress import Progress
 from fairaa_dask.records.audit import AttributeAudit
 
 _OUTCOMES = ("explained_variance_ratio", "rss", "objective", "converged", "n_iter", "n_passes")
+_OF_LEAK = {"leak_expected": "expected", "leak_bound": "bound", "n_cells": "n_cells"}
 _OF_S = {
     "linear_score": "on_S.linear.value",
     "linear_score_low": "on_S.linear.low",
@@ -60,6 +61,7 @@ def sweep(
     feature_weights: Any = None,
     fairness: float | Iterable[float] | None = None,
     lam: float | Iterable[float] | None = None,
+    max_leak: float | Iterable[float] | None = None,
     audit: bool = True,
     stability: int = 3,
     **params: Any,
@@ -75,6 +77,8 @@ def sweep(
     fairness, lam : float or sequence of float
         The strengths, stated one way or the other: 0 is plain, and `inf`, the default, is the
         constraint ZS = 0.
+    max_leak : float or sequence of float
+        In place of those, the budgets for what any classifier may learn of the attribute from S.
     audit : bool
         Audit every cell on the sample, if there is an attribute.
     stability : int
@@ -108,8 +112,11 @@ def sweep(
     )
     fair, kernel = bool(data.attributes), params.get("kernel") is not None
     kind = estimator_class(fair=fair, kernel=kernel)
-    if not fair and (fairness is not None or lam is not None or params.pop("blind", False)):
-        raise InputError("fairness, lam and blind need an attribute: pass sensitive_features.")
+    strengths = stated_strengths(fairness, lam, max_leak)
+    if not fair and (strengths or params.pop("blind", False)):
+        raise InputError(
+            "max_leak, fairness, lam and blind need an attribute: pass sensitive_features."
+        )
     if not kernel:
         params.pop("kernel", None)
     if "n_archetypes" in params:
@@ -117,7 +124,7 @@ def sweep(
     if unknown := sorted(set(params) - set(kind().get_params())):
         raise InputError(f"Neither sweep nor {kind.__name__} has a parameter {unknown[0]!r}.")
     check_resamples(stability)
-    grid = plan(lambda **own: kind(**params, **own), k, fairness, lam, fair=fair)
+    grid = plan(lambda **own: kind(**params, **own), k, strengths, fair=fair)
     with swept(grid, data, audit=audit, stability=stability) as result:
         return result
 
@@ -144,12 +151,12 @@ class SweepGrid:
 
 
 def plan(
-    build: Callable[..., Archetypes], k: Any, fairness: Any, lam: Any, *, fair: bool
+    build: Callable[..., Archetypes], k: Any, strengths: Mapping[str, Any], *, fair: bool
 ) -> SweepGrid:
     """Return the unfitted cells in ascending order. `build` makes one from K and a strength."""
-    if fairness is not None and lam is not None:
-        raise InputError("fairness and lam are two ways to state one strength; set only one.")
-    strength, given = ("fairness", fairness) if lam is None else ("lam", lam)
+    if len(strengths) > 1:
+        raise InputError(f"{' and '.join(strengths)} each state the strength; set only one.")
+    strength, given = next(iter(strengths.items()), ("fairness", None))
     ks = _listed("k", k)
     values = _listed(strength, given) if given is not None else [np.inf if fair else 0.0]
     _check_cells(len(ks) * len(values))
@@ -213,6 +220,9 @@ def _figures(
         {"k": list(grid.ks), grid.strength: list(grid.values)},
         attrs,
     )
+    if leaks := [result.leak for result in results if result.leak]:
+        for name, field in _OF_LEAK.items():
+            table[name] = grid.variable([getattr(leak, field) for leak in leaks])
     curves = table["explained_variance_ratio"].values.T
     table["elbow_k"] = grid.strength, [float(elbow(grid.ks, each) or np.nan) for each in curves]
     if audits := [result.audit.attributes for result in results if result.audit]:

@@ -2,7 +2,7 @@
 
 It has this layout in memory and in its store, so these names are the stored format:
 
-    dimensions   k; fairness or lam; attribute (if audited); archetype (if stability was measured)
+    dimensions   k; one of `STRENGTHS`; attribute (if audited); archetype (if refitted)
     root         the variables of `MEANINGS`
     cells/NAME   each cell's model, as a result store that holds no S
 """
@@ -40,13 +40,14 @@ from fairaa_dask.storage.format import (
 from fairaa_dask.storage.locations import Location, resolve
 from fairaa_dask.storage.publishing import publishing
 
-STRENGTHS = ("fairness", "lam")
+STRENGTHS = ("fairness", "lam", "max_leak")
 """A sweep has one of these as its second dimension. A plain sweep has fairness = [0]."""
 
 MEANINGS = {
     "k": "number of archetypes",
     "fairness": "strength: 0 is plain, and inf is the constraint ZS = 0",
     "lam": "strength, as the paper's lambda",
+    "max_leak": "strength, as what any classifier may gain over a balanced accuracy of 0.5",
     "attribute": "sensitive attribute",
     "archetype": "archetype",
     # (k, strength)
@@ -58,6 +59,9 @@ MEANINGS = {
     "converged": "whether the fit converged",
     "n_iter": "iterations over all rows",
     "n_passes": "reads of X until this cell was done",
+    "leak_expected": "expected balanced accuracy of the best classifier on S, for new rows",
+    "leak_bound": "balanced accuracy of the best classifier on S, counted on the fitted rows",
+    "n_cells": "number of mixtures that S takes",
     # (strength)
     "elbow_k": "k at the elbow of the error curve, or NaN if it has none",
     # (k, strength, archetype)
@@ -95,10 +99,10 @@ class Sweep(xr.Dataset):
 
     Attributes
     ----------
-    strength : {"fairness", "lam"}
+    strength : {"fairness", "lam", "max_leak"}
         The name of the second dimension.
     elbow : int or None
-        The suggested K at the largest strength.
+        The suggested K at the largest value of that dimension.
 
     Examples
     --------
@@ -114,12 +118,12 @@ class Sweep(xr.Dataset):
 
     @property
     def strength(self) -> str:
-        """The name of the second dimension: "fairness" or "lam"."""
-        return STRENGTHS[STRENGTHS[1] in self.coords]
+        """The name of the second dimension: "fairness", "lam" or "max_leak"."""
+        return next((name for name in STRENGTHS if name in self.coords), STRENGTHS[0])
 
     @property
     def elbow(self) -> int | None:
-        """The suggested K at the largest strength, or None if the error curve has no elbow.
+        """The suggested K at the largest value of `strength`, or None if there is no elbow.
 
         `elbow_k` has it for every strength.
         """
@@ -127,7 +131,12 @@ class Sweep(xr.Dataset):
         return None if np.isnan(found) else int(found)
 
     def model(
-        self, k: int | None = None, fairness: float | None = None, *, lam: float | None = None
+        self,
+        k: int | None = None,
+        fairness: float | None = None,
+        *,
+        lam: float | None = None,
+        max_leak: float | None = None,
     ) -> Archetypes:
         """Return the fitted model of one cell. Leave out a coordinate that has only one value.
 
@@ -140,8 +149,8 @@ class Sweep(xr.Dataset):
             The number of archetypes.
         fairness : float, optional
             The strength, whichever way the sweep states it.
-        lam : float, optional
-            Another name for the strength, in a sweep over `lam`.
+        lam, max_leak : float, optional
+            Another name for the strength, in a sweep over that parameter.
 
         Returns
         -------
@@ -156,10 +165,11 @@ class Sweep(xr.Dataset):
         >>> result.model(2).archetypes_.shape
         (2, 3)
         """
-        if lam is not None and (self.strength != "lam" or fairness is not None):
+        given = stated_strengths(fairness, lam, max_leak)
+        if len(given) > 1 or set(given) - {"fairness", self.strength}:
             raise InputError(f"This sweep is over {self.strength}; give one strength, as that.")
         cells = with_both_dimensions(self)["cell"]
-        strength = fairness if lam is None else lam
+        strength = next(iter(given.values()), None)
         at = {
             "k": _position(cells["k"], k),
             self.strength: _position(cells[self.strength], strength),
@@ -217,6 +227,12 @@ class Sweep(xr.Dataset):
         if self.encoding.get(_LAYOUT) == _layout(self):
             return sweep_html(self)
         return str(super()._repr_html_())
+
+
+def stated_strengths(fairness: Any, lam: Any, max_leak: Any) -> dict[str, Any]:
+    """Return those of the three that are set, by name."""
+    pairs = zip(STRENGTHS, (fairness, lam, max_leak), strict=True)
+    return {name: value for name, value in pairs if value is not None}
 
 
 def cell_name(k: int, strength: str, value: float) -> str:

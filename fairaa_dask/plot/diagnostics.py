@@ -83,6 +83,7 @@ def tradeoff(sweep: xr.Dataset, *, attribute: str | None = None, ax: Axes | None
     """Plot explained variance against leakage, as a curve through the strengths for each K.
 
     Leakage is the better classifier's score or, in a sweep that was not audited, the group gap.
+    In a sweep over `max_leak` it is the best possible classifier's expected score on new rows.
 
     Parameters
     ----------
@@ -139,7 +140,7 @@ def audit(subject: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def strength_of(sweep: xr.Dataset) -> str:
-    """Return the name of a sweep's second dimension, "fairness" or "lam"."""
+    """Return the name of a sweep's second dimension, such as "fairness"."""
     return next(name for name in STRENGTHS if name in sweep.dims)
 
 
@@ -254,12 +255,16 @@ def _checked(sweep: Any) -> xr.Dataset:
 
 def _leakage(sweep: xr.Dataset, attribute: str | None) -> tuple[xr.DataArray, str, float | None]:
     """Return each cell's leakage, the axis's label, and the chance level if there is one."""
+    if "attribute" in sweep.dims:
+        known = sweep["attribute"].values.tolist()
+        if attribute not in (None, *known):
+            raise InputError(f"The sweep has no attribute {attribute!r}; it has {known}.")
+        sweep = sweep.isel(attribute=0 if attribute is None else known.index(attribute))
+    if "leak_expected" in sweep:
+        # The audit's scores would flatter these models: their cells balance the fitted rows.
+        meaning = "the best classifier's expected balanced accuracy on new rows (chance is dashed)"
+        return sweep["leak_expected"], f"Leakage: {meaning}", 0.5
     if "linear_score" in sweep:
-        if "attribute" in sweep.dims:
-            known = sweep["attribute"].values.tolist()
-            if attribute not in (None, *known):
-                raise InputError(f"The sweep has no attribute {attribute!r}; it has {known}.")
-            sweep = sweep.isel(attribute=0 if attribute is None else known.index(attribute))
         scores = sweep["linear_score"].where(
             sweep["linear_score"] > sweep["trees_score"], sweep["trees_score"]
         )

@@ -26,6 +26,9 @@ _PANEL_INCHES = 1.05
 _MOST_PANELS = 8
 """The profiles of more archetypes are drawn as a heat map, which takes less room."""
 
+_SHORTEST_BAR = 0.02
+"""In panel widths. A bar stays visible even if the middle rows all have one mixture."""
+
 _HEADING_INCHES = 0.62
 """The room between two bands of panels, for tick labels and the archetypes' numbers."""
 
@@ -135,7 +138,7 @@ def draw_distributions(view: View, canvas: Canvas, attribute: str | None = None)
     _boxes(panels, split.fitted, end, colours, 0.17 if split.plain else 0.0, thickness)
     if split.name is not None:
         panels.ax.set_title(style.label(split.name, 40))
-    style.note(panels.ax, canvas, text + view.which_archetypes)
+    style.note(panels.ax, canvas, text + view.few_mixtures + view.which_archetypes)
     return panels.ax
 
 
@@ -255,7 +258,8 @@ def _boxes(
         x, y = panels.origin(k)
         places, ends = y + shift + np.arange(len(colours)), x + mixing.quantiles[:, k].T / end
         ax.hlines(places, ends[0], ends[-1], colors=colours, lw=1, zorder=2)
-        ax.hlines(places, ends[1], ends[-2], colors=colours, lw=bar, zorder=2)
+        extra = np.maximum(0, _SHORTEST_BAR - (ends[-2] - ends[1])) / 2
+        ax.hlines(places, ends[1] - extra, ends[-2] + extra, colors=colours, lw=bar, zorder=2)
         ax.scatter(
             x + mixing.means[:, k] / end,
             places,

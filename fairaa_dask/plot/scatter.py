@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from scipy.spatial import ConvexHull, QhullError
 
@@ -16,6 +17,12 @@ _MARGIN = 0.24
 
 _HEADING = 0.34
 """The room above a simplex for its title, in the same unit."""
+
+_PACKING = 0.007
+"""In the same unit: n dots of one mixture fill a disc whose radius is √n times this."""
+
+_GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
+"""A spiral that turns by this angle from each dot to the next fills a disc evenly."""
 
 
 def simplex(model: Any, *, attribute: str | None = None, ax: Axes | None = None) -> Axes:
@@ -147,6 +154,9 @@ def _simplex_note(view: View, split: Split) -> str:
     if view.K == 1:
         return "With one archetype every row has the same mixture."
     text = f"{view.dots} The nearer a corner, the more of that archetype. {mean}."
+    text += view.few_mixtures
+    if view.few_mixtures and view.K > 2:
+        text += " Dots that share one are spread over a disc around it."
     if view.K > 3:
         text += (
             f" The polygon is a projection of {view.K - 1} dimensions, so different mixtures can "
@@ -168,6 +178,8 @@ def _simplex_panel(ax: Axes, view: View, split: Split, mixing: Mixing, origin: n
         edge = np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]]) * [outline[-1, 0], strips[0] + 0.12]
     else:
         edge = outline
+        if view.few_mixtures and mixing is split.fitted:
+            points = _spread(points)
     ax.fill(*(edge + origin).T, facecolor=style.PALE, edgecolor=style.FAINT, zorder=0)
     _dots(ax, split, bins, points)
 
@@ -176,6 +188,15 @@ def _simplex_panel(ax: Axes, view: View, split: Split, mixing: Mixing, origin: n
     step = -(-view.K // MOST_ARCHETYPES)
     for k in range(0, view.K - step + 1, step):
         style.badge(ax, k, origin + places[k], size=9 if view.K <= 10 else 7.5)
+
+
+def _spread(points: np.ndarray) -> np.ndarray:
+    """Spread points, (bins, 2), that coincide over a disc, so that no group hides another."""
+    shuffled = np.random.default_rng(0).permutation(len(points))
+    piles = pd.DataFrame(points.round(9)).iloc[shuffled].groupby([0, 1])
+    place = piles.cumcount().sort_index().to_numpy()
+    offsets = _PACKING * np.sqrt(place) * np.exp(1j * _GOLDEN_ANGLE * place)
+    return points + np.column_stack([offsets.real, offsets.imag])
 
 
 def _means(ax: Axes, split: Split, means: np.ndarray, *, alike: bool) -> None:

@@ -137,6 +137,12 @@ class View:
         whole = summary.complete and drawn == summary.sample_rows
         return "Each dot is a row." if whole else "Each dot is a row, out of a sample."
 
+    @property
+    def few_mixtures(self) -> str:
+        """A sentence for the note, if S takes only the values of its cells."""
+        leak = self.result.leak
+        return f" The fair fit has only {leak.n_cells:,} different mixtures." if leak else ""
+
     @cached_property
     def _stored_rows(self) -> Split:
         """An undivided split, made from a few blocks of the stored S."""
