@@ -1,4 +1,4 @@
-"""`fairaa demo` compares a plain and a fair fit of synthetic data."""
+"""`fairaa demo` compares a plain fit of synthetic data with two levels of fairness."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -10,8 +10,11 @@ import click
 if TYPE_CHECKING:
     from fairaa_dask.fit.result import FitResult
 
+_MAX_LEAK = 0.01
+"""The budget of the bounded fit. A store of n rows gets at least 1 / √n, to afford some cells."""
 
-@click.command(short_help="Fit a synthetic store, plain and fair, and compare the two.")
+
+@click.command(short_help="Fit a synthetic store, plain, fair and with a bounded leak.")
 @click.option(
     "--rows",
     type=click.IntRange(min=100),
@@ -21,7 +24,7 @@ if TYPE_CHECKING:
 )
 @click.option("--keep", metavar="FOLDER", help="Leave the store at FOLDER/data.zarr.")
 def demo(rows: int, keep: str | None) -> None:
-    """Write a store of made-up athletes in two groups, fit it plain and fair, and compare."""
+    """Write a store of made-up athletes in two groups, fit it in three ways, and compare."""
     click.echo("Loading. The first run compiles the solver, which takes about a minute.", err=True)
     from fairaa_dask.datasets import write_athletes
     from fairaa_dask.estimators.base import spec_of
@@ -34,10 +37,15 @@ def demo(rows: int, keep: str | None) -> None:
         if not _is_demo_store(path, rows):
             write_athletes(path, rows)
         data = open_data(path, sensitive=["group"])
+        estimators = {
+            "plain": AA(3),
+            "fair": FairAA(3),
+            "bounded": FairAA(3, max_leak=max(_MAX_LEAK, round(rows**-0.5, 2))),
+        }
         results = []
-        for name, estimator in (("plain", AA), ("fair", FairAA)):
+        for name, estimator in estimators.items():
             click.echo(f"\nThe {name} fit of {rows:,} rows", err=True)
-            results.append(fit(spec_of(estimator(3, random_state=0, verbose=True)), data))
+            results.append(fit(spec_of(estimator.set_params(random_state=0, verbose=True)), data))
     _compare(*results)
 
 
@@ -48,8 +56,8 @@ def _is_demo_store(path: Path, rows: int) -> bool:
     return path.exists() and open_complete(path, "data").attrs.get("athletes") == [rows, 0]
 
 
-def _compare(plain: "FitResult", fair: "FitResult") -> None:
-    """Print both fits' archetypes, matched one to one, and their figures."""
+def _compare(plain: "FitResult", fair: "FitResult", bounded: "FitResult") -> None:
+    """Print the plain and the fair archetypes, matched one to one, and every fit's figures."""
     from rich.console import Console
     from rich.table import Table
     from scipy.optimize import linear_sum_assignment
@@ -67,15 +75,19 @@ def _compare(plain: "FitResult", fair: "FitResult") -> None:
         means = (f"{model.group_means[g, k]:.0%}" for model, k in pairs)
         table.add_row(f"mean mixture, group {label}", *means)
 
-    figures = Table("", "plain", "fair", box=None)
+    fits, figures = (plain, fair, bounded), Table("", "plain", "fair", "bounded", box=None)
     figures.add_row(
-        "explained variance", *(f"{m.outcome.explained_variance_ratio:.1%}" for m in (plain, fair))
+        "explained variance", *(f"{m.outcome.explained_variance_ratio:.1%}" for m in fits)
     )
-    figures.add_row("group gap", *(f"{m.outcome.group_gap:.2g}" for m in (plain, fair)))
-    figures.add_row("reads of X", *(str(m.outcome.n_passes) for m in (plain, fair)))
+    figures.add_row("group gap", *(f"{m.outcome.group_gap:.2g}" for m in fits))
+    figures.add_row("reads of X", *(str(m.outcome.n_passes) for m in fits))
     console = Console(highlight=False)
     for part in ("", table, "", figures, ""):
         console.print(part)
+    assert bounded.leak
     console.print(
-        "In the fair fit both groups have the same mean mixture. The price is explained variance."
+        "In the fair fit both groups have the same mean mixture, which stops linear classifiers. "
+        "The price is explained variance.\n\n"
+        f"The bounded fit (--max-leak {bounded.leak.max_leak:g}) keeps the fair archetypes, and "
+        f"gives each row one of {bounded.leak.n_cells:,} mixtures. {bounded.leak.sentence()}"
     )

@@ -103,11 +103,11 @@ def test_nothing_is_replaced_unasked_or_by_a_failure(fit, store, tmp_path):
 
 def test_the_demo_compares_plain_and_fair(tmp_path):
     for _ in range(2):
-        rows = {
-            line.split("  ")[0].strip(): line.split()[-2:]
-            for line in run("demo", "--rows", 3000, "--keep", tmp_path).stdout.splitlines()
-        }
-    plain, fair = map(float, rows["group gap"])
+        text = run("demo", "--rows", 3000, "--keep", tmp_path).stdout
+    rows = {line.split("  ")[0].strip(): line.split()[-3:] for line in text.splitlines()}
+    plain, fair, bounded = map(float, rows["group gap"])
+    assert bounded < 0.01
+    assert "on new rows" in " ".join(text.split())
     assert plain > 0.1
     assert fair <= 1e-5
     assert {"sprint", "explained variance"} <= set(rows)
