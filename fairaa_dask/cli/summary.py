@@ -15,6 +15,8 @@ from fairaa_dask.inputs.grids import CellLabels
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.records.audit import Audit, Verdict, wrapped
+from fairaa_dask.records.leak import Leak
+from fairaa_dask.records.outliers import Outliers
 from fairaa_dask.storage import codec
 from fairaa_dask.storage.format import CELLS
 
@@ -37,7 +39,7 @@ def show_audit(result: FitResult, *, as_json: bool) -> None:
     audit = result.audit
     assert audit is not None
     if as_json:
-        say(codec.as_json({"audit": audit.to_json(), "leak": _leak_facts(result)}))
+        say(codec.as_json({"audit": audit.to_json(), "leak": _stated(result.leak)}))
     else:
         title = f"Audit of these rows, whose explained variance is {audit.explained_variance:.2%}"
         stated = [*wrapped(f"The fit states: {result.leak.sentence()}"), ""] if result.leak else []
@@ -45,8 +47,9 @@ def show_audit(result: FitResult, *, as_json: bool) -> None:
     _warn_of_leaks(audit)
 
 
-def _leak_facts(result: FitResult) -> dict[str, Any] | None:
-    return asdict(result.leak) | {"sentence": result.leak.sentence()} if result.leak else None
+def _stated(record: Leak | Outliers | None) -> dict[str, Any] | None:
+    """Return a record's fields and its sentence, for the JSON summary."""
+    return asdict(record) | {"sentence": record.sentence()} if record else None
 
 
 def _warn_of_leaks(audit: Audit) -> None:
@@ -72,7 +75,8 @@ def facts(result: FitResult) -> dict[str, Any]:
     if isinstance(result.model.space, KernelSpace):
         found["kernel_params"] = result.model.space.kernel.params
     found |= {
-        "leak": _leak_facts(result),
+        "leak": _stated(result.leak),
+        "outliers": _stated(result.outliers),
         "audit": result.audit and result.audit.to_json(),
         "conversion": result.provenance.conversion,
     }
@@ -108,8 +112,8 @@ def lines(result: FitResult) -> list[str]:
         f"{'yes' if outcome.converged else 'no'}, after {outcome.n_iter} iterations"
     )
     text += ["", *(f"  {name:<20}{value}" for name, value in figures.items()), ""]
-    if result.leak:
-        text += [*wrapped(result.leak.sentence()), ""]
+    for stated in filter(None, (result.leak, result.outliers)):
+        text += [*wrapped(stated.sentence()), ""]
     return text + _audit(result.audit, "Audit, on the sample") if result.audit else text
 
 

@@ -151,6 +151,7 @@ def of_model(view: View) -> dict[str, Any]:
         "strength": finite_strength(view),
         "blind": view.result.model.fairness.predictor is not None,
         "leak": view.result.leak,
+        "outliers": view.result.outliers,
         "audit": view.result.audit,
         "answers": ANSWERS,
     }
