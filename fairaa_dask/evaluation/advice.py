@@ -28,8 +28,8 @@ def advice_for(
     given = [settings[name] for name in ("fairness", "lam") if settings.get(name) is not None]
     if not constrained or given == [0]:
         return (
-            "This model was not asked for equal mean mixtures. Fit a fair one for the attribute, "
-            f"with {_BOUND}."
+            f"This model was not asked for equal mean mixtures by {found.name!r}. Fit a fair one "
+            f"for that attribute, with {_BOUND}."
         )
     if settings.get("max_leak") is not None:
         return _under_a_bound(found, settings["max_leak"])
@@ -75,6 +75,6 @@ def _under_a_bound(found: AttributeAudit, max_leak: float) -> str:
         )
     return (
         f"{setting} allows an expected score of {allowed:.2f}, and this score is above that. The "
-        "bound holds only for rows from the fit's own population. Fit on rows like these, or lower "
-        "--max-leak."
+        "bound holds on average, for the groups that it covers and for rows from the fit's own "
+        "population. Fit on more rows like these, or lower --max-leak."
     )
