@@ -28,7 +28,9 @@ def row_squares(model: Model, rows: Rows, S: np.ndarray) -> np.ndarray:
     """
     space, squares = model.space, np.empty((2, len(rows)))
     blocks = list(gen_batches(len(rows), max(1, _BLOCK_VALUES // len(space.centre))))
-    mean = sum(rows.w[at] @ space.embed(rows.X[at]) for at in blocks) / rows.w.sum()
+    first = space.embed(rows.X[:1])  # taken off, so that equal rows have exactly no spread
+    total = sum(rows.w[at] @ (space.embed(rows.X[at]) - first) for at in blocks)
+    mean = first + total / rows.w.sum()
     for at in blocks:
         X = space.embed(rows.X[at])
         differences = np.array([X - S[at] @ model.A, X - mean])
@@ -43,9 +45,9 @@ def row_squares(model: Model, rows: Rows, S: np.ndarray) -> np.ndarray:
 
 
 def explained_by_group(squares: np.ndarray, codes: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """Return 1 − RSS/TSS, (groups,), from `row_squares`. A group that has no TSS gets 1."""
+    """Return 1 − RSS/TSS, (groups,), from `row_squares`. Without a TSS it is 1 if exact, or 0."""
     rss, tss = (np.bincount(codes, w * each) for each in squares)
-    return np.round(1 - rss / np.where(tss > 0, tss, np.inf), _DIGITS)
+    return np.round(1 - np.divide(rss, tss, out=1.0 * (rss > 0), where=tss > 0), _DIGITS)
 
 
 def leading_changes(model: Model, rows: Rows, S: np.ndarray, u: int, seed: int) -> float | None:

@@ -120,6 +120,11 @@ def test_the_explained_variance_by_group(found, fair, people):
     assert shares == pytest.approx(expected.to_dict(), abs=1e-6)
 
 
+def test_equal_rows_have_no_variance_to_explain(fair, people):
+    equal = people[:100].assign(visits=1, calls=1, noise=1)
+    assert [each.explained_variance for each in audit(fair, equal).worst.by_group] == [0, 0]
+
+
 def test_a_kernels_variance_by_group_counts_what_the_landmarks_miss(people):
     X, one = people[FEATURES][:200], np.arange(200) % 2
     with pytest.warns(UserWarning, match="landmarks capture only"):
