@@ -25,6 +25,7 @@ nav:
       - input.md
       - tables.md
       - grids.md
+      - anndata.md
   - Results out:
       - plots.md
       - report.md

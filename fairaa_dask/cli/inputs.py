@@ -55,6 +55,7 @@ def opened(values: Mapping[str, Any], model: "FitResult | None" = None) -> Itera
         work_dir=values["work_dir"],
         on_conversion=_show_conversion,
         warn=warn,
+        use_rep=None if model is None else model.spec.params.get("use_rep"),
     )
     with file_format.open(request) as data:
         yield data

@@ -115,7 +115,8 @@ def data_options(command: Command) -> Command:
             "--var",
             metavar="NAME",
             multiple=True,
-            help="The array that holds the data; by default, X. May be repeated for a grid.",
+            help="The array that holds the data; by default, X. May be repeated for a grid. Of "
+            "AnnData, a key such as obsm/X_pca or layers/counts.",
         ),
         click.option(
             "--sample-dim",
@@ -190,7 +191,10 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
     """Make the estimator that a command's `values` describe, and check its settings."""
     from fairaa_dask.estimators.models import estimator_class
     from fairaa_dask.fit import options
+    from fairaa_dask.inputs.formats import is_anndata_input
 
+    if values["var"] and is_anndata_input(values["inputs"]):
+        params["use_rep"] = values["var"][0]
     params |= {"blind": values["blind"]}
     if not fair:
         for name in ("fairness", "lam", "max_leak", "blind"):

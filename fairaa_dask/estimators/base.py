@@ -14,6 +14,7 @@ from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from fairaa_dask.fit import fit, labelling
+from fairaa_dask.fit.annotation import annotate
 from fairaa_dask.fit.mixtures import explained_variance
 from fairaa_dask.fit.options import ReadOptions, Spec
 from fairaa_dask.fit.result import FitResult
@@ -53,7 +54,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         Parameters
         ----------
         X : array or frame of shape (n, d), or a grid
-            The data: NumPy, SciPy sparse, pandas, Polars, Dask, Zarr or xarray.
+            The data: NumPy, SciPy sparse, pandas, Polars, Dask, Zarr, xarray or AnnData.
         y : None
             It is ignored, and present for scikit-learn's pipelines.
         sensitive_features : array of shape (n,) or (n, attributes), frame, dict or names, optional
@@ -277,6 +278,33 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         (50, 3)
         """
         return labelling.as_dataset(result_of(self), self._row_arrays())
+
+    def annotate(
+        self, adata: Any, *, sensitive_features: Any = None, key: str = "archetypes"
+    ) -> None:
+        """Write the mixtures of an AnnData object's rows, and the archetypes, into that object.
+
+        Parameters
+        ----------
+        adata : AnnData
+            Rows with the features that `fit` had, in `X` or under the fit's `use_rep`.
+        sensitive_features : array, frame, dict or names, optional
+            These rows' attributes, as for `transform`.
+        key : str, default "archetypes"
+            S, of shape (n, K), goes to `obsm["X_" + key]`, with NaN for a dropped row. The
+            archetypes, of shape (K, d), go to `uns[key]["archetypes"]`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from anndata import AnnData
+        >>> from fairaa_dask import AA
+        >>> cells = AnnData(np.random.default_rng(0).random((50, 4)))
+        >>> AA(3, random_state=0).fit(cells).annotate(cells)
+        >>> cells.obsm["X_archetypes"].shape
+        (50, 3)
+        """
+        annotate(result_of(self), adata, sensitive_features, key)
 
     def save(
         self, path: Location, *, overwrite: bool = False, keep_sensitive: bool = False

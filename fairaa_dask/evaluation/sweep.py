@@ -108,6 +108,7 @@ def sweep(
         sample_dims=sample_dims,
         feature_weights=feature_weights,
         init=params.get("init"),
+        use_rep=params.get("use_rep"),
         work_dir=params.get("work_dir"),
     )
     fair, kernel = bool(data.attributes), params.get("kernel") is not None

@@ -16,6 +16,7 @@ import zarr
 
 from fairaa_dask.errors import DataWarning, InputError, InputTypeError
 from fairaa_dask.inputs import frames
+from fairaa_dask.inputs.annotated import AnnotatedObject, annotated_data, is_anndata
 from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.feature_weights import table_weights
@@ -109,6 +110,8 @@ def training_data(
     The labels of `init` and of `feature_weights`, if they have any, must be those of X.
     """
     coding = Coding(None if categorical is None else list(map(str, as_list(categorical))), missing)
+    if use_rep is not None and not is_anndata(X):
+        raise InputError("use_rep names a matrix of an AnnData object, and X is not one.")
     layout = {"sample_dims": sample_dims, "feature_weights": feature_weights}
     data = as_data(
         X,
@@ -270,6 +273,20 @@ class FrameAdapter(Adapter):
         return frame, terms
 
 
+class AnnDataAdapter(Adapter):
+    """Reads one matrix of an AnnData object, whose `obs` may hold the attributes and weights."""
+
+    def accepts(self, X: Any, layout: Layout) -> bool:
+        return is_anndata(X)
+
+    def to_data(self, X: Any, request: Request) -> Data:
+        z, w = _paired(_order("X", X.obs), X.obs_names, request.sensitive, request.weights, {})
+        return annotated_data(AnnotatedObject(X), request.use_rep, z, w, request.layout)
+
+    def holds(self, X: Any, names: Sequence[str]) -> bool:
+        return all(name in X.obs.columns for name in names)
+
+
 class GridAdapter(Adapter):
     """Reads an array without labels as a grid, by `sample_dims` or by the model's own grid."""
 
@@ -309,7 +326,13 @@ class MatrixAdapter(Adapter):
         return with_sources(data, X if isinstance(X, da.Array) else None, z, w, feature_weights)
 
 
-ADAPTERS: list[Adapter] = [XarrayAdapter(), FrameAdapter(), GridAdapter(), MatrixAdapter()]
+ADAPTERS: list[Adapter] = [
+    AnnDataAdapter(),
+    XarrayAdapter(),
+    FrameAdapter(),
+    GridAdapter(),
+    MatrixAdapter(),
+]
 """The first that accepts X reads it. The last two take any type, so a new one goes before them."""
 
 

@@ -18,7 +18,7 @@ from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.labels import identity_name, kept_attrs
 from fairaa_dask.inputs.values import attribute_column, columns_of, dimensions, with_sources
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
-from fairaa_dask.storage.format import KIND, open_complete, reading, with_own_attributes
+from fairaa_dask.storage.format import KIND, checked_complete, reading, with_own_attributes
 from fairaa_dask.storage.locations import Location, is_url, open_store, resolve
 
 _NODE_METADATA = ("zarr.json", ".zgroup", ".zarray")
@@ -41,7 +41,7 @@ def open_node(location: Location) -> zarr.Group | zarr.Array:
             raise StoreError(f"There is no Zarr group or array at {location}.") from None
     group = with_own_attributes(group)
     if KIND in group.attrs:
-        open_complete(location, str(group.attrs[KIND]))
+        checked_complete(group, location, str(group.attrs[KIND]))
     return group
 
 

@@ -77,7 +77,11 @@ def open_complete(location: Location, *kinds: str) -> zarr.Group:
             group = zarr.open_group(open_store(location), mode="r", use_consolidated=False)
         except FileNotFoundError:
             raise StoreError(f"There is no Zarr group at {location}.") from None
-    group = with_own_attributes(group)
+    return checked_complete(with_own_attributes(group), location, *kinds)
+
+
+def checked_complete(group: zarr.Group, location: Location, *kinds: str) -> zarr.Group:
+    """Return the open store at `location`, or raise for the reasons that `open_complete` does."""
     kind = group.attrs.get(KIND)
     if kind not in kinds:
         found = f"a fairaa {kind} store" if kind else "not a store that fairaa wrote"

@@ -69,6 +69,14 @@ def test_a_zipped_store_with_or_without_its_folder(zarr_format, inside, fairaa, 
     assert_plain_model(X, people)
 
 
+def test_a_zipped_converted_table(fairaa, X, people):
+    people.to_csv("people.csv", index=False)
+    fairaa("convert people.csv --sensitive sex --weights w --out data")
+    shutil.make_archive("data.zarr", "zip", ".", "data")
+    fairaa("fit data.zarr.zip -k 3 --sensitive sex --out out.zarr")
+    assert_plain_model(X, people)
+
+
 def test_unusable_zips_are_refused(fairaa, X):
     for name in ("a", "b"):
         xr.Dataset({"X": (("row", "feature"), X)}).to_zarr(f"two/{name}", consolidated=False)
