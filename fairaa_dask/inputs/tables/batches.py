@@ -27,7 +27,7 @@ from fairaa_dask.inputs.tables.files import (
     wrong_encoding,
 )
 from fairaa_dask.inputs.tables.opening import READ_PARQUET
-from fairaa_dask.inputs.tables.source import Batch, Dialect, Source, where
+from fairaa_dask.inputs.tables.source import NUMERIC_TYPE, Batch, Dialect, Source, where
 from fairaa_dask.storage.format import reading
 
 # The check for damage reads blocks that are small enough to stay in the processor's cache.
@@ -39,7 +39,6 @@ _MIN_BATCH_ROWS = 2_000
 _MAX_BATCH_ROWS = 60_000
 # Rows must come out in order, so with larger buffers a thread that is ahead soon has to wait.
 _BUFFER_BYTES = 8_000_000
-_NUMERIC_TYPE = re.compile(r"(U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\))")
 _WHOLE, _BLANK, _SHORT, _LONG = range(4)
 
 
@@ -157,7 +156,13 @@ class _Read:
         """Return the SQL for the file as a table with the columns c0, c1, …."""
         width, dialect = len(self.source.own_names), self.source.dialect
         if dialect is None:
-            return f"{READ_PARQUET} AS file({', '.join(f'c{n}' for n in range(width))})"
+            origins = self.source.origins
+            stored = ", ".join(f"f{n}" for n in range(origins[-1][0] + 1))
+            picked = ", ".join(
+                f"f{place}{'' if element is None else [element + 1]} AS c{n}"
+                for n, (place, element) in enumerate(origins)
+            )
+            return f"(SELECT {picked} FROM {READ_PARQUET} AS file({stored}))"
         columns = ", ".join(f"c{n}: 'VARCHAR'" for n in range(width + dialect.spare + 1))
         gzipped = self.source.file.is_gzipped and not self.copied
         # No field equals this nullstr, so NULL marks exactly the fields that a row lacks.
@@ -190,7 +195,7 @@ def _select(source: Source, numeric: Sequence[str], texts: Sequence[str], table:
     any_stray = " OR ".join(
         f"(n{n} IS NULL AND {_not_missing(text(name), source)})"
         for n, name in enumerate(numeric)
-        if not _NUMERIC_TYPE.fullmatch(source.type_of(name))
+        if not NUMERIC_TYPE.fullmatch(source.type_of(name))
     )
     spelled = ", ".join(map(text, numeric))
     outputs.append(
@@ -203,7 +208,7 @@ def _select(source: Source, numeric: Sequence[str], texts: Sequence[str], table:
 
 def _number(column: str, kind: str, source: Source) -> str:
     """Return the SQL that reads a column as float64, with NULL where it holds no number."""
-    if _NUMERIC_TYPE.fullmatch(kind):
+    if NUMERIC_TYPE.fullmatch(kind):
         return f"{column}::DOUBLE"
     digits = f"{column}::VARCHAR"
     if source.spelling.decimal == ",":
@@ -333,5 +338,8 @@ def _check_pages(source: Source, columns: Sequence[str]) -> None:
     with reading(f"{source.file} as Parquet"), source.file.path.open("rb") as stream:
         parquet = pq.ParquetFile(stream, page_checksum_verification=True, buffer_size=_BLOCK_SIZE)
         names = parquet.schema_arrow.names
-        if used := [names[place] for place in map(source.place, columns) if place < len(names)]:
+        places = (x for x in map(source.place, columns) if x < len(source.origins))
+        # The pages of lists were verified along with their lengths.
+        origins = (source.origins[place] for place in places)
+        if used := [names[place] for place, element in origins if element is None]:
             parquet.scan_contents(used)

@@ -21,6 +21,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.recipe import Form, Recipe, fold
 from fairaa_dask.inputs.tables.cells import LOOKALIKE, PADDING, Cells, Spelling, matches
 from fairaa_dask.inputs.tables.files import TableFile, literal_path, open_text, wrong_encoding
+from fairaa_dask.inputs.tables.lists import with_elements
 from fairaa_dask.inputs.tables.recipe import TableOptions, listed, shown
 from fairaa_dask.inputs.tables.source import MAX_COLUMNS, Dialect, Roles, Source, check_width
 from fairaa_dask.inputs.tables.value_labels import write_variables
@@ -54,9 +55,10 @@ def open_source(
     """Open a file in the form that the options give, or that a recipe remembers."""
     if recipe is not None:
         options = replace(options, na=(*recipe.form.na, *options.na))
-    if file.is_parquet:
-        return _open_parquet(connection, file, options)
     roles, copy = Roles.of(options, recipe), scratch / uuid4().hex
+    if file.is_parquet:
+        guess = not (roles.is_complete or options.categorical)
+        return with_elements(_open_parquet(connection, file, options), roles, recipe, guess=guess)
     if file.is_stata or file.is_spss:
         warnings = write_variables(file, options, roles, copy)
         source = _open_parquet(connection, file.read_from(copy), options)
@@ -102,6 +104,7 @@ def _open_parquet(
         tuple(column.combine_chunks().cast(pa.string()) for column in head.columns),
         Spelling(".", options.na),
         types=tuple(str(column[1]) for column in schema),
+        origins=tuple((place, None) for place in range(len(names))),
     )
 
 

@@ -3,7 +3,7 @@
 import difflib
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.recipe import Missing, Recipe, SensitiveKind, fold
@@ -53,7 +53,7 @@ def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
             _find(sources, name, "--exclude")
     excluded = {everywhere[fold(name)] for name in options.exclude}
     categorical = [x for x in find("--categorical", options.categorical) if x not in excluded]
-    chosen = find("--columns", options.columns)
+    chosen = find("--columns", _with_elements(sources, options.columns))
     sensitive = find("--sensitive", options.sensitive)
     identity, weights = find("--id", [options.id]), find("--weights", [options.weights])
     if options.sensitive_from_file and len(sources) < 2:
@@ -105,6 +105,7 @@ def plan_from_recipe(
 ) -> Plan:
     """Assign the roles that a recipe remembers, and refuse options that change the features."""
     categorical = [column.column for column in recipe.categorical]
+    options = replace(options, columns=_with_elements(sources, options.columns))
     _check_same_features(options, recipe.numeric, categorical)
     for name in (*recipe.numeric, *categorical):
         _find(sources, name, "the model")
@@ -208,6 +209,11 @@ def _check_same_features(
                 f"{option} {listed(names)} would change the features, which the fit has settled. "
                 "Leave the option out."
             )
+
+
+def _with_elements(sources: Sequence[Source], names: Sequence[str]) -> tuple[str, ...]:
+    """Replace the name of a column of lists with those of the longest lists' elements."""
+    return tuple(x for name in names for x in max((s.elements(name) for s in sources), key=len))
 
 
 def _find(sources: Sequence[Source], name: str, user: str, advice: str = "") -> str:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count, takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from fairaa_dask.inputs.tables.recipe import TableOptions, listed, shown
 
 MAX_COLUMNS = 10_000
 """DuckDB holds 2,048 rows of every column at each step, which is gigabytes beyond this."""
+NUMERIC_TYPE = re.compile(r"(U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\))")
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Source:
     """None for Parquet."""
     types: tuple[str, ...] = ()
     """DuckDB's type for each column of a Parquet file."""
+    origins: tuple[tuple[int, int | None], ...] = ()
+    """For each column of a Parquet file, its place there, and its place in a list or None."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     plain_digits: bool = False
@@ -90,6 +94,11 @@ class Source:
         if place < len(self.head):
             return self.head[place]
         return pa.array([self.constants[place - len(self.head)][1]])
+
+    def elements(self, name: str) -> list[str]:
+        """Return the columns that a name stands for: itself, or the elements of its lists."""
+        names = (element_name(name, place) for place in count())
+        return [name] if name in self else list(takewhile(self.__contains__, names)) or [name]
 
     def type_of(self, name: str) -> str:
         place = self.place(name)
@@ -148,6 +157,11 @@ class Batch:
 def unnamed(place: int) -> str:
     """Return what a column without a name is called, from its 0-based index."""
     return f"column {place + 1}"
+
+
+def element_name(column: str, place: int) -> str:
+    """Return what an element of a column's lists is called, from its 0-based index."""
+    return f"{column}[{place}]"
 
 
 def check_width(file: TableFile, width: int) -> None:
