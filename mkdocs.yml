@@ -24,6 +24,7 @@ nav:
   - Data in:
       - input.md
       - tables.md
+      - formats.md
       - grids.md
       - anndata.md
   - Results out:
