@@ -15,14 +15,14 @@ from scipy.optimize import brentq
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import Fitted
-from fairaa_dask.numerics.cells import Cells, Grouping, span_basis
+from fairaa_dask.numerics.cells import CellModel, Grouping, span_basis
 from fairaa_dask.numerics.cells.cuts import LEAST_ROWS
 from fairaa_dask.numerics.cells.tree import CellTree, best_accuracy
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.model import Fairness, Model
 from fairaa_dask.numerics.s_update import RowProblem, solve_rows
 from fairaa_dask.numerics.simd import pad
-from fairaa_dask.passes.cells import CellCounts, CountScan, GatherScan, Points, group_name
+from fairaa_dask.passes.cells import CellTotals, CountScan, GatherScan, Points, group_name
 from fairaa_dask.passes.reader import Reader
 from fairaa_dask.records.leak import Leak, LeftOutGroup
 from fairaa_dask.settings import setting
@@ -79,12 +79,12 @@ def _grow(scan: GatherScan, points: Points, max_leak: float) -> tuple[Model, Lea
     budget = LeakBudget.of(max_leak, sizes)
     tree, limited = grow_tree(points, budget, blind=model.fairness.predictor is not None)
     seen, mixtures = np.ones(len(sizes), bool), np.zeros((0, len(model.A)))
-    cells = Cells(scan.grouping, seen, scan.basis, scan.seed, tree, mixtures)
+    cells = CellModel(scan.grouping, seen, scan.basis, scan.seed, tree, mixtures)
     return replace(model, cells=cells), budget, limited
 
 
 def _finish(
-    fitted: Fitted, budget: LeakBudget, limited: bool, counts: CellCounts, prepared: Prepared
+    fitted: Fitted, budget: LeakBudget, limited: bool, counts: CellTotals, prepared: Prepared
 ) -> Fitted:
     """Undo the splits that the count does not allow, and give each cell its mixture."""
     model = fitted.model
@@ -172,7 +172,7 @@ def _nearest_mixtures(model: Model, products: np.ndarray) -> np.ndarray:
 
 
 def _explained_variance(left_out: np.ndarray, group: int, S: np.ndarray, G: np.ndarray) -> float:
-    """That of one group in `CellCounts.left_out`. S, (cells, K), is by grown cell."""
+    """That of one group in `CellTotals.left_out`. S, (cells, K), is by grown cell."""
     own = left_out[left_out[:, 1] == group]
     s, w, lengths, products = S[own[:, 0].astype(int)], own[:, 2], own[:, 3], own[:, 4:]
     return float(w @ (s * (2 * products - s @ G)).sum(axis=1) / (w @ lengths or np.inf))

@@ -156,19 +156,21 @@ class FitResult:
         )
         last_loss = solution.losses[-1] if fitted.leak else outcome.objective
         shares, means = _group_means(prepared, sums)
+        usage, C = sums.P.sum(axis=0) / observed.weight, _over_source_rows(point.C, data, n)
+        validation.warn_of_rare_archetypes(usage, point.archetypes, C, prepared.columns, data)
         return cls(
             spec=spec.as_stored(prepared.seed),
             reading=ReadOptions.of(spec.params),
             model=rows.model,
             archetypes=point.archetypes,
-            C=_over_source_rows(point.C, data, n),
+            C=C,
             rows=rows,
             loss=np.array([*solution.losses[:-1], last_loss]),
             outcome=outcome,
             attributes=prepared.attributes,
             group_shares=shares,
             group_means=means,
-            usage=sums.P.sum(axis=0) / observed.weight,
+            usage=usage,
             feature_names=data.feature_names,
             grid=data.grid,
             provenance=data.provenance,

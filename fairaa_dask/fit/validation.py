@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.exceptions import ConvergenceWarning
 
 from fairaa_dask.errors import DataWarning, InputError
@@ -16,7 +17,7 @@ from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.limits import MAX_GROUPS, MAX_LANDMARKS, MAX_MAGNITUDE, MAX_MATRIX_BYTES
 from fairaa_dask.numerics.cells import BANDS
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
-from fairaa_dask.numerics.moments import NINES, wild_values
+from fairaa_dask.numerics.moments import NINES, Moments, wild_values
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import AttributeSummary
 from fairaa_dask.passes.reader import bad_value
@@ -30,6 +31,12 @@ _KERNEL_ROUNDING = 1e-14
 """The share of Σ k(x, x) by which rounding may move a kernel model's RSS."""
 _WILD_SHOWN = 5
 """The most wild values, and columns of each, that warnings name."""
+_RARE_USAGE = 0.005
+"""An archetype with less of the mixtures describes a few odd rows, and not a kind of row."""
+_RARE_OF_EVEN = 0.1
+"""With many archetypes all shares are small, so it must also be below this part of an even one."""
+_RARE_CATEGORY = 0.02
+"""A category with a smaller share may be what such an archetype stands for."""
 _DECLARE = "replace it by NaN, or declare it as the array's _FillValue"
 
 
@@ -218,6 +225,36 @@ def warn_of_absent_chunks(data: Data) -> None:
                 DataWarning,
                 stacklevel=2,
             )
+
+
+def warn_of_rare_archetypes(
+    usage: np.ndarray, archetypes: np.ndarray, C: csr_array, columns: Moments, data: Data
+) -> None:
+    """Warn of each archetype that hardly any mixture uses, and name what it is made of.
+
+    `usage` has the shape (K,), `archetypes` has (K, d), and C has (K, n).
+    """
+    rare = np.flatnonzero(usage < min(_RARE_USAGE, _RARE_OF_EVEN / len(usage)))
+    for k in rare[:_WILD_SHOWN].tolist() if not columns.constant.all() else ():
+        members = C[[k]].tocoo()
+        heaviest = members.col[np.argsort(-members.data, kind="stable")[:_WILD_SHOWN]].tolist()
+        rows = f"row{'s' * (len(heaviest) > 1)} {', '.join(map(str, heaviest))} (counting from 0)"
+        cause = f"It is made {'mostly ' * (members.nnz > _WILD_SHOWN)}of {rows}."
+        cure = "If that is a wild value or an outlier, trim=0.01 (--trim 0.01) sets such rows aside"
+        # A column of zeros and ones has the variance p(1 − p).
+        flags = np.isclose(columns.variance, columns.mean * (1 - columns.mean), 1e-6, 0)
+        flags &= (columns.mean < _RARE_CATEGORY) & (archetypes[k] > _RARE_CATEGORY * 10)
+        if flags.any() and data.feature_names:
+            j = int(np.where(flags, columns.mean, np.inf).argmin())
+            cause = (
+                f"It stands for {data.feature_names[j]}, which is {columns.mean[j]:.2%} of rows."
+            )
+            cure = "In place of standardize, scale='auto' (--scale auto) keeps a rare label small"
+        warnings.warn(
+            f"Archetype {k} makes up only {usage[k]:.2%} of the mixtures. {cause} {cure}.",
+            DataWarning,
+            stacklevel=2,
+        )
 
 
 def warn_of_doubtful_fit(problem: Problem, solution: Solution, rss: float) -> None:

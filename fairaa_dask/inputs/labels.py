@@ -183,7 +183,10 @@ def _is_attribute(name: str, array: RowArray, column: AttributeColumn) -> bool:
         return False
     if column.labels is None or array.shape != own.shape:
         return np.array_equal(array.values, own.values)
-    return np.array_equal(pd.factorize(array.values)[0], own.values)
+    codes, distinct = pd.factorize(array.values)
+    # A few rows with an ID each can have a group each too, without the ID being the group.
+    is_id = len(distinct) == len(codes) and not set(distinct) <= set(column.labels)
+    return np.array_equal(codes, own.values) and not is_id
 
 
 def _some(labels: Collection[str]) -> str:

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from fairaa_dask.numerics.cells import Cells, Grouping
+from fairaa_dask.numerics.cells import CellModel, Grouping
 from fairaa_dask.numerics.design import Design, reciprocal
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
@@ -100,7 +100,7 @@ class Model:
     A: np.ndarray
     U: np.ndarray
     ridge: float
-    cells: Cells | None = None
+    cells: CellModel | None = None
     """With `max_leak`, what replaces that mixture by one of a few."""
     outliers: OutlierRule | None = None
     """With `trim`, which rows do not count in the error."""

@@ -136,7 +136,7 @@ class _GatherAccumulator(Accumulator[Points]):
 
 
 @dataclass(frozen=True, eq=False)
-class CellCounts:
+class CellTotals:
     """Sums over all rows by cell, which add up when cells are merged."""
 
     sizes: np.ndarray
@@ -151,22 +151,22 @@ class CellCounts:
 
 
 @dataclass(frozen=True, eq=False)
-class CountScan(Scan[CellCounts]):
+class CountScan(Scan[CellTotals]):
     """Counts all rows by cell and group. `counted`, shape (groups,), marks those in the bound."""
 
     model: Model
     counted: np.ndarray
 
-    def start(self) -> Accumulator[CellCounts]:
+    def start(self) -> Accumulator[CellTotals]:
         return _CountAccumulator(self)
 
     @staticmethod
-    def combine(parts: Sequence[CellCounts]) -> CellCounts:
+    def combine(parts: Sequence[CellTotals]) -> CellTotals:
         sizes, products, values, left_out = zip(*(vars(x).values() for x in parts), strict=True)
-        return CellCounts(sum(sizes), sum(products), sum(values), np.concatenate(left_out))
+        return CellTotals(sum(sizes), sum(products), sum(values), np.concatenate(left_out))
 
 
-class _CountAccumulator(Accumulator[CellCounts]):
+class _CountAccumulator(Accumulator[CellTotals]):
     def __init__(self, scan: CountScan) -> None:
         cells, K = scan.model.cells, len(scan.model.A)
         assert cells is not None
@@ -194,9 +194,9 @@ class _CountAccumulator(Accumulator[CellCounts]):
                 np.column_stack([cells[at], groups[at], rows.w[at], lengths, products])
             )
 
-    def result(self) -> CellCounts:
+    def result(self) -> CellTotals:
         left_out = np.concatenate(self._left_out)
-        return CellCounts(self._sizes, self._products, self._values, left_out)
+        return CellTotals(self._sizes, self._products, self._values, left_out)
 
 
 @dataclass(frozen=True, eq=False)

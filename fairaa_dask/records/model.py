@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fairaa_dask.numerics.cells import Cells, Grouping
+from fairaa_dask.numerics.cells import CellModel, Grouping
 from fairaa_dask.numerics.cells.tree import CellTree
 from fairaa_dask.numerics.design import Design
 from fairaa_dask.numerics.kernels import CALLABLE, Kernel, KernelSpace
@@ -79,7 +79,7 @@ def read_model(record: Record) -> Model:
     )
 
 
-def _add_cells(record: Record, cells: Cells) -> None:
+def _add_cells(record: Record, cells: CellModel) -> None:
     tree, grouping = cells.tree, cells.grouping
     record.attrs["model"]["cells"] = {
         "levels": grouping.levels,
@@ -96,14 +96,14 @@ def _add_cells(record: Record, cells: Cells) -> None:
     record.add("split_share", "split", tree.shares)
 
 
-def _cells(record: Record) -> Cells:
+def _cells(record: Record) -> CellModel:
     facts = record.attrs["model"]["cells"]
     grouping = Grouping(tuple(facts["levels"]), tuple(np.array(x, float) for x in facts["cuts"]))
     splits = (record[f"split_{name}"] for name in ("parent", "direction", "threshold", "share"))
     parents, directions, thresholds, shares = splits
     tree = CellTree(parents, directions, thresholds, shares, facts["jitter"])
     seen, basis, mixtures = record["crossing_seen"], record["cell_basis"], record["cell_mixtures"]
-    return Cells(grouping, seen, basis, facts["seed"], tree, mixtures)
+    return CellModel(grouping, seen, basis, facts["seed"], tree, mixtures)
 
 
 def _add_outlier_rule(record: Record, rule: OutlierRule) -> None:

@@ -16,6 +16,7 @@ from benchmarks import (
     scale,
     speed,
     sweep,
+    trim,
     wild,
 )
 from benchmarks.peers import __main__ as peers
@@ -38,6 +39,7 @@ def folder(tmp_path_factory):
         pytest.param(convert, 1, id="convert", marks=pytest.mark.slow),
         pytest.param(grids, 2, id="grids", marks=pytest.mark.slow),
         pytest.param(export, 2, id="export", marks=pytest.mark.slow),
+        pytest.param(trim, 6, id="trim", marks=pytest.mark.slow),
         pytest.param(wild, 2, id="wild", marks=pytest.mark.slow),
         pytest.param(report, 3, id="report", marks=pytest.mark.slow),
     ],

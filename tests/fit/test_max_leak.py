@@ -114,6 +114,7 @@ def test_data_sorted_by_group():
     ],
     ids=["text", "integers", "times"],
 )
+@pytest.mark.filterwarnings("error:These few rows")
 def test_a_loaded_model_gives_tied_rows_with_ids_the_same_cells_in_any_batches(index, tmp_path):
     X, z = people()
     frame = pd.DataFrame(X, index, list("abc")).assign(sex=z)

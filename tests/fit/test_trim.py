@@ -1,11 +1,12 @@
 """`trim` keeps outlying rows from shaping the archetypes, and still gives them mixtures."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 
 from fairaa_dask import AA, FairAA, KernelAA, load
-from fairaa_dask.errors import InputError
+from fairaa_dask.errors import DataWarning, InputError
 
 FAST = {"n_init": 2, "tol": 1e-4, "random_state": 0}
 WILD = np.arange(0, 3000, 100)
@@ -79,3 +80,18 @@ def test_a_kernel_model_is_trimmed_by_its_features():
 def test_a_trim_that_is_no_small_share_is_refused(trim):
     with pytest.raises(InputError, match="trim must be"):
         AA(trim=trim).fit(np.eye(9))
+
+
+@pytest.mark.filterwarnings("ignore:.*looks like a code")
+def test_an_archetype_of_one_wild_row_is_warned_of_by_that_row():
+    X = np.random.default_rng(0).random((2000, 3))
+    X[17, 1] = 500
+    with pytest.warns(DataWarning, match=r"makes up only 0\.\d+% .* of row 17 .*--trim"):
+        AA(3, **FAST).fit(X)
+
+
+def test_an_archetype_of_a_rare_category_is_warned_of_by_that_category():
+    frame = pd.DataFrame(np.random.default_rng(0).random((2000, 2)), columns=["age", "pay"])
+    frame["job=pilot"] = np.arange(2000) < 4
+    with pytest.warns(DataWarning, match=r"job=pilot, which is 0\.20% of rows.*--scale auto"):
+        AA(4, standardize=True, **FAST).fit(frame)

@@ -74,7 +74,7 @@ def _band_cuts(values: np.ndarray, w: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class CellModel:
     """What takes a row from its mixture at ZS = 0 to its cell, and from there to its final one."""
 
     grouping: Grouping
