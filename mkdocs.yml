@@ -27,6 +27,7 @@ nav:
       - formats.md
       - grids.md
       - anndata.md
+      - outliers.md
   - Results out:
       - plots.md
       - report.md

@@ -161,7 +161,7 @@ def test_several_attributes_are_crossed_and_a_new_crossing_is_refused():
 
 @pytest.mark.usefixtures("either_path")
 def test_a_continuous_attribute_is_hidden_in_bands_and_not_written_into_them(tmp_path):
-    X, z = people(4000)
+    X, _ = people(4000)
     age = np.random.default_rng(1).permutation(np.repeat(np.arange(8.0), 500)) + 100
     X[:, 0] += age / 4
     model = FairAA(3, max_leak=0.06, **FAST).fit(X, sensitive_features={"age": age})
