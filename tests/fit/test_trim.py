@@ -86,7 +86,7 @@ def test_a_trim_that_is_no_small_share_is_refused(trim):
 def test_an_archetype_of_one_wild_row_is_warned_of_by_that_row():
     X = np.random.default_rng(0).random((2000, 3))
     X[17, 1] = 500
-    with pytest.warns(DataWarning, match=r"makes up only 0\.\d+% .* of row 17 .*--trim"):
+    with pytest.warns(DataWarning, match=r"makes up only 0\.\d+% .* of rows? 17\b.*--trim"):
         AA(3, **FAST).fit(X)
 
 
