@@ -59,7 +59,7 @@ def connected(values: Mapping[str, Any]) -> Iterator[None]:
         if values["wait"]:
             stack.enter_context(dask.config.set({"fairaa.wait": values["wait"]}))
         if values["workers"] or values["scheduler"] or values["scheduler_file"]:
-            client = stack.enter_context(_client(values))
+            client = _client(values, stack)
             if not values.get("quiet"):
                 _announce(client)
         elif values["threads"]:
@@ -94,19 +94,20 @@ def _bytes(size: str) -> int:
     raise InputError(f"--memory-limit must be a size of 256MiB or more, as in 2GiB, not {size!r}.")
 
 
-@contextmanager
-def _client(values: Mapping[str, Any]) -> Iterator[Any]:
-    """Give a client of a new local cluster, or of the scheduler that the options name."""
-    import distributed
+def _client(values: Mapping[str, Any], stack: ExitStack) -> Any:
+    """Return a client of a new local cluster or of the named scheduler, which `stack` closes."""
+    from distributed import Client
 
-    with ExitStack() as stack:
-        stack.enter_context(_without_dask_logs())
-        if values["workers"]:
-            client = distributed.Client(stack.enter_context(_local_cluster(values)))
-        else:
-            client = _connect(values["scheduler"] or _address_in(values["scheduler_file"]))
-        stack.callback(_close, client)
-        yield client
+    # Dask logs a traceback for each fault that it mends or that we report.
+    for logger in map(logging.getLogger, ("distributed", "tornado", "bokeh")):
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
+    if values["workers"]:
+        client = Client(_local_cluster(values, stack))
+    else:
+        client = _connect(values["scheduler"] or _address_in(values["scheduler_file"]))
+    stack.callback(_close, client)
+    return client
 
 
 def _close(client: Any) -> None:
@@ -114,53 +115,39 @@ def _close(client: Any) -> None:
         client.close(timeout=3)
 
 
-@contextmanager
-def _without_dask_logs() -> Iterator[None]:
-    """Silence Dask, which logs a traceback for each fault that it mends or that we report."""
-    loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "bokeh")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
-
-
-@contextmanager
-def _local_cluster(values: Mapping[str, Any]) -> Iterator[Any]:
-    """Run worker processes on loopback for the block, and then restore the environment."""
+def _local_cluster(values: Mapping[str, Any], stack: ExitStack) -> Any:
+    """Start worker processes on loopback, which run until `stack` closes."""
     import dask
     from dask.system import CPU_COUNT
     from distributed import LocalCluster
 
-    limit, environment = values["memory_limit"], dict(os.environ)
+    limit = values["memory_limit"]
     settings = {
         # The nanny's 64 KiB makes a worker give back, and fault in again, every buffer of a pass.
         "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
         # On a busy machine a dead worker's replacement needs more than Dask's 15 s to start.
         "distributed.deploy.lost-worker-timeout": "10 minutes",
     }
-    try:
-        with ExitStack() as stack:
-            stack.enter_context(dask.config.set(settings))
-            with _children_deaf_to_ctrl_c():
-                cluster = LocalCluster(
-                    n_workers=values["workers"],
-                    threads_per_worker=values["threads"] or max(1, CPU_COUNT // values["workers"]),
-                    memory_limit="auto" if limit is None else _bytes(limit),
-                    host=_LOOPBACK,
-                    dashboard_address=f"{_LOOPBACK}:0",
-                    worker_dashboard_address=f"{_LOOPBACK}:0",
-                    silence_logs=logging.CRITICAL,
-                )
-                stack.enter_context(cluster)
-            yield cluster
-    finally:  # a nanny sets its worker's variables in this process
-        for name in set(os.environ) - set(environment):
-            del os.environ[name]
-        os.environ.update(environment)
+    stack.callback(_restore_environment, dict(os.environ))
+    stack.enter_context(dask.config.set(settings))
+    with _children_deaf_to_ctrl_c():
+        cluster = LocalCluster(
+            n_workers=values["workers"],
+            threads_per_worker=values["threads"] or max(1, CPU_COUNT // values["workers"]),
+            memory_limit="auto" if limit is None else _bytes(limit),
+            host=_LOOPBACK,
+            dashboard_address=f"{_LOOPBACK}:0",
+            worker_dashboard_address=f"{_LOOPBACK}:0",
+            silence_logs=logging.CRITICAL,
+        )
+        return stack.enter_context(cluster)
+
+
+def _restore_environment(before: Mapping[str, str]) -> None:
+    """Undo what a nanny does, which sets its worker's variables in this process."""
+    for name in set(os.environ) - set(before):
+        del os.environ[name]
+    os.environ.update(before)
 
 
 @contextmanager

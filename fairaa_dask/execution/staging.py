@@ -1,6 +1,6 @@
 """Copies arrays whose rows cannot be streamed into row blocks in a work folder."""
 
-import math
+import itertools
 from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -47,17 +47,15 @@ class Staged:
 def stage(data: Data, work_dir: Location | None, progress: Progress) -> Staged:
     """Return `data` so that it can be read by rows, with copies in `work_dir` where needed."""
     staged = Staged(data, data.X.reads_to_open)
-    copies = 0
+    numbers = itertools.count(1)
 
-    def copy(array: RowArray, rows: int, title: str) -> RowArray:
-        nonlocal copies
+    def copy(array: RowArray, rows: int, title: str = "copying X into row blocks") -> RowArray:
         if staged.folder is None:
             remote = work_dir is not None and is_url(work_dir)
             staged.folder = RemoteFolder(str(work_dir)) if remote else work_folder(work_dir)
             folder = staged.folder.name
             check_writing(f"{folder}/copy", f"the work folder {folder}", _ADVICE)
-        copies += 1
-        location = f"{staged.folder.name}/{copies}.zarr"
+        location = f"{staged.folder.name}/{next(numbers)}.zarr"
         return _copy(array, rows, data.span_bytes, location, progress, title)
 
     def beside(array: RowArray) -> RowArray:
@@ -70,10 +68,7 @@ def stage(data: Data, work_dir: Location | None, progress: Progress) -> Staged:
 
     try:
         if not data.streams and not data.X.on_driver:
-            X = data.X.copied(
-                lambda array, rows: copy(array, rows, "copying X into row blocks"),
-                data.span_rows,
-            )
+            X = data.X.copied(copy, data.span_rows)
             staged.data, staged.reads = replace(data, X=X), staged.reads + 1
         staged.data = staged.data.map_beside(beside)
     except BaseException:
@@ -106,7 +101,7 @@ def _copy(
     except OSError as error:
         if isinstance(error, FairAAError):
             raise
-        size = math.prod(source.shape) * source.dtype.itemsize / 1e9
+        size = source.nbytes / 1e9
         raise StoreError(
             f"Cannot write the {size:.1f} GB copy of the data to {location}: {error}. {_ADVICE}"
         ) from error

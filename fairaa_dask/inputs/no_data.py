@@ -247,11 +247,9 @@ def _left_to_mask(variable: xr.Variable, what: str) -> Packing:
     """
     attrs, encoding = dict(variable.attrs), variable.encoding
     if "dtype" not in encoding and (limits := [name for name in LIMITS if name in attrs]):
-        warnings.warn(
+        _warn(
             f"The {limits[0]} of {what} is not applied, since the values are no longer those of a "
-            "file. Mask any invalid ones with where(), and remove the attribute.",
-            DataWarning,
-            stacklevel=2,
+            "file. Mask any invalid ones with where(), and remove the attribute."
         )
         attrs = {name: value for name, value in attrs.items() if name not in LIMITS}
     stored = np.dtype(encoding.get("dtype", variable.dtype))

@@ -5,7 +5,7 @@ numbered Zarr group. A step reads one and writes the next, so a task can be run 
 interrupted step loses nothing.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property, reduce
@@ -48,24 +48,6 @@ class StoredS:
     handle: Handle
     edges: np.ndarray
     height: int
-
-    @classmethod
-    def create(cls, folder: Location, number: int, edges: Sequence[int], K: int) -> "StoredS":
-        """Make room for the spans between `edges`, over any remains of an interrupted step."""
-        sizes = np.diff(edges)
-        height = -(-sizes.max() // -(-sizes.max() * K // _CHUNK_VALUES))
-        shape = (height * (-(-sizes // height)).sum(), K)
-        with _writing(_place(folder, number)):
-            group = create_group(_place(folder, number))
-            attrs = {"edges": [int(edge) for edge in edges]}
-            array = create_array(group, "S", ("row", "archetype"), shape, "f8", (height, K), attrs)
-        return cls(Handle.of(array), np.array(edges), int(height))
-
-    @classmethod
-    def open(cls, folder: Location, number: int) -> "StoredS":
-        with _reading(_place(folder, number)):
-            array = zarr.open_array(open_store(_place(folder, number)), path="S", mode="r")
-            return cls(Handle.of(array), np.array(array.attrs["edges"]), array.chunks[0])
 
     def cursor(self) -> "Cursor":
         return Cursor(self)
@@ -158,15 +140,35 @@ class SFolder:
     def open(self, number: int) -> StoredS:
         """The S that this iteration wrote."""
         first, its_folder = self.resumed
-        return StoredS.open(its_folder if number == first else self.location, number)
+        place = _place(its_folder if number == first else self.location, number)
+        with _reading(place):
+            array = zarr.open_array(open_store(place), path="S", mode="r")
+            return StoredS(Handle.of(array), np.array(array.attrs["edges"]), array.chunks[0])
 
     def create(self, number: int, K: int) -> StoredS:
-        """Room for this iteration's S, of shape (n, K)."""
-        return StoredS.create(self.location, number, self.edges, K)
+        """Make room for this iteration's S, (n, K), over any remains of an interrupted step."""
+        place, sizes = _place(self.location, number), np.diff(self.edges)
+        height = -(-sizes.max() // -(-sizes.max() * K // _CHUNK_VALUES))
+        shape = (height * (-(-sizes // height)).sum(), K)
+        with _writing(place):
+            group = create_group(place)
+            attrs = {"edges": [int(edge) for edge in self.edges]}
+            array = create_array(group, "S", ("row", "archetype"), shape, "f8", (height, K), attrs)
+        return StoredS(Handle.of(array), np.array(self.edges), int(height))
 
     def release(self, latest: int) -> None:
-        """Delete the S of the iterations that are no longer needed."""
-        keep_only(self.location, range(latest - self.spare, latest + 1))
+        """Delete the S of the iterations that are no longer needed, and nothing else."""
+        store = open_store(self.location, read_only=False)
+        needed = range(latest - self.spare, latest + 1)
+
+        async def remove() -> None:
+            for name in [name async for name in store.list_dir("")]:
+                suffix = name.removeprefix(_PREFIX)
+                if suffix != name and suffix.isdecimal() and int(suffix) not in needed:
+                    await store.delete_dir(name)
+
+        with _writing(self.location):
+            sync(remove())
 
 
 @dataclass(frozen=True, eq=False)
@@ -303,20 +305,6 @@ class _StepAccumulator(Accumulator[TopK]):
     def result(self) -> TopK:
         self._target.flush()
         return self._lowest.result()
-
-
-def keep_only(folder: Location, numbers: Collection[int]) -> None:
-    """Remove the S of all iterations but `numbers` from `folder`, and nothing else."""
-    store = open_store(folder, read_only=False)
-
-    async def remove() -> None:
-        for name in [name async for name in store.list_dir("")]:
-            suffix = name.removeprefix(_PREFIX)
-            if suffix != name and suffix.isdecimal() and int(suffix) not in numbers:
-                await store.delete_dir(name)
-
-    with _writing(str(folder)):
-        sync(remove())
 
 
 def _place(folder: Location, number: int) -> str:

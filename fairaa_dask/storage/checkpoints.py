@@ -8,13 +8,13 @@ and neither harms the other.
 import io
 import re
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Any
 
+import fsspec
 import psutil
 
 from fairaa_dask.errors import StoreError
@@ -53,11 +53,16 @@ class Header:
     format_version: int = FORMAT_VERSION
 
 
-class Folder(ABC):
-    """The place where a checkpoint's files are kept. Any failure of storage is a `StoreError`."""
+class Folder:
+    """The place where a checkpoint's files are kept. Any failure of storage is a `StoreError`.
+
+    This class suits object storage, where an upload is atomic and can usually require a free name.
+    """
 
     def __init__(self, location: Location) -> None:
         self.location = resolve(location)
+        self._files, self._root = filesystem(location)
+        self._conditional = True
 
     def __str__(self) -> str:
         return self.location
@@ -71,7 +76,7 @@ class Folder(ABC):
     def read(self, name: str) -> bytes | None:
         """Return a file's bytes, or None if there is no such file."""
         with self._trying("read"), suppress(FileNotFoundError):
-            return self._read(name)
+            return bytes(self._files.cat_file(f"{self._root}/{name}"))
         return None
 
     def write(self, name: str, fill: Fill, *, replace: bool = True) -> bool:
@@ -83,7 +88,7 @@ class Folder(ABC):
 
     def remove(self, name: str) -> None:
         with self._trying("tidy"), suppress(FileNotFoundError):
-            self._remove(name)
+            self._files.rm_file(f"{self._root}/{name}")
 
     def remove_folder(self, name: str) -> None:
         with self._trying("tidy"), suppress(FileNotFoundError):
@@ -97,17 +102,25 @@ class Folder(ABC):
     def _trying(self, verb: str) -> AbstractContextManager[None]:
         return attempting(f"{verb} the checkpoint at {self}")
 
-    @abstractmethod
-    def _names(self) -> list[str]: ...
+    def _names(self) -> list[str]:
+        paths = self._files.ls(self._root, detail=False)
+        return [path.removeprefix(self._root).strip("/") for path in paths]
 
-    @abstractmethod
-    def _read(self, name: str) -> bytes: ...
-
-    @abstractmethod
-    def _write(self, name: str, fill: Fill, replace: bool) -> None: ...
-
-    @abstractmethod
-    def _remove(self, name: str) -> None: ...
+    def _write(self, name: str, fill: Fill, replace: bool) -> None:
+        fill(buffer := io.BytesIO())
+        path = f"{self._root}/{name}"
+        if not replace and self._conditional:
+            try:
+                self._files.pipe_file(path, buffer.getvalue(), mode="create")
+            except (FileExistsError, PermissionError):
+                raise
+            except OSError:  # some servers answer 501, or a 412 that does not say why
+                self._conditional = False
+            else:
+                return
+        if not replace and self._files.exists(path):
+            raise FileExistsError(path)
+        self._files.pipe_file(path, buffer.getvalue())
 
 
 @dataclass(frozen=True)
@@ -156,15 +169,15 @@ class CheckpointFiles:
         return [name for name in ours if name.startswith(prefixes)]
 
     def remove(self, *prefixes: str) -> None:
-        # The header goes last, as the others mean nothing without it.
         """Remove the checkpoint's own files whose names begin with one of the prefixes."""
+        # The header goes last, as the others mean nothing without it.
         for name in sorted(self.names(*prefixes), key=HEADER.__eq__):
             (self.folder.remove if name.endswith(".zip") else self.folder.remove_folder)(name)
 
 
 def open_folder(location: Location) -> Folder:
     """Return the `Folder` for a path or a URL, which need not exist yet."""
-    return _Remote(location) if is_url(resolve(location)) else _Local(location)
+    return Folder(location) if is_url(resolve(location)) else _Local(location)
 
 
 def read_header(folder: Folder) -> Header | None:
@@ -218,15 +231,13 @@ def _state_numbers(names: list[str]) -> list[int]:
 class _Local(Folder):
     """A folder on a file system, where renaming is atomic and `flock` usually works."""
 
-    @property
-    def _path(self) -> Path:
-        return Path(self.location)
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        self._path = Path(self.location)
+        self._files = fsspec.filesystem("file")  # a disk's errors are not retried
 
     def _names(self) -> list[str]:
         return [entry.name for entry in self._path.iterdir()]
-
-    def _read(self, name: str) -> bytes:
-        return (self._path / name).read_bytes()
 
     def _write(self, name: str, fill: Fill, replace: bool) -> None:
         target = self._path / name
@@ -235,9 +246,6 @@ class _Local(Folder):
                 fill(file)
             if not replace and target.exists():
                 raise FileExistsError(target)
-
-    def _remove(self, name: str) -> None:
-        (self._path / name).unlink()
 
     @contextmanager
     def locked(self) -> Iterator[bool]:
@@ -271,38 +279,3 @@ class _Local(Folder):
         mounts = {Path(mount.mountpoint): mount.opts for mount in psutil.disk_partitions(all=True)}
         above = (folder for folder in (self._path, *self._path.parents) if folder in mounts)
         return set(next(map(mounts.__getitem__, above), "").split(","))
-
-
-class _Remote(Folder):
-    """A folder in object storage, where an upload is atomic and can usually require a free name."""
-
-    def __init__(self, location: Location) -> None:
-        super().__init__(location)
-        self._files, self._root = filesystem(location)
-        self._conditional = True
-
-    def _names(self) -> list[str]:
-        paths = self._files.ls(self._root, detail=False)
-        return [path.removeprefix(self._root).strip("/") for path in paths]
-
-    def _read(self, name: str) -> bytes:
-        return bytes(self._files.cat_file(f"{self._root}/{name}"))
-
-    def _write(self, name: str, fill: Fill, replace: bool) -> None:
-        fill(buffer := io.BytesIO())
-        path = f"{self._root}/{name}"
-        if not replace and self._conditional:
-            try:
-                self._files.pipe_file(path, buffer.getvalue(), mode="create")
-            except (FileExistsError, PermissionError):
-                raise
-            except OSError:  # some servers answer 501, or a 412 that does not say why
-                self._conditional = False
-            else:
-                return
-        if not replace and self._files.exists(path):
-            raise FileExistsError(path)
-        self._files.pipe_file(path, buffer.getvalue())
-
-    def _remove(self, name: str) -> None:
-        self._files.rm_file(f"{self._root}/{name}")

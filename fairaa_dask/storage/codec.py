@@ -12,9 +12,10 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
+from functools import cache
 from types import NoneType, UnionType
 from typing import IO, Any, TypeVar, Union, get_args, get_origin, get_type_hints
 from zipfile import ZipFile
@@ -176,11 +177,11 @@ class DamagedError(Exception):
 
 def write_tree(file: IO[bytes], tree: Any, classes: Classes) -> None:
     """Write nested values as a ZIP archive of `tree.json` and one `.npy` member for each array."""
-    encoder = _Encoder({each.cls: (name, each.fields) for name, each in classes.items()})
-    text = json.dumps(encoder.encode(tree), allow_nan=False)
+    arrays: dict[int, tuple[str, np.ndarray]] = {}  # by identity, so a shared one is stored once
+    text = json.dumps(_encode(tree, arrays, classes), allow_nan=False)
     with ZipFile(file, "w") as archive:
         archive.writestr(_TREE, text)
-        for name, array in encoder.arrays.values():
+        for name, array in arrays.values():
             with archive.open(name, "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
 
@@ -189,88 +190,69 @@ def read_tree(content: bytes, classes: Classes) -> Any:
     """Read what `write_tree` wrote, building only the listed classes, or raise `DamagedError`."""
     try:
         with ZipFile(io.BytesIO(content)) as archive:
-            return _Decoder(archive, classes).decode(json.loads(archive.read(_TREE)))
+            # Only a read to a member's end compares its checksum.
+            array = cache(lambda name: np.load(io.BytesIO(archive.read(name)), allow_pickle=False))
+            return _decode(json.loads(archive.read(_TREE)), array, classes)
     except MemoryError:
         raise
     except Exception as error:  # a flipped bit can make a parser raise anything
         raise DamagedError(str(error) or type(error).__name__) from error
 
 
-@dataclass
-class _Encoder:
-    """Converts a tree to JSON, and collects its arrays.
+def _encode(value: Any, arrays: dict[int, tuple[str, np.ndarray]], classes: Classes) -> Any:
+    """Convert a tree to JSON, and collect its arrays with their names in `arrays`.
 
     Whatever JSON cannot hold exactly becomes an object with one key, which names its type.
     """
-
-    layouts: dict[type, tuple[str, Mapping[str, str]]]
-    arrays: dict[int, tuple[str, np.ndarray]] = field(default_factory=dict)
-    """Keyed by identity, so that an array which several nodes share is stored once."""
-
-    def encode(self, value: Any) -> Any:
-        match value:
-            case np.ndarray():
-                name, _ = self.arrays.setdefault(id(value), (f"{len(self.arrays)}.npy", value))
-                return {"array": name}
-            case np.generic():
-                return {"scalar": [value.dtype.str, self.encode(value.item())]}
-            case float() if not math.isfinite(value):
-                return {"float": str(value)}
-            case None | int() | float() | str():
-                return value
-            case list():
-                return [self.encode(item) for item in value]
-            case tuple():
-                return {"tuple": self.encode(list(value))}
-            case dict():
-                return {"dict": self._items(value)}
-            case csr_array():
-                return {"csr": self.encode([value.data, value.indices, value.indptr, value.shape])}
-        if type(value) not in self.layouts:
-            raise TypeError(f"{type(value).__qualname__} is not part of the checkpoint format.")
-        name, keys = self.layouts[type(value)]
-        return {name: {key: self.encode(getattr(value, own)) for key, own in keys.items()}}
-
-    def _items(self, values: dict[str, Any]) -> dict[str, Any]:
-        if not all(isinstance(key, str) for key in values):
-            raise TypeError("The keys of a stored dict must be text.")
-        return {key: self.encode(item) for key, item in values.items()}
+    match value:
+        case np.ndarray():
+            name, _ = arrays.setdefault(id(value), (f"{len(arrays)}.npy", value))
+            return {"array": name}
+        case np.generic():
+            return {"scalar": [value.dtype.str, _encode(value.item(), arrays, classes)]}
+        case float() if not math.isfinite(value):
+            return {"float": str(value)}
+        case None | int() | float() | str():
+            return value
+        case list():
+            return [_encode(item, arrays, classes) for item in value]
+        case tuple():
+            return {"tuple": _encode(list(value), arrays, classes)}
+        case dict():
+            if not all(isinstance(key, str) for key in value):
+                raise TypeError("The keys of a stored dict must be text.")
+            return {"dict": {key: _encode(item, arrays, classes) for key, item in value.items()}}
+        case csr_array():
+            parts = [value.data, value.indices, value.indptr, value.shape]
+            return {"csr": _encode(parts, arrays, classes)}
+    for name, stored in classes.items():
+        if type(value) is stored.cls:
+            values = {key: getattr(value, own) for key, own in stored.fields.items()}
+            return {name: {key: _encode(item, arrays, classes) for key, item in values.items()}}
+    raise TypeError(f"{type(value).__qualname__} is not part of the checkpoint format.")
 
 
-@dataclass
-class _Decoder:
-    """Rebuilds a tree from the JSON that `_Encoder` made and the arrays in the archive."""
-
-    archive: ZipFile
-    classes: Classes
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)
-
-    def decode(self, node: Any) -> Any:
-        if isinstance(node, list):
-            return [self.decode(item) for item in node]
-        if not isinstance(node, dict):
-            return node
-        [(tag, content)] = node.items()
-        match tag:
-            case "array":
-                return self._array(content)
-            case "scalar":
-                return np.dtype(content[0]).type(self.decode(content[1]))
-            case "float":
-                return float(content)
-            case "tuple":
-                return tuple(self.decode(content))
-            case "csr":
-                *parts, shape = self.decode(content)
-                return csr_array(tuple(parts), shape)
-        values = {key: self.decode(item) for key, item in content.items()}
-        if tag == "dict":
-            return values
-        stored = self.classes[tag]
-        return stored.cls(**{stored.fields[key]: item for key, item in values.items()})
-
-    def _array(self, name: str) -> np.ndarray:
-        if name not in self.arrays:
-            # Only a read to the member's end compares its checksum.
-            self.arrays[name] = np.load(io.BytesIO(self.archive.read(name)), allow_pickle=False)
-        return self.arrays[name]
+def _decode(node: Any, array: Callable[[str], np.ndarray], classes: Classes) -> Any:
+    """Rebuild a tree from the JSON that `write_tree` made. `array` gives an array by its name."""
+    if isinstance(node, list):
+        return [_decode(item, array, classes) for item in node]
+    if not isinstance(node, dict):
+        return node
+    [(tag, content)] = node.items()
+    match tag:
+        case "array":
+            return array(content)
+        case "scalar":
+            return np.dtype(content[0]).type(_decode(content[1], array, classes))
+        case "float":
+            return float(content)
+        case "tuple":
+            return tuple(_decode(content, array, classes))
+        case "csr":
+            *parts, shape = _decode(content, array, classes)
+            return csr_array(tuple(parts), shape)
+    values = {key: _decode(item, array, classes) for key, item in content.items()}
+    if tag == "dict":
+        return values
+    stored = classes[tag]
+    return stored.cls(**{stored.fields[key]: item for key, item in values.items()})

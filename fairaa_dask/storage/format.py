@@ -250,11 +250,6 @@ def _member_metadata(group: zarr.Group, members: Sequence[str]) -> dict[str, Any
     return {name: found for name, found in zip(members, sync(read_all()), strict=True) if found}
 
 
-def attributes_of(group: zarr.Group, member: str) -> dict[str, Any]:
-    """Those that are stored for one member. A member that is not there has none."""
-    return dict(_member_metadata(group, [member]).get(member, {}).get("attributes", {}))
-
-
 def _checksums(root: Mapping[str, Any], members: Mapping[str, Any]) -> dict[str, int]:
     """Compute the checksums of a store's metadata.
 

@@ -17,7 +17,7 @@ from s3fs import S3FileSystem
 
 from fairaa_dask import AA, load, sweep
 from fairaa_dask.errors import DataWarning, StoreError
-from fairaa_dask.passes.gradient_steps import StoredS
+from fairaa_dask.passes.gradient_steps import SFolder
 from fairaa_dask.report import write_report
 from fairaa_dask.storage import leases
 from fairaa_dask.storage.checkpoints import open_folder
@@ -74,8 +74,9 @@ def test_zarr_set_to_its_older_format(model, tmp_path):
     with zarr.config.set({"default_zarr_format": 2}):
         model.save(tmp_path / "result")
         assert load(tmp_path / "result").rss_ == model.rss_
-        StoredS.create(tmp_path, 0, [0, 5], 2)
-        assert StoredS.open(tmp_path, 0).edges.tolist() == [0, 5]
+        folder = SFolder(str(tmp_path), (0, 5), spare=0, resumed=(0, ""))
+        folder.create(1, 2)
+        assert folder.open(1).edges.tolist() == [0, 5]
 
 
 def test_a_draft_lies_beside_a_windows_path(tmp_path, monkeypatch):

@@ -15,8 +15,12 @@ from fairaa_dask.numerics.products import onto_simplex
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.passes import gradient_steps
-from fairaa_dask.passes.gradient_steps import InMemory, LostSError, StoredS, keep_only
+from fairaa_dask.passes.gradient_steps import InMemory, LostSError, SFolder
 from fairaa_dask.solvers import pgd
+
+
+def s_folder(path, edges):
+    return SFolder(str(path), tuple(edges), spare=0, resumed=(0, ""))
 
 
 def projected(V):
@@ -77,33 +81,31 @@ def test_an_iteration_is_the_papers_pair_of_steps(K, monkeypatch):
 @settings(max_examples=10, deadline=None, derandomize=True)
 @given(st.sets(st.integers(1, 29), max_size=3), st.sets(st.integers(0, 29), min_size=1))
 def test_a_stored_S_returns_what_any_spans_wrote(tmp_path_factory, cuts, kept):
-    folder, edges, ids = (
-        tmp_path_factory.mktemp("S"),
-        [0, *sorted(cuts), 30],
-        np.array(sorted(kept)),
-    )
+    edges, ids = [0, *sorted(cuts), 30], np.array(sorted(kept))
+    folder = s_folder(tmp_path_factory.mktemp("S"), edges)
     S = np.random.default_rng(0).random((30, 2))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gradient_steps, "_CHUNK_VALUES", 14)
-        generation = StoredS.create(folder, 1, edges, 2)
+        generation = folder.create(1, 2)
     for span in reversed(np.split(ids, np.searchsorted(ids, edges[1:-1]))):
         cursor = generation.cursor()
         for part in np.array_split(span, 2):
             cursor.write(part, S[part])
         cursor.flush()
-    assert_array_equal(StoredS.open(folder, 1).cursor().read(ids), S[ids])
+    assert_array_equal(folder.open(1).cursor().read(ids), S[ids])
 
 
 def test_only_other_iterations_are_removed_and_damage_shows(tmp_path):
+    folder = s_folder(tmp_path, [0, 2])
     for number in (1, 2):
-        cursor = StoredS.create(tmp_path, number, [0, 2], 1).cursor()
+        cursor = folder.create(number, 1).cursor()
         cursor.write(np.arange(2), np.ones((2, 1)))
         cursor.flush()
     (tmp_path / "S-notes").mkdir()
-    keep_only(tmp_path, [2])
+    folder.release(2)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["S-2", "S-notes"]
     chunk = tmp_path / "S-2/S/c/0/0"
     chunk.write_bytes(b"\1" + chunk.read_bytes()[1:])
     for number in (1, 2):
         with pytest.raises(LostSError):
-            StoredS.open(tmp_path, number).cursor().read(np.arange(2))
+            folder.open(number).cursor().read(np.arange(2))

@@ -170,13 +170,11 @@ class Samples:
 
     def coordinates(self, without: Collection[str]) -> dict[str, xr.Variable]:
         """Return the coordinates of the samples, each of shape (n,)."""
-        indexes = self.dataset.indexes
-        stacked = [dim for dim in self.sizes if isinstance(indexes.get(dim), pd.MultiIndex)]
         return {
             str(name): self._flat(coord.variable)
             for name, coord in self.dataset.coords.items()
             if coord.dims and set(coord.dims) <= set(self.sizes)
-            if name not in without and name not in stacked
+            if name not in without and not _is_stacked(self.dataset, name)
         }
 
     def _named(self, name: str) -> xr.DataArray:
