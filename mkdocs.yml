@@ -25,6 +25,7 @@ nav:
       - input.md
       - tables.md
       - formats.md
+      - missing.md
       - grids.md
       - anndata.md
       - outliers.md

@@ -68,6 +68,11 @@ def adult() -> Dataset:
     return Dataset(_z_scores(table[[0, 4, 10, 11, 12]]), groups, k=4)
 
 
+def nhanes() -> np.ndarray:
+    """The seven body measures and four blood pressures of NHANES 2015–2016, with their gaps."""
+    return _read("nhanes/nhanes_2015_2016.csv").filter(regex="^(BMX|BPX)").to_numpy()
+
+
 @dataclass(frozen=True)
 class Mixture:
     """Noisy mixtures of ``k`` random corners. Each group favours some corners over others."""

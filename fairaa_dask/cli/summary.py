@@ -104,8 +104,9 @@ def lines(result: FitResult) -> list[str]:
             f"{len(space.centre):,}, which capture {outcome.captured_variance:.1%}"
         )
     if outcome.n_dropped or outcome.n_filled:
+        fate = "left out of the error" if result.model.space.linear.ignores_gaps else "filled"
         figures["missing values"] = (
-            f"{outcome.n_dropped:,} rows dropped, {outcome.n_filled:,} values filled"
+            f"{outcome.n_dropped:,} rows dropped, {outcome.n_filled:,} values {fate}"
         )
     figures["reads of X"] = f"{outcome.n_passes}, and one to write S"
     figures["converged"] = (

@@ -10,7 +10,7 @@ from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.estimators.base import Archetypes, result_of, set_result
 from fairaa_dask.evaluation.auditor import Auditor
 from fairaa_dask.fit.mixtures import variance_ratio, variance_scans
-from fairaa_dask.fit.options import DataOptions, data_options
+from fairaa_dask.fit.options import DROPPING, DataOptions, data_options
 from fairaa_dask.fit.preparation import draw_sample
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of, new_data
@@ -213,7 +213,7 @@ def _attribute_summary(
     names = [column.name for column in data.attributes]
     matches = [*needed, *map(known.get, names[len(needed) :])]
     summary = summarise_attributes(
-        data, list(map(kind, names, matches)), drop=options.missing == "drop"
+        data, list(map(kind, names, matches)), drop=options.missing in DROPPING
     )
     group_rows = list(summary.group_rows)
     for u, attribute in enumerate(needed):

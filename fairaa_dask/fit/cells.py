@@ -1,7 +1,8 @@
 """The step of a fit that meets `max_leak`: from the model at ZS = 0 to one with cells.
 
 It takes two reads. The first gathers the rows on which the tree is grown, and the second counts all
-rows by cell and group. Splits are then undone until that count is within the budget.
+rows by cell and group. Splits are then undone until that count is within the budget. If gaps are
+ignored, a third read sums the error.
 """
 
 import warnings
@@ -22,7 +23,14 @@ from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.model import Fairness, Model
 from fairaa_dask.numerics.s_update import RowProblem, solve_rows
 from fairaa_dask.numerics.simd import pad
-from fairaa_dask.passes.cells import CellTotals, CountScan, GatherScan, Points, group_name
+from fairaa_dask.passes.cells import (
+    CellSumsScan,
+    CellTotals,
+    CountScan,
+    GatherScan,
+    Points,
+    group_name,
+)
 from fairaa_dask.passes.reader import Reader
 from fairaa_dask.records.leak import Leak, LeftOutGroup
 from fairaa_dask.settings import setting
@@ -51,12 +59,27 @@ def bound_leaks(
     ]
     scans = [CountScan(model, budget.counted) for model, budget, _ in grown]
     counts = reader.scan(scans, "cells", "counting the cells")
-    return [
+    bounded = [
         _finish(replace(fitted, model=model, reads=reader.reads), budget, limited, count, prepared)
         for (fitted, _), (model, budget, limited), count in zip(
             requests, grown, counts, strict=True
         )
     ]
+    if not any(fitted.solution.sums.filled for fitted, _ in requests):
+        return bounded
+    # Sums by cell do not tell how much of a cell's error lies in gaps, which must not count.
+    scored = reader.scan([CellSumsScan(each.model) for each in bounded], "cells", "scoring")
+    return [
+        _with_rss(each, found.sums.rss(prepared.tss, each.model.A), prepared.tss, reader.reads)
+        for each, found in zip(bounded, scored, strict=True)
+    ]
+
+
+def _with_rss(fitted: Fitted, rss: float, tss: float, reads: int) -> Fitted:
+    """The fit with its error corrected, and with it the cost of its cells."""
+    assert fitted.leak is not None
+    leak = replace(fitted.leak, cost=fitted.leak.cost + (rss - fitted.rss) / tss)
+    return replace(fitted, rss=rss, leak=leak, reads=reads)
 
 
 def _gather_scan(model: Model, prepared: Prepared) -> GatherScan:

@@ -147,7 +147,7 @@ STORED = {
         chances="probabilities",
     ),
     "Attribute": _stored(Attribute, "name groups origin"),
-    "Screen": _stored(MissingPolicy, "drop masked feature_names", policy="missing"),
+    "Screen": _stored(MissingPolicy, "drop masked feature_names keep_gaps", policy="missing"),
     "Moments": _stored(Moments, "weight mean squares absent"),
     "AttributeMoments": _stored(AttributeMoments, "levels weight groups values"),
     "Budget": _stored(Budget, "random per_group far pool"),
@@ -155,7 +155,7 @@ STORED = {
     "Grouping": _stored(Grouping, "levels cuts"),
     "OutlierRule": _stored(OutlierRule, "space A ridge cutoff"),
     "Predictor": _stored(Predictor, "inputs levels coefficients intercept"),
-    "LinearSpace": _stored(LinearSpace, "centre factor"),
+    "LinearSpace": _stored(LinearSpace, "centre factor ignores_gaps"),
     "KernelSpace": _stored(KernelSpace, "centre inputs standardized kernel landmarks basis"),
     "Kernel": _stored(Kernel, "function params rowwise"),
     # The solvers' states
@@ -168,7 +168,7 @@ STORED = {
     ),
     "Visit": _stored(few_pass.EvaluatedPoint, "point sums dual_value residual newton"),
     "Point": _stored(Point, "A U C archetypes"),
-    "Sums": _stored(Sums, "P Q ZS H group_sums"),
+    "Sums": _stored(Sums, "P Q ZS H group_sums filled"),
     "Search": _stored(Search, "directions limits size"),
     "GradientState": _stored(
         pgd_steps.GradientState, "members C A U ridge alpha beta sums S losses converged done"

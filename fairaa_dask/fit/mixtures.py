@@ -190,6 +190,7 @@ def variance_ratio(model: Model, found: PassResult, moments: Any) -> float:
         # A missing value sits at the centre. Taken apart like this, no digits cancel.
         spread = moments.squares + moments.weight * shift**2 * (1 - moments.weight / weight)
         spread[moments.constant & np.isclose(moments.weight, weight, _ROUNDING, 0)] = 0.0
+        spread = moments.squares * ~moments.constant if space.ignores_gaps else spread
         known = ~np.isnan(space.centre)
         total, tss = squares[known].sum(), (spread * space.factor**2)[known].sum()
     else:

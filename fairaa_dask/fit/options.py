@@ -17,7 +17,9 @@ from fairaa_dask.solvers import SOLVERS
 from fairaa_dask.solvers.starts import INITS
 from fairaa_dask.storage.locations import Location
 
-MISSING = ("error", "drop", "mean")
+MISSING = ("error", "ignore", "drop", "mean")
+DROPPING = ("ignore", "drop")
+"""The values of `missing` that leave out a row which cannot be used."""
 _MAX_TRIM = 0.25
 """The search for outliers first sets aside twice the share, which must leave most of the rows."""
 
@@ -39,6 +41,8 @@ class Spec:
 
     def for_data(self, data: Data) -> Self:
         """The spec that fills gaps if the data are a table that was read with `--missing mean`."""
+        if self.params["missing"] == "ignore":
+            return self
         mean = {"missing": "mean"} if data.provenance.has_gaps else {}
         return replace(self, params={**self.params, **mean})
 
@@ -141,6 +145,12 @@ def model_options(params: Mapping[str, Any]) -> ModelOptions:
     solver = _choice("solver", params["solver"], tuple(SOLVERS))
     init, max_iter = params["init"], params["max_iter"]
     max_leak = _max_leak(params)
+    if params["missing"] == "ignore" and (solver == "pgd" or "kernel" in params):
+        raise InputError(
+            "missing='ignore' (--missing ignore) cannot be used with "
+            f"{'a kernel' if 'kernel' in params else 'the solver pgd'}, which needs every value of "
+            "a row. Use missing='mean' or 'drop' there."
+        )
     if solver == "pgd" and strength == np.inf:
         raise InputError(
             "solver='pgd' needs a finite strength: set fairness (--fairness) or lam (--lam). "

@@ -10,7 +10,7 @@ import numpy as np
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit import validation
-from fairaa_dask.fit.options import DataOptions, ModelOptions
+from fairaa_dask.fit.options import DROPPING, DataOptions, ModelOptions
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.cells import Grouping
@@ -168,7 +168,7 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
     `reader` knows no attributes yet. When the sample is all the rows, one read of X is all.
     With `trim` the first read is made twice, since the outliers are decided on its sample.
     """
-    data, drop = reader.data, options.missing == "drop"
+    data, drop = reader.data, options.missing in DROPPING
     kinds = options.kinds([column.name for column in data.attributes])
     summary = summarise_attributes(data, kinds, drop=drop)
     validation.check_attributes(summary, models, blind=options.blind)
@@ -183,7 +183,8 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
     policy, levels, rule = reader.policy, drawn.statistics.attributes.levels, None
 
     def space_of(columns: Moments) -> LinearSpace:
-        return _linear_space(columns, masked, options.standardize, data.feature_weights)
+        space = _linear_space(columns, masked, options.standardize, data.feature_weights)
+        return space.ignoring_gaps() if options.missing == "ignore" else space
 
     if options.trim:
         K = max(model.K for model in models)
@@ -327,19 +328,21 @@ def _first_read(
 
     Return the reader for later reads, the draw, and the mask, of shape (d,).
     """
-    (n, d), drop = reader.data.X.shape, options.missing == "drop"
+    n, d = reader.data.X.shape
+    policy = MissingPolicy(options.missing in DROPPING, keep_gaps=options.missing == "ignore")
     if not reader.data.mask_empty_columns:
-        reader = replace(reader, policy=MissingPolicy(drop))
+        reader = replace(reader, policy=policy)
         return reader, draw_sample(reader, summary, budget, options.seed), np.zeros(d, bool)
 
-    # Until the mask is known, only a missing attribute can drop a row.
-    reader = replace(reader, policy=MissingPolicy(drop, np.ones(d, bool)))
+    # Until the mask is known, a gap cannot drop a row.
+    unknown = None if policy.keep_gaps else np.ones(d, bool)
+    reader = replace(reader, policy=replace(policy, masked=unknown))
     drawn = _draw(reader, summary, budget, options.seed)
     assert reader.checksums is not None
     absent, first_infinite = drawn.statistics.columns.absent, drawn.statistics.first_bad[1]
     masked = (absent == reader.checksums.counts.sum()) & (first_infinite > n)
-    reader = replace(reader, policy=MissingPolicy(drop, masked))
-    if drop and absent[~masked].any():
+    reader = replace(reader, policy=replace(policy, masked=masked))
+    if options.missing == "drop" and absent[~masked].any():
         drawn = _draw(reader, summary, budget, options.seed)
     return reader, _enlarged(drawn, reader, summary, budget, options.seed, "survey"), masked
 

@@ -19,6 +19,7 @@ from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import CALLABLE, KernelSpace
 from fairaa_dask.numerics.model import Model, Sums
+from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.outliers import OutlierCount, Outliers
@@ -150,7 +151,7 @@ class FitResult:
             converged=solution.converged,
             n_samples=kept,
             n_dropped=n - kept,
-            n_filled=conversion.get("values_filled", filled),
+            n_filled=conversion.get("values_filled") or filled,
             seed=prepared.seed,
             fingerprint=prepared.checksums.fingerprint,
         )
@@ -191,8 +192,12 @@ class FitResult:
 
     @property
     def usable_model(self) -> Model:
-        """`model` with the user's kernel function in it, which a store cannot hold."""
+        """`model` for new rows: it follows `missing`, and has the user's kernel function in it."""
         space = self.model.space
+        if self.reading.missing == "ignore":
+            return replace(self.model, space=space.ignoring_gaps())
+        if isinstance(space, LinearSpace):
+            return replace(self.model, space=replace(space, ignores_gaps=False))
         if not isinstance(space, KernelSpace) or space.kernel.function != CALLABLE:
             return self.model
         if not callable(self.reading.kernel):

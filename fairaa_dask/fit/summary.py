@@ -22,7 +22,7 @@ from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.model import Fairness, Model
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.s_update import SUpdateScan
+from fairaa_dask.passes.s_update import SUpdate, SUpdateScan
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.summary import (
     QUANTILES,
@@ -103,7 +103,7 @@ def _summarise(result: FitResult, training: Training, bin_rows: int) -> Summary:
         if result.model.fairness.design.levels:
             plain_model, plain = plain_fit(result, training)
             plain_S = mixture_function(plain_model)(rows)
-        plane, points = _plane(result, rows)
+        plane, points = _plane(result, SUpdate(result.model).completed(rows))
 
     splits = []
     for division, exact_means in _divisions(result, rows):

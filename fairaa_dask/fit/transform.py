@@ -9,6 +9,7 @@ import numpy as np
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit.mixtures import Mixtures
+from fairaa_dask.fit.options import DROPPING
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.validation import warn_of_absent_chunks
 from fairaa_dask.inputs.adapters import Coding, as_data, holds
@@ -93,18 +94,20 @@ def _recipe_for_frame(result: FitResult, columns: Collection[Any]) -> Recipe | N
 def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None) -> Mixtures:
     """Check that `data` match a fitted model, and return their lazy S, of shape (n, K)."""
     owner, known = result.spec.estimator, result.needed_attributes
-    missing = "mean" if data.provenance.has_gaps else result.reading.missing
+    missing = result.reading.missing
+    missing = "mean" if data.provenance.has_gaps and missing != "ignore" else missing
     _check_features(result, data, owner)
     data = replace(data, attributes=_matched(known, data.attributes, owner))
     _check_times(result, known, data.attributes)
     warn_of_absent_chunks(data)
-    check_against(data, known, drop=missing == "drop")
+    check_against(data, known, drop=missing in DROPPING)
     masked = np.isnan(result.archetypes[0])
     policy = _NewRowsPolicy(
-        missing == "drop",
+        missing in DROPPING,
         masked if masked.any() else None,
         missing,
         data.column_labels,
+        keep_gaps=missing == "ignore",
         weightless=_weightless_groups(known, result.group_shares),
     )
     reader = Reader(data, known, progress or Progress(), policy)

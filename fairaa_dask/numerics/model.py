@@ -119,6 +119,8 @@ class Sums:
     """The blocks of the dual's Hessian, as `Design.blocks` lists them."""
     group_sums: np.ndarray
     """Σ w_i e_i s_iᵀ for the true attributes, from which the gap follows."""
+    filled: float = 0.0
+    """What completing the rows with gaps has added to ‖X‖². Q is summed over the completed rows."""
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(
@@ -126,8 +128,8 @@ class Sums:
         )
 
     def rss(self, tss: float, A: np.ndarray) -> float:
-        """‖X − SA‖² for archetypes A of shape (K, d), where `tss` is ‖X‖²."""
-        return tss + float(np.vdot(self.P @ A - 2 * self.Q, A))
+        """‖X − SA‖² for archetypes A of shape (K, d), where `tss` is ‖X‖² over observed cells."""
+        return tss + self.filled + float(np.vdot(self.P @ A - 2 * self.Q, A))
 
     def slope(self, A: np.ndarray) -> np.ndarray:
         """PA − Q, half the gradient in A. Its product with a row is half that row's entry of ∇C."""

@@ -22,7 +22,7 @@ class Router:
     """Finds the coordinates and the cells of slabs of rows, in buffers that it reuses."""
 
     def __init__(self, model: Model, basis: np.ndarray) -> None:
-        self._model, self._s_update = model, SUpdate(model)
+        self._model, self.s_update = model, SUpdate(model)
         self._of_products, self._of_mixture = basis.T.copy(), model.A @ model.A.T @ basis.T
 
     def coordinates(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -30,7 +30,7 @@ class Router:
 
         A blind model's log-odds are a further, last coordinate.
         """
-        (S, products), K = self._s_update.mix(rows), len(self._model.A)
+        (S, products), K = self.s_update.mix(rows), len(self._model.A)
         V = blend(S[:, :K] @ self._of_mixture, products[:, :K] @ self._of_products)
         if predictor := self._model.fairness.predictor:
             V = np.column_stack([V, predictor.log_odds(rows.X).astype(np.float32)])
@@ -188,7 +188,8 @@ class _CountAccumulator(Accumulator[CellTotals]):
         add_at(self._products, cells, rows.w, products)
         add_at(self._values, cells, rows.w, rows.z)
         if len(at := np.flatnonzero(~self._scan.counted[groups] & (rows.w > 0))):
-            lengths = np.square(self._scan.model.space.embed(rows.X[at])).sum(axis=1)
+            completed = self._router.s_update.completed(rows[at])  # as the products are
+            lengths = np.square(self._scan.model.space.embed(completed.X)).sum(axis=1)
             products = products[at, : self._products.shape[1]]
             self._left_out.append(
                 np.column_stack([cells[at], groups[at], rows.w[at], lengths, products])
@@ -216,12 +217,17 @@ class _CellSumsAccumulator(Accumulator[PassResult]):
         assert model.cells is not None
         self._space, self._router = model.space, Router(model, model.cells.basis)
         self._P, self._Q = np.zeros((len(model.A),) * 2), np.zeros(model.A.shape)
+        self._A, self._filled = model.A, 0.0
 
     def add(self, rows: Rows) -> None:
         for part in self._space.parts(rows):
-            S = self._router.mix(part)[0]
+            S, X = self._router.mix(part)[0], self._space.embed(part.X)
+            if (gaps := self._space.gaps(part.X)) is not None:
+                X += (estimates := gaps * (S @ self._A))
+                self._filled += float(part.w @ np.square(estimates).sum(axis=1))
             self._P += (S.T * part.w) @ S
-            self._Q += (S.T * part.w) @ self._space.embed(part.X)
+            self._Q += (S.T * part.w) @ X
 
     def result(self) -> PassResult:
-        return PassResult(Sums(self._P, self._Q, *np.zeros((3, 0))), None)
+        none = np.zeros(0)
+        return PassResult(Sums(self._P, self._Q, none, none, none, self._filled), None)

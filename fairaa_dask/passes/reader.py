@@ -297,8 +297,9 @@ def bad_value(row: int, column: int, names: Sequence[str] | None, infinite: bool
     if infinite:
         return InputError(f"X holds infinity in {place}.")
     return InputError(
-        f"X holds NaN in {place}. For data with missing values, use --missing drop or "
-        "--missing mean (missing='drop' or 'mean' in Python)."
+        f"X holds NaN in {place}. For data with missing values, use --missing ignore, which "
+        "leaves them out of the error, or else --missing drop or --missing mean "
+        "(missing='ignore', 'drop' or 'mean' in Python)."
     )
 
 

@@ -169,6 +169,7 @@ class _SUpdateAccumulator(Accumulator[PassResult]):
             ZS,
             s_update.H,
             group_sums[:, :K],
+            s_update.filled,
         )
         return PassResult(sums, self._collector.result() if self._collector else None)
 

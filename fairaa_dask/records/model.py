@@ -46,7 +46,8 @@ def add_model(record: Record, model: Model) -> None:
 def read_model(record: Record) -> Model:
     """The model that `add_model` stored."""
     facts, predictor = record.attrs["model"], None
-    inputs = LinearSpace(record["model_centre"], record["model_factor"])
+    ignores_gaps = record.attrs["params"]["missing"] == "ignore"
+    inputs = LinearSpace(record["model_centre"], record["model_factor"], ignores_gaps)
     space: Space = inputs
     if stored := facts.get("kernel"):
         kernel = Kernel(stored["function"], stored["params"], stored["rowwise"])

@@ -78,7 +78,7 @@ def unreadable(n, d):
         ({"max_iter": 0}, "max_iter"),
         ({"init": "kmeans"}, "furthest_sum"),
         ({"init": np.zeros((3, 2))}, "2 features"),
-        ({"missing": "zero"}, "error, drop, mean"),
+        ({"missing": "zero"}, "error, ignore, drop, mean"),
         ({"standardize": "no"}, "True or False"),
         ({"random_state": -1}, "random_state"),
         ({"sensitive_kind": {"age": "groups"}}, "age"),

@@ -1,0 +1,135 @@
+"""`missing="ignore"`: planted archetypes, hidden cells of NHANES, and the cost on a large store.
+
+The large row keeps two stores of 2.6 GB each in --dir. Use --only to run some of the three.
+"""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import zarr
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from benchmarks.datasets import NO_REAL_DATA, has_real_data, nhanes
+from benchmarks.fits import FAIRAA, warm_up
+from benchmarks.processes import Usage, measure
+from benchmarks.reporting import Check, figure, parser, progress, report, scratch
+from benchmarks.stores import CHUNK_ROWS, MIXTURE, mixture_store, seconds_to_sum
+from fairaa_dask import AA
+
+K, COLUMNS = 4, 20
+MARGINS = {0.3: 0.01, 0.6: 0.02}
+"""For each share of missing cells, how much farther from the corners the archetypes may lie."""
+MAX_READS = 15
+PARTS = ("planted", "nhanes", "large")
+
+
+def hidden(X: np.ndarray, share: float, seed: int = 1) -> np.ndarray:
+    """X with each cell missing by its own draw."""
+    return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
+
+
+def distance(A: np.ndarray, corners: np.ndarray) -> float:
+    """‖A − T‖ / ‖T − mean(T)‖, after matching the archetypes A to the corners T, both (K, d)."""
+    squares = cdist(A, corners, "sqeuclidean")
+    error = squares[linear_sum_assignment(squares)].sum()
+    return float(np.sqrt(error) / np.linalg.norm(corners - corners.mean(axis=0)))
+
+
+def planted_checks(rows: int) -> Iterator[Check]:
+    rng = np.random.default_rng(0)
+    corners = rng.normal(0, 2, (K, COLUMNS))
+    X = rng.dirichlet([0.4] * K, rows) @ corners + rng.normal(0, 0.15, (rows, COLUMNS))
+    whole = distance(AA(K, random_state=0).fit(X).archetypes_, corners)
+    for share, margin in MARGINS.items():
+        progress(work := f"{rows:,} planted rows, {share:.0%} missing")
+        ignoring, filling = (
+            AA(K, missing=missing, random_state=0).fit(hidden(X, share))
+            for missing in ("ignore", "mean")
+        )
+        ours, mean = (distance(model.archetypes_, corners) for model in (ignoring, filling))
+        yield Check(
+            f"{work}: distance",
+            f"at most {margin} above that without gaps",
+            f'{ours:.3f}, against {whole:.3f} without gaps and {mean:.3f} for "mean"',
+            ours <= whole + margin,
+        )
+        reads, met = ignoring.n_passes_, ignoring.converged_ and ignoring.n_passes_ <= MAX_READS
+        yield Check(f"{work}: reads", f"converged in at most {MAX_READS}", str(reads), met)
+
+
+def nhanes_check() -> Check:
+    work, target = "NHANES: error on a hidden tenth of the cells", 'lower than for "mean"'
+    if not has_real_data():
+        return Check(work, target, NO_REAL_DATA, None)
+    truth = nhanes()
+    X = hidden(truth, 0.1)
+    kept = ~np.isnan(X).all(axis=1)
+    truth, X = truth[kept], X[kept]
+
+    def error(estimates: np.ndarray) -> float:
+        residuals = (estimates - truth) / np.nanstd(truth, axis=0)
+        return float(np.sqrt(np.nanmean(residuals[np.isnan(X)] ** 2)))
+
+    models = (AA(K, missing=each, standardize=True, random_state=0) for each in ("ignore", "mean"))
+    ours, mean = (error(model.inverse_transform(model.fit_transform(X))) for model in models)
+    measured = (
+        f'{ours:.3f} deviations, against {mean:.3f} for "mean" and '
+        f"{error(np.nanmean(X, axis=0)):.3f} for the columns' means, on {len(X):,} rows"
+    )
+    return Check(work, target, measured, ours < mean)
+
+
+def store_with_gaps(complete: Path) -> Path:
+    """Return the copy of a store in which 1% of the cells are missing, writing it if need be."""
+    path = complete.with_stem(f"{complete.stem}-gaps")
+    if not path.exists():
+        progress(f"writing {path}")
+        unfinished = shutil.copytree(complete, path.with_suffix(".unfinished"), dirs_exist_ok=True)
+        X = zarr.open_array(unfinished / "X", mode="r+")
+        for start in range(0, X.shape[0], CHUNK_ROWS):
+            rows = slice(start, start + CHUNK_ROWS)
+            X[rows] = hidden(np.asarray(X[rows]), 0.01, start)
+        unfinished.rename(path)
+    return path
+
+
+def timed_fit(store: Path, result: Path, missing: str) -> Usage:
+    seconds_to_sum(store)  # Brings it into the page cache.
+    command = [*FAIRAA, "fit", store, "-k", MIXTURE.k, "--sensitive", "group", "--out", result]
+    return measure([*command, "--missing", missing, "--seed", 0, "--no-audit", "--json"])
+
+
+def large_checks(rows: int, folder: Path) -> Iterator[Check]:
+    store, work = mixture_store(folder, rows), f"{rows:,} × {MIXTURE.columns}, 1% missing"
+    with scratch(folder) as results:
+        whole = timed_fit(store, Path(results) / "whole.zarr", "error")
+        ours = timed_fit(store_with_gaps(store), Path(results) / "gaps.zarr", "ignore")
+    facts, peak, ratio = json.loads(ours.stdout), ours.peak_mib, ours.seconds / whole.seconds
+    yield Check(f"{work}: reads", "converged", str(facts["n_passes"]), facts["converged"])
+    yield Check(f"{work}: peak memory", "under 1 GiB", f"{peak:.0f} MiB", peak < 1024, timed=True)
+    measured = f"{figure(ratio)} times: {figure(ours.seconds)} s against {figure(whole.seconds)} s"
+    yield Check(f"{work}: time", "at most 4 times that without", measured, ratio <= 4, timed=True)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = parser(__doc__)
+    options.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    args = options.parse_args(argv)
+    warm_up()
+    checks: list[Check] = []
+    if "planted" in args.only:
+        checks += planted_checks(3_000 if args.small else 200_000)
+    if "nhanes" in args.only:
+        checks.append(nhanes_check())
+    if "large" in args.only:
+        checks += large_checks(15_000 if args.small else 10_000_000, args.dir)
+    return report(checks, args.small)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
