@@ -29,6 +29,8 @@ def opened(values: Mapping[str, Any], model: "FitResult | None" = None) -> Itera
 
     if model is not None and values["feature_weights"]:
         raise InputError("The fit has settled the feature weights. Leave --feature-weights out.")
+    if model is not None:
+        values = {**values, "unseen": values["unseen"] or model.spec.params.get("unseen")}
     paths = values["inputs"]
     file_format = format_of(paths)
     if file_format.tabular:
@@ -50,7 +52,7 @@ def opened(values: Mapping[str, Any], model: "FitResult | None" = None) -> Itera
         recipe=recipe_for(model, values["columns"]) if model and file_format.tabular else None,
         table=to_table_options(values) if file_format.tabular else None,
         need_sensitive=model is None or bool(model.needed_attributes),
-        standardized=bool(values.get("standardize")),
+        standardized=any(values.get(name) for name in ("standardize", "scale", "log")),
         keep_gaps=_keeps_gaps(values.get("checkpoint")),
         work_dir=values["work_dir"],
         on_conversion=_show_conversion,

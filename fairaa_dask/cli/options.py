@@ -130,6 +130,11 @@ def data_options(command: Command) -> Command:
             help="Weigh a grid's cells by this variable, or by their area with coslat.",
         ),
         table_options,
+        click.option(
+            "--unseen",
+            type=click.Choice(["error", "missing"]),
+            help="Refuse a category that the fit did not see (the default), or take it as a gap.",
+        ),
     )
 
 
@@ -138,6 +143,15 @@ def model_options(command: Command) -> Command:
     return all_of(
         command,
         click.option("--standardize", is_flag=True, help="Fit on columns of unit variance."),
+        click.option(
+            "--scale",
+            type=click.Choice(["auto"]),
+            help="Make each variable count once: a number gets unit variance, and a category's "
+            "one-hot columns get it together.",
+        ),
+        _name_list(
+            "--log", "Features to fit as the signed log(1 + |x|), such as amounts of money."
+        ),
         click.option(
             "--blind",
             is_flag=True,
@@ -218,6 +232,9 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
         **{name: values[name] for name in shared},
         missing=values["missing"] or "error",
         trim=values["trim"],
+        scale=values["scale"],
+        log=list(values["log"]) or None,
+        unseen=values["unseen"] or "error",
         categorical=list(values["categorical"]) or None,
         n_init="auto" if values["n_init"] is None else values["n_init"],
         random_state=values["seed"],

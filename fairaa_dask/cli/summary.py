@@ -12,6 +12,8 @@ from fairaa_dask.cli.printing import say
 from fairaa_dask.evaluation.table import Sweep, results_of
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.grids import CellLabels
+from fairaa_dask.inputs.recipe import skewed_columns
+from fairaa_dask.inputs.tables.recipe import listed
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.records.audit import Audit, Verdict, wrapped
@@ -113,6 +115,7 @@ def lines(result: FitResult) -> list[str]:
         f"{'yes' if outcome.converged else 'no'}, after {outcome.n_iter} iterations"
     )
     text += ["", *(f"  {name:<20}{value}" for name, value in figures.items()), ""]
+    text += _skew(result)
     for stated in filter(None, (result.leak, result.outliers)):
         text += [*wrapped(stated.sentence()), ""]
     return text + _audit(result.audit, "Audit, on the sample") if result.audit else text
@@ -179,6 +182,8 @@ def _row(cell: xr.Dataset, strength: str) -> dict[str, str]:
         row["gap"] = f"{cell['group_gap'].item():.2g}"
     if "leak_expected" in cell:
         row["expected"] = f"{cell['leak_expected'].item():.3f}"
+        row["counted"] = f"{cell['leak_bound'].item():.3f}"
+        row["cells"] = f"{cell['n_cells'].item():,}"
     if "movement" in cell:
         row["movement"] = f"{cell['movement'].max().item():.2f}"
     row["converged"] = "yes" if cell["converged"] else "no"
@@ -200,6 +205,7 @@ def _legend(sweep: Sweep) -> list[str]:
     if "leak_expected" in sweep:
         text += wrapped(
             "expected: the best possible classifier's balanced accuracy on new rows. Quote this. "
+            "counted: the same on the fitted rows. cells: the number of distinct mixtures. "
             "The audit uses the fitted rows, where a score below chance is usual and is no extra "
             "safety."
         )
@@ -264,7 +270,7 @@ def _extreme_features(result: FitResult) -> list[str]:
     columns, grid = result.training.prepared.columns, result.grid
     names = result.feature_names or (CellLabels(grid) if grid else None)
     scores = np.nan_to_num(
-        (result.archetypes - columns.mean) * reciprocal(np.sqrt(columns.variance))
+        (result.archetypes_as_read - columns.mean) * reciprocal(np.sqrt(columns.variance))
     )
     return [
         ", ".join(
@@ -273,6 +279,19 @@ def _extreme_features(result: FitResult) -> list[str]:
         )
         for row in scores
     ]
+
+
+def _skew(result: FitResult) -> list[str]:
+    """Suggest --log for the named features that are heavily skewed in the sample."""
+    if result.grid or not (names := result.feature_names):
+        return []
+    assert result.training is not None
+    prepared = result.training.prepared
+    columns = set(skewed_columns(prepared.random.X, prepared.estimated_weights)) - set(result.log)
+    if not (skewed := [names[j] for j in sorted(columns)]):
+        return []
+    advice = "A few large values decide the fit there. Consider --log for such a column."
+    return [f"Heavily skewed: {listed(skewed)}.", advice, ""]
 
 
 def _printable(name: str) -> str:

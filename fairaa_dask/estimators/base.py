@@ -416,7 +416,9 @@ def spec_of(estimator: Archetypes) -> Spec:
     ours = next(c for c in type(estimator).__mro__ if c.__module__.startswith("fairaa_dask."))
     assert issubclass(ours, Archetypes)
     params = {name: getattr(estimator, name) for name in ours._get_param_names()}
-    lists = {name: as_list(params[name]) for name in ("categorical",) if params[name] is not None}
+    lists = {
+        name: as_list(params[name]) for name in ("categorical", "log") if params[name] is not None
+    }
     return Spec(ours.__name__, params | lists)
 
 

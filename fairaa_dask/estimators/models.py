@@ -59,9 +59,17 @@ class AA(Archetypes):
         The number of archetypes, K, up to 256.
     standardize : bool, default False
         Fit on columns of unit variance. Archetypes still come back in the data's own units.
+    scale : {"auto"}, optional
+        In place of `standardize`, make each variable count once: a number gets unit variance, and
+        the one-hot features of a `categorical` column get it together, so a rare label stays small.
     categorical : str or list of str, optional
         The columns of a frame to fit as one-hot features, named "column=label". Any other column
         that holds no numbers is then left out, with a warning.
+    log : str or list of str, optional
+        The features to fit as sign(x) · log(1 + |x|), by position if they have no names.
+        Archetypes still come back in the data's own units.
+    unseen : {"error", "missing"}, default "error"
+        In new rows, refuse a category that the fit did not see, or take it as a gap and warn.
     missing : {"error", "ignore", "drop", "mean"}, default "error"
         Refuse NaN, leave it out of the error, leave out the rows that hold it, or put the column's
         mean in its place.
@@ -149,7 +157,10 @@ class AA(Archetypes):
         n_archetypes: int = 3,
         *,
         standardize: bool = False,
+        scale: str | None = None,
         categorical: str | Sequence[str] | None = None,
+        log: str | Sequence[str | int] | None = None,
+        unseen: str = "error",
         missing: str = "error",
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
@@ -226,7 +237,10 @@ class FairAA(Archetypes):
         max_leak: float | None = None,
         blind: bool = False,
         standardize: bool = False,
+        scale: str | None = None,
         categorical: str | Sequence[str] | None = None,
+        log: str | Sequence[str | int] | None = None,
+        unseen: str = "error",
         missing: str = "error",
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
@@ -300,7 +314,10 @@ class KernelAA(_Kernelised):
         kernel_params: Mapping[str, Any] | None = None,
         n_landmarks: int | None = None,
         standardize: bool = False,
+        scale: str | None = None,
         categorical: str | Sequence[str] | None = None,
+        log: str | Sequence[str | int] | None = None,
+        unseen: str = "error",
         missing: str = "error",
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
@@ -350,7 +367,10 @@ class FairKernelAA(_Kernelised):
         kernel_params: Mapping[str, Any] | None = None,
         n_landmarks: int | None = None,
         standardize: bool = False,
+        scale: str | None = None,
         categorical: str | Sequence[str] | None = None,
+        log: str | Sequence[str | int] | None = None,
+        unseen: str = "error",
         missing: str = "error",
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",

@@ -110,6 +110,8 @@ def sweep(
         init=params.get("init"),
         use_rep=params.get("use_rep"),
         work_dir=params.get("work_dir"),
+        categorical=params.get("categorical"),
+        missing=params.get("missing", "error"),
     )
     fair, kernel = bool(data.attributes), params.get("kernel") is not None
     kind = estimator_class(fair=fair, kernel=kernel)

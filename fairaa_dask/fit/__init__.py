@@ -12,6 +12,7 @@ from fairaa_dask.fit.driver import finished, run_solver
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.options import Spec, data_options, model_options
 from fairaa_dask.fit.result import FitResult, Invocation, Training
+from fairaa_dask.fit.transform import with_logarithms
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.progress import Progress
@@ -43,6 +44,7 @@ def fit_together(
     options, progress = data_options(params), Progress(bool(params["verbose"]))
     models = [model_options(spec.params) for spec in specs]
     validation.check_before_reading(specs[0], data, options, models)
+    data, models = with_logarithms(data, models, params.get("log"))
     check_cluster(data)
 
     with (

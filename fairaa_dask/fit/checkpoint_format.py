@@ -214,7 +214,7 @@ def _shared_settings(options: DataOptions) -> dict[str, Any]:
     kernel = options.kernel
     named = kernel if kernel and not callable(kernel.function) else None
     return {
-        "standardize": options.standardize,
+        "standardize": options.scale or options.standardize,
         "missing": options.missing,
         "trim": options.trim,
         "sensitive_kind": options.sensitive_kind,
@@ -257,6 +257,7 @@ def _outline(data: Data) -> dict[str, Any]:
         "the use of row weights": data.weights is not None,
         # Weights from a cosine differ in their last digit between machines.
         "the weighting of features": None if weights is None else _digest(np.float32(weights)),
+        "the list of columns in log": list(data.log),
         GAPS_KEPT: data.provenance.has_gaps,
         "the masking of empty columns": data.mask_empty_columns,
     }

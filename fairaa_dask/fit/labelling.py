@@ -1,6 +1,8 @@
 """Results in the terms of the input: labelled as it was, and on its grid."""
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -12,6 +14,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.labels import archetype_order, kept_attrs, with_times
+from fairaa_dask.inputs.recipe import unlogged
 from fairaa_dask.records.rows import COEFFICIENTS, RowArrays, given_name
 from fairaa_dask.settings import setting
 
@@ -55,12 +58,12 @@ def as_frame(X: Any, rows: RowArrays, columns: np.ndarray) -> pd.DataFrame:
 
 def reconstructed(S: Any, result: FitResult) -> Any:
     """The rows S A, of shape (n, d). For a labelled S they are labelled, or maps on the grid."""
-    A, grid = result.archetypes, result.grid
+    A, grid = result.archetypes_as_read, result.grid
     if not isinstance(S, xr.DataArray):
         values = S if isinstance(S, da.Array) else np.asarray(S)
         if values.ndim != 2 or values.shape[1] != len(A):
             raise InputError(f"Mixtures must have the shape (rows, {len(A)}), not {values.shape}.")
-        return _product(values, A[archetype_order(S, len(A))])
+        return _product(values, A[archetype_order(S, len(A))], result.log)
     S = S.transpose(..., "archetype") if "archetype" in S.dims else S
     if S.shape[-1:] != (len(A),):
         raise InputError(f"Mixtures must have {len(A)} archetypes, not the sizes {dict(S.sizes)}.")
@@ -69,18 +72,23 @@ def reconstructed(S: Any, result: FitResult) -> Any:
     if grid:
         return grid.as_given(grid.unflatten(_product(S.data, A), S.dims[:-1], coords))
     names = {"feature": list(result.feature_names)} if result.feature_names else {}
-    return xr.DataArray(_product(S.data, A), coords | names, (*S.dims[:-1], "feature"))
+    return xr.DataArray(_product(S.data, A, result.log), coords | names, (*S.dims[:-1], "feature"))
 
 
-def _product(S: Any, A: np.ndarray) -> Any:
-    """S A for NumPy or Dask mixtures, of shape (..., K), and archetypes of shape (K, d)."""
+def _product(S: Any, A: np.ndarray, log: Sequence[int] = ()) -> Any:
+    """S A for NumPy or Dask mixtures, of shape (..., K), and archetypes of shape (K, d).
+
+    The columns in `log` are mixed as logarithms, and come back in their own units.
+    """
     if not isinstance(S, da.Array):
-        return S @ A
+        return unlogged(S @ A, log)
     # A block of the product is d / K times as large as its block of S.
     limit = max(1, setting("span-bytes") * len(A) // A.shape[1])
     S = S.rechunk((*["auto"] * (S.ndim - 1), -1), block_size_limit=limit, method="tasks")
     meta = np.empty((0,) * S.ndim, np.result_type(S.dtype, A.dtype))
-    return S.map_blocks(A.__rmatmul__, chunks=(*S.chunks[:-1], A.shape[1:]), meta=meta)
+    return S.map_blocks(
+        partial(_product, A=A, log=log), chunks=(*S.chunks[:-1], A.shape[1:]), meta=meta
+    )
 
 
 def archetype_maps(result: FitResult) -> xr.DataArray | xr.Dataset:

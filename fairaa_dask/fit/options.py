@@ -65,12 +65,13 @@ class ReadOptions:
     verbose: bool
     kernel: Any
     """The user's kernel, which a loaded model needs again if it is a function."""
+    unseen: str = "error"
 
     @classmethod
     def of(cls, params: Mapping[str, Any]) -> Self:
         """From an estimator's parameters, or from the stored ones."""
-        verbose = bool(params.get("verbose"))
-        return cls(params["missing"], params.get("work_dir"), verbose, params.get("kernel"))
+        verbose, unseen = bool(params.get("verbose")), _unseen(params)
+        return cls(params["missing"], params.get("work_dir"), verbose, params.get("kernel"), unseen)
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ class DataOptions:
     """What decides how the data are read and seen. Models that agree on it can share reads."""
 
     standardize: bool
+    scale: str | None
+    """With "auto", `standardize` holds too, but a category's one-hot columns share one factor."""
     missing: str
     trim: float
     sensitive_kind: str | dict[str, str]
@@ -127,8 +130,9 @@ def data_options(params: Mapping[str, Any]) -> DataOptions:
     kind = params["sensitive_kind"]
     for value in kind.values() if isinstance(kind, Mapping) else [kind]:
         _choice("sensitive_kind", value, KINDS)
+    _unseen(params)
     return DataOptions(
-        _flag("standardize", params["standardize"]),
+        *_scaling(params),
         _choice("missing", params["missing"], MISSING),
         _share("trim", params["trim"], _MAX_TRIM),
         dict(kind) if isinstance(kind, Mapping) else kind,
@@ -167,6 +171,26 @@ def model_options(params: Mapping[str, Any]) -> ModelOptions:
         max_iter=SOLVERS[solver].MAX_ITER if max_iter is None else _count("max_iter", max_iter),
         tol=_amount("tol", params["tol"], finite=True),
     )
+
+
+def _scaling(params: Mapping[str, Any]) -> tuple[bool, str | None]:
+    """Whether the columns are scaled, and the value of `scale`."""
+    standardize = _flag("standardize", params["standardize"])
+    if params.get("scale") is None:
+        return standardize, None
+    if standardize:
+        raise InputError("scale (--scale) and standardize both scale the columns; set only one.")
+    return True, _choice("scale", params["scale"], ("auto",), " or None")
+
+
+def _unseen(params: Mapping[str, Any]) -> str:
+    unseen = _choice("unseen", params.get("unseen", "error"), ("error", "missing"))
+    if unseen == "missing" and "kernel" in params and params["missing"] != "mean":
+        raise InputError(
+            "A kernel needs every value of a row, so with it unseen='missing' (--unseen missing) "
+            "needs missing='mean' (--missing mean)."
+        )
+    return unseen
 
 
 def _is_auto(value: Any) -> bool:
@@ -222,6 +246,8 @@ def _kernel(params: Mapping[str, Any]) -> KernelOptions:
         )
     if function == PRECOMPUTED and params["trim"]:
         raise InputError("trim needs the rows' features, so it cannot use a precomputed kernel.")
+    if function == PRECOMPUTED and (params.get("scale") or params.get("log")):
+        raise InputError("A precomputed kernel matrix has no features for scale or log to act on.")
     count = None if count is None else _count("n_landmarks", count, MAX_LANDMARKS)
     return KernelOptions(function, dict(settings or {}), count)
 

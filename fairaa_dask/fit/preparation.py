@@ -183,7 +183,8 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
     policy, levels, rule = reader.policy, drawn.statistics.attributes.levels, None
 
     def space_of(columns: Moments) -> LinearSpace:
-        space = _linear_space(columns, masked, options.standardize, data.feature_weights)
+        shared = data.provenance.one_hot if options.scale else []
+        space = _linear_space(columns, masked, options.standardize, data.feature_weights, shared)
         return space.ignoring_gaps() if options.missing == "ignore" else space
 
     if options.trim:
@@ -348,12 +349,22 @@ def _first_read(
 
 
 def _linear_space(
-    columns: Moments, masked: np.ndarray, standardize: bool, feature_weights: np.ndarray | None
+    columns: Moments,
+    masked: np.ndarray,
+    standardize: bool,
+    feature_weights: np.ndarray | None,
+    shared: Sequence[slice] = (),
 ) -> LinearSpace:
-    """The data's own columns, centred, and scaled by their deviation and their weight if asked."""
+    """The data's own columns, centred, and scaled by their deviation and their weight if asked.
+
+    The columns of each range in `shared` are scaled together, to a total variance of 1.
+    """
     factor = np.ones(len(masked))
     if standardize:
         factor = np.where(columns.constant, 1.0, reciprocal(np.sqrt(columns.variance)))
+    for block in shared:
+        if not columns.constant[block].all():
+            factor[block] = columns.variance[block].sum() ** -0.5
     if feature_weights is not None:
         factor *= np.sqrt(feature_weights)
     return LinearSpace(np.where(masked, np.nan, columns.mean), factor)

@@ -16,6 +16,7 @@ from fairaa_dask.inputs.arrays import SlicedArray
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.grids import Grid
+from fairaa_dask.inputs.recipe import log_columns, logged, unlogged
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import CALLABLE, KernelSpace
 from fairaa_dask.numerics.model import Model, Sums
@@ -163,7 +164,7 @@ class FitResult:
             spec=spec.as_stored(prepared.seed),
             reading=ReadOptions.of(spec.params),
             model=rows.model,
-            archetypes=point.archetypes,
+            archetypes=unlogged(point.archetypes, data.log),
             C=C,
             rows=rows,
             loss=np.array([*solution.losses[:-1], last_loss]),
@@ -184,6 +185,17 @@ class FitResult:
     def needed_attributes(self) -> tuple[Attribute, ...]:
         """The attributes that a row's mixture depends on: none in a plain or a blind model."""
         return self.attributes if self.spec.fair and not self.spec.params["blind"] else ()
+
+    @property
+    def log(self) -> tuple[int, ...]:
+        """The features that were fitted as their signed logarithm."""
+        names = self.feature_names or self.provenance.column_labels
+        return log_columns(self.spec.params.get("log") or (), names, self.archetypes.shape[1])
+
+    @property
+    def archetypes_as_read(self) -> np.ndarray:
+        """`archetypes` in the units of the rows that a fit reads, which differ under `log`."""
+        return logged(self.archetypes, self.log)
 
     @property
     def not_features(self) -> list[str]:

@@ -119,7 +119,7 @@ def _summarise(result: FitResult, training: Training, bin_rows: int) -> Summary:
                 projection=_binned(points, rows.w, division, bin_rows),
             )
         )
-    features = _features(result.archetypes, prepared, rows)
+    features = _features(result.archetypes_as_read, prepared, rows)
     complete = len(rows) == prepared.n_weighted
     return Summary(len(rows), bool(complete), bin_rows, features, plane, tuple(splits), plain)
 
@@ -185,7 +185,8 @@ def _plane(result: FitResult, rows: Rows) -> tuple[Plane, np.ndarray]:
     if rows.X.shape[1] <= 2:
         widen = ((0, 0), (0, 2 - rows.X.shape[1]))
         points, archetypes = (
-            np.pad(np.nan_to_num(inputs.filled(X)), widen) for X in (rows.X, result.archetypes)
+            np.pad(np.nan_to_num(inputs.filled(X)), widen)
+            for X in (rows.X, result.archetypes_as_read)
         )
         return Plane(archetypes, None), points
     X = inputs.embed(rows.X)
@@ -194,7 +195,7 @@ def _plane(result: FitResult, rows: Rows) -> tuple[Plane, np.ndarray]:
     axes = np.pad(axes, ((0, 2 - len(axes)), (0, 0)))
     points, total = X @ axes.T, rows.w @ np.einsum("ij,ij->i", X, X)
     variance = rows.w @ points**2 / (total or 1.0)
-    return Plane(inputs.embed(result.archetypes) @ axes.T, variance), points
+    return Plane(inputs.embed(result.archetypes_as_read) @ axes.T, variance), points
 
 
 def plain_fit(result: FitResult, training: Training) -> tuple[Model, PlainFit]:

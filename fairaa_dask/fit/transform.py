@@ -9,7 +9,7 @@ import numpy as np
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit.mixtures import Mixtures
-from fairaa_dask.fit.options import DROPPING
+from fairaa_dask.fit.options import DROPPING, ModelOptions
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.validation import warn_of_absent_chunks
 from fairaa_dask.inputs.adapters import Coding, as_data, holds
@@ -17,7 +17,17 @@ from fairaa_dask.inputs.attributes import Attribute, AttributeColumn
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.frames import as_pandas, is_frame
 from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels, is_unnamed
-from fairaa_dask.inputs.recipe import ArrayNames, Form, Missing, Recipe, RecipeAttribute, fold
+from fairaa_dask.inputs.recipe import (
+    ArrayNames,
+    Form,
+    Missing,
+    Recipe,
+    RecipeAttribute,
+    fold,
+    log_columns,
+    logged,
+    unlogged,
+)
 from fairaa_dask.inputs.tables.coding import label_of
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.rows import Rows
@@ -26,6 +36,24 @@ from fairaa_dask.passes.reader import MissingPolicy, Reader
 from fairaa_dask.progress import Progress
 
 _SAME_FEATURES = "The feature names should match those that were passed during fit"
+
+
+def with_logarithms(
+    data: Data, models: list[ModelOptions], log: Sequence[Any] | None
+) -> tuple[Data, list[ModelOptions]]:
+    """Return the data and the models' starts, with the features in `log` read as logarithms."""
+    if not log:
+        return data, models
+    if data.grid:
+        raise InputError("log (--log) names columns of a table. Take a grid's logarithm first.")
+    names = data.feature_names or data.provenance.column_labels
+    columns = log_columns(log, names, data.X.shape[1])
+    if (blocks := data.provenance.one_hot) and columns[-1] >= blocks[0].start:
+        raise InputError("log (--log) is for numeric features, and not for one-hot ones.")
+    return replace(data, log=columns), [
+        model if isinstance(model.init, str) else replace(model, init=logged(model.init, columns))
+        for model in models
+    ]
 
 
 def new_data(
@@ -39,7 +67,7 @@ def new_data(
     names, ignore, coding = list(result.provenance.sensitive), result.not_features, Coding()
     if is_frame(frame := as_pandas(X)):
         if recipe := _recipe_for_frame(result, frame.columns):
-            coding = Coding(recipe=recipe)
+            coding = Coding(recipe=recipe, allow_unseen=result.reading.unseen == "missing")
             names = [label_of(frame.columns, name) or name for name in names]
         else:
             ignore = _unused(result, frame.columns)
@@ -99,6 +127,10 @@ def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None)
     _check_features(result, data, owner)
     data = replace(data, attributes=_matched(known, data.attributes, owner))
     _check_times(result, known, data.attributes)
+    data, model = replace(data, log=result.log), result.usable_model
+    unseen = data.provenance.one_hot if (data.provenance.conversion or {}).get("unseen") else []
+    if unseen and missing != "mean":
+        model = replace(model, space=model.space.ignoring_gaps())
     warn_of_absent_chunks(data)
     check_against(data, known, drop=missing in DROPPING)
     masked = np.isnan(result.archetypes[0])
@@ -109,9 +141,10 @@ def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None)
         data.column_labels,
         keep_gaps=missing == "ignore",
         weightless=_weightless_groups(known, result.group_shares),
+        unseen=unseen,
     )
     reader = Reader(data, known, progress or Progress(), policy)
-    return Mixtures(result.usable_model, reader, result.reading.work_dir)
+    return Mixtures(model, reader, result.reading.work_dir)
 
 
 def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
@@ -137,7 +170,7 @@ def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
         categorical=stored.categorical if stored else (),
         dtype="float64",
         missing=cast(Missing, result.reading.missing),
-        fill=tuple(np.nan_to_num(centre).tolist()),
+        fill=tuple(np.nan_to_num(unlogged(centre, result.log)).tolist()),
         sensitive=tuple(
             RecipeAttribute(
                 arrays.take(each.name),
@@ -157,9 +190,15 @@ class _NewRowsPolicy(MissingPolicy):
     """A missing-value policy that also refuses rows of groups that had no weight in the fit."""
 
     weightless: list[tuple[int, Attribute, np.ndarray]]
+    unseen: list[slice]
+    """The one-hot columns in which zeros throughout mark a new category, which becomes a gap."""
 
     def __call__(self, rows: Rows) -> Rows:
         rows = super().__call__(rows)
+        if self.unseen:
+            rows = replace(rows, X=rows.X.copy())
+            for block in self.unseen:
+                rows.X[~rows.X[:, block].any(axis=1), block] = np.nan
         for u, attribute, codes in self.weightless:
             for code in rows.z[np.isin(rows.z[:, u], codes) & (rows.w > 0), u][:1]:
                 raise InputError(

@@ -201,6 +201,7 @@ def warn_of_wild_values(data: Data, sample: Rows, far: Rows) -> None:
     found = wild_values([sample.X, far.X])
     if data.provenance.conversion:  # its own warning has named these, with their counts
         found = {x: columns for x, columns in found.items() if x not in NINES.astype(far.X.dtype)}
+    found = {x: rest for x, at in found.items() if (rest := [j for j in at if j not in data.log])}
     labels = data.column_labels
     for value, columns in list(found.items())[:_WILD_SHOWN]:
         names = ", ".join(repr(labels[j]) if labels else str(j) for j in columns[:_WILD_SHOWN])

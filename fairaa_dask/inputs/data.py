@@ -19,6 +19,7 @@ from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.inputs.arrays import Piece, RowArray
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, encode, may_be_rounded
 from fairaa_dask.inputs.grids import CellLabels, Grid
+from fairaa_dask.inputs.recipe import Recipe, logged
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.settings import setting
 
@@ -68,6 +69,11 @@ class Provenance:
         return [name for name in (*self.sensitive, self.weights) if name]
 
     @property
+    def one_hot(self) -> list[slice]:
+        """The columns of X that each categorical column of a table became."""
+        return Recipe.from_json(self.table).one_hot if self.table else []
+
+    @property
     def has_gaps(self) -> bool:
         """Whether the data are a table whose gaps were left as NaN, for the fit to fill."""
         return bool(self.conversion and self.conversion.get("gaps_kept"))
@@ -85,6 +91,8 @@ class Data:
     """The indexes and coordinates that name the rows. They are copied to the result beside S."""
     feature_weights: np.ndarray | None = None
     """Each column's weight in the squared error."""
+    log: tuple[int, ...] = ()
+    """The columns that are read as their signed logarithm."""
     mask_empty_columns: bool = False
     """Whether a column that is missing in every row is left out, as land is in a sea field."""
     provenance: Provenance = Provenance()
@@ -175,6 +183,7 @@ class Decoder:
     slab_rows: int
     key_attrs: Mapping[str, Mapping[str, Any]]
     """The metadata of each identity that makes the rows' keys."""
+    log: tuple[int, ...]
 
     @classmethod
     def of(cls, data: Data, attributes: tuple[Attribute, ...]) -> "Decoder":
@@ -184,7 +193,7 @@ class Decoder:
         floats = tuple(column.floats for column in data.attributes)
         rows = int(np.clip(fitting, _MIN_SLAB_ROWS, MAX_SLAB_ROWS))
         keys = {name: data.identity_attrs.get(name, {}) for name in data.key_identities}
-        return cls(data.dtype, attributes, labels, floats, rows, keys)
+        return cls(data.dtype, attributes, labels, floats, rows, keys, data.log)
 
     def slabs(self, span: "Span") -> Iterator[Rows]:
         """Yield the span's rows, a slab at a time. A slab's X may be overwritten by the next."""
@@ -203,7 +212,7 @@ class Decoder:
         assert span.X is not None
         for X in span.X.slabs(self.slab_rows):
             rows = slice(start, start + len(X))
-            X = numbers(X, self.dtype, "X")
+            X = logged(numbers(X, self.dtype, "X"), self.log)
             yield Rows(ids[rows], X, z[rows], w[rows], None if keys is None else keys[rows])
             start = rows.stop
         if start != len(span):

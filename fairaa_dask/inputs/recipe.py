@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
-from fairaa_dask.errors import StoreError
+import numpy as np
+
+from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.inputs.attributes import Label
 from fairaa_dask.storage.codec import from_json, to_json
 
@@ -22,6 +24,9 @@ RECIPE_VERSION = 1
 
 OBSERVED = "X_observed"
 """The array that has NaN where X has filled values. A store without such values lacks it."""
+
+_HEAVY_SKEW = 3.0
+"""An exponential distribution has a skewness of 2, and incomes have 5 or more."""
 
 _RESERVED = "X feature sample source_file source_row zarr.json archetype archetypes coefficients"
 
@@ -110,6 +115,58 @@ class Recipe:
             return from_json(cls, fields, strict=True)
         except TypeError as error:
             raise StoreError(f"The stored way to read tables is damaged: {error}") from error
+
+
+def log_columns(log: Sequence[Any], names: Sequence[str] | None, d: int) -> tuple[int, ...]:
+    """Find the features that `log` names. If the d features have no `names`, it gives positions."""
+    if not log:
+        return ()
+    known = list(names or map(str, range(d)))
+    places = {fold(x): j for j, x in enumerate(known)} | {x: j for j, x in enumerate(known)}
+    found = [places.get(str(name), places.get(fold(str(name)), -1)) for name in log]
+    if -1 in found:
+        raise InputError(
+            f"log (--log) names {log[found.index(-1)]!r}, which is no numeric feature. The "
+            f"features are {', '.join(map(repr, known[:20]))}{' and more' * (d > 20)}."
+        )
+    return tuple(sorted(set(found)))
+
+
+def logged(X: np.ndarray, columns: Sequence[int]) -> np.ndarray:
+    """Return X, of shape (..., d), with sign(x) · log(1 + |x|) in these columns."""
+    return _on_magnitudes(np.log1p, X, columns)
+
+
+def unlogged(X: np.ndarray, columns: Sequence[int]) -> np.ndarray:
+    """Undo `logged`."""
+    return _on_magnitudes(np.expm1, X, columns)
+
+
+def _on_magnitudes(function: np.ufunc, X: np.ndarray, columns: Sequence[int]) -> np.ndarray:
+    if not columns:
+        return X
+    X, values = X.copy(), X[..., list(columns)]
+    X[..., list(columns)] = np.copysign(function(np.abs(values)), values)
+    return X
+
+
+def skewed_columns(X: np.ndarray, w: np.ndarray) -> list[int]:
+    """List the heavily skewed columns of X, (rows, d), in which `logged` would halve the skew."""
+
+    def skew(values: np.ndarray) -> float:
+        present = ~np.isnan(values) & (w > 0)
+        if not present.any() or not (spread := np.ptp(values[present])):
+            return 0.0
+        x, weights = values[present].astype(np.float64) / spread, w[present]
+        x -= np.average(x, weights=weights)
+        return abs(np.average(x**3, weights=weights)) / np.average(x**2, weights=weights) ** 1.5
+
+    return [
+        j
+        for j in range(X.shape[1])
+        if (before := skew(X[:, j])) > _HEAVY_SKEW
+        and skew(logged(X[:, [j]], [0])[:, 0]) < before / 2
+    ]
 
 
 def is_continuous(kind: str, *, floats: bool, distinct: int) -> bool:

@@ -119,6 +119,11 @@ def draw_simplex(view: View, canvas: Canvas, attribute: str | None = None) -> Ax
 
 
 @styled()
+def _axis_label(view: View, feature: int) -> str:
+    name = style.label(view.feature_name(feature), 40)
+    return f"{name}, as signed log(1 + |x|)" if feature in view.result.log else name
+
+
 def draw_projection(view: View, canvas: Canvas, attribute: str | None = None) -> Axes:
     """Draw the plot of `projection` on a canvas."""
     plane, split = view.needed_summary().plane, view.split(attribute)
@@ -130,11 +135,11 @@ def draw_projection(view: View, canvas: Canvas, attribute: str | None = None) ->
         ax.set_xlabel(canvas.wrapped(f"principal component 1 ({first:.0%} of the variance)"))
         ax.set_ylabel(f"principal component 2 ({second:.0%})")
     elif view.result.archetypes.shape[1] == 2:
-        ax.set_xlabel(style.label(view.feature_name(0), 40))
-        ax.set_ylabel(style.label(view.feature_name(1), 40))
+        ax.set_xlabel(_axis_label(view, 0))
+        ax.set_ylabel(_axis_label(view, 1))
     else:
         points[:, 1] = np.random.default_rng(0).uniform(-1, 1, len(points))
-        ax.set(xlabel=style.label(view.feature_name(0), 40), yticks=[], ylim=(-2, 2))
+        ax.set(xlabel=_axis_label(view, 0), yticks=[], ylim=(-2, 2))
 
     # A kernel model mixes in the kernel's space, so a hull among the features would mislead.
     if not view.kernel:

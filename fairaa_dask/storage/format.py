@@ -42,7 +42,7 @@ RESULT, MIXTURES = "result", "mixtures"
 """The kinds of store that `fit` and `transform` write."""
 
 DATA = "data"
-"""The kind that `convert` writes. It stays at version 1, as programs read its root attributes."""
+"""The kind that `convert` writes. It is version 1 unless its recipe needs more."""
 
 MANIFEST = "_manifest"
 """The group that holds a copy of the root's attributes. No array of ours begins with "_"."""

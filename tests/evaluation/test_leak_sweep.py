@@ -85,6 +85,9 @@ def test_the_commands(command):
     model = load("r")
     expected = counted(np.asarray(model.coefficients_), z)
     assert_allclose((model.leak_bound_, model.n_cells_), expected)
-    printed = command(f"sweep {options} 0.1,0.04 --sensitive z --stability 0 --out s --json").stdout
-    last = json.loads(printed)["cells"][-1]
+    line = f"sweep {options} 0.1,0.04 --sensitive z --stability 0 --out s --overwrite"
+    heading, _, row = (text.split() for text in command(line).stdout.splitlines()[2:5])
+    shown = dict(zip(heading, row, strict=True))
+    assert (shown["counted"], shown["cells"]) == (f"{expected[0]:.3f}", str(expected[1]))
+    last = json.loads(command(f"{line} --json").stdout)["cells"][-1]
     assert_allclose([last["max_leak"], last["leak_bound"], last["n_cells"]], [0.1, *expected])

@@ -31,6 +31,7 @@ LOOKALIKE = rf"^[(']?[-+−–]?({_CURRENCY}{_SPACE})?[-−]?{_AMOUNT}({_SPACE}(
 
 _INTEGER = r"^[+-]?[0-9]+$"
 _LEADING_ZERO = re.compile(r"[+-]?0[0-9]")
+_UNSEEN_ADVICE = " To take it as a gap, say --unseen missing (unseen='missing' in Python)."
 _BOOLEANS = {"false": False, "true": True}
 
 
@@ -195,6 +196,8 @@ class Coder:
                 raise InputError(
                     f"The column {column!r} holds {shown(text)}, a {noun} that the model was not "
                     f"fitted with. It knows {listed(labels, 12)}."
+                    + _UNSEEN_ADVICE
+                    * (noun == "category")
                 )
             self.codes[text] = places.get(label, len(labels))
         self.count = len(labels)

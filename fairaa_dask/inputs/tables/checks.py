@@ -325,5 +325,6 @@ def _unequal_scales(recipe: Recipe, statistics: NumberStatistics) -> Iterator[st
     if (share := variances.max() / variances.sum()) > _DOMINANT_SHARE:
         yield (
             f"The scales are unequal: {recipe.features[variances.argmax()]!r} has {share:.1%} of "
-            "the variance and would decide the fit. Consider --standardize when fitting."
+            "the variance and would decide the fit. Consider --standardize or --scale auto when "
+            "fitting."
         )

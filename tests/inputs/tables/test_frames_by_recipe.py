@@ -1,7 +1,9 @@
 """A file and its frame give one model, and a fitted model takes either as it is."""
 
+import re
 import shlex
 
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -10,8 +12,9 @@ import pytest
 import zarr
 from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import nnls
 
-from fairaa_dask import AA, FairAA, load
+from fairaa_dask import AA, FairAA, KernelAA, audit, load, sweep
 from fairaa_dask.cli import main
 from fairaa_dask.errors import DataWarning, InputError
 
@@ -166,3 +169,102 @@ def test_a_column_of_few_whole_numbers_gets_a_note(people, read):
     [note] = read(people.to_csv(index=False)).summary.notes
     assert "occur in 'region'. If they are codes" in note
     assert not read(people.to_csv(index=False), categorical="region").summary.notes
+
+
+def signed_log(x):
+    return np.sign(x) * np.log(1 + np.abs(x))
+
+
+def test_automatic_scale_gives_each_variable_a_variance_of_one(people):
+    coded = by_hand(people)
+    variable = coded.columns.str.split("=").str[0]
+    deviation = np.sqrt(coded.var(ddof=0).groupby(variable).transform("sum"))
+    expected = AA(**QUICK).fit(coded / deviation)
+    model = AA(scale="auto", categorical=["job", "region"], **QUICK).fit(people.drop(columns="sex"))
+    assert_allclose(model.archetypes_, expected.archetypes_ * deviation.to_numpy(), atol=1e-5)
+    assert model.rss_ / (1 - model.explained_variance_ratio_) == pytest.approx(4 * len(people))
+
+
+@pytest.mark.parametrize("library", ["pandas", "dask"])
+def test_log_fits_the_signed_logarithm_and_answers_in_the_original_units(people, library, tmp_path):
+    frame = people[["age", "income"]].assign(income=people.income**6 - 3)
+    before, logs = frame.copy(), frame.assign(income=signed_log(frame.income))
+    start = frame.iloc[[frame.age.argmin(), frame.age.argmax(), frame.income.argmax()]]
+    expected = AA(init=logs.loc[start.index], **QUICK).fit(logs)
+    AA(log="income", init=start, **QUICK).fit(LIBRARIES[library](frame)).save(tmp_path / "m.zarr")
+    model = load(tmp_path / "m.zarr")
+    pd.testing.assert_frame_equal(frame, before)
+    assert_allclose(signed_log(model.archetypes_[:, 1]), expected.archetypes_[:, 1], atol=1e-6)
+    assert_allclose(model.transform(frame), expected.coefficients_, atol=1e-6)
+    assert model.score(frame) == pytest.approx(expected.explained_variance_ratio_)
+    for S in (expected.coefficients_, da.from_array(expected.coefficients_, (50, 3))):
+        rows = np.array(model.inverse_transform(S))
+        rows[:, 1] = signed_log(rows[:, 1])
+        assert_allclose(rows, expected.inverse_transform(expected.coefficients_), atol=1e-6)
+
+
+def test_the_whole_recipe_is_the_same_in_a_command_a_sweep_and_an_audit(people, command):
+    people["income"] = np.round(people.income**4 * 1000)
+    people.to_csv("people.csv", index=False)
+    line = f"fit people.csv --categorical job,region --sensitive sex --scale auto {FIT}"
+    assert "Heavily skewed: 'income'." in command(line)
+    summary = command(f"{line} --log Income --overwrite --checkpoint state")
+    assert "skewed" not in summary
+    assert max(map(float, re.findall(r"[+-]([0-9.]+) sd", summary))) < 5
+    model = load("result.zarr")
+    params = {name: model.get_params()[name] for name in ("categorical", "log", "scale")}
+    swept = sweep(people, 3, sensitive_features="sex", stability=0, audit=False, **params, **QUICK)
+    assert_allclose(swept.model(3).archetypes_, model.archetypes_, rtol=1e-6, atol=1e-9)
+    found = audit(model, people, random_state=0)
+    assert found.explained_variance == pytest.approx(model.explained_variance_ratio_)
+    assert "columns in log" in command(f"{line} --overwrite --checkpoint state", 2)
+
+
+def test_an_unseen_category_is_a_gap_in_its_own_row_alone(people, command):
+    frame = people.drop(columns="sex")
+    model = AA(categorical=["job", "region"], **QUICK).fit(frame)
+    new = frame.assign(job=frame.job.mask(frame.index < 2, "judge"))
+    A = model.archetypes_[:, ~pd.Index(model.feature_names_in_).str.startswith("job")]
+    known = by_hand(people).filter(regex="^(?!job)").to_numpy()
+    expected = np.array(model.coefficients_)
+    for row in range(2):  # a heavy last equation makes the mixture sum to 1
+        expected[row] = nnls(np.vstack([A.T, [1e4] * 3]), [*known[row], 1e4])[0]
+    model.save("result.zarr")
+    model.set_params(unseen="missing")
+    for library in ("pandas", "dask"):
+        with pytest.warns(DataWarning, match="did not see count as missing values: 2 in 'job'"):
+            S = model.transform(LIBRARIES[library](new))
+        assert_allclose(np.asarray(S), expected, atol=1e-4)
+    with pytest.warns(DataWarning), pytest.raises(InputError, match="NaN"):
+        model.transform(new.assign(age=np.nan))
+    new.to_csv("new.csv", index=False)
+    assert "--unseen missing" in command("transform result.zarr new.csv --out new.zarr -q", 2)
+    assert "2 in 'job'" in command("transform result.zarr new.csv --out new.zarr --unseen missing")
+    assert_allclose(stored_S("new.zarr"), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (AA(scale="auto", standardize=True), "set only one"),
+        (AA(scale=True), "scale must be one of auto"),
+        (AA(log="wage"), "'wage', which is no numeric feature"),
+        (AA(log="region=1", categorical="region"), "not for one-hot"),
+        (AA(unseen="skip"), "unseen must be one of"),
+        (KernelAA(unseen="missing"), "needs missing='mean'"),
+        (KernelAA(kernel="precomputed", log=[0]), "no features for scale or log"),
+    ],
+)
+def test_a_recipe_that_cannot_work_is_refused(people, model, message):
+    with pytest.raises(InputError, match=message):
+        model.fit(people[["age", "region"]])
+
+
+def test_the_cells_of_a_file_are_found_again_for_its_frame_in_another_order(people, command):
+    people = pd.concat([people] * 5, ignore_index=True).assign(key=np.arange(600) * 7)
+    people.to_csv("people.csv", index=False)
+    recipe = "--categorical job,region --log income --scale auto --id key"
+    command(f"fit people.csv {recipe} --sensitive sex --max-leak 0.1 --trim 0.02 --no-audit {FIT}")
+    model = load("result.zarr")
+    assert model.n_cells_ > 2
+    assert_allclose(model.transform(people[::-1])[::-1], model.coefficients_, atol=1e-9)
