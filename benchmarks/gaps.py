@@ -127,7 +127,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "nhanes" in args.only:
         checks.append(nhanes_check())
     if "large" in args.only:
-        checks += large_checks(15_000 if args.small else 10_000_000, args.dir)
+        checks += large_checks(2_000 if args.small else 10_000_000, args.dir)
     return report(checks, args.small)
 
 

@@ -85,7 +85,7 @@ class MissingPolicy:
     def _unusable(self, X: np.ndarray) -> np.ndarray:
         """Which rows of X, of shape (rows, d), lack too many features to be kept."""
         if not self.keep_gaps:
-            return self.absent(X).any(axis=1)
+            return np.asarray(self.absent(X).any(axis=1))
         unused = np.isnan(X) if self.masked is None else np.isnan(X) | self.masked
         return np.asarray(unused.all(axis=1))
 
