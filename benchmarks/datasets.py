@@ -51,14 +51,48 @@ def blobs() -> Dataset:
     return _paper("blobs")
 
 
-def ansur() -> Dataset:
-    """ANSUR I by sex, z-scored. The code -999 stays in, as it does in the best known fits."""
+def ansur(complete: bool = False) -> Dataset:
+    """ANSUR I by sex, z-scored.
+
+    The code -999 stays in, as it does in the best known fits, unless ``complete`` drops its rows.
+    """
     men, women = (
         _read(f"ansur1/ansur{sex}.csv", encoding="utf-8-sig").iloc[:, 1:].to_numpy()
         for sex in ("Men", "Women")
     )
     groups = np.repeat([0, 1], [len(men), len(women)])
+    X = np.vstack([men, women])
+    kept = (X != -999).all(axis=1) | (not complete)
+    return Dataset(_z_scores(X[kept]), groups[kept], k=4)
+
+
+def ansur2() -> Dataset:
+    """The 93 body measures of ANSUR II by sex, z-scored."""
+    men, women = (
+        _read(f"ansur2/ANSUR II {sex} Public.csv", encoding="latin-1").iloc[:, 1:94].to_numpy()
+        for sex in ("MALE", "FEMALE")
+    )
+    groups = np.repeat([0, 1], [len(men), len(women)])
     return Dataset(_z_scores(np.vstack([men, women])), groups, k=4)
+
+
+def nhanes_by_sex() -> Dataset:
+    """Age, blood pressures and body measures in the complete rows of NHANES, z-scored, by sex."""
+    table = _read("nhanes/nhanes_2015_2016.csv").filter(regex="^(BPX|BMX|RIDAGEYR|RIAGENDR)")
+    table = table.dropna()
+    groups = pd.factorize(table.pop("RIAGENDR"), sort=True)[0]
+    return Dataset(_z_scores(table), groups, k=4)
+
+
+def held_out(data: Dataset) -> tuple[Dataset, Dataset]:
+    """A random two thirds of the rows, and the other third."""
+    new = np.random.default_rng(0).permutation(len(data.X)) % 3 == 0
+    return _divided(data, new)
+
+
+def _divided(data: Dataset, new: np.ndarray) -> tuple[Dataset, Dataset]:
+    first, second = (Dataset(data.X[rows], data.groups[rows], data.k) for rows in (~new, new))
+    return first, second
 
 
 def adult() -> Dataset:
@@ -71,6 +105,31 @@ def adult() -> Dataset:
 def nhanes() -> np.ndarray:
     """The seven body measures and four blood pressures of NHANES 2015–2016, with their gaps."""
     return _read("nhanes/nhanes_2015_2016.csv").filter(regex="^(BMX|BPX)").to_numpy()
+
+
+def adult_split(one_hot: bool = False, race: bool = False) -> tuple[Dataset, Dataset]:
+    """The columns of ``adult`` in adult.data and in adult.test, both scaled as the first.
+
+    ``one_hot`` adds work class, marital status, occupation, relationship and race as unscaled
+    features. ``race`` makes race a second attribute.
+    """
+    train, test = _read("adult/adult.data", header=None, skipinitialspace=True), _adult_test()
+    table, numeric = pd.concat([train, test]), [0, 4, 10, 11, 12]
+    X = ((table[numeric] - train[numeric].mean()) / train[numeric].std(ddof=0)).to_numpy()
+    if one_hot:
+        X = np.hstack([X, pd.get_dummies(table[[1, 5, 6, 7, 8]])])
+    codes = [pd.factorize(table[column], sort=True)[0] for column in (9, 8)]
+    data = Dataset(X, np.column_stack(codes) if race else codes[0], k=6 if one_hot else 4)
+    return _divided(data, np.arange(len(X)) >= len(train))
+
+
+def adult_income() -> np.ndarray:
+    """For each row of adult.test, 1 if its income is over 50,000 dollars, and else 0."""
+    return _adult_test()[14].str.startswith(">").to_numpy(int)
+
+
+def _adult_test() -> pd.DataFrame:
+    return _read("adult/adult.test", header=None, skipinitialspace=True, skiprows=1)
 
 
 @dataclass(frozen=True)

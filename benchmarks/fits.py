@@ -69,9 +69,9 @@ def fit_command(store: Path, result: Path, thorough: bool = False) -> CommandFit
     return CommandFit(usage, result, summary["n_passes"], summary["converged"])
 
 
-def warm_up() -> None:
+def warm_up(**settings: Any) -> None:
     """Fill the cache of compiled code, so that no measured fit pays for the compiler."""
-    fit(MIXTURE.draw(300), EXACT)
+    fit(MIXTURE.draw(300), EXACT, **settings)
 
 
 def gap_check(work: str, gap: float) -> Check:
