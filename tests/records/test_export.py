@@ -97,3 +97,14 @@ def test_shuffled_holds_the_mixtures_and_nothing_else(people, fairaa, monkeypatc
     monkeypatch.setattr(export, "_DISTINCT_VALUES", 9)
     assert "--max-leak" in fairaa("export r --what shuffled --out c.csv", fails=True)
     assert not Path("c.csv").exists()
+
+
+def test_outliers_are_marked(people, fairaa):
+    people.loc[9, "a"] = 1000.0
+    people.to_parquet("a.parquet")
+    fairaa("fit a.parquet -k 3 --sensitive sex --trim 0.02 --out r")
+    fairaa("export r --out s.csv")
+    marked = pd.read_csv("s.csv").outlier
+    assert marked.dtype == bool
+    assert marked[9]
+    assert marked.sum() <= 4
