@@ -86,7 +86,8 @@ def test_the_commands(command):
     expected = counted(np.asarray(model.coefficients_), z)
     assert_allclose((model.leak_bound_, model.n_cells_), expected)
     line = f"sweep {options} 0.1,0.04 --sensitive z --stability 0 --out s --overwrite"
-    heading, _, row = (text.split() for text in command(line).stdout.splitlines()[2:5])
+    table = command(line).stdout.partition("reads of X")[2].splitlines()[2:5]
+    heading, _, row = map(str.split, table)
     shown = dict(zip(heading, row, strict=True))
     assert (shown["counted"], shown["cells"]) == (f"{expected[0]:.3f}", str(expected[1]))
     last = json.loads(command(f"{line} --json").stdout)["cells"][-1]
