@@ -268,3 +268,17 @@ def test_the_cells_of_a_file_are_found_again_for_its_frame_in_another_order(peop
     model = load("result.zarr")
     assert model.n_cells_ > 2
     assert_allclose(model.transform(people[::-1])[::-1], model.coefficients_, atol=1e-9)
+
+
+def test_ignored_gaps_are_the_same_in_a_file_its_store_and_its_frame(people, command):
+    people.loc[::9, "job"], people.loc[::7, "income"], people.loc[4, "sex"] = None, np.nan, None
+    people.to_csv("people.csv", index=False)
+    shared = "--sensitive sex --missing ignore"
+    command(f"convert people.csv --categorical job {shared} --out data.zarr")
+    params = {"categorical": "job", "log": "income", "scale": "auto", "missing": "ignore"}
+    expected = FairAA(**params, **QUICK).fit(people, sensitive_features="sex")
+    for source in ("people.csv --categorical job", "data.zarr"):
+        command(f"fit {source} {shared} --log income --scale auto --no-audit --overwrite {FIT}")
+        model = load("result.zarr")
+        assert_allclose(model.archetypes_, expected.archetypes_, atol=1e-6)
+        assert_allclose(model.transform(people), expected.coefficients_, atol=1e-6)
