@@ -116,8 +116,8 @@ def lines(result: FitResult) -> list[str]:
     )
     text += ["", *(f"  {name:<20}{value}" for name, value in figures.items()), ""]
     text += _skew(result)
-    for stated in filter(None, (result.leak, result.outliers)):
-        text += [*wrapped(stated.sentence()), ""]
+    for stated in (result.leak, result.outliers):
+        text += [*wrapped(stated.sentence()), ""] if stated else []
     return text + _audit(result.audit, "Audit, on the sample") if result.audit else text
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Self
 
 import numpy as np
@@ -162,8 +164,9 @@ class CountScan(Scan[CellTotals]):
 
     @staticmethod
     def combine(parts: Sequence[CellTotals]) -> CellTotals:
-        sizes, products, values, left_out = zip(*(vars(x).values() for x in parts), strict=True)
-        return CellTotals(sum(sizes), sum(products), sum(values), np.concatenate(left_out))
+        *sums, left_out = zip(*(vars(part).values() for part in parts), strict=True)
+        sizes, products, values = (reduce(add, column) for column in sums)
+        return CellTotals(sizes, products, values, np.concatenate(left_out))
 
 
 class _CountAccumulator(Accumulator[CellTotals]):

@@ -118,12 +118,12 @@ def draw_simplex(view: View, canvas: Canvas, attribute: str | None = None) -> Ax
     return ax
 
 
-@styled()
 def _axis_label(view: View, feature: int) -> str:
     name = style.label(view.feature_name(feature), 40)
     return f"{name}, as signed log(1 + |x|)" if feature in view.result.log else name
 
 
+@styled()
 def draw_projection(view: View, canvas: Canvas, attribute: str | None = None) -> Axes:
     """Draw the plot of `projection` on a canvas."""
     plane, split = view.needed_summary().plane, view.split(attribute)

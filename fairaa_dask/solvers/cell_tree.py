@@ -7,6 +7,7 @@ tails, where small cells are cheap and save much, are split early.
 import heapq
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -86,7 +87,7 @@ class _Grower:
         self._w /= self._w.sum()
         self._search_rows = len(points.w) if blind else _SEARCH_WORK // len(points.w)
         self._search_rows = max(self._search_rows, _LEAST_SEARCH_ROWS)
-        self._splits: list[tuple[int, np.ndarray, np.ndarray, float]] = []
+        self._splits: list[tuple[Any, ...]] = []  # a cell, a direction, thresholds and a share
         self._fineness, self.was_limited = 1.0, False
 
     @cached_property

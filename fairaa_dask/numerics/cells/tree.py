@@ -64,7 +64,8 @@ class CellTree:
     @cached_property
     def _next(self) -> np.ndarray:
         """The split that follows each one on its left and right, or −1, of shape (splits, 2)."""
-        following, made_by = np.full((len(self.parents), 2), -1), {}
+        following = np.full((len(self.parents), 2), -1)
+        made_by: dict[int, tuple[int, int]] = {}
         for split, cell in enumerate(self.parents.tolist()):
             if cell in made_by:
                 following[made_by[cell]] = split
