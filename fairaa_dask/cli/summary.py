@@ -16,7 +16,7 @@ from fairaa_dask.inputs.recipe import skewed_columns
 from fairaa_dask.inputs.tables.recipe import listed
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import KernelSpace
-from fairaa_dask.records.audit import Audit, Verdict, wrapped
+from fairaa_dask.records.audit import INCONCLUSIVE, Audit, Verdict, scored_below_chance, wrapped
 from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.outliers import Outliers
 from fairaa_dask.storage import codec
@@ -189,7 +189,11 @@ def _row(cell: xr.Dataset, strength: str) -> dict[str, str]:
     row["converged"] = "yes" if cell["converged"] else "no"
     if "verdict" in cell:
         row |= {kind: _scores(cell[f"{kind}_score"]) for kind in ("linear", "trees")}
-        row["audit"] = "; ".join(Verdict(each).words for each in cell["verdict"].values)
+        found = zip(map(Verdict, cell["verdict"].values), scored_below_chance(cell), strict=True)
+        row["audit"] = "; ".join(
+            INCONCLUSIVE if below and verdict is Verdict.NO_LEAK else verdict.words
+            for verdict, below in found
+        )
     return row
 
 

@@ -24,6 +24,8 @@ _SIZES = {"large": 0.5, "moderate": 0.2, "small": -float("inf")}
 For two groups, a leak is moderate from a balanced accuracy of 0.60, and large from 0.75.
 """
 
+INCONCLUSIVE = "inconclusive, with a score below chance"
+
 SOURCES = ("the data, X", "a plain fit", "this fit")
 """The headings of the three matrices that every table of scores sets side by side."""
 
@@ -148,13 +150,12 @@ class AttributeAudit:
 
     @property
     def below_chance(self) -> bool:
-        """Whether a classifier's whole interval on S lies below chance.
-
-        A regressor that overfits has a negative R² on any rows, so that does not count.
-        """
-        if self.on_S is None or self.chance is None or self.measure == R_SQUARED:
+        """Whether a classifier's whole interval on S lies below chance."""
+        if self.on_S is None or self.chance is None:
             return False
-        return min(self.on_S.linear.high, self.on_S.trees.high) < self.chance
+        return bool(
+            lies_below(self.chance, self.measure, self.on_S.linear.high, self.on_S.trees.high)
+        )
 
     @property
     def finding(self) -> str:
@@ -163,7 +164,7 @@ class AttributeAudit:
             return self.verdict.words
         if self.size:
             return f"a {self.size} leak"
-        return "inconclusive, with a score below chance" if self.below_chance else "no leak found"
+        return INCONCLUSIVE if self.below_chance else "no leak found"
 
     @property
     def comparison(self) -> str:
@@ -369,6 +370,20 @@ class Audit:
         from fairaa_dask.report.displays import audit_html
 
         return audit_html(self)
+
+
+def lies_below(chance: Any, measure: Any, linear_high: Any, trees_high: Any) -> Any:
+    """Tell whether either interval ends below chance, for numbers or for a sweep's arrays.
+
+    A regressor that overfits has a negative R² on any rows, so that does not count.
+    """
+    return ((linear_high < chance) | (trees_high < chance)) & (measure != R_SQUARED)
+
+
+def scored_below_chance(cell: Any) -> Any:
+    """Apply `lies_below` to each attribute in one cell of a sweep."""
+    names = "chance", "measure", "linear_score_high", "trees_score_high"
+    return lies_below(*(cell[name].values for name in names))
 
 
 def wrapped(text: str, indent: str = "") -> list[str]:

@@ -9,7 +9,7 @@ import xarray as xr
 from fairaa_dask.plot.diagnostics import strength_name, strength_of
 from fairaa_dask.plot.style import label
 from fairaa_dask.plot.view import View
-from fairaa_dask.records.audit import LEAKS, AttributeAudit, Verdict
+from fairaa_dask.records.audit import LEAKS, AttributeAudit, Verdict, scored_below_chance
 
 _TRAITS = 3
 """A sketch names this many high features at most, and as many low ones, to fit a line."""
@@ -59,6 +59,7 @@ class Cell:
     explained: float
     gap: float | None
     verdict: Verdict | None
+    below_chance: bool
     converged: bool
     elbow: bool
     expected_leak: float | None
@@ -131,6 +132,7 @@ def cells(sweep: xr.Dataset) -> list[Cell]:
                 explained=float(at["explained_variance_ratio"]),
                 gap=float(at["group_gap"]) if "group_gap" in at else None,
                 verdict=min(verdicts, key=_GRAVITY.index, default=None),
+                below_chance="verdict" in at and bool(np.any(scored_below_chance(at))),
                 converged=bool(at["converged"]),
                 elbow=bool(at["elbow_k"] == at["k"]),
                 expected_leak=float(at["leak_expected"]) if "leak_expected" in at else None,

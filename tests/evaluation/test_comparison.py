@@ -120,6 +120,18 @@ def test_the_explained_variance_by_group(found, fair, people):
     assert shares == pytest.approx(expected.to_dict(), abs=1e-6)
 
 
+def test_gaps_that_the_model_ignores_count_in_no_groups_variance():
+    rng = np.random.default_rng(3)
+    X, z = rng.dirichlet([0.5] * 3, 200) @ rng.normal(size=(3, 5)), np.arange(200) % 2
+    X[::3, 0] = np.nan
+    model = FairAA(2, missing="ignore", **QUICK).fit(X, sensitive_features=z)
+    errors = np.nansum(np.square(X - model.coefficients_ @ model.archetypes_), axis=1)
+    spread = np.nansum(np.square(X - np.nanmean(X, axis=0)), axis=1)
+    groups = audit(model, X, sensitive_features=z).worst.by_group
+    expected = 1 - np.bincount(z, errors) / np.bincount(z, spread)
+    assert [each.explained_variance for each in groups] == pytest.approx(expected, abs=1e-5)
+
+
 def test_equal_rows_have_no_variance_to_explain(fair, people):
     equal = people[:100].assign(visits=1, calls=1, noise=1)
     assert [each.explained_variance for each in audit(fair, equal).worst.by_group] == [0, 0]
@@ -150,11 +162,12 @@ def test_the_telling_feature_is_named_with_its_known_score(found):
     assert telling.score.low < 0.784 < telling.score.high  # P(Binomial(3, 0.7) ≥ 2)
 
 
-def test_the_pattern_of_gaps_is_part_of_X():
+@pytest.mark.parametrize("missing", ["mean", "ignore"])
+def test_the_pattern_of_gaps_is_part_of_X(missing):
     rng = np.random.default_rng(1)
     X, z = pd.DataFrame(rng.normal(size=(300, 2)), columns=["a", "b"]), np.arange(300) % 2
     X.loc[z == 1, "b"] = np.nan
-    sex = audit(AA(3, missing="mean", **QUICK).fit(X), X, sensitive_features=z).worst
+    sex = audit(AA(3, missing=missing, **QUICK).fit(X), X, sensitive_features=z).worst
     assert sex.on_X.linear.value == 1
     assert sex.telling_features[0].name == "gaps in b"
 

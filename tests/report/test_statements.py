@@ -38,6 +38,14 @@ def test_the_leak_and_the_outliers_are_stated_everywhere(tmp_path, monkeypatch):
         assert "do not differ" not in text
 
 
+def test_a_sweep_does_not_call_a_score_below_chance_a_success(tmp_path):
+    people(0)[:400].to_csv(data := tmp_path / "people.csv", index=False)
+    options = "-k 3 --sensitive sex --max-leak 0.1 --stability 0 --seed 0 --n-init 1 -q --out"
+    done = CliRunner().invoke(main, ["sweep", str(data), *options.split(), f"{tmp_path}/s.zarr"])
+    assert "inconclusive, with a score below chance" in done.stdout
+    assert "No leak found" not in load(tmp_path / "s.zarr")._repr_html_()
+
+
 def test_the_code_repeats_a_bounded_fit_and_its_audit_of_new_rows():
     old, new = people(0), people(1)
     age = {"age": old.pop("sex") + old["a"]}
