@@ -250,7 +250,7 @@ def _as_dataset(source: xr.DataArray | xr.Dataset) -> xr.Dataset:
     if isinstance(source, xr.Dataset):
         return source
     name = _UNNAMED if source.name is None else str(source.name)
-    return source.to_dataset(name=free_name(name, {*source.coords, *source.dims}))
+    return source.to_dataset(name=free_name(name, {*map(str, [*source.coords, *source.dims])}))
 
 
 def _sample_dims(dataset: xr.Dataset, given: Any, single: bool) -> tuple[Any, ...]:
