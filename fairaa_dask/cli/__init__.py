@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from fairaa_dask import __version__
+from fairaa_dask.cli.audit import audit
 from fairaa_dask.cli.convert import convert
 from fairaa_dask.cli.demo import demo
 from fairaa_dask.cli.export import export
@@ -61,7 +62,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[demo, fit, transform, sweep, report, convert, export],
+    commands=[demo, fit, transform, audit, sweep, report, convert, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="fairaa-dask")

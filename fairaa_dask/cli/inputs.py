@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,8 +22,13 @@ _FOR_ARRAYS = ("var", "sample_dim", "feature_weights")
 
 
 @contextmanager
-def opened(values: Mapping[str, Any], model: "FitResult | None" = None) -> Iterator["Data"]:
-    """Open the files that a command's `values` name. With `model`, read them as its fit did."""
+def opened(
+    values: Mapping[str, Any], model: "FitResult | None" = None, beside: Sequence[str] = ()
+) -> Iterator["Data"]:
+    """Open the files that a command's `values` name. With `model`, read them as its fit did.
+
+    `beside` names the columns to read as attributes, in place of those that the model needs.
+    """
     from fairaa_dask.fit.transform import recipe_for
     from fairaa_dask.inputs.formats import FileRequest, format_of
     from fairaa_dask.inputs.grids.labelled import Layout
@@ -39,9 +45,10 @@ def opened(values: Mapping[str, Any], model: "FitResult | None" = None) -> Itera
     else:
         reason = f"CSV, TSV and Parquet input, and {paths[0]} holds arrays"
         _refuse(values, _FOR_COLUMNS + _FOR_PARSING, reason)
+    recipe = recipe_for(model, values["columns"]) if model and file_format.tabular else None
     request = FileRequest(
         paths=paths,
-        sensitive=values["sensitive"] or _attributes_of(model),
+        sensitive=beside or values["sensitive"] or _attributes_of(model),
         weights=values["weights"],
         layout=Layout(
             sample_dims=values["sample_dim"] or None,
@@ -49,9 +56,9 @@ def opened(values: Mapping[str, Any], model: "FitResult | None" = None) -> Itera
             variables=values["var"],
             like=None if model is None else model.grid,
         ),
-        recipe=recipe_for(model, values["columns"]) if model and file_format.tabular else None,
+        recipe=recipe.with_attributes(beside) if recipe and beside else recipe,
         table=to_table_options(values) if file_format.tabular else None,
-        need_sensitive=model is None or bool(model.needed_attributes),
+        need_sensitive=model is None or bool(beside or model.needed_attributes),
         standardized=any(values.get(name) for name in ("standardize", "scale", "log")),
         keep_gaps=_keeps_gaps(values.get("checkpoint")),
         work_dir=values["work_dir"],
@@ -86,7 +93,14 @@ def _keeps_gaps(checkpoint: str | None) -> bool:
 
 def _show_conversion(conversion: "Conversion") -> None:
     """Print a conversion's summary and warnings, leaving standard output to --json if given."""
+    from fairaa_dask.inputs.recipe import fold
+
     command = click.get_current_context(silent=True)
+    if command is not None and (outcome := command.params.get("outcome")):
+        # The outcome was read as a last attribute, but it is not a sensitive one.
+        roles = conversion.left_out.items()
+        left_out = {x: "the outcome" if fold(x) == fold(outcome) else why for x, why in roles}
+        conversion = replace(conversion, sensitive=conversion.sensitive[:-1], left_out=left_out)
     summary = "\n".join([*conversion.lines(), ""])
     if command is not None and command.params.get("as_json"):
         click.echo(summary, err=True)

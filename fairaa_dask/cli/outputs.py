@@ -15,13 +15,18 @@ from fairaa_dask.storage.publishing import check_target, root_attributes
 
 
 def check_places(
-    inputs: Sequence[str], out: str, checkpoint: str | None = None, work_dir: str | None = None
+    inputs: Sequence[str],
+    out: str,
+    checkpoint: str | None = None,
+    work_dir: str | None = None,
+    *,
+    flag: str = "--out",
 ) -> None:
     """Raise if a place to write is an input, holds one or lies in one, or if two of them clash.
 
     A folder of tables stands for its tables, so a store may lie beside them.
     """
-    written = {"--out": out} | ({} if checkpoint is None else {"--checkpoint": checkpoint})
+    written = {flag: out} | ({} if checkpoint is None else {"--checkpoint": checkpoint})
     for option, place in written.items():
         if not place:
             raise InputError(f"{option} is empty. Name a place to write.")

@@ -6,7 +6,7 @@ It is plain data with a JSON form, and does not depend on the library that reads
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
@@ -97,6 +97,16 @@ class Recipe:
         """The columns of X that each categorical column becomes."""
         sizes = (len(each.labels) for each in self.categorical)
         return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=len(self.numeric)))]
+
+    def with_attributes(self, names: Sequence[str]) -> "Recipe":
+        """Return the recipe with these columns as its attributes. A new one has no groups yet."""
+        known = {fold(each.column or each.array): each for each in self.sensitive}
+        arrays = ArrayNames([each.array for each in self.sensitive])
+        chosen = {
+            fold(name): known.get(fold(name)) or RecipeAttribute(arrays.take(name), name, "groups")
+            for name in names
+        }
+        return replace(self, sensitive=tuple(chosen.values()))
 
     def to_json(self) -> dict[str, Any]:
         """Return the form in which data stores and results keep the recipe."""

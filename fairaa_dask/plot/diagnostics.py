@@ -23,6 +23,7 @@ _MOST_CURVES = 7
 
 _SOURCES = {
     "from the mixtures, S": {"color": style.INK, "marker": "o"},
+    "from a plain fit": {"color": "#8a949e", "marker": "o"},
     "from the data, X": {"color": "#8a949e", "marker": "s", "markerfacecolor": "white"},
 }
 _BAND = 3.2
@@ -226,7 +227,7 @@ def draw_tradeoff(sweep: xr.Dataset, canvas: Canvas, attribute: str | None = Non
 def draw_audit(found: Audit, canvas: Canvas) -> Axes:
     """Draw the plot of `audit` on a canvas."""
     count = len(found.attributes)
-    ax = canvas.axes(1.45 * count + 0.55 + canvas.key_height(list(_SOURCES)), 6.8)
+    ax = canvas.axes(1.95 * count + 0.55 + canvas.key_height(list(_SOURCES)), 6.8)
     for number, attribute in enumerate(found.attributes):
         _attribute_scores(ax, canvas, attribute, number * _BAND)
     places = [number * _BAND + row for number in range(count) for row in range(2)]
@@ -291,7 +292,7 @@ def _name_points(ax: Axes, xs: np.ndarray, ys: np.ndarray, strengths: np.ndarray
 
 
 def _attribute_scores(ax: Axes, canvas: Canvas, attribute: AttributeAudit, top: float) -> None:
-    """Draw one attribute's four scores and its chance level, from the row `top` down."""
+    """Draw one attribute's scores and its chance level, from the row `top` down."""
     heading = style.label(attribute.name, 28 if canvas.narrow else 60)
     ax.text(0.01, top - 0.85, heading, weight="bold", transform=ax.get_yaxis_transform())
     if not (attribute.on_S and attribute.on_X) or attribute.chance is None:
@@ -301,9 +302,9 @@ def _attribute_scores(ax: Axes, canvas: Canvas, attribute: AttributeAudit, top: 
         return
     ax.plot([attribute.chance] * 2, [top - 0.55, top + 1.5], "--", color=style.MUTED, lw=0.9)
     ax.text(attribute.chance, top + 1.52, "chance", ha="center", va="top", color=style.MUTED)
-    sources = zip((attribute.on_S, attribute.on_X), _SOURCES.values(), (-0.2, 0.2), strict=True)
-    for scores, marks, shift in sources:
-        for row, score in enumerate((scores.linear, scores.trees)):
+    matrices = attribute.on_S, attribute.on_plain, attribute.on_X
+    for scores, marks, shift in zip(matrices, _SOURCES.values(), (-0.27, 0, 0.27), strict=True):
+        for row, score in enumerate((scores.linear, scores.trees) if scores else ()):
             y = top + row + shift
             ax.plot([score.low, score.high], [y, y], color=marks["color"], lw=2)
             ax.plot(score.value, y, **marks)  # type: ignore[arg-type]

@@ -26,6 +26,7 @@ from fairaa_dask.inputs.tables.checks import (
     likely_codes,
     make_recipe,
     settled_plan,
+    with_settled_attributes,
 )
 from fairaa_dask.inputs.tables.files import connect, file_labels, find_files
 from fairaa_dask.inputs.tables.opening import open_source
@@ -94,6 +95,7 @@ def convert(
         check_rows(scan)
 
         terms = recipe or make_recipe(scan, sources, options, _dtype(sources, plan))
+        terms = with_settled_attributes(terms, scan)
         attributes = terms.sensitive if plan.sensitive else ()
         check_attributes(scan, attributes)
         rows_per_chunk = finish_features(group, numbers, scratch / _SIDE, scan, terms)

@@ -128,6 +128,15 @@ def make_recipe(
     return recipe
 
 
+def with_settled_attributes(recipe: Recipe, scan: TableScan) -> Recipe:
+    """Decide the kind and the groups of each attribute that was added to a stored recipe."""
+    settled = [
+        _attribute(scan, column, each.array) if each.kind == "groups" and not each.labels else each
+        for column, each in zip(scan.plan.sensitive, recipe.sensitive, strict=False)
+    ]
+    return replace(recipe, sensitive=tuple(settled)) if settled else recipe
+
+
 def check_attributes(scan: TableScan, attributes: Sequence[RecipeAttribute]) -> None:
     """Refuse words in a continuous attribute, and too many groups in any other."""
     for column, attribute in zip(scan.plan.sensitive, attributes, strict=True):
