@@ -177,7 +177,9 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
     if options.kernel:
         width = max(width, options.kernel.n_landmarks or _default_landmarks(summary.rows))
     budget = sample_budget(summary, width)
-    reader = replace(reader, attributes=summary.attributes)
+    # With its rows' keys, the sample gets the same cells in an audit or a plot as in S.
+    keyed = any(model.max_leak for model in models)
+    reader = replace(reader, data=replace(data, keyed=keyed), attributes=summary.attributes)
     reader, drawn, masked = _first_read(reader, summary, budget, options)
     validation.check_statistics(data, drawn.statistics, summary.attributes, options.missing, masked)
     policy, levels, rule = reader.policy, drawn.statistics.attributes.levels, None
@@ -209,7 +211,7 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
         scans["far"] = _farthest_rows(inputs, random, budget.far)
     if predictor:
         scans["predictions"] = MomentsScan(predictor)
-    if any(model.max_leak for model in models):
+    if keyed:
         grouping = Grouping.of(levels, drawn.weighted)
         scans["groups"] = SumScan(GroupSizes(grouping))
     results = source.scan([*scans.values()], "scout", "finding the extreme rows")

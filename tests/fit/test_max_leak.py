@@ -13,6 +13,7 @@ import xarray as xr
 
 from fairaa_dask import FairAA, FairKernelAA, load
 from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.fit.mixtures import mixture_function
 
 FAST = {"n_init": 1, "tol": 1e-3, "random_state": 0}
 
@@ -128,6 +129,15 @@ def test_a_loaded_model_gives_tied_rows_with_ids_the_same_cells_in_any_batches(i
     for batch in np.split(order, [1, 2, 1000]):
         assert np.array_equal(loaded.transform(frame.iloc[batch]), S[batch])
     assert np.array_equal(pickle.loads(pickle.dumps(model)).transform(frame), S)
+
+
+def test_the_sample_behind_plots_and_audits_has_the_mixtures_of_its_rows():
+    X, z = people()
+    frame = pd.DataFrame(X, [f"id{i}" for i in range(len(X))])
+    model = FairAA(3, max_leak=0.05, **FAST).fit(frame, sensitive_features=z)
+    sample = model._result.training.prepared.random
+    S = mixture_function(model._result.model)(sample)
+    assert np.array_equal(S, model.coefficients_[sample.ids])
 
 
 def test_an_index_with_repeats_is_no_identity_and_a_small_batch_without_one_warns():
