@@ -224,8 +224,9 @@ def _figures(
         attrs,
     )
     if leaks := [result.leak for result in results if result.leak]:
-        for name, field in _OF_LEAK.items():
-            table[name] = grid.variable([getattr(leak, field) for leak in leaks])
+        table.update(
+            {name: grid.variable(list(map(attrgetter(x), leaks))) for name, x in _OF_LEAK.items()}
+        )
     curves = table["explained_variance_ratio"].values.T
     table["elbow_k"] = grid.strength, [float(elbow(grid.ks, each) or np.nan) for each in curves]
     if audits := [result.audit.attributes for result in results if result.audit]:

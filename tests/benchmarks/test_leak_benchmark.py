@@ -19,3 +19,9 @@ def test_read_back_finds_the_best_accuracy_of_a_known_population():
 def test_sex_is_not_read_back_from_new_rows_of_ansur(capsys):
     assert leak.main(["--small", "--only", "tables"]) == 0
     assert capsys.readouterr().out.count("| met |") == 1
+
+
+@pytest.mark.slow
+def test_a_store_is_fitted_within_the_budget_and_the_reads(tmp_path, capsys):
+    assert leak.main(["--small", "--only", "large", "--dir", str(tmp_path)]) == 0
+    assert capsys.readouterr().out.count("| met |") == 2
