@@ -33,11 +33,18 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     """The methods of `AA`, `FairAA`, `KernelAA` and `FairKernelAA`."""
 
     missing: str
-    categorical: Any
-    use_rep: str | None
     init: Any
     work_dir: Location | None
     _result: FitResult
+
+    # A subclass that was written for the first release sets none of the later parameters.
+    scale: str | None = None
+    categorical: Any = None
+    log: Any = None
+    unseen: str = "error"
+    trim: float = 0.0
+    use_rep: str | None = None
+    max_leak: float | None = None
 
     def fit(
         self,

@@ -134,7 +134,7 @@ def data_options(params: Mapping[str, Any]) -> DataOptions:
     return DataOptions(
         *_scaling(params),
         _choice("missing", params["missing"], MISSING),
-        _share("trim", params["trim"], _MAX_TRIM),
+        _share("trim", params.get("trim", 0.0), _MAX_TRIM),
         dict(kind) if isinstance(kind, Mapping) else kind,
         _flag("blind", params.get("blind", False)),
         _kernel(params) if "kernel" in params else None,
@@ -244,7 +244,7 @@ def _kernel(params: Mapping[str, Any]) -> KernelOptions:
         raise InputError(
             "A precomputed kernel matrix cannot be standardised or have missing values."
         )
-    if function == PRECOMPUTED and params["trim"]:
+    if function == PRECOMPUTED and params.get("trim"):
         raise InputError("trim needs the rows' features, so it cannot use a precomputed kernel.")
     if function == PRECOMPUTED and (params.get("scale") or params.get("log")):
         raise InputError("A precomputed kernel matrix has no features for scale or log to act on.")

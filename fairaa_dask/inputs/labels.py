@@ -181,8 +181,10 @@ def _is_attribute(name: str, array: RowArray, column: AttributeColumn) -> bool:
         return True
     if not isinstance(array, MemoryArray) or not isinstance(own, MemoryArray):
         return False
+    if array.shape == (1,):  # one value may agree by chance
+        return False
     if column.labels is None or array.shape != own.shape:
-        return array.shape != (1,) and np.array_equal(array.values, own.values)  # else by chance
+        return np.array_equal(array.values, own.values)
     codes, distinct = pd.factorize(array.values)
     # A few rows with an ID each can have a group each too, without the ID being the group.
     is_id = len(distinct) == len(codes) and not set(distinct) <= set(column.labels)

@@ -42,10 +42,12 @@ class Leak:
         counted = f"{self.bound:.1%}"
         if f"{self.bound_by_rows:.1%}" != counted:
             counted += f" by weight and {self.bound_by_rows:.1%} by rows"
+        name = " × ".join(self.attributes)
+        name = "the attribute" if name.lower() == "group" else name
         expected = f"{100 * self.expected:.1f}".removesuffix(".0")
         text = (
             "From a row's mixture alone, the best possible classifier can be expected to tell any "
-            f"two groups of {' × '.join(self.attributes)} apart with a balanced accuracy of about "
+            f"two groups of {name} apart with a balanced accuracy of about "
             f"{expected}% on new rows (chance is 50%; counted on the fitted rows, {counted})"
             f"{self._exceptions()}."
         )

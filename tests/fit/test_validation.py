@@ -38,7 +38,7 @@ def test_the_first_bad_value_is_named(wrap, value, word):
         ({"X": X.astype(str)}, "numbers"),
         ({"X": X * 1e200}, "too large"),
         ({"X": X[:2], "sensitive_features": [0, 1]}, "3 archetypes are more than"),
-        ({"sensitive_features": None}, "needs the attribute"),
+        ({"sensitive_features": None}, "needs a sensitive attribute"),
         ({"sensitive_features": z[1:]}, "1,999 values, but X has 2,000 rows"),
         ({"sensitive_features": spoilt(z, (9, np.nan))}, "missing in row 9"),
         ({"sensitive_features": ["a", "b", None, "a"] * 500}, "missing in row 2"),

@@ -79,6 +79,7 @@ def test_units_and_origin_change_nothing(fit, scale, offset):
     assert moved.rss_ / scale**2 == pytest.approx(fit(X, 3).rss_, rel=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:Archetype . makes up only")
 @pytest.mark.parametrize("distance", [1e2, 1e6])
 def test_a_few_extreme_rows_become_archetypes(fit, distance):
     spiked = np.column_stack([X, np.zeros((len(X), 2))])
