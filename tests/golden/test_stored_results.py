@@ -14,7 +14,7 @@ import pytest
 import xarray as xr
 from click.testing import CliRunner
 
-from fairaa_dask import AA, load
+from fairaa_dask import AA, audit, load
 from fairaa_dask.cli import main
 from fairaa_dask.storage.format import FORMAT_VERSION
 
@@ -61,6 +61,12 @@ def test_a_result_gives_its_own_S_again(stored, name, tmp_path):
     np.testing.assert_allclose(again["coefficients"], model.coefficients_, atol=1e-8)
     assert again["name"].to_numpy().tolist() == table["name"].tolist()
     assert model.audit_.verdict
+
+
+def test_a_result_is_scored_and_audited_again(stored):
+    model, table = load(stored / "fair"), pd.read_csv(stored / "table.csv")
+    assert model.score(table) == pytest.approx(model.explained_variance_ratio_)
+    assert audit(model, table).attributes[0].name == "group"
 
 
 def test_a_report_needs_only_the_result(stored, tmp_path):

@@ -79,12 +79,12 @@ def test_units_and_origin_change_nothing(fit, scale, offset):
     assert moved.rss_ / scale**2 == pytest.approx(fit(X, 3).rss_, rel=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:Archetype . makes up only")
 @pytest.mark.parametrize("distance", [1e2, 1e6])
 def test_a_few_extreme_rows_become_archetypes(fit, distance):
     spiked = np.column_stack([X, np.zeros((len(X), 2))])
     spiked[[17, 1234], [3, 4]] = distance
-    model = fit(spiked, 5)
+    with pytest.warns(DataWarning, match="makes up only"):
+        model = fit(spiked, 5)
     assert (model.archetypes_[:, 3:].max(axis=0) > 0.9 * distance).all()
     if isinstance(model, AA):
         assert model.rss_ <= 1.01 * fit(X, 3).rss_
