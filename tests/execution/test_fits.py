@@ -10,6 +10,7 @@ import xarray as xr
 import zarr
 from distributed import get_task_stream
 
+from fairaa_dask import FairAA
 from fairaa_dask.execution import graphs
 from tests.execution.fits import (
     CHUNK,
@@ -33,6 +34,21 @@ def test_the_active_client_does_the_work(client, reference, tmp_path):
     model.save(tmp_path / "result.zarr")
     reference.assert_same(tmp_path / "result.zarr")
     assert tasks_run(client) - before >= 6 * (model.n_passes_ + 1)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("client", "in_passes")
+def test_cells_outliers_and_gaps_are_those_of_local_threads():
+    rng = np.random.default_rng(0)
+    X, z = rng.dirichlet([0.4] * 3, 3000) @ rng.normal(size=(3, 5)), rng.integers(2, size=3000)
+    X += rng.normal(0, 0.05, X.shape)
+    X[::7, 0] = np.nan
+    model = FairAA(3, max_leak=0.05, trim=0.02, missing="ignore", n_init=1, random_state=0)
+    on_cluster = model.fit_transform(da.from_array(X, (500, 5)), sensitive_features=z).compute()
+    with dask.config.set(scheduler="threads"):
+        local = model.fit_transform(da.from_array(X, (500, 5)), sensitive_features=z).compute()
+    assert model.n_cells_ > 10
+    assert np.array_equal(on_cluster, local)
 
 
 def test_data_in_memory_stay_on_the_driver(client, reference):
