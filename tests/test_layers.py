@@ -18,7 +18,7 @@ LAYERS = [
     {"cli"},
     {"report"},
     {"plot", "loading", "datasets"},
-    {"evaluation"},
+    {"evaluation", "interpretation"},
     {"estimators"},
     {"fit"},
     {"solvers"},

@@ -8,14 +8,14 @@ from typing import Any
 import click
 
 from fairaa_dask import __version__
-from fairaa_dask.cli.audit import audit
-from fairaa_dask.cli.convert import convert
-from fairaa_dask.cli.demo import demo
-from fairaa_dask.cli.export import export
-from fairaa_dask.cli.fit import fit
-from fairaa_dask.cli.report import report
-from fairaa_dask.cli.sweep import sweep
-from fairaa_dask.cli.transform import transform
+from fairaa_dask.cli.commands.audit import audit
+from fairaa_dask.cli.commands.convert import convert
+from fairaa_dask.cli.commands.demo import demo
+from fairaa_dask.cli.commands.export import export
+from fairaa_dask.cli.commands.fit import fit
+from fairaa_dask.cli.commands.report import report
+from fairaa_dask.cli.commands.sweep import sweep
+from fairaa_dask.cli.commands.transform import transform
 from fairaa_dask.errors import FairAAError
 
 

@@ -313,6 +313,30 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         """
         annotate(result_of(self), adata, sensitive_features, key)
 
+    def set_archetype_names(self, names: Sequence[str] | None) -> Self:
+        """Name the archetypes. The names are saved, and shown by plots, exports and reports.
+
+        Parameters
+        ----------
+        names : list of str, or None
+            One name for each archetype, in their order. None removes the names, as `fit` does.
+
+        Returns
+        -------
+        self : estimator
+            The same estimator.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fairaa_dask import AA
+        >>> X = np.random.default_rng(0).random((50, 4))
+        >>> AA(2, random_state=0).fit(X).set_archetype_names(["Saver", "Spender"]).archetype_names_
+        ('Saver', 'Spender')
+        """
+        self._result = result_of(self).named(names)
+        return self
+
     def save(
         self, path: Location, *, overwrite: bool = False, keep_sensitive: bool = False
     ) -> None:
@@ -355,6 +379,11 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def archetype_maps_(self) -> xr.DataArray | xr.Dataset:
         """`archetypes_` with labels: for a grid, maps with its coordinates and units."""
         return labelling.archetype_maps(result_of(self))
+
+    @property
+    def archetype_names_(self) -> tuple[str, ...] | None:
+        """The names from `set_archetype_names`, or None."""
+        return result_of(self).names
 
     @property
     def audit_(self) -> Audit | None:

@@ -22,7 +22,9 @@ from fairaa_dask.numerics.kernels import CALLABLE, KernelSpace
 from fairaa_dask.numerics.model import Model, Sums
 from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.records.audit import Audit
+from fairaa_dask.records.intervals import Intervals
 from fairaa_dask.records.leak import Leak
+from fairaa_dask.records.names import checked_names
 from fairaa_dask.records.outliers import OutlierCount, Outliers
 from fairaa_dask.records.rows import RowArrays
 from fairaa_dask.records.summary import PlainFit, Summary
@@ -120,6 +122,9 @@ class FitResult:
     """What the mixtures reveal, if the fit had a `max_leak`."""
     outliers: Outliers | None = None
     """How many rows were set aside, if the fit had a `trim`."""
+    names: tuple[str, ...] | None = None
+    """The names that the user gave the archetypes."""
+    intervals: Intervals | None = None
     audit: Audit | None = None
     summary: Summary | None = None
     """The summary that came from a store. `summary_of` also makes one from `training`."""
@@ -180,6 +185,15 @@ class FitResult:
             outliers=_outliers(prepared),
             training=training,
         )
+
+    def named(self, names: Any) -> Self:
+        """Return the result with these names for its archetypes, or with none."""
+        return replace(self, names=checked_names(names, len(self.archetypes)))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """What to call each archetype: its name, or else its number."""
+        return self.names or tuple(f"Archetype {k}" for k in range(len(self.archetypes)))
 
     @property
     def needed_attributes(self) -> tuple[Attribute, ...]:

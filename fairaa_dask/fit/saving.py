@@ -25,8 +25,10 @@ from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.records.grid import add_grid, feature_names, flat_archetypes, read_grid
+from fairaa_dask.records.intervals import Intervals
 from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.model import add_model, read_model
+from fairaa_dask.records.names import NAMES, read_names
 from fairaa_dask.records.outliers import Outliers
 from fairaa_dask.records.rows import (
     COEFFICIENTS,
@@ -129,6 +131,8 @@ def write_result(group: zarr.Group, result: FitResult) -> None:
     record.add("group_share", "group_index", result.group_shares)
     record.add("group_mean", "group_index archetype", result.group_means)
     add_model(record, result.model)
+    if result.intervals:
+        result.intervals.add_to(record)
     _add_archetypes(record, result)
     write_record(group, record)
 
@@ -163,6 +167,8 @@ def read_result(group: zarr.Group) -> FitResult:
         invocation=Invocation(**{each.name: notes.get(each.name) for each in fields(Invocation)}),
         leak=from_json(Leak, notes["leak"]) if "leak" in notes else None,
         outliers=from_json(Outliers, notes["outliers"]) if "outliers" in notes else None,
+        names=read_names(record),
+        intervals=Intervals.read(record),
         audit=Audit.from_json(notes["audit"]) if notes.get("audit") else None,
         summary=Summary.from_json(notes.get("profile")),
         location=str(group.store_path),
@@ -207,6 +213,8 @@ def _add_archetypes(record: Record, result: FitResult) -> None:
     """Add the archetypes in the data's units, with their features' names or their grid."""
     record.add("archetype", "archetype", np.arange(len(result.archetypes)))
     record.add("archetypes", "archetype feature", result.archetypes)
+    if result.names:
+        record.attrs[NAMES] = result.names
     if result.feature_names:
         record.add("feature", "feature", np.array(result.feature_names, object))
     if result.grid:

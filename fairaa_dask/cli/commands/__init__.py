@@ -1,0 +1,1 @@
+"""The commands of `fairaa`, one in each file."""

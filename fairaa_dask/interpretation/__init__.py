@@ -1,0 +1,1 @@
+"""This package says what fitted archetypes mean: in other variables, and in real rows."""
