@@ -45,6 +45,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     trim: float = 0.0
     use_rep: str | None = None
     max_leak: float | None = None
+    archetypoids: bool = False
 
     def fit(
         self,

@@ -87,8 +87,8 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
 
     One read of the data serves every model. The store holds each model, but no mixtures.
     """
-    from fairaa_dask.cli import summary
     from fairaa_dask.cli.outputs import claim_output, is_written
+    from fairaa_dask.cli.sweep_summary import show_sweep
     from fairaa_dask.evaluation.sweep import check_resamples, plan, swept
     from fairaa_dask.evaluation.table import load_sweep, results_of, stated_strengths
     from fairaa_dask.storage.format import SWEEP
@@ -121,4 +121,4 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
             result.save(out, overwrite=replacing)
     if not writing and not values["quiet"]:
         click.echo(f"An earlier run wrote {out}; --overwrite writes it again.", err=True)
-    summary.show_sweep(result, out, as_json=as_json)
+    show_sweep(result, out, as_json=as_json)
