@@ -4,22 +4,19 @@ from dataclasses import asdict
 from typing import Any
 
 import click
-import numpy as np
 
 from fairaa_dask.cli.printing import say
+from fairaa_dask.fit.descriptions import descriptions, legend
+from fairaa_dask.fit.descriptions.members import leading_members
+from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.fit.result import FitResult
-from fairaa_dask.inputs.grids import CellLabels
 from fairaa_dask.inputs.recipe import skewed_columns
 from fairaa_dask.inputs.tables.recipe import listed
-from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.records.audit import Audit, wrapped
 from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.outliers import Outliers
 from fairaa_dask.storage import codec
-
-_FEATURES_SHOWN = 3
-"""Each archetype is described by this many features, which fit on one line."""
 
 
 def show(result: FitResult, out: str, *, as_json: bool) -> None:
@@ -78,6 +75,10 @@ def facts(result: FitResult) -> dict[str, Any]:
         "audit": result.audit and result.audit.to_json(),
         "conversion": result.provenance.conversion,
     }
+    found |= {
+        "archetype_names": result.names,
+        "descriptions": [each.text for each in descriptions(result)],
+    }
     return found | {"feature_names_in": result.feature_names, "archetypes": result.archetypes}
 
 
@@ -89,9 +90,8 @@ def lines(result: FitResult) -> list[str]:
         f"{result.spec.estimator}: {len(result.archetypes)} archetypes of {size}",
         _fairness(result),
         "",
+        *_archetypes(result),
     ]
-    for k, extremes in enumerate(_extreme_features(result)):
-        text.append(f"  archetype {k} ({result.usage[k]:.0%} of the mixtures): {extremes}")
     figures = {"explained variance": f"{outcome.explained_variance_ratio:.2%}"}
     if outcome.group_gap is not None:
         figures["group gap"] = f"{outcome.group_gap:.2g}"
@@ -136,26 +136,20 @@ def _fairness(result: FitResult) -> str:
     given = [
         f"{name} = {settings[name]:g}" for name in ("fairness", "lam") if settings[name] is not None
     ]
-    strength = given[0] if given else "the constraint ZS = 0"
+    strength = f"with {given[0]}" if given else "as a strict constraint"
     by = f"a prediction of {names}" if settings["blind"] else names
-    return f"Aiming at equal mean mixtures by {by}, with {strength}."
+    return f"Aiming at equal mean mixtures by {by}, {strength}."
 
 
-def _extreme_features(result: FitResult) -> list[str]:
-    """Name, for each archetype, the features in which it lies farthest from the mean."""
-    assert result.training is not None
-    columns, grid = result.training.prepared.columns, result.grid
-    names = result.feature_names or (CellLabels(grid) if grid else None)
-    scores = np.nan_to_num(
-        (result.archetypes_as_read - columns.mean) * reciprocal(np.sqrt(columns.variance))
-    )
-    return [
-        ", ".join(
-            f"{_printable(names[j]) if names else f'feature {j}'} {row[j]:+.1f} sd"
-            for j in np.argsort(-np.abs(row), kind="stable")[:_FEATURES_SHOWN]
-        )
-        for row in scores
-    ]
+def _archetypes(result: FitResult) -> list[str]:
+    """Return each archetype's name and share above its description, and then the legend."""
+    text = []
+    rows = leading_members(result) if result.spec.params.get("archetypoids") else None
+    for k, each in enumerate(descriptions(result)):
+        real = f" is a real row: {rows[k][0].label}" if rows else ""
+        text.append(f"  {result.labels[k]} ({share_text(result.usage[k])} of the mixtures){real}")
+        text.append(f"    {each.text}")
+    return [*text, *(f"  {line}" for line in wrapped(legend(result)))]
 
 
 def _skew(result: FitResult) -> list[str]:
@@ -169,7 +163,3 @@ def _skew(result: FitResult) -> list[str]:
         return []
     advice = "A few large values decide the fit there. Consider --log for such a column."
     return [f"Heavily skewed: {listed(skewed)}.", advice, ""]
-
-
-def _printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)

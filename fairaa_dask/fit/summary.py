@@ -13,6 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from sklearn.utils.extmath import randomized_svd
 
+from fairaa_dask.fit.descriptions.members import described_by_members, leading_members
 from fairaa_dask.fit.mixtures import mixture_function
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import FitResult, Training
@@ -120,8 +121,9 @@ def _summarise(result: FitResult, training: Training, bin_rows: int) -> Summary:
             )
         )
     features = _features(result.archetypes_as_read, prepared, rows)
-    complete = len(rows) == prepared.n_weighted
-    return Summary(len(rows), bool(complete), bin_rows, features, plane, tuple(splits), plain)
+    complete = bool(len(rows) == prepared.n_weighted)
+    members = leading_members(result) if described_by_members(result) else ()
+    return Summary(len(rows), complete, bin_rows, features, plane, tuple(splits), plain, members)
 
 
 def _divisions(result: FitResult, rows: Rows) -> list[tuple[Division, np.ndarray]]:

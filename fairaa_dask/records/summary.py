@@ -96,6 +96,15 @@ class PlainFit:
     group_gap: float
 
 
+@dataclass(frozen=True)
+class Member:
+    """A row that an archetype is made of, with its weight in C."""
+
+    label: str
+    """Its date, or whatever else names it."""
+    weight: float
+
+
 @dataclass(frozen=True, eq=False)
 class Summary:
     """Everything that the plots need to know about the rows, computed from a sample of them."""
@@ -109,6 +118,8 @@ class Summary:
     plane: Plane
     splits: tuple[Split, ...]
     plain: PlainFit | None
+    members: tuple[tuple[Member, ...], ...] = ()
+    """Each archetype's heaviest rows, if they describe it. A sweep's cell has no other record."""
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **to_json(self)}

@@ -210,7 +210,7 @@ def test_the_whole_recipe_is_the_same_in_a_command_a_sweep_and_an_audit(people, 
     assert "Heavily skewed: 'income'." in command(line)
     summary = command(f"{line} --log Income --overwrite --checkpoint state")
     assert "skewed" not in summary
-    assert max(map(float, re.findall(r"[+-]([0-9.]+) sd", summary))) < 5
+    assert re.search(r"income [0-9.,]+ \(typical: ", summary)
     model = load("result.zarr")
     params = {name: model.get_params()[name] for name in ("categorical", "log", "scale")}
     swept = sweep(people, 3, sensitive_features="sex", stability=0, audit=False, **params, **QUICK)

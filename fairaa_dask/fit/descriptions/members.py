@@ -1,0 +1,91 @@
+"""The rows that weigh most in each archetype, named by their dates or other coordinates."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fairaa_dask.fit.mixtures import Mixtures
+from fairaa_dask.fit.result import FitResult
+from fairaa_dask.inputs.labels import kept_attrs, with_times
+from fairaa_dask.numerics.kernels import PRECOMPUTED
+from fairaa_dask.records.rows import COEFFICIENTS, OUTLIER, given_name
+from fairaa_dask.records.summary import Member
+
+_MEMBERS = 3
+"""This many rows are named for each archetype, which fit on one line."""
+_LEAST_WEIGHT = 0.01
+"""A row of less weight is named only if it is the heaviest."""
+_TIME_PARTS = ("year", "month", "day", "hour", "minute", "second", "microsecond")
+
+
+def described_by_members(result: FitResult) -> bool:
+    """Whether single features would say little: they are a map's cells, or a kernel's values."""
+    is_map = result.grid is not None and not result.grid.feature_names
+    return is_map or result.spec.params.get("kernel") == PRECOMPUTED
+
+
+def leading_members(result: FitResult) -> tuple[tuple[Member, ...], ...]:
+    """Return each archetype's heaviest rows. This reads their coordinates, but not X or S."""
+    if result.summary and result.summary.members:
+        return result.summary.members
+    C, heaviest = result.C.tocoo(), []
+    C.sum_duplicates()
+    for k in range(C.shape[0]):
+        own = np.flatnonzero(C.row == k)
+        first, *others = own[np.argsort(-C.data[own], kind="stable")[:_MEMBERS]]
+        heaviest.append([first, *(i for i in others if C.data[i] >= _LEAST_WEIGHT)])
+    rows = np.unique(C.col[np.concatenate(heaviest)])
+    labels = dict(zip(rows.tolist(), _row_labels(result, rows), strict=True))
+    return tuple(
+        tuple(Member(labels[C.col[i]], float(C.data[i])) for i in entries) for entries in heaviest
+    )
+
+
+def _row_labels(result: FitResult, rows: np.ndarray) -> list[str]:
+    """Name the source's `rows`, which ascend, by their coordinates or else by their numbers."""
+    arrays, attrs = _identities(result)
+    numbers = arrays.pop("sample", None)
+    names = {given_name(name, attrs.get(name, {})): name for name in arrays}
+    dims = result.grid.sample_dims if result.grid else ()
+    wanted = [dim for dim in dims if dim in names]
+    if len(wanted) < len(dims) or not dims:
+        wanted = [name for name in names if name not in ("source_file", "source_row")][:3]
+    places = rows if numbers is None else np.searchsorted(np.asarray(numbers), rows)
+    parts = []
+    for name in wanted:
+        stored = np.asarray(arrays[names[name]][places])
+        stored = stored.astype(object) if stored.dtype.kind == "T" else stored
+        values = with_times(xr.Variable("row", stored, kept_attrs(attrs.get(names[name], {}))))
+        parts.append(_texts(name, values.values))
+    labels = [", ".join(texts) for texts in zip(*parts, strict=True)]
+    if len(set(labels)) == len(rows):
+        return labels
+    return [", ".join([*(part[i] for part in parts), f"row {row}"]) for i, row in enumerate(rows)]
+
+
+def _identities(result: FitResult) -> tuple[dict[str, np.ndarray | da.Array], Mapping[str, Any]]:
+    """Return the arrays, each (n,), that name the rows, and their metadata."""
+    if isinstance(result.rows, Mixtures):
+        data = result.rows.reader.data
+        return {name: x.to_dask() for name, x in data.identities.items()}, data.identity_attrs
+    rows = result.rows.without_sensitive()
+    return {n: x for n, x in rows.arrays.items() if n not in (COEFFICIENTS, OUTLIER)}, rows.attrs
+
+
+def _texts(name: str, values: np.ndarray) -> list[str]:
+    """Write a coordinate's values. Dates stand alone, and anything else follows its name."""
+    times = list(pd.DatetimeIndex(values)) if values.dtype.kind == "M" else list(values)
+    if all(hasattr(time, "isoformat") and time is not pd.NaT for time in times):
+        # The time of day is left out as far as every one of them is round.
+        last = max(
+            i for i, x in enumerate(_TIME_PARTS) if i < 3 or any(getattr(t, x) for t in times)
+        )
+        end = {2: 10, 3: 16, 4: 16, 5: 19}.get(last)
+        return [time.isoformat(" ")[:end] for time in times]
+    shown = [f"{x:.7g}" if isinstance(x, np.floating) else str(x) for x in values]
+    texts = [f"{name} {text}" for text in shown]
+    return [text if text.isprintable() else repr(text) for text in texts]

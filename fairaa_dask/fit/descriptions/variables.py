@@ -1,0 +1,184 @@
+"""The features as a reader knows them: by variable, in the data's units, beside the overall value.
+
+A variable is a numeric feature, or a categorical column with all the features that it became.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.fit.descriptions.numbers import decimals_for, decimals_of, pair_texts
+from fairaa_dask.fit.result import FitResult
+from fairaa_dask.inputs.attributes import Label
+from fairaa_dask.inputs.recipe import Recipe, fold, unlogged
+from fairaa_dask.inputs.tables.recipe import listed
+from fairaa_dask.numerics.design import reciprocal
+
+_RIVAL = 0.5
+"""A category can be named if its share is at least this fraction of the largest in its column."""
+_TRACE = 0.1
+"""A category with a smaller share is never added to set two archetypes apart."""
+
+
+@dataclass(frozen=True)
+class Trait:
+    """One archetype's value in one variable, beside the value of all rows."""
+
+    variable: str
+    label: str
+    """The variable's name, followed by the category if the value is a share."""
+    column: int
+    value: float
+    overall: float
+    """The mean of the fitted rows. If `logged`, it was taken of logarithms and turned back."""
+    is_share: bool
+    score: float
+    """How far above the overall value it lies: in standard deviations, or Cohen's h for a share."""
+    value_text: str
+    overall_text: str
+    logged: bool = False
+
+    @property
+    def text(self) -> str:
+        """The trait in words, such as "age 49 (all: 39)"."""
+        overall = "typical" if self.logged else "all"
+        return f"{self.label} {self.value_text} ({overall}: {self.overall_text})"
+
+
+class Variables:
+    """The variables of a result, which compare its archetypes with all the rows."""
+
+    def __init__(self, result: FitResult) -> None:
+        self.result, table = result, result.provenance.table
+        recipe = Recipe.from_json(table) if table else None
+        categorical = list(zip(recipe.categorical, recipe.one_hot, strict=True)) if recipe else []
+        self._blocks = {each.column: np.r_[block] for each, block in categorical}
+        self._categories = {
+            int(j): (each.column, label)
+            for each, block in categorical
+            for j, label in zip(np.r_[block], each.labels, strict=True)
+        }
+        self._log = result.log
+        self._A, self._mean = result.archetypes_as_read, result.model.space.linear.centre
+        self._deviations = _deviations(result)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """Each archetype's `Trait.score` in each feature, of shape (K, d)."""
+        A, mean = self._A, self._mean
+        scores = np.nan_to_num((A - mean) * reciprocal(self._deviations))
+        # In standard deviations, a trace of a rare category would be an extreme value.
+        binary = (mean > 0) & np.isclose(self._deviations**2, mean * (1 - mean), 1e-6, 0)
+        binary[list(self._categories)] = True
+        scores[:, binary] = _angle(A[:, binary]) - _angle(mean[binary])
+        return scores
+
+    def contrasts(self, k: int, rival: int) -> np.ndarray:
+        """Return how far archetype k's scores lie from a rival's, of shape (d,).
+
+        A category counts only if k has more of it, and more than a trace.
+        """
+        differences, shares = self.scores[k] - self.scores[rival], list(self._categories)
+        differences[shares] = differences[shares].clip(0) * (self._A[k, shares] >= _TRACE)
+        return np.abs(differences)
+
+    def ranked(self, k: int) -> np.ndarray:
+        """Return one feature for each variable, that in which archetype k is most unusual first."""
+        chosen = ~np.isnan(self._mean)
+        for block in self._blocks.values():
+            chosen[block] = block == self.column_for(k, block)
+        columns = np.flatnonzero(chosen)
+        return columns[np.argsort(-np.abs(self.scores[k, columns]), kind="stable")]
+
+    def column_for(self, k: int, block: np.ndarray) -> int:
+        """Choose among one variable's features the large category that most exceeds its share."""
+        if len(block) == 1:
+            return int(block[0])
+        shares = self._A[k, block]
+        excess = np.where(shares >= _RIVAL * shares.max(), shares - self._mean[block], -np.inf)
+        return int(block[excess.argmax()])
+
+    def find(self, names: Sequence[str]) -> list[np.ndarray]:
+        """Return the features that each name stands for. "job=nurse" is one, and "job" several."""
+        columns = np.flatnonzero(~np.isnan(self._mean))
+        known = {self.feature_name(j): np.array([j]) for j in columns.tolist()} | self._blocks
+        folded = {fold(name): block for name, block in known.items()}
+        if unknown := [x for x in names if x not in known and fold(str(x)) not in folded]:
+            offered = [x for x, at in known.items() if at[0] not in self._categories]
+            raise InputError(
+                f"There is no feature named {unknown[0]!r}. The model has "
+                f"{listed([*offered, *self._blocks], 20)}."
+            )
+        return [known[x] if x in known else folded[fold(str(x))] for x in names]
+
+    def feature_name(self, column: int) -> str:
+        """Return a feature's name, its cell's label on a grid, or else its number."""
+        result = self.result
+        if names := result.feature_names or (not result.grid and result.provenance.column_labels):
+            return str(names[column])
+        return result.grid.label(column) if result.grid else f"feature {column}"
+
+    def trait(self, k: int, column: int, more_digits: int = 0) -> Trait:
+        """Return archetype k's trait in one feature."""
+        column, logged = int(column), column in self._log
+        value = float(self.result.archetypes[k, column])
+        overall = float(unlogged(self._mean[[column]], [0] * logged)[0])
+        if category := self._categories.get(column):
+            variable, label = category[0], f"{_printable(category[0])} {_category(category[1])}"
+        else:
+            variable = self.feature_name(column)
+            label = _printable(variable)
+        decimals = self.decimals(column, value)
+        decimals = max(decimals, 0) + more_digits if more_digits else decimals
+        texts = pair_texts(value, overall, decimals, shares=bool(category))
+        score = float(self.scores[k, column])
+        return Trait(variable, label, column, value, overall, bool(category), score, *texts, logged)
+
+    def decimals(self, column: int, value: float) -> int:
+        """Return how many decimals a value of this feature is written with."""
+        if column in self._categories:
+            return 0
+        spread = self._deviations[column]
+        if column in self._log:
+            spread *= 1 + abs(value)  # what a step of the logarithm is worth at this value
+        return decimals_for(spread) if spread else decimals_of(value)
+
+
+def _angle(shares: np.ndarray) -> np.ndarray:
+    """Transform shares so that their difference is Cohen's h, which compares with a z-score."""
+    return 2 * np.arcsin(np.sqrt(shares.clip(0, 1)))
+
+
+def _deviations(result: FitResult) -> np.ndarray:
+    """Return each feature's standard deviation, (d,), or an estimate if the result lacks it.
+
+    It decides only the order of traits and their digits, so an estimate makes no figure false.
+    """
+    if result.training:
+        return np.sqrt(result.training.prepared.columns.variance)
+    A, space = result.archetypes_as_read, result.model.space.linear
+    ranges = np.nan_to_num(np.ptp(np.vstack([A, space.centre]), axis=0))
+    ranges[ranges <= 1e-12 * np.abs(space.centre)] = 0  # the rounding of a constant
+    if result.spec.params["standardize"]:
+        return np.where(ranges > 0, space.units, 0)
+    if result.summary is None:
+        return ranges / 2
+    # Take the summary's features as normally distributed. It left the others out as less telling.
+    stored, found = result.summary.features, 4 * ranges
+    normal = ndtri(stored.percentiles.clip(0.5, 99.5) / 100)
+    found[stored.columns] = ranges[stored.columns] / np.ptp(normal, axis=0).clip(0.25)
+    return found
+
+
+def _category(label: Label) -> str:
+    """Write a category, in quotes if it would run into the share that follows it."""
+    text = _printable(str(label))
+    return text if text and not text[-1].isdigit() else f"“{text}”"
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else repr(name)
