@@ -12,6 +12,8 @@ import scipy.sparse
 
 _MEMORY_CHUNK = 2**18
 """The chunk length for an array in memory that Dask must read. Longer means fewer tasks."""
+_SLAB_ENTRIES = 2**19
+"""The stored values of a sparse slab: many beside the work on its d columns, and a few MB."""
 
 
 def aligned_ranges(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
@@ -19,12 +21,27 @@ def aligned_ranges(start: int, stop: int, step: int) -> Iterator[tuple[int, int]
     return itertools.pairwise([start, *range(start - start % step + step, stop, step), stop])
 
 
+def edges_by_entries(starts: np.ndarray, entries: int, rows: int) -> list[int]:
+    """Cut a sparse matrix into ranges of at most `rows` rows and `entries` values, or of one row.
+
+    `starts` is its indptr, of shape (n + 1,). Return the first row of each range, and then n.
+    """
+    edges = [0]
+    while (first := edges[-1]) < len(starts) - 1:
+        fitting = np.searchsorted(starts, min(int(starts[first]) + entries, starts[-1]), "right")
+        edges.append(max(first + 1, min(int(fitting) - 1, first + rows)))
+    return edges
+
+
 class Piece(ABC):
     """Stands for a range of an array's rows, as a task receives it."""
 
     @abstractmethod
     def slabs(self, rows: int) -> Iterator[np.ndarray]:
-        """Yield the range, at most `rows` at a time. A slab may be overwritten by the next."""
+        """Yield the range, at most `rows` at a time. A slab may be overwritten by the next.
+
+        The slabs of a `SparsePiece` are CSR arrays.
+        """
 
     def whole(self) -> np.ndarray:
         """Return a copy of the whole range, of shape (rows, ...)."""
@@ -44,6 +61,39 @@ class LoadedPiece(Piece):
             yield _dense(values[start : min(start + rows, values.shape[0])])
 
 
+@dataclass(frozen=True, eq=False)
+class SparsePiece(Piece):
+    """Holds a range of a CSR matrix's rows, as views of its arrays. Its slabs stay sparse."""
+
+    data: np.ndarray
+    indices: np.ndarray
+    starts: np.ndarray
+    """Where each row begins in `data` and `indices`, and then their length."""
+    width: int
+
+    @classmethod
+    def of(cls, matrix: Any, start: int, stop: int) -> "SparsePiece":
+        """Rows `start` to `stop` of a CSR matrix, without a copy of their values."""
+        starts = matrix.indptr[start : stop + 1]
+        entries = slice(starts[0], starts[-1])
+        return cls(
+            matrix.data[entries], matrix.indices[entries], starts - starts[0], matrix.shape[1]
+        )
+
+    def slabs(self, rows: int) -> Iterator[Any]:
+        for start, stop in itertools.pairwise(edges_by_entries(self.starts, _SLAB_ENTRIES, rows)):
+            yield self._rows(start, stop)
+
+    def whole(self) -> np.ndarray:
+        return _dense(self._rows(0, len(self.starts) - 1))
+
+    def _rows(self, start: int, stop: int) -> Any:
+        starts = self.starts[start : stop + 1]
+        entries = slice(starts[0], starts[-1])
+        parts = self.data[entries], self.indices[entries], starts - starts[0]
+        return scipy.sparse.csr_array(parts, (stop - start, self.width))
+
+
 def _dense(values: Any) -> np.ndarray:
     """Return sparse or masked values as a plain array, with NaN for the masked ones."""
     if np.ma.isMaskedArray(values):
@@ -60,6 +110,8 @@ class RowArray(ABC):
     """Whether the values are in this process's memory, where workers cannot read them."""
     reads_to_open: int = 0
     """1 if the array had to be read to learn its shape."""
+    row_starts: np.ndarray | None = None
+    """If the array is stored as sparse rows, its indptr, of shape (n + 1,)."""
 
     @property
     @abstractmethod
@@ -110,12 +162,16 @@ class MemoryArray(SlicedArray):
 
     def __init__(self, values: Any) -> None:
         self.values, self.shape, self.dtype = values, values.shape, values.dtype
+        if scipy.sparse.issparse(values) and values.ndim == 2:
+            self.row_starts = values.indptr
 
     @property
     def row_chunks(self) -> int:
         return 1
 
     def piece(self, start: int, stop: int) -> Piece:
+        if self.row_starts is not None:
+            return SparsePiece.of(self.values, start, stop)
         return LoadedPiece(self.values[start:stop])
 
     def to_dask(self) -> da.Array:

@@ -14,9 +14,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.sparse import csr_array, issparse
 
 from fairaa_dask.errors import InputError, InputTypeError
-from fairaa_dask.inputs.arrays import Piece, RowArray
+from fairaa_dask.inputs.arrays import Piece, RowArray, edges_by_entries
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, encode, may_be_rounded
 from fairaa_dask.inputs.grids import CellLabels, Grid
 from fairaa_dask.inputs.recipe import Recipe, logged
@@ -35,6 +36,10 @@ _MIN_SLAB_ROWS = 32
 """Fewer rows of a wide X would make the matrix products slow."""
 MAX_SLAB_ROWS = 8192
 """Bounds the buffers that hold some values for each row of a slab."""
+_SPARSE_COLUMNS = 256
+_SPARSE_DENSITY = 0.3
+"""A sparse X with fewer columns, or with a larger share of non-zeros, is quicker made dense."""
+_INDEX_BYTES = 4
 _ROW_NUMBERS = ("sample", "source_file", "source_row")
 """The identities that say where a row of a table stood, and not which row it is."""
 
@@ -139,20 +144,42 @@ class Data:
         return self.X.streams(self.stream_bytes)
 
     @property
+    def entries(self) -> int:
+        """The values of X that a read goes through: all of them, or those of `sparse` rows."""
+        starts, cells = self.X.row_starts, math.prod(self.X.shape)
+        if starts is None or self.X.shape[1] < _SPARSE_COLUMNS:
+            return cells
+        return int(starts[-1]) if starts[-1] <= _SPARSE_DENSITY * cells else cells
+
+    @property
+    def sparse(self) -> bool:
+        """Whether reads keep X sparse, for the scans that can take it so."""
+        return self.entries < math.prod(self.X.shape)
+
+    @property
     def span_rows(self) -> int:
-        """The rows to aim for in a span: many beside a task's overhead, few enough to share out."""
+        """The rows to aim for in a span of dense rows."""
         row_bytes = math.prod(self.X.shape[1:]) * self.dtype.itemsize
-        share = self.X.shape[0] * row_bytes // _SPANS_OF_SMALL_DATA
-        size = min(self.span_bytes, max(self.span_bytes // _SPAN_SIZE_RANGE, share))
-        return max(1, min(_MAX_SPAN_ROWS, size // row_bytes))
+        return max(1, min(_MAX_SPAN_ROWS, self._per_span(self.X.shape[0], row_bytes)))
+
+    def _per_span(self, count: int, size: int) -> int:
+        """How many of `count` items of `size` bytes make a span.
+
+        They are many beside a task's overhead, and few enough to share out.
+        """
+        share = count * size // _SPANS_OF_SMALL_DATA
+        return min(self.span_bytes, max(self.span_bytes // _SPAN_SIZE_RANGE, share)) // size
 
     @cached_property
     def edges(self) -> tuple[int, ...]:
         """The first row of each span, and then n.
 
-        They depend on `span_bytes` and on X's shape, dtype and chunks alone, so that every run adds
-        up the same numbers in the same order.
+        They depend on `span_bytes` and on X's shape, dtype and chunks alone, or on where its
+        non-zeros are, so that every run adds up the same numbers in the same order.
         """
+        if self.sparse and self.X.row_starts is not None:
+            entries = self._per_span(self.entries, self.dtype.itemsize + _INDEX_BYTES)
+            return tuple(edges_by_entries(self.X.row_starts, entries, _MAX_SPAN_ROWS))
         n, target, chunks = self.X.shape[0], self.span_rows, self.X.row_chunks
         if isinstance(chunks, int):
             return (*range(0, n, chunks * max(1, target // chunks)), n)
@@ -184,16 +211,23 @@ class Decoder:
     key_attrs: Mapping[str, Mapping[str, Any]]
     """The metadata of each identity that makes the rows' keys."""
     log: tuple[int, ...]
+    sparse: bool = False
+    """Whether slabs stay CSR arrays. Those with a gap or an infinity are made dense even so."""
 
     @classmethod
-    def of(cls, data: Data, attributes: tuple[Attribute, ...]) -> "Decoder":
-        """Make the decoder for `data`, whose attribute columns are coded as `attributes` say."""
+    def of(cls, data: Data, attributes: tuple[Attribute, ...], sparse: bool = False) -> "Decoder":
+        """Make the decoder for `data`, whose attribute columns are coded as `attributes` say.
+
+        With `sparse`, it keeps the slabs of sparse data sparse.
+        """
         fitting = _SLAB_BYTES // (data.X.shape[1] * data.dtype.itemsize)
         labels = tuple(column.labels for column in data.attributes)
         floats = tuple(column.floats for column in data.attributes)
         rows = int(np.clip(fitting, _MIN_SLAB_ROWS, MAX_SLAB_ROWS))
         keys = {name: data.identity_attrs.get(name, {}) for name in data.key_identities}
-        return cls(data.dtype, attributes, labels, floats, rows, keys, data.log)
+        return cls(
+            data.dtype, attributes, labels, floats, rows, keys, data.log, sparse and data.sparse
+        )
 
     def slabs(self, span: "Span") -> Iterator[Rows]:
         """Yield the span's rows, a slab at a time. A slab's X may be overwritten by the next."""
@@ -210,15 +244,27 @@ class Decoder:
         w, keys = span.read_weights(), self._keys(span)
         ids, start = np.arange(span.start, span.stop), 0
         assert span.X is not None
-        for X in span.X.slabs(self.slab_rows):
-            rows = slice(start, start + len(X))
-            X = logged(numbers(X, self.dtype, "X"), self.log)
+        for X in self._features(span.X):
+            rows = slice(start, start + X.shape[0])
             yield Rows(ids[rows], X, z[rows], w[rows], None if keys is None else keys[rows])
             start = rows.stop
         if start != len(span):
             raise InputError(
                 f"A chunk of X has {start:,} rows where its Dask array promises {len(span):,}."
             )
+
+    def _features(self, piece: Piece) -> Iterator[Any]:
+        """Yield the slabs of X as numbers, with the logarithm taken where it was asked for."""
+        for X in piece.slabs(MAX_SLAB_ROWS if self.sparse else self.slab_rows):
+            if not issparse(X):
+                yield logged(numbers(X, self.dtype, "X"), self.log)
+                continue
+            X = _sparse_numbers(X, self.dtype, self.log)
+            if self.sparse and np.isfinite(X.data).all():
+                yield X
+            else:
+                for start in range(0, X.shape[0], self.slab_rows):
+                    yield X[start : start + self.slab_rows].toarray()
 
     def _keys(self, span: "Span") -> np.ndarray | None:
         """Return an integer for each row's identity, or None if the span's rows have no unique one.
@@ -265,6 +311,17 @@ def _as_text(values: np.ndarray) -> list[str]:
     if values.dtype.kind in "mM":
         values = values.astype(f"{values.dtype.kind}8[us]")
     return [str(value) for value in values.tolist()]
+
+
+def _sparse_numbers(X: Any, dtype: np.dtype, log: Sequence[int]) -> Any:
+    """Return a CSR slab in `dtype`, with no cell stored twice, and the columns `log` logged."""
+    X = csr_array((numbers(X.data, dtype, "X"), X.indices, X.indptr), X.shape)
+    if not X.has_canonical_format:
+        X = X + csr_array(X.shape, dtype=dtype)  # unlike `sum_duplicates`, it need not sort
+    if log:
+        values = np.where(np.isin(X.indices, log), logged(X.data[:, None], [0])[:, 0], X.data)
+        X = csr_array((values, X.indices, X.indptr), X.shape)
+    return X
 
 
 def numbers(values: np.ndarray, dtype: np.dtype, what: str) -> np.ndarray:

@@ -3,11 +3,13 @@
 Both are keyed by the row's number in the source, so that chunking cannot change them.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, issparse, vstack
 
 from fairaa_dask.numerics.compiled import IntegerMatrix, Integers, WordMatrix, Words, kernel
 
@@ -22,7 +24,10 @@ class Rows:
     ids: np.ndarray
     """Each row's number in the source."""
     X: np.ndarray
-    """The features in their own units, float32 or float64, of shape (rows, d)."""
+    """The features in their own units, float32 or float64, of shape (rows, d).
+
+    They are a CSR array in the slabs of a scan that takes sparse ones, and in the rows it keeps.
+    """
     z: np.ndarray
     """One float64 column per attribute: a group's code, or a value."""
     w: np.ndarray
@@ -43,24 +48,70 @@ class Rows:
         """The weights as the user gave them, of shape (rows,), those of outliers too."""
         return self.w if self.trimmed is None else self.w + self.trimmed
 
+    @property
+    def sparse(self) -> bool:
+        """Whether X is a CSR array."""
+        return bool(issparse(self.X))
+
+    def dense(self) -> "Rows":
+        """The same rows, with X as a NumPy array."""
+        return replace(self, X=as_dense(self.X)) if self.sparse else self
+
+    def dense_slabs(self, size: int) -> Iterator["Rows"]:
+        """Yield sparse rows as dense ones, `size` at a time, and dense rows as they are."""
+        if not self.sparse:
+            yield self
+            return
+        for start in range(0, len(self), size):
+            yield self[start : start + size].dense()
+
     def none(self) -> "Rows":
         """No rows, of the same width. Unlike an empty slice, it keeps nothing alive."""
         return self[np.zeros(0, np.int64)]
 
     @staticmethod
     def join(parts: Sequence["Rows"]) -> "Rows":
+        """The rows of all parts in turn. They are sparse if those of any part are."""
         if len(parts) == 1:
             return parts[0]
         columns = {name: [getattr(part, name) for part in parts] for name in vars(parts[0])}
         whole = (name for name, column in columns.items() if all(x is not None for x in column))
-        return Rows(**{name: np.concatenate(columns[name]) for name in whole})
+        return Rows(**{name: _stacked(columns[name]) for name in whole})
+
+
+def as_dense(X: Any) -> np.ndarray:
+    """X, of shape (rows, d), as a NumPy array, whether or not it is sparse."""
+    return X.toarray() if issparse(X) else X
+
+
+def _stacked(blocks: Sequence[Any]) -> Any:
+    if any(issparse(block) and block.shape[0] for block in blocks):
+        return vstack([csr_array(block) for block in blocks], format="csr")
+    return np.concatenate([as_dense(block) for block in blocks])
 
 
 def checksum(rows: Rows) -> int:
-    """A 64-bit sum over rows of their values, numbers, attributes and weights."""
-    words = rows.X.view(np.uint32)
-    bits = rows.z.view(np.int64), rows.w.view(np.int64)
-    return int(_checksum(words, _multipliers(words.shape[1]), *bits, rows.ids))
+    """A 64-bit sum over rows of their values, numbers, attributes and weights.
+
+    A zero adds nothing to its row, so sparse rows have the checksum of their dense form.
+    """
+    z, w = rows.z.view(np.int64), rows.w.view(np.int64)
+    if rows.sparse:
+        words, w = np.empty((len(rows), 0), np.uint32), w + _sparse_row_sums(rows.X).view(np.int64)
+    else:
+        words = rows.X.view(np.uint32)
+    return int(_checksum(words, _multipliers(words.shape[1]), z, w, rows.ids))
+
+
+def _sparse_row_sums(X: Any) -> np.ndarray:
+    """For each row of a CSR array, the sum of its words times their multipliers, modulo 2⁶⁴."""
+    count, total = X.dtype.itemsize // 4, np.zeros(X.shape[0], np.uint64)
+    words = (X.data + 0.0).view(np.uint32)  # a stored −0 is 0 in the dense form
+    multipliers = _multipliers(count * X.shape[1]).astype(np.uint64)
+    for i in range(count):
+        part = csr_array((words[i::count].astype(np.uint64), X.indices, X.indptr), X.shape)
+        total += part @ multipliers[i::count]
+    return total
 
 
 @kernel()

@@ -41,7 +41,8 @@ class TrimmingPolicy(MissingPolicy):
     def __call__(self, rows: Rows) -> Rows:
         if not len(rows := self.first(rows)) or np.isnan(rows.z).any():
             return rows
-        trimmed = rows.w * (squared_errors(self.rule, rows) > self.rule.cutoff)
+        errors = np.concatenate([squared_errors(self.rule, part) for part in rows.dense_slabs(32)])
+        trimmed = rows.w * (errors > self.rule.cutoff)
         return replace(rows, w=rows.w - trimmed, trimmed=trimmed)
 
 

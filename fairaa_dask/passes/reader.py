@@ -38,6 +38,14 @@ class Accumulator(ABC, Generic[T]):
 class Scan(ABC, Generic[T]):
     """A blocked reduction: the parameters of a read, an accumulator per task, and a combiner."""
 
+    @property
+    def takes_sparse(self) -> bool:
+        """Whether a slab's X may be a CSR array, which holds only finite values, each cell once.
+
+        Slabs of the same read may still be dense.
+        """
+        return False
+
     @abstractmethod
     def start(self) -> Accumulator[T]: ...
 
@@ -49,7 +57,7 @@ class Scan(ABC, Generic[T]):
     def over(self, rows: Rows) -> T:
         """The result for rows that are in memory."""
         accumulator = self.start()
-        accumulator.add(rows)
+        accumulator.add(rows if self.takes_sparse else rows.dense())
         return accumulator.result()
 
 
@@ -68,9 +76,11 @@ class MissingPolicy:
 
     def __call__(self, rows: Rows) -> Rows:
         if self.drop:
-            absent = self._unusable(rows.X) | np.isnan(rows.z).any(axis=1) | np.isnan(rows.w)
+            absent = np.isnan(rows.z).any(axis=1) | np.isnan(rows.w)
+            if not rows.sparse:  # a slab with a gap is dense
+                absent |= self._unusable(rows.X)
             rows = rows[~absent] if absent.any() else rows
-        if self.missing and not np.isfinite(rows.X).all():
+        if self.missing and not rows.sparse and not np.isfinite(rows.X).all():
             bad = np.isinf(rows.X) | (self.absent(rows.X) & (self.missing == "error"))
             for row, column in np.argwhere(bad)[:1]:
                 raise bad_value(
@@ -129,7 +139,7 @@ class Stream:
                     self._refuse_missing_attribute(span, rows)
                 if len(rows):
                     consume(rows)
-                elif gaps is not None:
+                elif gaps is not None and not slab.sparse:
                     gaps += self.policy.absent(slab.X).sum(axis=0)
                 count += len(rows)
         total %= 2**64
@@ -155,13 +165,14 @@ class Reader:
     checksums: SpanChecksums | None = None
     reads: int = 0
 
-    def _stream(self) -> Stream:
+    def _stream(self, sparse: bool = False) -> Stream:
         expected = None if self.checksums is None else self.checksums.values
-        return Stream(Decoder.of(self.data, self.attributes), self.policy, expected)
+        return Stream(Decoder.of(self.data, self.attributes, sparse), self.policy, expected)
 
     def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
         """Serve all `scans` with one read, and return their results."""
-        task = _ScanTask(self._stream(), scans, self.data.X.shape[1])
+        stream = self._stream(any(scan.takes_sparse for scan in scans))
+        task = _ScanTask(stream, scans, self.data.X.shape[1])
         combiner = _Combiner([scan.combine for scan in scans])
         with self.progress.read(stage, title) as advance:
             total = reduce_spans(self.data, task, combiner, advance)
@@ -176,18 +187,24 @@ class Reader:
         return total.results
 
     def map(
-        self, make: Callable[[], RowFunction], outputs: Outputs, keep_alive: Any = None
+        self,
+        make: Callable[[], RowFunction],
+        outputs: Outputs,
+        keep_alive: Any = None,
+        *,
+        takes_sparse: bool = False,
     ) -> dict[str, da.Array]:
         """Lazy arrays of a function of the rows, with the rows' identities.
 
         Each task calls `make` once for its function. `keep_alive` lives as long as the arrays do.
+        `takes_sparse` says of the function what it says of a `Scan`.
         """
         assert self.checksums is not None or not self.policy.drop, (
             "a read must count the rows first"
         )
         sizes = np.diff(self.data.edges) if self.checksums is None else self.checksums.counts
         identities = {name: ((), array.dtype) for name, array in self.data.identities.items()}
-        task = _MapTask(self._stream(), make, outputs, keep_alive)
+        task = _MapTask(self._stream(takes_sparse), make, outputs, keep_alive)
         return map_spans(self.data, task, sizes.tolist(), {**outputs, **identities})
 
 
@@ -231,10 +248,16 @@ class _ScanTask:
     def __call__(self, spans: list[Span]) -> _Partial:
         with one_blas_thread():
             accumulators = [scan.start() for scan in self.scans]
+            pairs = list(zip(self.scans, accumulators, strict=True))
+            either = [each for scan, each in pairs if scan.takes_sparse]
+            dense = [each for scan, each in pairs if not scan.takes_sparse]
 
             def consume(rows: Rows) -> None:
-                for accumulator in accumulators:
+                for accumulator in either:
                     accumulator.add(rows)
+                for slab in rows.dense_slabs(self.stream.decoder.slab_rows) if dense else ():
+                    for accumulator in dense:
+                        accumulator.add(slab)
 
             gaps = np.zeros(self.n_features, np.int64)
             checksums = [self.stream.feed(span, consume, gaps) for span in spans]

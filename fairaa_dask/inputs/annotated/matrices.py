@@ -13,7 +13,7 @@ import zarr
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.array_files.hdf5 import Hdf5Array
-from fairaa_dask.inputs.arrays import LoadedPiece, Piece, RowArray, SlicedArray
+from fairaa_dask.inputs.arrays import Piece, RowArray, SlicedArray, SparsePiece
 from fairaa_dask.inputs.values import grown_chunks, row_array
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.settings import setting
@@ -69,6 +69,7 @@ class SparseArray(SlicedArray):
         ordered = len(self.starts) == lines + 1 and (np.diff(self.starts) >= 0).all()
         if not ordered or self.starts[0] or not data.shape == indices.shape == (self.starts[-1],):
             raise InputError(f"The sparse matrix {key} is damaged: its indptr does not fit it.")
+        self.row_starts = self.starts if self.by_rows else None
 
     @property
     def row_chunks(self) -> int:
@@ -109,7 +110,7 @@ def _whole(holder: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class _Lines(Piece):
-    """Stands for a range of a sparse matrix's lines, which it yields as dense rows."""
+    """Stands for a range of a sparse matrix's lines, which it yields as sparse rows."""
 
     key: str
     shape: tuple[int, int]
@@ -118,12 +119,19 @@ class _Lines(Piece):
     entries: tuple[Piece, ...]
     """The values and their indices, or nothing if the lines hold only zeros."""
 
-    def slabs(self, rows: int) -> Iterator[np.ndarray]:
+    def slabs(self, rows: int) -> Iterator[Any]:
+        return self._read().slabs(rows)
+
+    def whole(self) -> np.ndarray:
+        return self._read().whole()
+
+    def _read(self) -> SparsePiece:
         starts, entries = self.indptr.whole(), [piece.whole() for piece in self.entries]
         data, indices = entries or (np.empty(0, self.dtype), np.empty(0, np.int32))
         with reading(f"the sparse matrix {self.key}"):
             if starts[-1] - starts[0] != len(data):
                 raise ValueError("its indptr has changed since it was opened")
-            lines = scipy.sparse.csr_array((data, indices, starts - starts[0]), self.shape)
+            starts = (starts - starts[0]).astype(np.int32 if len(data) < 2**31 else np.int64)
+            lines = scipy.sparse.csr_array((data, indices, starts), self.shape)
             lines.check_format()  # an index out of range would write outside the dense rows
-        yield from LoadedPiece(lines).slabs(rows)
+        return SparsePiece.of(lines, 0, self.shape[0])
