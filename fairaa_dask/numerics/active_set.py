@@ -10,7 +10,7 @@ of `work` are L⁻¹b and L⁻¹1.
 
 import numpy as np
 
-from fairaa_dask.numerics.compiled import kernel
+from fairaa_dask.numerics.compiled import Matrix, Vector, kernel
 
 _ROUNDING = 1e-14
 """Relative differences below this, some fifty units in the last place, count as rounding."""
@@ -24,7 +24,7 @@ def workspace(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @kernel()
 def _enter(
-    G: np.ndarray, b: np.ndarray, k: int, p: int, order: np.ndarray, L: np.ndarray, work: np.ndarray
+    G: Matrix, b: Vector, k: int, p: int, order: np.ndarray, L: np.ndarray, work: np.ndarray
 ) -> bool:
     """Add k to the support, unless it depends on the support to within rounding."""
     pivot, along_b, along_one = G[k, k], b[k], 1.0
@@ -81,7 +81,7 @@ def _minimise_on_support(p: int, L: np.ndarray, work: np.ndarray) -> None:
 
 @kernel()
 def _most_useful(
-    G: np.ndarray, b: np.ndarray, s: np.ndarray, p: int, order: np.ndarray, work: np.ndarray
+    G: Matrix, b: Vector, s: np.ndarray, p: int, order: np.ndarray, work: np.ndarray
 ) -> int:
     """The unknown outside the support with the steepest descent, or −1 at the optimum."""
     size = len(G)
@@ -114,7 +114,7 @@ def _normalise(s: np.ndarray, p: int, order: np.ndarray) -> None:
 
 @kernel()
 def solve_on_simplex(
-    G: np.ndarray, b: np.ndarray, s: np.ndarray, order: np.ndarray, L: np.ndarray, work: np.ndarray
+    G: Matrix, b: Vector, s: np.ndarray, order: np.ndarray, L: np.ndarray, work: np.ndarray
 ) -> int:
     """Overwrite `s`, a guess or zeros, with the minimiser, and return the size of its support.
 

@@ -1,6 +1,7 @@
 """The kernels' cache, and the one BLAS thread that makes a seeded fit repeatable."""
 
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from fairaa_dask import KernelAA
 from fairaa_dask.errors import FairAAError
-from fairaa_dask.numerics.compiled import kernel
+from fairaa_dask.numerics import compiled
+from fairaa_dask.numerics.compiled import Block, kernel
 
 
 def blas_threads():
@@ -43,11 +45,47 @@ def test_no_folder_for_the_cache_is_explained(monkeypatch):
         kernel(eager=True)(lambda: 1)
 
 
+def corner(X: Block):
+    return X[0, 0]
+
+
+def test_a_kernel_is_compiled_at_its_first_call_and_once_for_all_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    first = kernel(eager=True)(corner)
+    assert not list(tmp_path.rglob("*.nbc"))
+    blocks = [np.full((1, 1), number, np.float32) for number in range(8)]
+    blocks[3].flags.writeable = False
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(first, blocks)) == list(range(8))
+    assert len(list(tmp_path.rglob("*.nbc"))) == 1
+    assert first(np.full((1, 1), 0.1)) == 0.1
+    assert len(list(tmp_path.rglob("*.nbi"))) == 2, "no two dtypes share an index"
+
+    with numba.core.event.install_recorder("numba:compile") as recorder:
+        assert kernel(eager=True)(corner)(blocks[5]) == 5
+    assert not recorder.buffer
+    with pytest.raises(TypeError, match="takes no int64"):
+        first(np.ones((1, 1), np.int64))
+
+
+@pytest.mark.parametrize(("edited", "stale"), [("active_set.py", True), ("dual.py", False)])
+def test_an_edit_outdates_only_the_kernels_that_import_it(edited, stale, tmp_path, monkeypatch):
+    def digest(copy, addition):
+        shutil.copytree(package, copy, ignore=shutil.ignore_patterns("__pycache__"))
+        with (copy / edited).open("a") as file:
+            file.write(addition)
+        monkeypatch.setattr(compiled, "_PACKAGE", copy)
+        return compiled._digest(copy / "gaps.py")
+
+    package = compiled._PACKAGE
+    assert (digest(tmp_path / "a", "") != digest(tmp_path / "b", "# edited\n")) == stale
+
+
 @pytest.mark.slow
 def test_processors_that_share_a_cache_share_no_file(tmp_path):
     script = tmp_path / "double.py"
     script.write_text(
-        "from fairaa_dask.numerics.compiled import kernel\nkernel(eager=True)(lambda: 2)\n"
+        "from fairaa_dask.numerics.compiled import kernel\nkernel(eager=True)(lambda: 2)()\n"
     )
     for processor in ({}, {"NUMBA_CPU_NAME": "generic"}):
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)} | processor
