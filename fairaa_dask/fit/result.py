@@ -117,6 +117,8 @@ class FitResult:
     feature_names: tuple[str, ...] | None
     grid: Grid | None
     provenance: Provenance
+    deviations: np.ndarray | None = None
+    """Each feature's standard deviation as it was read, of shape (d,). Format 1 lacks them."""
     invocation: Invocation = Invocation()
     leak: Leak | None = None
     """What the mixtures reveal, if the fit had a `max_leak`."""
@@ -181,6 +183,7 @@ class FitResult:
             feature_names=data.feature_names,
             grid=data.grid,
             provenance=data.provenance,
+            deviations=np.sqrt(prepared.columns.variance),
             leak=fitted.leak,
             outliers=_outliers(prepared),
             training=training,

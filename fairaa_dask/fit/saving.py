@@ -130,6 +130,8 @@ def write_result(group: zarr.Group, result: FitResult) -> None:
     record.add("usage", "archetype", result.usage)
     record.add("group_share", "group_index", result.group_shares)
     record.add("group_mean", "group_index archetype", result.group_means)
+    if result.deviations is not None:
+        record.add("feature_deviation", "feature", result.deviations)
     add_model(record, result.model)
     if result.intervals:
         result.intervals.add_to(record)
@@ -164,6 +166,7 @@ def read_result(group: zarr.Group) -> FitResult:
         feature_names=feature_names(record, grid),
         grid=grid,
         provenance=_provenance(notes),
+        deviations=record["feature_deviation"] if "feature_deviation" in record.variables else None,
         invocation=Invocation(**{each.name: notes.get(each.name) for each in fields(Invocation)}),
         leak=from_json(Leak, notes["leak"]) if "leak" in notes else None,
         outliers=from_json(Outliers, notes["outliers"]) if "outliers" in notes else None,

@@ -40,6 +40,7 @@ def add_grid(record: Record, grid: Grid) -> None:
             for name, coord in grid.coords.items()
         ],
         "sample_dims": grid.sample_dims,
+        "sample_shape": grid.sample_shape,
         "from_dataset": grid.from_dataset,
     }
 
@@ -53,7 +54,8 @@ def read_grid(record: Record) -> Grid | None:
         each["name"]: _coordinate(record.variables[each["array"]], each["dims"])
         for each in stored["coords"]
     }
-    return Grid(fields, coords, tuple(stored["sample_dims"]), stored["from_dataset"])
+    sizes = tuple(stored.get("sample_shape", ()))
+    return Grid(fields, coords, tuple(stored["sample_dims"]), stored["from_dataset"], sizes)
 
 
 def flat_archetypes(record: Record) -> np.ndarray:

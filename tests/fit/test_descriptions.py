@@ -99,7 +99,7 @@ def test_every_number_is_true_and_survives_a_store(case, tmp_path):
     model = estimator(4, categorical=["job", "region"], **options, **QUICK)
     model.fit(table, sample_weight=weights).save(tmp_path / "model.zarr")
     assert_true(model, table, weights)
-    assert_true(load(tmp_path / "model.zarr"), table, weights)
+    assert texts(load(tmp_path / "model.zarr")) == texts(model)
     assert "weighted mean" in legend(result_of(model))
     assert ("log scale" in legend(result_of(model))) == ("log" in options)
 

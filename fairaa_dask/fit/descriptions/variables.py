@@ -158,8 +158,8 @@ def _deviations(result: FitResult) -> np.ndarray:
 
     It decides only the order of traits and their digits, so an estimate makes no figure false.
     """
-    if result.training:
-        return np.sqrt(result.training.prepared.columns.variance)
+    if result.deviations is not None:
+        return result.deviations
     A, space = result.archetypes_as_read, result.model.space.linear
     ranges = np.nan_to_num(np.ptp(np.vstack([A, space.centre]), axis=0))
     ranges[ranges <= 1e-12 * np.abs(space.centre)] = 0  # the rounding of a constant

@@ -32,6 +32,8 @@ class Grid:
     """The coordinates that run along the fields' dimensions."""
     sample_dims: tuple[str, ...]
     from_dataset: bool
+    sample_shape: tuple[int, ...] = ()
+    """The sizes of the sample dimensions. A result of format 1 does not hold them."""
 
     @property
     def size(self) -> int:
@@ -76,6 +78,8 @@ class Grid:
 
     def _position(self, dim: str, index: int) -> str:
         value = self.coords[dim].values[index] if dim in self.coords else index
+        if isinstance(value, np.datetime64):
+            return str(np.datetime_as_string(value, unit="auto"))
         return f"{value:g}" if isinstance(value, np.floating) else str(value)
 
 

@@ -328,7 +328,8 @@ def _grid(
         for name, coord in dataset.coords.items()
         if coord.dims and set(coord.dims) <= own and not _is_stacked(dataset, name)
     }
-    grid = Grid(tuple(fields), coords, tuple(map(str, sample_dims)), from_dataset)
+    sizes = tuple(dataset.sizes[dim] for dim in sample_dims)
+    grid = Grid(tuple(fields), coords, tuple(map(str, sample_dims)), from_dataset, sizes)
     if like:
         check_same_cells(grid, like)
     return grid
