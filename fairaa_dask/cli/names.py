@@ -13,8 +13,9 @@ def _split(
     )
 
 
-names_option = click.option(
-    "--names",
+archetype_names_option = click.option(
+    "--archetype-names",
+    "archetype_names",
     metavar="A,B,...",
     callback=_split,
     help="Names for the archetypes, in their order. Put a name that has a comma in double quotes.",

@@ -7,7 +7,7 @@ from typing import Any
 
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.inputs.tables.files import find_files, has_table_name, is_table
-from fairaa_dask.records.export import SUFFIXES
+from fairaa_dask.records.table_files import SUFFIXES
 from fairaa_dask.storage.checkpoints import Header, open_folder, read_header
 from fairaa_dask.storage.files import check_creatable
 from fairaa_dask.storage.locations import is_url, resolve

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fairaa_dask.fit import fit, labelling
 from fairaa_dask.fit.annotation import annotate
+from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.mixtures import explained_variance
 from fairaa_dask.fit.options import ReadOptions, Spec
 from fairaa_dask.fit.result import FitResult
@@ -385,6 +386,16 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def archetype_names_(self) -> tuple[str, ...] | None:
         """The names from `set_archetype_names`, or None."""
         return result_of(self).names
+
+    @property
+    def descriptions_(self) -> list[str]:
+        """For each archetype, what sets it apart, in the data's units beside the overall values."""
+        return [each.text for each in descriptions(result_of(self))]
+
+    @property
+    def intervals_(self) -> xr.Dataset | None:
+        """What the last `bootstrap` of this model found, or None."""
+        return labelling.labelled_intervals(result_of(self))
 
     @property
     def audit_(self) -> Audit | None:

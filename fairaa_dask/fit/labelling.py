@@ -15,6 +15,7 @@ from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.labels import archetype_order, kept_attrs, with_times
 from fairaa_dask.inputs.recipe import unlogged
+from fairaa_dask.records.names import NAME
 from fairaa_dask.records.rows import COEFFICIENTS, RowArrays, given_name
 from fairaa_dask.settings import setting
 
@@ -93,11 +94,31 @@ def _product(S: Any, A: np.ndarray, log: Sequence[int] = ()) -> Any:
 
 def archetype_maps(result: FitResult) -> xr.DataArray | xr.Dataset:
     """The archetypes with their features' names, or as maps on the model's grid."""
+    return _labelled(result.archetypes, result)
+
+
+def labelled_intervals(result: FitResult) -> xr.Dataset | None:
+    """The archetypes' bounds, labelled as the archetypes are, or None if there are none."""
+    if (intervals := result.intervals) is None:
+        return None
+    found = {}
+    for bound, values in {"lower": intervals.lower, "upper": intervals.upper}.items():
+        maps = _labelled(values, result)
+        if isinstance(maps, xr.DataArray):
+            found[bound] = maps
+        else:
+            found |= {f"{bound}_{name}": each for name, each in maps.data_vars.items()}
+    return xr.Dataset(found, attrs={"level": intervals.level, "note": intervals.sentence()})
+
+
+def _labelled(values: np.ndarray, result: FitResult) -> xr.DataArray | xr.Dataset:
+    """Label `values`, of shape (K, d), by archetype, and by feature or on the model's grid."""
+    names = {NAME: ("archetype", list(result.names))} if result.names else {}
     if result.grid:
-        return result.grid.as_given(result.grid.maps(result.archetypes.copy()))
-    coords: dict[str, Any] = {"archetype": np.arange(len(result.archetypes))}
+        return result.grid.as_given(result.grid.maps(values.copy())).assign_coords(names)
+    coords: dict[str, Any] = {"archetype": np.arange(len(values)), **names}
     coords |= {"feature": list(result.feature_names)} if result.feature_names else {}
-    return xr.DataArray(result.archetypes.copy(), coords, ("archetype", "feature"))
+    return xr.DataArray(values.copy(), coords, ("archetype", "feature"))
 
 
 def as_dataset(result: FitResult, rows: RowArrays) -> xr.Dataset:

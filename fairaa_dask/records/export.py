@@ -1,14 +1,10 @@
-"""Exporting a result store as a CSV, TSV or Parquet table of mixtures, archetypes or members."""
+"""Exporting a result store as a table of mixtures, archetypes, intervals or members."""
 
-import itertools
-from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 import xarray as xr
@@ -19,15 +15,21 @@ from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.labels import with_times
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.records.grid import feature_names, flat_archetypes, read_grid
-from fairaa_dask.records.rows import COEFFICIENTS, given_name, stored_rows
+from fairaa_dask.records.intervals import Intervals
+from fairaa_dask.records.names import NAME, NAMES, checked_names
+from fairaa_dask.records.rows import COEFFICIENTS, ERROR, given_name, stored_rows
+from fairaa_dask.records.table_files import (
+    Columns,
+    arrow_column,
+    check_file,
+    table_of,
+    write_tables,
+)
 from fairaa_dask.storage.codec import Record, free_name, read_record
-from fairaa_dask.storage.files import attempting, check_creatable, replacing
 from fairaa_dask.storage.format import KIND, MIXTURES, RESULT, open_complete
-from fairaa_dask.storage.locations import Location, is_url, resolve
+from fairaa_dask.storage.locations import Location
 
-SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
-"""Matches the start of a text that a spreadsheet would run as a formula."""
+_LEADING = "leading_archetype"
 
 _BLOCK_VALUES = 2**21
 """About this many values of S are read at once, which trades memory against the number of reads."""
@@ -35,42 +37,41 @@ _BLOCK_VALUES = 2**21
 _DISTINCT_VALUES = 2**24
 """A shuffled export holds the distinct mixtures in memory, and takes up to this many values."""
 
-Columns = Iterable[tuple[str, Any]]
-"""A table's columns, as pairs of a name and values."""
+Names = tuple[str, ...] | None
+"""The names of the archetypes, if they have any."""
 
 
-def export(store: Location, out: Location, what: str, *, overwrite: bool = False) -> int:
-    """Write a store's "coefficients", "shuffled", "archetypes" or "members". Count the rows."""
+def export(
+    store: Location,
+    out: Location,
+    what: str,
+    *,
+    names: Sequence[str] | None = None,
+    overwrite: bool = False,
+) -> int:
+    """Write the table that `fairaa export --what` names, and count its rows.
+
+    `names` replace any that the store holds for its archetypes.
+    """
     check_file(out, overwrite=overwrite)
     group = open_complete(store, RESULT, MIXTURES)
+    archetypes = group.get("archetype")
+    if not isinstance(archetypes, zarr.Array):
+        raise StoreError(f"{store} is damaged: the array 'archetype' is missing.")
+    names = checked_names(group.attrs.get(NAMES) if names is None else names, archetypes.shape[0])
+    if what in ("members", "intervals") and group.attrs[KIND] != RESULT:
+        raise StoreError(f"{store} holds mixtures alone. Export the {what} of the fit's result.")
     if what == "archetypes":
-        tables = iter([_archetypes(read_record(group))])
+        tables = iter([_archetypes(read_record(group), names)])
+    elif what == "intervals":
+        tables = _intervals(read_record(group), names)
     elif what == "members":
-        if group.attrs[KIND] != RESULT:
-            raise StoreError(
-                f"{store} holds mixtures alone. Export the members of the fit's result."
-            )
-        tables = iter([_members(read_record(group), _Rows(group))])
+        tables = iter([_members(read_record(group), _Rows(group), names)])
     elif group.attrs["row_arrays"]:
-        tables = (_shuffled if what == "shuffled" else _coefficients)(_Rows(group))
+        tables = (_shuffled if what == "shuffled" else _coefficients)(_Rows(group), names)
     else:
         raise StoreError(f"{store} holds no S, as it is of a sweep. `fairaa transform` writes S.")
-    return _write_tables(tables, out, overwrite=overwrite)
-
-
-def check_file(out: Location, *, overwrite: bool) -> Path:
-    """Return the path of `out`, or raise if a table may not be written there."""
-    if is_url(resolve(out)):
-        raise InputError(f"Tables are written to local files only, and {resolve(out)} is a URL.")
-    path = Path(resolve(out))
-    if not str(out).lower().endswith(SUFFIXES):
-        raise InputError(f"The name {out} must end in one of {', '.join(SUFFIXES)}.")
-    if path.exists() and not path.is_file():
-        raise StoreError(f"{out} exists and is not a file, so it is never replaced.")
-    if path.exists() and not overwrite:
-        raise StoreError(f"{out} exists already. Replace it with --overwrite.")
-    check_creatable(path.parent, out)
-    return path
+    return write_tables(tables, out, overwrite=overwrite)
 
 
 class _Rows:
@@ -96,19 +97,20 @@ class _Rows:
     def identities(self, start: int, stop: int) -> Columns:
         """Yield the columns that identify these rows, under the user's names."""
         for name, array in self.arrays.items():
-            if name not in (COEFFICIENTS, "sample"):
+            if name not in (COEFFICIENTS, ERROR, "sample"):
                 attrs = dict(array.array.attrs)
                 yield given_name(name, attrs), _decoded(self.read(name, start, stop), attrs)
 
 
-def _coefficients(rows: _Rows) -> Iterator[pa.Table]:
+def _coefficients(rows: _Rows, names: Names) -> Iterator[pa.Table]:
     """Yield the table of S, a block of rows at a time."""
     for block in rows.blocks():
-        shares = _shares(rows.read(COEFFICIENTS, *block))
-        yield _table([("sample", rows.read("sample", *block))], rows.identities(*block), shares)
+        shares = _shares(rows.read(COEFFICIENTS, *block), names)
+        shares += [(ERROR, rows.read(ERROR, *block))] if ERROR in rows.arrays else []
+        yield table_of([("sample", rows.read("sample", *block))], rows.identities(*block), shares)
 
 
-def _shuffled(rows: _Rows) -> Iterator[pa.Table]:
+def _shuffled(rows: _Rows, names: Names) -> Iterator[pa.Table]:
     """Yield the table of S alone, in a random order that nothing in the store determines.
 
     Each row goes to a random block, and each block is shuffled, so every order is equally likely.
@@ -119,7 +121,7 @@ def _shuffled(rows: _Rows) -> Iterator[pa.Table]:
         taken = rng.binomial(counts, 1 / blocks_left)
         counts = counts - taken
         order = rng.permutation(np.repeat(np.arange(len(mixtures)), taken))
-        yield _table(_shares(mixtures[order]), ())
+        yield table_of(_shares(mixtures[order], names), ())
 
 
 def _distinct_mixtures(rows: _Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -140,12 +142,13 @@ def _distinct_mixtures(rows: _Rows) -> tuple[np.ndarray, np.ndarray]:
     return np.column_stack(shares), counts.to_numpy()
 
 
-def _shares(S: np.ndarray) -> Columns:
+def _shares(S: np.ndarray, names: Names) -> list[tuple[str, Any]]:
     """Return the columns for mixtures of shape (rows, K)."""
-    return [*_by_archetype(S.T.copy()), ("leading_archetype", S.argmax(axis=1))]
+    leading = pa.array(names).take(S.argmax(axis=1)) if names else S.argmax(axis=1)
+    return [*_by_archetype(S.T.copy(), names), (_LEADING, leading)]
 
 
-def _members(record: Record, rows: _Rows) -> pa.Table:
+def _members(record: Record, rows: _Rows, names: Names) -> pa.Table:
     """Return the table of the rows that make each archetype, which are C's positive entries."""
     archetype, row, weight = (record[f"member_{part}"] for part in ("archetype", "row", "weight"))
     order = np.lexsort((row, -weight, archetype))
@@ -159,52 +162,66 @@ def _members(record: Record, rows: _Rows) -> pa.Table:
         (column[0][0], pa.concat_arrays([values for _, values in column]).take(places))
         for column in zip(*parts, strict=True)
     ]
-    ours = {"archetype": archetype[order], "weight": weight[order], "sample": row[order]}
-    return _table(ours.items(), identities)
+    ours = [*_which(archetype[order], names), ("weight", weight[order]), ("sample", row[order])]
+    return table_of(ours, identities)
 
 
-def _archetypes(record: Record) -> pa.Table:
+def _archetypes(record: Record, names: Names) -> pa.Table:
     """Return the table of A, with a row for each archetype or, for a grid, for each cell."""
     A, grid = flat_archetypes(record), read_grid(record)
-    names = feature_names(record, grid)
-    if grid and not names:
-        return _cells(A, grid)
-    names = names or tuple(f"feature_{j}" for j in range(A.shape[1]))
-    return _table([("archetype", np.arange(len(A)))], zip(names, A.T.copy(), strict=True))
+    if grid and not grid.feature_names:  # it can have more cells than a spreadsheet has columns
+        return table_of((), _features(record), _by_archetype(A, names))
+    [(_, features)] = _features(record)
+    return table_of(_which(np.arange(len(A)), names), zip(features, A.T.copy(), strict=True))
 
 
-def _cells(A: np.ndarray, grid: Grid) -> pa.Table:
-    """Return a grid's archetypes A, of shape (K, d), as a table with a row for each cell.
+def _intervals(record: Record, names: Names) -> Iterator[pa.Table]:
+    """Yield, for each archetype, a table with a row for each feature: its value and its bounds."""
+    if (intervals := Intervals.read(record)) is None:
+        raise StoreError("This result holds no intervals. Fit it with --bootstrap 100 to get them.")
+    A, features = flat_archetypes(record), _features(record)
+    for k, values in enumerate(A):
+        bounds = {"value": values, "lower": intervals.lower[k], "upper": intervals.upper[k]}
+        yield table_of(_which(np.full(len(values), k), names), features, bounds.items())
 
-    A grid can have more cells than a spreadsheet has columns.
-    """
-    maps, tables = grid.maps(A), []
+
+def _features(record: Record) -> list[tuple[str, Any]]:
+    """Return the columns that say which feature, or which cell of a grid, each of d rows is."""
+    d, grid = flat_archetypes(record).shape[1], read_grid(record)
+    if grid and not grid.feature_names:
+        cells = _cells(grid)
+        return list(zip(cells.column_names, cells.columns, strict=True))
+    names = feature_names(record, grid) or [f"feature_{j}" for j in range(d)]
+    return [("feature", np.array(names, object))]
+
+
+def _cells(grid: Grid) -> pa.Table:
+    """Return a table with the variable and the coordinates of each of a grid's cells."""
+    maps, tables = grid.maps(np.zeros((1, grid.size))), []
     for field in grid.fields:
         array, sizes = maps[field.name], dict(zip(field.dims, field.shape, strict=True))
         places = dict.fromkeys([*field.dims, *(str(x) for x in array.coords if x != "archetype")])
         tables.append(
-            _table(
+            table_of(
                 [("variable", np.full(field.size, field.name))],
                 ((x, array[x].variable.set_dims(sizes).values.ravel()) for x in places),
-                _by_archetype(array.values.reshape(len(A), -1)),
             )
         )
-    joined = pa.concat_tables(tables, promote_options="permissive")
-    last = tables[0].column_names[-len(A) :]
-    return joined.select([name for name in joined.column_names if name not in last] + last)
+    return pa.concat_tables(tables, promote_options="permissive")
 
 
-def _table(before: Columns, theirs: Columns, after: Columns = ()) -> pa.Table:
-    """Put the user's columns between ours. A name of theirs that is taken gains an underscore."""
-    columns, last = dict(before), dict(after)
-    for name, values in theirs:
-        columns[free_name(name, ChainMap(columns, last))] = values
-    return pa.table({name: _column(values) for name, values in (columns | last).items()})
+def _which(numbers: np.ndarray, names: Names) -> list[tuple[str, Any]]:
+    """Return the columns that say which archetype each row is about."""
+    return [("archetype", numbers), *([(NAME, pa.array(names).take(numbers))] if names else [])]
 
 
-def _by_archetype(rows: Sequence[np.ndarray] | np.ndarray) -> list[tuple[str, Any]]:
+def _by_archetype(rows: np.ndarray, names: Names = None) -> list[tuple[str, Any]]:
     """Name each row of an array of shape (K, rows) as an archetype's column."""
-    return [(f"archetype_{k}", values) for k, values in enumerate(rows)]
+    columns: dict[str, Any] = {}
+    for k, values in enumerate(rows):
+        name = names[k] if names else f"archetype_{k}"
+        columns[free_name(name, {"sample", _LEADING, ERROR, *columns})] = values
+    return list(columns.items())
 
 
 def _decoded(values: np.ndarray, attrs: Mapping[str, Any]) -> pa.Array:
@@ -214,61 +231,4 @@ def _decoded(values: np.ndarray, attrs: Mapping[str, Any]) -> pa.Array:
         return pa.array(list(map(str, labels)) if mixed else labels).take(values)
     if "units" in attrs:
         values = with_times(xr.Variable("row", values, attrs)).values
-    return _column(values)
-
-
-def _column(values: Any) -> pa.Array:
-    """Convert an array of shape (rows,) to Arrow."""
-    if not isinstance(values, np.ndarray):
-        return values
-    if values.dtype.kind in "OSTU":
-        return pa.array(list(map(str, values.tolist())), pa.string())
-    return pa.array(values, from_pandas=True)  # NaN becomes an empty cell
-
-
-def _write_tables(tables: Iterator[pa.Table], out: Location, *, overwrite: bool) -> int:
-    """Write a stream of tables as one file, atomically, and return the number of rows."""
-    path, name, first = check_file(out, overwrite=overwrite), str(out).lower(), next(tables)
-    tables = itertools.chain([first], tables)
-    with attempting(f"write {out}"):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft:
-            with pa.output_stream(draft, "gzip" if name.endswith(".gz") else None) as stream:
-                if name.endswith(".parquet"):
-                    rows = _write_parquet(tables, first.schema, stream)
-                else:
-                    rows = _write_text(tables, "\t" if ".tsv" in name[-7:] else ",", stream)
-            check_file(out, overwrite=overwrite)  # a file may have appeared there meanwhile
-    return rows
-
-
-def _write_parquet(tables: Iterator[pa.Table], schema: pa.Schema, stream: pa.NativeFile) -> int:
-    rows, texts = 0, [field.name for field in schema if field.type == pa.string()]
-    with pyarrow.parquet.ParquetWriter(stream, schema, use_dictionary=texts) as writer:
-        for table in tables:
-            writer.write_table(table.cast(schema))
-            rows += len(table)
-    return rows
-
-
-def _write_text(tables: Iterator[pa.Table], separator: str, stream: pa.NativeFile) -> int:
-    rows = 0
-    for number, table in enumerate(tables):
-        header = _without_formulas(pa.array(table.column_names)).to_pylist()
-        columns = [_for_spreadsheets(column) for column in table.columns]
-        options = pyarrow.csv.WriteOptions(include_header=not number, delimiter=separator)
-        pyarrow.csv.write_csv(pa.table(columns, names=header), stream, options)
-        rows += len(table)
-    return rows
-
-
-def _for_spreadsheets(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Convert a column so that a spreadsheet reads its times as times and its text as text."""
-    if pa.types.is_timestamp(column.type):  # with nine decimals of a second it would pass for text
-        return pc.replace_substring_regex(column.cast(pa.string()), r"\.0+$", "")
-    return _without_formulas(column) if column.type == pa.string() else column
-
-
-def _without_formulas(texts: pa.Array) -> pa.Array:
-    """Put an apostrophe before each text that a spreadsheet would run as a formula."""
-    return pc.replace_substring_regex(texts, _FORMULA, r"'\1")
+    return arrow_column(values)

@@ -15,21 +15,27 @@ class Intervals:
     lower: np.ndarray
     upper: np.ndarray
     level: float
-    """The share of the resamples' spread that an interval is meant to hold, such as 0.9."""
+    """The share of the refits that an interval holds, such as 0.9."""
     n_resamples: int
-    n_rows: int
-    """How many rows were resampled: all of them, or the fit's sample."""
+    resample_rows: int
+    """The rows in each resample."""
+    source_rows: int
+    """The rows that they were drawn from: all that were fitted, or else the fit's sample."""
     whole: bool
     """Whether those were all the rows."""
 
     def sentence(self) -> str:
-        """Say what was resampled."""
-        rows = f"all {self.n_rows:,} rows" if self.whole else f"a sample of {self.n_rows:,} rows"
-        return f"{self.level:.0%} intervals, from {self.n_resamples} resamples of {rows}."
+        """Say what was resampled, and what the intervals allow for."""
+        source = f"{'the' if self.whole else 'a sample of'} {self.source_rows:,} rows"
+        return (
+            f"{self.level * 100:g}% intervals, from {self.n_resamples:,} refits, each on "
+            f"{self.resample_rows:,} rows drawn with replacement from {source}. They allow for "
+            "chance, and for archetypes becoming more extreme as more rows are seen."
+        )
 
     def add_to(self, record: Record) -> None:
         """Store the intervals in a result's record."""
-        facts = ("level", "n_resamples", "n_rows", "whole")
+        facts = ("level", "n_resamples", "resample_rows", "source_rows", "whole")
         record.attrs["intervals"] = {name: getattr(self, name) for name in facts}
         record.add("archetypes_lower", "archetype feature", self.lower)
         record.add("archetypes_upper", "archetype feature", self.upper)

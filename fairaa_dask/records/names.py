@@ -9,6 +9,9 @@ from fairaa_dask.storage.codec import Record
 NAMES = "archetype_names"
 """The attribute of a store that holds the names, if the archetypes have any."""
 
+NAME = "archetype_name"
+"""The column of a table, or the coordinate of a Dataset, that holds them."""
+
 _LONGEST = 80
 """A name heads a column and a plot's panel, where a longer one would not fit."""
 

@@ -13,6 +13,8 @@ from fairaa_dask.inputs.zarr_arrays import Handle, ZarrArray
 from fairaa_dask.storage.format import ARRAY_ID, create_array
 
 COEFFICIENTS = "coefficients"
+ERROR = "squared_error"
+"""The name of the array of each row's squared error, if the fit kept it."""
 OUTLIER = "outlier"
 """The name of the array that marks the rows which `trim` set aside."""
 SENSITIVE = "sensitive/"

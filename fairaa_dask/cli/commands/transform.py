@@ -61,7 +61,8 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
 def _store_for(out: str, work_dir: str | None, *, overwrite: bool) -> Iterator[str]:
     """Give the store to write: `out` itself, or a temporary one that is then exported to it."""
     from fairaa_dask.inputs.tables.files import has_table_name
-    from fairaa_dask.records.export import check_file, export
+    from fairaa_dask.records.export import export
+    from fairaa_dask.records.table_files import check_file
     from fairaa_dask.storage.format import MIXTURES
     from fairaa_dask.storage.leases import work_folder
     from fairaa_dask.storage.publishing import check_target
