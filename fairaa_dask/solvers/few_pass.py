@@ -108,7 +108,7 @@ def solve(problem: Problem, state: State, folder: SFolder | None) -> Steps[Solut
     """Minimise ‖X − SCX‖² + λ‖ZS‖². S is never held, only sums over it, so `folder` is unused."""
     while not state.done:
         tried, candidates = yield from update_S(problem, state, "pass")
-        earlier, state = state.best, _keep_better(problem, state, tried)
+        earlier, state = state.best, keep_better(problem, state, tried)
         if state.search is not None:
             state = update_C(problem, state, tried, earlier, candidates)
         else:  # the archetypes have settled, but the constraint is not yet met
@@ -164,7 +164,9 @@ def update_C(
 
     sample = Sample.of(problem.base, pool, problem.fairness)
     basis, iterate = SampleBasis.around(problem, sample, best.point)
-    correction = _correction(problem, sample, state, _secant(best, earlier if accepted else tried))
+    correction = sample_correction(
+        problem, sample, state, secant(best, earlier if accepted else tried)
+    )
     descent = Alternation(problem, sample, iterate, state.ridge, correction, basis.atoms)
     descent.run(steps_allowed(problem, sample), tolerance / _DESCENT_PRECISION, _NEGLIGIBLE_SHARE)
     descent.settle(tolerance / _DESCENT_PRECISION, _CONSTRAINT_TOLERANCE / _CONSTRAINT_MARGIN)
@@ -205,7 +207,7 @@ def solve_S(problem: Problem, point: Point, ridge: float) -> Steps[Solution]:
     state = State(trial=point, search=None, ridge=ridge, pool=problem.base.rows.none())
     while not state.done:
         tried, _ = yield from update_S(problem, state, "exact S, pass")
-        state = update_U(problem, _keep_better(problem, state, tried), tried)
+        state = update_U(problem, keep_better(problem, state, tried), tried)
     return _solution(state)
 
 
@@ -230,7 +232,7 @@ def _solution(state: State) -> Solution:
     return Solution(point, state.ridge, sums, state.losses, state.converged, state.hull_gap)
 
 
-def _keep_better(problem: Problem, state: State, tried: EvaluatedPoint) -> State:
+def keep_better(problem: Problem, state: State, tried: EvaluatedPoint) -> State:
     """Count an iteration, and make `tried` the best point unless it is worse."""
     best = tried if state.best is None or _is_better(problem, state, tried) else state.best
     losses = (*state.losses, problem.objective(best.point.A, best.sums))
@@ -255,7 +257,7 @@ def _meets_constraint(problem: Problem, best: EvaluatedPoint, tolerance: float) 
     return near or gap <= 1e-12
 
 
-def _correction(
+def sample_correction(
     problem: Problem, sample: Sample, state: State, points: list[tuple[float, EvaluatedPoint]]
 ) -> Correction:
     """Full − sample for both gradients at the weighted `points`, plus the proximal terms."""
@@ -273,7 +275,7 @@ def _correction(
     return Correction(proximal, Q, DualTerms(offset, 1 / problem.lam + dual_proximal))
 
 
-def _secant(
+def secant(
     best: EvaluatedPoint, other: EvaluatedPoint | None
 ) -> list[tuple[float, EvaluatedPoint]]:
     """The last two passes, weighted to stand for the point on their line where the slope is 0.
