@@ -2,7 +2,8 @@
 
 `AA`, `FairAA`, `KernelAA` and `FairKernelAA` are scikit-learn estimators; start with
 `help(FairAA)`. `audit` measures what a model's mixtures reveal, `sweep` fits many models at once,
-and `load` opens a saved result. `plot` draws results, and `gradients` has the paper's formulas.
+and `load` opens a saved result. `describe` relates the archetypes to other variables, and `nearest`
+finds the rows closest to them. `plot` draws results, and `gradients` has the paper's formulas.
 """
 
 from importlib import import_module
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from fairaa_dask.estimators.models import AA, FairAA, FairKernelAA, KernelAA
     from fairaa_dask.evaluation.audit import audit
     from fairaa_dask.evaluation.sweep import sweep
+    from fairaa_dask.interpretation.describe import describe
+    from fairaa_dask.interpretation.nearest import nearest
     from fairaa_dask.loading import load
 
 __all__ = ["AA", "FairAA", "FairKernelAA", "KernelAA", "audit", "load", "sweep"]
@@ -24,7 +27,9 @@ _HOMES = {
     "KernelAA": "estimators.models",
     "FairKernelAA": "estimators.models",
     "audit": "evaluation.audit",
+    "describe": "interpretation.describe",
     "load": "loading",
+    "nearest": "interpretation.nearest",
     "sweep": "evaluation.sweep",
 }
 

@@ -1,4 +1,4 @@
-"""Opening a saved result or sweep."""
+"""Opening a saved result, sweep or description."""
 
 from typing import Any
 
@@ -7,12 +7,21 @@ from fairaa_dask.estimators.models import estimator_for
 from fairaa_dask.evaluation.table import load_sweep
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import read_result
-from fairaa_dask.storage.format import CELLS, KIND, RESULT, SWEEP, open_complete, read_array
+from fairaa_dask.interpretation.associations import read_associations
+from fairaa_dask.storage.format import (
+    ASSOCIATIONS,
+    CELLS,
+    KIND,
+    RESULT,
+    SWEEP,
+    open_complete,
+    read_array,
+)
 from fairaa_dask.storage.locations import Location
 
 
 def load(path: Location) -> Any:
-    """Open what `save`, `fairaa fit` or `fairaa sweep` wrote: a fitted estimator, or a sweep.
+    """Open what `save`, `fairaa fit`, `fairaa sweep` or `fairaa describe` wrote.
 
     Nothing is unpickled, and S is not read: `coefficients_` is a Dask array over the store.
 
@@ -23,8 +32,8 @@ def load(path: Location) -> Any:
 
     Returns
     -------
-    estimator or Sweep
-        A fitted estimator of the class that was saved, or the sweep.
+    estimator, Sweep or xarray.Dataset
+        A fitted estimator of the class that was saved, the sweep, or what `describe` returns.
 
     Raises
     ------
@@ -42,7 +51,10 @@ def load(path: Location) -> Any:
     ...     load(f"{folder}/result.zarr").archetypes_.shape
     (3, 2)
     """
-    if open_complete(path, RESULT, SWEEP).attrs[KIND] == SWEEP:
+    group = open_complete(path, RESULT, SWEEP, ASSOCIATIONS)
+    if group.attrs[KIND] == ASSOCIATIONS:
+        return read_associations(group)
+    if group.attrs[KIND] == SWEEP:
         return load_sweep(path)
     return estimator_for(load_result(path))
 

@@ -1,6 +1,6 @@
 """Opening a command's INPUT: its flags become a `FileRequest`, and what was read is printed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -33,26 +33,21 @@ def opened(
     from fairaa_dask.inputs.formats import FileRequest, format_of
     from fairaa_dask.inputs.grids.labelled import Layout
 
-    if model is not None and values["feature_weights"]:
+    if model is not None and values.get("feature_weights"):
         raise InputError("The fit has settled the feature weights. Leave --feature-weights out.")
     if model is not None:
         values = {**values, "unseen": values["unseen"] or model.spec.params.get("unseen")}
     paths = values["inputs"]
     file_format = format_of(paths)
-    if file_format.tabular:
-        reason = "Zarr and NetCDF input. In a table, --columns names the features"
-        _refuse(values, _FOR_ARRAYS, reason)
-    else:
-        reason = f"CSV, TSV and Parquet input, and {paths[0]} holds arrays"
-        _refuse(values, _FOR_COLUMNS + _FOR_PARSING, reason)
+    _refuse_other_formats(values, tabular=file_format.tabular)
     recipe = recipe_for(model, values["columns"]) if model and file_format.tabular else None
     request = FileRequest(
         paths=paths,
-        sensitive=beside or values["sensitive"] or _attributes_of(model),
-        weights=values["weights"],
+        sensitive=beside or values.get("sensitive") or _attributes_of(model),
+        weights=values.get("weights"),
         layout=Layout(
             sample_dims=values["sample_dim"] or None,
-            feature_weights=values["feature_weights"],
+            feature_weights=values.get("feature_weights"),
             variables=values["var"],
             like=None if model is None else model.grid,
         ),
@@ -70,15 +65,80 @@ def opened(
         yield data
 
 
+@contextmanager
+def opened_variables(
+    values: Mapping[str, Any], model: "FitResult"
+) -> Iterator[tuple["Data", Sequence[str]]]:
+    """Open the files that a model is described by. It yields what `variables_of` returns."""
+    from fairaa_dask.inputs.annotated import OBS
+    from fairaa_dask.inputs.annotated.files import read_obs
+    from fairaa_dask.inputs.formats import FileRequest, format_of, is_anndata_input, outline_of
+    from fairaa_dask.inputs.grids.labelled import Layout
+    from fairaa_dask.inputs.tables.recipe import Guesses
+    from fairaa_dask.interpretation.fitted_rows import identity_names
+    from fairaa_dask.interpretation.variables import usual_sample_dims, variables_of
+
+    paths, identities = values["inputs"], identity_names(model)
+    if values["var"] == (OBS,) and len(paths) == 1 and is_anndata_input(paths):
+        _refuse_other_formats({**values, "categorical": ()}, tabular=False)
+        options = {"categorical": values["categorical"], "sample_weight": values["weights"]}
+        yield variables_of(model, read_obs(paths[0]), **options)
+        return
+    file_format, outline = format_of(paths), outline_of(paths)
+    _refuse_other_formats(values, tabular=file_format.tabular)
+    guesses = Guesses(identities[0] if len(identities) == 1 else None, model.provenance.weights)
+    request = FileRequest(
+        paths=paths,
+        sensitive=(),
+        weights=values["weights"]
+        or (guesses.weights if guesses.weights in outline.beside else None),
+        layout=Layout(
+            sample_dims=values["sample_dim"] or usual_sample_dims(model, outline.grid_dims),
+            variables=values["var"],
+        ),
+        recipe=None,
+        # With `keep_gaps` this fills nothing, and unlike "ignore" it keeps a row without values.
+        table=to_table_options({**values, "missing": "mean", "guesses": guesses}),
+        need_sensitive=False,
+        standardized=file_format.tabular,  # unequal scales do no harm, so they get no warning
+        keep_gaps=True,
+        work_dir=values["work_dir"],
+        on_conversion=lambda found: _show_conversion(replace(found, values_filled=0)),
+        warn=warn,
+    )
+    with file_format.open(request) as data:
+        yield data, ()
+
+
+def without_options(*names: str) -> Callable[[click.Command], click.Command]:
+    """Take from a command those of the shared options for its input that it has no use for."""
+
+    def remove(command: click.Command) -> click.Command:
+        command.params = [each for each in command.params if each.name not in names]
+        return command
+
+    return remove
+
+
 def warn(message: str) -> None:
     """Print a warning about the input to standard error."""
     click.echo(f"Warning: {message}", err=True)
 
 
+def _refuse_other_formats(values: Mapping[str, Any], *, tabular: bool) -> None:
+    """Raise if an option for arrays was given with tables, or the reverse."""
+    if tabular:
+        reason = "Zarr and NetCDF input. In a table, --columns names the features"
+        _refuse(values, _FOR_ARRAYS, reason)
+    else:
+        reason = f"CSV, TSV and Parquet input, and {values['inputs'][0]} holds arrays"
+        _refuse(values, _FOR_COLUMNS + _FOR_PARSING, reason)
+
+
 def _refuse(values: Mapping[str, Any], options: Sequence[str], reason: str) -> None:
     """Raise if any of `options` was given. `reason` names the input that they are for."""
     for name in options:
-        if values[name] is not False and values[name] not in (None, ()):
+        if values.get(name) is not False and values.get(name) not in (None, ()):
             raise InputError(f"--{name.replace('_', '-')} is for {reason}.")
 
 

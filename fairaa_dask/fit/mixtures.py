@@ -15,7 +15,7 @@ import numpy as np
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.execution.graphs import Outputs, compute, deferred
 from fairaa_dask.execution.staging import Staged, stage
-from fairaa_dask.inputs.arrays import MemoryArray
+from fairaa_dask.inputs.arrays import MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import MAX_SLAB_ROWS
 from fairaa_dask.inputs.frames import FIX_THE_ORDER
@@ -66,6 +66,14 @@ def mixture_function(model: Model) -> Callable[[Rows], np.ndarray]:
         return S
 
     return mixtures
+
+
+@dataclass(frozen=True, eq=False)
+class ComputedRows(RowArrays):
+    """Row arrays that were computed from data, and not read from a store."""
+
+    weights: RowArray | None = None
+    """The weights of all the data's rows, dropped ones too. No store or pickle holds them."""
 
 
 @dataclass(eq=False)
@@ -126,7 +134,7 @@ class Mixtures:
         for name, attribute in zip(attrs, reader.attributes, strict=False):
             arrays[name] = arrays[name] + attribute.origin if attribute.origin else arrays[name]
         described = {**data.identity_attrs, **attrs}
-        return RowArrays(arrays, data.X.on_driver, described, tuple(attrs))
+        return ComputedRows(arrays, data.X.on_driver, described, tuple(attrs), data.weights)
 
     def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
         """Serve `scans` with one read of these rows."""

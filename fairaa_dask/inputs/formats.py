@@ -3,24 +3,33 @@
 To add one, write a function from a `FileRequest` to `Data`, and list it in `FORMATS`.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import zarr
+
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.annotated import MAPPINGS
-from fairaa_dask.inputs.annotated.files import holds_anndata, is_h5ad, open_h5ad, stored_anndata
+from fairaa_dask.inputs.annotated.files import (
+    holds_anndata,
+    is_h5ad,
+    obs_columns,
+    open_h5ad,
+    stored_anndata,
+)
 from fairaa_dask.inputs.array_files.npy import is_npy, open_npy
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.grids.files import netcdf_engine, open_netcdf, open_zarr_grid
+from fairaa_dask.inputs.grids.files import lazy_netcdf, netcdf_engine, open_netcdf, open_zarr_grid
 from fairaa_dask.inputs.grids.labelled import Layout
 from fairaa_dask.inputs.recipe import OBSERVED, Recipe
 from fairaa_dask.inputs.tables import convert
 from fairaa_dask.inputs.tables.files import is_table
 from fairaa_dask.inputs.tables.recipe import Conversion, TableOptions
+from fairaa_dask.inputs.values import dimensions
 from fairaa_dask.inputs.zarr_stores import open_data, open_node
-from fairaa_dask.storage.format import KIND
+from fairaa_dask.storage.format import KIND, reading
 from fairaa_dask.storage.leases import work_folder
 
 
@@ -58,6 +67,34 @@ class FileFormat:
 def format_of(paths: Sequence[str]) -> FileFormat:
     """Return the first of `FORMATS` that recognises the paths."""
     return next(each for each in FORMATS if each.recognises(paths))
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The names in a NetCDF file or a Zarr store, by which a command fills in its defaults."""
+
+    grid_dims: Collection[Any] = ()
+    """The dimensions of its arrays, unless it is a Zarr store whose X is a plain matrix."""
+    beside: Collection[Any] = ()
+    """Its arrays or, of AnnData, the columns of `obs`."""
+
+
+def outline_of(paths: Sequence[str]) -> Outline:
+    """Look into the first of the paths, without reading any values."""
+    path = paths[0]
+    if is_anndata_input(paths):
+        return Outline(beside=obs_columns(path))
+    if is_npy(path) or is_table(path):
+        return Outline()
+    if netcdf_engine(path):
+        with lazy_netcdf(path) as dataset:
+            return Outline(list(dataset.dims), list(dataset.variables))
+    with reading(path):
+        node = open_node(path)
+        arrays = {"X": node} if isinstance(node, zarr.Array) else dict(node.arrays())
+    if "X" in arrays and arrays["X"].ndim == 2:
+        return Outline(beside=list(arrays))
+    return Outline([dim for array in arrays.values() for dim in dimensions(array)], list(arrays))
 
 
 @contextmanager

@@ -19,6 +19,9 @@ from fairaa_dask.storage.codec import free_name, plain
 
 Labels = tuple[str, ...]
 
+UNNAMED_INDEX = {"description": "the index of a frame, which had no name"}
+"""The metadata of such an index. If it holds integers, they may be another table's row numbers."""
+
 _RESERVED = {"sample": "id", "coefficients": "coefficients_"}
 """Names that mean something else in a result, and what stands in for them."""
 
@@ -119,7 +122,8 @@ def index_variables(index: pd.Index) -> dict[str, xr.Variable]:
     for place, name in enumerate(index.names):
         default = "id" if index.nlevels == 1 else f"level_{place}"
         values = index.get_level_values(place).to_numpy()
-        found[default if name is None else str(name)] = xr.Variable("sample", values)
+        attrs = UNNAMED_INDEX if list(index.names) == [None] else {}
+        found[default if name is None else str(name)] = xr.Variable("sample", values, attrs)
     return found
 
 

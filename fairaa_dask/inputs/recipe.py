@@ -25,6 +25,9 @@ RECIPE_VERSION = 1
 OBSERVED = "X_observed"
 """The array that has NaN where X has filled values. A store without such values lacks it."""
 
+ROW_NUMBERS = ("sample", "source_file", "source_row")
+"""The identities that say where a row of a table stood, and not which row it is."""
+
 _HEAVY_SKEW = 3.0
 """An exponential distribution has a skewness of 2, and incomes have 5 or more."""
 

@@ -41,6 +41,9 @@ CELLS = "cells"
 RESULT, MIXTURES = "result", "mixtures"
 """The kinds of store that `fit` and `transform` write."""
 
+ASSOCIATIONS = "associations"
+"""The kind of store that `describe` writes."""
+
 DATA = "data"
 """The kind that `convert` writes. It is version 1 unless its recipe needs more."""
 

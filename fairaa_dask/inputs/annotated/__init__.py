@@ -23,6 +23,10 @@ from fairaa_dask.inputs.values import attribute_column, named_attributes, weight
 
 MAPPINGS = ("obsm", "layers")
 """The parts of AnnData that hold further matrices with a row for each observation."""
+RAW = "raw/X"
+"""The key of the matrix in `raw`, which has columns of its own."""
+OBS = "obs"
+"""Stands, in place of a matrix's key, for the table of observations."""
 
 
 def is_anndata(X: Any) -> bool:
@@ -48,8 +52,8 @@ class Annotated(ABC):
         """Load one column of `obs`."""
 
     @abstractmethod
-    def var_names(self) -> Sequence[Any]:
-        """Load the names of the columns of X and of the layers."""
+    def var_names(self, key: str) -> Sequence[Any]:
+        """Load the names of the columns of `key`, which is X, a layer or `RAW`."""
 
     @abstractmethod
     def with_obs_names(self, data: Data) -> Data:
@@ -62,9 +66,11 @@ class AnnotatedObject(Annotated):
     def __init__(self, adata: Any) -> None:
         self.adata, self.n_obs, self.columns = adata, adata.n_obs, list(adata.obs.columns)
         further = [f"{part}/{name}" for part in MAPPINGS for name in getattr(adata, part) if name]
-        self.keys = ["X", *further]
+        self.keys = ["X", *further, *[RAW] * (adata.raw is not None)]
 
     def matrix(self, key: str) -> Any:
+        if key == RAW:
+            return self.adata.raw.X
         if key != "X":
             part, _, name = key.partition("/")
             return getattr(self.adata, part)[name]
@@ -79,8 +85,8 @@ class AnnotatedObject(Annotated):
             return values
         return pd.Series(values.compute().data)  # unlike to_numpy, this keeps categories
 
-    def var_names(self) -> Sequence[Any]:
-        return list(self.adata.var_names)
+    def var_names(self, key: str) -> Sequence[Any]:
+        return list((self.adata.raw if key == RAW else self.adata).var_names)
 
     def with_obs_names(self, data: Data) -> Data:
         return with_identities(data, index_variables(self.adata.obs_names))
@@ -127,12 +133,17 @@ def _obs_columns(source: Annotated, given: Any) -> list[str]:
 
 
 def _matrix_key(use_rep: str | None, keys: Sequence[str]) -> str:
-    """Find the matrix that `use_rep` names, with or without its "obsm/" or "layers/"."""
+    """Find the matrix that `use_rep` names, with or without its "obsm/" or "layers/".
+
+    "raw" is short for `RAW`, unless a layer has that name.
+    """
     if use_rep is None or use_rep in keys:
         return use_rep or "X"
     found = [key for key in keys if key.partition("/")[2] == use_rep]
     if len(found) > 1:
         raise InputError(f"{use_rep!r} is in both obsm and layers. {_choices(found)}")
+    if not found and use_rep == "raw" and RAW in keys:
+        return RAW
     if not found:
         raise InputError(f"This AnnData has no matrix {use_rep!r}. {_choices(keys)}")
     return found[0]
@@ -144,7 +155,7 @@ def _choices(keys: Sequence[str]) -> str:
 
 def _feature_names(source: Annotated, key: str, matrix: Any, d: int) -> tuple[str, ...] | None:
     """Return the names of a matrix's d columns, unless it has none or they only count."""
-    labels = getattr(matrix, "columns", ()) if key.startswith("obsm/") else source.var_names()
+    labels = getattr(matrix, "columns", ()) if key.startswith("obsm/") else source.var_names(key)
     names = tuple(map(str, labels))
     if names in ((), tuple(map(str, range(d)))):
         return None

@@ -1,6 +1,7 @@
 """AnnData in an .h5ad file or a Zarr store, of which only the parts that are used are read."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +11,13 @@ import zarr
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.adapters import checked
-from fairaa_dask.inputs.annotated import MAPPINGS, Annotated, annotated_data
+from fairaa_dask.inputs.annotated import MAPPINGS, OBS, RAW, Annotated, annotated_data
 from fairaa_dask.inputs.annotated.matrices import ENCODING, stored_array
 from fairaa_dask.inputs.array_files import local_path
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.grids.labelled import Layout
 from fairaa_dask.inputs.labels import identity_name
+from fairaa_dask.inputs.zarr_stores import open_node
 from fairaa_dask.storage.format import reading
 
 _TABLE_VERSION = "0.2.0"
@@ -38,6 +40,22 @@ def open_h5ad(
     """Open an .h5ad file as `Data`. The file is closed again, and each task opens it anew."""
     with reading(path), h5py.File(local_path(path), "r") as root:
         return stored_anndata(root, path, use_rep, sensitive, weights, layout)
+
+
+def read_obs(path: str) -> pd.DataFrame:
+    """Load the table `obs` of an .h5ad file or of a Zarr store that holds AnnData."""
+    with reading(path), _root(path) as root:
+        return _AnnotatedFile(root, path).read(root[OBS])
+
+
+def obs_columns(path: str) -> Sequence[str]:
+    """Return the names of the columns that `read_obs` would load."""
+    with reading(path), _root(path) as root:
+        return list(root[OBS].attrs.get("column-order", ())) if OBS in root else []
+
+
+def _root(path: str) -> Any:
+    return h5py.File(local_path(path), "r") if is_h5ad(path) else nullcontext(open_node(path))
 
 
 def stored_anndata(
@@ -72,6 +90,7 @@ class _AnnotatedFile(Annotated):
         self.n_obs = self._names("obs").shape[0]
         parts = [part for part in MAPPINGS if part in root]
         self.keys = ["X", *(f"{part}/{name}" for part in parts for name in sorted(root[part]))]
+        self.keys += [RAW] * (hasattr(root.get("raw"), "keys") and "X" in root["raw"])
 
     def _names(self, table: str) -> Any:
         """Return the stored array of a table's index, which may be that of nullable text."""
@@ -85,8 +104,8 @@ class _AnnotatedFile(Annotated):
     def column(self, name: str) -> pd.Series:
         return pd.Series(self.read(self.root["obs"][name]))
 
-    def var_names(self) -> Sequence[Any]:
-        return list(self.read(self._names("var")))
+    def var_names(self, key: str) -> Sequence[Any]:
+        return list(self.read(self._names("raw/var" if key == RAW else "var")))
 
     def with_obs_names(self, data: Data) -> Data:
         name = self.root["obs"].attrs["_index"]

@@ -58,7 +58,7 @@ class Grid:
         variables, start = {}, 0
         for field in self.fields:
             cells = values[..., start : (start := start + field.size)]
-            shaped = cells.reshape(*values.shape[:-1], *field.shape)
+            shaped = cells.reshape((*values.shape[:-1], *field.shape))
             variables[field.name] = xr.Variable((*dims, *field.dims), shaped, dict(field.attrs))
         return xr.Dataset(variables, {**coords, **self.coords})
 

@@ -43,7 +43,7 @@ def open_netcdf(
     if len({resolve(file) for file in files}) < len(files):
         raise InputError("A file is given twice, so its samples would count twice.")
     with ExitStack() as stack:
-        datasets = [stack.enter_context(_netcdf(file)) for file in files]
+        datasets = [stack.enter_context(lazy_netcdf(file)) for file in files]
         beside = [name for name in (*sensitive, weights, layout.feature_weights) if name]
         layout = replace(layout, variables=_chosen(datasets[0], layout, beside, files[0]))
         dataset = datasets[0] if len(files) == 1 else _joined(datasets, layout, beside)
@@ -85,7 +85,7 @@ def open_zarr_grid(
 
 
 @contextmanager
-def _netcdf(file: Location) -> Iterator[xr.Dataset]:
+def lazy_netcdf(file: Location) -> Iterator[xr.Dataset]:
     """Open one file lazily. Times are decoded only in its coordinates."""
     engine = netcdf_engine(file)
     if engine not in xr.backends.list_engines():

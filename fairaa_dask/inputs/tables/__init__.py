@@ -30,7 +30,13 @@ from fairaa_dask.inputs.tables.checks import (
 )
 from fairaa_dask.inputs.tables.files import connect, file_labels, find_files
 from fairaa_dask.inputs.tables.opening import open_source
-from fairaa_dask.inputs.tables.plan import Plan, plan_from_options, plan_from_recipe
+from fairaa_dask.inputs.tables.plan import (
+    Plan,
+    column_order,
+    plan_from_options,
+    plan_from_recipe,
+    with_guesses,
+)
 from fairaa_dask.inputs.tables.recipe import Conversion, TableOptions, unseen_warning
 from fairaa_dask.inputs.tables.scan import TableScan
 from fairaa_dask.inputs.tables.source import Source
@@ -83,6 +89,7 @@ def convert(
         sources = [open_source(connection, file, options, recipe, scratch) for file in files]
         warnings = list(doubtful_markers(sources, options.na))
         if recipe is None:
+            options = with_guesses(sources, options)
             plan = plan_from_options(sources, options)
         else:
             plan = plan_from_recipe(sources, options, recipe, need_sensitive)
@@ -124,6 +131,7 @@ def convert(
             features=tuple(terms.features),
             sensitive=tuple(attribute.array for attribute in attributes),
             left_out=plan.left_out,
+            columns=tuple(column_order(sources)),
             notes=(*notes, *[_ORDER_NOTE] * (len(set(plan.file_groups)) > 1)),
             warnings=tuple(warnings),
             recipe=terms,

@@ -28,6 +28,10 @@ _SPACE = r"[ \x{a0}\x{202f}]?"
 LOOKALIKE = rf"^[(']?[-+−–]?({_CURRENCY}{_SPACE})?[-−]?{_AMOUNT}({_SPACE}({_CURRENCY}|%))?[-)]?$"
 """1,234.5, (12), 12-, −12, $12 and 12%: a column of these is not text to the one who wrote it."""
 
+MAX_GUESSED_CATEGORIES = 100
+"""Text with more labels is taken for categories only if it is named, as each becomes a column."""
+_FEW_LABELS = 10
+"""In a table of no more rows, labels that never repeat may still be categories."""
 
 _INTEGER = r"^[+-]?[0-9]+$"
 _LEADING_ZERO = re.compile(r"[+-]?0[0-9]")
@@ -213,6 +217,11 @@ class Coder:
         """Add up each text's amount into its label's total, of shape (labels,)."""
         amounts = [by_spelling[text] for text in self.codes]
         return np.bincount(self._lookup[:-1], amounts, minlength=self.count)
+
+
+def seem_categories(labels: int, values: int) -> bool:
+    """Tell whether text with so many distinct labels among its values is no ID and no free text."""
+    return 0 < labels <= MAX_GUESSED_CATEGORIES and (labels < values or labels <= _FEW_LABELS)
 
 
 def one_hot(codes: np.ndarray, count: int) -> np.ndarray:

@@ -26,6 +26,7 @@ from fairaa_dask.inputs.tables.cells import (
     label_like,
     matches,
     one_hot,
+    seem_categories,
     typed_labels,
 )
 from fairaa_dask.inputs.tables.checks import check_names
@@ -192,9 +193,7 @@ def _numeric_columns(frame: Any, labels: list[Any]) -> list[Any]:
     """Return those of `labels` that hold numbers, also as text, and warn of the rest."""
     if not (texts := [label for label in labels if not _is_number(frame.dtypes[label])]):
         return labels
-    first = (
-        frame[texts] if isinstance(frame, pd.DataFrame) else frame[texts].partitions[0].compute()
-    )
+    first = _first_part(frame[texts])
     if left_out := [x for x in texts if not _mostly_numbers(first[x].iloc[:_JUDGED_ROWS])]:
         warnings.warn(
             f"Left out {listed(left_out)}: not numbers, and not named in categorical.",
@@ -202,6 +201,26 @@ def _numeric_columns(frame: Any, labels: list[Any]) -> list[Any]:
             stacklevel=2,
         )
     return [label for label in labels if label not in left_out]
+
+
+def text_columns(frame: Any, without: Sequence[Any]) -> dict[Any, bool] | None:
+    """Find the columns that do not hold numbers, and tell of each whether it holds categories.
+
+    It is None if every column has a numeric type. A Dask frame is judged by its first partition.
+    """
+    if twice := list(frame.columns[frame.columns.duplicated()]):
+        raise InputError(f"X has several columns named {twice[0]!r}.")
+    if not (texts := [x for x, kind in frame.dtypes.items() if not _is_number(kind)]):
+        return None
+    return {
+        label: column.dtype.kind not in "mM" and seem_categories(column.nunique(), column.count())
+        for label, column in _first_part(frame[texts]).items()
+        if label not in without and not _mostly_numbers(column.dropna().iloc[:_JUDGED_ROWS])
+    }
+
+
+def _first_part(frame: Any) -> pd.DataFrame:
+    return frame if isinstance(frame, pd.DataFrame) else frame.partitions[0].compute()
 
 
 def _mostly_numbers(column: pd.Series) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.recipe import Missing, Recipe, SensitiveKind, fold
-from fairaa_dask.inputs.tables.cells import Cells
+from fairaa_dask.inputs.tables.cells import Cells, seem_categories
 from fairaa_dask.inputs.tables.files import file_labels
 from fairaa_dask.inputs.tables.recipe import TableOptions, listed
 from fairaa_dask.inputs.tables.source import CellCounts, Source, unnamed
@@ -98,6 +98,41 @@ def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
         undecided=undecided,
         left_out={x: reasons[x] for x in everywhere.values() if x in reasons and x not in used},
     )
+
+
+def with_guesses(sources: Sequence[Source], options: TableOptions) -> TableOptions:
+    """Add the roles that `options.guesses` asks for, judging text by its first rows."""
+    if options.guesses is None:
+        return options
+
+    def everywhere(name: str | None) -> str | None:
+        return name if name and all(name in source for source in sources) else None
+
+    identity = options.id or everywhere(options.guesses.id)
+    weights = options.weights or everywhere(options.guesses.weights)
+    roles = (identity, weights, *options.categorical, *options.exclude, *_unnamed(sources))
+    taken = {fold(name) for name in roles if name}
+    found = [
+        name
+        for name in options.columns or column_order(sources)
+        if fold(name) not in taken and everywhere(name) and _holds_categories(sources, name)
+    ]
+    return replace(
+        options, id=identity, weights=weights, categorical=(*options.categorical, *found)
+    )
+
+
+def column_order(sources: Sequence[Source]) -> list[str]:
+    """List the columns of all the files, in the order in which they first appear."""
+    return list(_all_names(sources).values())
+
+
+def _holds_categories(sources: Sequence[Source], name: str) -> bool:
+    if _first_counts(sources, name).is_numeric:
+        return False
+    cells = (Cells.of(x.first_values(name), x.spelling.in_column(name)) for x in sources)
+    values = [text for each in cells for text in each.values().drop_null().to_pylist()]
+    return seem_categories(len(set(values)), len(values))
 
 
 def plan_from_recipe(

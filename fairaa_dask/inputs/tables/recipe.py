@@ -12,6 +12,14 @@ from fairaa_dask.storage.codec import to_json
 _LISTS = ("names", "na", "columns", "exclude", "categorical", "sensitive")
 
 
+@dataclass(frozen=True)
+class Guesses:
+    """Asks that text be taken for categories, and these columns for their roles if they exist."""
+
+    id: str | None = None
+    weights: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class TableOptions:
     """The options of `fairaa convert`. None and () stand for an option that was not given."""
@@ -33,6 +41,7 @@ class TableOptions:
     sensitive_kind: SensitiveKind = "auto"
     missing: Missing | None = None
     unseen: Unseen | None = None
+    guesses: Guesses | None = None
 
     def __post_init__(self) -> None:
         for name in _LISTS:
@@ -101,6 +110,8 @@ class Conversion:
     """The names of the attributes' arrays."""
     left_out: dict[str, str]
     """Each column that is not a feature, and why."""
+    columns: tuple[str, ...]
+    """All the columns, in the files' order, which the features do not keep."""
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     recipe: Recipe

@@ -1,0 +1,178 @@
+"""The mixtures and the weights of a fit's rows, laid beside the rows of other data."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.execution.graphs import compute
+from fairaa_dask.fit.mixtures import ComputedRows, Mixtures
+from fairaa_dask.fit.result import FitResult
+from fairaa_dask.inputs.arrays import DaskArray, LoadedPiece, MemoryArray, RowArray
+from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.recipe import ROW_NUMBERS
+from fairaa_dask.interpretation.matching import Match, Pairing, RowLabels, pair_rows
+from fairaa_dask.records.rows import COEFFICIENTS, OUTLIER, RowArrays, given_name
+
+_NOT_IDENTITIES = (COEFFICIENTS, OUTLIER, *ROW_NUMBERS)
+
+
+@dataclass(frozen=True, eq=False)
+class Paired:
+    """Other data, with the mixture of each row. Rows that do not count have the weight 0."""
+
+    data: Data
+    S: RowArray
+    by: str
+    """What the rows were matched by."""
+    n_matched: int
+    n_only_in_data: int
+    n_only_in_fit: int
+    weighted: bool
+    """Whether the rows have weights: the data's own, or else the fit's."""
+
+
+def identity_names(result: FitResult) -> list[str]:
+    """List the names of what identifies a fit's rows. Raise if the result holds no S."""
+    rows = result.rows
+    if isinstance(rows, Mixtures):
+        return [name for name in rows.reader.data.identities if name not in _NOT_IDENTITIES]
+    if not rows.arrays:
+        raise InputError(
+            "This model holds no S, since it comes from a sweep's store or from a pickle. Fit it "
+            "by itself, and describe that model or its saved result."
+        )
+    return list(_identities(rows.without_sensitive()))
+
+
+def fit_weights(result: FitResult) -> RowArray | None:
+    """Return the weights of all the rows that a fit was given, unless only a store is left."""
+    if isinstance(result.rows, Mixtures):
+        return result.rows.reader.data.weights
+    return result.rows.weights if isinstance(result.rows, ComputedRows) else None
+
+
+def paired_with(result: FitResult, data: Data, match: Match) -> Paired:
+    """Lay the fit's S beside `data`.
+
+    S stays lazy if it can be read in step with the data. Otherwise the driver holds it, which
+    takes K numbers a row. A lazy S costs one read of X either way.
+    """
+    rows = result.row_arrays()
+    comparing = match == "auto" and bool(_identities(rows) or _own_identities(data))
+    labels = [*_identities(rows).values()] * comparing + ["sample"] * _dropped(result)
+    fresh = isinstance(result.rows, Mixtures)
+    rows = _loaded(rows, rows.arrays if labels and fresh else labels)
+    fit, theirs = _fit_labels(result, rows, comparing), _data_labels(data, comparing)
+    pairing = pair_rows(fit, theirs, match)
+
+    weights = fit_weights(result) if data.weights is None else None
+    in_step = pairing.places is None and (weights is None or fit.kept is None)
+    if not in_step or data.X.on_driver or rows.on_driver:
+        rows = _loaded(rows, [COEFFICIENTS, OUTLIER])
+    S, w = _beside(rows, pairing, data, _kept_weights(weights, fit.kept, rows))
+    matched = len(theirs) if pairing.places is None else int((pairing.places >= 0).sum())
+    return Paired(
+        data=replace(data, attributes=(), weights=w),
+        S=S,
+        by=pairing.by,
+        n_matched=matched,
+        n_only_in_data=theirs.n_source - matched,
+        n_only_in_fit=len(fit) - matched,
+        weighted=weights is not None or data.weights is not None,
+    )
+
+
+def _dropped(result: FitResult) -> bool:
+    return result.outcome.n_dropped > 0
+
+
+def _identities(rows: RowArrays) -> dict[str, str]:
+    """Map the user's name of each identity to the name of its array."""
+    names = (name for name in rows.arrays if name not in _NOT_IDENTITIES)
+    return {given_name(name, rows.attrs.get(name, {})): name for name in names}
+
+
+def _own_identities(data: Data) -> dict[str, RowArray]:
+    return {name: array for name, array in data.identities.items() if name not in ROW_NUMBERS}
+
+
+def _loaded(rows: RowArrays, names: Collection[str]) -> RowArrays:
+    """Return the arrays with those of `names` in memory, by one read."""
+    lazy = {
+        x: array for x, array in rows.arrays.items() if x in names if isinstance(array, da.Array)
+    }
+    found = compute(lazy, on_driver=rows.on_driver) if lazy else {}
+    return replace(rows, arrays=rows.arrays | found)
+
+
+def _values(array: RowArray) -> np.ndarray:
+    """Load an array of shape (n,)."""
+    if isinstance(array, MemoryArray):
+        return LoadedPiece(array.values).whole()
+    return compute({"values": array.to_dask()}, on_driver=array.on_driver)["values"]
+
+
+def _files(conversion: Mapping[str, Any] | None) -> tuple[str, ...]:
+    return tuple((conversion or {}).get("files", ()))
+
+
+def _fit_labels(result: FitResult, rows: RowArrays, comparing: bool) -> RowLabels:
+    return RowLabels(
+        n_source=result.outcome.n_samples + result.outcome.n_dropped,
+        kept=rows.arrays["sample"] if _dropped(result) else None,
+        identities={
+            name: xr.Variable("sample", rows.arrays[stored], dict(rows.attrs.get(stored, {})))
+            for name, stored in _identities(rows).items()
+            if comparing
+        },
+        is_table=bool(result.feature_names or result.provenance.column_labels),
+        shuffled=isinstance(result.rows, Mixtures) and result.rows.reader.data.shuffled,
+        files=_files(result.provenance.conversion),
+    )
+
+
+def _data_labels(data: Data, comparing: bool) -> RowLabels:
+    n = (data.provenance.conversion or {}).get("rows_read", data.X.shape[0])
+    return RowLabels(
+        n_source=n,
+        kept=_values(data.identities["sample"]) if n > data.X.shape[0] else None,
+        identities={
+            name: xr.Variable("sample", _values(array), dict(data.identity_attrs.get(name, {})))
+            for name, array in _own_identities(data).items()
+            if comparing
+        },
+        is_table=bool(data.feature_names or data.provenance.column_labels),
+        shuffled=data.shuffled,
+        files=_files(data.provenance.conversion),
+    )
+
+
+def _kept_weights(weights: RowArray | None, kept: np.ndarray | None, rows: RowArrays) -> Any:
+    """Return the weight that each row of S had in the fit, lazy if S is, or None if all had 1."""
+    outlier, lazy = rows.arrays.get(OUTLIER), isinstance(rows.arrays[COEFFICIENTS], da.Array)
+    if weights is None:
+        return None if outlier is None else 1.0 - outlier
+    w = weights.to_dask() if lazy and not weights.on_driver else _values(weights)
+    w = w if kept is None else w[kept]
+    return w if outlier is None else w * ~outlier
+
+
+def _beside(
+    rows: RowArrays, pairing: Pairing, data: Data, w: Any
+) -> tuple[RowArray, RowArray | None]:
+    """Put S and its weights `w` in the order of the data's rows, and join the data's weights."""
+    S, places = rows.arrays[COEFFICIENTS], pairing.places
+    if places is not None:
+        S, w = S[places], np.where(places < 0, 0.0, 1.0 if w is None else w[places])
+    if w is not None and data.weights is not None:
+        w = w * (data.weights.to_dask() if isinstance(w, da.Array) else _values(data.weights))
+    return _row_array(S), data.weights if w is None else _row_array(w)
+
+
+def _row_array(values: Any) -> RowArray:
+    return DaskArray(values) if isinstance(values, da.Array) else MemoryArray(values)
