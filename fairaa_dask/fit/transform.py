@@ -196,7 +196,7 @@ class _NewRowsPolicy(MissingPolicy):
     def __call__(self, rows: Rows) -> Rows:
         rows = super().__call__(rows)
         if self.unseen:
-            rows = replace(rows, X=rows.X.copy())
+            rows = replace(rows, X=rows.dense().X.copy())
             for block in self.unseen:
                 rows.X[~rows.X[:, block].any(axis=1), block] = np.nan
         for u, attribute, codes in self.weightless:
