@@ -8,9 +8,7 @@ import asyncio
 import hashlib
 import itertools
 import math
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -19,13 +17,13 @@ import dask.array as da
 import numpy as np
 import zarr
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
-from zarr.codecs import BytesCodec
 from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
 from fairaa_dask.errors import DataChangedError, InputError, StoreError
-from fairaa_dask.inputs.arrays import Piece, SlicedArray, aligned_ranges
+from fairaa_dask.inputs.arrays import Piece, SlicedArray
 from fairaa_dask.inputs.no_data import Packing, packing_of
 from fairaa_dask.inputs.private_apis import default_buffer_prototype, sync, zarr_sources
+from fairaa_dask.inputs.zarr_arrays.chunks import CHECKSUM_BYTES, read_rows
 from fairaa_dask.storage.format import ARRAY_ID, reading
 from fairaa_dask.storage.locations import RemoteStore
 
@@ -34,12 +32,6 @@ _REQUESTS_AT_ONCE = 32
 
 _INDEX_ENTRY_BYTES = 16
 """The size of an entry in a shard's index. An absent chunk's entry has every bit set."""
-_CHECKSUM_BYTES = 4
-"""The size of the CRC-32C that may follow a shard's index."""
-_READ_BYTES = 16 * 2**20
-"""The most to decode in one call to Zarr. More would mean fewer calls, and more memory."""
-_READ_CHUNKS = 1024
-"""The most chunks to ask for in one call, since Zarr keeps some state for each."""
 _DASK_CHUNK_BYTES = 2**20
 """Smaller chunks are joined when Dask reads them, so that each is worth a task."""
 _DIGEST_BYTES = RangeByteRequest(0, 2**16)
@@ -253,67 +245,6 @@ class _ZarrPiece(Piece):
                 yield self.packing.unpacked(values)
 
 
-def read_rows(array: zarr.Array, start: int, stop: int, rows: int) -> Iterator[np.ndarray]:
-    """Yield rows `start` to `stop`, at most `rows` at a time. The next slab may overwrite one."""
-    read = _read_files if _has_plain_files(array) else _read_decoded
-    return read(array, start, stop, rows)
-
-
-def _read_decoded(array: zarr.Array, start: int, stop: int, rows: int) -> Iterator[np.ndarray]:
-    """Yield slabs through Zarr's codecs, decoding each chunk once."""
-    height, across = array.chunks[0], math.prod(array.cdata_shape[1:])
-    band = height * math.prod(array.shape[1:]) * array.dtype.itemsize
-    bands = max(1, min(_READ_BYTES // band, _READ_CHUNKS // across))
-    for first, last in aligned_ranges(start, stop, height * bands):
-        block = np.asarray(array[first:last])
-        for offset in range(0, len(block), rows):
-            yield block[offset : offset + rows]
-
-
-def _has_plain_files(array: zarr.Array) -> bool:
-    """Tell whether each chunk is a local file of whole rows, laid out as in NumPy."""
-    if type(array.store) is not LocalStore or array.shards or array.dtype.kind not in "biuf":
-        return False
-    if array.filters or array.compressors or array.chunks[1:] != array.shape[1:]:
-        return False
-    if array.metadata.zarr_format == 2:
-        return array.order == "C"
-    return isinstance(array.serializer, BytesCodec)
-
-
-def _read_files(array: zarr.Array, start: int, stop: int, rows: int) -> Iterator[np.ndarray]:
-    """Yield slabs from uncompressed chunk files, through one buffer that stays in cache.
-
-    Zarr would copy each chunk twice, through fresh memory, and that costs as much as all the
-    arithmetic of a pass.
-    """
-    assert isinstance(array.store, LocalStore)
-    height, rest, dtype = array.chunks[0], array.shape[1:], array.dtype
-    if isinstance(array.serializer, BytesCodec) and array.serializer.endian is not None:
-        big = getattr(array.serializer.endian, "value", array.serializer.endian) == "big"
-        dtype = dtype.newbyteorder(">" if big else "<")
-    folder, row_bytes = array.store.root / array.path, math.prod(rest) * dtype.itemsize
-    buffer, filled = np.empty((min(rows, stop - start), *rest), dtype), 0
-    for first, last in aligned_ranges(start, stop, height):
-        key = array.metadata.encode_chunk_key((first // height, *[0] * len(rest)))
-        path = folder / key
-        with path.open("rb") if path.exists() else nullcontext() as file:
-            if file:
-                if file.seek(0, os.SEEK_END) != height * row_bytes:
-                    raise ValueError(f"chunk {key} is cut short or too long")
-                file.seek(first % height * row_bytes)
-            while first < last:
-                part = buffer[filled : filled + last - first]
-                if not file:
-                    part[...] = array.fill_value or 0
-                elif file.readinto(part.view(np.uint8).data) != part.nbytes:
-                    raise ValueError(f"chunk {key} is cut short")
-                first, filled = first + len(part), filled + len(part)
-                if filled == len(buffer) or first == stop:
-                    yield buffer[:filled]
-                    filled = 0
-
-
 def count_absent_chunks(array: zarr.Array) -> int:
     """Count the chunks that have no file, or no entry in their shard. No value is read."""
     return sync(_count(array))
@@ -377,7 +308,7 @@ async def _absent_in_shard(array: zarr.Array, place: tuple[int, ...]) -> int:
     in_array = chunk_counts(np.minimum(remaining, array.shards).tolist(), array.chunks)
     entry_bytes = _INDEX_ENTRY_BYTES * math.prod(in_shard)
     checksums = sum(codec["name"] == "crc32c" for codec in sharding["index_codecs"])
-    size = entry_bytes + _CHECKSUM_BYTES * checksums
+    size = entry_bytes + CHECKSUM_BYTES * checksums
     at_start = sharding["index_location"] == "start"
     request = RangeByteRequest(0, size) if at_start else SuffixByteRequest(size)
     found = await array.store.get(_key(array, place), default_buffer_prototype(), request)
