@@ -18,7 +18,7 @@ def show_sweep(sweep: Sweep, out: str, *, as_json: bool) -> None:
     if as_json:
         say(codec.as_json({**sweep_facts(sweep), "out": out}), out)
         return
-    example = sweep["cell"].sel(k=sweep.elbow or sweep["k"].values[-1]).values[-1]
+    example = sweep["cell"].sel(k=sweep.suggested_k or sweep["k"].values[-1]).values[-1]
     cell = f"{out.rstrip('/')}/{CELLS}/{example}"
     ending = f"Wrote {out}. fairaa transform takes any cell's model, such as {cell}."
     say("\n".join([*sweep_lines(sweep), "", ending]), out)
@@ -28,6 +28,7 @@ def sweep_facts(sweep: Sweep) -> dict[str, Any]:
     """Return a sweep's JSON summary: what all cells share, and a record for each cell."""
     varying = [name for name, variable in sweep.data_vars.items() if "k" in variable.dims]
     found = {**sweep.attrs, "elbow": sweep.elbow}
+    found |= {"suggested_k": sweep.suggested_k, "reason": sweep.reason}
     found |= {
         str(name): each.values for name, each in sweep.variables.items() if name not in varying
     }

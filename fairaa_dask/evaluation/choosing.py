@@ -53,14 +53,30 @@ def movement(result: FitResult, resamples: int) -> np.ndarray:
     assert result.training is not None
     problem, A = result.training.problem, result.model.A
     problem = replace(problem, tol=max(problem.tol, _REFIT_TOL))
-    unit = (problem.tss / problem.base.observed.weight) ** 0.5 or 1.0
     with one_blas_thread():
         sample = Sample.of(problem.base, problem.base.rows.none(), problem.fairness)
         if not problem.base.complete:
             # The sample lacks most of the data's extreme rows, and that is no instability.
             A = best_start(replace(problem, init=A), sample)[0].A
         moves = [_distances(A, _refit(problem, sample, number)) for number in range(resamples)]
-    return np.mean(moves, axis=0) / unit
+    return np.mean(moves, axis=0) / _unit(problem)
+
+
+def instability(result: FitResult, moved: np.ndarray) -> float:
+    """Return the largest movement of an archetype, as a share of the way to its nearest neighbour.
+
+    `moved`, (K,), is what `movement` gave. An archetype that another one sits on has moved all
+    the way, however little that is.
+    """
+    assert result.training is not None
+    A = result.model.A / _unit(result.training.problem)
+    spacing = (cdist(A, A) + np.diag(np.full(len(A), np.inf))).min(axis=1)
+    return float(np.divide(moved, spacing, out=np.ones(len(A)), where=spacing > 0).max())
+
+
+def _unit(problem: Problem) -> float:
+    """Return the rows' root-mean-square distance from their mean, in the fitted space."""
+    return float((problem.tss / problem.base.observed.weight) ** 0.5) or 1.0
 
 
 def _refit(problem: Problem, sample: Sample, number: int) -> np.ndarray:

@@ -15,7 +15,8 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.estimators.base import Archetypes, set_result, spec_of
 from fairaa_dask.estimators.models import estimator_class
 from fairaa_dask.evaluation.auditor import Auditor
-from fairaa_dask.evaluation.choosing import elbow, movement
+from fairaa_dask.evaluation.choosing import elbow, instability, movement
+from fairaa_dask.evaluation.held_out import HiddenCells
 from fairaa_dask.evaluation.table import MEANINGS, Sweep, cell_name, stated_strengths, sweep_of
 from fairaa_dask.fit import fit_together
 from fairaa_dask.fit.options import model_options
@@ -90,7 +91,8 @@ def sweep(
     Returns
     -------
     Sweep
-        An `xarray.Dataset` of each cell's figures, which also has `elbow`, `model` and `save`.
+        An `xarray.Dataset` of each cell's figures, which also has `suggested_k`, `reason`,
+        `elbow`, `model` and `save`.
 
     Examples
     --------
@@ -98,7 +100,7 @@ def sweep(
     >>> from fairaa_dask import sweep
     >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
     >>> result = sweep(X, k=range(1, 5), stability=0, random_state=0)
-    >>> result.elbow
+    >>> result.suggested_k
     3
     """
     data = training_data(
@@ -215,7 +217,7 @@ def _figures(
     movements: Sequence[np.ndarray],
     attrs: Mapping[str, Any],
 ) -> xr.Dataset:
-    """Gather the cells' outcomes, audits and movements as the variables of a sweep."""
+    """Gather the cells' outcomes, held-out errors, audits and movements as a sweep's variables."""
     outcomes = [result.outcome for result in results]
     names = _OUTCOMES + ("group_gap",) * (outcomes[0].group_gap is not None)
     table = xr.Dataset(
@@ -223,6 +225,8 @@ def _figures(
         {"k": list(grid.ks), grid.strength: list(grid.values)},
         attrs,
     )
+    table["smallest_usage"] = grid.variable([result.usage.min() for result in results])
+    table.update(_held_out_variables(grid, results))
     if leaks := [result.leak for result in results if result.leak]:
         table.update(
             {name: grid.variable(list(map(attrgetter(x), leaks))) for name, x in _OF_LEAK.items()}
@@ -234,11 +238,28 @@ def _figures(
     if movements:
         padded = [np.append(each, [np.nan] * (max(grid.ks) - len(each))) for each in movements]
         table["movement"] = grid.variable(padded, "archetype")
+        table["instability"] = grid.variable(list(map(instability, results, movements)))
         table["archetype"] = np.arange(max(grid.ks))
     table["cell"] = grid.variable(grid.names, dtype=object)
     for name, variable in table.variables.items():
         variable.attrs["long_name"] = MEANINGS[str(name)]
     return table
+
+
+def _held_out_variables(grid: SweepGrid, results: Sequence[FitResult]) -> dict[str, xr.Variable]:
+    """Measure every cell's held-out error on the same hidden values, if any can be hidden."""
+    if (hidden := HiddenCells.of(results[0], max(grid.ks))) is None:
+        return {}
+    errors = [hidden.errors(each) for each in _each(results, "predicting hidden values")]
+    shares, standard_errors = np.transpose([hidden.share(each) for each in errors])
+    by_cell = grid.variable(errors, "row").values
+    lowest = by_cell[grid.variable(shares).values.argmin(axis=0), range(len(grid.values))]
+    paired = [hidden.share(each)[1] for each in np.concatenate(by_cell - lowest)]
+    return {
+        "held_out_error": grid.variable(shares),
+        "held_out_se": grid.variable(standard_errors),
+        "held_out_paired_se": grid.variable(paired),
+    }
 
 
 def _audit_variables(grid: SweepGrid, audits: list[tuple[AttributeAudit, ...]]) -> dict[str, Any]:
@@ -279,7 +300,7 @@ def _check_cells(count: int) -> None:
         raise InputError(f"The sweep has more than {MAX_CELLS} cells, which is the limit.")
 
 
-def _each(results: list[FitResult], title: str) -> Iterator[FitResult]:
+def _each(results: Sequence[FitResult], title: str) -> Iterator[FitResult]:
     """Yield the results in turn, with a progress bar."""
     with Progress(results[0].reading.verbose).read("judge", title) as advance:
         for done, result in enumerate(results, 1):

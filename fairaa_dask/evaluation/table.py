@@ -22,6 +22,7 @@ import zarr
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.estimators.base import Archetypes, result_of, set_result
 from fairaa_dask.estimators.models import estimator_for
+from fairaa_dask.evaluation.suggestion import Suggestion, suggest
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import read_result, write_result
 from fairaa_dask.records.rows import NoRows
@@ -62,6 +63,13 @@ MEANINGS = {
     "leak_expected": "expected balanced accuracy of the best classifier on S, for new rows",
     "leak_bound": "balanced accuracy of the best classifier on S, counted on the fitted rows",
     "n_cells": "number of mixtures that S takes",
+    "held_out_error": "squared error on hidden values of held-out rows of the sample, as a share "
+    "of their variance",
+    "held_out_se": "standard error of the held-out error",
+    "held_out_paired_se": "standard error of its difference from the lowest at this strength",
+    "smallest_usage": "the least used archetype's share of the mixtures",
+    "instability": "largest movement of an archetype under resampling, as a share of its distance "
+    "from the nearest other",
     # (strength)
     "elbow_k": "k at the elbow of the error curve, or NaN if it has none",
     # (k, strength, archetype)
@@ -94,15 +102,19 @@ _SWEEP_ID = "sweep_id"
 class Sweep(xr.Dataset):
     """The result of `sweep`: an `xarray.Dataset` over `k` and the strength, with its models.
 
-    Get one from `sweep` or `load`. Each variable's `long_name` says what it is. `model`, `elbow`
-    and `save` also work on what `sel` and `isel` return.
+    Get one from `sweep` or `load`. Each variable's `long_name` says what it is. The attributes
+    and methods below also work on what `sel` and `isel` return.
 
     Attributes
     ----------
     strength : {"fairness", "lam", "max_leak"}
         The name of the second dimension.
-    elbow : int or None
+    suggested_k : int or None
         The suggested K at the largest value of that dimension.
+    reason : str
+        Why that K is suggested, or why none is.
+    elbow : int or None
+        The K at the elbow of the explained variance, at the same value.
 
     Examples
     --------
@@ -122,8 +134,26 @@ class Sweep(xr.Dataset):
         return next((name for name in STRENGTHS if name in self.coords), STRENGTHS[0])
 
     @property
+    def suggested_k(self) -> int | None:
+        """The suggested K at the largest value of `strength`, or None if the figures favour none.
+
+        It is the smallest K on which no larger one clearly improves the held-out error, among those
+        whose archetypes are all stable and in use. Select a strength to get its own suggestion.
+        """
+        return self._suggestion().k
+
+    @property
+    def reason(self) -> str:
+        """Why `suggested_k` is what it is, in one or two plain sentences."""
+        return self._suggestion().reason
+
+    def _suggestion(self) -> Suggestion:
+        figures = with_both_dimensions(self)
+        return suggest(figures.isel({self.strength: figures[self.strength].values.argmax()}))
+
+    @property
     def elbow(self) -> int | None:
-        """The suggested K at the largest value of `strength`, or None if there is no elbow.
+        """The K at the elbow at the largest value of `strength`, or None if there is no elbow.
 
         `elbow_k` has it for every strength.
         """
