@@ -55,8 +55,9 @@ def movement(result: FitResult, resamples: int) -> np.ndarray:
     problem = replace(problem, tol=max(problem.tol, _REFIT_TOL))
     with one_blas_thread():
         sample = Sample.of(problem.base, problem.base.rows.none(), problem.fairness)
-        if not problem.base.complete:
-            # The sample lacks most of the data's extreme rows, and that is no instability.
+        if not problem.base.complete or result.spec.params.get("archetypoids"):
+            # The sample lacks most of the data's extreme rows, and a refit's archetypes are not
+            # single rows. Neither is instability.
             A = best_start(replace(problem, init=A), sample)[0].A
         moves = [_distances(A, _refit(problem, sample, number)) for number in range(resamples)]
     return np.mean(moves, axis=0) / _unit(problem)

@@ -6,7 +6,7 @@ mixture is chosen without the cells that it must predict, so an archetype that f
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace
-from fairaa_dask.solvers.alternation import Alternation, Iterate, SampleSUpdate
+from fairaa_dask.solvers.alternation import Alternation, DualTerms, Iterate, SampleSUpdate
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
 from fairaa_dask.solvers.starts import first_guess
@@ -91,9 +91,9 @@ class HiddenCells:
         with one_blas_thread():
             for fold in range(FOLDS):
                 judged = self.folds == fold
-                w = self.w[~judged] * (self.w.sum() / self.w[~judged].sum())
-                refit = _refitted(problem, sample.subset(self.positions[~judged], w), result.model)
-                errors[judged] = self._errors_of(refit, judged)
+                others = sample.subset(self.positions[~judged], self._weights_of(~judged))
+                refit = _refitted(problem, others, result.model)
+                errors[judged] = self._errors_of(problem, refit, judged)
         return errors
 
     def share(self, errors: np.ndarray) -> tuple[float, float]:
@@ -107,43 +107,51 @@ class HiddenCells:
         ratio = float(self.w @ errors) / total
         return ratio, float(np.linalg.norm(self.w * (errors - ratio * of_means))) / total
 
-    def _errors_of(self, refit: "_Refit", judged: np.ndarray) -> np.ndarray:
+    def _errors_of(self, problem: Problem, refit: "_Refit", judged: np.ndarray) -> np.ndarray:
         """Hide the cells of the `judged` rows round by round, and sum each row's squared errors."""
-        rows, X, rounds = self.rows[judged], self.X[judged], self.rounds[judged]
-        errors = np.zeros(len(X))
+        rows = replace(self.rows[judged], w=self._weights_of(judged))
+        X, rounds, errors = self.X[judged], self.rounds[judged], np.zeros(len(rows))
         for number in range(rounds.max() + 1):
             hidden = rounds == number
             # Hidden in the source's rows, a cell is hidden from a blind model's predictor too.
-            residuals = X - refit.predict(replace(rows, X=np.where(hidden, np.nan, rows.X)))
+            S, U = _mixtures(problem, refit, replace(rows, X=np.where(hidden, np.nan, rows.X)))
+            residuals, refit = X - S @ refit.A, refit._replace(U=U)
             errors += np.einsum("ij,ij,ij->i", residuals, residuals, hidden)
         return errors
 
+    def _weights_of(self, some: np.ndarray) -> np.ndarray:
+        """Return the weights by which `some` of the rows stand for all the data."""
+        return self.w[some] * (self.w.sum() / self.w[some].sum())
 
-@dataclass(frozen=True, eq=False)
-class _Refit:
-    """A model that was fitted without one fold, and that predicts the gaps in that fold's rows."""
 
-    model: Model
+class _Refit(NamedTuple):
+    """A model that was fitted without one fold: A, (K, d), U, (m, K), and its ridge."""
+
+    A: np.ndarray
+    U: np.ndarray
+    ridge: float
     prior: np.ndarray
     """Of shape (K, K). ‖s · prior‖² is the squared Mahalanobis distance of a mixture s from the
     fitted rows' mixtures, times the variance of a cell's residual."""
 
-    def predict(self, rows: Rows) -> np.ndarray:
-        """Return SA, (rows, d), for the most probable mixtures given the cells that `rows` have.
 
-        Least squares alone would be wild where an archetype stands out in the hidden variable only.
-        The prior enters as K more columns, which every row has and in which it is 0.
-        """
-        model, K = self.model, len(self.prior)
-        space, more = model.space.ignoring_gaps(), ((0, 0), (0, K))
-        X, gaps, none = np.pad(space.embed(rows.X), more), space.gaps(rows.X), rows.none()
-        gaps = None if gaps is None else np.pad(gaps, more)
-        z, strata = model.fairness.z(rows), np.zeros(len(rows), np.intp)
-        sample = Sample(X, z, rows.w, strata, model.fairness.design, (none, none), gaps)
-        update = SampleSUpdate(sample, K, model.ridge, unit=1.0)
-        update.use(np.hstack([model.A, self.prior]))
-        update.solve(model.U)
-        return update.S @ model.A
+def _mixtures(problem: Problem, refit: _Refit, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Return the most probable S, (rows, K), given the cells that `rows` have, and its U, (m, K).
+
+    Least squares alone would be wild where an archetype stands out in the hidden variable only.
+    The prior enters as K more columns, which every row has and in which it is 0. A fair model's U
+    is found anew, since one that suits whole rows would shift these too far.
+    """
+    K, fairness, none = len(refit.A), problem.fairness, rows.none()
+    space, more = problem.base.space.ignoring_gaps(), ((0, 0), (0, K))
+    X, gaps, z = np.pad(space.embed(rows.X), more), space.gaps(rows.X), fairness.z(rows)
+    gaps = None if gaps is None else np.pad(gaps, more)
+    design, strata = fairness.design.centred_on(z, rows.w), np.zeros(len(rows), np.intp)
+    sample = Sample(X, z, rows.w, strata, design, (none, none), gaps)
+    update = SampleSUpdate(sample, K, refit.ridge, problem.base.unit)
+    update.use(np.hstack([refit.A, refit.prior]))
+    U = update.solve_dual(refit.U, DualTerms(0.0, 1 / problem.lam), _TOL * problem.tss)[0]
+    return update.S, U
 
 
 def _sample_of(problem: Problem) -> Sample:
@@ -193,5 +201,4 @@ def _refitted(problem: Problem, sample: Sample, fitted: Model) -> _Refit:
     prior = (
         (np.eye(len(usage)) - usage) @ directions * np.sqrt(noise / (variances + _LEAST_VARIANCE))
     )
-    fairness = replace(problem.fairness, design=sample.design)
-    return _Refit(Model(fitted.space, fairness, found.A, found.U, fitted.ridge), prior)
+    return _Refit(found.A, found.U, fitted.ridge, prior)
