@@ -152,6 +152,7 @@ def model_options(command: Command) -> Command:
         _name_list(
             "--log", "Features to fit as the signed log(1 + |x|), such as amounts of money."
         ),
+        click.option("--archetypoids", is_flag=True, help="Make every archetype one real row."),
         click.option(
             "--blind",
             is_flag=True,
@@ -231,6 +232,7 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
         **params,
         **{name: values[name] for name in shared},
         missing=values["missing"] or "error",
+        archetypoids=values["archetypoids"],
         trim=values["trim"],
         scale=values["scale"],
         log=list(values["log"]) or None,

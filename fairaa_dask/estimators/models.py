@@ -57,6 +57,9 @@ class AA(Archetypes):
     ----------
     n_archetypes : int, default 3
         The number of archetypes, K, up to 256.
+    archetypoids : bool, default False
+        Make every archetype one real row of X, which has weight, lacks no value and is no outlier.
+        It needs the default solver.
     standardize : bool, default False
         Fit on columns of unit variance. Archetypes still come back in the data's own units.
     scale : {"auto"}, optional
@@ -156,6 +159,7 @@ class AA(Archetypes):
         self,
         n_archetypes: int = 3,
         *,
+        archetypoids: bool = False,
         standardize: bool = False,
         scale: str | None = None,
         categorical: str | Sequence[str] | None = None,
@@ -232,6 +236,7 @@ class FairAA(Archetypes):
         self,
         n_archetypes: int = 3,
         *,
+        archetypoids: bool = False,
         fairness: float | None = None,
         lam: float | None = None,
         max_leak: float | None = None,
@@ -310,6 +315,7 @@ class KernelAA(_Kernelised):
         self,
         n_archetypes: int = 3,
         *,
+        archetypoids: bool = False,
         kernel: str | Callable[..., Any] = "rbf",
         kernel_params: Mapping[str, Any] | None = None,
         n_landmarks: int | None = None,
@@ -359,6 +365,7 @@ class FairKernelAA(_Kernelised):
         self,
         n_archetypes: int = 3,
         *,
+        archetypoids: bool = False,
         fairness: float | None = None,
         lam: float | None = None,
         max_leak: float | None = None,

@@ -8,7 +8,7 @@ from fairaa_dask.execution.preflight import check_cluster
 from fairaa_dask.execution.staging import stage
 from fairaa_dask.fit import validation
 from fairaa_dask.fit.checkpoint import checkpointing
-from fairaa_dask.fit.driver import finished, run_solver
+from fairaa_dask.fit.driver import finished, run_solver, solver_for, with_values_as_given
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.options import Spec, data_options, model_options
 from fairaa_dask.fit.result import FitResult, Invocation, Training
@@ -16,7 +16,6 @@ from fairaa_dask.fit.transform import with_logarithms
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.progress import Progress
-from fairaa_dask.solvers import SOLVERS
 
 
 def fit(spec: Spec, data: Data) -> FitResult:
@@ -54,7 +53,7 @@ def fit_together(
         with one_blas_thread():
             prepared, reader = checkpoint.prepare(staged)
             problems = [prepared.problem(model) for model in models]
-            solved = run_solver(SOLVERS[models[0].solver], problems, reader, checkpoint)
+            solved = run_solver(solver_for(models[0]), problems, reader, checkpoint)
             fitted = finished(models, problems, solved, prepared, reader)
         if not reads_again and not any(model.max_leak for model in models):
             checkpoint.verify()
@@ -68,6 +67,8 @@ def fit_together(
                 replace(result, invocation=replace(invocation, checkpoint=checkpoint.id))
             )
             lazy.append(rows)
+        if models[0].archetypoids and data.log:
+            results = with_values_as_given(results, fitted, prepared, reader)
         try:
             yield results
         finally:

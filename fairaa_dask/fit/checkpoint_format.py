@@ -46,7 +46,7 @@ _PROBED_LANDMARKS = 8
 """The rows of the kernel matrix by which a user's function is known again."""
 _NAMES_SHOWN = 6
 """The feature names that a header lists, for a message. A checksum stands for the rest."""
-_ADDED_SETTINGS = {"trim": 0.0, "max_leak": None}
+_ADDED_SETTINGS = {"trim": 0.0, "max_leak": None, "archetypoids": False}
 """The settings that a header of version 1 lacks, with the values that its fit had in effect."""
 GAPS_KEPT = "whether a table's gaps were kept"
 """In a header's outline of the data. The first release lacks it, and filled a table's gaps."""
@@ -231,6 +231,7 @@ def _model_settings(model: ModelOptions) -> dict[str, Any]:
         "fairness": None if model.paper_scale else model.strength,
         "lam": model.strength if model.paper_scale else None,
         "max_leak": model.max_leak,
+        "archetypoids": model.archetypoids,
         "solver": model.solver,
         "init": model.init if isinstance(model.init, str) else _digest(model.init),
         "n_init": model.n_init or "auto",

@@ -6,18 +6,23 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from fairaa_dask.errors import DataChangedError
 from fairaa_dask.execution.preflight import check_writing
 from fairaa_dask.fit.cells import bound_leaks
 from fairaa_dask.fit.checkpoint import Checkpoint, SLocation
 from fairaa_dask.fit.checkpoint_format import Run
 from fairaa_dask.fit.options import ModelOptions
 from fairaa_dask.fit.preparation import Prepared
-from fairaa_dask.fit.result import Fitted
+from fairaa_dask.fit.result import FitResult, Fitted
+from fairaa_dask.inputs.recipe import logged
 from fairaa_dask.numerics.spaces import LinearSpace
+from fairaa_dask.passes.archetypoids import NumberedRowsScan
 from fairaa_dask.passes.gradient_steps import LostSError, SFolder
 from fairaa_dask.passes.reader import MemoryReader, Reader
 from fairaa_dask.passes.s_update import ResidualScan
-from fairaa_dask.solvers import Solver
+from fairaa_dask.solvers import SOLVERS, Solver, archetypoids
 from fairaa_dask.solvers.problem import Pass, Problem, Solution, Steps
 
 _SECONDS_BETWEEN_SAVES = 1.0
@@ -28,6 +33,11 @@ _SHARED_FOLDER = (
     "The gradient solver keeps S in the checkpoint, or else in --work-dir (work_dir in Python), "
     "so every worker must see that place."
 )
+
+
+def solver_for(model: ModelOptions) -> Solver:
+    """The solver that these options ask for."""
+    return archetypoids if model.archetypoids else SOLVERS[model.solver]
 
 
 def run_solver(
@@ -169,3 +179,23 @@ def _measured_errors(
         return {}
     found = reader_of(problems[0], stored).scan([*scans.values()], "score", "summing the residuals")
     return dict(zip(scans, found, strict=True))
+
+
+def with_values_as_given(
+    results: Sequence[FitResult], fitted: Sequence[Fitted], prepared: Prepared, stored: Reader
+) -> list[FitResult]:
+    """Give archetypoids that were fitted under `log` the values that their rows have in the source.
+
+    Undoing the logarithm would change the last digits, so this takes one more read.
+    """
+    data, points = stored.data, [each.solution.point for each in fitted]
+    reader = Reader(replace(data, log=()), prepared.attributes, stored.progress, prepared.policy)
+    scans = [NumberedRowsScan(point.C.indices) for point in points]
+    found, exact = reader.scan(scans, "score", "fetching the archetypoids' rows"), []
+    for result, point, rows in zip(results, points, found, strict=True):
+        X = rows.X[np.nonzero(point.C.indices[:, None] == rows.ids)[1]]
+        if len(X) < len(point.A) or not np.allclose(logged(X, data.log), point.archetypes, atol=0):
+            raise DataChangedError("The data have changed since they were first read.")
+        outcome = replace(result.outcome, n_passes=result.outcome.n_passes + 1)
+        exact.append(replace(result, archetypes=X.astype(np.float64), outcome=outcome))
+    return exact

@@ -118,6 +118,7 @@ class ModelOptions:
     paper_scale: bool
     """Whether `strength` is the paper's λ, rather than `fairness`."""
     max_leak: float | None
+    archetypoids: bool
     solver: str
     init: str | np.ndarray
     n_init: int | None
@@ -155,6 +156,9 @@ def model_options(params: Mapping[str, Any]) -> ModelOptions:
             f"{'a kernel' if 'kernel' in params else 'the solver pgd'}, which needs every value of "
             "a row. Use missing='mean' or 'drop' there."
         )
+    archetypoids = _flag("archetypoids", params.get("archetypoids", False))
+    if archetypoids and solver == "pgd":
+        raise InputError("archetypoids (--archetypoids) needs the default solver, not 'pgd'.")
     if solver == "pgd" and strength == np.inf:
         raise InputError(
             "solver='pgd' needs a finite strength: set fairness (--fairness) or lam (--lam). "
@@ -165,6 +169,7 @@ def model_options(params: Mapping[str, Any]) -> ModelOptions:
         strength=strength,
         paper_scale=paper_scale,
         max_leak=max_leak,
+        archetypoids=archetypoids,
         solver=solver,
         init=_choice("init", init, INITS) if isinstance(init, str) else _archetypes(init, K),
         n_init=None if _is_auto(params["n_init"]) else _count("n_init", params["n_init"], 1000),

@@ -53,6 +53,12 @@ def check_before_reading(
         raise InputError(f"trim marks rows in {OUTLIER!r}, so rename the index of that name.")
     for model in models:
         _check_shapes(data, options, model)
+    filled = (data.provenance.conversion or {}).get("values_filled")
+    if models[0].archetypoids and filled and not data.provenance.has_gaps:
+        raise InputError(
+            "An archetypoid must be a row without gaps, and this store does not record which of "
+            "its values were filled. Convert the table again."
+        )
     warn_of_absent_chunks(data)
 
 

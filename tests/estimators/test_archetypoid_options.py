@@ -1,0 +1,154 @@
+"""Archetypoids together with the other options, stores, checkpoints, sweeps and the command."""
+
+import shutil
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse
+import xarray as xr
+from distributed import Client
+
+from fairaa_dask import AA, FairAA, FairKernelAA, KernelAA, load, sweep
+from fairaa_dask.errors import InputError
+from tests import oracles
+from tests.faults.checkpoints.stops import stopped_at_read
+
+X, z = oracles.mixture(1200, noise=0.3)
+REAL = {"archetypoids": True, "n_init": 1, "random_state": 0}
+
+
+def real_rows(model, X):
+    """Check that each archetype is another row of X, to the last bit, and return those rows."""
+    C = model.arch_coefficients_
+    assert C.data.tolist() == [1.0] * C.shape[0]
+    assert len(set(C.indices)) == C.shape[0]
+    np.testing.assert_array_equal(model.archetypes_, np.asarray(X)[C.indices])
+    return C.indices
+
+
+@pytest.mark.usefixtures("either_path")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_values_are_exact_under_log_and_scaling(dtype):
+    amounts = np.exp(X).astype(dtype)
+    model = AA(3, log=[0, 1, 2, 3, 4], standardize=True, **REAL).fit(amounts)
+    by_hand = AA(3, standardize=True, **REAL).fit(np.log1p(amounts))
+    np.testing.assert_array_equal(real_rows(model, amounts), by_hand.arch_coefficients_.indices)
+    assert model.n_passes_ == by_hand.n_passes_ + 1
+
+
+@pytest.mark.usefixtures("either_path")
+@pytest.mark.parametrize("barred", ["mean", "ignore", "drop", "weight"])
+def test_the_best_rows_are_passed_over_if_they_have_a_gap_or_no_weight(barred):
+    data, w = np.column_stack([X, np.zeros(len(X))]), np.ones(len(X))
+    data[:3, :5] = 1.1 * oracles.corners()
+    if barred == "weight":
+        w[:3], barred = 0, "error"
+    else:
+        data[:3, 5] = np.nan
+    model = AA(3, missing=barred, **REAL).fit(data, sample_weight=w)
+    assert real_rows(model, data).min() >= 3
+    assert model.score(data, sample_weight=w) == pytest.approx(model.explained_variance_ratio_)
+
+
+@pytest.mark.usefixtures("either_path")
+def test_no_outlier_is_chosen():
+    data = X.copy()
+    data[::150, 2] = 80
+    model = AA(3, trim=0.02, **REAL).fit(data)
+    outlier = model.to_xarray()["outlier"].values
+    assert outlier[::150].all()
+    assert not outlier[real_rows(model, data)].any()
+
+
+@pytest.mark.usefixtures("in_passes")
+@pytest.mark.parametrize(
+    "model",
+    [
+        FairAA(3, fairness=1.0, **REAL),
+        FairAA(3, blind=True, **REAL),
+        FairAA(3, max_leak=0.1, **REAL),
+        FairKernelAA(3, n_landmarks=20, kernel_params={"gamma": 0.02}, **REAL),
+    ],
+    ids=["finite", "blind", "max_leak", "kernel"],
+)
+def test_every_kind_of_fairness(model):
+    real_rows(model.fit(X, sensitive_features=z), X)
+    assert model.converged_
+    assert model.group_gap_ == pytest.approx(oracles.gap(model.coefficients_, z), abs=1e-9)
+    assert model.score(X, sensitive_features=z) == pytest.approx(model.explained_variance_ratio_)
+
+
+def test_a_linear_kernel_and_sparse_input_choose_the_same_rows():
+    few = X[:60]
+    expected = set(real_rows(AA(3, **REAL).fit(few), few))
+    assert set(real_rows(KernelAA(3, kernel="linear", **REAL).fit(few), few)) == expected
+    assert set(real_rows(AA(3, **REAL).fit(scipy.sparse.csr_array(few)), few)) == expected
+    gram = few @ few.T
+    assert set(real_rows(KernelAA(3, kernel="precomputed", **REAL).fit(gram), gram)) == expected
+
+
+def test_a_masked_cell_of_a_grid_is_no_gap():
+    field = np.column_stack([X[:60], np.full(60, np.nan)])
+    grid = xr.DataArray(field.reshape(60, 2, 3), dims=("time", "lat", "lon"))
+    real_rows(AA(3, **REAL).fit(grid, sample_dims="time"), field)
+
+
+def test_what_cannot_work_is_refused():
+    with pytest.raises(InputError, match="needs the default solver"):
+        AA(3, solver="pgd", **REAL).fit(X)
+    with pytest.raises(InputError, match="archetypoids must be True or False"):
+        AA(3, archetypoids="yes").fit(X)
+
+
+def test_a_saved_model_keeps_its_rows_and_an_old_one_is_ordinary(tmp_path):
+    model = FairAA(3, **REAL).fit(X[:100], sensitive_features=z[:100])
+    model.save(tmp_path / "model.zarr")
+    loaded = load(tmp_path / "model.zarr")
+    assert loaded.archetypoids is True
+    np.testing.assert_array_equal(real_rows(loaded, X), real_rows(model, X))
+    shutil.unpack_archive(Path(__file__).parents[1] / "golden" / "format-1.zip", tmp_path)
+    assert load(tmp_path / "fair").archetypoids is False
+
+
+@pytest.mark.usefixtures("in_passes")
+def test_a_stopped_fit_resumes_to_the_same_result(tmp_path):
+    def fitted(**params):
+        return FairAA(3, **REAL | params).fit(X, sensitive_features=z)
+
+    whole = fitted()
+    for read in (5, 1):  # after the first iteration, twice
+        with stopped_at_read(read):
+            fitted(checkpoint=tmp_path)
+    for _ in range(2):  # the second time, every iteration is done already
+        resumed = fitted(checkpoint=tmp_path)
+        np.testing.assert_array_equal(resumed.coefficients_, whole.coefficients_)
+        np.testing.assert_array_equal(resumed.loss_, whole.loss_)
+        assert resumed.n_passes_ == whole.n_passes_
+        assert resumed.frank_wolfe_gap_ == whole.frank_wolfe_gap_
+    with pytest.raises(InputError, match="archetypoids was True and is now False"):
+        fitted(checkpoint=tmp_path, archetypoids=False)
+
+
+@pytest.mark.usefixtures("in_passes")
+def test_a_sweep_shares_its_reads_and_gives_the_single_fits():
+    result = sweep(X, k=[2, 3], stability=0, **REAL)
+    alone = [AA(K, **REAL).fit(X) for K in (2, 3)]
+    for K, model in zip((2, 3), alone, strict=True):
+        np.testing.assert_array_equal(real_rows(result.model(K), X), real_rows(model, X))
+    assert result.attrs["n_passes"] == max(model.n_passes_ for model in alone)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("in_passes")
+def test_a_cluster_gives_the_same_result():
+    def fitted():
+        lazy = da.from_array(np.abs(X), (300, -1))
+        return FairAA(3, log=[0], **REAL).fit(lazy, sensitive_features=z)
+
+    local = fitted()
+    with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None):
+        remote = fitted()
+    np.testing.assert_array_equal(real_rows(remote, np.abs(X)), real_rows(local, np.abs(X)))
+    assert remote.rss_ == local.rss_
