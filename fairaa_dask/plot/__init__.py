@@ -1,21 +1,28 @@
 """These functions draw a model, a sweep or an audit, and return the Axes that they drew on.
 
-They use the summary that the fit made from its sample, so they read neither X nor all of S.
+Most use the summary that the fit made from its sample, and read neither X nor all of S. `series`,
+`mixture_maps` and `composition` read S once, in bounded memory.
 """
 
 from fairaa_dask.plot.diagnostics import audit, convergence, elbow, tradeoff
 from fairaa_dask.plot.fields import maps
 from fairaa_dask.plot.panels import distributions, profiles
+from fairaa_dask.plot.sample_maps import mixture_maps
 from fairaa_dask.plot.scatter import projection, simplex
+from fairaa_dask.plot.stacked import composition
+from fairaa_dask.plot.timelines import series
 
 __all__ = [
     "audit",
+    "composition",
     "convergence",
     "distributions",
     "elbow",
     "maps",
+    "mixture_maps",
     "profiles",
     "projection",
+    "series",
     "simplex",
     "tradeoff",
 ]

@@ -21,10 +21,12 @@ _RESOLUTION = 1e-4
 _MOST_CURVES = 7
 """The trade-off shows this many values of K at most, one for each colour of the palette."""
 
+STRENGTH_WORDS = {"fairness": "fairness", "lam": "penalty λ", "max_leak": "allowed leak"}
+
 _SOURCES = {
-    "from the mixtures, S": {"color": style.INK, "marker": "o"},
+    "from the mixtures": {"color": style.INK, "marker": "o"},
     "from a plain fit": {"color": "#8a949e", "marker": "o"},
-    "from the data, X": {"color": "#8a949e", "marker": "s", "markerfacecolor": "white"},
+    "from the data": {"color": "#8a949e", "marker": "s", "markerfacecolor": "white"},
 }
 _BAND = 3.2
 """An attribute's height in the audit's plot, in rows: two for scores, and room for a heading."""
@@ -77,7 +79,7 @@ def elbow(sweep: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     >>> result = sweep(X, k=range(1, 5), stability=0, random_state=0)
     >>> ax = plot.elbow(result)
     """
-    return draw_elbow(_checked(sweep), Canvas(ax))
+    return draw_elbow(checked_sweep(sweep), Canvas(ax))
 
 
 def tradeoff(sweep: xr.Dataset, *, attribute: str | None = None, ax: Axes | None = None) -> Axes:
@@ -108,7 +110,7 @@ def tradeoff(sweep: xr.Dataset, *, attribute: str | None = None, ax: Axes | None
     >>> result = sweep(X, 3, sensitive_features=z, fairness=[0, 1], stability=0, random_state=0)
     >>> ax = plot.tradeoff(result)
     """
-    return draw_tradeoff(_checked(sweep), Canvas(ax), attribute)
+    return draw_tradeoff(checked_sweep(sweep), Canvas(ax), attribute)
 
 
 def audit(subject: Any, *, ax: Axes | None = None) -> Axes:
@@ -146,8 +148,13 @@ def strength_of(sweep: xr.Dataset) -> str:
 
 
 def strength_name(value: float) -> str:
-    """Return a strength as a label, which explains 0 and infinity."""
-    return {0.0: "0 (plain)", np.inf: "∞ (exact)"}.get(value, f"{value:g}")
+    """Return a strength as a label. Infinity is not called exact, as a blind model's gap stays."""
+    return {0.0: "0 (plain)", np.inf: "∞ (strongest)"}.get(value, f"{value:g}")
+
+
+def has_scores(found: Audit) -> bool:
+    """Tell whether any attribute had enough rows to be scored, so that there is a chart to draw."""
+    return any(attribute.on_S for attribute in found.attributes)
 
 
 @styled()
@@ -166,7 +173,7 @@ def draw_convergence(view: View, canvas: Canvas) -> Axes:
         # Without a floor on the range, rounding noise would fill the picture.
         ax.update_datalim([(1, -0.3 * _RESOLUTION), (1, _RESOLUTION)])
         ax.autoscale_view()
-    ax.yaxis.set_major_formatter(_as_percent)
+    ax.yaxis.set_major_formatter(style.as_percent)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(xlabel="iteration over all rows", ylabel="objective above final")
     ax.set_xlim(0.5, len(loss) + 0.5)
@@ -189,9 +196,9 @@ def draw_elbow(sweep: xr.Dataset, canvas: Canvas) -> Axes:
     ax.set(xlabel=f"archetypes, K{ringed}", ylabel="variance not explained")
     ax.set_ylim(bottom=0)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    ax.yaxis.set_major_formatter(_as_percent)
+    ax.yaxis.set_major_formatter(style.as_percent)
     if len(lines) > 1:
-        canvas.key(ax, lines, names, strength)
+        canvas.key(ax, lines, names, STRENGTH_WORDS[strength])
     return ax
 
 
@@ -216,9 +223,10 @@ def draw_tradeoff(sweep: xr.Dataset, canvas: Canvas, attribute: str | None = Non
     ax.margins(0.12)
     ax.autoscale_view()
     _name_points(ax, xs, ys, sweep[strength].values)
-    ax.yaxis.set_major_formatter(_as_percent)
+    ax.yaxis.set_major_formatter(style.as_percent)
     ax.set_ylabel("explained variance")
-    ax.set_xlabel(canvas.wrapped(f"{meaning}. Points are labelled with their {strength}.", 6.4))
+    labelled = f"Points are labelled with their {STRENGTH_WORDS[strength]}."
+    ax.set_xlabel(canvas.wrapped(f"{meaning}. {labelled}", 6.4))
     canvas.key(ax, lines, names)
     return ax
 
@@ -226,27 +234,34 @@ def draw_tradeoff(sweep: xr.Dataset, canvas: Canvas, attribute: str | None = Non
 @styled()
 def draw_audit(found: Audit, canvas: Canvas) -> Axes:
     """Draw the plot of `audit` on a canvas."""
-    count = len(found.attributes)
-    ax = canvas.axes(1.95 * count + 0.55 + canvas.key_height(list(_SOURCES)), 6.8)
-    for number, attribute in enumerate(found.attributes):
+    scored = [attribute for attribute in found.attributes if attribute.on_S]
+    others = [style.label(each.name) for each in found.attributes if not each.on_S]
+    too_few = f"Too few rows to judge {', '.join(others)}." * bool(others)
+    if not scored:
+        ax = canvas.axes(0.8, 6.8)
+        ax.text(0.5, 0.5, canvas.wrapped(too_few, 6.8), color=style.MUTED, ha="center", va="center")
+        ax.set_axis_off()
+        return ax
+    plain = any(attribute.on_plain for attribute in scored)
+    sources = {name: marks for name, marks in _SOURCES.items() if plain or "plain" not in name}
+    ax = canvas.axes(1.95 * len(scored) + 0.55 + canvas.key_height(list(sources)), 6.8)
+    for number, attribute in enumerate(scored):
         _attribute_scores(ax, canvas, attribute, number * _BAND)
-    places = [number * _BAND + row for number in range(count) for row in range(2)]
-    style.name_rows(ax, places, ["linear\nclassifier", "tree\nclassifier"] * count)
+    places = [number * _BAND + row for number in range(len(scored)) for row in range(2)]
+    style.name_rows(ax, places, ["linear\nclassifier", "tree\nclassifier"] * len(scored))
     ax.set_ylim(places[-1] + 0.9, -1.3)
-    ax.set_xlim(min(ax.get_xlim()[0], 0.0) - 0.01, 1.1)
-    ax.set_xticks([tick / 4 for tick in range(5)])
-    measures = dict.fromkeys(attribute.measure for attribute in found.attributes)
-    ax.set_xlabel(canvas.wrapped(f"{' or '.join(measures)} on held-out rows; 1 is perfect"))
-    handles = [Line2D([], [], **marks) for marks in _SOURCES.values()]  # type: ignore[arg-type]
-    canvas.key(ax, handles, list(_SOURCES))
+    start = ax.dataLim.x0 - 0.07
+    ax.set_xticks(np.arange(0, 1.01, 0.1 if start > 0.3 and not canvas.narrow else 0.25))
+    ax.set_xlim(start, 1 + 0.1 * (1 - start))
+    measures = " or ".join(dict.fromkeys(attribute.measure for attribute in scored))
+    text = f"{measures} on held-out rows; 1 is perfect. {too_few}"
+    ax.set_xlabel(canvas.wrapped(text if others else text.rstrip(". "), 5.8))
+    handles = [Line2D([], [], **marks) for marks in sources.values()]  # type: ignore[arg-type]
+    canvas.key(ax, handles, list(sources))
     return ax
 
 
-def _as_percent(value: float, _: float) -> str:
-    return f"{round(100 * value, 6) + 0:g}%"
-
-
-def _checked(sweep: Any) -> xr.Dataset:
+def checked_sweep(sweep: Any) -> xr.Dataset:
     """Raise unless this is a sweep, and return it with both its dimensions."""
     if not isinstance(sweep, xr.Dataset) or "explained_variance_ratio" not in sweep:
         raise InputTypeError(f"This plot needs a sweep, not a {type(sweep).__name__}.")
@@ -295,11 +310,9 @@ def _attribute_scores(ax: Axes, canvas: Canvas, attribute: AttributeAudit, top: 
     """Draw one attribute's scores and its chance level, from the row `top` down."""
     heading = style.label(attribute.name, 28 if canvas.narrow else 60)
     ax.text(0.01, top - 0.85, heading, weight="bold", transform=ax.get_yaxis_transform())
-    if not (attribute.on_S and attribute.on_X) or attribute.chance is None:
-        ax.text(
-            0.5, top + 0.5, attribute.verdict.words, color=style.MUTED, ha="center", va="center"
-        )
-        return
+    assert attribute.chance is not None
+    for row in (top, top + 1):
+        ax.axhspan(row - 0.45, row + 0.45, color=style.PALE, lw=0, zorder=0)
     ax.plot([attribute.chance] * 2, [top - 0.55, top + 1.5], "--", color=style.MUTED, lw=0.9)
     ax.text(attribute.chance, top + 1.52, "chance", ha="center", va="top", color=style.MUTED)
     matrices = attribute.on_S, attribute.on_plain, attribute.on_X

@@ -1,20 +1,23 @@
 """`maps` draws the archetypes of gridded data on their grid."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
+from matplotlib.ticker import FuncFormatter
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.fit.descriptions import descriptions
+from fairaa_dask.fit.descriptions.members import described_by_members
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.plot import style
+from fairaa_dask.plot.layout import Heading, subplots
 from fairaa_dask.plot.style import Canvas, styled
-from fairaa_dask.plot.view import View
-
-_EASTWARD = ("lon", "longitude", "x")
+from fairaa_dask.plot.view import EASTWARD, View
 
 
 def maps(
@@ -72,37 +75,79 @@ def draw_maps(
     ax: Any = None,
 ) -> np.ndarray:
     """Draw the plot of `maps` on a canvas, or on `ax` if that is given."""
-    values, archetypes = _values(view, field, at, anomaly), view.shown_archetypes
-    axes = _axes(canvas, ax, len(archetypes), values.shape[1:])
-    finite = values.values[np.isfinite(values.values)]
-    low, high = np.quantile(finite, [0.002, 0.998]) if finite.size else (0.0, 1.0)
-    reach = max(-low, high) or 1.0
-    norm = Normalize(-reach, reach) if anomaly else Normalize(low, high)
-    for panel, k in zip(axes, archetypes, strict=True):
+    values = _values(view, field, at, anomaly).isel(archetype=view.shown_archetypes)
+    meaning = f"{scale_label(values, anomaly)}.{view.which_archetypes}".rstrip(".")
+    titles = headings(view)
+    if described_by_members(view.result):
+        texts = descriptions(view.result)
+        titles = [replace(title, remark=texts[title.k].text) for title in titles]
+    return draw_fields(canvas, ax, values, titles, meaning, diverging=anomaly)
+
+
+def headings(view: View) -> list[Heading]:
+    """Head each shown archetype's panel with its name and its mean share of a row."""
+    labels, usage = view.result.labels, view.result.usage
+    return [Heading(k, f"{labels[k]} ({style.percent(usage[k])})") for k in view.shown_archetypes]
+
+
+def draw_fields(
+    canvas: Canvas,
+    ax: Any,
+    values: xr.DataArray,
+    titles: Sequence[Heading],
+    meaning: str,
+    *,
+    diverging: bool,
+    shares: bool = False,
+) -> np.ndarray:
+    """Draw values over (archetype, up, across) as maps, or over (archetype, across) as curves.
+
+    They share one scale, which `meaning` labels. That of `shares` runs from 0 to 100%.
+    """
+    if values.ndim == 3 and str(values.dims[1]).lower() in EASTWARD:
+        values = values.transpose(values.dims[0], *values.dims[:0:-1])
+    slope = np.clip(values.shape[1] / values.shape[2], 0.45, 1.2) if values.ndim == 3 else 0.55
+    meaning = canvas.wrapped(meaning, 4.2 * len(titles))
+    axes = subplots(canvas, ax, titles, slope=slope, extra=0.85 + 0.16 * meaning.count("\n"))
+    norm = Normalize(0, 1) if shares else _scale(values.values, diverging)
+    for panel, title, own in zip(axes, titles, values, strict=True):
         if values.ndim == 2:
-            panel.plot(_places(values, 1), values.values[k], color=style.archetype_colour(k))
-            panel.update_datalim([(_places(values, 1)[0], y) for y in (norm.vmin, norm.vmax)])
+            panel.plot(_places(own, 0), own.values, color=style.archetype_colour(title.k))
+            panel.update_datalim([(_places(own, 0)[0], y) for y in (norm.vmin, norm.vmax)])
         else:
-            mesh = _map(panel, values[k], norm, "RdBu_r" if anomaly else "viridis")
-        title = f"archetype {k} ({style.percent(view.result.usage[k])})"
-        panel.set_title(title, color=style.archetype_colour(k), size=9.5)
+            colours = "YlGnBu" if shares else "RdBu_r" if diverging else "viridis"
+            mesh = _map(panel, own, norm, colours)
         panel.tick_params(labelsize=7.5)
-    _name_axes(axes, values)
-    meaning = canvas.wrapped(f"{_meaning(values, anomaly)}.{view.which_archetypes}".rstrip("."))
+    _name_axes(axes, values, shared=ax is None and values.ndim == 3)
     if values.ndim == 2 and ax is None:
         style.note(axes[-1], canvas, meaning)
     elif values.ndim == 2:
         axes[-1].set_xlabel(f"{axes[-1].get_xlabel()}\n{meaning}")
     else:
-        near = ax if isinstance(ax, Axes) else list(axes)
         axes[0].figure.colorbar(
-            mesh, ax=near, location="bottom", extend="both", aspect=45, pad=0.04, label=meaning
+            mesh,
+            ax=ax if isinstance(ax, Axes) else list(axes),
+            location="bottom",
+            extend="neither" if shares else "both",
+            format=FuncFormatter(style.as_percent) if shares else None,
+            shrink=0.92,
+            aspect=45,
+            pad=0.03,
+            label=meaning,
         )
     return axes
 
 
+def _scale(values: np.ndarray, diverging: bool) -> Normalize:
+    """Return a colour scale that a few extreme cells do not stretch."""
+    finite = values[np.isfinite(values)]
+    low, high = np.quantile(finite, [0.002, 0.998]) if finite.size else (0.0, 1.0)
+    reach = max(-low, high) or 1.0
+    return Normalize(-reach, reach) if diverging else Normalize(low, high)
+
+
 def _values(view: View, field: str | None, at: Mapping[str, Any], anomaly: bool) -> xr.DataArray:
-    """Return one field's archetypes, over (archetype, up, across) or (archetype, across)."""
+    """Return one field's archetypes, over "archetype" and one or two more dimensions."""
     known, space = view.mapped_fields, view.result.model.space
     if not known or view.grid is None:
         raise InputError("This model was not fitted to a grid. For a table, use profiles.")
@@ -110,34 +155,18 @@ def _values(view: View, field: str | None, at: Mapping[str, Any], anomaly: bool)
         raise InputError(f"The grid has no field {field!r}; it has {known}.")
     mean = (space.inputs if isinstance(space, KernelSpace) else space).centre
     values = view.grid.maps(view.result.archetypes - anomaly * mean)[field or known[0]]
+    return selected(values, at)
+
+
+def selected(values: xr.DataArray, at: Mapping[str, Any]) -> xr.DataArray:
+    """Select `at` from values over (archetype, ...), and leave at most two more dimensions."""
     try:
         values = values.sel(at)
     except (KeyError, ValueError) as error:
         raise InputError(f"Cannot select {dict(at)} of {values.name!r}: {error}") from None
     if values.ndim < 2 or "archetype" not in values.dims:
         raise InputError(f"Selecting {dict(at)} leaves nothing to map.")
-    values = values.isel(dict.fromkeys(values.dims[1:-2], 0))
-    sideways = values.ndim == 3 and str(values.dims[1]).lower() in _EASTWARD
-    return values.transpose("archetype", *values.dims[:0:-1]) if sideways else values
-
-
-def _axes(canvas: Canvas, ax: Any, count: int, shape: tuple[int, ...]) -> np.ndarray:
-    """Return `count` Axes for maps of this shape: new ones, insets of `ax`, or its entries."""
-    columns = min(count, 2 if count == 4 or canvas.narrow else 3 if count <= 9 else 4)
-    rows = -(-count // columns)
-    if ax is None:
-        slope = np.clip(shape[0] / shape[1], 0.45, 1.2) if len(shape) == 2 else 0.55
-        width = min(canvas.width, 4.2 * columns)
-        figure = canvas.figure(rows * (slope * (width / columns - 0.4) + 0.55) + 0.9, width)
-        return np.array([figure.add_subplot(rows, columns, i + 1) for i in range(count)])
-    if isinstance(ax, Axes):
-        ax.set_axis_off()
-        corners = [(i % columns + 0.1, rows - 0.88 - i // columns) for i in range(count)]
-        boxes = [(x / columns, y / rows, 0.85 / columns, 0.62 / rows) for x, y in corners]
-        return np.array([ax.inset_axes(box) for box in boxes])
-    if np.size(ax) < count:
-        raise InputError(f"ax holds {np.size(ax)} Axes, and there are {count} archetypes to map.")
-    return np.array([style.without_maths(each) for each in np.ravel(ax)[:count]])
+    return values.isel(dict.fromkeys(values.dims[1:-2], 0))
 
 
 def _places(values: xr.DataArray, axis: int) -> np.ndarray:
@@ -161,16 +190,30 @@ def _map(ax: Axes, values: xr.DataArray, norm: Normalize, colours: str) -> Any:
     )
 
 
-def _name_axes(axes: np.ndarray, values: xr.DataArray) -> None:
-    axes[-1].set_xlabel(style.label(values.dims[-1]), size=8.5)
-    if values.ndim == 3:
-        axes[0].set_ylabel(style.label(values.dims[1]), size=8.5)
+def _name_axes(axes: np.ndarray, values: xr.DataArray, *, shared: bool) -> None:
+    """Name the dimensions. Where the axes are `shared`, only the outer panels label their ticks."""
+    across, up = (style.label(dim) for dim in (values.dims[-1], values.dims[1]))
+    if not shared:
+        axes[-1].set_xlabel(across, size=8.5)
+        axes[0].set_ylabel(up if values.ndim == 3 else "", size=8.5)
+        return
+    columns = axes[0].get_gridspec().ncols
+    for i, panel in enumerate(axes):
+        lowest, first = i + columns >= len(axes), i % columns == 0
+        panel.tick_params(labelbottom=lowest, labelleft=first)
+        panel.set_xlabel(across * lowest, size=8.5)
+        panel.set_ylabel(up * first, size=8.5)
 
 
-def _meaning(values: xr.DataArray, anomaly: bool) -> str:
-    """Label the colour scale with the field, the selection and the units."""
+def field_name(values: xr.DataArray) -> str:
+    """Name a field, with what was selected of it."""
     text = style.label(values.attrs.get("long_name", values.name), 50)
     for name, coord in values.coords.items():
         text += f" at {style.label(name)} = {style.label(coord.values)}" * (coord.ndim == 0)
+    return text
+
+
+def scale_label(values: xr.DataArray, anomaly: bool) -> str:
+    """Label the colour scale with the field, the selection and the units."""
     units = f" ({style.label(values.attrs['units'])})" if "units" in values.attrs else ""
-    return f"{text}{', less the mean' * anomaly}{units}"
+    return f"{field_name(values)}{', less the mean' * anomaly}{units}"

@@ -1,15 +1,18 @@
 """These plots give each archetype a panel: its profile, or its share in each group's mixtures."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.fit.descriptions.variables import Trait, Variables
+from fairaa_dask.inputs.recipe import logged
+from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.plot import style
+from fairaa_dask.plot.layout import Panels, margin_for
 from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import View
 from fairaa_dask.records.summary import Mixing
@@ -17,33 +20,36 @@ from fairaa_dask.records.summary import Mixing
 FEATURES_SHOWN = 16
 """A profile shows this many features by default. More make a taller figure."""
 
-_PITCH = 1.22
-"""The distance between panels, in panel widths. The excess keeps their tick labels apart."""
-
-_PANEL_INCHES = 1.05
-"""A panel needs about this width for its three tick labels."""
-
 _MOST_PANELS = 8
 """The profiles of more archetypes are drawn as a heat map, which takes less room."""
 
+_LARGE_SHARE = 0.1
+"""Of a column that is asked for, a category is shown if some archetype has this share of it."""
+
+_FULL_SCORE = 2.0
+"""A bar fills its half of a panel only if it is at least so many standard deviations long."""
+
+_FARTHEST_VALUE = 0.2
+"""In panel widths. A value makes way for its interval up to here, and then stands on it."""
+
 _SHORTEST_BAR = 0.02
 """In panel widths. A bar stays visible even if the middle rows all have one mixture."""
-
-_HEADING_INCHES = 0.62
-"""The room between two bands of panels, for tick labels and the archetypes' numbers."""
 
 
 def profiles(
     model: Any, *, features: int | Sequence[str] = FEATURES_SHOWN, ax: Axes | None = None
 ) -> Axes:
-    """Plot each archetype's features as percentiles of the data.
+    """Plot each archetype's values in the data's units, beside those of all rows.
+
+    A category is shown by its share. Bootstrap intervals are drawn if the model has them.
 
     Parameters
     ----------
     model : AA, FairAA, KernelAA or FairKernelAA
         A fitted or loaded estimator.
     features : int or sequence of str, default 16
-        How many of the most telling features to show, or the names of those to show.
+        How many of the most telling features to show, or the names of those to show. A
+        categorical column stands for its leading categories, and "job=nurse" for one.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
@@ -95,23 +101,27 @@ def draw_profiles(
     view: View, canvas: Canvas, features: int | Sequence[str] = FEATURES_SHOWN
 ) -> Axes:
     """Draw the plot of `profiles` on a canvas."""
-    stored, chosen = view.needed_summary().features, _chosen_features(view, features)
-    most = 17 if canvas.narrow else 28
-    names = [style.label(view.feature_name(j), most) for j in stored.columns[chosen]]
-    percentiles, total = stored.percentiles[:, chosen], view.result.archetypes.shape[1]
-    text = "Percentile among the rows: 50 is the median row, and 100 the highest."
-    if isinstance(features, int) and len(chosen) < total:
-        text += f" The {len(chosen)} most telling of {total:,} features."
-    if view.K > _MOST_PANELS:
-        ax = _heat_map(view, canvas, names, percentiles)
-        text += " Red is high and blue is low."
+    variables = Variables(view.result)
+    columns = _chosen_columns(view, variables, features)
+    traits = {k: [variables.trait(k, j) for j in columns] for k in view.shown_archetypes}
+    first = next(iter(traits.values()))
+    names = [_row_name(canvas, trait) for trait in first]
+    if view.K > _MOST_PANELS and not view.result.intervals:
+        ax = _heat_map(view, canvas, names, traits)
+        text = "Red is above the value of all rows, and blue below."
     else:
-        panels = _Panels.of(view, canvas, names, 0.22, ("0", "50", "100"))
-        ax, text = panels.ax, f"{text} Beside each archetype is its mean share of a row."
-        for k, row in enumerate(percentiles / 100):
-            (x, y), colour = panels.origin(k), style.archetype_colour(k)
-            places = y + np.arange(len(row))
-            ax.barh(places, row - 0.5, 0.62, left=x + 0.5, color=colour, zorder=2)
+        ax = _bars(view, canvas, names, traits)
+        text = (
+            "A bar runs from the value of all rows to the archetype's. Each line has its own "
+            "scale. Beside an archetype's number is its mean share of a row."
+        )
+    if view.result.intervals:
+        text += f" Black lines are {view.result.intervals.sentence()}"
+    if any(trait.logged for trait in first):
+        text += " “Typical” is a mean on a log scale, on which that line is drawn too."
+    shown, total = len({trait.variable for trait in first}), len(variables.ranked(0))
+    if not isinstance(features, Iterable) and shown < total:
+        text += f" The {shown} most telling of {total:,} variables."
     style.note(ax, canvas, text + view.which_archetypes)
     return ax
 
@@ -125,7 +135,7 @@ def draw_distributions(view: View, canvas: Canvas, attribute: str | None = None)
     fits = [fit for fit in (split.fitted, split.plain) if fit]
     highest = max(max(fit.quantiles.max(), fit.means.max()) for fit in fits)
     end = next((end for end in (0.1, 0.2, 0.4, 0.6) if highest <= end), 1.0)
-    panels = _Panels.of(view, canvas, names, row_inches, ("0", f"{50 * end:.0f}", f"{end:.0%}"))
+    panels = Panels.of(view, canvas, names, row_inches, ("0", f"{50 * end:.0f}", f"{end:.0%}"))
     colours = [style.series_marks(group.colour)["color"] for group in split.groups]
     text = (
         "Each archetype's share of a row. The bar spans the middle 50% of the rows and the line "
@@ -142,115 +152,112 @@ def draw_distributions(view: View, canvas: Canvas, attribute: str | None = None)
     return panels.ax
 
 
-@dataclass(frozen=True)
-class _Panels:
-    """Panels lie on one Axes, in bands that share their rows' names. Each is 1 unit wide."""
-
-    ax: Axes
-    archetypes: list[int]
-    columns: int
-    rows: int
-    heading: float
-
-    @classmethod
-    def of(
-        cls, view: View, canvas: Canvas, names: list[str], row_inches: float, ticks: Sequence[str]
-    ) -> "_Panels":
-        """Lay out and frame an empty panel for each archetype, with a row for each name."""
-        archetypes, margin = view.shown_archetypes, 0.2 + 0.075 * max(map(len, names))
-        room = max(1, int((canvas.width - margin) / (_PANEL_INCHES * (1 - 0.2 * canvas.narrow))))
-        band_inches = len(names) * min(row_inches, 0.2) + _HEADING_INCHES
-        bands = canvas.bands(-(-len(archetypes) // room), band_inches)
-        columns, heading = -(-len(archetypes) // bands), _HEADING_INCHES / row_inches
-        band = len(names) + heading
-        ax = canvas.axes(bands * band * row_inches + 0.75 + 0.35 * canvas.narrow)
-        panels = cls(ax, archetypes, columns, len(names), heading)
-        for k in archetypes:
-            panels._frame(k, style.percent(view.result.usage[k]), ticks, row_inches)
-        places = [number * band + row for number in range(bands) for row in range(len(names))]
-        style.name_rows(ax, places, names * bands)
-        ax.set(xticks=[], frame_on=False, xlim=(-0.08, (columns - 1) * _PITCH + 1.08))
-        ax.set_ylim(places[-1] + 0.5 + 0.22 / row_inches, -0.5 - 0.36 / row_inches)
-        return panels
-
-    def origin(self, k: int) -> tuple[float, float]:
-        """Return the left end of the first row of archetype k's panel."""
-        band, column = divmod(self.archetypes.index(k), self.columns)
-        return column * _PITCH, band * (self.rows + self.heading)
-
-    def _frame(self, k: int, usage: str, ticks: Sequence[str], row_inches: float) -> None:
-        ax, (x, y) = self.ax, self.origin(k)
-        top, bottom = y - 0.5, y + self.rows - 0.5
-        ax.add_patch(Rectangle((x, top), 1, self.rows, color=style.PALE, lw=0, zorder=0))
-        ax.plot([x + 0.5] * 2, [top, bottom], color=style.FAINT, lw=0.8, zorder=1)
-        style.badge(ax, k, (x + 0.5, top - 0.17 / row_inches), size=9 if k < 10 else 7.5)
-        ax.annotate(
-            usage,
-            (x + 0.5, top - 0.17 / row_inches),
-            (11, 0),
-            textcoords="offset points",
-            va="center_baseline",
-            color=style.MUTED,
-            size=8.5,
-        )
-        for at, align, tick in zip((0, 0.5, 1), ("left", "center", "right"), ticks, strict=True):
-            below = bottom + 0.04 / row_inches
-            ax.text(x + at, below, tick, ha=align, va="top", color=style.MUTED, size=8)
-
-
-def _chosen_features(view: View, features: int | Sequence[str]) -> np.ndarray:
-    """Return the positions of the wanted features among those that the summary stores."""
-    columns = view.needed_summary().features.columns
+def _chosen_columns(view: View, variables: Variables, features: int | Sequence[str]) -> list[int]:
+    """Return the features to show. A category is shown only if it is large in some archetype."""
+    archetypes = view.shown_archetypes
     if isinstance(features, int | np.integer):
         if features < 1:
             raise InputError(f"features must be at least 1, not {features}.")
-        return np.argsort(columns[:features])
-    known = {view.feature_name(j): position for position, j in enumerate(columns)}
-    wanted = [features] if isinstance(features, str) else list(features)
-    if unknown := [name for name in wanted if name not in known]:
-        exists = unknown[0] in (view.result.feature_names or ())
-        raise InputError(
-            f"The fit kept percentiles for its {len(known)} most telling features, and "
-            f"{unknown[0]!r} is not among them."
-            if exists
-            else f"There is no feature named {unknown[0]!r}."
-        )
-    if not wanted:
+        # Each archetype in turn names its next most unusual variable.
+        choices = np.transpose([variables.ranked(k)[:features] for k in archetypes])
+        return sorted(list(dict.fromkeys(choices.ravel().tolist()))[:features])
+    if not (wanted := [features] if isinstance(features, str) else list(features)):
         raise InputError("features is empty: name at least one.")
-    return np.array([known[name] for name in wanted])
+    columns = []
+    for block in variables.find(wanted):
+        large = view.result.archetypes[np.ix_(archetypes, block)].max(axis=0) >= _LARGE_SHARE
+        columns += sorted({*block[large], *(variables.column_for(k, block) for k in archetypes)})
+    return list(dict.fromkeys(map(int, columns)))
 
 
-def _heat_map(view: View, canvas: Canvas, names: list[str], percentiles: np.ndarray) -> Axes:
-    """Draw percentiles, (K, features), as a heat map in as many bands as the width needs."""
-    archetypes, margin = view.shown_archetypes, 0.2 + 0.075 * max(map(len, names))
-    bands = -(-len(archetypes) // max(2, int((canvas.width - margin) / 0.25)))
+def _row_name(canvas: Canvas, trait: Trait) -> str:
+    """Name a feature, with its value in all rows."""
+    overall = f"({'typical' if trait.logged else 'all'}: {trait.overall_text})"
+    if canvas.narrow:
+        return f"{style.label(trait.label, 22)}\n{overall}"
+    return f"{style.label(trait.label, 32)} {overall}"
+
+
+def _bars(view: View, canvas: Canvas, names: list[str], traits: Mapping[int, list[Trait]]) -> Axes:
+    """Draw each archetype's traits as bars from the middle of its panel, with their values."""
+    panels = Panels.of(view, canvas, names, 0.34 if canvas.narrow else 0.23, ())
+    ax, spans = panels.ax, _spans(view, traits)
+    outline: list[Any] = [withStroke(linewidth=2.2, foreground="white")]
+    for (k, own), (lengths, lows, highs) in zip(traits.items(), spans, strict=True):
+        (x, y), colour = panels.origin(k), style.archetype_colour(k)
+        middle, places = x + 0.5, y + np.arange(len(own))
+        ax.barh(places, lengths, 0.62, left=middle, color=colour, zorder=2)
+        if view.result.intervals:
+            ax.hlines(places, middle + lows, middle + highs, style.INK, lw=1, path_effects=outline)
+        for trait, place, length, low, high in zip(own, places, lengths, lows, highs, strict=True):
+            # The half of the panel that the bar leaves empty has room for the value.
+            start, side = (min(low, 0), -1) if length >= 0 else (max(high, 0), 1)
+            crossed = abs(start) > _FARTHEST_VALUE
+            ax.annotate(
+                trait.value_text,
+                (middle + (0 if crossed else start), place),
+                (3 * side, 0),
+                textcoords="offset points",
+                ha="right" if side < 0 else "left",
+                va="center_baseline",
+                size=8,
+                bbox={"fc": style.PALE, "lw": 0, "pad": 0.5} if crossed else None,
+            )
+    return ax
+
+
+def _spans(view: View, traits: Mapping[int, list[Trait]]) -> np.ndarray:
+    """Return the ends of the bars and of their intervals, (archetypes, 3, features), in ±0.5."""
+    result, first = view.result, next(iter(traits.values()))
+    columns, intervals = [trait.column for trait in first], result.intervals
+    bounds = (intervals.lower, intervals.upper) if intervals else (result.archetypes,) * 2
+    ends = np.stack([logged(x, result.log)[:, columns] for x in (result.archetypes, *bounds)], 1)
+    offsets = ends[list(traits)] - result.model.space.linear.centre[columns]
+    scores = np.abs([[trait.score for trait in own] for own in traits.values()]).max(axis=0)
+    filled = (scores / _FULL_SCORE).clip(max=1)
+    reach = np.abs(offsets[:, 0]).max(axis=0) * reciprocal(filled)
+    reach = np.where([trait.is_share for trait in first], 1.0, reach)
+    widest = np.fmax(reach, np.abs(offsets).max(axis=(0, 1)))
+    return 0.49 * offsets * np.where(scores > 0, reciprocal(widest), 0)
+
+
+def _heat_map(
+    view: View, canvas: Canvas, names: list[str], traits: Mapping[int, list[Trait]]
+) -> Axes:
+    """Draw the traits as a heat map of their scores, in as many bands as the width needs."""
+    archetypes, row_inches = list(traits), 0.34 if canvas.narrow else 0.25
+    cell = 0.1 + 0.062 * max(3, *(len(x.value_text) for own in traits.values() for x in own))
+    bands = -(-len(archetypes) // max(2, int((canvas.width - margin_for(names)) / cell)))
     bands = canvas.bands(bands, 0.2 * (len(names) + 2))
     columns, band = -(-len(archetypes) // bands), len(names) + 1.7
-    ax = canvas.axes(0.25 * bands * band + 0.6 + 0.35 * canvas.narrow)
+    below = 0.6 + 0.35 * canvas.narrow + canvas.names_height(view.names)
+    ax = canvas.axes(row_inches * bands * band + below)
     for number in range(bands):
         some, top = archetypes[number * columns : (number + 1) * columns], number * band
         ax.pcolormesh(
             np.arange(len(some) + 1) - 0.5,
             top + np.arange(len(names) + 1) - 0.5,
-            percentiles[some].T,
+            np.clip([[x.score for x in traits[k]] for k in some], -_FULL_SCORE, _FULL_SCORE).T,
             cmap="RdBu_r",
-            vmin=-15,
-            vmax=115,
+            vmin=-1.3 * _FULL_SCORE,
+            vmax=1.3 * _FULL_SCORE,
             edgecolors="white",
         )
         for x, k in enumerate(some):
             style.badge(ax, k, (x, top - 1.1), size=7)
-            for y, value in enumerate(percentiles[k]):
-                colour = "white" if abs(value - 50) > 36 else style.INK
-                ax.text(x, top + y, f"{value:.0f}", ha="center", va="center", size=7, color=colour)
+            for y, trait in enumerate(traits[k]):
+                colour = "white" if abs(trait.score) > 0.75 * _FULL_SCORE else style.INK
+                ax.text(x, top + y, trait.value_text, ha="center", va="center", size=7, c=colour)
     places = [number * band + row for number in range(bands) for row in range(len(names))]
     style.name_rows(ax, places, names * bands)
+    ax.tick_params(labelsize=8.5)
     ax.set(xticks=[], frame_on=False, xlim=(-0.5, columns - 0.5), ylim=(places[-1] + 0.5, -1.7))
+    canvas.names_key(ax, view.names)
     return ax
 
 
 def _boxes(
-    panels: _Panels, mixing: Mixing, end: float, colours: list[str], shift: float, bar: float
+    panels: Panels, mixing: Mixing, end: float, colours: list[str], shift: float, bar: float
 ) -> None:
     """Draw each group's quantiles and mean in every panel, whose right edge is the share `end`."""
     ax = panels.ax

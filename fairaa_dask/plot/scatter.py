@@ -1,5 +1,6 @@
 """These plots draw rows as dots: on the simplex of their mixtures, or in the plane of the data."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,12 @@ _HEADING = 0.34
 
 _PACKING = 0.007
 """In the same unit: n dots of one mixture fill a disc whose radius is √n times this."""
+
+_TURNS = 4
+"""Each group's dots are drawn in this many parts, in turn with the other groups'."""
+
+_MUCH_LARGER = 2.5
+"""A group with over this many times the dots of any other would paint over them."""
 
 _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 """A spiral that turns by this angle from each dot to the next fills a disc evenly."""
@@ -89,6 +96,8 @@ def projection(model: Any, *, attribute: str | None = None, ax: Axes | None = No
 def draw_simplex(view: View, canvas: Canvas, attribute: str | None = None) -> Axes:
     """Draw the plot of `simplex` on a canvas."""
     split, outline = view.split(attribute), corners(view.K)
+    if view.reads_dots:
+        split = replace(split, fitted=replace(split.fitted, simplex=view.stored_dots(split)))
     panels = [("Fair" if view.fair else "", split.fitted)]
     if split.plain:
         panels.insert(0, ("Plain (estimated)", split.plain))
@@ -103,7 +112,7 @@ def draw_simplex(view: View, canvas: Canvas, attribute: str | None = None) -> Ax
     text = canvas.wrapped(_simplex_note(view, split))
     above, below = (
         canvas.key_height(_key_labels(canvas, split)) + 0.1,
-        0.16 * text.count("\n") + 0.33,
+        0.16 * text.count("\n") + 0.33 + canvas.names_height(view.names),
     )
     ax = canvas.placed_axes(above, rows * height * inches, below)
     for number, (title, mixing) in enumerate(panels):
@@ -114,6 +123,7 @@ def draw_simplex(view: View, canvas: Canvas, attribute: str | None = None) -> Ax
     ax.set_ylim(low - (rows - 1) * height, low + height)
     ax.set(xticks=[], yticks=[], aspect="equal", frame_on=False)
     _key(ax, canvas, split)
+    canvas.names_key(ax, view.names)
     style.note(ax, canvas, text)
     return ax
 
@@ -128,6 +138,7 @@ def draw_projection(view: View, canvas: Canvas, attribute: str | None = None) ->
     """Draw the plot of `projection` on a canvas."""
     plane, split = view.needed_summary().plane, view.split(attribute)
     tall = 3.4 if canvas.narrow else 4.6
+    tall += canvas.names_height(view.names)
     ax = canvas.axes(tall + canvas.key_height(_key_labels(canvas, split)))
     points, archetypes = split.projection.centres.copy(), plane.archetypes
     if plane.variance is not None:
@@ -150,6 +161,7 @@ def draw_projection(view: View, canvas: Canvas, attribute: str | None = None) ->
     for k in view.shown_archetypes:
         style.badge(ax, k, archetypes[k], size=9 if view.K <= 10 else 7.5)
     _key(ax, canvas, split)
+    canvas.names_key(ax, view.names, below=0.45 + 0.15 * ax.get_xlabel().count("\n"))
     return ax
 
 
@@ -158,7 +170,7 @@ def _simplex_note(view: View, split: Split) -> str:
     mean = "Large marks are each group's mean" if split.name else "The large mark is the mean"
     if view.K == 1:
         return "With one archetype every row has the same mixture."
-    text = f"{view.dots} The nearer a corner, the more of that archetype. {mean}."
+    text = f"{_dots_note(view, split)} The nearer a corner, the more of that archetype. {mean}."
     text += view.few_mixtures
     if view.few_mixtures and view.K > 2:
         text += " Dots that share one are spread over a disc around it."
@@ -170,6 +182,16 @@ def _simplex_note(view: View, split: Split) -> str:
     return text
 
 
+def _dots_note(view: View, split: Split) -> str:
+    if not view.reads_dots:
+        return view.dots
+    groups = split.fitted.simplex.groups
+    text = "Each dot is a row" + ", out of a sample" * (len(groups) < view.result.outcome.n_samples)
+    if split.plain:
+        text += f"; in the plain fit, the centre of at least {view.needed_summary().bin_rows} rows"
+    return text + (". The rows' groups were not stored." if (groups < 0).all() else ".")
+
+
 def _simplex_panel(ax: Axes, view: View, split: Split, mixing: Mixing, origin: np.ndarray) -> None:
     """Draw one fit's simplex, with its dots and means, centred on `origin`."""
     outline, bins = corners(view.K), mixing.simplex
@@ -178,7 +200,9 @@ def _simplex_panel(ax: Axes, view: View, split: Split, mixing: Mixing, origin: n
         # A line has no room for dots, so each group gets a strip along it.
         strips = 0.18 * ((len(split.groups) - 1) / 2 - np.arange(len(split.groups)))
         spread = np.random.default_rng(0).uniform(-0.06, 0.06, len(points))
-        points[:, 1] += strips[bins.groups] + spread * (view.K == 2)
+        # Rows of no known group spread over all the strips.
+        spread[bins.groups < 0] *= 1 + strips[0] / 0.06
+        points[:, 1] += np.append(strips, 0)[bins.groups] + spread * (view.K == 2)
         means[:, 1] += strips
         edge = np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]]) * [outline[-1, 0], strips[0] + 0.12]
     else:
@@ -237,20 +261,27 @@ def _hull(points: np.ndarray) -> np.ndarray:
 
 
 def _dots(ax: Axes, split: Split, bins: Bins, points: np.ndarray) -> None:
-    """Draw points, (bins, 2). The groups take turns, so that none is buried under another."""
+    """Draw points, (bins, 2), so that no group is buried under another.
+
+    Groups of like size take turns. A much larger one lies beneath the others, and is paler.
+    """
     area = np.clip(8000 / len(points), 9, 28)
-    turns = 4 if len(split.groups) > 1 else 1
-    for turn in range(turns):
-        for number, group in enumerate(split.groups):
-            own = np.flatnonzero(bins.groups == number)[turn::turns]
+    numbers, counts = np.unique(bins.groups, return_counts=True)
+    excess = counts / np.sort(counts)[-2:][0]
+    turns = range(_TURNS) if len(numbers) > 1 else range(1)
+    for turn in turns:
+        for i in np.argsort(-counts, kind="stable"):
+            own = np.flatnonzero(bins.groups == numbers[i])[turn :: len(turns)]
+            beneath = excess[i] > _MUCH_LARGER
             ax.scatter(
                 points[own, 0],
                 points[own, 1],
                 s=area * np.clip(bins.weights[own], 0.2, 5),
-                alpha=0.65,
+                alpha=0.4 if beneath else 0.65,
+                zorder=0.9 if beneath else 1,
                 linewidths=0,
                 rasterized=True,
-                **style.series_marks(group.colour),
+                **style.series_marks(split.groups[numbers[i]].colour if numbers[i] >= 0 else None),
             )
 
 

@@ -2,7 +2,7 @@
 
 import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,11 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
+from matplotlib.legend_handler import HandlerBase
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
+from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
 from fairaa_dask.records.summary import Group
 
@@ -24,6 +28,7 @@ INK, MUTED, FAINT, PALE = "#1f2933", "#5c6773", "#c9cfd6", "#f1f3f5"
 _GROUP_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#333333")
 _SHAPES = "o^sDvP"
 _ARCHETYPE_COLOURS = ("#332288", "#882255", "#117733", "#999933", "#44aa99", "#aa4499", "#cc6677")
+N_ARCHETYPE_COLOURS = len(_ARCHETYPE_COLOURS)
 
 WIDTH = 8.4
 """A figure's usual width in inches, which suits a page or a notebook."""
@@ -136,6 +141,47 @@ class Canvas:
             columnspacing=1.0,
         )
 
+    def names_height(self, names: Mapping[int, str]) -> float:
+        """Return the height in inches of `names_key`."""
+        return self.key_height(self._fitting(names)) - 0.1 if names else 0.0
+
+    def names_key(self, ax: Axes, names: Mapping[int, str], below: float = 0.0) -> None:
+        """List the archetypes' numbers and names, if any, so many inches `below` the Axes."""
+        if not names:
+            return
+        labels = self._fitting(names)
+        # Long labels of rows can push the Axes aside, so a new figure centres the key on itself.
+        across = ax.transAxes if self.ax else ax.figure.transSubfigure
+        lowered = ScaledTranslation(0, -below, ax.figure.dpi_scale_trans)
+        key = Legend(
+            ax,
+            list(names),  # type: ignore[arg-type]
+            labels,
+            handler_map={int: _BadgeHandler()},
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0.0),
+            bbox_transform=blended_transform_factory(across, ax.transAxes) + lowered,
+            ncols=self.key_columns(labels),
+            borderaxespad=0.2,
+            handletextpad=0.1,
+            labelspacing=0.7,
+            columnspacing=1.0,
+        )
+        ax.add_artist(key).set_clip_on(False)
+        if self.ax and not below:  # its note is the label of its horizontal axis
+            ax.xaxis.labelpad = 72 * self.names_height(names) + 4
+
+    def _fitting(self, names: Mapping[int, str]) -> list[str]:
+        return [label(name, int(12.5 * self.width) - 8) for name in names.values()]
+
+
+class _BadgeHandler(HandlerBase):
+    """Draws an archetype's number in a legend as it stands in the plot."""
+
+    def create_artists(self, legend: Any, k: Any, *box: Any) -> list[Artist]:  # type: ignore[override]
+        _, _, width, height, _, transform = box
+        return [Text(width / 2, height / 2, str(k), transform=transform, **_badge_style(k, 7))]
+
 
 def without_maths(ax: Axes) -> Axes:
     """Make the title and labels plain text, on Axes made before our settings applied."""
@@ -150,6 +196,24 @@ def label(text: object, most: int = 28) -> str:
     line = "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in line)
     tail = most // 3
     return line if len(line) <= most else f"{line[: most - tail - 1]}…{line[-tail:]}"
+
+
+def lines(text: object, characters: int, most: int = 3) -> str:
+    """Wrap a user's text in at most so many lines. If it needs more, it loses its middle."""
+    characters = max(characters, 6)
+    wrapped = (textwrap.wrap(label(text, n), characters) for n in range(most * characters, 0, -1))
+    return "\n".join(next(each for each in wrapped if len(each) <= most))
+
+
+def wrapped_whole(text: str, characters: int, most: int = 3) -> str:
+    """Wrap a user's text in at most so many lines, or return "" if that would cut any of it."""
+    found = textwrap.wrap(label(text, len(text)), max(characters, 1), break_long_words=False)
+    return "\n".join(found) * (len(found) <= most and max(map(len, found)) <= characters)
+
+
+def as_percent(value: float, _: float) -> str:
+    """Write a share as a tick's label."""
+    return f"{round(100 * value, 6) + 0:g}%"
 
 
 def percent(share: float) -> str:
@@ -174,18 +238,13 @@ def group_handles(groups: Sequence[Group]) -> list[Line2D]:
 
 def badge(ax: Axes, k: int, place: Sequence[float] | np.ndarray, size: float = 9) -> None:
     """Draw archetype k's number on its colour."""
-    ax.text(
-        place[0],
-        place[1],
-        str(k),
-        color="white",
-        size=size,
-        weight="bold",
-        ha="center",
-        va="center_baseline",
-        zorder=6,
-        bbox={"boxstyle": "circle,pad=0.3", "fc": archetype_colour(k), "ec": "white", "lw": 0.8},
-    )
+    ax.text(place[0], place[1], str(k), zorder=6, **_badge_style(k, size))
+
+
+def _badge_style(k: int, size: float) -> dict[str, Any]:
+    circle = {"boxstyle": "circle,pad=0.3", "fc": archetype_colour(k), "ec": "white", "lw": 0.8}
+    centred = {"ha": "center", "va": "center_baseline"}
+    return {"color": "white", "size": size, "weight": "bold", "bbox": circle, **centred}
 
 
 def name_rows(ax: Axes, places: Sequence[float], names: Sequence[str]) -> None:

@@ -8,21 +8,27 @@ import numpy as np
 
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.estimators.base import Archetypes, result_of
+from fairaa_dask.fit.descriptions.variables import Variables
+from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.summary import mixing, summary_of, undivided
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.plot.coordinates import Coordinate, coordinates, sample_axes
 from fairaa_dask.records.rows import COEFFICIENTS, NoRows
-from fairaa_dask.records.summary import Split, Summary
+from fairaa_dask.records.summary import Bins, Split, Summary, corners
 
 MOST_ARCHETYPES = 24
 """Where each has a panel of its own, only the most used are shown."""
 
-_BLOCKS = 4
-"""Without a summary, this many evenly spaced blocks of S are read, to keep the read small."""
+NORTHWARD, EASTWARD = ("lat", "latitude", "y"), ("lon", "longitude", "x")
+"""The usual names of the dimensions that run up and across a map."""
 
-_BLOCK_ROWS = 2_000
-"""At most this many rows of each such block are drawn."""
+_BLOCKS = 4
+"""Dots from the stored S come from this many evenly spaced blocks, to keep the read small."""
+
+_DOTS = 3_000
+"""At most this many rows of those blocks are drawn. More would cover one another."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +38,11 @@ class View:
     result: FitResult
     shareable: bool = False
     """Whether to use the stored summary, even while the sample's own rows are at hand."""
+    real_dots: bool = False
+    """Whether dots are to be single rows even so. A loaded result reads a little of S for them."""
 
     @classmethod
-    def of(cls, model: Any, *, shareable: bool = False) -> "View":
+    def of(cls, model: Any, *, shareable: bool = False, real_dots: bool = False) -> "View":
         """Make the view of an estimator, or raise unless it is a fitted one."""
         if not isinstance(model, Archetypes):
             raise InputTypeError(
@@ -43,7 +51,7 @@ class View:
             )
         if not hasattr(model, "archetypes_"):
             raise InputError(f"This {type(model).__name__} is not fitted yet: call fit first.")
-        return cls(result_of(model), shareable)
+        return cls(result_of(model), shareable, real_dots)
 
     @property
     def K(self) -> int:
@@ -78,6 +86,12 @@ class View:
         return sorted(np.argsort(-self.result.usage, kind="stable")[:MOST_ARCHETYPES].tolist())
 
     @property
+    def names(self) -> dict[int, str]:
+        """The shown archetypes' names by number, which is empty if they have none."""
+        names = self.result.names
+        return {k: names[k] for k in self.shown_archetypes} if names else {}
+
+    @property
     def which_archetypes(self) -> str:
         """A sentence for the note, if some are left out."""
         return f" The {MOST_ARCHETYPES} most used of {self.K} archetypes." * (
@@ -87,7 +101,8 @@ class View:
     @cached_property
     def summary(self) -> Summary | None:
         """The summary of the data, or None if the result holds none that can be read."""
-        return summary_of(self.result) if self.shareable else summary_of(self.result, bin_rows=1)
+        binned = self.shareable and not self.real_dots
+        return summary_of(self.result) if binned else summary_of(self.result, bin_rows=1)
 
     def needed_summary(self) -> Summary:
         """Return the summary, or raise if there is none."""
@@ -100,10 +115,7 @@ class View:
 
     def feature_name(self, column: int) -> str:
         """Return a column's name, its cell's label on a grid, or else its number."""
-        names = self.result.feature_names
-        if names:
-            return str(names[column])
-        return self.grid.label(int(column)) if self.grid else f"feature {column}"
+        return Variables(self.result).feature_name(int(column))
 
     def split(self, attribute: str | None) -> Split:
         """Return the mixtures split by the attribute of this name, or by the first.
@@ -111,7 +123,7 @@ class View:
         With no summary, an undivided split is made from a little of S.
         """
         if self.summary is None and attribute is None and self.has_mixtures:
-            return self._stored_rows
+            return self._undivided
         splits = self.needed_summary().splits
         for split in splits:
             if attribute in (None, split.name):
@@ -124,6 +136,57 @@ class View:
     @property
     def has_mixtures(self) -> bool:
         return not isinstance(self.result.rows, NoRows)
+
+    def need_mixtures(self) -> None:
+        """Raise if the result holds no S."""
+        if not self.has_mixtures:
+            raise InputError(
+                "This plot needs S, and a model from a sweep's store or from a pickle holds none. "
+                "Fit that model by itself, or open its own result."
+            )
+
+    @property
+    def reads_data(self) -> bool:
+        """Whether S is computed on demand, so that a plot which reads it also reads X."""
+        return isinstance(self.result.rows, Mixtures) and not self.result.rows.in_memory
+
+    @property
+    def series_axis(self) -> str | None:
+        """The name of the rows' time, or else of a grid's only sample coordinate."""
+        known, dims = coordinates(self.result), self.grid.sample_dims if self.grid else ()
+        numeric = [name for name in (*dims, *known) if name in known and known[name].is_number]
+        times = [name for name in numeric if known[name].is_time]
+        return next(iter(times or [name for name in numeric if dims == (name,)]), None)
+
+    @property
+    def has_series(self) -> bool:
+        """Whether `series` applies without being told what to plot against."""
+        return self.series_axis is not None and self.K > 1
+
+    @property
+    def mapped_samples(self) -> list[Coordinate]:
+        """The two sample dimensions over which S is a map, or none."""
+        usable = [x for x in sample_axes(self.result) if x.is_number and not x.is_time]
+        usable.sort(key=lambda axis: axis.name.lower() in NORTHWARD + EASTWARD)
+        return usable[-2:] if len(usable) > 1 and self.has_mixtures else []
+
+    @property
+    def has_mixture_maps(self) -> bool:
+        return bool(self.mapped_samples) and self.K > 1
+
+    @property
+    def attributes_with_means(self) -> list[str]:
+        """The attributes by which `composition` applies without a read."""
+        splits = self.summary.splits if self.summary else ()
+        return [split.name for split in splits if split.name and split.groups[0].colour is not None]
+
+    @property
+    def rows_alike(self) -> str:
+        """A sentence for the note of means over S, if the fit counted its rows otherwise."""
+        source = self.result.provenance
+        if source.weights or (source.weights_given or {}).get("sample_weight"):
+            return " All rows count alike here, whatever their weight."
+        return " Outliers count too." * bool(self.result.outliers)
 
     @property
     def dots(self) -> str:
@@ -138,20 +201,48 @@ class View:
         return "Each dot is a row." if whole else "Each dot is a row, out of a sample."
 
     @property
+    def reads_dots(self) -> bool:
+        """Whether the simplex takes this fit's dots from the stored S, in place of the summary."""
+        binned = self.summary is not None and self.summary.bin_rows > 1
+        return self.real_dots and binned and self.has_mixtures
+
+    def stored_dots(self, split: Split) -> Bins:
+        """Return some rows of S on the simplex. Their group is −1 unless the store has it."""
+        rows = self.result.row_arrays(sensitive=True)
+        S, groups = self._some_rows[COEFFICIENTS], -1
+        for name in rows.sensitive:
+            attrs = rows.attrs[name]
+            if attrs.get("long_name") == split.name and "labels" in attrs:
+                places = {group.label: i for i, group in enumerate(split.groups)}
+                pool = len(places) - 1 if split.groups[-1].colour is None else -1
+                known = [places.get(str(label), pool) for label in attrs["labels"]]
+                groups = np.take(known, self._some_rows[name])
+        groups = np.broadcast_to(groups if split.name else 0, len(S))
+        return Bins(S @ corners(self.K), np.ones(len(S)), groups)
+
+    @property
     def few_mixtures(self) -> str:
         """A sentence for the note, if S takes only the values of its cells."""
         leak = self.result.leak
         return f" The fair fit has only {leak.n_cells:,} different mixtures." if leak else ""
 
     @cached_property
-    def _stored_rows(self) -> Split:
-        """An undivided split, made from a few blocks of the stored S."""
-        S = self.result.row_arrays().arrays[COEFFICIENTS]
-        blocks = list(S.blocks) if hasattr(S, "blocks") else [S]
-        chosen = np.unique(np.linspace(0, len(blocks) - 1, _BLOCKS).astype(int))
-        S = np.vstack(
-            [np.array(blocks[i][:: 1 + len(blocks[i]) // _BLOCK_ROWS], np.float64) for i in chosen]
-        )
+    def _some_rows(self) -> dict[str, np.ndarray]:
+        """S and any stored attributes of a random few rows, out of a few blocks."""
+        rows, rng = self.result.row_arrays(sensitive=True), np.random.default_rng(0)
+        S = rows.arrays[COEFFICIENTS]
+        edges = np.cumsum([0, *S.chunks[0]] if hasattr(S, "chunks") else [0, len(S)])
+        blocks = np.unique(np.linspace(0, len(edges) - 2, _BLOCKS).astype(int))
+        sizes = np.diff(edges)[blocks]
+        counts = np.minimum(sizes, _DOTS * sizes // sizes.sum())
+        drawn = zip(edges[blocks], sizes, counts, strict=True)
+        at = np.sort(np.concatenate([x + rng.choice(n, m, replace=False) for x, n, m in drawn]))
+        return {name: np.asarray(rows.arrays[name][at]) for name in (COEFFICIENTS, *rows.sensitive)}
+
+    @cached_property
+    def _undivided(self) -> Split:
+        """An undivided split, made from a few rows of the stored S."""
+        S = self._some_rows[COEFFICIENTS].astype(np.float64)
         division = undivided(len(S))
         fitted = mixing(S, np.ones(len(S)), division, bin_rows=1)
         fitted.means[:] = self.result.usage

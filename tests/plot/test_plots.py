@@ -1,8 +1,6 @@
 """Each plot shows the model's own numbers, keeps users' text as text, and stays in its figure."""
 
-import io
 from functools import cache
-from xml.etree import ElementTree
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
@@ -12,23 +10,16 @@ import pytest
 import xarray as xr
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from scipy.stats import percentileofscore
 
 from fairaa_dask import AA, FairAA, KernelAA, load, plot, sweep
 from fairaa_dask.errors import InputError
 from tests.internals import change_result
+from tests.plot.drawn import assert_nothing_is_cut_off, texts
 
 NAMES = ["Größe à l'épaule", r"$\frac{$ and $x$", "a long name, " * 8 + "1", "_under\n<b>\x00"]
 LABELS = ["$5 to $10", "Côte d'Ivoire", "_" + "very long " * 9, *"abcdefghi"]
 OF_A_MODEL = [plot.simplex, plot.projection, plot.profiles, plot.distributions, plot.convergence]
 TRIANGLE = np.array([[0, 1], [0.75**0.5, -0.5], [-(0.75**0.5), -0.5]])
-
-
-@pytest.fixture(autouse=True)
-def _without_a_screen():
-    mpl.use("agg")
-    yield
-    plt.close("all")
 
 
 @cache
@@ -60,26 +51,12 @@ def dots(ax):
     return {colour: np.array(points) for colour, points in found.items()}
 
 
-def texts(ax):
-    """As they come out. Maths mode would cut a text into single glyphs, or fail to parse it."""
-    svg = io.BytesIO()
-    with mpl.rc_context({"svg.fonttype": "none"}):
-        ax.figure.savefig(svg, format="svg")
-    return [
-        each.text or "" for each in ElementTree.fromstring(svg.getvalue()).findall(".//{*}text")
-    ]
-
-
 @pytest.mark.parametrize(
     ("K", "groups"), [(1, 2), (2, 3), pytest.param(20, 12, marks=pytest.mark.slow)]
 )
 @pytest.mark.parametrize("draw", OF_A_MODEL)
 def test_nothing_is_cut_off(draw, K, groups):
-    figure = draw(fitted(K, groups)).figure
-    figure.draw_without_rendering()
-    box = figure.get_tightbbox()
-    assert (box.min > -0.02).all()
-    assert (box.max < figure.get_size_inches() + 0.02).all()
+    assert_nothing_is_cut_off(draw(fitted(K, groups)))
 
 
 @pytest.mark.parametrize("draw", OF_A_MODEL)
@@ -91,7 +68,8 @@ def test_a_given_axes_is_drawn_on_and_returned(draw):
 
 
 def test_users_text_stays_text():
-    assert {NAMES[0], NAMES[1], "_under <b>\ufffd"} <= set(texts(plot.profiles(fitted())))
+    rows = {text.partition(" (all")[0] for text in texts(plot.profiles(fitted()))}
+    assert {NAMES[0], NAMES[1], repr(NAMES[3])} <= rows
     assert {"$kind$", "$5 to $10 (50%)"} <= set(texts(plot.simplex(fitted())))
     assert {"$kind$", "$5 to $10"} <= set(texts(plot.distributions(fitted())))
     assert any(text.startswith("_very long") for text in texts(plot.projection(fitted(2, 3))))
@@ -139,12 +117,14 @@ def test_two_features_are_shown_as_they_are_with_the_hull():
     assert not plot.projection(KernelAA(3, random_state=0).fit(X)).patches
 
 
-def test_profile_bars_end_at_the_percentiles_of_the_chosen_features():
+def test_profile_bars_run_from_the_mean_to_the_values_that_they_state():
     X, chosen = table()[0], [2, 0]
     ax = plot.profiles(fitted(), features=[NAMES[j] for j in chosen])
-    for bars, archetype in zip(ax.containers, fitted().archetypes_, strict=True):
-        expected = [percentileofscore(X.iloc[:, j], archetype[j]) for j in chosen]
-        np.testing.assert_allclose(50 + 100 * bars.datavalues, expected, atol=0.5)
+    offsets = (fitted().archetypes_ - X.mean().to_numpy())[:, chosen]
+    reach = np.maximum(np.abs(offsets).max(axis=0), 2 * X.std(ddof=0).iloc[chosen].to_numpy())
+    np.testing.assert_allclose([bars.datavalues for bars in ax.containers], 0.49 * offsets / reach)
+    stated = [float(x.get_text()) for x in ax.texts if "." in x.get_text()]
+    np.testing.assert_allclose(stated, fitted().archetypes_[:, chosen].ravel(), atol=0.051)
 
 
 def test_the_curves_of_a_sweep_are_its_figures():
@@ -192,7 +172,7 @@ def test_a_result_without_a_summary_shows_what_it_can(tmp_path):
         *dots(plot.simplex(model)).values(), fitted().coefficients_ @ TRIANGLE, atol=1e-9
     )
     with pytest.raises(InputError, match="no summary"):
-        plot.profiles(model)
+        plot.projection(model)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,10 @@
+import matplotlib as mpl
+import matplotlib.pyplot as plt
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _without_a_screen():
+    mpl.use("agg")
+    yield
+    plt.close("all")
