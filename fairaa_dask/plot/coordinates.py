@@ -18,12 +18,12 @@ from fairaa_dask.execution.graphs import compute
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.labels import identity_name, index_variables, storable, with_times
-from fairaa_dask.records.rows import COEFFICIENTS, OUTLIER, given_name
+from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, given_name
 
 ROW = "sample"
 """The name of a row's number in the data, which every row has."""
 
-_NOT_COORDINATES = (COEFFICIENTS, ROW, OUTLIER, "source_file", "source_row")
+_NOT_COORDINATES = (COEFFICIENTS, ROW, ERROR, OUTLIER, "source_file", "source_row")
 
 _BATCH_VALUES = 2**22
 """About this many values of S are held at once, which trades memory against parallel reads."""

@@ -94,9 +94,35 @@ def _head(ax: Axes, heading: Heading, inches: float) -> None:
         ax.annotate(remark, (0.5, 1), (0, 2), ha="center", va="bottom", size=7.5, **place)
 
 
-def margin_for(names: Sequence[str]) -> float:
-    """Return the width in inches that these names of rows take."""
-    return 0.2 + 0.065 * max(len(line) for name in names for line in name.split("\n"))
+@dataclass(frozen=True)
+class RowNames:
+    """What stands to the left of a plot's rows: their names, and any values of all the data."""
+
+    names: Sequence[str]
+    overall: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def inches(self) -> float:
+        """The width that they take."""
+        return 0.2 + 0.068 * max(map(len, self.names)) + self._overall_inches
+
+    @property
+    def _overall_inches(self) -> float:
+        return 0.08 + 0.07 * max(3, *map(len, self.overall)) if self.overall else 0.0
+
+    def write(self, ax: Axes, tops: Sequence[float]) -> None:
+        """Write them beside each band of rows. `tops` has the height of each one's first row."""
+        places = [top + row for top in tops for row in range(len(self))]
+        style.name_rows(ax, places, [*self.names] * len(tops))
+        ax.tick_params(axis="y", labelsize=8.5, pad=3.5 + 72 * self._overall_inches)
+        look: dict[str, Any] = {"ha": "right", "va": "center_baseline", "color": style.MUTED}
+        for top in tops if self.overall else ():
+            for row, text in enumerate(["all", *self.overall], start=-1):
+                place = top + row - 0.2 * (row < 0)
+                ax.text(-0.004, place, text, size=8, transform=ax.get_yaxis_transform(), **look)
 
 
 @dataclass(frozen=True)
@@ -111,10 +137,10 @@ class Panels:
 
     @classmethod
     def of(
-        cls, view: View, canvas: Canvas, names: list[str], row_inches: float, ticks: Sequence[str]
+        cls, view: View, canvas: Canvas, names: RowNames, row_inches: float, ticks: Sequence[str]
     ) -> "Panels":
         """Lay out and frame an empty panel for each archetype, with a row for each name."""
-        archetypes, margin = view.shown_archetypes, margin_for(names)
+        archetypes, margin = view.shown_archetypes, names.inches
         least = _PANEL_INCHES * (1 - 0.2 * canvas.narrow)
         room = max(1, int((canvas.width - margin) / least))
         band_inches = len(names) * min(row_inches, 0.2) + _HEADING_INCHES
@@ -137,11 +163,9 @@ class Panels:
             (x, y), colour = panels.origin(k), style.archetype_colour(k)
             look: dict[str, Any] = {"color": colour, "weight": "bold", "size": 8.5}
             ax.text(x + 0.5, y - 0.5 - 0.32 / row_inches, title, ha="center", va="bottom", **look)
-        places = [number * band + row for number in range(bands) for row in range(len(names))]
-        style.name_rows(ax, places, names * bands)
-        ax.tick_params(labelsize=8.5)
+        names.write(ax, [number * band for number in range(bands)])
         ax.set(xticks=[], frame_on=False, xlim=(-0.08, (columns - 1) * _PITCH + 1.08))
-        bottom = places[-1] + 0.5 + (0.22 if ticks else 0.04) / row_inches
+        bottom = bands * band - heading - 0.5 + (0.22 if ticks else 0.04) / row_inches
         ax.set_ylim(bottom, -0.5 - (0.36 + above) / row_inches)
         return panels
 

@@ -1,10 +1,11 @@
 """These plots give each archetype a panel: its profile, or its share in each group's mixtures."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
 from fairaa_dask.errors import InputError
@@ -12,7 +13,7 @@ from fairaa_dask.fit.descriptions.variables import Trait, Variables
 from fairaa_dask.inputs.recipe import logged
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.plot import style
-from fairaa_dask.plot.layout import Panels, margin_for
+from fairaa_dask.plot.layout import Panels, RowNames
 from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import View
 from fairaa_dask.records.summary import Mixing
@@ -105,23 +106,29 @@ def draw_profiles(
     columns = _chosen_columns(view, variables, features)
     traits = {k: [variables.trait(k, j) for j in columns] for k in view.shown_archetypes}
     first = next(iter(traits.values()))
-    names = [_row_name(canvas, trait) for trait in first]
+    names = RowNames(
+        [style.label(trait.label, 21 if canvas.narrow else 34) for trait in first],
+        [trait.overall_text + "*" * trait.logged for trait in first],
+    )
     if view.K > _MOST_PANELS and not view.result.intervals:
         ax = _heat_map(view, canvas, names, traits)
-        text = "Red is above the value of all rows, and blue below."
+        text = "Red is above the mean of all rows, and blue below."
     else:
         ax = _bars(view, canvas, names, traits)
         text = (
-            "A bar runs from the value of all rows to the archetype's. Each line has its own "
-            "scale. Beside an archetype's number is its mean share of a row."
+            "A bar runs from the mean of all rows, under “all”, to the archetype's value. Each "
+            "line has its own scale. Beside an archetype's number is its mean share of a row."
         )
-    if view.result.intervals:
-        text += f" Black lines are {view.result.intervals.sentence()}"
     if any(trait.logged for trait in first):
-        text += " “Typical” is a mean on a log scale, on which that line is drawn too."
+        text += " * A mean on a log scale, where large values count for less."
     shown, total = len({trait.variable for trait in first}), len(variables.ranked(0))
     if not isinstance(features, Iterable) and shown < total:
         text += f" The {shown} most telling of {total:,} variables."
+    if view.result.intervals:
+        text += f" Black lines are {view.result.intervals.sentence()}"
+    if not canvas.ax:  # the figure's height allows for two lines of note
+        figure = cast(Figure, ax.figure)
+        figure.set_figheight(figure.get_figheight() + 0.16 * (canvas.wrapped(text).count("\n") - 1))
     style.note(ax, canvas, text + view.which_archetypes)
     return ax
 
@@ -135,7 +142,9 @@ def draw_distributions(view: View, canvas: Canvas, attribute: str | None = None)
     fits = [fit for fit in (split.fitted, split.plain) if fit]
     highest = max(max(fit.quantiles.max(), fit.means.max()) for fit in fits)
     end = next((end for end in (0.1, 0.2, 0.4, 0.6) if highest <= end), 1.0)
-    panels = Panels.of(view, canvas, names, row_inches, ("0", f"{50 * end:.0f}", f"{end:.0%}"))
+    panels = Panels.of(
+        view, canvas, RowNames(names), row_inches, ("0", f"{50 * end:.0f}", f"{end:.0%}")
+    )
     colours = [style.series_marks(group.colour)["color"] for group in split.groups]
     text = (
         "Each archetype's share of a row. The bar spans the middle 50% of the rows and the line "
@@ -170,17 +179,9 @@ def _chosen_columns(view: View, variables: Variables, features: int | Sequence[s
     return list(dict.fromkeys(map(int, columns)))
 
 
-def _row_name(canvas: Canvas, trait: Trait) -> str:
-    """Name a feature, with its value in all rows."""
-    overall = f"({'typical' if trait.logged else 'all'}: {trait.overall_text})"
-    if canvas.narrow:
-        return f"{style.label(trait.label, 22)}\n{overall}"
-    return f"{style.label(trait.label, 32)} {overall}"
-
-
-def _bars(view: View, canvas: Canvas, names: list[str], traits: Mapping[int, list[Trait]]) -> Axes:
+def _bars(view: View, canvas: Canvas, names: RowNames, traits: Mapping[int, list[Trait]]) -> Axes:
     """Draw each archetype's traits as bars from the middle of its panel, with their values."""
-    panels = Panels.of(view, canvas, names, 0.34 if canvas.narrow else 0.23, ())
+    panels = Panels.of(view, canvas, names, 0.23, ())
     ax, spans = panels.ax, _spans(view, traits)
     outline: list[Any] = [withStroke(linewidth=2.2, foreground="white")]
     for (k, own), (lengths, lows, highs) in zip(traits.items(), spans, strict=True):
@@ -222,16 +223,16 @@ def _spans(view: View, traits: Mapping[int, list[Trait]]) -> np.ndarray:
 
 
 def _heat_map(
-    view: View, canvas: Canvas, names: list[str], traits: Mapping[int, list[Trait]]
+    view: View, canvas: Canvas, names: RowNames, traits: Mapping[int, list[Trait]]
 ) -> Axes:
     """Draw the traits as a heat map of their scores, in as many bands as the width needs."""
-    archetypes, row_inches = list(traits), 0.34 if canvas.narrow else 0.25
+    archetypes = list(traits)
     cell = 0.1 + 0.062 * max(3, *(len(x.value_text) for own in traits.values() for x in own))
-    bands = -(-len(archetypes) // max(2, int((canvas.width - margin_for(names)) / cell)))
+    bands = -(-len(archetypes) // max(2, int((canvas.width - names.inches) / cell)))
     bands = canvas.bands(bands, 0.2 * (len(names) + 2))
     columns, band = -(-len(archetypes) // bands), len(names) + 1.7
     below = 0.6 + 0.35 * canvas.narrow + canvas.names_height(view.names)
-    ax = canvas.axes(row_inches * bands * band + below)
+    ax = canvas.axes(0.25 * bands * band + below)
     for number in range(bands):
         some, top = archetypes[number * columns : (number + 1) * columns], number * band
         ax.pcolormesh(
@@ -248,10 +249,8 @@ def _heat_map(
             for y, trait in enumerate(traits[k]):
                 colour = "white" if abs(trait.score) > 0.75 * _FULL_SCORE else style.INK
                 ax.text(x, top + y, trait.value_text, ha="center", va="center", size=7, c=colour)
-    places = [number * band + row for number in range(bands) for row in range(len(names))]
-    style.name_rows(ax, places, names * bands)
-    ax.tick_params(labelsize=8.5)
-    ax.set(xticks=[], frame_on=False, xlim=(-0.5, columns - 0.5), ylim=(places[-1] + 0.5, -1.7))
+    names.write(ax, [number * band for number in range(bands)])
+    ax.set(xticks=[], frame_on=False, xlim=(-0.5, columns - 0.5), ylim=(bands * band - 2.2, -1.7))
     canvas.names_key(ax, view.names)
     return ax
 

@@ -68,8 +68,7 @@ def test_a_given_axes_is_drawn_on_and_returned(draw):
 
 
 def test_users_text_stays_text():
-    rows = {text.partition(" (all")[0] for text in texts(plot.profiles(fitted()))}
-    assert {NAMES[0], NAMES[1], repr(NAMES[3])} <= rows
+    assert {NAMES[0], NAMES[1], repr(NAMES[3])} <= set(texts(plot.profiles(fitted())))
     assert {"$kind$", "$5 to $10 (50%)"} <= set(texts(plot.simplex(fitted())))
     assert {"$kind$", "$5 to $10"} <= set(texts(plot.distributions(fitted())))
     assert any(text.startswith("_very long") for text in texts(plot.projection(fitted(2, 3))))
@@ -124,7 +123,8 @@ def test_profile_bars_run_from_the_mean_to_the_values_that_they_state():
     reach = np.maximum(np.abs(offsets).max(axis=0), 2 * X.std(ddof=0).iloc[chosen].to_numpy())
     np.testing.assert_allclose([bars.datavalues for bars in ax.containers], 0.49 * offsets / reach)
     stated = [float(x.get_text()) for x in ax.texts if "." in x.get_text()]
-    np.testing.assert_allclose(stated, fitted().archetypes_[:, chosen].ravel(), atol=0.051)
+    expected = np.vstack([X.mean(), fitted().archetypes_])[:, chosen]
+    np.testing.assert_allclose(stated, expected.ravel(), atol=0.051)
 
 
 def test_the_curves_of_a_sweep_are_its_figures():
