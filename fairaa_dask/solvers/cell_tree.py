@@ -53,9 +53,12 @@ class _Split:
 
 
 def grow_tree(points: Points, budget: LeakBudget, *, blind: bool) -> tuple[CellTree, bool]:
-    """Return the tree, and whether it ended for want of budget or rows rather than of gain."""
+    """Return the tree, and whether it ended for want of budget or rows rather than of gain.
+
+    The points are reordered in place, so that each cell's rows lie together in memory.
+    """
     grower = _Grower(points, budget, blind)
-    rows = {0: np.arange(len(points.w))}
+    rows = {0: slice(0, len(points.w))}
     queue: list[tuple[float, int, _Split]] = []
 
     def consider(cell: int) -> None:
@@ -112,13 +115,13 @@ class _Grower:
             self._jitter,
         )
 
-    def can_afford(self, rows: np.ndarray, split: _Split) -> bool:
+    def can_afford(self, rows: slice, split: _Split) -> bool:
         """Whether the budget still allows this split of the cell that holds `rows`."""
         rise = fineness_rise(self._w[rows].sum(), split.share)
         return bool(self._fineness + rise <= self._budget.fineness + 1e-12)
 
-    def divide(self, cell: int, rows: np.ndarray, split: _Split) -> tuple[np.ndarray, np.ndarray]:
-        """Record the split, and return the rows on its left and on its right."""
+    def divide(self, cell: int, rows: slice, split: _Split) -> tuple[slice, slice]:
+        """Record the split, move the rows on its left before those on its right, and return both."""
         points, number = self._points, len(self._splits)
         groups, draws = points.groups[rows].astype(np.int64), points.draws[rows]
         scores = points.V[rows] @ split.direction + self._jitter * draws
@@ -131,16 +134,19 @@ class _Grower:
             thresholds[self._budget.group_fineness < self._fineness] = np.nan
         self._splits.append((cell, split.direction, thresholds, split.share))
         right = right_of_split(scores, groups, draws, thresholds, split.share, number)
-        return rows[~right], rows[right]
+        order = right.argsort(kind="stable")
+        for column in (*vars(points).values(), self._w):
+            column[rows] = column[rows].take(order, axis=0)
+        middle = rows.stop - np.count_nonzero(right)
+        return slice(rows.start, middle), slice(middle, rows.stop)
 
-    def best_split(self, rows: np.ndarray) -> _Split | None:
+    def best_split(self, rows: slice) -> _Split | None:
         """The best split of a cell that the budget allows, or None if there is none."""
         weight = self._w[rows].sum()
-        some = rows[: self._search_rows]
-        some = some[self._w[some] > 0]
+        some = rows.start + np.flatnonzero(self._w[rows][: self._search_rows])
         if len(some) < 2 or not self._r:
             return None
-        V, w = self._points.V[some].astype(np.float64), self._w[some]
+        V, w = self._points.V.take(some, axis=0).astype(np.float64), self._w[some]
         groups, w = self._points.groups[some].astype(np.int64), w / w.sum()
         centred = centred_by_group(V[:, : self._r].copy(), groups, w, len(self._budget.sizes))
         variances, axes = np.linalg.eigh((centred.T * w) @ centred)
