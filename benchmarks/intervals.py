@@ -13,8 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from benchmarks.reporting import Check, parser, progress, report
-from fairaa_dask import AA
-from fairaa_dask.interpretation.bootstrap import bootstrap
+from fairaa_dask import AA, bootstrap
 
 K = 4
 POPULATIONS = [(20, 0.15), (20, 0.6), (5, 0.15)]

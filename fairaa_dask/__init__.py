@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fairaa_dask.estimators.models import AA, FairAA, FairKernelAA, KernelAA
     from fairaa_dask.evaluation.audit import audit
     from fairaa_dask.evaluation.sweep import sweep
+    from fairaa_dask.interpretation.bootstrap import bootstrap
     from fairaa_dask.interpretation.describe import describe
     from fairaa_dask.interpretation.nearest import nearest
     from fairaa_dask.loading import load
@@ -27,6 +28,7 @@ _HOMES = {
     "KernelAA": "estimators.models",
     "FairKernelAA": "estimators.models",
     "audit": "evaluation.audit",
+    "bootstrap": "interpretation.bootstrap",
     "describe": "interpretation.describe",
     "load": "loading",
     "nearest": "interpretation.nearest",

@@ -121,7 +121,7 @@ class _Grower:
         return bool(self._fineness + rise <= self._budget.fineness + 1e-12)
 
     def divide(self, cell: int, rows: slice, split: _Split) -> tuple[slice, slice]:
-        """Record the split, move the rows on its left before those on its right, and return both."""
+        """Record the split, put its left rows before its right ones, and return both ranges."""
         points, number = self._points, len(self._splits)
         groups, draws = points.groups[rows].astype(np.int64), points.draws[rows]
         scores = points.V[rows] @ split.direction + self._jitter * draws

@@ -31,7 +31,11 @@ _MODELS = {
     "FairAA by gradients": ("FairAA", {"fairness": 1.0, **_GRADIENTS}),
     "KernelAA": ("KernelAA", _KERNEL),
     "FairKernelAA": ("FairKernelAA", _KERNEL),
-    "FairKernelAA by gradients": ("FairKernelAA", {"fairness": 1.0, **_KERNEL, **_GRADIENTS}),
+    # The many steps that choose between two starts magnify rounding, which differs by processor.
+    "FairKernelAA by gradients": (
+        "FairKernelAA",
+        {"fairness": 1.0, "n_init": 1, **_KERNEL, **_GRADIENTS},
+    ),
 }
 CASES = [f"{model}; {place}" for model, place in itertools.product(_MODELS, ["memory", "passes"])]
 
@@ -39,7 +43,7 @@ CASES = [f"{model}; {place}" for model, place in itertools.product(_MODELS, ["me
 def figures(case):
     name, place = case.split("; ")
     estimator, params = _MODELS[name]
-    model = getattr(fairaa_dask, estimator)(3, n_init=2, random_state=0, **params)
+    model = getattr(fairaa_dask, estimator)(3, **{"n_init": 2, "random_state": 0} | params)
     budgets = {"fairaa.sample-rows": 200, "fairaa.span-bytes": 16_000} if place == "passes" else {}
     with dask.config.set(budgets), warnings.catch_warnings(action="ignore"):
         x = da.from_array(X, (300, 4)) if budgets else X

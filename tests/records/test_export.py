@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fairaa_dask import AA, load
+from fairaa_dask.errors import InputError
 from fairaa_dask.records import export
 
 NAMES = ["=1+1", "+x", "-y", "@z", 'é, "q"\nr']
@@ -108,3 +109,52 @@ def test_outliers_are_marked(people, fairaa):
     assert marked.dtype == bool
     assert marked[9]
     assert marked.sum() <= 4
+
+
+def test_names_reach_every_table(people, fairaa):
+    people.to_parquet("a.parquet")
+    fairaa("fit a.parquet -k 3 --sensitive sex --archetype-names Saver,=Spender,sample --out r")
+    model = load("r")
+    names = np.array(model.archetype_names_)
+    assert names.tolist() == ["Saver", "=Spender", "sample"]
+    assert model.to_xarray()["archetype_name"].values.tolist() == names.tolist()
+    for what in ("coefficients", "archetypes", "members"):
+        fairaa(f"export r --what {what} --out {what}.parquet")
+    S, found = np.asarray(model.coefficients_), pd.read_parquet("coefficients.parquet")
+    assert_array_equal(found[["Saver", "=Spender", "sample_"]], S)
+    assert_array_equal(found.leading_archetype, names[S.argmax(axis=1)])
+    for found in map(pd.read_parquet, ("archetypes.parquet", "members.parquet")):
+        assert_array_equal(found.archetype_name, names[found.archetype])
+    fairaa("export r --archetype-names x,y,@z --out s.csv")
+    assert list(pd.read_csv("s.csv").columns[-4:]) == ["x", "y", "'@z", "leading_archetype"]
+    fairaa("transform r a.parquet --out t.csv")
+    assert "Saver" in pd.read_csv("t.csv")
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["a"], "need 2 names, not 1"),
+        (["a", " a"], "both be named 'a'"),
+        (["a", ""], "one line of text"),
+        (["a", "b\nc"], "one line of text"),
+        (["a", "b" * 81], "longer than 80"),
+        ("ab", "as a list"),
+    ],
+)
+def test_unusable_names_are_refused(names, message):
+    model = AA(2, n_init=1).fit(np.eye(3)).set_archetype_names(["x", "y"])
+    with pytest.raises(InputError, match=message):
+        model.set_archetype_names(names)
+    assert model.archetype_names_ == ("x", "y")
+
+
+def test_intervals(people, fairaa):
+    people.to_parquet("a.parquet")
+    fairaa("fit a.parquet -k 3 --sensitive sex --bootstrap 20 --out r")
+    assert "90% intervals, from 20 refits" in fairaa("export r --what intervals --out i.csv")
+    model, found = load("r"), pd.read_csv("i.csv")
+    assert found.feature.tolist() == 3 * list(model.feature_names_in_)
+    assert_allclose(found.value, model.archetypes_.ravel())
+    for bound in ("lower", "upper"):
+        assert_allclose(found[bound], model.intervals_[bound].values.ravel())

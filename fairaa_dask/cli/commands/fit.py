@@ -6,6 +6,7 @@ import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
 from fairaa_dask.cli.inputs import opened
+from fairaa_dask.cli.names import archetype_names_option
 from fairaa_dask.cli.options import build_estimator, data_options, model_options
 from fairaa_dask.cli.stopping import command_line, resumable
 from fairaa_dask.errors import InputError
@@ -33,6 +34,13 @@ from fairaa_dask.errors import InputError
     "reach a balanced accuracy of 0.5 + B. Try 0.03.",
 )
 @model_options
+@archetype_names_option
+@click.option(
+    "--bootstrap",
+    metavar="N",
+    type=int,
+    help="Give each archetype's values a 90% interval, from N refits on resampled rows. Try 100.",
+)
 @click.option("--keep-sensitive", is_flag=True, help="Store each row's attribute in the result.")
 @click.option("--no-audit", is_flag=True, help="Do not test what S reveals of the attribute.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
@@ -51,8 +59,10 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     from fairaa_dask.fit import fit_together
     from fairaa_dask.fit.result import Invocation
     from fairaa_dask.fit.saving import save_result
+    from fairaa_dask.interpretation.bootstrap import check_bootstrap, with_intervals
     from fairaa_dask.loading import load_result
     from fairaa_dask.progress import Progress
+    from fairaa_dask.records.names import checked_names
     from fairaa_dask.storage.format import RESULT
 
     fair = bool(values["sensitive"] or values.get("sensitive_from_file"))
@@ -61,8 +71,13 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     names = ("n_archetypes", "fairness", "lam", "max_leak", "checkpoint")
     own = {name: values[name] for name in names}
     spec = spec_of(build_estimator(values, fair=fair, **own))
+    labels, resamples = values["archetype_names"], values["bootstrap"]
+    checked_names(labels, values["n_archetypes"])
+    if resamples is not None:
+        check_bootstrap(spec, resamples)
     replacing = claim_output(out, RESULT, values, overwrite=overwrite)
     contents = {"keep_sensitive": keep_sensitive, "audit": not values["no_audit"]}
+    contents |= {name: values[name] for name in ("archetype_names", "bootstrap") if values[name]}
     writing = overwrite or not is_written(out, values["checkpoint"], contents, load_result)
     called = Invocation(command_line(), contents=contents)
     with connected(values):
@@ -71,6 +86,7 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
             opened(values) as data,
             fit_together([spec], data, invocation=called, reads_again=writing) as [result],
         ):
+            result = (with_intervals(result, resamples) if resamples else result).named(labels)
             if contents["audit"] and fair:
                 with Progress(result.reading.verbose).read("judge", "auditing on the sample"):
                     result = Auditor.from_training(result).audited(result)
