@@ -18,7 +18,18 @@ if TYPE_CHECKING:
     from fairaa_dask.interpretation.nearest import nearest
     from fairaa_dask.loading import load
 
-__all__ = ["AA", "FairAA", "FairKernelAA", "KernelAA", "audit", "load", "sweep"]
+__all__ = [
+    "AA",
+    "FairAA",
+    "FairKernelAA",
+    "KernelAA",
+    "audit",
+    "bootstrap",
+    "describe",
+    "load",
+    "nearest",
+    "sweep",
+]
 __version__ = "0.1.0"
 
 # The scientific stack takes seconds to import, and `fairaa --help` must not wait for it.

@@ -150,7 +150,7 @@ STORED = {
     "Screen": _stored(MissingPolicy, "drop masked feature_names keep_gaps", policy="missing"),
     "Moments": _stored(Moments, "weight mean squares absent"),
     "AttributeMoments": _stored(AttributeMoments, "levels weight groups values"),
-    "Budget": _stored(Budget, "random per_group far pool sparse_pool"),
+    "Budget": _stored(Budget, "random per_group far pool"),
     "Rows": _stored(Rows, "ids X z w keys trimmed"),
     "Grouping": _stored(Grouping, "levels cuts"),
     "OutlierRule": _stored(OutlierRule, "space A ridge cutoff"),

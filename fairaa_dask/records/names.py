@@ -26,9 +26,7 @@ def checked_names(names: Any, K: int) -> tuple[str, ...] | None:
         )
     names = list(names)
     if len(names) != K:
-        raise InputError(
-            f"{K} archetypes need {K} names, not {len(names)}."
-        )
+        raise InputError(f"{K} archetypes need {K} names, not {len(names)}.")
     for name in names:
         if not isinstance(name, str) or not name.strip() or not name.strip().isprintable():
             raise InputError(f"An archetype's name must be one line of text, not {name!r}.")

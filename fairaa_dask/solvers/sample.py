@@ -41,8 +41,6 @@ class Budget:
     per_group: int
     far: int
     pool: int
-    sparse_pool: int = 0
-    """The rows that the pool's bytes hold if passes bring them sparse, and otherwise 0."""
 
     @classmethod
     def of(cls, n: int, width: int, groups: int) -> "Budget":
