@@ -11,8 +11,10 @@ from fairaa_dask import __version__
 from fairaa_dask.cli.commands.audit import audit
 from fairaa_dask.cli.commands.convert import convert
 from fairaa_dask.cli.commands.demo import demo
+from fairaa_dask.cli.commands.describe import describe
 from fairaa_dask.cli.commands.export import export
 from fairaa_dask.cli.commands.fit import fit
+from fairaa_dask.cli.commands.nearest import nearest
 from fairaa_dask.cli.commands.report import report
 from fairaa_dask.cli.commands.sweep import sweep
 from fairaa_dask.cli.commands.transform import transform
@@ -62,7 +64,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[demo, fit, transform, audit, sweep, report, convert, export],
+    commands=[demo, fit, transform, describe, nearest, audit, sweep, report, convert, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="fairaa-dask")

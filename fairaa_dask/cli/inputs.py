@@ -86,7 +86,7 @@ def opened_variables(
         return
     file_format, outline = format_of(paths), outline_of(paths)
     _refuse_other_formats(values, tabular=file_format.tabular)
-    guesses = Guesses(identities[0] if len(identities) == 1 else None, model.provenance.weights)
+    guesses = Guesses(tuple(identities), model.provenance.weights)
     request = FileRequest(
         paths=paths,
         sensitive=(),

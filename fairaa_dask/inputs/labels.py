@@ -19,7 +19,7 @@ from fairaa_dask.storage.codec import free_name, plain
 
 Labels = tuple[str, ...]
 
-UNNAMED_INDEX = {"description": "the index of a frame, which had no name"}
+_UNNAMED_INDEX = {"description": "the index of a frame, which had no name"}
 """The metadata of such an index. If it holds integers, they may be another table's row numbers."""
 
 _RESERVED = {"sample": "id", "coefficients": "coefficients_"}
@@ -122,9 +122,14 @@ def index_variables(index: pd.Index) -> dict[str, xr.Variable]:
     for place, name in enumerate(index.names):
         default = "id" if index.nlevels == 1 else f"level_{place}"
         values = index.get_level_values(place).to_numpy()
-        attrs = UNNAMED_INDEX if list(index.names) == [None] else {}
+        attrs = _UNNAMED_INDEX if list(index.names) == [None] else {}
         found[default if name is None else str(name)] = xr.Variable("sample", values, attrs)
     return found
+
+
+def may_number_rows(dtype: np.dtype, attrs: Mapping[str, Any]) -> bool:
+    """Tell whether an identity is an unnamed index of integers, as filtering a frame leaves."""
+    return dtype.kind in "iu" and "units" not in attrs and _UNNAMED_INDEX.items() <= attrs.items()
 
 
 def with_identities(data: Data, variables: Mapping[str, xr.Variable]) -> Data:

@@ -7,6 +7,7 @@ import zarr
 
 from fairaa_dask import __version__
 from fairaa_dask.inputs.labels import kept_attrs, storable, with_times
+from fairaa_dask.records.names import NAME
 from fairaa_dask.storage.codec import (
     Record,
     Variable,
@@ -20,7 +21,7 @@ from fairaa_dask.storage.locations import Location
 from fairaa_dask.storage.publishing import publishing
 
 STATISTICS = ("rank", "correlation", "mean", "overall", "count")
-_ATTRS = ("note", "n_matched", "n_only_in_data", "n_only_in_fit")
+_ATTRS = ("note", "n_matched", "n_only_in_data", "n_only_in_fit", "usage")
 
 
 def save_associations(described: xr.Dataset, out: Location, *, overwrite: bool) -> None:
@@ -75,7 +76,7 @@ def associations_table(described: xr.Dataset) -> pd.DataFrame:
 def _long(described: xr.Dataset) -> pd.DataFrame:
     """Return the table of a Dataset that holds just the `STATISTICS`."""
     sizes = described["rank"].sizes
-    first = [name for name in ("archetype", "archetype_name") if name in described.coords]
+    first = [name for name in ("archetype", NAME) if name in described.coords]
     names = dict.fromkeys([*first, *sizes, *described.coords, *STATISTICS])
     return pd.DataFrame(
         {str(name): np.ravel(described[name].variable.set_dims(sizes).values) for name in names}

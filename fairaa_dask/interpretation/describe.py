@@ -21,6 +21,7 @@ from fairaa_dask.interpretation.matching import Match
 from fairaa_dask.interpretation.variables import in_given_order, variables_of
 from fairaa_dask.passes.associations import JointMoments, joint_moments
 from fairaa_dask.progress import Progress
+from fairaa_dask.records.names import NAME
 
 _IN_THE_DATAS_UNITS = ("mean", "overall")
 
@@ -132,12 +133,13 @@ def describe_rows(
         described = xr.Dataset(arrays, {"variable": names})
     described.coords["archetype"] = np.arange(len(result.archetypes))
     if result.names:
-        described.coords["archetype_name"] = "archetype", np.array(result.names, object)
+        described.coords[NAME] = "archetype", np.array(result.names, object)
     return described.assign_attrs(
         note=note,
         n_matched=paired.n_matched,
         n_only_in_data=paired.n_only_in_data,
         n_only_in_fit=paired.n_only_in_fit,
+        usage=result.usage.tolist(),  # by which a report knows the model that was described
     )
 
 

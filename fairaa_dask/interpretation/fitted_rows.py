@@ -14,11 +14,12 @@ from fairaa_dask.fit.mixtures import ComputedRows, Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.arrays import DaskArray, LoadedPiece, MemoryArray, RowArray
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.labels import may_number_rows
 from fairaa_dask.inputs.recipe import ROW_NUMBERS
 from fairaa_dask.interpretation.matching import Match, Pairing, RowLabels, pair_rows
-from fairaa_dask.records.rows import COEFFICIENTS, OUTLIER, RowArrays, given_name
+from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, RowArrays, given_name
 
-_NOT_IDENTITIES = (COEFFICIENTS, OUTLIER, *ROW_NUMBERS)
+_NOT_IDENTITIES = (COEFFICIENTS, ERROR, OUTLIER, *ROW_NUMBERS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +38,23 @@ class Paired:
 
 
 def identity_names(result: FitResult) -> list[str]:
-    """List the names of what identifies a fit's rows. Raise if the result holds no S."""
+    """List the IDs and coordinates of a fit's rows. Raise if the result holds no S."""
     rows = result.rows
+    arrays: Mapping[str, Any]
     if isinstance(rows, Mixtures):
-        return [name for name in rows.reader.data.identities if name not in _NOT_IDENTITIES]
-    if not rows.arrays:
+        arrays, attrs = rows.reader.data.identities, rows.reader.data.identity_attrs
+    elif rows.arrays:
+        arrays, attrs = rows.without_sensitive().arrays, rows.attrs
+    else:
         raise InputError(
             "This model holds no S, since it comes from a sweep's store or from a pickle. Fit it "
             "by itself, and describe that model or its saved result."
         )
-    return list(_identities(rows.without_sensitive()))
+    return [
+        given_name(name, attrs.get(name, {}))
+        for name, array in arrays.items()
+        if name not in _NOT_IDENTITIES and not may_number_rows(array.dtype, attrs.get(name, {}))
+    ]
 
 
 def fit_weights(result: FitResult) -> RowArray | None:

@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.inputs.labels import UNNAMED_INDEX, with_times
+from fairaa_dask.inputs.labels import may_number_rows, with_times
 from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.inputs.tables.recipe import listed
 
@@ -54,7 +54,7 @@ class RowLabels:
         if len(self.identities) != 1 or not other.is_table or other.identities or other.shuffled:
             return False
         [index] = self.identities.values()
-        if index.dtype.kind not in "iu" or not UNNAMED_INDEX.items() <= index.attrs.items():
+        if not may_number_rows(index.dtype, index.attrs):
             return False
         return bool(index.values.min() >= 0 and index.values.max() < other.n_source)
 
@@ -126,15 +126,27 @@ def _by_row_number(fit: RowLabels, data: RowLabels) -> Pairing | None:
 def _comparable_names(fit: RowLabels, data: RowLabels) -> dict[str, str]:
     """Return the data's name for each of the fit's identities that it has too."""
     theirs = {fold(name): name for name in data.identities}
-    if shared := {name: theirs[fold(name)] for name in fit.identities if fold(name) in theirs}:
-        return shared
-    names = [*fit.identities, *data.identities]
-    if len(names) == 2 and _DEFAULT_NAME in names:
-        return {names[0]: names[1]}
-    raise InputError(
-        f"The fit's rows are identified by {listed(fit.identities)}, and the data's by "
-        f"{listed(data.identities)}. If those mean the same, give them one name. {_BY_POSITION}"
-    )
+    names = {name: theirs[fold(name)] for name in fit.identities if fold(name) in theirs}
+    both = [*fit.identities, *data.identities]
+    if not names and len(both) == 2 and _DEFAULT_NAME in both:
+        names = {both[0]: both[1]}
+    if not names:
+        raise InputError(
+            f"The fit's rows are identified by {listed(fit.identities)}, and the data's by "
+            f"{listed(data.identities)}. If those mean the same, give them one name. {_BY_POSITION}"
+        )
+    for ours, other in names.items():
+        pair = fit.identities[ours], data.identities[other]
+        by_fit, by_data = (may_number_rows(each.dtype, each.attrs) for each in pair)
+        # IDs from 1 would overlap row numbers from 0 nearly everywhere, and all be off by one.
+        if by_fit != by_data and not np.array_equal(*(np.sort(each.values) for each in pair)):
+            raise InputError(
+                f"The {'fit' if by_fit else 'data'} had an index of numbers without a name, which "
+                f"need not mean the same as the {'data' if by_fit else 'fit'}'s "
+                f"{other if by_fit else ours!r}. Give both the same index, with the same name. "
+                + _BY_POSITION
+            )
+    return names
 
 
 def _by_identity(fit: RowLabels, data: RowLabels, names: Mapping[str, str]) -> Pairing:
@@ -196,9 +208,9 @@ def _examples(index: pd.Index, most: int) -> str:
 def _is_unsorted(rows: RowLabels) -> bool:
     """Tell whether the rows have an unnamed index of numbers that do not rise."""
     return any(
-        UNNAMED_INDEX.items() <= index.attrs.items() and not pd.Index(index).is_monotonic_increasing
+        not pd.Index(index.values).is_monotonic_increasing
         for index in rows.identities.values()
-        if index.dtype.kind in "iu"
+        if may_number_rows(index.dtype, index.attrs)
     )
 
 

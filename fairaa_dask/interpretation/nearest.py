@@ -21,6 +21,7 @@ from fairaa_dask.inputs.labels import with_times
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
 from fairaa_dask.passes.nearest import Neighbours, NeighboursScan
 from fairaa_dask.progress import Progress
+from fairaa_dask.records.names import NAME
 from fairaa_dask.storage.codec import free_name
 
 _SHUFFLED = (
@@ -93,7 +94,7 @@ def _frame(result: FitResult, data: Data, found: Neighbours) -> pd.DataFrame:
     (K, n), rows = found.rows.shape, found.rows.ravel()
     columns: dict[str, Any] = {"archetype": np.arange(K).repeat(n)}
     if result.names:
-        columns["archetype_name"] = np.repeat(result.names, n)
+        columns[NAME] = np.repeat(result.names, n)
     columns["rank"] = np.tile(np.arange(1, n + 1), K)
     columns["distance"] = np.sqrt(found.squared_distances).ravel()
     if result.reading.missing in ("ignore", "mean") or found.gaps.any():

@@ -123,9 +123,10 @@ def _as_table(given: Any) -> Any:
 
 
 def _indexed(frame: Any, identities: Sequence[str]) -> Any:
-    """Make the columns that are named like the fit's identities a frame's index."""
-    labels = [label_of(frame.columns, name) for name in identities]
-    if not labels or None in labels:
+    """Index a frame by the columns that are named like the fit's identities, unless it is so."""
+    labels = [x for name in identities if (x := label_of(frame.columns, name)) is not None]
+    levels = frame.index.names if isinstance(frame, pd.DataFrame) else [frame.index.name]
+    if not labels or any(label_of(levels, name) for name in identities):
         return frame
     if isinstance(frame, pd.DataFrame):
         return frame.set_index(labels)

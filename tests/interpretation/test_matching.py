@@ -82,6 +82,16 @@ def test_a_frame_that_was_filtered_or_sorted_keeps_its_rows_numbers(people, agre
         describe(fitted(part.rename_axis("id")), whole)  # an ID is no row number
 
 
+def test_ids_are_not_taken_for_row_numbers(people, agrees):
+    table = people.reset_index(drop=True).assign(id=np.arange(1, 121))
+    by_id, by_number = fitted(table.set_index("id")), fitted(table[list("abcd")][5:])
+    agrees(describe(by_id, table[5:]), by_id.coefficients_[5:], people[5:])
+    agrees(describe(by_number, table), by_number.coefficients_, table[5:])
+    for model, data in ((by_id, table[list("abcd")][5:]), (by_number, table.set_index("id"))):
+        with pytest.raises(InputError, match="index of numbers without a name"):
+            describe(model, data)
+
+
 def test_an_index_that_can_be_read_in_two_ways_gets_a_warning(people, model, agrees):
     whole = people.reset_index(drop=True)
     with pytest.warns(DataWarning, match="paired by position"):

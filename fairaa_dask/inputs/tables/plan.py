@@ -108,7 +108,7 @@ def with_guesses(sources: Sequence[Source], options: TableOptions) -> TableOptio
     def everywhere(name: str | None) -> str | None:
         return name if name and all(name in source for source in sources) else None
 
-    identity = options.id or everywhere(options.guesses.id)
+    identity = options.id or next(filter(everywhere, options.guesses.ids), None)
     weights = options.weights or everywhere(options.guesses.weights)
     roles = (identity, weights, *options.categorical, *options.exclude, *_unnamed(sources))
     taken = {fold(name) for name in roles if name}

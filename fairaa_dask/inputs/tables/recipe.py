@@ -16,7 +16,8 @@ _LISTS = ("names", "na", "columns", "exclude", "categorical", "sensitive")
 class Guesses:
     """Asks that text be taken for categories, and these columns for their roles if they exist."""
 
-    id: str | None = None
+    ids: tuple[str, ...] = ()
+    """The first of these that every file has is the ID."""
     weights: str | None = None
 
 

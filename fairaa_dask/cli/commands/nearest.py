@@ -1,0 +1,71 @@
+"""`fairaa nearest` finds the rows that lie closest to a saved model's archetypes."""
+
+from dataclasses import replace
+from textwrap import indent
+from typing import Any
+
+import click
+
+from fairaa_dask.cli.cluster import cluster_options, connected
+from fairaa_dask.cli.inputs import opened, without_options
+from fairaa_dask.cli.names import archetype_names_option
+from fairaa_dask.cli.options import data_options
+from fairaa_dask.cli.printing import say
+
+
+@without_options("sensitive", "sensitive_kind", "sensitive_from_file", "weights", "feature_weights")
+@click.command(short_help="Find the real rows that lie closest to each archetype.")
+@click.argument("result")
+@click.option(
+    "-n",
+    metavar="N",
+    type=click.IntRange(min=1),
+    default=5,
+    show_default=True,
+    help="How many rows to find for each archetype.",
+)
+@click.option("--out", metavar="FILE", help="A .csv, .tsv or .parquet file to write the rows to.")
+@click.option("--overwrite", is_flag=True, help="Replace a file at --out.")
+@archetype_names_option
+@data_options
+@cluster_options
+@click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
+@click.option("--json", "as_json", is_flag=True, help="Print the rows as JSON.")
+def nearest(
+    result: str, n: int, out: str | None, overwrite: bool, as_json: bool, **values: Any
+) -> None:
+    """List the rows of INPUT that lie closest to each archetype of RESULT, with their IDs.
+
+    Distances are in the space that was fitted, and need no sensitive attribute.
+    """
+    from fairaa_dask.cli.outputs import check_places
+    from fairaa_dask.fit.options import ReadOptions
+    from fairaa_dask.interpretation.nearest import for_distances, nearest_rows
+    from fairaa_dask.loading import load_result
+    from fairaa_dask.records.names import NAME
+    from fairaa_dask.records.table_files import check_file, table_of, write_tables
+    from fairaa_dask.storage import codec
+
+    if out is not None:
+        check_places([result, *values["inputs"]], out, work_dir=values["work_dir"])
+        check_file(out, overwrite=overwrite)
+    model = for_distances(load_result(result))
+    missing = values["missing"] or model.reading.missing
+    reading = ReadOptions(missing, values["work_dir"], not values["quiet"], kernel=None)
+    model = replace(model.named(values["archetype_names"] or model.names), reading=reading)
+    with connected(values), opened(values, model) as data:
+        found = nearest_rows(model, data, n)
+
+    if out is not None:
+        columns = ((name, column.to_numpy()) for name, column in found.items())
+        write_tables(iter([table_of(columns, ())]), out, overwrite=overwrite)
+    if as_json:
+        say(codec.as_json({**found.attrs, "nearest": found.to_dict("records"), "out": out}), out)
+        return
+    lines = []
+    for k, rows in found.drop(columns=NAME, errors="ignore").groupby("archetype"):
+        table = rows.to_string(
+            columns=rows.columns[1:], index=False, formatters={"distance": "{:.4g}".format}
+        )
+        lines += [model.labels[k], indent(table, "  "), ""]
+    say("\n".join([*lines, found.attrs["note"], *[f"Wrote {out}."] * (out is not None)]), out)
