@@ -7,8 +7,9 @@ import numpy as np
 import xarray as xr
 
 from fairaa_dask.cli.printing import say
+from fairaa_dask.evaluation.suggestion import UNSTABLE
 from fairaa_dask.evaluation.table import Sweep, results_of
-from fairaa_dask.records.audit import INCONCLUSIVE, Verdict, scored_below_chance, wrapped
+from fairaa_dask.records.audit import INCONCLUSIVE, Verdict, aligned, scored_below_chance, wrapped
 from fairaa_dask.storage import codec
 from fairaa_dask.storage.format import CELLS
 
@@ -43,19 +44,18 @@ def sweep_facts(sweep: Sweep) -> dict[str, Any]:
 
 
 def sweep_lines(sweep: Sweep) -> list[str]:
-    """Return a sweep's summary in words: a table of cells, its legend and the elbows."""
-    attrs = sweep.attrs
+    """Return a sweep's summary in words: its models, each attribute's audits, and the K to take."""
+    attrs, cells = sweep.attrs, _cells(sweep)
     title = (
         f"{attrs['estimator']}: {sweep['cell'].size} models of {attrs['n_samples']:,} rows; "
         f"reads of X: {attrs['n_passes']}"
     )
-    rows = [_row(cell, sweep.strength) for cell in _cells(sweep)]
-    widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
-    table = [
-        "  " + "  ".join(row[name].ljust(width) for name, width in widths.items()).rstrip()
-        for row in ({name: name for name in widths}, *rows)
-    ]
-    return [title, "", *table, "", *_legend(sweep), *_elbows(sweep)]
+    text = [title, "", *_table([_row(cell, sweep.strength) for cell in cells]), ""]
+    text += [*(line for each in _legend(sweep) for line in wrapped(each)), ""]
+    for u in range(sweep.sizes.get("attribute", 0)):
+        rows = [_audit_row(cell.isel(attribute=u), sweep.strength) for cell in cells]
+        text += [*wrapped(_audit_title(sweep.isel(attribute=u))), "", *_table(rows), ""]
+    return [*text, *_elbows(sweep), "", *_suggestions(sweep)]
 
 
 def _cells(sweep: Sweep) -> list[xr.Dataset]:
@@ -65,73 +65,118 @@ def _cells(sweep: Sweep) -> list[xr.Dataset]:
     return [cell.isel(archetype=slice(int(cell["k"])), missing_dims="ignore") for cell in cells]
 
 
+def _table(rows: list[dict[str, str]]) -> list[str]:
+    """Lay out rows, whose keys are the headings, as lines with aligned columns."""
+    return aligned([list(rows[0]), *(list(row.values()) for row in rows)])
+
+
+def _place(cell: xr.Dataset, strength: str) -> dict[str, str]:
+    """Format the columns that say which model a row is about."""
+    row = {strength: f"{cell[strength].item():g}"} if "group_gap" in cell else {}
+    return row | {"K": str(cell["k"].item())}
+
+
 def _row(cell: xr.Dataset, strength: str) -> dict[str, str]:
     """Format one cell's figures, by the heading of their column."""
-    fair = "group_gap" in cell
-    row = {strength: f"{cell[strength].item():g}"} if fair else {}
-    row["K"] = str(cell["k"].item())
-    row["explained"] = f"{cell['explained_variance_ratio'].item():.2%}"
-    if fair:
+    row = _place(cell, strength) | {"explained": f"{cell['explained_variance_ratio'].item():.2%}"}
+    if "held_out_error" in cell:
+        error, se = cell["held_out_error"].item(), cell["held_out_se"].item()
+        row["held-out error"] = f"{error:.1%} ± {100 * se:.{1 + (se < 0.001)}f}"
+    usage = cell["smallest_usage"].item()
+    row["least used"] = f"{usage:.{1 + (usage < 0.01)}%}"
+    if "instability" in cell:
+        row["instability"] = f"{cell['instability'].item():.2f}"
+    if "group_gap" in cell:
         row["gap"] = f"{cell['group_gap'].item():.2g}"
     if "leak_expected" in cell:
         row["expected"] = f"{cell['leak_expected'].item():.3f}"
         row["counted"] = f"{cell['leak_bound'].item():.3f}"
         row["cells"] = f"{cell['n_cells'].item():,}"
-    if "movement" in cell:
-        row["movement"] = f"{cell['movement'].max().item():.2f}"
-    row["converged"] = "yes" if cell["converged"] else "no"
-    if "verdict" in cell:
-        row |= {kind: _scores(cell[f"{kind}_score"]) for kind in ("linear", "trees")}
-        found = zip(map(Verdict, cell["verdict"].values), scored_below_chance(cell), strict=True)
-        row["audit"] = "; ".join(
-            INCONCLUSIVE if below and verdict is Verdict.NO_LEAK else verdict.words
-            for verdict, below in found
-        )
-    return row
-
-
-def _scores(scores: xr.DataArray) -> str:
-    return " ".join("-" if np.isnan(value) else f"{value:.2f}" for value in scores.values.ravel())
+    return row | {"converged": "yes" if cell["converged"] else "no"}
 
 
 def _legend(sweep: Sweep) -> list[str]:
-    """Explain the columns of a sweep's table."""
+    """Explain the columns of the table of models, in a paragraph each."""
     text = []
     if "group_gap" not in sweep:
         text.append("No --sensitive was given, so these are plain models.")
-    if "leak_expected" in sweep:
-        text += wrapped(
-            "expected: the best possible classifier's balanced accuracy on new rows. Quote this. "
-            "counted: the same on the fitted rows. cells: the number of distinct mixtures. "
-            "The audit uses the fitted rows, where a score below chance is usual and is no extra "
-            "safety."
-        )
-    if "movement" in sweep:
-        text += [
-            f"movement: how far the least stable archetype moves in {sweep.attrs['n_resamples']} "
-            "refits on resampled rows, where 1 is",
-            "  the rows' typical distance from their mean. It is measured on the sample.",
-        ]
-    for u in range(sweep.sizes.get("attribute", 0)):
-        one = sweep.isel(attribute=u)
+    if "held_out_error" in sweep:
         text.append(
-            f"linear, trees: held-out {one['measure'].item()} for {one['attribute'].item()!r} from "
-            f"S. Chance is {_scores(one['chance'])}; X gives {_scores(one['linear_score_X'])} and "
-            f"{_scores(one['trees_score_X'])}."
+            "held-out error: on hidden values of rows left out of a refit, ± its standard error. "
+            "Guessing each variable's mean gives 100%."
         )
-    return [*text, ""]
+    text.append("least used: the smallest archetype's share of the mixtures.")
+    if "instability" in sweep:
+        text.append(
+            "instability: how far an archetype moves in refits on resampled rows, at most, where 1 "
+            f"is the way to its nearest neighbour. Above {UNSTABLE} is unstable. It is measured on "
+            f"the sample (--stability {sweep.attrs['n_resamples']})."
+        )
+    if "group_gap" in sweep:
+        blind = (
+            " A blind model balances only its prediction of the attribute, so the gap is not zero "
+            "at any strength."
+        )
+        text.append(
+            "gap: the largest difference between an archetype's mean share in one group and in all "
+            f"rows.{blind * sweep.attrs['blind']}"
+        )
+    if "leak_expected" in sweep:
+        text.append(
+            "expected: the best possible classifier's balanced accuracy on new rows. Quote this. "
+            "counted: the same on the fitted rows. cells: the number of distinct mixtures."
+        )
+    return text
+
+
+def _audit_title(one: xr.Dataset) -> str:
+    """Introduce the table of audits of one attribute."""
+    text = (
+        f"Audit of {one['attribute'].item()!r}: held-out {one['measure'].item()} of two "
+        f"classifiers on S. Chance is {_score(one['chance'])}; X gives "
+        f"{_score(one['linear_score_X'])} and {_score(one['trees_score_X'])}."
+    )
+    caveat = " It uses the fitted rows, where a score below chance is usual and is no extra safety."
+    return text + caveat * ("leak_expected" in one)
+
+
+def _audit_row(cell: xr.Dataset, strength: str) -> dict[str, str]:
+    """Format one cell's audit of one attribute, by the heading of the column."""
+    verdict = Verdict(cell["verdict"].item())
+    doubtful = verdict is Verdict.NO_LEAK and scored_below_chance(cell)
+    scores = {kind: _score(cell[f"{kind}_score"]) for kind in ("linear", "trees")}
+    return (
+        _place(cell, strength) | scores | {"verdict": INCONCLUSIVE if doubtful else verdict.words}
+    )
+
+
+def _score(score: xr.DataArray) -> str:
+    return "-" if np.isnan(score.item()) else f"{score.item():.2f}"
+
+
+def _where(sweep: Sweep, value: float) -> str:
+    """Name a strength as a phrase, unless it is the only one."""
+    return f" at {sweep.strength} = {value:g}" * (sweep.sizes[sweep.strength] > 1)
 
 
 def _elbows(sweep: Sweep) -> list[str]:
-    """Say where the error curve of each strength has its elbow."""
+    """Say where the explained variance of each strength has its elbow."""
     if sweep.sizes["k"] < 3:
         return ["No elbow: finding one takes at least three values of K."]
-    values, text = sweep[sweep.strength].values, []
-    for value, k in zip(values, sweep["elbow_k"].values, strict=True):
-        where = f" at {sweep.strength} = {value:g}" if len(values) > 1 else ""
-        text.append(
-            f"The error curve{where} has no elbow in this range of K."
-            if np.isnan(k)
-            else f"The elbow{where} is at K = {k:.0f}."
-        )
+    return [
+        f"The explained variance{_where(sweep, value)} has no elbow in this range of K."
+        if np.isnan(k)
+        else f"The elbow{_where(sweep, value)} is at K = {k:.0f}."
+        for value, k in zip(sweep[sweep.strength].values, sweep["elbow_k"].values, strict=True)
+    ]
+
+
+def _suggestions(sweep: Sweep) -> list[str]:
+    """Give the suggested K of each strength, with its reason. One K needs saying only once."""
+    text, values = [], sweep[sweep.strength].values
+    for value in values if sweep.sizes["k"] > 1 else values[-1:]:
+        one, where = sweep.sel({sweep.strength: value}), _where(sweep, value)
+        k = one.suggested_k
+        text.append(f"Suggested{where}: K = {k}" if k else f"No K is suggested{where}.")
+        text += wrapped(one.reason, "  ")
     return text

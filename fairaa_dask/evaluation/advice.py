@@ -41,8 +41,9 @@ def advice_for(
         )
     if verdict is not Verdict.NONLINEAR and given and given[0] < float("inf"):
         return (
-            "Raise the strength, or leave out --fairness and --lam (fairness, lam) for the "
-            f"constraint ZS = 0. That stops linear classifiers; for the others use {_BOUND}."
+            "Raise the strength, or leave out --fairness and --lam (fairness, lam) to give "
+            "every group the same mean mixture. That stops linear classifiers; for the others use "
+            f"{_BOUND}."
         )
     if settings["blind"]:
         return (

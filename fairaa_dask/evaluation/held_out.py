@@ -6,16 +6,17 @@ mixture is chosen without the cells that it must predict, so an archetype that f
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.numerics.compiled import one_blas_thread
+from fairaa_dask.numerics.design import Design, reciprocal
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace
-from fairaa_dask.solvers.alternation import Alternation, DualTerms, Iterate, SampleSUpdate
+from fairaa_dask.solvers.alternation import Alternation, Iterate, SampleSUpdate
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
 from fairaa_dask.solvers.starts import first_guess
@@ -91,9 +92,9 @@ class HiddenCells:
         with one_blas_thread():
             for fold in range(FOLDS):
                 judged = self.folds == fold
-                others = sample.subset(self.positions[~judged], self._weights_of(~judged))
-                refit = _refitted(problem, others, result.model)
-                errors[judged] = self._errors_of(problem, refit, judged)
+                w = self.w[~judged] * (self.w.sum() / self.w[~judged].sum())
+                refit = _Refit.of(problem, sample.subset(self.positions[~judged], w), result.model)
+                errors[judged] = self._errors_of(refit, judged)
         return errors
 
     def share(self, errors: np.ndarray) -> tuple[float, float]:
@@ -107,51 +108,66 @@ class HiddenCells:
         ratio = float(self.w @ errors) / total
         return ratio, float(np.linalg.norm(self.w * (errors - ratio * of_means))) / total
 
-    def _errors_of(self, problem: Problem, refit: "_Refit", judged: np.ndarray) -> np.ndarray:
+    def _errors_of(self, refit: "_Refit", judged: np.ndarray) -> np.ndarray:
         """Hide the cells of the `judged` rows round by round, and sum each row's squared errors."""
-        rows = replace(self.rows[judged], w=self._weights_of(judged))
-        X, rounds, errors = self.X[judged], self.rounds[judged], np.zeros(len(rows))
+        rows, X, rounds = self.rows[judged], self.X[judged], self.rounds[judged]
+        errors = np.zeros(len(X))
         for number in range(rounds.max() + 1):
             hidden = rounds == number
             # Hidden in the source's rows, a cell is hidden from a blind model's predictor too.
-            S, U = _mixtures(problem, refit, replace(rows, X=np.where(hidden, np.nan, rows.X)))
-            residuals, refit = X - S @ refit.A, refit._replace(U=U)
+            residuals = X - refit.predict(replace(rows, X=np.where(hidden, np.nan, rows.X)))
             errors += np.einsum("ij,ij,ij->i", residuals, residuals, hidden)
         return errors
 
-    def _weights_of(self, some: np.ndarray) -> np.ndarray:
-        """Return the weights by which `some` of the rows stand for all the data."""
-        return self.w[some] * (self.w.sum() / self.w[some].sum())
 
+@dataclass(frozen=True, eq=False)
+class _Refit:
+    """A model that was fitted without one fold, and predicts the gaps in that fold's rows."""
 
-class _Refit(NamedTuple):
-    """A model that was fitted without one fold: A, (K, d), U, (m, K), and its ridge."""
-
+    problem: Problem
     A: np.ndarray
-    U: np.ndarray
     ridge: float
+    offsets: np.ndarray
+    """Of shape (m, d): the mean residual that fairness leaves, for each column of `_expanded`."""
     prior: np.ndarray
     """Of shape (K, K). ‖s · prior‖² is the squared Mahalanobis distance of a mixture s from the
     fitted rows' mixtures, times the variance of a cell's residual."""
 
+    @classmethod
+    def of(cls, problem: Problem, sample: Sample, fitted: Model) -> Self:
+        """Refit a model to `sample`, and measure how its mixtures and residuals are spread."""
+        A, S, X = _refitted(problem, sample, fitted)
+        w, residuals = sample.w / sample.w.sum(), X - S @ A
+        E = _expanded(sample.z, problem.fairness.design)
+        offsets = np.linalg.pinv(E.T * w @ E, hermitian=True) @ (E.T * w @ residuals)
+        observed = np.ones_like(X, bool) if sample.gaps is None else ~sample.gaps
+        offsets *= reciprocal(w @ observed)  # a gap was completed, and so has no residual
+        residuals -= E @ offsets
+        cells = w @ (observed & (np.ptp(X, axis=0) > 0)).sum(axis=1)
+        noise = w @ np.einsum("ij,ij,ij->i", residuals, residuals, observed) / (cells or 1.0)
+        usage = w @ S
+        variances, directions = np.linalg.eigh((S - usage).T * w @ (S - usage))
+        whitening = directions * np.sqrt(noise / (variances + _LEAST_VARIANCE))
+        return cls(problem, A, fitted.ridge, offsets, (np.eye(len(A)) - usage) @ whitening)
 
-def _mixtures(problem: Problem, refit: _Refit, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """Return the most probable S, (rows, K), given the cells that `rows` have, and its U, (m, K).
+    def predict(self, rows: Rows) -> np.ndarray:
+        """Return SA, (rows, d), for the most probable mixtures given the cells that `rows` have.
 
-    Least squares alone would be wild where an archetype stands out in the hidden variable only.
-    The prior enters as K more columns, which every row has and in which it is 0. A fair model's U
-    is found anew, since one that suits whole rows would shift these too far.
-    """
-    K, fairness, none = len(refit.A), problem.fairness, rows.none()
-    space, more = problem.base.space.ignoring_gaps(), ((0, 0), (0, K))
-    X, gaps, z = np.pad(space.embed(rows.X), more), space.gaps(rows.X), fairness.z(rows)
-    gaps = None if gaps is None else np.pad(gaps, more)
-    design, strata = fairness.design.centred_on(z, rows.w), np.zeros(len(rows), np.intp)
-    sample = Sample(X, z, rows.w, strata, design, (none, none), gaps)
-    update = SampleSUpdate(sample, K, refit.ridge, problem.base.unit)
-    update.use(np.hstack([refit.A, refit.prior]))
-    U = update.solve_dual(refit.U, DualTerms(0.0, 1 / problem.lam), _TOL * problem.tss)[0]
-    return update.S, U
+        Least squares alone would be wild where an archetype stands out in the hidden variable only.
+        The prior enters as K more columns, which every row has and in which it is 0. A fair model
+        shifts a row by its offset here, since its U suits whole rows and would shift this too far.
+        """
+        K, fairness, none = len(self.A), self.problem.fairness, rows.none()
+        space, more = self.problem.base.space, ((0, 0), (0, K))
+        X = space.embed(rows.X) - _expanded(fairness.z(rows), fairness.design) @ self.offsets
+        gaps = np.isnan(rows.X)
+        X, gaps = np.pad(np.where(gaps, 0.0, X), more), np.pad(gaps, more)
+        z, strata = np.zeros((len(X), 0)), np.zeros(len(X), np.intp)
+        sample = Sample(X, z, rows.w, strata, Design.without_attributes(), (none, none), gaps)
+        update = SampleSUpdate(sample, K, self.ridge, self.problem.base.unit)
+        update.use(np.hstack([self.A, self.prior]))
+        update.solve(np.zeros((0, K)))
+        return update.S @ self.A
 
 
 def _sample_of(problem: Problem) -> Sample:
@@ -182,8 +198,18 @@ def _rounds(variables: np.ndarray, n_rows: int, rng: np.random.Generator) -> np.
     return rounds
 
 
-def _refitted(problem: Problem, sample: Sample, fitted: Model) -> _Refit:
-    """Refit a model to `sample`.
+def _expanded(z: np.ndarray, design: Design) -> np.ndarray:
+    """Return the attributes `z` as (rows, m), with a column of zeros and ones for each group."""
+    units = reciprocal(np.sqrt(design.variance))
+    columns = (
+        values == np.arange(count) if count else (values - design.mean[at]) * units[at]
+        for values, count, at in zip(z.T[:, :, None], design.levels, design.rows, strict=True)
+    )
+    return np.hstack([np.zeros((len(z), 0)), *columns])
+
+
+def _refitted(problem: Problem, sample: Sample, fitted: Model) -> tuple[np.ndarray, ...]:
+    """Refit a model to `sample`, and return A, (K, d), S, (rows, K), and the completed rows.
 
     The new archetypes are made of those rows alone. They start nearest to the old ones, since a
     fresh start might judge another local minimum than the one that the user gets.
@@ -194,11 +220,4 @@ def _refitted(problem: Problem, sample: Sample, fitted: Model) -> _Refit:
     tolerance = _TOL * problem.scale(run.objective)
     run.run(_STEPS, tolerance)
     run.settle(tolerance, _TOL)
-    found, S, w = run.iterate, run.s_update.S, sample.w / sample.w.sum()
-    usage = w @ S
-    variances, directions = np.linalg.eigh((S - usage).T * w @ (S - usage))
-    noise = max(run.rss, 0.0) / sample.w.sum() / max(1, np.count_nonzero(np.ptp(sample.X, axis=0)))
-    prior = (
-        (np.eye(len(usage)) - usage) @ directions * np.sqrt(noise / (variances + _LEAST_VARIANCE))
-    )
-    return _Refit(found.A, found.U, fitted.ridge, prior)
+    return run.iterate.A, run.s_update.S, run.s_update.X

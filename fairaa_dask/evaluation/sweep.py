@@ -67,7 +67,7 @@ def sweep(
     stability: int = 3,
     **params: Any,
 ) -> Sweep:
-    """Fit a model for each K and each strength. One read of X serves all that are still going.
+    """Fit a model for each K and each strength, and suggest a K. The models share each read of X.
 
     Parameters
     ----------
@@ -202,6 +202,7 @@ def swept(
             "n_samples": results[0].outcome.n_samples,
             "n_passes": max(each.outcome.n_passes for each in results),
             "n_resamples": int(stability),
+            "blind": bool(specs[0].params.get("blind")),
             "seed": results[0].outcome.seed,
             **({"command": command} if command else {}),
         }

@@ -30,6 +30,7 @@ SOURCES = ("the data, X", "a plain fit", "this fit")
 """The headings of the three matrices that every table of scores sets side by side."""
 
 _LINE_WIDTH = 96
+_WHOLE_EQUALS = "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}"
 
 
 class Verdict(StrEnum):
@@ -387,15 +388,20 @@ def scored_below_chance(cell: Any) -> Any:
 
 
 def wrapped(text: str, indent: str = "") -> list[str]:
-    """Break a paragraph into lines that fit a terminal, and keep every option's name whole."""
-    return [indent + line for line in textwrap.wrap(text, _LINE_WIDTH, break_on_hyphens=False)]
+    """Break a paragraph into lines that fit a terminal. Options and "K = 3" stay whole."""
+    lines = textwrap.wrap(text.replace(" = ", _WHOLE_EQUALS), _LINE_WIDTH, break_on_hyphens=False)
+    return [indent + line.replace(_WHOLE_EQUALS, " = ") for line in lines]
+
+
+def aligned(cells: Sequence[Sequence[str]]) -> list[str]:
+    """Lay out the rows of a table as indented lines with aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def _table(headings: Sequence[str], rows: Mapping[str, Sequence[object]]) -> list[str]:
     """Lay out `rows`, each under its name, as lines with aligned columns."""
-    cells = [["", *headings], *([name, *map(str, row)] for name, row in rows.items())]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return aligned([["", *headings], *([name, *map(str, row)] for name, row in rows.items())])
 
 
 def _some(items: Sequence[str]) -> str:

@@ -57,7 +57,7 @@ def test_sweep_then_transform_with_a_cell(tied, tmp_path):
     options = ("--sensitive", "sex", "--fairness", "0,inf", "--stability", 1, *QUICK)
     result = run("sweep", data, "-k", "2:3", "--out", out, *options)
     assert result.exit_code == 0
-    assert "measured on the sample" in result.stdout
+    assert "measured on the sample" in " ".join(result.stdout.split())
     assert "at least three values of K" in result.stdout
     swept = load(out)
     assert f"{swept.model(3, 0).explained_variance_ratio_:.2%}" in result.stdout

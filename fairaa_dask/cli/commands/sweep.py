@@ -60,7 +60,7 @@ def _amounts(
     "--fairness",
     metavar="F,...",
     callback=_amounts,
-    help="The strengths, as in 0,1,10,inf. By default inf, the constraint ZS = 0.",
+    help="The strengths, as in 0,1,10,inf. By default inf, for equal mean mixtures.",
 )
 @click.option("--lam", metavar="L,...", callback=_amounts, help="Strengths as the paper's lambda.")
 @click.option(
@@ -83,7 +83,7 @@ def _amounts(
 @cluster_options
 @resumable
 def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: Any) -> None:
-    """Fit a model to INPUT for each K and each strength, and suggest the K at the elbow.
+    """Fit a model to INPUT for each K and each strength, and suggest a K with the reason.
 
     One read of the data serves every model. The store holds each model, but no mixtures.
     """
