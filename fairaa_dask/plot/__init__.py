@@ -4,20 +4,24 @@ Most use the summary that the fit made from its sample, and read neither X nor a
 `mixture_maps` and `composition` read S once, in bounded memory.
 """
 
+from fairaa_dask.plot.choice import held_out
 from fairaa_dask.plot.diagnostics import audit, convergence, elbow, tradeoff
 from fairaa_dask.plot.fields import maps
 from fairaa_dask.plot.panels import distributions, profiles
+from fairaa_dask.plot.rankings import associations
 from fairaa_dask.plot.sample_maps import mixture_maps
 from fairaa_dask.plot.scatter import projection, simplex
 from fairaa_dask.plot.stacked import composition
 from fairaa_dask.plot.timelines import series
 
 __all__ = [
+    "associations",
     "audit",
     "composition",
     "convergence",
     "distributions",
     "elbow",
+    "held_out",
     "maps",
     "mixture_maps",
     "profiles",

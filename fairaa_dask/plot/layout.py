@@ -57,7 +57,7 @@ def subplots(
         lines = max(_text(each, room).count("\n") + 1 for each in headings)
         height = rows * (slope * room + inches + 0.2 + _LINE_INCHES * lines) + extra
         figure = canvas.figure(height, width)
-        grid = figure.add_gridspec(rows, columns, hspace=0.06)
+        grid = figure.add_gridspec(rows, columns, hspace=0.06, wspace=0.04)
         axes = [figure.add_subplot(grid[i]) for i in range(count)]
     elif isinstance(ax, Axes):
         ax.set_axis_off()
@@ -107,11 +107,17 @@ class RowNames:
     @property
     def inches(self) -> float:
         """The width that they take."""
-        return 0.2 + 0.068 * max(map(len, self.names)) + self._overall_inches
+        letters = max(len(line) for name in self.names for line in name.split("\n"))
+        return 0.2 + 0.068 * letters + self._overall_inches
+
+    @property
+    def extra_inches(self) -> float:
+        """What a row needs beyond its usual height, if a name takes two lines."""
+        return 0.08 * any("\n" in name for name in self.names)
 
     @property
     def _overall_inches(self) -> float:
-        return 0.08 + 0.07 * max(3, *map(len, self.overall)) if self.overall else 0.0
+        return 0.12 + 0.07 * max(3, *map(len, self.overall)) if self.overall else 0.0
 
     def write(self, ax: Axes, tops: Sequence[float]) -> None:
         """Write them beside each band of rows. `tops` has the height of each one's first row."""
@@ -122,7 +128,7 @@ class RowNames:
         for top in tops if self.overall else ():
             for row, text in enumerate(["all", *self.overall], start=-1):
                 place = top + row - 0.2 * (row < 0)
-                ax.text(-0.004, place, text, size=8, transform=ax.get_yaxis_transform(), **look)
+                ax.text(-0.012, place, text, size=8, transform=ax.get_yaxis_transform(), **look)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
@@ -107,7 +108,7 @@ def draw_profiles(
     traits = {k: [variables.trait(k, j) for j in columns] for k in view.shown_archetypes}
     first = next(iter(traits.values()))
     names = RowNames(
-        [style.label(trait.label, 21 if canvas.narrow else 34) for trait in first],
+        [style.lines(x.label, 18, 2) if canvas.narrow else style.label(x.label, 34) for x in first],
         [trait.overall_text + "*" * trait.logged for trait in first],
     )
     if view.K > _MOST_PANELS and not view.result.intervals:
@@ -181,27 +182,35 @@ def _chosen_columns(view: View, variables: Variables, features: int | Sequence[s
 
 def _bars(view: View, canvas: Canvas, names: RowNames, traits: Mapping[int, list[Trait]]) -> Axes:
     """Draw each archetype's traits as bars from the middle of its panel, with their values."""
-    panels = Panels.of(view, canvas, names, 0.23, ())
+    panels = Panels.of(view, canvas, names, 0.23 + names.extra_inches, ())
     ax, spans = panels.ax, _spans(view, traits)
-    outline: list[Any] = [withStroke(linewidth=2.2, foreground="white")]
+    outline: list[Any] = [withStroke(linewidth=2.0, foreground="white")]
     for (k, own), (lengths, lows, highs) in zip(traits.items(), spans, strict=True):
         (x, y), colour = panels.origin(k), style.archetype_colour(k)
         middle, places = x + 0.5, y + np.arange(len(own))
-        ax.barh(places, lengths, 0.62, left=middle, color=colour, zorder=2)
+        # That an archetype lacks a category says less than that it has one.
+        absent = [
+            trait.is_share and trait.value < min(trait.overall, _LARGE_SHARE) for trait in own
+        ]
+        colours = [to_rgba(colour, 0.35 if faint else 1) for faint in absent]
+        ax.barh(places, lengths, 0.62, left=middle, color=colours, zorder=2)
         if view.result.intervals:
-            ax.hlines(places, middle + lows, middle + highs, style.INK, lw=1, path_effects=outline)
-        for trait, place, length, low, high in zip(own, places, lengths, lows, highs, strict=True):
+            ax.hlines(
+                places, middle + lows, middle + highs, style.INK, lw=1.1, path_effects=outline
+            )
+        for i, trait in enumerate(own):
             # The half of the panel that the bar leaves empty has room for the value.
-            start, side = (min(low, 0), -1) if length >= 0 else (max(high, 0), 1)
+            start, side = (min(lows[i], 0), -1) if lengths[i] >= 0 else (max(highs[i], 0), 1)
             crossed = abs(start) > _FARTHEST_VALUE
             ax.annotate(
                 trait.value_text,
-                (middle + (0 if crossed else start), place),
+                (middle + (0 if crossed else start), places[i]),
                 (3 * side, 0),
                 textcoords="offset points",
                 ha="right" if side < 0 else "left",
                 va="center_baseline",
                 size=8,
+                color=style.MUTED if absent[i] else style.INK,
                 bbox={"fc": style.PALE, "lw": 0, "pad": 0.5} if crossed else None,
             )
     return ax
@@ -232,7 +241,7 @@ def _heat_map(
     bands = canvas.bands(bands, 0.2 * (len(names) + 2))
     columns, band = -(-len(archetypes) // bands), len(names) + 1.7
     below = 0.6 + 0.35 * canvas.narrow + canvas.names_height(view.names)
-    ax = canvas.axes(0.25 * bands * band + below)
+    ax = canvas.axes((0.25 + names.extra_inches) * bands * band + below)
     for number in range(bands):
         some, top = archetypes[number * columns : (number + 1) * columns], number * band
         ax.pcolormesh(

@@ -257,4 +257,5 @@ def name_rows(ax: Axes, places: Sequence[float], names: Sequence[str]) -> None:
 def note(ax: Axes, canvas: Canvas, text: str) -> None:
     """Write a caption. A new figure centres it, since long names can push the Axes aside."""
     write = ax.set_xlabel if canvas.ax else ax.figure.supxlabel
-    write(canvas.wrapped(text), color=MUTED, size=9)
+    width = np.inf if canvas.ax else ax.figure.bbox.width / ax.figure.dpi
+    write(canvas.wrapped(text, width), color=MUTED, size=9)
