@@ -27,8 +27,8 @@ _ATTRS = ("note", "n_matched", "n_only_in_data", "n_only_in_fit", "usage")
 def save_associations(described: xr.Dataset, out: Location, *, overwrite: bool) -> None:
     """Write the Dataset as a store that `load` and `xarray.open_zarr` open."""
     names: dict[str, str] = {}
-    for name in dict.fromkeys(map(str, [*described.dims, *described.variables])):
-        names[name] = store_name(name, names.values())
+    for given in dict.fromkeys(map(str, [*described.dims, *described.variables])):
+        names[given] = store_name(given, names.values())
     record = Record({"package_version": __version__, **described.attrs})
     record.attrs["given_names"] = {stored: name for name, stored in names.items()}
     record.attrs["coordinate_arrays"] = [names[str(name)] for name in described.coords]
@@ -68,7 +68,9 @@ def associations_table(described: xr.Dataset) -> pd.DataFrame:
     tables = []
     for field in fields:
         own = xr.Dataset({name: described[f"{name}_{field}"] for name in STATISTICS})
-        tables.append(_long(own.assign_coords({free_name("variable", described.variables): field})))
+        tables.append(
+            _long(own.assign_coords({free_name("variable", set(described.variables)): field}))
+        )
     joined = pd.concat(tables, ignore_index=True).sort_values("archetype", kind="stable")
     return joined[[*(name for name in joined if name not in STATISTICS), *STATISTICS]]
 

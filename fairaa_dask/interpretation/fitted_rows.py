@@ -6,6 +6,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from fairaa_dask.errors import InputError
@@ -14,7 +15,7 @@ from fairaa_dask.fit.mixtures import ComputedRows, Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.arrays import DaskArray, LoadedPiece, MemoryArray, RowArray
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.labels import may_number_rows
+from fairaa_dask.inputs.labels import index_variables, may_number_rows, storable
 from fairaa_dask.inputs.recipe import ROW_NUMBERS
 from fairaa_dask.interpretation.matching import Match, Pairing, RowLabels, pair_rows
 from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, RowArrays, given_name
@@ -95,6 +96,30 @@ def paired_with(result: FitResult, data: Data, match: Match) -> Paired:
     )
 
 
+def places_in(result: FitResult, index: pd.Index) -> np.ndarray:
+    """Return, for each row that a fit was given, its place in `index` or -1. X is not read.
+
+    The rows are matched as `describe` would match those of a series with this index.
+    """
+    if isinstance(result.rows, Mixtures):
+        fit = _data_labels(result.rows.reader.data, comparing=True)
+    else:
+        rows = result.row_arrays()
+        rows = _loaded(rows, [*_identities(rows).values(), "sample"])
+        fit = _fit_labels(result, rows, comparing=True)
+    identities = {name: storable(level) for name, level in index_variables(index).items()}
+    theirs = RowLabels(len(index), None, identities, True, by_position="pass a plain array")
+    places = pair_rows(fit, theirs, "auto").places
+    places = np.arange(len(index)) if places is None else places
+    found = np.full(fit.n_source, -1)
+    found[fit.numbers[places[places >= 0]]] = np.flatnonzero(places >= 0)
+    return found
+
+
+def _is_table(source: FitResult | Data) -> bool:
+    return bool(source.feature_names or source.provenance.column_labels)
+
+
 def _dropped(result: FitResult) -> bool:
     return result.outcome.n_dropped > 0
 
@@ -132,13 +157,13 @@ def _files(conversion: Mapping[str, Any] | None) -> tuple[str, ...]:
 def _fit_labels(result: FitResult, rows: RowArrays, comparing: bool) -> RowLabels:
     return RowLabels(
         n_source=result.outcome.n_samples + result.outcome.n_dropped,
-        kept=rows.arrays["sample"] if _dropped(result) else None,
+        kept=rows.arrays["sample"] if _dropped(result) and rows.arrays else None,
         identities={
             name: xr.Variable("sample", rows.arrays[stored], dict(rows.attrs.get(stored, {})))
             for name, stored in _identities(rows).items()
             if comparing
         },
-        is_table=bool(result.feature_names or result.provenance.column_labels),
+        is_table=_is_table(result),
         shuffled=isinstance(result.rows, Mixtures) and result.rows.reader.data.shuffled,
         files=_files(result.provenance.conversion),
     )
@@ -154,7 +179,7 @@ def _data_labels(data: Data, comparing: bool) -> RowLabels:
             for name, array in _own_identities(data).items()
             if comparing
         },
-        is_table=bool(data.feature_names or data.provenance.column_labels),
+        is_table=_is_table(data),
         shuffled=data.shuffled,
         files=_files(data.provenance.conversion),
     )

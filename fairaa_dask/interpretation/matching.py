@@ -19,7 +19,6 @@ from fairaa_dask.inputs.tables.recipe import listed
 
 Match = Literal["auto", "position"]
 
-_BY_POSITION = "If the rows are the fit's, in its order, say match='position' (--match position)."
 _ROW_NUMBER = "row number"
 _DEFAULT_NAME = "id"
 """The name of an index that came without one."""
@@ -40,6 +39,12 @@ class RowLabels:
     shuffled: bool = False
     """Whether the rows came out of a shuffle, in an order that nobody chose."""
     files: tuple[str, ...] = ()
+    by_position: str = "say match='position' (--match position)"
+    """How the caller asks that these rows be paired by position."""
+
+    @property
+    def advice(self) -> str:
+        return f"If the rows are the fit's, in its order, {self.by_position}."
 
     def __len__(self) -> int:
         return self.n_source if self.kept is None else len(self.kept)
@@ -114,7 +119,7 @@ def _by_row_number(fit: RowLabels, data: RowLabels) -> Pairing | None:
         if pairing.places is not None and data.n_source == fit.n_source and _is_unsorted(fit):
             warnings.warn(
                 "The fit's frame had an index that is out of order, and the data's rows are "
-                f"numbered from 0. They are matched to that index, as pandas would. {_BY_POSITION}",
+                f"numbered from 0. They are matched to that index, as pandas would. {data.advice}",
                 DataWarning,
                 stacklevel=2,
             )
@@ -133,18 +138,18 @@ def _comparable_names(fit: RowLabels, data: RowLabels) -> dict[str, str]:
     if not names:
         raise InputError(
             f"The fit's rows are identified by {listed(fit.identities)}, and the data's by "
-            f"{listed(data.identities)}. If those mean the same, give them one name. {_BY_POSITION}"
+            f"{listed(data.identities)}. If those mean the same, give them one name. {data.advice}"
         )
     for ours, other in names.items():
         pair = fit.identities[ours], data.identities[other]
         by_fit, by_data = (may_number_rows(each.dtype, each.attrs) for each in pair)
         # IDs from 1 would overlap row numbers from 0 nearly everywhere, and all be off by one.
-        if by_fit != by_data and not np.array_equal(*(np.sort(each.values) for each in pair)):
+        if by_fit != by_data and not np.array_equal(np.sort(pair[0]), np.sort(pair[1])):
             raise InputError(
                 f"The {'fit' if by_fit else 'data'} had an index of numbers without a name, which "
                 f"need not mean the same as the {'data' if by_fit else 'fit'}'s "
                 f"{other if by_fit else ours!r}. Give both the same index, with the same name. "
-                + _BY_POSITION
+                + data.advice
             )
     return names
 
@@ -166,13 +171,13 @@ def _by_identity(fit: RowLabels, data: RowLabels, names: Mapping[str, str]) -> P
         if not index.is_unique:
             raise InputError(
                 f"Rows cannot be matched by {by}, since several of {whose} have "
-                f"{_examples(index[index.duplicated()], 1)}. Give each row its own. {_BY_POSITION}"
+                f"{_examples(index[index.duplicated()], 1)}. Give each row its own. {data.advice}"
             )
     places = ours.get_indexer(theirs)
     if (places < 0).all():
         raise InputError(
             f"No row of the data is one of the fit's. In the fit, {by} has {_examples(ours, 3)}, "
-            f"and in the data it has {_examples(theirs, 3)}. {_BY_POSITION}"
+            f"and in the data it has {_examples(theirs, 3)}. {data.advice}"
         )
     return Pairing(places, by)
 
@@ -219,7 +224,7 @@ def _warn_of_unused_index(fit: RowLabels, data: RowLabels) -> None:
     if _is_unsorted(data) and not fit.identities:
         warnings.warn(
             "The data's index is out of order, but the fit's rows have no identities to match it "
-            "to, so the rows are paired by position. If that is right, say match='position'.",
+            f"to, so the rows are paired by position. {data.advice}",
             DataWarning,
             stacklevel=2,
         )

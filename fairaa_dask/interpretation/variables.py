@@ -1,7 +1,7 @@
 """Reads the data that `describe` is given: any input of a fit, and text columns as categories."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -72,7 +72,7 @@ def lost_weights(result: FitResult) -> str | None:
     return result.provenance.weights if fit_weights(result) is None else None
 
 
-def usual_sample_dims(result: FitResult, dims: Sequence[Any]) -> tuple[str, ...] | None:
+def usual_sample_dims(result: FitResult, dims: Collection[Any]) -> tuple[str, ...] | None:
     """Return those of an array's dimensions along which the fit's rows run, if it has them."""
     if result.grid:
         own = result.grid.sample_dims
@@ -104,7 +104,10 @@ def _dimensions(given: Any) -> Sequence[Any]:
 
 def _as_table(given: Any) -> Any:
     """Make a table of a lone variable, and a frame of a Dataset's columns if some hold text."""
-    if isinstance(given, list | tuple) and given and np.ndim(given[0]) == 0:
+    if isinstance(given, dict):
+        return pd.DataFrame(given)
+    flat = isinstance(given, list | tuple) and given and np.ndim(given[0]) == 0
+    if flat or isinstance(given, pd.Index | pd.api.extensions.ExtensionArray):
         given = pd.Series(given)
     if isinstance(given, pd.Series) or (frames.is_dask_frame(given) and given.ndim == 1):
         return given.to_frame("value" if given.name is None else given.name)

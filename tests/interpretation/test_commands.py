@@ -98,7 +98,7 @@ def test_nearest_prints_ids_under_the_archetypes_names(survey, people, command):
     assert expected[2] in command(line).stdout.split("\nz\n")[1]
 
 
-@pytest.mark.parametrize("path", ["fields.nc", "fields.zarr"])
+@pytest.mark.parametrize("path", ["fields.nc", pytest.param("fields.zarr", marks=pytest.mark.slow)])
 def test_a_grid_is_stored_as_maps(X, command, path):
     time = pd.date_range("2001-01-01", periods=len(X))
     coords = {"time": time, "lat": [1.5, 2.5], "lon": [0, 1]}
@@ -120,7 +120,7 @@ def test_a_grid_is_stored_as_maps(X, command, path):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("path", ["cells.h5ad", "cells.zarr"])
+@pytest.mark.parametrize("path", ["cells.h5ad", pytest.param("cells.zarr", marks=pytest.mark.slow)])
 def test_the_parts_of_an_anndata_file(X, command, agrees, path):
     anndata = pytest.importorskip("anndata")
     Y = X * (abs(X) > 1)

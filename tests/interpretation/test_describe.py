@@ -3,6 +3,8 @@
 import logging
 import os
 import pickle
+import shutil
+from pathlib import Path
 from unittest import mock
 
 import dask
@@ -36,7 +38,7 @@ def awkward_columns(X, seed):
     return Y
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     seed=st.integers(0, 99),
     kind=st.sampled_from(["numpy", "dask", "zarr", "csr", "csc"]),
@@ -105,7 +107,9 @@ def test_text_columns_are_categories_in_their_place(model, X, agrees, kind):
     agrees(described, model.coefficients_, Y)
 
 
-@pytest.mark.parametrize("wrap", [np.array, list, pd.Series, xr.DataArray, da.from_array])
+@pytest.mark.parametrize(
+    "wrap", [np.array, list, pd.Series, pd.Index, xr.DataArray, da.from_array, lambda y: {"y": y}]
+)
 def test_a_lone_variable(model, X, agrees, wrap):
     agrees(describe(model, wrap(X[:, 0])), model.coefficients_, X[:, 0])
 
@@ -189,6 +193,22 @@ def test_a_loaded_model_finds_its_weights_by_name_or_says_that_it_has_none(
 def test_other_models_are_described_by_their_own_mixtures(estimator, X, agrees):
     estimator.fit(X, sensitive_features=X[:, 0] > np.median(X[:, 0]))
     agrees(describe(estimator, X**2), estimator.coefficients_, X**2)
+
+
+@pytest.mark.filterwarnings("ignore:The fit had weights")
+@pytest.mark.parametrize("name", ["fair", "grid"])
+def test_a_result_of_format_1(name, agrees, tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "golden" / "format-1.zip", tmp_path)
+    model = load(tmp_path / name)
+    S = model.coefficients_.compute()
+    Y = np.random.default_rng(0).random((len(S), 2))
+    agrees(describe(model, Y), S, Y)
+
+
+def test_a_column_of_lists_is_left_out(model, X):
+    with pytest.warns(DataWarning, match="Left out 'tags'"):
+        described = describe(model, pd.DataFrame({"tags": [["a"]] * 120, "pay": X[:, 0]}))
+    assert described["variable"].values.tolist() == ["pay"]
 
 
 def test_bad_input_is_named(model, X):

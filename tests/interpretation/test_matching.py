@@ -7,6 +7,8 @@ import xarray as xr
 
 from fairaa_dask import AA, describe, load
 from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.estimators.base import result_of
+from fairaa_dask.interpretation.fitted_rows import places_in
 
 pytestmark = pytest.mark.filterwarnings("error::fairaa_dask.errors.DataWarning")
 
@@ -39,6 +41,20 @@ def test_another_order_a_subset_a_superset_and_dropped_rows(people, agrees, tmp_
         agrees(describe(model, rows.to_numpy()), S, Y.loc[S.index])
     with pytest.raises(InputError, match="120 rows and the fit had 100, of which it kept 98"):
         describe(model, Y.to_numpy())
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_the_places_of_a_fits_rows_in_an_index(people, tmp_path, stored):
+    people.iloc[30, 0] = np.nan
+    model = fitted(people, missing="drop")
+    if stored:
+        model.save(tmp_path / "model.zarr")
+        model = load(tmp_path / "model.zarr")
+    index = people.index[:9:-1]
+    places = places_in(result_of(model), index)
+    assert np.array_equal(np.delete(places, 30), index.get_indexer(people.dropna().index))
+    with pytest.raises(InputError, match="pass a plain array"):
+        places_in(result_of(model), index.str.upper())
 
 
 def test_a_dask_frame_is_matched_by_its_id_column(people, agrees):

@@ -81,8 +81,8 @@ def describe(
 
     table = associations_table(described)
     if out is not None and has_table_name(out):
-        columns = ((name, column.to_numpy()) for name, column in table.items())
-        write_tables(iter([table_of(columns, ())]), out, overwrite=overwrite)
+        arrays = ((name, column.to_numpy()) for name, column in table.items())
+        write_tables(iter([table_of(arrays, ())]), out, overwrite=overwrite)
     elif out is not None:
         save_associations(described, out, overwrite=overwrite)
     leading = table[table["rank"] <= top].dropna(subset="correlation")

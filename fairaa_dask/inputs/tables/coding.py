@@ -212,11 +212,14 @@ def text_columns(frame: Any, without: Sequence[Any]) -> dict[Any, bool] | None:
         raise InputError(f"X has several columns named {twice[0]!r}.")
     if not (texts := [x for x, kind in frame.dtypes.items() if not _is_number(kind)]):
         return None
-    return {
-        label: column.dtype.kind not in "mM" and seem_categories(column.nunique(), column.count())
-        for label, column in _first_part(frame[texts]).items()
-        if label not in without and not _mostly_numbers(column.dropna().iloc[:_JUDGED_ROWS])
-    }
+    found = {}
+    for label, column in _first_part(frame[[x for x in texts if x not in without]]).items():
+        first = column.dropna().iloc[:_JUDGED_ROWS]
+        if column.dtype.kind in "mM" or not all(map(pd.api.types.is_hashable, first)):
+            found[label] = False
+        elif not _mostly_numbers(first):
+            found[label] = seem_categories(column.nunique(), column.count())
+    return found
 
 
 def _first_part(frame: Any) -> pd.DataFrame:
