@@ -43,14 +43,16 @@ def subplots(
     slope: float = 0.0,
     inches: float = 0.0,
     extra: float = 0.0,
-    most_columns: int = 4,
+    listing: bool = False,
 ) -> np.ndarray:
     """Return an Axes under each heading: new ones, insets of `ax`, or its entries.
 
     A new one is `slope` times as tall as wide, plus `inches`. Their figure gets `extra` inches.
+    With `listing`, each has text on both sides, and so fewer fit side by side.
     """
     count = len(headings)
-    columns = min(count, most_columns, 2 if count == 4 or canvas.narrow else 3 if count <= 9 else 4)
+    most = 2 if count == 4 or canvas.narrow else 3 if count <= 9 else 4
+    columns = min(count, 2 - canvas.narrow if listing else most)
     rows, width = -(-count // columns), min(canvas.width, 4.2 * columns)
     room = (width - 0.5) / columns - 0.15
     if ax is None:
@@ -61,16 +63,17 @@ def subplots(
         axes = [figure.add_subplot(grid[i]) for i in range(count)]
     elif isinstance(ax, Axes):
         ax.set_axis_off()
-        corners = [(i % columns + 0.1, rows - 0.88 - i // columns) for i in range(count)]
-        boxes = [(x / columns, y / rows, 0.85 / columns, 0.62 / rows) for x, y in corners]
+        left, wide = (0.3, 0.4) if listing else (0.1, 0.85)
+        corners = [(i % columns + left, rows - 0.88 - i // columns) for i in range(count)]
+        boxes = [(x / columns, y / rows, wide / columns, 0.62 / rows) for x, y in corners]
         axes = [ax.inset_axes(box) for box in boxes]
     elif np.size(ax) < count:
         raise InputError(f"ax holds {np.size(ax)} Axes, and there are {count} archetypes to draw.")
     else:
         axes = [style.without_maths(each) for each in np.ravel(ax)[:count]]
     for panel, heading in zip(axes, headings, strict=True):
-        own = room if ax is None else Canvas(panel if panel.get_subplotspec() else ax).width
-        _head(panel, heading, 0.85 * own / columns if isinstance(ax, Axes) else own)
+        given = Canvas(ax).width * 0.85 / columns if isinstance(ax, Axes) else Canvas(panel).width
+        _head(panel, heading, room if ax is None else given)
     return np.array(axes)
 
 

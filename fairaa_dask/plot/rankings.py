@@ -161,10 +161,7 @@ def _lists(
         f"archetype's mean, in which rows count by that share, and the mean of all rows.{which}"
     )
     extra = 0.2 + 0.16 * len(canvas.wrapped(text, 4.2 * len(titles)).splitlines())
-    columns = 1 if canvas.narrow else 2
-    axes = subplots(
-        canvas, ax, titles, inches=0.21 * rows + 0.25, extra=extra, most_columns=columns
-    )
+    axes = subplots(canvas, ax, titles, inches=0.21 * rows + 0.25, extra=extra, listing=True)
     largest = max(np.abs(correlations[i, own]).max(initial=0) for i, own in enumerate(chosen))
     end = next((end for end in (0.1, 0.2, 0.5) if largest <= end), 1.0)
     for i, (panel, own) in enumerate(zip(axes, chosen, strict=True)):

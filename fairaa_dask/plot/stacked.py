@@ -172,9 +172,16 @@ def _of_labels(view: View, groups: Coordinate) -> _Bars:
     counts = totals.sum(axis=1)  # since each row of S sums to 1
     return _Bars(
         groups.name,
-        ["no label" if pd.isna(x) else str(x).removesuffix(" 00:00:00") for x in sums.index],
+        [_written(label) for label in sums.index],
         counts / counts.sum(),
         totals / counts[:, None],
         totals.sum(axis=0) / counts.sum(),
         view.rows_alike,
     )
+
+
+def _written(label: Any) -> str:
+    """Write a group's label. pandas makes floats of whole numbers beside a gap."""
+    if pd.isna(label):
+        return "no label"
+    return f"{label:.15g}" if isinstance(label, float) else str(label).removesuffix(" 00:00:00")

@@ -87,9 +87,11 @@ def draw_series(view: View, canvas: Canvas, along: Any = None) -> Axes:
     ax.set_yticks(np.add.outer(floors, [0, 1]).ravel(), ["0", "100%"] * len(floors), size=8)
     ax.set_ylim(floors[-1] - 0.06, 1.4)
     ax.tick_params(axis="y", length=0, labelcolor=style.MUTED)
-    ax.spines["left"].set_visible(False)
+    ax.spines[["left", "top", "right"]].set_visible(False)
     ax.margins(x=0.005)
-    style.note(ax, canvas, _note(view, found))
+    # On the user's Axes the note takes the place of the axis's label, so it must repeat that.
+    name = f"{ax.get_xlabel()}. " * bool(canvas.ax and ax.get_xlabel())
+    style.note(ax, canvas, name + _note(view, found))
     return ax
 
 
