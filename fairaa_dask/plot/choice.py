@@ -105,7 +105,9 @@ def _stack(canvas: Canvas, count: int, key_inches: float) -> Any:
     heights = np.array(_HEIGHTS[:count])
     if canvas.ax is None:
         inches = heights.sum() + 0.35 * count + 1.1 + 0.4 * canvas.narrow + key_inches
-        return canvas.figure(inches, 6.4).subplots(count, sharex=True, height_ratios=heights)
+        return canvas.figure(inches, 6.4).subplots(
+            count, sharex=True, height_ratios=_HEIGHTS[:count]
+        )
     canvas.ax.set_axis_off()
     slots = (heights + 0.5) / (heights + 0.5).sum()
     axes: list[Axes] = []

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+import cftime
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -17,7 +18,8 @@ from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.execution.graphs import compute
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult
-from fairaa_dask.inputs.labels import identity_name, index_variables, storable, with_times
+from fairaa_dask.inputs.labels import storable, with_times
+from fairaa_dask.interpretation.fitted_rows import places_in
 from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, given_name
 
 ROW = "sample"
@@ -28,14 +30,8 @@ _NOT_COORDINATES = (COEFFICIENTS, ROW, ERROR, OUTLIER, "source_file", "source_ro
 _BATCH_VALUES = 2**22
 """About this many values of S are held at once, which trades memory against parallel reads."""
 
-_UNLABELLED = "\0"
-"""The name of the index of values that came without one."""
-
 Batch = Mapping[str, np.ndarray]
 """Some rows: S of shape (rows, K), and arrays of shape (rows,), by their stored names."""
-
-Places = Callable[[Batch], np.ndarray]
-"""For each row of a batch, its position among the user's values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,110 +152,43 @@ def _part_of_time(time: Coordinate, part: str) -> Coordinate:
 
 
 def _given(result: FitResult, given: Any, argument: str) -> Coordinate:
-    """Return the user's values as a coordinate, matched to the rows by any index."""
+    """Return the user's values as a coordinate. A row that their index lacks has no value."""
     name, attrs = getattr(given, "name", None), getattr(given, "attrs", {})
-    column = _as_series(result, given, argument)
-    places, stored = _by_identity(result, column.index, argument) or (
-        _by_position(result, column.index, argument),
-        (),
-    )
+    if isinstance(given, xr.DataArray) and given.ndim and set(given.dims) <= set(given.indexes):
+        given = given.to_series()
+    if isinstance(given, pd.Series):
+        column = given.reset_index(drop=True).reindex(places_in(result, given.index))
+    else:
+        column = _in_order(result, given, argument)
     order = tuple(column.cat.categories) if isinstance(column.dtype, pd.CategoricalDtype) else ()
     if isinstance(column.dtype, pd.DatetimeTZDtype):
         column = column.dt.tz_localize(None)
-    values = column.to_numpy()
-    if values.dtype.kind in "mM" or type(values[0]).__module__.startswith("cftime"):
-        encoded = storable(xr.Variable(ROW, values))
-        values, attrs = np.where(pd.isna(values), np.nan, encoded.values), encoded.attrs
+    values, known = column.to_numpy(), column.notna().to_numpy()
+    if known.any() and (values.dtype.kind in "mM" or isinstance(values[known][0], cftime.datetime)):
+        encoded = storable(xr.Variable(ROW, values[known]))
+        values, attrs = np.full(len(known), np.nan), encoded.attrs
+        values[known] = encoded.values
     name = "" if name is None else str(name)
-    return Coordinate(name, lambda batch: values[places(batch)], values.dtype, stored, attrs, order)
+    return Coordinate(name, lambda batch: values[batch[ROW]], values.dtype, (), attrs, order)
 
 
-def _as_series(result: FitResult, given: Any, argument: str) -> pd.Series:
-    """Return one value for each row, with an index that only counts if they have no labels."""
+def _in_order(result: FitResult, given: Any, argument: str) -> pd.Series:
+    """Return values without labels, which must be one for each of the data's rows."""
     dims = result.grid.sample_dims if result.grid else ()
-    if isinstance(given, xr.DataArray) and given.ndim and set(given.dims) <= set(given.indexes):
-        return given.to_series()
-    if isinstance(given, pd.Series):
-        return given
     if isinstance(given, xr.DataArray) and set(given.dims) == set(dims):
         given = given.transpose(*dims)
-    if np.ndim(given) == 0 or np.ndim(given) not in (1, len(dims)) or not len(given):
+    shape = np.shape(given)
+    if len(shape) != 1 and (not shape or not result.grid or shape != result.grid.sample_shape):
         raise InputTypeError(
             f"{argument} must be a name or one value for each row, not a "
-            f"{type(given).__name__} of shape {np.shape(given)}."
+            f"{type(given).__name__} of shape {shape}."
         )
     own_type = isinstance(given, list | pd.Index | pd.api.extensions.ExtensionArray)
-    column = pd.Series(given if own_type and np.ndim(given) == 1 else np.ravel(given))
-    return column.set_axis(pd.RangeIndex(len(column), name=_UNLABELLED))
-
-
-def _by_identity(
-    result: FitResult, index: pd.Index, argument: str
-) -> tuple[Places, tuple[str, ...]] | None:
-    """Match an index with the coordinates that it stands for, or return None if there are none."""
-    known = coordinates(result)
-    names = [identity_name(name, ()) for name in index_variables(index)]
-    if index.name == _UNLABELLED or not known:
-        return None
-    if not names:
-        # It only counts, which is still a label if the fit had rows of that same frame.
-        if list(known) != ["id"] or known["id"].dtype.kind != "i" or result.provenance.table:
-            return None
-        names = ["id"]
-    if not set(names) <= set(known):
-        if len(names) != len(known):
-            raise InputError(
-                f"{argument} is labelled by {names}, and the model's rows by {list(known)}. "
-                "Rename its index, or pass a plain array to pair the rows by position."
-            )
-        names = list(known)
-    own = [known[name] for name in names]
-    theirs = _index([_like(index.get_level_values(i), each) for i, each in enumerate(own)])
-
-    def places(batch: Batch) -> np.ndarray:
-        ours = _index([each.decoded(each.values(batch)) for each in own])
-        if theirs.is_unique:
-            found = theirs.get_indexer(ours)
-        elif batch[ROW][-1] < len(theirs) and theirs[batch[ROW]].equals(ours):
-            found = batch[ROW]
-        else:
-            raise InputError(
-                f"The index of {argument} has duplicates and is not in the order of the fitted "
-                "rows, so they cannot be matched."
-            )
-        if (found < 0).any():
-            raise InputError(
-                f"{argument} has no value for the row {ours[found.argmin()]}. Give one for every "
-                "fitted row, or pass a plain array to pair the rows by position."
-            )
-        return found
-
-    return places, tuple(name for each in own for name in each.stored)
-
-
-def _by_position(result: FitResult, index: pd.Index, argument: str) -> Places:
-    """Pair values with the data's rows in order. They must cover the dropped rows too."""
+    column = pd.Series(given if own_type and len(shape) == 1 else np.ravel(given))
     n, dropped = result.C.shape[1], result.outcome.n_dropped
-    if len(index) != n:
+    if len(column) != n:
+        counting = f", counting the {dropped:,} that were dropped" * (dropped > 0)
         raise InputError(
-            f"{argument} has {len(index):,} values, and the data had {n:,} rows"
-            + f", counting the {dropped:,} that were dropped" * (dropped > 0)
-            + "."
+            f"{argument} has {len(column):,} values, and the data had {n:,} rows{counting}."
         )
-    counting = pd.RangeIndex(n)
-    if index.dtype.kind == "i" and not index.equals(counting) and counting.isin(index).all():
-        raise InputError(
-            f"The index of {argument} is shuffled, and the model's rows have no labels to match "
-            "it with. Sort it, or pass a plain array to pair the rows by position."
-        )
-    return lambda batch: batch[ROW]
-
-
-def _like(level: pd.Index, coordinate: Coordinate) -> pd.Index:
-    """Return labels as a result holds them, which is as text unless they are numbers or times."""
-    return level if coordinate.is_number else level.map(str)
-
-
-def _index(levels: Sequence[Any]) -> pd.Index:
-    plain = [x.astype(object) if x.dtype.kind == "T" else x for x in levels]
-    return pd.MultiIndex.from_arrays(plain) if len(plain) > 1 else pd.Index(plain[0])
+    return column

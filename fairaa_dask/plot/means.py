@@ -62,7 +62,8 @@ def sums_by_group(result: FitResult, groups: Coordinate) -> pd.DataFrame:
     """Return the sums of S, of shape (groups, K), by label. Rows without one are under NaN."""
     parts: list[pd.DataFrame] = []
     for batch in batches(result, groups.stored):
-        labels = pd.Index(groups.decoded(groups.values(batch)).astype(_label_type(groups)))
+        values = groups.decoded(groups.values(batch))
+        labels = pd.Index(values.astype(object) if values.dtype.kind == "T" else values)
         parts.append(pd.DataFrame(batch[COEFFICIENTS], labels, dtype=np.float64))
         parts = [pd.concat(parts).groupby(level=0, dropna=False, sort=False).sum()]
         if len(parts[0]) > _MOST_LABELS:
@@ -70,10 +71,6 @@ def sums_by_group(result: FitResult, groups: Coordinate) -> pd.DataFrame:
                 f"There are over {_MOST_LABELS:,} different labels, which are too many for groups."
             )
     return parts[0]
-
-
-def _label_type(groups: Coordinate) -> type | np.dtype:
-    return groups.dtype if groups.is_number and not groups.is_time else object
 
 
 def _numbers(axis: Coordinate, batch: Batch) -> np.ndarray:

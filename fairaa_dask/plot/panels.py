@@ -175,7 +175,7 @@ def _chosen_columns(view: View, variables: Variables, features: int | Sequence[s
         raise InputError("features is empty: name at least one.")
     columns = []
     for block in variables.find(wanted):
-        large = view.result.archetypes[np.ix_(archetypes, block)].max(axis=0) >= _LARGE_SHARE
+        large = view.result.archetypes[:, block][archetypes].max(axis=0) >= _LARGE_SHARE
         columns += sorted({*block[large], *(variables.column_for(k, block) for k in archetypes)})
     return list(dict.fromkeys(map(int, columns)))
 

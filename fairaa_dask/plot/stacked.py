@@ -165,7 +165,11 @@ def _of_labels(view: View, groups: Coordinate) -> _Bars:
 
     def order(row: int) -> tuple[Any, ...]:
         label = sums.index[row]
-        return pd.isna(label), rank.get(label, 0), label if groups.is_number else str(label)
+        return (
+            pd.isna(label),
+            rank.get(label, 0),
+            label if groups.is_number else str(label),
+        )
 
     sums = sums.iloc[sorted(range(len(sums)), key=order)]
     totals = sums.to_numpy()

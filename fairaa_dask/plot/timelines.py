@@ -147,7 +147,7 @@ def _on_calendar(ax: Axes, times: np.ndarray) -> np.ndarray:
     """Place times of a calendar that Matplotlib lacks, such as one of 360 days, as years."""
     years, calendar = xr.DataArray(times).dt.decimal_year.values, times[0].calendar
 
-    def date(place: float, _: int) -> str:
+    def date(place: float, _: float) -> str:
         start, end = (cftime.datetime(int(place) + i, 1, 1, calendar=calendar) for i in (0, 1))
         time = start + (end - start) * (place % 1)
         return time.strftime("%Y-%m-%d" + "\n%H:%M" * bool(np.ptp(years) < 0.02))

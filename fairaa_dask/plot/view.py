@@ -209,15 +209,15 @@ class View:
     def stored_dots(self, split: Split) -> Bins:
         """Return some rows of S on the simplex. Their group is −1 unless the store has it."""
         rows = self.result.row_arrays(sensitive=True)
-        S, groups = self._some_rows[COEFFICIENTS], -1
+        S = self._some_rows[COEFFICIENTS]
+        groups = np.full(len(S), -1 if split.name else 0)
         for name in rows.sensitive:
             attrs = rows.attrs[name]
             if attrs.get("long_name") == split.name and "labels" in attrs:
                 places = {group.label: i for i, group in enumerate(split.groups)}
                 pool = len(places) - 1 if split.groups[-1].colour is None else -1
                 known = [places.get(str(label), pool) for label in attrs["labels"]]
-                groups = np.take(known, self._some_rows[name])
-        groups = np.broadcast_to(groups if split.name else 0, len(S))
+                groups = np.array(known)[self._some_rows[name]]
         return Bins(S @ corners(self.K), np.ones(len(S)), groups)
 
     @property

@@ -121,6 +121,13 @@ def test_labels_are_matched_by_identity_or_else_by_position(tmp_path):
     assert_nothing_is_cut_off(ax)
 
 
+def test_times_are_labels_too_and_a_row_that_the_index_lacks_has_none():
+    model, _, S = daily()
+    found = bars(plot.composition(model, DAYS.to_series().dt.to_period("M").dt.start_time[31:]))
+    assert list(found.index) == ["2001-02-01", "2001-03-01", "no label", "all rows"]
+    np.testing.assert_allclose(found.loc["no label"], S[S.index.month == 1].mean())
+
+
 def test_a_filtered_frame_takes_labels_from_the_whole_one_in_their_categories_order():
     table = pd.DataFrame(values(60), columns=list("abc"))
     size = pd.Series(pd.Categorical(np.resize(["low", "mid", "high"], 60), ["low", "mid", "high"]))
@@ -207,9 +214,7 @@ def unlabelled():
         (lambda: plot.mixture_maps(daily()[0]), "cells of a map"),
         (lambda: plot.composition(unlabelled()), "without an attribute"),
         (lambda: plot.composition(unlabelled(), values(40)[:, 0]), "no groups"),
-        (lambda: plot.composition(unlabelled(), pd.Series(0, range(40))[::-1]), "shuffled"),
-        (lambda: plot.composition(daily()[0], pd.Series(0, DAYS[1:])), "no value for.*2001-01-01"),
-        (lambda: plot.composition(daily()[0], pd.Series(0, DAYS.repeat(2))), "duplicates"),
+        (lambda: plot.composition(daily()[0], pd.Series(0, DAYS.repeat(2))), "plain array"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_no_figure(call, message):
