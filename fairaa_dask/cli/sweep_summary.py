@@ -114,8 +114,8 @@ def _legend(sweep: Sweep) -> list[str]:
         )
     if "group_gap" in sweep:
         blind = (
-            " A blind model balances only its prediction of the attribute, so the gap is not zero "
-            "at any strength."
+            " A blind model balances only its prediction of the attribute, so the gap need not "
+            "vanish, even at inf."
         )
         text.append(
             "gap: the largest difference between an archetype's mean share in one group and in all "

@@ -1,1 +1,1 @@
-"""This package judges fitted models: the audit, sweeps, the elbow and stability."""
+"""This package judges fitted models: the audit, sweeps, and the choice of K."""

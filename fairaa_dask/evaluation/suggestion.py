@@ -21,6 +21,8 @@ On real data some gain is nearly always significant, so the standard error alone
 """
 _WORTHWHILE_OF_REST = 0.1
 """Where little error is left, it is enough to remove this share of that."""
+_INFORMATIVE = 0.1
+"""If no model predicts this share of the hidden values' variance, they are a poor guide to K."""
 _NEGLIGIBLE = 0.003
 """A smaller gain is never worthwhile. Spare archetypes get as much by rounding off the hull."""
 
@@ -74,46 +76,32 @@ class _Curve:
 def suggest(figures: xr.Dataset) -> Suggestion:
     """Suggest a K from the variables of a sweep at one strength, which lie along `k`."""
     figures = figures.sortby("k")
-    ks, flaws = figures["k"].values.tolist(), flaws_of(figures)
+    ks = figures["k"].values.tolist()
     if len(set(ks)) == 1:
         text = f"Only K = {ks[0]} was tried, so there is nothing to compare it with."
         return Suggestion(None, f"{text} {_soundness(figures, ks[0])}".strip())
-    bend = elbow(ks, figures["explained_variance_ratio"].values)
+    if "Kernel" in figures.attrs.get("estimator", ""):
+        return _by_explained_variance(figures, "A kernel model has no values to hide")
     if "held_out_error" not in figures:
-        return _by_explained_variance(figures, bend)
+        return _by_explained_variance(figures, "This sweep has no error on hidden values")
 
-    curve, sound = _Curve.held_out(figures), [k for k in ks if k not in flaws]
-    best = curve.enough(ks)
+    curve = _Curve.held_out(figures)
     lowest, se = curve.errors[curve.lowest], _by_k(figures, "held_out_se")[curve.lowest]
-    predicts = 1 - lowest > max(_WORTHWHILE, se)
-    if bend and (not predicts or (bend > best and bend in sound)):
-        # Variation in one variable alone is real, and yet no other variable can predict it.
-        text = f"The explained variance has its elbow at K = {bend}, though more archetypes"
-        text += f" than {best}" * predicts + " do little to predict hidden values from the others."
-        return Suggestion(bend, f"{text} {_soundness(figures, bend)}")
-    if bend and bend < best and bend == _Curve.unexplained(figures).enough(ks):
-        # With very few variables, hiding one leaves the mixture open, and the errors are erratic.
-        text = f"The explained variance has its elbow at K = {bend}, and further"
-        return Suggestion(
-            bend, f"{text} archetypes add less than one point each. {_soundness(figures, bend)}"
+    # Variation in one variable alone is real, and yet no other variable can predict it. An elbow,
+    # or else stability, must then tell it from noise.
+    stable = "instability" in figures and _without_flaws(figures)
+    if 1 - lowest < _INFORMATIVE and (stable or _elbow_of(figures)):
+        cause = f"the error on hidden values is at best {lowest:.1%} of the variance"
+        return _by_explained_variance(
+            figures, f"The variables say little about each other ({cause})"
         )
-    if not predicts:
+    if 1 - lowest <= max(_WORTHWHILE, se):
         return Suggestion(
             None,
             "No K predicts hidden values clearly better than the variables' means do, and the "
             "explained variance has no elbow. Choose the K whose archetypes you can interpret.",
         )
-
-    subject = "error on hidden values" + _measured_on(figures)
-    if best in sound or best == bend or not sound:
-        return Suggestion(best, f"{_why_enough(curve, best, subject)} {_soundness(figures, best)}")
-    k = curve.enough(sound)
-    return Suggestion(
-        k,
-        f"The {subject} favours K = {best} ({curve.errors[best]:.1%} of the variance), but that "
-        f"model {flaws[best]}. Of the models without such a flaw, K = {k} "
-        f"({curve.errors[k]:.1%}) is the smallest that no other clearly improves on.",
-    )
+    return _by_held_out_error(figures, curve)
 
 
 def flaws_of(figures: xr.Dataset) -> dict[int, str]:
@@ -130,29 +118,65 @@ def flaws_of(figures: xr.Dataset) -> dict[int, str]:
     return flaws
 
 
-def _by_explained_variance(figures: xr.Dataset, bend: int | None) -> Suggestion:
-    """Suggest a K for a sweep that has no held-out errors."""
-    curve, flaws = _Curve.unexplained(figures), flaws_of(figures)
-    ks = list(curve.errors)
-    lead = "This sweep has no error on hidden values, so it goes by the explained variance"
-    if "Kernel" in figures.attrs.get("estimator", ""):
-        lead = "A kernel model has no values to hide, so this goes by the explained variance"
+def _by_held_out_error(figures: xr.Dataset, curve: _Curve) -> Suggestion:
+    """Suggest a K for a sweep whose models predict hidden values."""
+    ks, flaws, bend = list(curve.errors), flaws_of(figures), _elbow_of(figures)
+    best, sound = curve.enough(ks), _without_flaws(figures)
+    # Of very few variables, hiding one leaves the mixture open, and the error can mislead.
+    if bend and bend > best and bend in sound:
+        text = f"though archetypes beyond {best} do little to predict hidden values"
+        return _at_elbow(figures, bend, text)
+    if bend and bend < best and bend == _Curve.unexplained(figures).enough(ks):
+        return _at_elbow(figures, bend, "and further archetypes add less than one point each")
+
+    subject = "error on hidden values" + _measured_on(figures)
+    if best not in flaws or best == bend or not sound:
+        return Suggestion(best, f"{_why_enough(curve, best, subject)} {_soundness(figures, best)}")
+    k = curve.enough(sound)
+    return Suggestion(
+        k,
+        f"The {subject} favours K = {best} ({curve.errors[best]:.1%} of the variance), but that "
+        f"model {flaws[best]}. {_why_instead(k, sound)}; its error is {curve.errors[k]:.1%}.",
+    )
+
+
+def _by_explained_variance(figures: xr.Dataset, cause: str) -> Suggestion:
+    """Suggest a K without the held-out error. `cause` is a clause that says why."""
+    curve, flaws, bend = _Curve.unexplained(figures), flaws_of(figures), _elbow_of(figures)
+    ks, sound = list(curve.errors), _without_flaws(figures)
     best = bend or curve.enough(ks)
     if bend:
         found = f"has its elbow at K = {bend}"
     elif best == ks[-1]:
         found = f"is still rising at K = {best}, the largest tried"
     else:
-        found = f"rises by less than one point per archetype beyond K = {best}"
-    sound = [k for k in ks if k not in flaws]
-    if best in sound or bend or not sound:
-        return Suggestion(best, f"{lead}, which {found}. {_soundness(figures, best)}".strip())
+        found = f"gains less than one point per archetype beyond K = {best}"
+    text = f"{cause}, so this goes by the explained variance, which {found}."
+    if best not in flaws or bend or not sound:
+        return Suggestion(best, f"{text} {_soundness(figures, best)}".strip())
     k = curve.enough(sound)
-    return Suggestion(
-        k,
-        f"{lead}, which {found}. That model {flaws[best]}; of those without such a flaw, K = {k} "
-        "is the smallest that no other clearly improves on.",
-    )
+    return Suggestion(k, f"{text} But that model {flaws[best]}; {_why_instead(k, sound)}.")
+
+
+def _at_elbow(figures: xr.Dataset, k: int, clause: str) -> Suggestion:
+    text = f"The explained variance has its elbow at K = {k}, {clause}."
+    return Suggestion(k, f"{text} {_soundness(figures, k)}")
+
+
+def _elbow_of(figures: xr.Dataset) -> int | None:
+    return elbow(figures["k"].values, figures["explained_variance_ratio"].values)
+
+
+def _without_flaws(figures: xr.Dataset) -> list[int]:
+    """Return each K whose model has no flaw. One archetype has none, but is no alternative."""
+    return sorted(set(figures["k"].values.tolist()) - {1, *flaws_of(figures)})
+
+
+def _why_instead(k: int, sound: list[int]) -> str:
+    """Say why `k`, of the `sound` K, takes the place of one whose model has a flaw."""
+    if k == sound[-1]:
+        return f"K = {k} is the largest without such a flaw"
+    return f"K = {k} has no such flaw, and no other model without one is clearly better"
 
 
 def _why_enough(curve: _Curve, k: int, subject: str) -> str:

@@ -31,7 +31,7 @@ class Leak:
     """The same count with every row as one."""
     n_cells: int
     cost: float
-    """The explained variance ratio at ZS = 0, less that of the cells."""
+    """The explained variance ratio with equal mean mixtures, less that of the cells."""
     attributes: tuple[str, ...]
     banded: tuple[str, ...] = ()
     """The continuous attributes, each of which was cut into bands of equal weight."""

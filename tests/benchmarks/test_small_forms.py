@@ -5,6 +5,7 @@ import json
 import pytest
 
 from benchmarks import (
+    choosing,
     cluster,
     convert,
     datasets,
@@ -38,6 +39,7 @@ def folder(tmp_path_factory):
         pytest.param(speed, 2, id="speed", marks=pytest.mark.slow),
         pytest.param(methods, 4, id="methods", marks=pytest.mark.slow),
         pytest.param(sweep, 2, id="sweep", marks=pytest.mark.slow),
+        pytest.param(choosing, 1, id="choosing", marks=pytest.mark.slow),
         pytest.param(convert, 1, id="convert", marks=pytest.mark.slow),
         pytest.param(grids, 2, id="grids", marks=pytest.mark.slow),
         pytest.param(export, 2, id="export", marks=pytest.mark.slow),

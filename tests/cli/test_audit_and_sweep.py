@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from click.testing import CliRunner
@@ -72,6 +73,22 @@ def test_sweep_then_transform_with_a_cell(tied, tmp_path):
     assert "Name one" in refused.stderr
 
 
+def test_each_attribute_has_its_own_table_and_a_blind_gap_is_explained(tied, tmp_path):
+    (_, X, z), data, out = tied, tmp_path / "data.csv", tmp_path / "sweep.zarr"
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "sex": z, "site": np.arange(len(z)) % 2})
+    table[:300].to_csv(data, index=False)
+    options = ("--sensitive", "sex", "--sensitive", "site", "--blind", "--stability", 0, *QUICK)
+    text = run("sweep", data, "-k", "2:3", "--out", out, *options).stdout
+    swept, (models, *audits) = load(out), " ".join(text.split()).split("Audit of ")
+    for name, audit_table in zip(("sex", "site"), audits, strict=True):
+        cell = swept.sel(k=3, attribute=name).squeeze()
+        assert audit_table.startswith(repr(name))
+        assert f"inf 3 {cell.linear_score:.2f} {cell.trees_score:.2f}" in audit_table
+    assert f"{cell.held_out_error:.1%} ± {100 * cell.held_out_se:.1f}" in models
+    assert "A blind model balances only its prediction" in models
+    assert swept.reason in audits[-1]
+
+
 def test_a_plain_sweep_as_json_can_be_run_again_from_its_checkpoint(tied, tmp_path):
     out = tmp_path / "sweep.zarr"
     arguments = ("sweep", tied[0], "-k", "1,2:6:2", "--out", out, "--stability", 0, "--json")
@@ -79,6 +96,8 @@ def test_a_plain_sweep_as_json_can_be_run_again_from_its_checkpoint(tied, tmp_pa
     loaded, facts = load(out), json.loads(first.stdout)
     assert [cell["k"] for cell in facts["cells"]] == [1, 2, 4, 6]
     assert facts["elbow"] == loaded.elbow == 4
+    assert (facts["suggested_k"], facts["reason"]) == (loaded.suggested_k, loaded.reason)
+    assert facts["cells"][1]["held_out_error"] == loaded.held_out_error.sel(k=2).item()
     again = run(*arguments, "--checkpoint", tmp_path / "checkpoint")
     assert json.loads(again.stdout)["cells"] == facts["cells"]
     assert "An earlier run wrote" in again.stderr

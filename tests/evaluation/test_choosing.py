@@ -95,6 +95,13 @@ def test_weights_scales_and_gaps_are_respected(swept):
     assert FLOOR < errors(sweep(gaps, 3, missing="ignore", **BARE)) < 1.35 * FLOOR
 
 
+def test_columns_that_are_empty_or_constant_are_not_hidden(swept):
+    padded = np.hstack([X, np.full((len(X), 2), np.nan), np.ones((len(X), 2))])
+    field = xr.DataArray(padded.reshape(-1, 4, 6), dims=("time", "lat", "lon"))
+    result = sweep(field, 3, sample_dims="time", **BARE)
+    assert errors(result) == pytest.approx(errors(swept)[2], rel=0.01)
+
+
 def test_outliers_are_not_judged():
     wild = X.copy()
     wild[:4, 0] = -999
@@ -167,6 +174,22 @@ FALLING = [0.8, 0.7, 0.6, 0.5, 0.4]
             {"held_out_error": [1.0] * 5, "explained_variance_ratio": [0.5, 0.9, 0.95, 0.97, 0.98]},
             3,
             "elbow at K = 3",
+        ),
+        (
+            {"held_out_error": [0.97] * 5, "instability": [0, 0, 0, 0, 0.9]},
+            5,
+            "say little about each other (the error on hidden values is at best 97.0%",
+        ),
+        ({"held_out_error": [1.0] * 5, "instability": [0.9] * 5}, None, "No K predicts"),
+        (
+            {"held_out_error": [0.5] * 5, "explained_variance_ratio": [0.6, 0.9, 0.92, 0.94, 0.95]},
+            3,
+            "though archetypes beyond 2 do little",
+        ),
+        (
+            {"held_out_error": FALLING, "explained_variance_ratio": [0.6, 0.998, 0.999, 1, 1]},
+            3,
+            "add less than one point each",
         ),
         ({}, 6, "still rising at K = 6"),
         ({"instability": [0, 0, 0, 0, 0.9]}, 5, "unstable"),

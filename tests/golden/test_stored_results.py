@@ -84,6 +84,8 @@ def test_a_data_store_fits_as_it_did(stored, tmp_path):
 def test_a_sweep_and_a_grid_keep_their_labels(stored):
     sweep = load(stored / "sweep")
     assert sweep["k"].to_numpy().tolist() == [2, 3]
+    assert sweep.suggested_k in (2, 3)
+    assert "goes by the explained variance" in sweep.reason
     assert sweep.model(3, np.inf).rss_ == float(sweep["rss"].sel(k=3, fairness=np.inf))
     assert xr.open_zarr(stored / "grid")["archetypes"].dims == ("archetype", "lat", "lon")
     assert load(stored / "grid").archetype_maps_.shape == (2, 2, 3)
