@@ -26,7 +26,7 @@ from fairaa_dask.numerics.kernels import (
     kernel_inputs,
 )
 from fairaa_dask.numerics.model import Fairness, OutlierRule, Predictor, predicted_design
-from fairaa_dask.numerics.moments import AttributeMoments, Moments, squared_lengths
+from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace, Space
 from fairaa_dask.passes.attributes import AttributeSummary, summarise_attributes
@@ -210,13 +210,13 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
     if not complete:
         scans["far"] = _farthest_rows(inputs, random, budget.far)
     if predictor:
-        scans["predictions"] = MomentsScan(predictor)
+        scans["predictions"] = MomentsScan(predictor, takes_sparse=True)
     if keyed:
         grouping = Grouping.of(levels, drawn.weighted)
         scans["groups"] = SumScan(GroupSizes(grouping))
     results = source.scan([*scans.values()], "scout", "finding the extreme rows")
     found = dict(zip(scans, results, strict=True))
-    far = random.none() if complete else found["far"].rows
+    far = random.none() if complete else found["far"].rows.dense()
     if not (options.kernel and options.kernel.function == PRECOMPUTED):
         validation.warn_of_wild_values(data, random, far)
 
@@ -309,6 +309,7 @@ def _draw(
     sampler = PoissonSampler.of(summary, factor * budget.random, factor * budget.per_group, seed)
     scan = StatisticsScan(sampler, tuple(each.levels for each in summary.attributes))
     statistics, *results = reader.scan([scan, *others], stage, title)
+    statistics = replace(statistics, sample=statistics.sample.dense())
     return Drawn(statistics, sampler.probabilities(statistics.sample), results)
 
 
@@ -377,7 +378,7 @@ def _farthest_rows(space: LinearSpace, sample: Rows, size: int) -> FarthestRowsS
 
     No row nearer than the sample's own `size`-th farthest can be among them.
     """
-    lengths = np.sort(squared_lengths(sample.X, space.centre, space.factor))
+    lengths = np.sort(space.squared_lengths(sample.X))
     return FarthestRowsScan(space, size, lengths[-size] if len(lengths) >= size else 0.0)
 
 

@@ -43,7 +43,7 @@ class Predictor:
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         """The predictions, (rows, m), for X of shape (rows, d): a column for each row of Z."""
-        values = self.inputs.embed(X) @ self.coefficients.T + self.intercept
+        values = self.inputs.operand(X) @ self.coefficients.T + self.intercept
         first = 0
         for count in self.levels:
             if count:
@@ -104,6 +104,11 @@ class Model:
     """With `max_leak`, what replaces that mixture by one of a few."""
     outliers: OutlierRule | None = None
     """With `trim`, which rows do not count in the error."""
+
+    @property
+    def takes_sparse(self) -> bool:
+        """Whether sparse rows get their mixtures without being made dense."""
+        return isinstance(self.space, LinearSpace) and self.cells is None
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,6 +57,16 @@ class Rows:
         """The same rows, with X as a NumPy array."""
         return replace(self, X=as_dense(self.X)) if self.sparse else self
 
+    def as_sparse(self) -> "Rows":
+        """The same rows, with X as a CSR array."""
+        if self.sparse:
+            return self
+        # SciPy's own conversion takes several times as long.
+        places, (n, d) = np.flatnonzero(self.X != 0), self.X.shape
+        starts = np.searchsorted(places, np.arange(n + 1) * d)
+        parts = self.X.take(places), (places % d).astype(np.int32), starts.astype(np.int32)
+        return replace(self, X=csr_array(parts, (n, d)))
+
     def dense_slabs(self, size: int) -> Iterator["Rows"]:
         """Yield sparse rows as dense ones, `size` at a time, and dense rows as they are."""
         if not self.sparse:

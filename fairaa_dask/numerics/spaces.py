@@ -9,11 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import issparse
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.numerics.design import reciprocal
-from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.moments import squared_lengths
+from fairaa_dask.numerics.rows import Rows, as_dense
 from fairaa_dask.numerics.s_update import centre_rows
+from fairaa_dask.numerics.wide.sparse import CentredSparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +44,16 @@ class Space(ABC):
 
     def filled(self, X: np.ndarray) -> np.ndarray:
         """X, (rows, columns), in its own units, with each missing value at its column's mean."""
-        centre = self.linear.centre
+        X, centre = as_dense(X), self.linear.centre
         return np.where(np.isnan(X) | np.isnan(centre), centre, X)
 
     def gaps(self, X: np.ndarray) -> np.ndarray | None:
         """Which cells of X, (rows, columns), are left out of the error, or None if none is."""
         if not self.linear.ignores_gaps:
             return None
-        gaps = np.isnan(X)
+        if issparse(X) and not np.isnan(X.data).any():
+            return None
+        gaps = np.isnan(as_dense(X))
         if (masked := np.isnan(self.centre)).any():
             gaps &= ~masked
         return gaps if gaps.any() else None
@@ -66,6 +71,7 @@ class Space(ABC):
 
     def embed(self, X: np.ndarray) -> np.ndarray:
         """φ of each row of X, (rows, columns), as float64 of shape (rows, d)."""
+        X = as_dense(X)
         centred = np.empty((len(X), len(self.centre)))
         if len(X):
             centre_rows(self.lift(X), self.centre, centred)
@@ -87,6 +93,16 @@ class LinearSpace(Space):
 
     def ignoring_gaps(self) -> "LinearSpace":
         return replace(self, ignores_gaps=True)
+
+    def operand(self, X: np.ndarray) -> np.ndarray | CentredSparse:
+        """φ of each row of X, (rows, d), for use in matrix products. Sparse rows stay sparse."""
+        return CentredSparse.of(X, self.centre, self.factor) if issparse(X) else self.embed(X)
+
+    def squared_lengths(self, X: np.ndarray) -> np.ndarray:
+        """‖φ(x)‖² for each row of X, (rows, d), which may be sparse."""
+        if issparse(X):
+            return CentredSparse.of(X, self.centre, self.factor).squared_lengths()
+        return squared_lengths(X, self.centre, self.factor)
 
     def lift(self, X: np.ndarray) -> np.ndarray:
         return X

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 
 from fairaa_dask.numerics.model import Fairness, Model, OutlierRule
-from fairaa_dask.numerics.moments import squared_lengths
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.reader import MissingPolicy
 from fairaa_dask.passes.s_update import SUpdate
@@ -20,7 +19,7 @@ def squared_errors(rule: OutlierRule, rows: Rows) -> np.ndarray:
     explained = np.einsum("ij,ij->i", S, 2 * products - S @ (A @ A.T))
     if (gaps := space.gaps(rows.X)) is not None:  # the products are those of the completed rows
         explained -= np.square(gaps * (S @ A)).sum(axis=1)
-    return squared_lengths(rows.X, space.centre, space.factor) - explained
+    return space.squared_lengths(rows.X) - explained
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,8 +40,7 @@ class TrimmingPolicy(MissingPolicy):
     def __call__(self, rows: Rows) -> Rows:
         if not len(rows := self.first(rows)) or np.isnan(rows.z).any():
             return rows
-        errors = np.concatenate([squared_errors(self.rule, part) for part in rows.dense_slabs(32)])
-        trimmed = rows.w * (errors > self.rule.cutoff)
+        trimmed = rows.w * (squared_errors(self.rule, rows) > self.rule.cutoff)
         return replace(rows, w=rows.w - trimmed, trimmed=trimmed)
 
 

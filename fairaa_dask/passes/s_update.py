@@ -17,8 +17,9 @@ from fairaa_dask.numerics.gaps import fill_gaps, solve_rows_with_gaps
 from fairaa_dask.numerics.model import Model, Sums
 from fairaa_dask.numerics.products import add_sums, multiply
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.s_update import RowProblem, centre_rows, rows_below, scan_rows
+from fairaa_dask.numerics.s_update import RowProblem, centre_rows, rows_below, scan_rows, solve_rows
 from fairaa_dask.numerics.simd import pad, padded
+from fairaa_dask.numerics.wide.sparse import CentredSparse
 from fairaa_dask.passes.reader import Accumulator, Scan
 
 
@@ -51,12 +52,16 @@ class SUpdate:
         """The rows' S, (rows, width), and their products with the archetypes and directions.
 
         The products have `width` columns for each of the two. Both arrays last until the next call.
+        The rows may be sparse, with finite values, if the model's space is linear.
         """
         if len(rows) > len(self._S):
             self._S = np.empty((len(rows), self._S.shape[1]))
             self._products = np.empty((len(rows), self._W.shape[1]))
         S, products = self._S[: len(rows)], self._products[: len(rows)]
         space, fairness, start = self._model.space, self._model.fairness, 0
+        if rows.sparse:
+            self._mix_sparse(rows, S, products)
+            return S, products
         if (gaps := space.gaps(rows.X)) is not None:
             self._mix_with_gaps(rows, gaps, S, products)
             return S, products
@@ -83,6 +88,17 @@ class SUpdate:
     @cached_property
     def _AT(self) -> np.ndarray:
         return pad(self._model.A.T)
+
+    def _mix_sparse(self, rows: Rows, S: np.ndarray, products: np.ndarray) -> None:
+        """Do the steps of `scan_rows` with sparse products."""
+        X, fairness = CentredSparse.of(rows.X, self._model.space.centre), self._model.fairness
+        products[:] = X @ self._W
+        shared = *self._problem, fairness.design.layout, self._shifts
+        solve_rows(*shared, products, fairness.z(rows), rows.w, False, S, self.ES, self.H)
+        if len(self.P):
+            weighted = S.T * rows.w
+            self.P += weighted @ S
+            self.QT += (weighted @ X).T
 
     def _mix_with_gaps(
         self, rows: Rows, gaps: np.ndarray, S: np.ndarray, products: np.ndarray
@@ -125,6 +141,12 @@ class SUpdateScan(Scan[PassResult]):
     observed: Design
     """The true attributes, whose gap is reported whether or not the model acts on them."""
     search: Search | None = None
+    sparse_rows: bool = False
+    """Whether the rows that the search finds are kept sparse, however they were read."""
+
+    @property
+    def takes_sparse(self) -> bool:
+        return self.model.takes_sparse and (not self.search or self.sparse_rows)
 
     def start(self) -> Accumulator[PassResult]:
         return _SUpdateAccumulator(self)
@@ -157,7 +179,10 @@ class _SUpdateAccumulator(Accumulator[PassResult]):
             add_group_sums(observed.layout, observed.complete(rows.z), rows.w, S, self._group_sums)
         if self._collector:
             found = rows_below(products, width, self._collector.limits)
-            self._collector.add(rows, found, products[:, width : width + self._K])
+            scores = products[:, width : width + self._K]
+            if self._scan.sparse_rows and not rows.sparse:
+                rows, scores, found = rows[found].as_sparse(), scores[found], np.arange(len(found))
+            self._collector.add(rows, found, scores)
 
     def result(self) -> PassResult:
         K, s_update, model = self._K, self._s_update, self._scan.model

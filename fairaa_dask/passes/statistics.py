@@ -10,12 +10,14 @@ from functools import reduce
 from operator import add
 
 import numpy as np
+from scipy.sparse import issparse
 
 from fairaa_dask.numerics.c_update import TopK, TopKCollector
 from fairaa_dask.numerics.kernels import KernelSpace
-from fairaa_dask.numerics.moments import AttributeMoments, Moments, squared_lengths
+from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows, uniform
 from fairaa_dask.numerics.spaces import LinearSpace
+from fairaa_dask.numerics.wide.sparse import sparse_moments
 from fairaa_dask.passes.attributes import AttributeSummary
 from fairaa_dask.passes.reader import Accumulator, Scan
 
@@ -69,10 +71,11 @@ class ColumnStatistics:
 
 @dataclass(frozen=True, eq=False)
 class StatisticsScan(Scan[ColumnStatistics]):
-    """The first read, which gathers `ColumnStatistics`."""
+    """The first read, which gathers `ColumnStatistics`. Its sample is sparse if the slabs are."""
 
     sampler: PoissonSampler
     levels: tuple[int, ...]
+    takes_sparse = True
 
     def start(self) -> Accumulator[ColumnStatistics]:
         return _StatisticsAccumulator(self)
@@ -96,7 +99,7 @@ class _StatisticsAccumulator(Accumulator[ColumnStatistics]):
         self._beside: list[tuple[np.ndarray, np.ndarray]] = []
 
     def add(self, rows: Rows) -> None:
-        moments = Moments.of(rows.X, rows.w)
+        moments = _moments(rows.X, rows.w)
         if self._columns is None:
             self._columns, self._first_bad = moments, np.full((2, rows.X.shape[1]), NOWHERE)
         else:
@@ -126,6 +129,7 @@ class FarthestRowsScan(Scan[TopK]):
     space: LinearSpace
     size: int
     reach: float
+    takes_sparse = True
 
     def start(self) -> Accumulator[TopK]:
         return _FarthestRowsAccumulator(self)
@@ -139,7 +143,7 @@ class _FarthestRowsAccumulator(Accumulator[TopK]):
         self._collector = TopKCollector(np.array([-scan.reach]), scan.size, distinct=False)
 
     def add(self, rows: Rows) -> None:
-        scores = -squared_lengths(rows.X, self._space.centre, self._space.factor)
+        scores = -self._space.squared_lengths(rows.X)
         far = np.flatnonzero(scores <= self._collector.limits[0])
         self._collector.add(rows, far, scores[:, None])
 
@@ -152,6 +156,12 @@ class MomentsScan(Scan[Moments]):
     """The moments of any function of the rows' features."""
 
     function: Callable[[np.ndarray], np.ndarray]
+    takes_sparse: bool = False
+
+    @classmethod
+    def of_columns(cls) -> "MomentsScan":
+        """The scan for the moments of the features themselves."""
+        return cls(_unchanged, takes_sparse=True)
 
     def start(self) -> Accumulator[Moments]:
         return _MomentsAccumulator(self.function)
@@ -161,13 +171,23 @@ class MomentsScan(Scan[Moments]):
         return reduce(add, parts)
 
 
+def _unchanged(X: np.ndarray) -> np.ndarray:
+    return X
+
+
+def _moments(X: np.ndarray, w: np.ndarray) -> Moments:
+    return sparse_moments(X, w) if issparse(X) else Moments.of(X, w)
+
+
 class _MomentsAccumulator(Accumulator[Moments]):
     def __init__(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
         self._function = function
         self._parts: list[Moments] = []
 
     def add(self, rows: Rows) -> None:
-        self._parts.append(Moments.of(self._function(rows.X), rows.w))
+        self._parts = [
+            MomentsScan.combine([*self._parts, _moments(self._function(rows.X), rows.w)])
+        ]
 
     def result(self) -> Moments:
         return MomentsScan.combine(self._parts)

@@ -90,7 +90,7 @@ class Correction:
     dual: DualTerms
 
 
-class _FixedS(NamedTuple):
+class FixedS(NamedTuple):
     """The objective as a function of A, once S and U are fixed. It is what the C update lowers.
 
     P, (K, K), and Q, (K, d), are the sample's SᵀS and SᵀX with the correction added.
@@ -194,12 +194,12 @@ class Alternation:
         fixed_S = self._update_S(ahead, tolerance)
         if not self.values:
             self.values.append(fixed_S.value(ahead))
-        elif not momentum and (error := fixed_S.value(ahead) - self.values[-1]) > 0:
+        elif not momentum and (error := self._value(fixed_S, ahead, self._C) - self.values[-1]) > 0:
             # The dual was short of its maximum then, so every earlier value was too low.
             self.values = [earlier + error for earlier in self.values]
         C, A = self._update_C(fixed_S, ahead)
 
-        if (reached := fixed_S.value(A)) > self.values[-1] and momentum:
+        if (reached := self._value(fixed_S, A, C)) > self.values[-1] and momentum:
             self._streak = 0
             self._most_momentum *= 1.0 if self._sample.gaps is None else _DAMPING
             return False
@@ -209,12 +209,22 @@ class Alternation:
         self._before, self._A, self._C = self._A, A, C
         self._U, self._U_solved_at = fixed_S.U, ahead
         self.values.append(reached if receding else min(reached, self.values[-1]))
+        self._record_error(fixed_S, A)
+        return True
+
+    def _value(self, fixed_S: FixedS, A: np.ndarray, C: np.ndarray) -> float:
+        return fixed_S.value(A) + self._cost(C)
+
+    def _cost(self, C: np.ndarray) -> float:
+        """The objective's term in C itself, which only a descent in a subspace has."""
+        return 0.0
+
+    def _record_error(self, fixed_S: FixedS, A: np.ndarray) -> None:
         total = self._sample.tss + fixed_S.filled
         self.rss = total + float(np.vdot(fixed_S.StS @ A - 2 * fixed_S.StX, A))
         self._ridge_term = fixed_S.ridge_term
-        return True
 
-    def _update_S(self, A: np.ndarray, tolerance: float) -> _FixedS:
+    def _update_S(self, A: np.ndarray, tolerance: float) -> FixedS:
         """Solve for S and U at the archetypes A, (K, d), as precisely as the last gain merits."""
         wanted = self._first_precision
         if self.values:
@@ -225,9 +235,9 @@ class Alternation:
         U, _, dual = self.s_update.solve_dual(self._U_at(A), correction.dual, precision, gap)
         P, Q = self.s_update.products()
         ridge_term, filled = self._ridge * float(P.trace()), self.s_update.filled
-        return _FixedS(U, P, Q, P + correction.P, Q + correction.Q, ridge_term, dual, filled)
+        return FixedS(U, P, Q, P + correction.P, Q + correction.Q, ridge_term, dual, filled)
 
-    def _update_C(self, fixed_S: _FixedS, ahead: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _update_C(self, fixed_S: FixedS, ahead: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The next C, (K, working set), and A, (K, d), for the S that was solved at `ahead`."""
         P, Q = fixed_S.P, fixed_S.Q
         self._revive_unused(P, Q)

@@ -12,6 +12,7 @@ from fairaa_dask.numerics.c_update import TopK, entry_scores, scores_along
 from fairaa_dask.numerics.dual import newton_step, typical_curvature, typical_jacobian
 from fairaa_dask.numerics.model import Sums
 from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.wide.subspace import Stack, Subspace
 from fairaa_dask.passes.gradient_steps import SFolder
 from fairaa_dask.passes.s_update import PassResult, Search, SUpdateScan
 from fairaa_dask.solvers.alternation import (
@@ -21,10 +22,11 @@ from fairaa_dask.solvers.alternation import (
     SampleSUpdate,
     steps_allowed,
 )
-from fairaa_dask.solvers.pool import SampleBasis, trimmed, with_candidates
+from fairaa_dask.solvers.pool import SampleBasis, trimmed, wide_pool, with_candidates
 from fairaa_dask.solvers.problem import Pass, Point, Problem, Solution, Steps
 from fairaa_dask.solvers.sample import Sample
 from fairaa_dask.solvers.starts import best_start
+from fairaa_dask.solvers.wide import descend_wide
 
 MAX_ITER = 100
 HOLDS_S = False
@@ -47,6 +49,10 @@ _NEGLIGIBLE_SHARE = 3e-4
 """It also stops at a step that adds this share of its gain, since the next pass redirects it."""
 _CONSTRAINT_MARGIN = 30
 """The sample meets the constraint this much more closely, to leave room for sampling error."""
+_WIDE_CANDIDATES = 2048
+"""The most rows that a pass brings for an archetype of wide data, which averages many."""
+_KNOWN_CANDIDATES = 8
+"""On wide data, at most one in so many of a pass's candidates is a row that is held already."""
 _BACKTRACK_RANGE = (0.05, 0.7)
 """The shares of an overshot step on U that the next may take, so it shrinks but still moves."""
 
@@ -73,6 +79,11 @@ class EvaluatedPoint:
     def merit(self) -> float:
         """The figure by which points compare. RSS alone would reward breaking the constraint."""
         return self.dual_value + 2 * self.shortfall
+
+    def projected(self, subspace: Subspace) -> "EvaluatedPoint":
+        """The same point and sums, with A and Q in the coordinates of `subspace`."""
+        point = replace(self.point, A=subspace.project(self.point.A))
+        return replace(self, point=point, sums=replace(self.sums, Q=subspace.project(self.sums.Q)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +112,9 @@ def start(problem: Problem) -> State:
     iterate, ridge = best_start(problem, sample)
     trial = SampleBasis.bare(problem, sample).point(iterate)
     slopes, _, X = _sample_gradients(problem, sample, trial, ridge)
+    if problem.wide:
+        search = _wide_search(problem, slopes, slopes @ X.T)
+        return State(trial, search, ridge, problem.base.rows.none())
     return State(trial, _search(problem, X, slopes), ridge, problem.base.rows.none())
 
 
@@ -126,7 +140,8 @@ def update_S(
     """
     point, design = state.trial, problem.fairness.design
     search = None if problem.base.complete else state.search
-    scan = SUpdateScan(problem.model(point, state.ridge), problem.base.observed, search)
+    model, sparse = problem.model(point, state.ridge), problem.size_share < 1
+    scan = SUpdateScan(model, problem.base.observed, search, sparse_rows=sparse)
     found: PassResult = yield Pass(scan, f"{title} {len(state.losses) + 1}")
 
     sums, terms = found.sums, DualTerms(0.0, 1 / problem.lam)
@@ -161,12 +176,24 @@ def update_C(
     )
     pool = with_candidates(state.pool, candidates.rows) if candidates else state.pool
     state = replace(state, pool=pool, proximal_weight=proximal_weight)
+    move = _move_wide if problem.wide else _move
+    state, gain = move(problem, state, secant(best, earlier if accepted else tried), tolerance)
+    if gain >= tolerance or len(state.losses) == 1:
+        return state
+    return update_U(problem, replace(state, search=None), best)
 
+
+def _move(
+    problem: Problem, state: State, points: list[tuple[float, EvaluatedPoint]], tolerance: float
+) -> tuple[State, float]:
+    """Descend from the first of `points` on the sample that they correct.
+
+    Return the state with its next trial, search and pool, and the gain that the trial promises.
+    """
+    best, pool = points[0][1], state.pool
     sample = Sample.of(problem.base, pool, problem.fairness)
     basis, iterate = SampleBasis.around(problem, sample, best.point)
-    correction = sample_correction(
-        problem, sample, state, secant(best, earlier if accepted else tried)
-    )
+    correction = sample_correction(problem, sample, state, points)
     descent = Alternation(problem, sample, iterate, state.ridge, correction, basis.atoms)
     descent.run(steps_allowed(problem, sample), tolerance / _DESCENT_PRECISION, _NEGLIGIBLE_SHARE)
     descent.settle(tolerance / _DESCENT_PRECISION, _CONSTRAINT_TOLERANCE / _CONSTRAINT_MARGIN)
@@ -178,10 +205,39 @@ def update_C(
     if not problem.base.complete:
         pool = trimmed(problem, completed, [best.point, trial], slopes)
     hull_gap = frank_wolfe_gap(completed, best.point.A, best.sums)
-    state = replace(state, trial=trial, pool=pool, hull_gap=hull_gap)
-    if descent.gain >= tolerance or len(state.losses) == 1:
-        return replace(state, search=_search(problem, completed.X, slopes))
-    return update_U(problem, replace(state, search=None), best)
+    search = _search(problem, completed.X, slopes)
+    return replace(state, trial=trial, search=search, pool=pool, hull_gap=hull_gap), descent.gain
+
+
+def _move_wide(
+    problem: Problem, state: State, points: list[tuple[float, EvaluatedPoint]], tolerance: float
+) -> tuple[State, float]:
+    """Do as `_move` does, in a subspace that holds the points and the pass's gradient."""
+    base, best = problem.base, points[0][1]
+    # Archetypes may use most of the random rows, which must go on standing for the others.
+    pool = state.pool[~np.isin(state.pool.ids, base.rows.ids)]
+    sample = Sample.of(base, pool, problem.fairness, embedded=False)
+    held = [base.operand, base.space.linear.operand(pool.X)]
+    basis, iterate = SampleBasis.around(problem, sample, best.point, Stack(held))
+    directions = [best.sums.slope(iterate.A), *(each.point.A for _, each in points)]
+    subspace = Subspace.of(Stack([*held, basis.atoms]), base.axes(problem.K), *directions)
+
+    def correct(narrow: Sample, subspace: Subspace) -> Correction:
+        seen = [(share, each.projected(subspace)) for share, each in points]
+        return sample_correction(problem, narrow, replace(state, best=seen[0][1]), seen)
+
+    found = descend_wide(problem, sample, subspace, iterate, state.ridge, tolerance, correct)
+    descent, correction, subspace = found.alternation, found.correction, found.subspace
+    descent.settle(tolerance / _DESCENT_PRECISION, _CONSTRAINT_TOLERANCE / _CONSTRAINT_MARGIN)
+    trial = basis.point(replace(found.iterate, U=descent.iterate.U))
+
+    P, Q = descent.s_update.products()
+    slopes = (P + correction.P) @ descent.iterate.A - Q - correction.Q
+    search = _wide_search(problem, slopes @ subspace.axes, slopes @ found.sample.X.T)
+    seen = best.projected(subspace)
+    hull_gap = frank_wolfe_gap(found.sample, seen.point.A, seen.sums)
+    pool = wide_pool(problem, sample, [best.point, trial])
+    return replace(state, trial=trial, search=search, pool=pool, hull_gap=hull_gap), found.gain
 
 
 def update_U(problem: Problem, state: State, tried: EvaluatedPoint) -> State:
@@ -312,3 +368,12 @@ def _search(problem: Problem, X: np.ndarray, slopes: np.ndarray) -> Search:
     """
     size = problem.budget.candidates(problem.K)
     return Search(slopes, entry_scores(scores_along(slopes, X), size), size)
+
+
+def _wide_search(problem: Problem, slopes: np.ndarray, scores: np.ndarray) -> Search:
+    """Ask for rows along `slopes`, (K, d), that beat nearly all the `scores`, (K, n), at hand.
+
+    An archetype's own rows are many and score alike, so they would otherwise fill the list.
+    """
+    size = problem.wide_budget.candidates(problem.K, _WIDE_CANDIDATES)
+    return Search(slopes, entry_scores(scores, max(1, size // _KNOWN_CANDIDATES)), size)

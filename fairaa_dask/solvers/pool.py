@@ -7,6 +7,7 @@ from scipy.sparse import csr_array, vstack
 
 from fairaa_dask.numerics.c_update import lowest_rows, scores_along
 from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.wide.subspace import Stack
 from fairaa_dask.solvers.alternation import Iterate
 from fairaa_dask.solvers.problem import Point, Problem
 from fairaa_dask.solvers.sample import Sample
@@ -32,13 +33,16 @@ class SampleBasis:
     def bare(cls, problem: Problem, sample: Sample) -> "SampleBasis":
         """The basis of the sample's rows alone, with no atoms."""
         recipes = csr_array((0, problem.n_rows))
-        return cls(problem, sample, sample.X[:0], sample.parts[0].X[:0], recipes)
+        return cls(problem, sample, problem.base.X[:0], sample.parts[0].X[:0], recipes)
 
     @classmethod
     def around(
-        cls, problem: Problem, sample: Sample, point: Point
+        cls, problem: Problem, sample: Sample, point: Point, X: Stack | None = None
     ) -> tuple["SampleBasis", Iterate]:
-        """A basis that can express `point`, and the point as an iterate in it."""
+        """A basis that can express `point`, and the point as an iterate in it.
+
+        `X` gives the rows in the fitted space, if the sample is not embedded.
+        """
         C, bare = _on_sample(point.C, sample), cls.bare(problem, sample)
         absent = point.C.copy()
         absent.data[np.isin(absent.indices, sample.ids)] = 0.0
@@ -49,7 +53,7 @@ class SampleBasis:
             # The rows at hand were completed at an earlier A, so their part cannot be taken out.
             C[short], absent, shares = 0.0, point.C, np.ones(problem.K)
         shares = shares[short, None]
-        atoms = (point.A[short] - C[short] @ sample.X) / shares
+        atoms = (point.A[short] - C[short] @ (X or sample.X)) / shares
         in_units = (point.archetypes[short] - bare._in_units(C[short])) / shares
         basis = cls(problem, sample, atoms, in_units, csr_array(absent[short] / shares))
         C = np.hstack([C, np.eye(problem.K)[:, short] * shares.T])
@@ -70,10 +74,17 @@ class SampleBasis:
 
     def _in_units(self, C: np.ndarray) -> np.ndarray:
         """CX in the data's own units, (K, columns), for C of shape (K, sample rows)."""
+        space, (base, extra) = self.problem.base.space, self.sample.parts
         used = np.flatnonzero(C.any(axis=0))
         total = np.zeros((len(C), self.atoms_in_units.shape[1]))
+        if extra.sparse and not np.isnan(extra.X.data).any():
+            total += C[:, len(base) :] @ extra.X
+            used = used[used < len(base)]
         for part in np.array_split(used, 1 + len(used) * total.shape[1] // 2**22):
-            total += C[:, part] @ self.problem.base.space.filled(self.sample.source_rows(part).X)
+            X = self.sample.source_rows(part).X
+            mixed = C[:, part] @ X
+            total += C[:, part] @ space.filled(X) if np.isnan(mixed).any() else mixed
+        total[:, np.isnan(space.linear.centre)] = np.nan
         return total
 
 
@@ -93,6 +104,14 @@ def trimmed(problem: Problem, sample: Sample, points: list[Point], slopes: np.nd
     count = min(problem.budget.candidates(problem.K), (room - len(support)) // problem.K)
     best = lowest_rows(scores_along(slopes, sample.X), count).ravel() if count else support
     return sample.source_rows(np.union1d(support, best[best >= 0]))
+
+
+def wide_pool(problem: Problem, sample: Sample, points: list[Point]) -> Rows:
+    """The next pool on wide data: the rows beyond the base that weigh most in these points."""
+    base, extra = sample.parts
+    use = sum(_on_sample(point.C, sample).sum(axis=0) for point in points)[len(base) :]
+    count = min(problem.wide_budget.pool // 2, np.count_nonzero(use))
+    return extra[np.sort(np.argsort(-use, kind="stable")[:count])]
 
 
 def _on_sample(C: csr_array, sample: Sample) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What a solver is given, and the point that it arrives at."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,6 +48,21 @@ class Problem:
     max_iter: int
     tol: float
     seed: int
+
+    @property
+    def wide(self) -> bool:
+        """Whether descents take place in a subspace."""
+        return self.base.is_wide(self.K)
+
+    @property
+    def size_share(self) -> float:
+        """The size of a row of the pool beside a dense one. Only wide pools are sparse."""
+        return self.base.size_share if self.wide else 1.0
+
+    @property
+    def wide_budget(self) -> Budget:
+        """The budget, with as many more rows in the pool as their being sparse allows."""
+        return replace(self.budget, pool=int(self.budget.pool / self.size_share))
 
     def scale(self, objective: float) -> float:
         """What tolerances are relative to: the objective, with a floor for exact fits."""

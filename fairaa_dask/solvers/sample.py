@@ -12,7 +12,8 @@ import numpy as np
 from fairaa_dask.numerics.design import Design, reciprocal
 from fairaa_dask.numerics.model import Fairness
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import Space
+from fairaa_dask.numerics.spaces import LinearSpace, Space
+from fairaa_dask.numerics.wide.subspace import Block, principal_axes
 from fairaa_dask.settings import setting
 
 _CALIBRATED_COLUMNS = 16
@@ -29,6 +30,13 @@ _CANDIDATES = 256
 """The most rows that a pass brings for an archetype. More save passes, but enlarge the pool."""
 _SHARE_OF_ROOM = 0.45
 """Of the bytes allowed, the random rows and the pool each get this. The rest is for far rows."""
+_SPARSE_ENTRY_COST = 3
+"""The dense values that a non-zero is worth, in memory and in time, since it has an index."""
+_WIDE_COLUMNS = 512
+"""From this width on, and with many columns for each axis, a descent in a subspace is quicker."""
+_WIDE_ROWS = 128
+"""Fewer rows are cheap to descend on as they are, and hardly more than a subspace's axes."""
+_COLUMNS_PER_AXIS = 8
 _THINNED_GROUP_ROWS = 40
 """The rows that each group keeps in a thinned sample, so that its constraint is not noise."""
 
@@ -62,9 +70,9 @@ class Budget:
         pool = setting("pool-rows") or max(16, _SHARE_OF_ROOM * room)
         return cls(int(random), max(2, int(per_group)), max(2, int(far)), int(pool))
 
-    def candidates(self, K: int) -> int:
+    def candidates(self, K: int, most: int = _CANDIDATES) -> int:
         """The rows that one pass may bring for each archetype."""
-        return int(np.clip(self.pool // (2 * K), 1, _CANDIDATES))
+        return int(np.clip(self.pool // (2 * K), 1, most))
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +130,34 @@ class BaseSample:
         sampling_weights[random] = 1 + (sampling_weights[random] - 1) * factor
         return replace(self, sampling_weights=sampling_weights)
 
+    def is_wide(self, K: int) -> bool:
+        """Whether descents with K archetypes take place in a subspace. Gaps rule that out."""
+        (n, d), space = self.X.shape, self.space
+        large = n >= _WIDE_ROWS and d >= max(_WIDE_COLUMNS, _COLUMNS_PER_AXIS * _axes_for(K))
+        return large and isinstance(space, LinearSpace) and not space.ignores_gaps
+
+    @cached_property
+    def size_share(self) -> float:
+        """The size of a row as it is best held, sparse or dense, beside that of a dense row."""
+        some = self.rows.X[:: max(1, len(self.X) // 128)]
+        return min(1.0, _SPARSE_ENTRY_COST * (np.count_nonzero(some) / some.size + 1e-3))
+
+    @cached_property
+    def operand(self) -> Block:
+        """X for use in matrix products: the sparse form of a wide sample, if that is smaller."""
+        return self.space.linear.operand(self.rows.as_sparse().X) if self.size_share < 1 else self.X
+
+    def axes(self, K: int) -> np.ndarray:
+        """The principal axes, (r, d), along which K archetypes are first looked for."""
+        if K not in self._axes:
+            w = self.rows.w * self.sampling_weights
+            self._axes[K] = principal_axes(self.operand, w / w.mean(), _axes_for(K))
+        return self._axes[K]
+
+    @cached_property
+    def _axes(self) -> dict[int, np.ndarray]:
+        return {}
+
     @cached_property
     def unit(self) -> float:
         """A typical row's squared distance from the others, which no outlier can inflate."""
@@ -150,16 +186,22 @@ class Sample:
     """The cells that are left out of the error, (rows, d), if there are any. X holds 0 there."""
 
     @classmethod
-    def of(cls, base: BaseSample, pool: Rows, fairness: Fairness) -> "Sample":
-        """The base and the pool together. A row of the pool stands for itself alone."""
+    def of(
+        cls, base: BaseSample, pool: Rows, fairness: Fairness, *, embedded: bool = True
+    ) -> "Sample":
+        """The base and the pool together. A row of the pool stands for itself alone.
+
+        Unless it is `embedded`, X has no columns, and a subspace is to supply them.
+        """
         extra = pool[~np.isin(pool.ids, base.rows.ids)]
         sampling_weights = np.where(np.isin(base.rows.ids, pool.ids), 1.0, base.sampling_weights)
         w = np.concatenate([base.rows.w, extra.w])
         strata, totals = _strata(np.concatenate([base.rows.z, extra.z]), base.observed)
         w = _shared_out(w, np.append(sampling_weights, np.ones(len(extra))), strata, totals)
-        X, z = base.X, fairness.z(base.rows)
+        X, z = base.X if embedded else np.zeros((len(w), 0)), fairness.z(base.rows)
         if len(extra):
-            X, z = np.vstack([X, base.space.embed(extra.X)]), np.vstack([z, fairness.z(extra)])
+            X = np.vstack([X, base.space.embed(extra.X)]) if embedded else X
+            z = np.vstack([z, fairness.z(extra)])
         parts, gaps = (base.rows, extra), None
         if base.space.linear.ignores_gaps:
             gaps = base.space.gaps(Rows.join(parts).X)
@@ -221,6 +263,11 @@ class Sample:
         base, extra = self.parts
         late = positions >= len(base)
         return Rows.join([base[positions[~late]], extra[positions[late] - len(base)]])
+
+
+def _axes_for(K: int) -> int:
+    """K archetypes span K − 1 axes. The rest let starts choose between other structure."""
+    return 2 * K + 8
 
 
 def _strata(z: np.ndarray, observed: Design) -> tuple[np.ndarray, np.ndarray]:

@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 from fairaa_dask.numerics.c_update import update_C
 from fairaa_dask.numerics.design import add_group_sums
 from fairaa_dask.numerics.simd import pad, padded
+from fairaa_dask.numerics.wide.subspace import Stack, Subspace
 from fairaa_dask.solvers.alternation import (
     Alternation,
     Iterate,
@@ -22,6 +23,7 @@ from fairaa_dask.solvers.alternation import (
 )
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
+from fairaa_dask.solvers.wide import descend_afresh
 
 INITS = ("auto", "furthest_sum", "random")
 _LONGEST = 100
@@ -42,6 +44,10 @@ _FINALIST_TOLERANCE = 1e-5
 """The same for the finalists, which lie closer together."""
 _WINNER_TOLERANCE = 3e-6
 """The same for the winner, unless the sample is the data. Passes will move it anyway."""
+_WIDE_WINNER_TOLERANCE = 1e-3
+"""The same on wide data, for all the gain from one gradient. The rest would fit the noise."""
+_MOST_GRADIENTS = 30
+"""A guard on the winner's descent on wide data. The solver's iterations go on from there."""
 _CATCH_UP_STEPS = 25
 """A start is dropped if at its present rate it needs more steps than this to reach the best."""
 _FINALISTS = 4
@@ -73,7 +79,14 @@ class _Basin:
 
 def best_start(problem: Problem, sample: Sample) -> tuple[Iterate, float]:
     """Return the winner, taken to convergence on the sample, and the ridge to keep from here on."""
-    K, narrow = problem.K, sample.in_own_span()
+    K, subspace = problem.K, None
+    if problem.wide:
+        given = [problem.init] if isinstance(problem.init, np.ndarray) else []
+        X = problem.base.operand if sample.X is problem.base.X else sample.X
+        subspace = Subspace.of(Stack([X]), problem.base.axes(K), *given)
+        problem = replace(problem, init=subspace.project(given[0])) if given else problem
+        sample = replace(sample, X=subspace.coordinates)
+    narrow = sample.in_own_span()
     U = np.zeros((len(sample.design.mean), K))
     typical_error = problem.base.observed.weight * problem.base.unit
     expected_error = max(typical_error, _least_objective(problem, sample))
@@ -92,6 +105,8 @@ def best_start(problem: Problem, sample: Sample) -> tuple[Iterate, float]:
             C[:, kept] = basin.iterate.C
             finalists.append(replace(basin.iterate, C=C))
 
+    if subspace:
+        return _converge_wide(problem, sample, subspace, finalists, ridge)
     winner = None
     for iterate in finalists:
         run = Alternation(problem, narrow, iterate, ridge)
@@ -180,8 +195,8 @@ def _distinct(problem: Problem, basins: list[_Basin]) -> list[_Basin]:
 def _converge(
     problem: Problem, sample: Sample, narrow: Sample, run: Alternation, ridge: float
 ) -> tuple[Iterate, float]:
-    # Only when the sample is the data is its own optimum worth finding exactly.
     """Finish the winning descent, while the ridge is lowered to suit its error."""
+    # Only when the sample is the data is its own optimum worth finding exactly.
     tol = max(problem.tol, 1e-12) / 100 if problem.base.complete else _WINNER_TOLERANCE
     converged = False
     while (lower := problem.ridge(run.rss)) < ridge / 2 or not converged:
@@ -196,6 +211,27 @@ def _converge(
     run.settle(tol * problem.scale(run.objective), 1e-8)
     found = run.iterate
     return found if sample.gaps is not None else replace(found, A=found.C @ sample.X), ridge
+
+
+def _converge_wide(
+    problem: Problem, sample: Sample, subspace: Subspace, finalists: list[Iterate], ridge: float
+) -> tuple[Iterate, float]:
+    """Let finalists that were found in `subspace` compete in all columns, and finish the winner."""
+    error = float(sample.w @ subspace.remainders)
+    tolerance = _FINALIST_TOLERANCE * problem.scale(error)
+    starts = (replace(each, A=each.C @ subspace.X) for each in finalists)
+    ends = (descend_afresh(problem, sample, subspace, each, ridge, tolerance) for each in starts)
+    found = min(ends, key=lambda end: end.objective)
+    tol = max(problem.tol, 1e-12) if problem.base.complete else _WIDE_WINNER_TOLERANCE
+    for _ in range(_MOST_GRADIENTS):
+        tolerance = tol * problem.scale(found.objective)
+        if (lower := problem.ridge(found.rss)) < ridge / 2:
+            ridge = max(lower, ridge / 8) if sample.design.levels else lower
+        elif found.gain < tolerance:
+            break
+        found = descend_afresh(problem, sample, subspace, found.iterate, ridge, tolerance)
+    found.alternation.settle(tolerance / 100, 1e-8)
+    return replace(found.iterate, U=found.alternation.iterate.U), ridge
 
 
 def one_row_each(sample: Sample, rows: list[int]) -> np.ndarray:
@@ -265,7 +301,8 @@ def _thin_size(sample: Sample, K: int) -> int:
 
 def _effort(problem: Problem) -> float:
     """The seconds that starts may take, as `step_cost` counts them."""
-    one_pass = 2e-9 * problem.n_rows * (problem.base.X.shape[1] + 8 * problem.K)
+    d = problem.base.X.shape[1] * problem.size_share
+    one_pass = 2e-9 * problem.n_rows * (d + 8 * problem.K)
     least = _FAIR_SECONDS if problem.fairness.design.levels else _PLAIN_SECONDS
     return least + min(_MOST_EXTRA_SECONDS, 10 * one_pass)
 

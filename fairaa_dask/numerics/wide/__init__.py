@@ -1,0 +1,1 @@
+"""What rows of thousands of columns need: sparse arithmetic, subspaces, and their own C update."""
