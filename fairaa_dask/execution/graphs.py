@@ -2,10 +2,11 @@
 
 A task reads its own rows and computes on them, so no block of X crosses the network, and the
 parameters sit in one node that all tasks share. The tasks that make a block of a Dask array are
-_fused into the task that uses it, so the scheduler tracks one task however small the chunks.
+fused into the task that uses it, so the scheduler tracks one task however small the chunks.
 """
 
 import itertools
+import math
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -41,7 +42,10 @@ Outputs = Mapping[str, tuple[tuple[int, ...], np.dtype]]
 _FAN_IN = 8
 """The results that one task combines. More make a shallower tree, but wait longer in memory."""
 _SPANS_PER_TASK = 4
-"""The most spans that share a task, which spares the scheduler but coarsens the progress."""
+"""The spans that share a task, which spares the scheduler but coarsens the progress."""
+_TASKS_PER_ROOT = 6
+"""A store of s spans has at most this many times √s tasks: some 750 for 1 TB. The scheduler's time
+then grows slowly, and there are still enough tasks for the cluster that such a store calls for."""
 _FEWEST_TASKS = 32
 """Spans share tasks only while this many remain, so that every core has work."""
 
@@ -59,13 +63,13 @@ def reduce_spans(
     graph: Graph = {shared: DataNode(shared, function)}
     spans = _spans(data, graph, features=features, identities=False)
     # Spans that a task streams cost no memory to put together. Those of a Dask array would.
-    most = _SPANS_PER_TASK if isinstance(data.X, SlicedArray) else 1
+    most = max(_SPANS_PER_TASK, math.ceil(math.sqrt(len(spans)) / _TASKS_PER_ROOT))
+    most = most if isinstance(data.X, SlicedArray) else 1
     size = int(np.clip(len(spans) // _FEWEST_TASKS, 1, most))
     steps: list[Key] = []
     for i in range(0, len(spans), size):
-        graph[name, i] = Task(
-            (name, i), _apply, __version__, TaskRef(shared), List(*spans[i : i + size])
-        )
+        run_of_spans = _node(_call(_listed, *spans[i : i + size]))
+        graph[name, i] = Task((name, i), _apply, __version__, TaskRef(shared), run_of_spans)
         steps.append((name, i))
     result = _tree(graph, steps, combine)
     return run(_needed(graph, [result]), result, steps, advance, on_driver=data.X.on_driver)
@@ -86,7 +90,7 @@ def map_spans(
     shared, name = _unique("parameters"), _unique("read")
     graph: Graph = {shared: DataNode(shared, function)}
     for i, span in enumerate(_spans(data, graph, features=True, identities=True)):
-        graph[name, i] = Task((name, i), _apply, __version__, TaskRef(shared), span)
+        graph[name, i] = Task((name, i), _apply, __version__, TaskRef(shared), _node(span))
     graph = _needed(graph, [(name, i) for i in range(len(sizes))])
     arrays = {}
     for output, (shape, dtype) in outputs.items():
@@ -147,8 +151,8 @@ def store(pairs: Sequence[tuple[da.Array, Handle]], advance: Advance, *, on_driv
         run(graph, _tree(graph, steps, _nothing), steps, advance, on_driver=on_driver)
 
 
-def _spans(data: Data, graph: Graph, *, features: bool, identities: bool) -> list[Task]:
-    """For each span, the task that gives its `Span`. What they depend on is added to `graph`."""
+def _spans(data: Data, graph: Graph, *, features: bool, identities: bool) -> list[Any]:
+    """Each `Span`, or the task that gives it. What such tasks depend on is added to `graph`."""
     edges, count = data.edges, len(data.edges) - 1
 
     def pieces(array: RowArray | None) -> list[Any]:
@@ -159,18 +163,40 @@ def _spans(data: Data, graph: Graph, *, features: bool, identities: bool) -> lis
     wanted = data.identities if identities else data.key_identities * features
     names = {name: pieces(data.identities[name]) for name in wanted}
 
-    def span(i: int) -> Task:
-        z = List(*(column[i] for column in attributes))
-        named = Task(None, dict, List(*(List(DataNode(None, k), v[i]) for k, v in names.items())))
-        return Task(None, Span, i, edges[i], edges[i + 1], X[i], z, weights[i], named)
+    def span(i: int) -> Any:
+        z = _call(_listed, *(column[i] for column in attributes))
+        named = _call(_by_name, tuple(names), *(column[i] for column in names.values()))
+        return _call(Span, i, edges[i], edges[i + 1], X[i], z, weights[i], named)
 
     return [span(i) for i in range(count)]
 
 
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    """Call `function` now or, if an argument is a task, make a task that calls it.
+
+    The scheduler walks through every task, nested ones too, but never looks into a value.
+    """
+    if any(isinstance(arg, Task) for arg in args):
+        return Task(None, function, *map(_node, args))
+    return function(*args)
+
+
+def _node(value: Any) -> Task | DataNode:
+    return value if isinstance(value, Task) else DataNode(None, value)
+
+
+def _listed(*values: Any) -> list[Any]:
+    return list(values)
+
+
+def _by_name(names: Sequence[str], *values: Any) -> dict[str, Any]:
+    return dict(zip(names, values, strict=True))
+
+
 def _pieces(array: RowArray, edges: Sequence[int], graph: Graph) -> list[Any]:
-    """For each span, the node that gives its `Piece`."""
+    """For each span, its `Piece` or the task that gives it."""
     if isinstance(array, SlicedArray):
-        return [DataNode(None, array.piece(*ends)) for ends in itertools.pairwise(edges)]
+        return [array.piece(*ends) for ends in itertools.pairwise(edges)]
     whole_rows = (tuple(np.diff(edges).tolist()), *(-1 for _ in array.shape[1:]))
     blocks = array.to_dask().rechunk(whole_rows, method="tasks")
     keys = list(flatten(blocks.__dask_keys__()))

@@ -28,8 +28,8 @@ from fairaa_dask.solvers.sample import Sample
 from fairaa_dask.solvers.starts import best_start
 
 _SHARE = 1 / 8
-"""Of the rows, in a resample. On planted data, 90% intervals then hold the archetypes of a very
-large fit about nine times in ten; with all the rows it is three, and with a quarter seven."""
+"""Of the rows, in a resample. With all of them, 90% intervals held only a third of a very large
+fit's values on planted data. Fewer than this would make the intervals too wide to be of use."""
 _LEAST_ROWS = 10
 """A resample has this many rows for each archetype and each group, so that it can be fitted."""
 _RESAMPLES = (20, 1_000)

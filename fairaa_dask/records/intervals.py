@@ -30,7 +30,8 @@ class Intervals:
         return (
             f"{self.level * 100:g}% intervals, from {self.n_resamples:,} refits, each on "
             f"{self.resample_rows:,} rows drawn with replacement from {source}. They allow for "
-            "chance, and for archetypes becoming more extreme as more rows are seen."
+            "chance, and in part for archetypes becoming more extreme as more rows are seen: with "
+            "hundreds of times as many rows, about one value in four may fall outside."
         )
 
     def add_to(self, record: Record) -> None:
