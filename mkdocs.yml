@@ -29,7 +29,9 @@ nav:
       - grids.md
       - anndata.md
       - outliers.md
+      - archetypoids.md
   - Results out:
+      - describe.md
       - plots.md
       - report.md
       - export.md

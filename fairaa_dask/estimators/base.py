@@ -398,6 +398,13 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return labelling.labelled_intervals(result_of(self))
 
     @property
+    def archetypoid_rows_(self) -> np.ndarray | None:
+        """With `archetypoids`, each archetype's position among the rows of X, (K,); else None."""
+        result = result_of(self)
+        real = result.spec.params.get("archetypoids")
+        return result.C.indices.astype(np.int64) if real else None
+
+    @property
     def audit_(self) -> Audit | None:
         """What the last `audit` of this model found, or None."""
         return result_of(self).audit

@@ -148,7 +148,8 @@ class Mixtures:
         """Return a lazy array for each of `outputs`, which keeps any copy of the data alive."""
         staged = self.staged or stage(self.reader.data, self.work_dir, self.reader.progress)
         reader = replace(self.reader, data=staged.data)
-        return reader.map(_Solve(self.model, tuple(outputs)), outputs, staged)
+        solve = _Solve(self.model, tuple(outputs))
+        return reader.map(solve, outputs, staged, takes_sparse=self.model.takes_sparse)
 
     @contextmanager
     def streaming(self) -> Iterator[Staged]:
@@ -183,7 +184,7 @@ def variance_scans(model: Model) -> list[Scan[Any]]:
                 stacklevel=2,
             )
         return [mixing, TraceScan(space, training=False)]
-    return [mixing, MomentsScan(np.asarray)]
+    return [mixing, MomentsScan.of_columns()]
 
 
 def variance_ratio(model: Model, found: PassResult, moments: Any) -> float:

@@ -234,6 +234,11 @@ def warn_of_absent_chunks(data: Data) -> None:
             )
 
 
+def rare_usage(K: int) -> float:
+    """Return the share of the mixtures below which one of K archetypes is hardly used."""
+    return min(_RARE_USAGE, _RARE_OF_EVEN / K)
+
+
 def warn_of_rare_archetypes(
     usage: np.ndarray, archetypes: np.ndarray, C: csr_array, columns: Moments, data: Data
 ) -> None:
@@ -241,7 +246,7 @@ def warn_of_rare_archetypes(
 
     `usage` has the shape (K,), `archetypes` has (K, d), and C has (K, n).
     """
-    rare = np.flatnonzero(usage < min(_RARE_USAGE, _RARE_OF_EVEN / len(usage)))
+    rare = np.flatnonzero(usage < rare_usage(len(usage)))
     for k in rare[:_WILD_SHOWN].tolist() if not columns.constant.all() else ():
         members = C[[k]].tocoo()
         heaviest = members.col[np.argsort(-members.data, kind="stable")[:_WILD_SHOWN]].tolist()

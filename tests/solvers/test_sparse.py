@@ -91,7 +91,7 @@ def test_a_seed_fixes_a_sparse_fit_and_no_slab_is_made_dense(monkeypatch):
     monkeypatch.setattr(Decoder, "slabs", recorded)
     first, second = (fitted(csr_array(COUNTS), IN_PASSES) for _ in range(2))
     np.testing.assert_array_equal(first.coefficients_, second.coefficients_)
-    assert True in kinds
+    assert kinds == {True}
 
 
 @pytest.mark.parametrize("rank", [0, 1, 2])
