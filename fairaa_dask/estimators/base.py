@@ -26,7 +26,7 @@ from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.values import as_list
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.records.audit import Audit
-from fairaa_dask.records.rows import COEFFICIENTS, RowArrays
+from fairaa_dask.records.rows import COEFFICIENTS, ERROR, RowArrays
 from fairaa_dask.storage.locations import Location
 
 
@@ -47,6 +47,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     use_rep: str | None = None
     max_leak: float | None = None
     archetypoids: bool = False
+    keep_errors: bool = False
 
     def fit(
         self,
@@ -179,6 +180,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         array([1., 1.])
         """
         result = result_of(self)
+        result = replace(result, reading=replace(result.reading, keep_errors=False))
         data = new_data(result, X, sensitive_features)
         return self._output(X, data.grid, mixtures_of(result, data).rows())
 
@@ -241,6 +243,35 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         result = result_of(self)
         data = new_data(result, X, sensitive_features, sample_weight)
         return explained_variance(mixtures_of(result, data))
+
+    def squared_errors(self, X: Any, *, sensitive_features: Any = None) -> Any:
+        """Return how far each row lies from its mixture of the archetypes.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n, d), or a grid
+            Rows with the features that `fit` had. A frame may have other columns too.
+        sensitive_features : array, frame, dict or names, optional
+            These rows' attributes, as for `transform`.
+
+        Returns
+        -------
+        errors : array of shape (n,)
+            ‖x − sA‖² in the space that was fitted, for each row of `transform`'s S. It is a lazy
+            Dask array for Dask or Zarr data.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fairaa_dask import AA
+        >>> X = np.random.default_rng(0).random((50, 4))
+        >>> model = AA(3, random_state=0).fit(X)
+        >>> bool(np.isclose(model.squared_errors(X).sum(), model.rss_))
+        True
+        """
+        result = result_of(self)
+        result = replace(result, reading=replace(result.reading, keep_errors=True))
+        return mixtures_of(result, new_data(result, X, sensitive_features)).rows().arrays[ERROR]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the columns of S.
@@ -376,6 +407,11 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def coefficients_(self) -> Any:
         """The training rows' mixtures S, (n, K). A lazy S raises once its source has changed."""
         return self._row_arrays().arrays[COEFFICIENTS]
+
+    @property
+    def squared_errors_(self) -> Any:
+        """The training rows' squared errors, (n,), if the fit had `keep_errors`; else None."""
+        return self._row_arrays().arrays.get(ERROR)
 
     @property
     def archetype_maps_(self) -> xr.DataArray | xr.Dataset:

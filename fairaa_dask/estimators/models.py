@@ -84,6 +84,8 @@ class AA(Archetypes):
         floats with over two values are continuous, and everything else is groups.
     use_rep : str, optional
         For an AnnData object, the key of `obsm` or `layers` to fit in place of its `X`.
+    keep_errors : bool, default False
+        Compute each row's squared error along with S, for `squared_errors_`, `save` and the export.
     init : {"auto", "furthest_sum", "random"} or array of shape (K, d), default "auto"
         How starts are chosen, or the archetypes to start from. "auto" mixes furthest-sum and
         distance-weighted random starts.
@@ -169,6 +171,7 @@ class AA(Archetypes):
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
         use_rep: str | None = None,
+        keep_errors: bool = False,
         init: str | ArrayLike = "auto",
         n_init: int | str = "auto",
         max_iter: int | None = None,
@@ -250,6 +253,7 @@ class FairAA(Archetypes):
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
         use_rep: str | None = None,
+        keep_errors: bool = False,
         init: str | ArrayLike = "auto",
         n_init: int | str = "auto",
         max_iter: int | None = None,
@@ -328,6 +332,7 @@ class KernelAA(_Kernelised):
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
         use_rep: str | None = None,
+        keep_errors: bool = False,
         init: str | ArrayLike = "auto",
         n_init: int | str = "auto",
         max_iter: int | None = None,
@@ -382,6 +387,7 @@ class FairKernelAA(_Kernelised):
         trim: float = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
         use_rep: str | None = None,
+        keep_errors: bool = False,
         init: str | ArrayLike = "auto",
         n_init: int | str = "auto",
         max_iter: int | None = None,

@@ -10,7 +10,7 @@ from fairaa_dask.fit import validation
 from fairaa_dask.fit.checkpoint import checkpointing
 from fairaa_dask.fit.driver import finished, run_solver, solver_for, with_values_as_given
 from fairaa_dask.fit.mixtures import Mixtures
-from fairaa_dask.fit.options import Spec, data_options, model_options
+from fairaa_dask.fit.options import ReadOptions, Spec, data_options, model_options
 from fairaa_dask.fit.result import FitResult, Invocation, Training
 from fairaa_dask.fit.transform import with_logarithms
 from fairaa_dask.inputs.data import Data
@@ -61,7 +61,7 @@ def fit_together(
         results, lazy = [], []
         for spec, problem, each in zip(specs, problems, fitted, strict=True):
             source = prepared.reader(data, Progress())
-            rows = Mixtures(each.model, source, params["work_dir"], staged)
+            rows = Mixtures(each.model, source, ReadOptions.of(params), staged)
             result = FitResult.of(spec, rows, Training(prepared, problem), each)
             results.append(
                 replace(result, invocation=replace(invocation, checkpoint=checkpoint.id))

@@ -16,7 +16,7 @@ from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.labels import archetype_order, kept_attrs, with_times
 from fairaa_dask.inputs.recipe import unlogged
 from fairaa_dask.records.names import NAME
-from fairaa_dask.records.rows import COEFFICIENTS, RowArrays, given_name
+from fairaa_dask.records.rows import COEFFICIENTS, ERROR, RowArrays, given_name
 from fairaa_dask.settings import setting
 
 
@@ -130,8 +130,8 @@ def as_dataset(result: FitResult, rows: RowArrays) -> xr.Dataset:
     dataset = maps if isinstance(maps, xr.Dataset) else maps.to_dataset(name="archetypes")
     for name, values in rows.arrays.items():
         attrs = rows.attrs.get(name, {})
-        if name == COEFFICIENTS:
-            dataset[name] = ("sample", "archetype"), values
+        if name in (COEFFICIENTS, ERROR):
+            dataset[name] = ("sample", "archetype")[: values.ndim], values
             continue
         label = given_name(name, attrs)
         while label in dataset.variables or (label in dataset.dims and label != "sample"):

@@ -15,6 +15,7 @@ import numpy as np
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.execution.graphs import Outputs, compute, deferred
 from fairaa_dask.execution.staging import Staged, stage
+from fairaa_dask.fit.options import NO_ROW_ERRORS, ReadOptions
 from fairaa_dask.inputs.arrays import MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import MAX_SLAB_ROWS
@@ -29,13 +30,14 @@ from fairaa_dask.passes.outliers import TrimmingPolicy
 from fairaa_dask.passes.reader import Reader, RowFunction, Scan
 from fairaa_dask.passes.s_update import PassResult, SUpdate, SUpdateScan
 from fairaa_dask.passes.statistics import MomentsScan, TraceScan
-from fairaa_dask.records.rows import COEFFICIENTS, OUTLIER, SENSITIVE, RowArrays
-from fairaa_dask.storage.locations import Location
+from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, SENSITIVE, RowArrays
 
 _ROUNDING = 1e-12
 """Long sums of float64 that differ by less than this fraction count as equal."""
 _CANCELLED = 1e-14
 """A difference of two sums that is below this fraction of them is only rounding error."""
+_ERROR_VALUES = 2**19
+"""Residuals are formed this many values at a time, which bounds the memory for wide rows."""
 _SHUFFLED = (
     "X went through a shuffle of a Dask frame, so the rows of S need not be in the order in which "
     f"you next compute that frame. Do not pair them by position. {FIX_THE_ORDER}; or pair them by "
@@ -76,6 +78,23 @@ class ComputedRows(RowArrays):
     """The weights of all the data's rows, dropped ones too. No store or pickle holds them."""
 
 
+def row_errors(model: Model, rows: Rows, S: np.ndarray) -> np.ndarray:
+    """Return ‖x − sA‖² in the fitted space, of shape (rows,), for the mixtures S, (rows, K)."""
+    space, errors = model.space, np.empty(len(rows))
+    step = max(1, _ERROR_VALUES // max(rows.X.shape[1], model.A.shape[1]))
+    for start in range(0, len(rows), step):
+        at = slice(start, start + step)
+        X = space.embed((part := rows[at].dense()).X)
+        residual = X - S[at] @ model.A
+        if (gaps := space.gaps(part.X)) is not None:
+            residual[gaps] = 0.0
+        errors[at] = np.einsum("ij,ij->i", residual, residual)
+        if isinstance(space, KernelSpace):  # what the landmarks do not span is error too
+            spanned = np.square(X + space.push(space.centre)).sum(axis=1)
+            errors[at] += np.maximum(space.diagonal(part.X, None) - spanned, 0.0)
+    return errors
+
+
 @dataclass(eq=False)
 class Mixtures:
     """Holds a model and a data set, from which S is computed whenever it is asked for."""
@@ -83,7 +102,7 @@ class Mixtures:
     model: Model
     reader: Reader
     """It reads the data as the user gave them, and never a staged copy."""
-    work_dir: Location | None
+    reading: ReadOptions
     staged: Staged | None = None
     """The data in row blocks, for as long as the fit or a `streaming` block keeps them."""
 
@@ -113,6 +132,12 @@ class Mixtures:
         if self.model.cells and not data.key_identities and data.X.shape[0] < _SMALL_BATCH:
             warnings.warn(_NO_IDENTITIES, DataWarning, stacklevel=2)
         outputs = {COEFFICIENTS: (self.model.A.shape[:1], data.dtype)}
+        if self.reading.keep_errors:
+            if self.reading.kernel == PRECOMPUTED:
+                raise InputError(NO_ROW_ERRORS)
+            if ERROR in data.identities:
+                raise InputError(f"The rows' errors are kept as {ERROR!r}, so rename that index.")
+            outputs[ERROR] = (), np.dtype(np.float64)
         if self.model.outliers:
             outputs[OUTLIER] = (), np.dtype(bool)
         if reader.checksums is not None and reader.checksums.counts.sum() < data.X.shape[0]:
@@ -146,7 +171,7 @@ class Mixtures:
 
     def _map(self, outputs: Outputs) -> dict[str, da.Array]:
         """Return a lazy array for each of `outputs`, which keeps any copy of the data alive."""
-        staged = self.staged or stage(self.reader.data, self.work_dir, self.reader.progress)
+        staged = self.staged or stage(self.reader.data, self.reading.work_dir, self.reader.progress)
         reader = replace(self.reader, data=staged.data)
         solve = _Solve(self.model, tuple(outputs))
         return reader.map(solve, outputs, staged, takes_sparse=self.model.takes_sparse)
@@ -157,7 +182,7 @@ class Mixtures:
         if self.staged is not None:
             yield self.staged
             return
-        self.staged = stage(self.reader.data, self.work_dir, self.reader.progress)
+        self.staged = stage(self.reader.data, self.reading.work_dir, self.reader.progress)
         try:
             yield self.staged
         finally:
@@ -225,6 +250,8 @@ class _Solve:
 
         def solve(rows: Rows) -> dict[str, np.ndarray]:
             found = {COEFFICIENTS: mixtures(rows), "sample": rows.ids}
+            if ERROR in self.outputs:
+                found[ERROR] = row_errors(self.model, rows, found[COEFFICIENTS])
             if rows.trimmed is not None:
                 found[OUTLIER] = rows.trimmed > 0
             found |= {f"{SENSITIVE}{u}": column for u, column in enumerate(rows.z.T)}

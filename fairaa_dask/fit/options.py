@@ -23,6 +23,8 @@ DROPPING = ("ignore", "drop")
 _MAX_TRIM = 0.25
 """The search for outliers first sets aside twice the share, which must leave most of the rows."""
 
+NO_ROW_ERRORS = "A precomputed kernel lacks k(x, x) for new rows, so it gives no row's error."
+
 _NOT_STORED = ("verbose", "work_dir", "checkpoint")
 """The parameters that say how a fit runs, and not what it finds."""
 
@@ -66,12 +68,17 @@ class ReadOptions:
     kernel: Any
     """The user's kernel, which a loaded model needs again if it is a function."""
     unseen: str = "error"
+    keep_errors: bool = False
 
     @classmethod
     def of(cls, params: Mapping[str, Any]) -> Self:
         """From an estimator's parameters, or from the stored ones."""
         verbose, unseen = bool(params.get("verbose")), _unseen(params)
-        return cls(params["missing"], params.get("work_dir"), verbose, params.get("kernel"), unseen)
+        kernel, errors = (
+            params.get("kernel"),
+            _flag("keep_errors", params.get("keep_errors", False)),
+        )
+        return cls(params["missing"], params.get("work_dir"), verbose, kernel, unseen, errors)
 
 
 @dataclass(frozen=True)
@@ -131,7 +138,8 @@ def data_options(params: Mapping[str, Any]) -> DataOptions:
     kind = params["sensitive_kind"]
     for value in kind.values() if isinstance(kind, Mapping) else [kind]:
         _choice("sensitive_kind", value, KINDS)
-    _unseen(params)
+    if ReadOptions.of(params).keep_errors and params.get("kernel") == PRECOMPUTED:
+        raise InputError(NO_ROW_ERRORS)
     return DataOptions(
         *_scaling(params),
         _choice("missing", params["missing"], MISSING),

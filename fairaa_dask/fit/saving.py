@@ -32,6 +32,7 @@ from fairaa_dask.records.names import NAMES, read_names
 from fairaa_dask.records.outliers import Outliers
 from fairaa_dask.records.rows import (
     COEFFICIENTS,
+    ERROR,
     GIVEN_NAME,
     SENSITIVE,
     NoRows,
@@ -239,7 +240,7 @@ def _write_rows(group: zarr.Group, rows: RowArrays, progress: Progress) -> None:
         )
         taken.add(stored)
     sensitive = tuple(names[name] for name in rows.sensitive)
-    if identities := [x for x in attrs if x not in ("sample", COEFFICIENTS, *sensitive)]:
+    if identities := [x for x in attrs if x not in ("sample", COEFFICIENTS, ERROR, *sensitive)]:
         attrs[COEFFICIENTS]["coordinates"] = " ".join(identities)  # so that xarray attaches them
     arrays = {names[name]: array for name, array in rows.arrays.items()}
     renamed = RowArrays(arrays, rows.on_driver, attrs, sensitive)

@@ -144,7 +144,7 @@ def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None)
         unseen=unseen,
     )
     reader = Reader(data, known, progress or Progress(), policy)
-    return Mixtures(model, reader, result.reading.work_dir)
+    return Mixtures(model, reader, result.reading)
 
 
 def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:

@@ -18,9 +18,9 @@ from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.labels import index_variables, may_number_rows, storable
 from fairaa_dask.inputs.recipe import ROW_NUMBERS
 from fairaa_dask.interpretation.matching import Match, Pairing, RowLabels, pair_rows
-from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, RowArrays, given_name
+from fairaa_dask.records.rows import COEFFICIENTS, COMPUTED, OUTLIER, RowArrays, given_name
 
-_NOT_IDENTITIES = (COEFFICIENTS, ERROR, OUTLIER, *ROW_NUMBERS)
+_NOT_IDENTITIES = (*COMPUTED, *ROW_NUMBERS)
 
 
 @dataclass(frozen=True, eq=False)

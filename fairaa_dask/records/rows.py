@@ -17,6 +17,8 @@ ERROR = "squared_error"
 """The name of the array of each row's squared error, if the fit kept it."""
 OUTLIER = "outlier"
 """The name of the array that marks the rows which `trim` set aside."""
+COMPUTED = (COEFFICIENTS, ERROR, OUTLIER)
+"""The arrays that the model gives. All others name the rows, or hold their attributes."""
 SENSITIVE = "sensitive/"
 """The prefix of an attribute's key in `RowArrays`, until a store gives the array a name."""
 

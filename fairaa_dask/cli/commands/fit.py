@@ -42,6 +42,7 @@ from fairaa_dask.errors import InputError
     help="Give each archetype's values a 90% interval, from N refits on resampled rows. Try 100.",
 )
 @click.option("--keep-sensitive", is_flag=True, help="Store each row's attribute in the result.")
+@click.option("--keep-errors", is_flag=True, help="Store each row's squared error in the result.")
 @click.option("--no-audit", is_flag=True, help="Do not test what S reveals of the attribute.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @cluster_options
@@ -68,7 +69,7 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     fair = bool(values["sensitive"] or values.get("sensitive_from_file"))
     if keep_sensitive and not fair:
         raise InputError("--keep-sensitive needs an attribute; name one with --sensitive.")
-    names = ("n_archetypes", "fairness", "lam", "max_leak", "checkpoint")
+    names = ("n_archetypes", "fairness", "lam", "max_leak", "checkpoint", "keep_errors")
     own = {name: values[name] for name in names}
     spec = spec_of(build_estimator(values, fair=fair, **own))
     labels, resamples = values["archetype_names"], values["bootstrap"]
@@ -77,7 +78,8 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
         check_bootstrap(spec, resamples)
     replacing = claim_output(out, RESULT, values, overwrite=overwrite)
     contents = {"keep_sensitive": keep_sensitive, "audit": not values["no_audit"]}
-    contents |= {name: values[name] for name in ("archetype_names", "bootstrap") if values[name]}
+    extras = ("archetype_names", "bootstrap", "keep_errors")
+    contents |= {name: values[name] for name in extras if values[name]}
     writing = overwrite or not is_written(out, values["checkpoint"], contents, load_result)
     called = Invocation(command_line(), contents=contents)
     with connected(values):

@@ -25,6 +25,7 @@ from fairaa_dask.cli.printing import say
     "--overwrite", is_flag=True, help="Replace earlier mixtures, or a table file, at --out."
 )
 @data_options
+@click.option("--keep-errors", is_flag=True, help="Write each row's squared error too.")
 @cluster_options
 @click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
@@ -44,7 +45,7 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
     model = load_result(result)
     missing = values["missing"] or model.reading.missing
     reading = ReadOptions(missing, values["work_dir"], not values["quiet"], kernel=None)
-    model = replace(model, reading=reading)
+    model = replace(model, reading=replace(reading, keep_errors=values["keep_errors"]))
     with _store_for(out, values["work_dir"], overwrite=overwrite) as store, connected(values):
         check_cluster(out=store)
         with opened(values, model) as data:

@@ -12,7 +12,7 @@ from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.labels import kept_attrs, with_times
 from fairaa_dask.numerics.kernels import PRECOMPUTED
-from fairaa_dask.records.rows import COEFFICIENTS, OUTLIER, given_name
+from fairaa_dask.records.rows import COMPUTED, given_name
 from fairaa_dask.records.summary import Member
 
 _MEMBERS = 3
@@ -73,7 +73,7 @@ def _identities(result: FitResult) -> tuple[dict[str, np.ndarray | da.Array], Ma
         data = result.rows.reader.data
         return {name: x.to_dask() for name, x in data.identities.items()}, data.identity_attrs
     rows = result.rows.without_sensitive()
-    return {n: x for n, x in rows.arrays.items() if n not in (COEFFICIENTS, OUTLIER)}, rows.attrs
+    return {n: x for n, x in rows.arrays.items() if n not in COMPUTED}, rows.attrs
 
 
 def _texts(name: str, values: np.ndarray) -> list[str]:
