@@ -38,6 +38,7 @@ from fairaa_dask.records.summary import (
     corners,
 )
 from fairaa_dask.solvers.alternation import step_cost
+from fairaa_dask.solvers.archetypoids import plain_on_sample
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
 from fairaa_dask.solvers.starts import best_start
@@ -122,7 +123,8 @@ def _summarise(result: FitResult, training: Training, bin_rows: int) -> Summary:
         )
     features = _features(result.archetypes_as_read, prepared, rows)
     complete = bool(len(rows) == prepared.n_weighted)
-    members = leading_members(result) if described_by_members(result) else ()
+    named = described_by_members(result) or result.spec.params.get("archetypoids")
+    members = leading_members(result) if named else ()
     return Summary(len(rows), complete, bin_rows, features, plane, tuple(splits), plain, members)
 
 
@@ -227,7 +229,11 @@ def _fit_plain(result: FitResult, problem: Problem) -> tuple[Model, PlainFit]:
     attempts = [replace(plain, init=fair.A)]
     if step_cost(sample, problem.K) < _CHEAP_STEP:
         attempts.append(replace(plain, init="auto", n_init=_PLAIN_STARTS))
-    models = [_solved(attempt, sample, fair.A) for attempt in attempts]
+    if result.spec.params.get("archetypoids"):  # else the cost of real rows would be fairness's
+        models = [plain_on_sample(attempts[-1], sample, fair.A)]
+    else:
+        models = [_solved(attempt, sample) for attempt in attempts]
+    models = [_in_order_of(fair.A, model) for model in models]
     (rss, gap), model = min(zip(map(measured, models), models, strict=True), key=lambda x: x[0])
 
     # Both errors are taken on the same rows, so most of the sample's own noise cancels.
@@ -235,11 +241,16 @@ def _fit_plain(result: FitResult, problem: Problem) -> tuple[Model, PlainFit]:
     return model, PlainFit(min(1.0, result.outcome.explained_variance_ratio + cost), gap)
 
 
-def _solved(problem: Problem, sample: Sample, like: np.ndarray) -> Model:
-    """The best model on the sample, its archetypes in the order of the nearest of `like`."""
+def _solved(problem: Problem, sample: Sample) -> Model:
+    """The best model on the sample."""
     found, ridge = best_start(problem, sample)
-    order = linear_sum_assignment(cdist(like, found.A, "sqeuclidean"))[1]
-    return Model(problem.base.space, problem.fairness, found.A[order], found.U, ridge)
+    return Model(problem.base.space, problem.fairness, found.A, found.U, ridge)
+
+
+def _in_order_of(like: np.ndarray, plain: Model) -> Model:
+    """The plain model, with its archetypes in the order of the nearest of `like`, (K, d)."""
+    order = linear_sum_assignment(cdist(like, plain.A, "sqeuclidean"))[1]
+    return replace(plain, A=plain.A[order])
 
 
 def undivided(rows: int) -> Division:

@@ -1,38 +1,87 @@
 """The report is one HTML page that explains a model or a sweep to someone new to the method."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import xarray as xr
+
 from fairaa_dask import __version__
-from fairaa_dask.errors import StoreError
+from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.evaluation.table import Sweep, with_both_dimensions
+from fairaa_dask.fit.descriptions.members import leading_members
 from fairaa_dask.plot.view import View
-from fairaa_dask.report import findings, pictures, reproduction
+from fairaa_dask.report import associations, findings, pictures, reproduction
 from fairaa_dask.report.displays import render
+from fairaa_dask.report.values import is_tabular, value_table
 from fairaa_dask.storage.files import attempting, replacing
 from fairaa_dask.storage.locations import Location, filesystem, is_url
 
 _MARK = b'<meta name="generator" content="fairaa-dask'
 """Every report has this near its start, which tells it from a user's own file."""
 
-_TABLE_FEATURES = 100
-"""The table of archetypes lists this many features at most, to keep the page small."""
+_LEADING_VARIABLES = 12
+"""The table of values shows this many variables by default, which fit on a screen."""
+_FOLDED_VARIABLES = 100
+"""A second table, which is folded away, shows this many at most, to keep the page small."""
 
 
-def write_report(result: Any, path: Location, *, overwrite: bool = False) -> None:
+@dataclass(frozen=True)
+class Choices:
+    """What the author of a report chose. The fields are the arguments of `write_report`."""
+
+    title: str | None = None
+    names: Sequence[str] | None = None
+    features: Sequence[str] | None = None
+    described: xr.Dataset | None = None
+    real_dots: bool = False
+
+    def __post_init__(self) -> None:
+        if self.title is not None and not (isinstance(self.title, str) and self.title.strip()):
+            raise InputError(f"The title must be some text, not {self.title!r}.")
+        if self.features is not None and not self.features:
+            raise InputError("features (--features) is empty: name at least one.")
+
+
+def write_report(
+    result: Any,
+    path: Location,
+    *,
+    title: str | None = None,
+    names: Sequence[str] | None = None,
+    features: Sequence[str] | None = None,
+    described: xr.Dataset | None = None,
+    real_dots: bool = False,
+    overwrite: bool = False,
+) -> None:
     """Write a model or a sweep as one self-contained HTML page. X is not read.
 
     Parameters
     ----------
     result : estimator or Sweep
-        A fitted or loaded model, or a sweep.
+        A fitted or loaded model, or a sweep. Of a sweep, the suggested model is shown in full,
+        and the arguments below speak of that model.
     path : str or path-like
         The file or URL to write. An earlier report there is replaced.
+    title : str, optional
+        The page's heading.
+    names : sequence of str, optional
+        A name for each archetype, on this page only. By default, the model's own.
+    features : sequence of str, optional
+        The variables in the table of values and in the profiles. By default, the most telling.
+    described : xarray.Dataset, optional
+        What `describe` returned for this model, to show as a section.
+    real_dots : bool, default False
+        Whether the page may show single rows. By default a dot stands for at least five.
     overwrite : bool, default False
         Whether to replace a file that is not a report.
 
     Raises
     ------
+    InputError
+        If a feature is unknown, the names do not suit the model, or `described` is another's.
     StoreError
         If `path` cannot be written, or holds another file and `overwrite` is not set.
 
@@ -45,12 +94,15 @@ def write_report(result: Any, path: Location, *, overwrite: bool = False) -> Non
     >>> model = AA(3, random_state=0).fit(X)
     >>> from tempfile import TemporaryDirectory
     >>> with TemporaryDirectory() as folder:
-    ...     write_report(model, f"{folder}/report.html")
+    ...     write_report(model, f"{folder}/report.html", names=["Ant", "Bee", "Cat"])
     """
+    if features is not None:
+        features = list(map(str, features)) if np.ndim(features) else [str(features)]
+    choices = Choices(title, names, features, described, real_dots)
     check_report(path, overwrite=overwrite)
     files, where = filesystem(path)
+    content = page(result, choices).encode(errors="replace")
     with attempting(f"write {path}"):
-        content = page(result).encode(errors="replace")
         if is_url(path) or (Path(where).exists() and not Path(where).is_file()):  # such as a pipe
             files.pipe_file(where, content)
         else:
@@ -72,38 +124,59 @@ def check_report(path: Location, *, overwrite: bool) -> None:
             )
 
 
-def page(result: Any) -> str:
+def page(result: Any, choices: Choices | None = None) -> str:
     """Return the HTML of the report on a model or a sweep."""
+    choices = choices or Choices()
     if isinstance(result, Sweep):
-        return _sweep_page(result)
-    view = View.of(result, shareable=True)
-    return render("result.html", recipe=reproduction.of_model(view.result), **_model_values(view))
+        return _sweep_page(result, choices)
+    view = _view(result, choices)
+    recipe = reproduction.of_model(view.result)
+    return render("result.html", recipe=recipe, **_model_values(view, choices))
 
 
-def _sweep_page(sweep: Sweep) -> str:
-    """Render the whole sweep, and then one model: the elbow's, at the largest strength."""
-    figures = with_both_dimensions(sweep)
+def _sweep_page(sweep: Sweep, choices: Choices) -> str:
+    """Render the whole sweep, and then one model: the suggested one, at the largest strength."""
+    figures, suggested = with_both_dimensions(sweep), sweep.suggested_k
     ks = figures["k"].values.tolist()
-    k = sweep.elbow if sweep.elbow in ks else max(ks)
-    view = View.of(sweep.model(k, float(figures[sweep.strength].max())), shareable=True)
+    k = next(k for k in (suggested, sweep.elbow, max(ks)) if k in ks)
+    view = _view(sweep.model(k, float(figures[sweep.strength].max())), choices)
     return render(
         "sweep.html",
+        **_model_values(view, choices),
         sweep=sweep,
-        strength_kind=sweep.strength,
-        cells=findings.cells(figures),
-        elbow=pictures.elbow(figures),
+        suggested=suggested,
+        cells=findings.cells(sweep),
+        curves=pictures.curves(sweep),
         tradeoffs=pictures.tradeoffs(figures),
         recipe=reproduction.of_sweep(figures, view.result),
-        **_model_values(view),
     )
 
 
-def _model_values(view: View) -> dict[str, Any]:
-    """Gather the variables of the templates that show one model in full."""
+def _view(model: Any, choices: Choices) -> View:
+    """Return the view of a model under the chosen names, and leave the model as it is."""
+    view = View.of(model, shareable=True, real_dots=choices.real_dots)
+    return view if choices.names is None else replace(view, result=view.result.named(choices.names))
+
+
+def _model_values(view: View, choices: Choices) -> dict[str, Any]:
+    """Gather the variables of the templates that show one model in full. Drawing comes last."""
+    result, described = view.result, choices.described
+    table = folded = None
+    if choices.features:
+        table = value_table(view, choices.features)
+    elif is_tabular(view):
+        table = value_table(view, _LEADING_VARIABLES)
+        folded = value_table(view, _FOLDED_VARIABLES) if table.n_others else None
+    if described is not None:
+        described = associations.checked(described, result)
+    names_rows = choices.real_dots and result.spec.params.get("archetypoids")
     return findings.of_model(view) | {
         "version": __version__,
-        "other_rows": reproduction.audited_other_rows(view.result),
-        "sketches": findings.sketches(view),
-        "features": findings.feature_rows(view, _TABLE_FEATURES),
-        "pictures": pictures.of_model(view),
+        "title": choices.title,
+        "other_rows": reproduction.audited_other_rows(result),
+        "real_rows": leading_members(result) if names_rows else None,
+        "table": table,
+        "folded": folded,
+        "described": described,
+        "pictures": pictures.of_model(view, choices.features, described),
     }

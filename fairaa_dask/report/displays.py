@@ -10,32 +10,28 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fairaa_dask.estimators.base import Archetypes
 from fairaa_dask.evaluation.table import Sweep
+from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.plot import style
 from fairaa_dask.plot.view import View
 from fairaa_dask.records.audit import SOURCES, Audit
 from fairaa_dask.report import findings
+from fairaa_dask.report.values import LEAST_SHARE, is_tabular, value_table
 
 _FEATURES = 10
-"""A notebook's display lists this many features at most, to stay short."""
+"""A notebook's display lists this many variables at most, to stay short."""
 
 
 def model_html(model: Archetypes) -> str:
     """Return what a notebook shows for a fitted model."""
     view = View.of(model, shareable=True)
-    features = findings.feature_rows(view, _FEATURES)
+    table = value_table(view, _FEATURES) if is_tabular(view) else None
     name = type(model).__name__
-    return render("model_display.html", name=name, features=features, **findings.of_model(view))
+    return render("model_display.html", name=name, table=table, **findings.of_model(view))
 
 
 def sweep_html(sweep: Sweep) -> str:
     """Return what a notebook shows for a sweep."""
-    return render(
-        "sweep_display.html",
-        sweep=sweep,
-        strength_kind=sweep.strength,
-        cells=findings.cells(sweep),
-        answers=findings.ANSWERS,
-    )
+    return render("sweep_display.html", sweep=sweep, cells=findings.cells(sweep))
 
 
 def audit_html(audit: Audit) -> str:
@@ -74,7 +70,7 @@ def _environment() -> Environment:
         undefined=StrictUndefined,
     )
     environment.filters |= {"figure": figure, "share": share, "gap": gap, "counted": counted}
-    environment.filters |= {"colour": style.archetype_colour, "percent": style.percent}
-    environment.filters["tone"] = findings.tone
-    environment.globals["sources"] = SOURCES
+    environment.filters |= {"colour": style.archetype_colour, "percent": share_text}
+    environment.filters |= {"tone": findings.tone, "comparison": findings.comparison}
+    environment.globals |= {"sources": SOURCES, "least_share": LEAST_SHARE}
     return environment

@@ -6,20 +6,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fairaa_dask.plot.diagnostics import strength_name, strength_of
+from fairaa_dask.evaluation.table import Sweep, with_both_dimensions
+from fairaa_dask.fit.descriptions import descriptions, legend
+from fairaa_dask.plot.diagnostics import strength_name
 from fairaa_dask.plot.style import label
 from fairaa_dask.plot.view import View
-from fairaa_dask.records.audit import LEAKS, AttributeAudit, Verdict, scored_below_chance
-
-_TRAITS = 3
-"""A sketch names this many high features at most, and as many low ones, to fit a line."""
-
-_NOTABLE = 20
-"""A feature is high or low if it lies this many percentiles or more from the median."""
+from fairaa_dask.records.audit import AttributeAudit, Verdict, scored_below_chance
 
 _NAME = 60
 """Longer names are shortened to this many characters, so that tables stay readable."""
-_GRAVITY = (*LEAKS, Verdict.TOO_FEW_ROWS, Verdict.NO_LEAK)
 
 ANSWERS = {
     Verdict.NO_LEAK: ("good", "No leak found"),
@@ -32,22 +27,13 @@ ANSWERS = {
 
 
 @dataclass(frozen=True)
-class Sketch:
-    """A sketch describes an archetype by the features in which it is most unusual."""
+class Answer:
+    """A sweep's model reveals this much of one attribute."""
 
-    number: int
-    usage: float
-    high: list[str]
-    low: list[str]
-
-
-@dataclass(frozen=True)
-class FeatureRow:
-    """This row of a table holds one feature's value and percentile in each archetype shown."""
-
-    name: str
-    values: list[float]
-    percentiles: list[float] | None
+    tone: str
+    words: str
+    score: float
+    """The better classifier's score, or NaN if there were too few rows."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +43,15 @@ class Cell:
     k: int
     strength: str
     explained: float
+    held_out: tuple[float, float] | None
+    """The error on hidden cells and its standard error."""
+    smallest_usage: float | None
     gap: float | None
-    verdict: Verdict | None
-    below_chance: bool
-    converged: bool
-    elbow: bool
+    answers: dict[str, Answer]
+    """By the attribute's name. It is empty if there was no audit."""
     expected_leak: float | None
     """With `max_leak`, the best classifier's expected balanced accuracy on new rows."""
+    notes: list[str]
 
 
 def tone(found: AttributeAudit) -> str:
@@ -74,33 +62,9 @@ def tone(found: AttributeAudit) -> str:
     return "good" if found.on_S and not found.below_chance else "unknown"
 
 
-def sketches(view: View) -> list[Sketch]:
-    """Sketch each archetype shown, unless there is no summary or the features are all maps."""
-    if view.summary is None or view.only_maps:
-        return []
-    features, found = view.summary.features, []
-    names = np.array([label(view.feature_name(j), _NAME) for j in features.columns], object)
-    for k in view.shown_archetypes:
-        offset = features.percentiles[k] - 50
-        order = np.argsort(-np.abs(offset), kind="stable")
-        high, low = (names[order[sign * offset[order] >= _NOTABLE]][:_TRAITS] for sign in (1, -1))
-        found.append(Sketch(k, float(view.result.usage[k]), list(high), list(low)))
-    return found
-
-
-def feature_rows(view: View, most: int) -> list[FeatureRow]:
-    """Tabulate the most telling features or, with no summary to say which, the first."""
-    shown, A = view.shown_archetypes, view.result.archetypes
-    stored = view.summary.features if view.summary else None
-    columns = (stored.columns if stored else np.flatnonzero(~np.isnan(A[0])))[:most]
-    return [
-        FeatureRow(
-            label(view.feature_name(columns[i]), _NAME),
-            A[shown, columns[i]].tolist(),
-            stored.percentiles[shown, i].tolist() if stored else None,
-        )
-        for i in np.argsort(columns)
-    ]
+def comparison(found: AttributeAudit) -> str:
+    """Return the audit's comparison of scores for a reader who has not met the symbol X."""
+    return found.comparison.replace("from X", "from the data themselves")
 
 
 def attribute_names(view: View) -> str:
@@ -111,33 +75,55 @@ def attribute_names(view: View) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def finite_strength(view: View) -> str | None:
-    """Return a phrase such as "fairness = 2", or None if the constraint is exact."""
-    settings = view.result.spec.params
-    given = {name: settings.get(name) for name in ("fairness", "lam")}
-    stated = (f"{n} = {v:g}" for n, v in given.items() if v is not None and np.isfinite(v))
-    return next(stated, None)
+def finite_strength(view: View) -> tuple[str, float] | None:
+    """Return the parameter that sets the fairness penalty and its value, or None for no penalty."""
+    given = ((name, view.result.spec.params.get(name)) for name in ("fairness", "lam"))
+    return next(((name, x) for name, x in given if x is not None and np.isfinite(x)), None)
 
 
-def cells(sweep: xr.Dataset) -> list[Cell]:
-    """Tabulate a sweep's models, each with the gravest verdict among its attributes."""
-    found, strength = [], strength_of(sweep)
-    for i, j in np.ndindex(sweep.sizes["k"], sweep.sizes[strength]):
-        at = sweep.isel({"k": i, strength: j})
-        verdicts = map(Verdict, at["verdict"].values.ravel()) if "verdict" in at else ()
+def cells(sweep: Sweep) -> list[Cell]:
+    """Tabulate a sweep's models."""
+    figures, strength, found = with_both_dimensions(sweep), sweep.strength, []
+    suggested = sweep.suggested_k, figures[strength].max()
+    for i, j in np.ndindex(figures.sizes["k"], figures.sizes[strength]):
+        at = figures.isel({"k": i, strength: j})
+        error, se = _figure(at, "held_out_error"), _figure(at, "held_out_se")
+        notes = {
+            "suggested": (at["k"], at[strength]) == suggested,
+            "elbow": at["elbow_k"] == at["k"],
+            "not converged": not at["converged"],
+        }
         found.append(
             Cell(
                 k=int(at["k"]),
                 strength=strength_name(float(at[strength])),
                 explained=float(at["explained_variance_ratio"]),
-                gap=float(at["group_gap"]) if "group_gap" in at else None,
-                verdict=min(verdicts, key=_GRAVITY.index, default=None),
-                below_chance="verdict" in at and bool(np.any(scored_below_chance(at))),
-                converged=bool(at["converged"]),
-                elbow=bool(at["elbow_k"] == at["k"]),
-                expected_leak=float(at["leak_expected"]) if "leak_expected" in at else None,
+                held_out=None if error is None or se is None else (error, se),
+                smallest_usage=_figure(at, "smallest_usage"),
+                gap=_figure(at, "group_gap"),
+                answers=_answers(at) if "verdict" in at else {},
+                expected_leak=_figure(at, "leak_expected"),
+                notes=[note for note, holds in notes.items() if holds],
             )
         )
+    return found
+
+
+def _figure(cell: xr.Dataset, name: str) -> float | None:
+    """Return a figure of one cell of a sweep, or None if the sweep did not measure it."""
+    return float(cell[name]) if name in cell and cell[name].notnull() else None
+
+
+def _answers(cell: xr.Dataset) -> dict[str, Answer]:
+    """Return what the audit of one cell of a sweep found, by the attribute's name."""
+    found, cell = {}, cell if "attribute" in cell.dims else cell.expand_dims("attribute")
+    for name in cell["attribute"].values.tolist():
+        at = cell.sel(attribute=name)
+        verdict = Verdict(at["verdict"].item())
+        tone, words = ANSWERS[verdict]
+        if verdict is Verdict.NO_LEAK and scored_below_chance(at):
+            tone, words = "unknown", "Inconclusive, with a score below chance"
+        found[name] = Answer(tone, words, max(float(at["linear_score"]), float(at["trees_score"])))
     return found
 
 
@@ -145,6 +131,10 @@ def of_model(view: View) -> dict[str, Any]:
     """Gather the variables that the page and the notebook's display share."""
     return {
         "view": view,
+        "descriptions": descriptions(view.result),
+        "legend": legend(view.result),
+        "archetypoids": bool(view.result.spec.params.get("archetypoids")),
+        "intervals": view.result.intervals,
         "outcome": view.result.outcome,
         "summary": view.summary,
         "plain": view.summary.plain if view.summary else None,

@@ -186,7 +186,7 @@ def sea(calendar="standard"):
 
 def assert_members(model, names):
     for text, weights in zip(texts(model), model.arch_coefficients_.toarray(), strict=True):
-        named = re.findall(r"(?:made of |; )(.+?) \((\S+)\)", text)
+        named = re.findall(r"(?:led by |; )(.+?) \((\S+)\)", text)
         assert named
         for (name, share), row in zip(named, np.argsort(-weights), strict=False):
             assert name == names[row]

@@ -1,6 +1,5 @@
 import base64
 import copy
-import html
 import re
 from xml.etree import ElementTree
 
@@ -12,20 +11,12 @@ from click.testing import CliRunner
 from fairaa_dask import AA, load
 from fairaa_dask.cli import main
 from fairaa_dask.estimators.base import result_of
+from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.result import Invocation
 from fairaa_dask.report import page as page_of
 from fairaa_dask.report import pictures, reproduction, write_report
 from tests.internals import change_result
-
-
-def words(page):
-    return " ".join(
-        html.unescape(re.sub(r"<style.*?</style>|<[^>]*>", " ", page, flags=re.S)).split()
-    )
-
-
-def described(page):
-    return " | ".join(re.findall(r'alt="([^"]*)"', page))
+from tests.report.reading import described, words
 
 
 @pytest.fixture
@@ -41,8 +32,9 @@ def test_the_page_answers_its_questions(page, model):
     assert re.search(r"estimated on a sample of \d+ rows", text)
     assert f"{model.audit_.attributes[0].on_S.trees.value:.2f}" in text
     assert f"after {model.n_iter_} iterations" in text
-    for picture in ("percentiles", "simplex", "against chance", "convergence"):
+    for picture in ("profiles", "mean mixture", "simplex", "against chance"):
         assert picture in described(page.read_text("utf-8"))
+    assert "convergence" not in described(page.read_text("utf-8"))
 
 
 def test_it_is_self_contained_and_names_stay_text(page, table):
@@ -86,9 +78,9 @@ def test_an_older_result_gets_the_sections_that_it_can_support(model, tmp_path):
     source = page_of(old)
     assert "holds no summary" in words(source)
     assert "This was not tested" in words(source)
-    assert f"{model.archetypes_[0, 0]:.4g}" in words(source)
+    assert descriptions(result_of(model))[0].text in words(source)
     assert "simplex" in described(source)
-    assert "percentiles" not in described(source)
+    assert "two dimensions" not in described(source)
 
 
 @pytest.mark.usefixtures("_undrawn")
@@ -99,13 +91,16 @@ def test_a_plain_fit_of_a_grid_that_stopped_early_says_so():
     assert "It stopped at its limit of 1 iteration," in words(source)
     assert "reveal" not in words(source)
     assert "A map of" in described(source)
+    assert "convergence" in described(source)
 
 
 @pytest.mark.usefixtures("_undrawn")
-def test_a_sweeps_page_lists_every_model_and_shows_the_elbows(swept, table, tmp_path):
+def test_a_sweeps_page_lists_every_model_and_shows_the_suggested_one(swept, table, tmp_path):
     swept.save(tmp_path / "sweep.zarr")
     source = page_of(load(tmp_path / "sweep.zarr"))
-    assert f"One model in full: {swept.elbow or 5} archetypes" in words(source)
+    assert f"The suggested model: {swept.suggested_k} archetypes" in words(source)
+    assert swept.reason in words(source)
+    assert "hidden values" in described(source)
     for value in swept["explained_variance_ratio"].values.ravel():
         assert f"{value:.1%}" in words(source)
     assert "against leakage" in described(source)
@@ -130,7 +125,7 @@ def test_only_a_report_is_replaced_unasked(page, model, tmp_path):
 def test_notebook_displays_give_the_figures_and_escape_names(model, swept):
     of_model, of_audit, of_sweep = (each._repr_html_() for each in (model, model.audit_, swept))
     assert f"{model.explained_variance_ratio_:.1%}" in of_model
-    assert f"{model.archetypes_[2, 1]:.4g}" in of_model
+    assert descriptions(result_of(model))[2].text in words(of_model)
     assert f"“<u>kind</u>”: {model.audit_.verdict.words}" in words(of_audit)
-    assert of_sweep.count("<tr>") == 11
+    assert of_sweep.count("</tr>") == 11
     assert not re.search("<(script|u)>", of_model + of_audit + of_sweep)

@@ -1,7 +1,11 @@
 """`fairaa report` writes a result or a sweep as one HTML page."""
 
+import csv
+from typing import Any
+
 import click
 
+from fairaa_dask.cli.names import archetype_names_option
 from fairaa_dask.cli.printing import say
 
 
@@ -10,8 +14,27 @@ from fairaa_dask.cli.printing import say
 @click.option(
     "--out", metavar="FILE", default="report.html", show_default=True, help="The page to write."
 )
+@click.option("--title", metavar="TEXT", help="The page's heading.")
+@archetype_names_option
+@click.option(
+    "--features",
+    metavar="A,B,...",
+    multiple=True,
+    help="The variables in the table and the profiles. By default, the most telling.",
+)
+@click.option("--described", metavar="STORE", help="Add what `fairaa describe` wrote to STORE.")
+@click.option(
+    "--real-dots", is_flag=True, help="Show single rows, for data in which privacy is no concern."
+)
 @click.option("--overwrite", is_flag=True, help="Replace a file at --out that is not a report.")
-def report(result: str, out: str, overwrite: bool) -> None:
+def report(
+    result: str,
+    out: str,
+    archetype_names: list[str] | None,
+    features: tuple[str, ...],
+    described: str | None,
+    **choices: Any,
+) -> None:
     """Write RESULT, a store from `fairaa fit` or `fairaa sweep`, as a page for a colleague.
 
     The page is one file that needs no network. The source data are not read.
@@ -20,6 +43,14 @@ def report(result: str, out: str, overwrite: bool) -> None:
     from fairaa_dask.loading import load
     from fairaa_dask.report import write_report
 
-    check_places([result], out)
-    write_report(load(result), out, overwrite=overwrite)
+    check_places([result, *filter(None, [described])], out)
+    shown = [name for row in csv.reader(features, skipinitialspace=True) for name in row]
+    write_report(
+        load(result),
+        out,
+        names=archetype_names,
+        features=shown if features else None,
+        described=None if described is None else load(described),
+        **choices,
+    )
     say(f"Wrote {out}.", out)

@@ -78,7 +78,7 @@ def traits(
 def legend(result: FitResult) -> str:
     """Say what the figures in brackets are."""
     if described_by_members(result):
-        return "An archetype is a weighted mean of rows. In brackets are the largest weights."
+        return "An archetype is a weighted mean of rows. These are the heaviest, with weights."
     weighted = (result.provenance.weights_given or {}).get("sample_weight")
     mean = "weighted mean" if weighted or result.provenance.weights else "mean"
     text = (
@@ -91,7 +91,7 @@ def legend(result: FitResult) -> str:
 
 def _of_members(members: Sequence[Member]) -> Description:
     named = "; ".join(f"{each.label} ({share_text(each.weight)})" for each in members)
-    return Description(f"made of {named}", ())
+    return Description(f"led by {named}", ())
 
 
 def _of_traits(variables: Variables) -> list[Description]:
@@ -122,7 +122,8 @@ def _telling_columns(variables: Variables, k: int) -> list[int]:
     def shown_distance(rivals: int | slice) -> np.ndarray:
         return np.abs(scores[rivals, chosen] - scores[k, chosen]).max(axis=-1)
 
-    for rival in np.argsort(shown_distance(slice(None)), kind="stable").tolist():
+    distances = shown_distance(slice(None))
+    for rival in np.argsort(distances, kind="stable")[: np.sum(distances < _APART)].tolist():
         if (shown := shown_distance(rival)) < (_APART if len(chosen) < most else _ALIKE):
             differences = variables.contrasts(k, rival)
             if differences.max() > max(2 * shown, _SAME):

@@ -102,6 +102,11 @@ class Variables:
         excess = np.where(shares >= _RIVAL * shares.max(), shares - self._mean[block], -np.inf)
         return int(block[excess.argmax()])
 
+    def block_of(self, column: int) -> np.ndarray:
+        """Return all the features of the variable that this feature belongs to."""
+        category = self._categories.get(column)
+        return self._blocks[category[0]] if category else np.array([column])
+
     def find(self, names: Sequence[str]) -> list[np.ndarray]:
         """Return the features that each name stands for. "job=nurse" is one, and "job" several."""
         columns = np.flatnonzero(~np.isnan(self._mean))
@@ -177,7 +182,7 @@ def _deviations(result: FitResult) -> np.ndarray:
 def _category(label: Label) -> str:
     """Write a category, in quotes if it would run into the share that follows it."""
     text = _printable(str(label))
-    return text if text and not text[-1].isdigit() else f"“{text}”"
+    return text if text[-1:].isalpha() else f"“{text}”"
 
 
 def _printable(name: str) -> str:
