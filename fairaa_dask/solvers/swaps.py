@@ -23,6 +23,8 @@ from fairaa_dask.solvers.sample import Sample
 
 _SECONDS = 3.0
 """The effort allowed for one search, as `step_cost` counts it. A descent is never cut short."""
+_SOLVES_PER_SET = 5
+"""The solves of all rows that count as trying one set."""
 _ROUNDS = 140
 """That effort should pay for this many rounds of swaps, which decides how many rows each tries."""
 _BREADTH_RANGE = (3, 8)
@@ -74,6 +76,11 @@ class SwapSearch:
         self._known: dict[frozenset[int], float] = {}
         """The value of each set that was tried, or a lower bound on it."""
 
+    @property
+    def _effort(self) -> float:
+        """The sets tried so far. One whose U is hard to find counts more."""
+        return max(len(self._known), self._s_update.solves / _SOLVES_PER_SET)
+
     def from_archetypes(self, C: np.ndarray, U: np.ndarray) -> RowSet:
         """The best set that is found from ordinary archetypes, whose C is (K, sample rows).
 
@@ -104,7 +111,7 @@ class SwapSearch:
         """
         rng = np.random.default_rng(self._problem.seed)
         best, failures = self._descend(starts.pop(0), self._breadth), 0
-        while failures < share * _PATIENCE and len(self._known) < share * self._allowed:
+        while failures < share * _PATIENCE and self._effort < share * self._allowed:
             start = starts.pop(0) if starts else self._restart(best, rng, near=failures % 2 == 0)
             found = self._descend(start, self._breadth, first=int(rng.integers(self._problem.K)))
             found = self._in_order_of(found, best)
