@@ -87,6 +87,7 @@ def test_rows_that_are_neither_sampled_nor_far_are_found():
     assert model.n_passes_ == 4
 
 
+@pytest.mark.slow
 def test_passes_do_about_as_well_as_a_search_of_all_rows():
     X, _ = oracles.mixture(3000, d=10, K=4, noise=1.0)
     model = AA(4, archetypoids=True, random_state=0)
