@@ -118,6 +118,8 @@ class AA(Archetypes):
         Each training row's mixture, S. It is a lazy Dask array for Dask or Zarr input.
     arch_coefficients_ : sparse array of shape (K, n)
         The rows that make each archetype, C.
+    archetypoid_rows_ : array of shape (K,), or None
+        With `archetypoids`, the position in X of the row that each archetype is.
     rss_ : float
         The squared error ‖X − SCX‖², in the space that was fitted.
     explained_variance_ratio_ : float
