@@ -5,13 +5,18 @@ from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import xarray as xr
+from click.testing import CliRunner
 from distributed import Client
 
 from fairaa_dask import AA, FairAA, FairKernelAA, KernelAA, load, sweep
+from fairaa_dask.cli import main
 from fairaa_dask.errors import InputError
+from fairaa_dask.estimators.base import result_of
+from fairaa_dask.fit.summary import summary_of
 from tests import oracles
 from tests.faults.checkpoints.stops import stopped_at_read
 
@@ -25,6 +30,7 @@ def real_rows(model, X):
     assert C.data.tolist() == [1.0] * C.shape[0]
     assert len(set(C.indices)) == C.shape[0]
     np.testing.assert_array_equal(model.archetypes_, np.asarray(X)[C.indices])
+    np.testing.assert_array_equal(model.archetypoid_rows_, C.indices)
     return C.indices
 
 
@@ -109,7 +115,8 @@ def test_a_saved_model_keeps_its_rows_and_an_old_one_is_ordinary(tmp_path):
     assert loaded.archetypoids is True
     np.testing.assert_array_equal(real_rows(loaded, X), real_rows(model, X))
     shutil.unpack_archive(Path(__file__).parents[1] / "golden" / "format-1.zip", tmp_path)
-    assert load(tmp_path / "fair").archetypoids is False
+    old = load(tmp_path / "fair")
+    assert (old.archetypoids, old.archetypoid_rows_) == (False, None)
 
 
 @pytest.mark.usefixtures("in_passes")
@@ -152,3 +159,32 @@ def test_a_cluster_gives_the_same_result():
         remote = fitted()
     np.testing.assert_array_equal(real_rows(remote, np.abs(X)), real_rows(local, np.abs(X)))
     assert remote.rss_ == local.rss_
+
+
+@pytest.mark.parametrize("missing", ["drop", "mean"])
+def test_the_command_exports_each_archetypes_row_and_id(missing, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = pd.DataFrame(np.exp(X[:80] / 3).round(3), columns=list("abcde"))
+    table.iloc[::2, 1] = np.nan
+    table.assign(who=[f"P{i}" for i in range(80)]).to_csv("people.csv", index=False)
+    options = f"--id who --missing {missing} --log a --standardize --archetypoids --seed 0"
+    printed = ""
+    for command in (
+        f"fit people.csv -k 3 {options} --out fit.zarr",
+        "export fit.zarr --what members --out members.csv",
+    ):
+        run = CliRunner().invoke(main, command.split())
+        assert run.exit_code == 0, run.output
+        printed += run.output
+    members, rows = pd.read_csv("members.csv"), real_rows(load("fit.zarr"), table)
+    assert members["sample"].tolist() == rows.tolist()
+    assert members["who"].tolist() == [f"P{row}" for row in rows]
+    assert (rows % 2 == 1).all()
+    assert all(f"who P{row}\n" in printed for row in rows)
+
+
+def test_the_cost_of_fairness_is_measured_against_plain_archetypoids():
+    few, groups = X[:40], z[:40]
+    fair = FairAA(3, **REAL).fit(few, sensitive_features=groups)
+    compared = summary_of(result_of(fair)).plain.explained_variance_ratio
+    assert compared == pytest.approx(AA(3, **REAL).fit(few).explained_variance_ratio_, abs=1e-5)
