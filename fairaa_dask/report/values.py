@@ -78,7 +78,7 @@ def value_table(view: View, features: int | Sequence[str]) -> ValueTable:
 def _shown(view: View, variables: Variables, block: np.ndarray) -> list[int]:
     """Choose among one variable's features: any that a description may name, and the large ones."""
     named = [variables.column_for(k, block) for k in view.shown_archetypes]
-    largest = view.result.archetypes[np.ix_(view.shown_archetypes, block)].max(axis=0)
+    largest = view.result.archetypes[:, block][view.shown_archetypes].max(axis=0)
     return block[(largest >= LEAST_SHARE) | np.isin(block, named)].tolist()
 
 
