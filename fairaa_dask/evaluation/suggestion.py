@@ -175,8 +175,8 @@ def _without_flaws(figures: xr.Dataset) -> list[int]:
 def _why_instead(k: int, sound: list[int]) -> str:
     """Say why `k`, of the `sound` K, takes the place of one whose model has a flaw."""
     if k == sound[-1]:
-        return f"K = {k} is the largest without such a flaw"
-    return f"K = {k} has no such flaw, and no other model without one is clearly better"
+        return f"K = {k} is the largest with no flaw, such as an unstable or hardly used archetype"
+    return f"K = {k} has no flaw, and no other model without one is clearly better"
 
 
 def _why_enough(curve: _Curve, k: int, subject: str) -> str:
