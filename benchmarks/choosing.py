@@ -76,7 +76,7 @@ def real_rows() -> Iterator[tuple[str, ...]]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = parser(__doc__)
-    options.add_argument("--seeds", type=int, default=2, help="data sets for each K and noise")
+    options.add_argument("--seeds", type=int, default=1, help="data sets for each K and noise")
     args = options.parse_args(argv)
     if args.small:
         return report([planted_check(0.5, [3, 4], range(1), range(2, 6))], args.small)

@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from fairaa_dask.evaluation.choosing import elbow
+from fairaa_dask.fit.validation import rare_usage
 
 UNSTABLE = 0.5
 """An archetype that moves this share of the way to its neighbour could be taken for that one."""
@@ -109,7 +110,7 @@ def flaws_of(figures: xr.Dataset) -> dict[int, str]:
     explained, flaws = _by_k(figures, "explained_variance_ratio"), {}
     usage, instability = _by_k(figures, "smallest_usage"), _by_k(figures, "instability")
     for k in explained:
-        if usage.get(k, 1.0) < min(0.005, 0.1 / k):
+        if usage.get(k, 1.0) < rare_usage(k):
             flaws[k] = f"has an archetype that is hardly used ({usage[k]:.2%} of the mixtures)"
         elif instability.get(k, 0.0) > UNSTABLE:
             flaws[k] = "has an archetype that is unstable when the rows are resampled"
