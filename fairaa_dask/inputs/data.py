@@ -20,7 +20,7 @@ from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.inputs.arrays import Piece, RowArray, edges_by_entries
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, encode, may_be_rounded
 from fairaa_dask.inputs.grids import CellLabels, Grid
-from fairaa_dask.inputs.recipe import Recipe, logged
+from fairaa_dask.inputs.recipe import ROW_NUMBERS, Recipe, logged
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.settings import setting
 
@@ -40,8 +40,6 @@ _SPARSE_COLUMNS = 256
 _SPARSE_DENSITY = 0.3
 """A sparse X with fewer columns, or with a larger share of non-zeros, is quicker made dense."""
 _INDEX_BYTES = 4
-_ROW_NUMBERS = ("sample", "source_file", "source_row")
-"""The identities that say where a row of a table stood, and not which row it is."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +133,7 @@ class Data:
     @property
     def key_identities(self) -> list[str]:
         """The identities that make a row's key. A table's ID counts before its rows' numbers."""
-        named = [name for name in self.identities if name not in _ROW_NUMBERS]
+        named = [name for name in self.identities if name not in ROW_NUMBERS]
         return (named or [name for name in self.identities if name == "sample"]) * self.keyed
 
     @property
