@@ -22,7 +22,7 @@ def workspace(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.empty(size, np.int64), np.empty((size, size)), np.empty((4, size))
 
 
-@kernel()
+@kernel(allocates=False)
 def _enter(
     G: Matrix, b: Vector, k: int, p: int, order: np.ndarray, L: np.ndarray, work: np.ndarray
 ) -> bool:
@@ -45,7 +45,7 @@ def _enter(
     return True
 
 
-@kernel()
+@kernel(allocates=False)
 def _leave(position: int, p: int, order: np.ndarray, L: np.ndarray, work: np.ndarray) -> None:
     """Delete one row of L, and make it triangular again with Givens rotations."""
     for i in range(position, p - 1):
@@ -63,7 +63,7 @@ def _leave(position: int, p: int, order: np.ndarray, L: np.ndarray, work: np.nda
             work[i, j], work[i, j + 1] = cos * left + sin * right, cos * right - sin * left
 
 
-@kernel()
+@kernel(allocates=False)
 def _minimise_on_support(p: int, L: np.ndarray, work: np.ndarray) -> None:
     """Put in `work[2]` the minimiser that sums to 1, whatever its signs."""
     shortfall, norm = 1.0, 0.0
@@ -79,7 +79,7 @@ def _minimise_on_support(p: int, L: np.ndarray, work: np.ndarray) -> None:
             work[2, j] -= value * L[i, j]
 
 
-@kernel()
+@kernel(allocates=False)
 def _most_useful(
     G: Matrix, b: Vector, s: np.ndarray, p: int, order: np.ndarray, work: np.ndarray
 ) -> int:
@@ -102,7 +102,7 @@ def _most_useful(
     return best
 
 
-@kernel()
+@kernel(allocates=False)
 def _normalise(s: np.ndarray, p: int, order: np.ndarray) -> None:
     """Scale `s` to sum to 1 over its support."""
     mass = 0.0
@@ -112,7 +112,7 @@ def _normalise(s: np.ndarray, p: int, order: np.ndarray) -> None:
         s[order[i]] /= mass
 
 
-@kernel()
+@kernel(allocates=False)
 def solve_on_simplex(
     G: Matrix, b: Vector, s: np.ndarray, order: np.ndarray, L: np.ndarray, work: np.ndarray
 ) -> int:
@@ -163,7 +163,7 @@ def solve_on_simplex(
     return p
 
 
-@kernel()
+@kernel(allocates=False)
 def jacobian(p: int, order: np.ndarray, L: np.ndarray, work: np.ndarray, J: np.ndarray) -> None:
     """Overwrite `J`, of shape (size, size), with ∂s/∂b at the solution just found.
 

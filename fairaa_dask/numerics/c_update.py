@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairaa_dask.numerics.active_set import solve_on_simplex, workspace
-from fairaa_dask.numerics.compiled import Matrix, OutMatrix, kernel
+from fairaa_dask.numerics.compiled import Matrix, OutMatrix, Vector, kernel
 from fairaa_dask.numerics.products import multiply
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.simd import pad
@@ -20,7 +20,7 @@ _ENTERING_ROWS = 24
 
 
 @kernel()
-def _add_lowest(scores: np.ndarray, limit: float, room: int, chosen: np.ndarray, first: int) -> int:
+def _add_lowest(scores: Vector, limit: float, room: int, chosen: np.ndarray, first: int) -> int:
     """Write from `chosen[first]` on the rows of the `room` lowest scores below `limit`, in order.
 
     Equal scores nearly always mean equal rows, so only the first is taken. Return the count.
@@ -56,15 +56,22 @@ def lowest_rows(scores: Matrix, count: int) -> np.ndarray:
     return chosen
 
 
-@kernel()
-def _project(
-    X: np.ndarray, target: np.ndarray, scores: np.ndarray, weights: np.ndarray, out: np.ndarray
+@kernel(eager=True)
+def _move(
+    k: int, X: Matrix, P: Matrix, Q: Matrix, all_scores: OutMatrix, C: OutMatrix, A: OutMatrix
 ) -> None:
-    """Project `target` on the hull of the support of `weights` and the best-scoring other rows.
+    """Project archetype k's target on the hull of its members and the best-scoring other rows.
 
-    X has shape (rows, d). The projection goes to `out`, (d,), and its mixture to `weights`,
-    (rows,).
+    X has shape (rows, d). The projection goes to A, (K, d), and its mixture to C, (K, rows).
     """
+    target, scores, weights, out = np.empty(A.shape[1]), all_scores[k], C[k], A[k]
+    for j in range(len(target)):
+        target[j] = Q[k, j] / P[k, k]
+    for other in range(len(A)):
+        share = P[k, other] / P[k, k] if other != k else 0.0
+        for j in range(len(target)):
+            target[j] -= share * A[other, j]
+
     chosen, count, worst = np.empty(len(X) + _ENTERING_ROWS, np.int64), 0, -np.inf
     for i in range(len(X)):
         if weights[i] > 0.0:
@@ -104,20 +111,6 @@ def _project(
                 out[j] += share * X[row, j]
 
 
-@kernel(eager=True)
-def _sweep(X: Matrix, P: Matrix, Q: Matrix, scores: OutMatrix, C: OutMatrix, A: OutMatrix) -> None:
-    """Project each archetype's target in turn, overwriting C, (K, rows), and A, (K, d)."""
-    target = np.empty(A.shape[1])
-    for k in range(len(A)):
-        for j in range(len(target)):
-            target[j] = Q[k, j] / P[k, k]
-        for other in range(len(A)):
-            share = P[k, other] / P[k, k] if other != k else 0.0
-            for j in range(len(target)):
-                target[j] -= share * A[other, j]
-        _project(X, target, scores[k], C[k], A[k])
-
-
 def scores_along(directions: np.ndarray, X: np.ndarray) -> np.ndarray:
     """The products, (K, rows), of `directions`, (K, d), with the rows X, (rows, d)."""
     W = pad(directions.T)
@@ -136,7 +129,9 @@ def update_C(
     """
     slopes = P @ ahead - Q + P.diagonal()[:, None] * (A - ahead)
     C, A = C.copy(), ahead.copy()
-    _sweep(X, P, Q, scores_along(slopes, X), C, A)
+    scores = scores_along(slopes, X)
+    for k in range(len(A)):
+        _move(k, X, P, Q, scores, C, A)
     return C, A
 
 

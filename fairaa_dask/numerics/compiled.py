@@ -1,5 +1,6 @@
 """How kernels are compiled, and the one BLAS thread that they run with."""
 
+import gc
 import hashlib
 import re
 import threading
@@ -35,6 +36,7 @@ Words = Annotated[np.ndarray, _read_only(types.uint32, 1)]
 WordMatrix = Annotated[np.ndarray, _read_only(types.uint32, 2)]
 OutVector = Annotated[np.ndarray, types.Array(types.float64, 1, "C")]
 OutIntegers = Annotated[np.ndarray, types.Array(types.int64, 1, "C")]
+OutIntegerCube = Annotated[np.ndarray, types.Array(types.int64, 3, "C")]
 OutMatrix = Annotated[np.ndarray, types.Array(types.float64, 2, "C")]
 OutCube = Annotated[np.ndarray, types.Array(types.float64, 3, "C")]
 _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
@@ -48,13 +50,14 @@ _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rb"^from fairaa_dask\.numerics\.([\w.]+) import", re.MULTILINE)
 
 
-def kernel(*, eager: bool = False) -> Callable[[Callable[..., Any]], Any]:
+def kernel(*, eager: bool = False, allocates: bool = True) -> Callable[[Callable[..., Any]], Any]:
     """Compile a function that releases the GIL. Sums may be reordered, but NaN keeps its meaning.
 
     Kernels that Python calls are `eager`: their types are fixed beforehand by their annotations,
-    and their machine code is kept on disk. The others can be called by kernels alone.
+    and their machine code is kept on disk. The others can be called by kernels alone. If such
+    a one neither `allocates` nor returns an array, it is spared the counting of references.
     """
-    return _EagerKernel if eager else _InnerKernel
+    return _EagerKernel if eager else partial(_InnerKernel, allocates=allocates)
 
 
 def compile_all() -> None:
@@ -71,8 +74,8 @@ class _InnerKernel(CPUDispatcher):
     caller may write and another may not. An annotation such as `Matrix` settles the latter.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        options = _OPTIONS | {"nopython": True, "no_cpython_wrapper": True}
+    def __init__(self, function: Callable[..., Any], *, allocates: bool = True) -> None:
+        options = _OPTIONS | {"nopython": True, "no_cpython_wrapper": True, "_nrt": allocates}
         super().__init__(_versioned(function), targetoptions=options)
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
@@ -95,7 +98,7 @@ class _EagerKernel:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         update_wrapper(self, function)
-        choices = [get_args(hint)[1:] or [_SCALARS[hint]] for hint in _hints(function)]
+        choices: list[Any] = [get_args(hint)[1:] or [_SCALARS[hint]] for hint in _hints(function)]
         self._varying = [place for place, kinds in enumerate(choices) if len(kinds) > 1]
         self._inner = _InnerKernel(function)
         self._ready: dict[tuple[np.dtype, ...], Any] = {}
@@ -120,8 +123,10 @@ class _EagerKernel:
     def load(self, dtypes: tuple[np.dtype, ...]) -> Any:
         """The machine code for these dtypes of the `Block` arguments."""
         if dtypes not in self.declared:
-            raise TypeError(f"{self._inner.__name__} takes no {', '.join(map(str, dtypes))}.")
-        with global_compiler_lock, _explaining_the_cache():
+            raise TypeError(
+                f"{self._inner.py_func.__name__} takes no {', '.join(map(str, dtypes))}."
+            )
+        with global_compiler_lock, _explaining_the_cache(), _without_collections():
             if dtypes not in self._ready:
                 dispatcher, kinds = self.declared[dtypes]
                 dispatcher.compile(kinds)
@@ -155,6 +160,18 @@ def _explaining_the_cache() -> Iterator[None]:
             "Numba has nowhere to keep the compiled solver. Set NUMBA_CACHE_DIR to a folder "
             f"that can be written. Its message: {error}"
         ) from None
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Pause the garbage collector, which would take an eighth of the compiler's time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @cache

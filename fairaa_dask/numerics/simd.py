@@ -4,6 +4,7 @@ K is known only at run time, and LLVM will not vectorise so short a loop. These 
 it outright; LLVM maps them to whatever the processor has (AVX-512, AVX2, NEON).
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _ZERO = ir.Constant(_VECTOR, [0.0] * WIDTH)
+_INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
 _BITS = ir.IntType(WIDTH)
 
 
@@ -77,6 +79,27 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def gather(typing: Any, steps: Any, index: Any, array: Any, starts: Any) -> Any:
+    """`array.flat[starts + step]` for each of the eight integers from `steps[index]` on.
+
+    `starts` was loaded from an array of 64-bit integers. Nothing checks the bounds.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        integer = _INTEGERS.element
+        steps = builder.bitcast(_address(context, builder, signature, args), integer.as_pointer())
+        data = context.make_array(signature.args[2])(context, builder, args[2]).data
+        starts, values = builder.bitcast(args[3], _INTEGERS), _ZERO
+        for lane in map(ir.IntType(32), range(WIDTH)):
+            start = builder.gep(data, [builder.extract_element(starts, lane)])
+            place = builder.gep(start, [builder.load(builder.gep(steps, [lane]))])
+            values = builder.insert_element(values, builder.load(place), lane)
+        return values
+
+    return LANES(steps, index, array, LANES), build
+
+
+@intrinsic
 def splat(typing: Any, value: Any) -> Any:
     """`value` in every lane."""
 
@@ -93,6 +116,23 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a · b + c."""
     name = f"llvm.fmuladd.v{WIDTH}f64"
     return LANES(a, b, c), _emit(lambda builder, *args: _call(builder, name, _VECTOR, *args))
+
+
+@intrinsic
+def mul(typing: Any, a: Any, b: Any) -> Any:
+    """a · b."""
+    return LANES(a, b), _emit(lambda builder, left, right: builder.fmul(left, right))
+
+
+@intrinsic
+def reciprocal(typing: Any, value: Any) -> Any:
+    """1 / value, and zero in the lanes where it is zero."""
+
+    def build(builder: Any, lanes: Any) -> Any:
+        quotient = builder.fdiv(ir.Constant(_VECTOR, [1.0] * WIDTH), lanes)
+        return builder.select(builder.fcmp_ordered("==", lanes, _ZERO), _ZERO, quotient)
+
+    return LANES(value), _emit(build)
 
 
 @intrinsic
@@ -128,8 +168,21 @@ def keep(typing: Any, value: Any, bits: Any) -> Any:
     return LANES(LANES, types.int64), _emit(build)
 
 
+@intrinsic
+def count_bits(typing: Any, bits: Any) -> Any:
+    """The number of bits that are set in an integer."""
+    return types.int64(types.int64), _emit(lambda builder, word: builder.ctpop(word))
+
+
 def pad(matrix: np.ndarray) -> np.ndarray:
     """Copy `matrix`, (rows, K), with columns of zeros that fill it to whole registers."""
     result = np.zeros((len(matrix), padded(matrix.shape[1])))
     result[:, : matrix.shape[1]] = matrix
     return result
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """Zeros that begin at a cache line, so that no load of a whole register needs two lines."""
+    room = np.zeros(math.prod(shape) + WIDTH)
+    first = -(room.ctypes.data // room.itemsize) % WIDTH
+    return room[first : first - WIDTH].reshape(shape)

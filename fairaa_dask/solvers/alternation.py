@@ -299,7 +299,7 @@ class SampleSUpdate:
         shifts, z, w, warm = pad(design.shifts(U)), sample.z, sample.w, self.solves > 0
         rows = design.layout, shifts, self._B, z, w, warm, self._S, ES, H
         if sample.gaps is None:
-            solve_rows(*problem, *rows)
+            solve_rows(problem.G, problem.tables, problem.slack, *rows)
         else:
             solve_rows_with_gaps(sample.gaps, self._AT, problem, *rows)
         self.solves += 1

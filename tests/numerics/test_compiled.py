@@ -1,5 +1,6 @@
 """The kernels' cache, and the one BLAS thread that makes a seeded fit repeatable."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -59,6 +60,7 @@ def test_a_kernel_is_compiled_at_its_first_call_and_once_for_all_threads(tmp_pat
         assert list(pool.map(first, blocks)) == list(range(8))
     assert len(list(tmp_path.rglob("*.nbc"))) == 1
     assert first(np.full((1, 1), 0.1)) == 0.1
+    assert gc.isenabled()
     assert len(list(tmp_path.rglob("*.nbi"))) == 2, "no two dtypes share an index"
 
     with numba.core.event.install_recorder("numba:compile") as recorder:
