@@ -57,16 +57,18 @@ def best_of(repeats: int, works: Sequence[Callable[[], Any]]) -> list[tuple[floa
     return [min(runs, key=lambda run: run[0]) for runs in zip(*rounds, strict=True)]
 
 
-def recoded(bare: Path, name: str, floats: Any, labels: Any) -> Path:
+def recoded(bare: Path, suffix: str, floats: Any, labels: Any) -> Path:
     """Return a copy of the bare store with these codecs, writing it unless it is there."""
-    path = bare.with_name(f"{bare.stem}-{name}.zarr")
+    path = bare.with_name(f"{bare.stem}-{suffix}.zarr")
     if not path.exists():
         progress(f"writing {path}")
         unfinished = path.with_suffix(".unfinished")
         root = zarr.open_group(unfinished, mode="w")
-        for array, codecs in zip(open_store(bare), (floats, labels), strict=True):
+        for name, array, codecs in zip(
+            ("X", "group"), open_store(bare), (floats, labels), strict=True
+        ):
             copy = root.create_array(
-                array.basename,
+                name,
                 shape=array.shape,
                 dtype=array.dtype,
                 chunks=array.chunks,
