@@ -41,6 +41,8 @@ def opened(
     file_format = format_of(paths)
     _refuse_other_formats(values, tabular=file_format.tabular)
     recipe = recipe_for(model, values["columns"]) if model and file_format.tabular else None
+    if recipe and beside:
+        recipe = recipe.with_attributes(beside, from_file=values["sensitive_from_file"])
     request = FileRequest(
         paths=paths,
         sensitive=beside or values.get("sensitive") or _attributes_of(model),
@@ -51,7 +53,7 @@ def opened(
             variables=values["var"],
             like=None if model is None else model.grid,
         ),
-        recipe=recipe.with_attributes(beside) if recipe and beside else recipe,
+        recipe=recipe,
         table=to_table_options(values) if file_format.tabular else None,
         need_sensitive=model is None or bool(beside or model.needed_attributes),
         standardized=any(values.get(name) for name in ("standardize", "scale", "log")),

@@ -19,12 +19,16 @@ from fairaa_dask.records.outliers import Outliers
 from fairaa_dask.storage import codec
 
 
-def show(result: FitResult, out: str, *, as_json: bool) -> None:
-    """Print the summary of a fit that is saved at `out`, and warn if its audit found a leak."""
+def of_fit(result: FitResult, out: str, *, as_json: bool) -> str:
+    """Return the summary of a fit that is saved at `out`. It may read the IDs of a few rows."""
     if as_json:
-        say(codec.as_json({**facts(result), "out": out}), out)
-    else:
-        say("\n".join([*lines(result), f"Wrote {out}."]), out)
+        return codec.as_json({**facts(result), "out": out})
+    return "\n".join([*lines(result), f"Wrote {out}."])
+
+
+def show(text: str, result: FitResult, out: str) -> None:
+    """Print a fit's summary, and warn if its audit found a leak."""
+    say(text, out)
     if result.audit:
         _warn_of_leaks(result.audit)
 
@@ -114,6 +118,8 @@ def lines(result: FitResult) -> list[str]:
     text += _skew(result)
     for stated in (result.leak, result.outliers):
         text += [*wrapped(stated.sentence()), ""] if stated else []
+    if result.intervals:
+        text += [*wrapped(f"The result holds {result.intervals.sentence()}"), ""]
     return text + _audit(result.audit, "Audit, on the sample") if result.audit else text
 
 

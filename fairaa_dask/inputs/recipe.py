@@ -25,6 +25,9 @@ RECIPE_VERSION = 1
 OBSERVED = "X_observed"
 """The array that has NaN where X has filled values. A store without such values lacks it."""
 
+FILE = "file"
+"""The name of the attribute that says which file a row came from."""
+
 ROW_NUMBERS = ("sample", "source_file", "source_row")
 """The identities that say where a row of a table stood, and not which row it is."""
 
@@ -101,9 +104,13 @@ class Recipe:
         sizes = (len(each.labels) for each in self.categorical)
         return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=len(self.numeric)))]
 
-    def with_attributes(self, names: Sequence[str]) -> "Recipe":
-        """Return the recipe with these columns as its attributes. A new one has no groups yet."""
-        known = {fold(each.column or each.array): each for each in self.sensitive}
+    def with_attributes(self, names: Sequence[str], *, from_file: bool = False) -> "Recipe":
+        """Return the recipe with these columns as its attributes. A new one has no groups yet.
+
+        With `from_file`, a new attribute named `FILE` is no column, but each row's file.
+        """
+        known = {FILE: RecipeAttribute(FILE, None, "groups")} if from_file else {}
+        known |= {fold(each.column or each.array): each for each in self.sensitive}
         arrays = ArrayNames([each.array for each in self.sensitive])
         chosen = {
             fold(name): known.get(fold(name)) or RecipeAttribute(arrays.take(name), name, "groups")

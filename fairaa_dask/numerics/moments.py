@@ -138,8 +138,11 @@ def wild_values(blocks: Sequence[np.ndarray]) -> dict[float, list[int]]:
 
     codes, varying = _CODES.astype(lowest.dtype), lowest < highest
     overall = lowest.min(where=varying, initial=np.inf), highest.max(where=varying, initial=-np.inf)
+    # In a sparse column the few other values may lie close together, and far from 0, by chance.
+    sparse = 2 * np.count_nonzero(some, axis=0) < len(some)
     found: dict[float, set[int]] = {}
     for extremes, wild in ((lowest, lowest < low - reach), (highest, highest > high + reach)):
+        wild &= ~(sparse & (extremes == 0))
         for j in np.flatnonzero(wild | np.isin(extremes, codes)).tolist():
             # A cell of a grid that never has data is told apart by the other cells.
             others = _range_without(blocks, j, extremes[j]) if varying[j] else overall

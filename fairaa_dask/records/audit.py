@@ -191,8 +191,8 @@ class AttributeAudit:
             text.append(
                 f"A score of {lowest:.2f} for {self.name!r} is below chance, which is no extra "
                 "safety. It is usual on the rows of a fair fit: their groups were balanced, so a "
-                "pattern in some of them is reversed in the rest. Audit rows that the fit never "
-                "saw (fairaa audit)."
+                "pattern in some of them is reversed in the rest. An audit of rows that the fit "
+                "never saw would not show it."
             )
         return text
 

@@ -91,3 +91,15 @@ def test_a_mistake_is_one_message(folder, monkeypatch, flag, value, message):
     done = run("audit", "fair.zarr", "new.csv", flag, value)
     assert (done.exit_code, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+def test_a_plain_model_is_audited_by_the_file_that_each_row_came_from(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = people(0).sort_values("sex", kind="stable", ignore_index=True)
+    for sex, rows in table.groupby("sex"):
+        rows[["a", "b"]].to_csv(f"{sex}.csv", index=False)
+    assert run("fit", "f.csv", "m.csv", "-k", 3, "--seed", 0, "--out", "p.zarr").exit_code == 0
+    done = run("audit", "p.zarr", "f.csv", "m.csv", "--sensitive-from-file", "--json")
+    expected = audit(load("p.zarr"), table, sensitive_features=table["sex"].rename("file"))
+    assert json.loads(done.stdout)["audit"]["attributes"] == expected.to_json()["attributes"]
+    assert "two files or more" in run("audit", "p.zarr", "f.csv", "--sensitive-from-file").stderr

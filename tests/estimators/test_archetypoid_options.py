@@ -183,6 +183,18 @@ def test_the_command_exports_each_archetypes_row_and_id(missing, tmp_path, monke
     assert all(f"who P{row}\n" in printed for row in rows)
 
 
+def test_a_finished_fit_that_is_run_again_still_names_its_rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = pd.DataFrame(X[:80], columns=list("abcde")).assign(who=[f"P{i}" for i in range(80)])
+    table.to_csv("people.csv", index=False)
+    command = "fit people.csv -k 3 --id who --archetypoids --seed 0 --checkpoint c --out fit.zarr"
+    first, again = (CliRunner().invoke(main, command.split()) for _ in range(2))
+    assert again.exit_code == 0, again.output
+    assert "An earlier run wrote" in again.stderr
+    assert again.stdout == first.stdout
+    assert again.stdout.count("is a real row: who P") == 3
+
+
 def test_the_cost_of_fairness_is_measured_against_plain_archetypoids():
     few, groups = X[:40], z[:40]
     fair = FairAA(3, **REAL).fit(few, sensitive_features=groups)

@@ -22,7 +22,7 @@ from fairaa_dask.fit.descriptions import descriptions, legend, traits
 from fairaa_dask.fit.descriptions.numbers import number_text, pair_texts, share_text
 
 QUICK = {"random_state": 0, "n_init": 1}
-TRAIT = re.compile(r"(.+) (\S+) \((all|typical): (\S+)\)")
+TRAIT = re.compile(r"(.+?)(?: =)? (\S+) \((all|typical): (\S+)\)")
 
 
 def texts(model):
@@ -174,7 +174,7 @@ def test_the_telling_features_are_found_among_very_many():
     X = np.random.default_rng(0).normal(size=(60, 5_000))
     X[:10, 1234] += 500
     model = AA(2, **QUICK).fit(X)
-    assert texts(model)[model.archetypes_[:, 1234].argmax()].startswith("feature 1234 ")
+    assert texts(model)[model.archetypes_[:, 1234].argmax()].startswith("feature 1234 = ")
 
 
 def sea(calendar="standard"):

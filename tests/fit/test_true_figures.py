@@ -177,6 +177,15 @@ def test_cells_of_a_grid_that_never_have_data_are_named():
         AA(2, random_state=0).fit(field, sample_dims="time")
 
 
+def test_the_zeros_of_a_sparse_column_are_not_called_wild():
+    x = X.copy()
+    x[:, 0] = 0
+    x[:3, 0] = 0.5, 0.5001, 0.9
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", DataWarning)
+        assert AA(2, n_init=1, random_state=0).fit(x).converged_
+
+
 def test_skewed_and_counted_values_are_not_called_wild():
     rng = np.random.default_rng(0)
     x = np.column_stack(

@@ -50,6 +50,7 @@ def audit(
     from fairaa_dask.evaluation.audit import audit_rows, check_outcome
     from fairaa_dask.execution.preflight import check_cluster
     from fairaa_dask.fit.options import ReadOptions
+    from fairaa_dask.inputs.recipe import FILE
     from fairaa_dask.loading import load_result
     from fairaa_dask.report import check_report, write_report
 
@@ -61,6 +62,8 @@ def audit(
     reading = ReadOptions(missing, values["work_dir"], not values["quiet"], kernel=None)
     model = replace(model, reading=reading)
     own = model.provenance.sensitive or [each.name for each in model.attributes]
+    if values["sensitive_from_file"] and not own:
+        own = [FILE]
     if not (names := list(dict.fromkeys([*own, *values["sensitive"]]))):
         raise InputError("This model has no attribute. Name the one to test with --sensitive.")
     if outcome is not None:

@@ -94,6 +94,7 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
                     result = Auditor.from_training(result).audited(result)
             if writing:
                 save_result(result, out, overwrite=replacing, keep_sensitive=keep_sensitive)
+            text = summary.of_fit(result, out, as_json=as_json)
     if not writing and not values["quiet"]:
         click.echo(f"An earlier run wrote {out}; --overwrite writes it again.", err=True)
-    summary.show(result, out, as_json=as_json)
+    summary.show(text, result, out)

@@ -46,7 +46,9 @@ class Trait:
     def text(self) -> str:
         """The trait in words, such as "age 49 (all: 39)"."""
         overall = "typical" if self.logged else "all"
-        return f"{self.label} {self.value_text} ({overall}: {self.overall_text})"
+        # A name such as "PC 1" would run into its value.
+        between = " = " if self.label[-1:].isdigit() else " "
+        return f"{self.label}{between}{self.value_text} ({overall}: {self.overall_text})"
 
 
 class Variables:

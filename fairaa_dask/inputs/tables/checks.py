@@ -14,6 +14,7 @@ import numpy as np
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.attributes import Label
 from fairaa_dask.inputs.recipe import (
+    FILE,
     ArrayNames,
     Categorical,
     Form,
@@ -120,7 +121,7 @@ def make_recipe(
         dtype=dtype,
         missing=plan.missing,
         fill=tuple(np.concatenate(fill).tolist()),
-        sensitive=tuple(_attribute(scan, x, names.take(x or "file")) for x in plan.sensitive),
+        sensitive=tuple(_attribute(scan, x, names.take(x or FILE)) for x in plan.sensitive),
         id=plan.id,
         weights=plan.weights,
     )
@@ -239,7 +240,7 @@ def conversion_warnings(
         return
     yield from _likely_ids(recipe.numeric, scan.statistics)
     for attribute in recipe.sensitive:
-        yield from _doubtful_labels(attribute.column or "file", attribute.labels)
+        yield from _doubtful_labels(attribute.column or FILE, attribute.labels)
     for one_hot in recipe.categorical:
         yield from _doubtful_labels(one_hot.column, one_hot.labels)
     for name in (x.column for x in recipe.sensitive if x.column and x.kind == "continuous"):

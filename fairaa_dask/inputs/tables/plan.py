@@ -56,8 +56,7 @@ def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
     chosen = find("--columns", _with_elements(sources, options.columns))
     sensitive = find("--sensitive", options.sensitive)
     identity, weights = find("--id", [options.id]), find("--weights", [options.weights])
-    if options.sensitive_from_file and len(sources) < 2:
-        raise InputError("--sensitive-from-file needs two files or more: one for each group.")
+    file_groups = _new_file_groups(sources) if options.sensitive_from_file else []
 
     numeric = [name for name in chosen if name not in excluded and name not in categorical]
     reasons = {
@@ -84,7 +83,6 @@ def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
             continue
         undecided.append(name)
         numeric += [name] * seems_numeric
-    files = [source.file for source in sources]
     return Plan(
         numeric=numeric,
         categorical=categorical,
@@ -93,8 +91,8 @@ def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
         id=next(iter(identity), None),
         weights=next(iter(weights), None),
         missing=options.missing or "error",
-        file_groups=file_labels(files) if options.sensitive_from_file else [],
-        names_files=len(files) > 1 and not options.sensitive_from_file,
+        file_groups=file_groups,
+        names_files=len(sources) > 1 and not options.sensitive_from_file,
         undecided=undecided,
         left_out={x: reasons[x] for x in everywhere.values() if x in reasons and x not in used},
     )
@@ -202,13 +200,21 @@ def _attribute_columns(
     return [name and _find(sources, name, "the model", advice) for name in known]
 
 
+def _new_file_groups(sources: Sequence[Source]) -> list[str]:
+    """Name a group after each file."""
+    if len(sources) < 2:
+        raise InputError("--sensitive-from-file needs two files or more: one for each group.")
+    return file_labels([source.file for source in sources])
+
+
 def _known_file_groups(
     sources: Sequence[Source], sensitive: Sequence[str | None], recipe: Recipe
 ) -> list[str]:
     """Match each file's name to one of the recipe's groups, if the file is an attribute."""
     if None not in sensitive:
         return []
-    labels = recipe.sensitive[sensitive.index(None)].labels
+    if not (labels := recipe.sensitive[sensitive.index(None)].labels):
+        return _new_file_groups(sources)
     by_key = {fold(str(label)): str(label) for label in labels}
     groups = []
     for source in sources:

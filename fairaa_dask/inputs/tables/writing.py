@@ -12,7 +12,7 @@ import zarr
 from numpy.typing import DTypeLike
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.recipe import OBSERVED, ArrayNames, Recipe, RecipeAttribute
+from fairaa_dask.inputs.recipe import FILE, OBSERVED, ArrayNames, Recipe, RecipeAttribute
 from fairaa_dask.inputs.tables.cells import Coder, as_floats, one_hot
 from fairaa_dask.inputs.tables.scan import TableScan
 from fairaa_dask.storage.format import create_array, write_array
@@ -197,7 +197,7 @@ def _row_reader(array: zarr.Array | None) -> Callable[[int], np.ndarray]:
 
 def _attribute(scan: TableScan, column: str | None, attribute: RecipeAttribute) -> _Column:
     """Describe an attribute's array: float64 if it is continuous, and otherwise codes of groups."""
-    attrs: dict[str, Any] = {"long_name": attribute.column or "file"}
+    attrs: dict[str, Any] = {"long_name": attribute.column or FILE}
     field = str(scan.labelled.index(column)) if column else "file"
     if attribute.kind == "continuous":
         return _Column(attribute.array, np.float64, lambda x: _finite(x[field], column), attrs)
