@@ -10,8 +10,13 @@ extra_css:
   - site.css
 
 nav:
-  - Start:
-      - index.md
+  - index.md
+  - Guides:
+      - guides/personas.md
+      - guides/mannequins.md
+      - guides/cells.md
+      - guides/climate.md
+  - Before you start:
       - should-i-use-this.md
       - notebooks/README.md
   - The method:
@@ -31,7 +36,9 @@ nav:
       - outliers.md
       - archetypoids.md
   - Results out:
+      - descriptions.md
       - describe.md
+      - intervals.md
       - plots.md
       - report.md
       - export.md

@@ -114,12 +114,20 @@ class AA(Archetypes):
         The archetypes, A = CX, in the data's own units.
     archetype_maps_ : DataArray or Dataset
         The archetypes with labels: maps, if the data were a grid.
+    descriptions_ : list of str
+        What sets each archetype apart, in the data's units beside the values of all rows.
+    archetype_names_ : tuple of str, or None
+        The names from `set_archetype_names`.
+    intervals_ : Dataset or None
+        The intervals for the archetypes' values that `bootstrap` found.
     coefficients_ : array of shape (n, K)
         Each training row's mixture, S. It is a lazy Dask array for Dask or Zarr input.
     arch_coefficients_ : sparse array of shape (K, n)
         The rows that make each archetype, C.
     archetypoid_rows_ : array of shape (K,), or None
         With `archetypoids`, the position in X of the row that each archetype is.
+    squared_errors_ : array of shape (n,), or None
+        With `keep_errors`, each training row's squared error.
     rss_ : float
         The squared error ‖X − SCX‖², in the space that was fitted.
     explained_variance_ratio_ : float

@@ -12,7 +12,7 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 _MARKER = re.compile(r"<!-- not run: \S.* -->")
 _COMMAND = re.compile(r"^(?:\$ )?(?:uv run (?:--\S+ \S+ )*|\S+/)?fairaa (.*)", re.MULTILINE)

@@ -1,6 +1,8 @@
 """Each page's examples run in order, in a folder that holds the files which they name."""
 
+import os
 import shutil
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,6 +13,9 @@ from click.testing import CliRunner
 
 from fairaa_dask.cli import main
 from tests.docs.examples import PAGES, examples, examples_of
+
+PUBLIC_DATA = {"personas.md": "adult", "mannequins.md": "ansur1", "cells.md": "pbmc"}
+"""The guides that start from public files, and the folder of FAIRAA_DATA that holds them."""
 
 each_page = pytest.mark.parametrize(
     "page", [page for page in PAGES if examples_of(page)], ids=lambda page: page.name
@@ -42,6 +47,11 @@ def example_files(tmp_path_factory):
 @each_page
 def test_the_examples_run(page, example_files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(example_files, tmp_path / "examples"))
+    if page.name in PUBLIC_DATA:
+        if not os.environ.get("FAIRAA_DATA"):
+            pytest.skip("FAIRAA_DATA does not name the public data")
+        for file in Path(os.environ["FAIRAA_DATA"], PUBLIC_DATA[page.name]).iterdir():
+            shutil.copy(file, ".")
     plt.switch_backend("agg")
     names = {"__name__": "__main__"}
     for block in examples_of(page):

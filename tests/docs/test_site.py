@@ -19,8 +19,9 @@ def test_the_reference_names_all_that_is_public():
 
 def test_the_index_links_to_every_page():
     index = (ROOT / "docs" / "index.md").read_text(encoding="utf-8")
-    pages = {page.name for page in (ROOT / "docs").glob("*.md")} - {"index.md"}
-    assert pages <= set(re.findall(r"\]\(([\w-]+\.md)", index))
+    docs = ROOT / "docs"
+    pages = {page.relative_to(docs).as_posix() for page in docs.rglob("*.md")} - {"index.md"}
+    assert pages <= set(re.findall(r"\]\(([\w/-]+\.md)", index))
 
 
 def test_the_citation_is_of_this_release():

@@ -156,6 +156,8 @@ def test_mistakes(sea):
             mistake()
 
 
-def test_the_summary_names_cells(sea, fairaa):
+def test_the_summary_describes_a_map_by_its_dates(sea, fairaa):
     sea.to_netcdf("sea.nc", engine="scipy")
-    assert "sst[lat=" in fairaa("fit sea.nc -k 2 --sample-dim time --out r.zarr")
+    printed = fairaa("fit sea.nc -k 2 --sample-dim time --out r.zarr")
+    for row in load("r.zarr").arch_coefficients_.argmax(axis=1):
+        assert f"led by {str(sea['time'].values[row])[:10]}" in printed
