@@ -29,14 +29,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add = options.add_argument
     add("--cases", nargs="+", choices=CASES, help="default: all")
     add("--peers", nargs="*", choices=PEER_VERSIONS, default=[*PEER_VERSIONS], help="default: all")
-    add("--seeds", type=int, help="default: 3")
+    add("--seeds", type=int, help="default: 5")
     add("--limit", type=float, help="seconds for a peer on a case (default: each case's own)")
     add("--threads", type=int, default=cores(), help="default: all cores")
     add("--json", type=Path, help="the file for the results (default: peers.json in --dir)")
     add("--images", type=Path, help="the plots' folder (default: docs/images; --dir if --small)")
     add("--redraw", action="store_true", help="only draw the plots again, from --json")
     args = options.parse_args(argv)
-    args.seeds = args.seeds or (1 if args.small else 3)
+    args.seeds = args.seeds or (1 if args.small else 5)
     args.json = args.json or args.dir / "peers.json"
     args.images = args.images or (args.dir if args.small else ROOT / "docs" / "images")
     return args

@@ -50,11 +50,15 @@ CONTENDERS = {
 
 @dataclass(frozen=True)
 class Target:
-    """Be ``ratio`` times as fast as the fastest of ``peers``, at no higher an objective."""
+    """Be ``ratio`` times as fast as the fastest of ``peers``, at no higher an objective.
+
+    Times are medians, but with ``worst_seed`` ours is the longest.
+    """
 
     peers: tuple[Contender, ...]
     ratio: float
     lower_error: bool = False
+    worst_seed: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,7 @@ FAIR_MIXTURE = Case(
     "FairAA, 5,000 × 32, K = 6, lam = 1",
     partial(Mixture(columns=32, k=6).draw, 5_000),
     {ARCHETYPES: 70},
-    (Target((ARCHETYPES,), 100),),
+    (Target((ARCHETYPES,), 150, worst_seed=True),),
     lam=1.0,
 )
 ANSUR = Case(
@@ -100,6 +104,18 @@ ADULT = Case(
     {PARTIPY: 25, SPAMS: 20, CORESET: 10, SPAMS_30: 10, ARCHETYPES: 20},
     real=True,
 )
+MANY = Case(
+    "k-20",
+    "AA, 10,000 × 64, K = 20",
+    partial(Mixture(k=20).draw, 10_000),
+    {PARTIPY: 60, SPAMS: 60, SPAMS_15: 30},
+)
+WIDE = Case(
+    "wide",
+    "AA, 3,500 × 20,000, K = 5",
+    partial(Mixture(columns=20_000, k=5).draw, 3_500),
+    {PARTIPY: 60, SPAMS: 60},
+)
 
 
 def _hard_case(name: str) -> Case:
@@ -113,7 +129,8 @@ def _hard_case(name: str) -> Case:
 
 
 CASES = {
-    case.name: case for case in (MIXTURE, FAIR_MIXTURE, ANSUR, ADULT, *map(_hard_case, HARD_SHAPES))
+    case.name: case
+    for case in (MIXTURE, FAIR_MIXTURE, ANSUR, ADULT, MANY, WIDE, *map(_hard_case, HARD_SHAPES))
 }
 
 SMALL_CASES = (

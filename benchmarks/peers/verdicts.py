@@ -42,7 +42,7 @@ def checks(case: Case, entries: Mapping[str, Entry]) -> Iterator[Check]:
         rival = min(rivals, key=lambda entry: entry.seconds)
         work = f"{case.name} against {rival.contender}"
         work += ", the fastest peer" if len(target.peers) > 1 else ""
-        ratio = rival.seconds / ours.seconds
+        ratio = rival.seconds / (max(ours.times) if target.worst_seed else ours.seconds)
         measured = f"{_bound(rival)}{figure(ratio)} times"
         yield Check(work, _speed_target(target), measured, ratio >= target.ratio, timed=True)
         yield _objective_check(work, target, rival, entries)
@@ -66,7 +66,7 @@ def _objective_check(
 
 
 def _speed_target(target: Target) -> str:
-    return f"{target.ratio:g} times as fast"
+    return f"{target.ratio:g} times as fast{', on our worst seed' * target.worst_seed}"
 
 
 def _bound(entry: Entry) -> str:

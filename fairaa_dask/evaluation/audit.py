@@ -111,7 +111,8 @@ def audit_rows(
     undecided = [column.name for column in predicted if sensitive_kind is None]
     summary = _attribute_summary(data, result, needed, options, undecided)
     reader = replace(mixtures.reader, data=data, attributes=summary.attributes)
-    scans = [_FirstColumns(scan, len(needed)) for scan in variance_scans(mixtures.model)]
+    variances = enumerate(variance_scans(mixtures.model))
+    scans = {str(i): _FirstColumns(scan, len(needed)) for i, scan in variances}
     budget = _budget(summary, result)
     with replace(mixtures, reader=reader).streaming() as staged:
         reader = replace(reader, data=staged.data)
@@ -121,7 +122,7 @@ def audit_rows(
     sample, attributes = drawn.statistics.sample, list(summary.attributes)
     last = attributes.pop() if outcome else None
     auditor = Auditor(tuple(attributes), sample, drawn.probabilities, options.seed, last)
-    return auditor.audited(result, variance_ratio(mixtures.model, *drawn.others))
+    return auditor.audited(result, variance_ratio(mixtures.model, *drawn.others.values()))
 
 
 def check_outcome(result: FitResult, name: str, attributes: Collection[str]) -> None:

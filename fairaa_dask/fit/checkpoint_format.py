@@ -27,6 +27,7 @@ from fairaa_dask.numerics.model import OutlierRule, Predictor, Sums
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace
+from fairaa_dask.passes.farthest import FarCandidates
 from fairaa_dask.passes.gradient_steps import Products
 from fairaa_dask.passes.reader import MissingPolicy, SpanChecksums
 from fairaa_dask.passes.s_update import PassResult, Search
@@ -134,6 +135,7 @@ STORED = {
     "Marks": _stored(SpanChecksums, "counts", checksums="values"),
     "Survey": _stored(ColumnStatistics, "columns attributes sample rows first_bad"),
     "Shortlist": _stored(TopK, "rows scores size distinct"),
+    "FarCandidates": _stored(FarCandidates, "rows space radius moments"),
     "Findings": _stored(PassResult, "sums candidates"),
     "Products": _stored(Products, "StS StX ZS"),
     # The sample

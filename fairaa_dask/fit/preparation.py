@@ -1,7 +1,7 @@
 """The reads that come before the solver, and what they leave for it."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,6 @@ from fairaa_dask.fit.options import DROPPING, DataOptions, ModelOptions
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.cells import Grouping
-from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import (
     PRECOMPUTED,
     SHIFT_FREE,
@@ -28,14 +27,14 @@ from fairaa_dask.numerics.kernels import (
 from fairaa_dask.numerics.model import Fairness, OutlierRule, Predictor, predicted_design
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace, Space
+from fairaa_dask.numerics.spaces import LinearSpace, Scaling, Space
 from fairaa_dask.passes.attributes import AttributeSummary, summarise_attributes
 from fairaa_dask.passes.cells import GroupSizes
+from fairaa_dask.passes.farthest import FarCandidatesScan, FarthestRowsScan
 from fairaa_dask.passes.outliers import OutlierCounts, TrimmingPolicy
 from fairaa_dask.passes.reader import MemoryReader, MissingPolicy, Reader, Scan, SpanChecksums
 from fairaa_dask.passes.statistics import (
     ColumnStatistics,
-    FarthestRowsScan,
     MomentsScan,
     PoissonSampler,
     StatisticsScan,
@@ -163,7 +162,7 @@ class Prepared:
 
 
 def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]) -> Prepared:
-    """Read the attributes; X for its moments and the sample; and X again for what needs those.
+    """Read the attributes; X for its moments and the sample; and X again if anything needs those.
 
     `reader` knows no attributes yet. When the sample is all the rows, one read of X is all.
     With `trim` the first read is made twice, since the outliers are decided on its sample.
@@ -180,20 +179,24 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
     # With its rows' keys, the sample gets the same cells in an audit or a plot as in S.
     keyed = any(model.max_leak for model in models)
     reader = replace(reader, data=replace(data, keyed=keyed), attributes=summary.attributes)
-    reader, drawn, masked = _first_read(reader, summary, budget, options)
+    shared = data.provenance.one_hot if options.scale else []
+    scaling = Scaling(options.standardize, data.feature_weights, shared)
+    early = _early_scans(reader, scaling, budget)
+    first = {} if options.trim else early
+    reader, drawn, masked = _first_read(reader, summary, budget, options, first)
     validation.check_statistics(data, drawn.statistics, summary.attributes, options.missing, masked)
     policy, levels, rule = reader.policy, drawn.statistics.attributes.levels, None
 
     def space_of(columns: Moments) -> LinearSpace:
-        shared = data.provenance.one_hot if options.scale else []
-        space = _linear_space(columns, masked, options.standardize, data.feature_weights, shared)
+        space = scaling.space(columns, masked)
         return space.ignoring_gaps() if options.missing == "ignore" else space
 
     if options.trim:
         K = max(model.K for model in models)
         rule = outlier_rule(drawn.weighted, space_of, K, options.trim, options.seed)
         reader = replace(reader, policy=TrimmingPolicy.around(policy, rule))
-        counting, title = [SumScan(OutlierCounts(levels))], "setting outliers aside"
+        counting = {"outliers": SumScan(OutlierCounts(levels)), **early}
+        title = "setting outliers aside"
         drawn = draw_sample(reader, summary, budget, options.seed, counting, title=title)
         validation.check_statistics(
             data, drawn.statistics, summary.attributes, options.missing, masked
@@ -203,19 +206,21 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
     complete = len(random) == statistics.rows
     source = MemoryReader(random, reader) if complete else reader
     inputs, predictor, grouping = space_of(statistics.columns), None, None
-    if options.blind:
-        standardised = _linear_space(statistics.columns, masked, True, None)
-        predictor = Predictor.fit(standardised, levels, drawn.weighted)
-    scans: dict[str, Scan[Any]] = {}
+    found, scans = dict(drawn.others), dict[str, Scan[Any]]()
     if not complete:
-        scans["far"] = _farthest_rows(inputs, random, budget.far)
-    if predictor:
+        scans["far"] = farthest = FarthestRowsScan.beyond(inputs, random, budget.far)
+        if "candidates" in found and (known := farthest.among(found["candidates"])):
+            found["far"] = known
+    if options.blind:
+        standardised = Scaling(standardize=True).space(statistics.columns, masked)
+        predictor = Predictor.fit(standardised, levels, drawn.weighted)
         scans["predictions"] = MomentsScan(predictor, takes_sparse=True)
     if keyed:
         grouping = Grouping.of(levels, drawn.weighted)
         scans["groups"] = SumScan(GroupSizes(grouping))
-    results = source.scan([*scans.values()], "scout", "finding the extreme rows")
-    found = dict(zip(scans, results, strict=True))
+    if scans := {name: scan for name, scan in scans.items() if name not in found}:
+        results = source.scan([*scans.values()], "scout", "finding the extreme rows")
+        found |= zip(scans, results, strict=True)
     far = random.none() if complete else found["far"].rows.dense()
     if not (options.kernel and options.kernel.function == PRECOMPUTED):
         validation.warn_of_wild_values(data, random, far)
@@ -250,8 +255,20 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
         grouping=grouping,
         group_sizes=found.get("groups"),
         outlier_rule=rule,
-        outlier_counts=drawn.others[0] if rule else None,
+        outlier_counts=found.get("outliers"),
     )
+
+
+def _early_scans(reader: Reader, scaling: Scaling, budget: Budget) -> dict[str, Scan[Any]]:
+    """The scans that join the first read, so that a second one may not be needed."""
+    candidates = FarCandidatesScan(scaling, budget.far)
+    if not candidates.is_worthwhile(reader.data.edges[1]):
+        return {}
+    levels = tuple(each.levels for each in reader.attributes)
+    if not (reader.data.keyed and all(levels)):  # bands are cut only once there is a sample
+        return {"candidates": candidates}
+    grouping = Grouping(levels, (np.zeros(0),) * len(levels))
+    return {"candidates": candidates, "groups": SumScan(GroupSizes(grouping))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -262,8 +279,8 @@ class Drawn:
     """The columns' moments, with the sample."""
     probabilities: np.ndarray
     """Each sampled row's probability of inclusion."""
-    others: list[Any]
-    """The results of the other scans that shared the read."""
+    others: dict[str, Any]
+    """The results of the other scans that shared the read, under their names."""
 
     @property
     def weighted(self) -> Rows:
@@ -282,7 +299,7 @@ def draw_sample(
     summary: AttributeSummary,
     budget: Budget,
     seed: int,
-    others: Sequence[Scan[Any]] = (),
+    others: Mapping[str, Scan[Any]],
     *,
     stage: str = "survey",
     title: str = "checking the data",
@@ -300,17 +317,18 @@ def _draw(
     summary: AttributeSummary,
     budget: Budget,
     seed: int,
-    factor: float = 1.0,
-    others: Sequence[Scan[Any]] = (),
+    factor: float,
+    others: Mapping[str, Scan[Any]],
     stage: str = "survey",
     title: str = "checking the data",
 ) -> Drawn:
     """One read, in which rows are drawn at `factor` times the rate that the budget gives."""
     sampler = PoissonSampler.of(summary, factor * budget.random, factor * budget.per_group, seed)
     scan = StatisticsScan(sampler, tuple(each.levels for each in summary.attributes))
-    statistics, *results = reader.scan([scan, *others], stage, title)
+    statistics, *results = reader.scan([scan, *others.values()], stage, title)
     statistics = replace(statistics, sample=statistics.sample.dense())
-    return Drawn(statistics, sampler.probabilities(statistics.sample), results)
+    found = dict(zip(others, results, strict=True))
+    return Drawn(statistics, sampler.probabilities(statistics.sample), found)
 
 
 def _enlarged(
@@ -321,12 +339,16 @@ def _enlarged(
     if size >= max(1, min(rows, budget.random) // 2):
         return drawn
     factor = summary.rows / max(1, rows) * (1 if size else 10)
-    again = _draw(reader, summary, budget, seed, factor, (), stage, "drawing a larger sample")
+    again = _draw(reader, summary, budget, seed, factor, {}, stage, "drawing a larger sample")
     return replace(again, others=drawn.others)
 
 
 def _first_read(
-    reader: Reader, summary: AttributeSummary, budget: Budget, options: DataOptions
+    reader: Reader,
+    summary: AttributeSummary,
+    budget: Budget,
+    options: DataOptions,
+    others: Mapping[str, Scan[Any]],
 ) -> tuple[Reader, Drawn, np.ndarray]:
     """Draw the sample, and find a grid's columns that never have a value, which are masked.
 
@@ -336,50 +358,19 @@ def _first_read(
     policy = MissingPolicy(options.missing in DROPPING, keep_gaps=options.missing == "ignore")
     if not reader.data.mask_empty_columns:
         reader = replace(reader, policy=policy)
-        return reader, draw_sample(reader, summary, budget, options.seed), np.zeros(d, bool)
+        return reader, draw_sample(reader, summary, budget, options.seed, others), np.zeros(d, bool)
 
     # Until the mask is known, a gap cannot drop a row.
     unknown = None if policy.keep_gaps else np.ones(d, bool)
     reader = replace(reader, policy=replace(policy, masked=unknown))
-    drawn = _draw(reader, summary, budget, options.seed)
+    drawn = _draw(reader, summary, budget, options.seed, 1.0, others)
     assert reader.checksums is not None
     absent, first_infinite = drawn.statistics.columns.absent, drawn.statistics.first_bad[1]
     masked = (absent == reader.checksums.counts.sum()) & (first_infinite > n)
     reader = replace(reader, policy=replace(policy, masked=masked))
     if options.missing == "drop" and absent[~masked].any():
-        drawn = _draw(reader, summary, budget, options.seed)
+        drawn = _draw(reader, summary, budget, options.seed, 1.0, others)
     return reader, _enlarged(drawn, reader, summary, budget, options.seed, "survey"), masked
-
-
-def _linear_space(
-    columns: Moments,
-    masked: np.ndarray,
-    standardize: bool,
-    feature_weights: np.ndarray | None,
-    shared: Sequence[slice] = (),
-) -> LinearSpace:
-    """The data's own columns, centred, and scaled by their deviation and their weight if asked.
-
-    The columns of each range in `shared` are scaled together, to a total variance of 1.
-    """
-    factor = np.ones(len(masked))
-    if standardize:
-        factor = np.where(columns.constant, 1.0, reciprocal(np.sqrt(columns.variance)))
-    for block in shared:
-        if not columns.constant[block].all():
-            factor[block] = columns.variance[block].sum() ** -0.5
-    if feature_weights is not None:
-        factor *= np.sqrt(feature_weights)
-    return LinearSpace(np.where(masked, np.nan, columns.mean), factor)
-
-
-def _farthest_rows(space: LinearSpace, sample: Rows, size: int) -> FarthestRowsScan:
-    """The scan for the `size` rows farthest from the mean.
-
-    No row nearer than the sample's own `size`-th farthest can be among them.
-    """
-    lengths = np.sort(space.squared_lengths(sample.X))
-    return FarthestRowsScan(space, size, lengths[-size] if len(lengths) >= size else 0.0)
 
 
 def _default_landmarks(n: int) -> int:

@@ -5,7 +5,7 @@ T is never applied to a block. It is folded into the small matrices on either si
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.numerics.design import reciprocal
-from fairaa_dask.numerics.moments import squared_lengths
+from fairaa_dask.numerics.moments import Moments, squared_lengths
 from fairaa_dask.numerics.rows import Rows, as_dense
 from fairaa_dask.numerics.s_update import centre_rows
 from fairaa_dask.numerics.wide.sparse import CentredSparse
@@ -117,3 +117,25 @@ class LinearSpace(Space):
     @property
     def linear(self) -> "LinearSpace":
         return self
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """How columns are scaled: by their deviation if `standardize`, and by any weights, (d,)."""
+
+    standardize: bool
+    feature_weights: np.ndarray | None = None
+    shared: Sequence[slice] = ()
+    """The columns of each of these ranges are scaled together, to a total variance of 1."""
+
+    def space(self, columns: Moments, masked: np.ndarray | bool = False) -> LinearSpace:
+        """The space of columns with these moments. It leaves out those that are `masked`."""
+        factor = np.ones(len(columns.mean))
+        if self.standardize:
+            factor = np.where(columns.constant, 1.0, reciprocal(np.sqrt(columns.variance)))
+        for block in self.shared:
+            if not columns.constant[block].all():
+                factor[block] = columns.variance[block].sum() ** -0.5
+        if self.feature_weights is not None:
+            factor *= np.sqrt(self.feature_weights)
+        return LinearSpace(np.where(masked, np.nan, columns.mean), factor)

@@ -49,9 +49,8 @@ class Scan(ABC, Generic[T]):
     @abstractmethod
     def start(self) -> Accumulator[T]: ...
 
-    @staticmethod
     @abstractmethod
-    def combine(parts: Sequence[T]) -> T:
+    def combine(self, parts: Sequence[T]) -> T:
         """Join results that follow each other in the source."""
 
     def over(self, rows: Rows) -> T:

@@ -1,7 +1,7 @@
 """The reads that come before the solver's passes.
 
 The first validates X, and gathers the columns' moments and the random sample. The others need the
-mean: they find the far rows, and the moments of predictions and of kernel features.
+mean: they find the moments of predictions and of kernel features.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,11 +12,9 @@ from operator import add
 import numpy as np
 from scipy.sparse import issparse
 
-from fairaa_dask.numerics.c_update import TopK, TopKCollector
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows, uniform
-from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.numerics.wide.sparse import sparse_moments
 from fairaa_dask.passes.attributes import AttributeSummary
 from fairaa_dask.passes.reader import Accumulator, Scan
@@ -99,7 +97,7 @@ class _StatisticsAccumulator(Accumulator[ColumnStatistics]):
         self._beside: list[tuple[np.ndarray, np.ndarray]] = []
 
     def add(self, rows: Rows) -> None:
-        moments = _moments(rows.X, rows.w)
+        moments = moments_of(rows.X, rows.w)
         if self._columns is None:
             self._columns, self._first_bad = moments, np.full((2, rows.X.shape[1]), NOWHERE)
         else:
@@ -120,35 +118,6 @@ class _StatisticsAccumulator(Accumulator[ColumnStatistics]):
         return ColumnStatistics(
             self._columns, attributes, sample, int(np.count_nonzero(w)), self._first_bad
         )
-
-
-@dataclass(frozen=True, eq=False)
-class FarthestRowsScan(Scan[TopK]):
-    """The `size` rows farthest from the mean. None is nearer than the squared distance `reach`."""
-
-    space: LinearSpace
-    size: int
-    reach: float
-    takes_sparse = True
-
-    def start(self) -> Accumulator[TopK]:
-        return _FarthestRowsAccumulator(self)
-
-    combine = staticmethod(TopK.merge)
-
-
-class _FarthestRowsAccumulator(Accumulator[TopK]):
-    def __init__(self, scan: FarthestRowsScan) -> None:
-        self._space = scan.space
-        self._collector = TopKCollector(np.array([-scan.reach]), scan.size, distinct=False)
-
-    def add(self, rows: Rows) -> None:
-        scores = -self._space.squared_lengths(rows.X)
-        far = np.flatnonzero(scores <= self._collector.limits[0])
-        self._collector.add(rows, far, scores[:, None])
-
-    def result(self) -> TopK:
-        return self._collector.result()
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +144,8 @@ def _unchanged(X: np.ndarray) -> np.ndarray:
     return X
 
 
-def _moments(X: np.ndarray, w: np.ndarray) -> Moments:
+def moments_of(X: np.ndarray, w: np.ndarray) -> Moments:
+    """The moments of X, (rows, d), which may be sparse, under the weights `w`, (rows,)."""
     return sparse_moments(X, w) if issparse(X) else Moments.of(X, w)
 
 
@@ -186,7 +156,7 @@ class _MomentsAccumulator(Accumulator[Moments]):
 
     def add(self, rows: Rows) -> None:
         self._parts = [
-            MomentsScan.combine([*self._parts, _moments(self._function(rows.X), rows.w)])
+            MomentsScan.combine([*self._parts, moments_of(self._function(rows.X), rows.w)])
         ]
 
     def result(self) -> Moments:

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import contextmanager
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 import zarr
@@ -113,3 +114,18 @@ def test_chunks_without_a_file_are_counted(tmp_path, compressors):
     with pytest.warns(DataWarning, match="2 of the 12 chunks .* fill value 2.0"):
         model = AA(3, random_state=0).fit(array)
     np.testing.assert_allclose(model.rss_, AA(3, random_state=0).fit(values).rss_, rtol=1e-5)
+
+
+@pytest.mark.parametrize("params", [{}, {"standardize": True}, {"max_leak": 0.1}, {"trim": 0.01}])
+def test_long_spans_spare_the_read_for_the_far_rows(params):
+    x, z = mixture(30_000, 4, groups=2)
+
+    def fit(span_rows):
+        settings = {"fairaa.far-rows": 100, "fairaa.span-bytes": 32 * span_rows}
+        with dask.config.set(settings):
+            model = FairAA(3, n_init=1, random_state=0, **params)
+            return model.fit(da.from_array(x, (1_000, 4)), sensitive_features=z)
+
+    long, short = fit(6_000), fit(3_000)
+    assert long.n_passes_ == short.n_passes_ - 1
+    np.testing.assert_allclose(long.archetypes_, short.archetypes_, atol=1e-6)

@@ -6,17 +6,17 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fairaa_dask.inputs.adapters import as_data
 from fairaa_dask.numerics.model import Fairness, Model
-from fairaa_dask.numerics.spaces import LinearSpace
+from fairaa_dask.numerics.spaces import LinearSpace, Scaling
 from fairaa_dask.passes.attributes import summarise_attributes
+from fairaa_dask.passes.farthest import FarCandidatesScan, FarthestRowsScan
 from fairaa_dask.passes.reader import Reader
 from fairaa_dask.passes.s_update import Search, SUpdateScan
 from fairaa_dask.passes.statistics import (
-    FarthestRowsScan,
     MomentsScan,
     PoissonSampler,
     StatisticsScan,
@@ -92,6 +92,21 @@ def test_far_rows_and_moments(chunking):
     distances = np.square(FITTED).sum(axis=1) * (w > 0)
     assert far.rows.ids.tolist() == sorted(np.argsort(-distances)[:9])
     np.testing.assert_allclose(moments.mean, np.average(np.sin(X), axis=0, weights=w))
+
+
+@given(chunkings, st.booleans(), st.sampled_from([0, 0.02, 1]), st.integers(1, 12))
+@example(WHOLE, True, 0, 9)
+def test_no_row_beyond_the_far_candidates_exceeds_their_bound(chunking, standardize, drift, size):
+    x, scaling = X + drift * np.arange(N)[:, None], Scaling(standardize, np.array([1, 4, 0, 0.5]))
+    x[::7, 1] = np.nan
+    (candidates, moments), _ = read(
+        chunking, lambda _: [FarCandidatesScan(scaling, size), MomentsScan.of_columns()], x
+    )
+    space = scaling.space(moments)
+    distances = np.sqrt(np.nansum(np.square((x - space.centre) * space.factor), axis=1)) * (w > 0)
+    assert np.delete(distances, candidates.rows.ids).max() <= candidates.radius_in(space)
+    if found := FarthestRowsScan(space, size, 0.0).among(candidates):
+        assert found.rows.ids.tolist() == sorted(np.argsort(-distances)[:size])
 
 
 @pytest.fixture(scope="module")
