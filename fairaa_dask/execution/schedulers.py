@@ -64,7 +64,9 @@ def run(
             waiting.remove(key)
             advance(1 - len(waiting) / len(steps))
 
-    get = (get_scheduler() if client is None else None) or dask.threaded.get
+    # Unless one is configured, asking Dask for its scheduler would only import Distributed.
+    configured = client is None and dask.config.get("scheduler", None)
+    get = (get_scheduler() if configured else None) or dask.threaded.get
     with Callback(posttask=finished):
         if get is not dask.threaded.get or dask.config.get("pool", None):
             return get(graph, result)

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 from scipy.spatial.distance import cdist
-from sklearn.metrics.pairwise import kernel_metrics
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.numerics.rows import Rows
@@ -62,7 +61,7 @@ class Kernel:
         return partial(self._between, Y=Y)
 
     def _between(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
-        function = self.function if callable(self.function) else kernel_metrics()[self.function]
+        function = self.function if callable(self.function) else _named(self.function)
         try:
             if self.rowwise:
                 values: Any = [[function(x, y, **self.params) for y in Y] for x in X]
@@ -100,10 +99,17 @@ def check_parameters(function: str, params: Mapping[str, Any]) -> None:
             _check_parameter(name, value)
 
 
+def _named(name: str) -> Callable[..., Any]:
+    """scikit-learn's kernel of this name. Its module is slow to import, so that waits until now."""
+    from sklearn.metrics.pairwise import kernel_metrics
+
+    return kernel_metrics()[name]
+
+
 def _parameter_names(name: str) -> list[str]:
     if name == PRECOMPUTED:
         return []
-    parameters = inspect.signature(kernel_metrics()[name]).parameters
+    parameters = inspect.signature(_named(name)).parameters
     return [parameter for parameter in parameters if parameter in ("gamma", "degree", "coef0")]
 
 

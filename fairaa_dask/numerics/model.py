@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, Ridge
 
 from fairaa_dask.numerics.cells import CellModel, Grouping
 from fairaa_dask.numerics.design import Design, reciprocal
@@ -154,6 +153,8 @@ def _logistic(
     X: np.ndarray, codes: np.ndarray, w: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients, (count, d), and intercepts that predict `codes` from X, (rows, d)."""
+    from sklearn.linear_model import LogisticRegression  # slow to import, and seldom needed
+
     coefficients, intercept = np.zeros((count, X.shape[1])), np.full(count, _RULED_OUT)
     present = np.unique(codes).astype(int)
     intercept[present] = 0.0
@@ -169,5 +170,7 @@ def _logistic(
 
 def _linear(X: np.ndarray, values: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients, (1, d), and intercept that predict `values` from X, (rows, d)."""
+    from sklearn.linear_model import Ridge
+
     model = Ridge().fit(X, values, sample_weight=w)
     return model.coef_[None, :], np.array([model.intercept_])

@@ -189,7 +189,9 @@ def _distinct(problem: Problem, basins: list[_Basin]) -> list[_Basin]:
         A = basin.iterate.A
         if basin.objective < limit and not any(_alike(A, kept.iterate.A) for kept in finalists):
             finalists.append(basin)
-    return finalists[:_FINALISTS]
+        if len(finalists) == _FINALISTS:
+            break
+    return finalists
 
 
 def _converge(

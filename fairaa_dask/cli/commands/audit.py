@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
+from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.inputs import opened
 from fairaa_dask.cli.options import data_options
 from fairaa_dask.cli.printing import say
@@ -44,15 +45,16 @@ def audit(
     The fit's attributes are looked for under their names, and --sensitive adds others. RESULT is
     not changed.
     """
-    from fairaa_dask.cli import summary
-    from fairaa_dask.cli.outputs import check_places
-    from fairaa_dask.estimators.models import estimator_for
-    from fairaa_dask.evaluation.audit import audit_rows, check_outcome
-    from fairaa_dask.execution.preflight import check_cluster
-    from fairaa_dask.fit.options import ReadOptions
-    from fairaa_dask.inputs.recipe import FILE
-    from fairaa_dask.loading import load_result
-    from fairaa_dask.report import check_report, write_report
+    with quick_imports():
+        from fairaa_dask.cli import summary
+        from fairaa_dask.cli.outputs import check_places
+        from fairaa_dask.estimators.models import estimator_for
+        from fairaa_dask.evaluation.audit import audit_rows, check_outcome
+        from fairaa_dask.execution.preflight import check_cluster
+        from fairaa_dask.fit.options import ReadOptions
+        from fairaa_dask.inputs.recipe import FILE
+        from fairaa_dask.loading import load_result
+        from fairaa_dask.report import check_report, write_report
 
     if report is not None:
         check_places([result, *values["inputs"]], report, flag="--report")

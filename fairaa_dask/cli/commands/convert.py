@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.inputs import warn
 from fairaa_dask.cli.options import input_options, table_options, to_table_options
 from fairaa_dask.cli.printing import say
@@ -24,8 +25,9 @@ def convert(
 
     Each INPUT is a CSV, TSV or Parquet file, a glob or a folder. CSV and TSV may be gzipped.
     """
-    from fairaa_dask.cli.outputs import check_places, check_store_name
-    from fairaa_dask.inputs.tables import convert as convert_tables
+    with quick_imports():
+        from fairaa_dask.cli.outputs import check_places, check_store_name
+        from fairaa_dask.inputs.tables import convert as convert_tables
 
     check_places(inputs, out, work_dir=values["work_dir"])
     check_store_name(out)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
+from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.inputs import opened_variables, without_options
 from fairaa_dask.cli.names import archetype_names_option
 from fairaa_dask.cli.options import data_options
@@ -56,16 +57,17 @@ def describe(
     INPUT has the rows that were fitted, with any columns: text is taken for categories, and a
     missing value is left out for its own variable. Of AnnData, --var may also be raw or obs.
     """
-    from fairaa_dask.cli.outputs import check_places
-    from fairaa_dask.fit.options import ReadOptions
-    from fairaa_dask.inputs.tables.files import has_table_name
-    from fairaa_dask.interpretation.associations import associations_table, save_associations
-    from fairaa_dask.interpretation.describe import describe_rows
-    from fairaa_dask.loading import load_result
-    from fairaa_dask.records.table_files import check_file, table_of, write_tables
-    from fairaa_dask.storage import codec
-    from fairaa_dask.storage.format import ASSOCIATIONS
-    from fairaa_dask.storage.publishing import check_target
+    with quick_imports():
+        from fairaa_dask.cli.outputs import check_places
+        from fairaa_dask.fit.options import ReadOptions
+        from fairaa_dask.inputs.tables.files import has_table_name
+        from fairaa_dask.interpretation.associations import associations_table, save_associations
+        from fairaa_dask.interpretation.describe import describe_rows
+        from fairaa_dask.loading import load_result
+        from fairaa_dask.records.table_files import check_file, table_of, write_tables
+        from fairaa_dask.storage import codec
+        from fairaa_dask.storage.format import ASSOCIATIONS
+        from fairaa_dask.storage.publishing import check_target
 
     if out is not None:
         check_places([result, *values["inputs"]], out, work_dir=values["work_dir"])

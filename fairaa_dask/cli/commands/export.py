@@ -2,6 +2,7 @@
 
 import click
 
+from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.names import archetype_names_option
 from fairaa_dask.cli.printing import say
 
@@ -28,9 +29,10 @@ def export(
 
     S is streamed, so it may be larger than memory.
     """
-    from fairaa_dask.cli.outputs import check_places
-    from fairaa_dask.loading import load_result
-    from fairaa_dask.records.export import export as write
+    with quick_imports():
+        from fairaa_dask.cli.outputs import check_places
+        from fairaa_dask.loading import load_result
+        from fairaa_dask.records.export import export as write
 
     check_places([result], out)
     rows = write(result, out, what, names=archetype_names, overwrite=overwrite)

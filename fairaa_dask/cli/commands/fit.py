@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
+from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.inputs import opened
 from fairaa_dask.cli.names import archetype_names_option
 from fairaa_dask.cli.options import build_estimator, data_options, model_options
@@ -52,19 +53,19 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
 
     Without --sensitive the fit is plain archetypal analysis.
     """
-    from fairaa_dask.cli import summary
-    from fairaa_dask.cli.outputs import claim_output, is_written
-    from fairaa_dask.estimators.base import spec_of
-    from fairaa_dask.evaluation.auditor import Auditor
-    from fairaa_dask.execution.preflight import check_cluster
-    from fairaa_dask.fit import fit_together
-    from fairaa_dask.fit.result import Invocation
-    from fairaa_dask.fit.saving import save_result
-    from fairaa_dask.interpretation.bootstrap import check_bootstrap, with_intervals
-    from fairaa_dask.loading import load_result
-    from fairaa_dask.progress import Progress
-    from fairaa_dask.records.names import checked_names
-    from fairaa_dask.storage.format import RESULT
+    with quick_imports():
+        from fairaa_dask.cli import summary
+        from fairaa_dask.cli.outputs import claim_output, is_written
+        from fairaa_dask.estimators.base import spec_of
+        from fairaa_dask.execution.preflight import check_cluster
+        from fairaa_dask.fit import fit_together
+        from fairaa_dask.fit.result import Invocation
+        from fairaa_dask.fit.saving import save_result
+        from fairaa_dask.interpretation.bootstrap import check_bootstrap, with_intervals
+        from fairaa_dask.loading import load_result
+        from fairaa_dask.progress import Progress
+        from fairaa_dask.records.names import checked_names
+        from fairaa_dask.storage.format import RESULT
 
     fair = bool(values["sensitive"] or values.get("sensitive_from_file"))
     if keep_sensitive and not fair:
@@ -90,6 +91,8 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
         ):
             result = (with_intervals(result, resamples) if resamples else result).named(labels)
             if contents["audit"] and fair:
+                from fairaa_dask.evaluation.auditor import Auditor  # its classifiers import slowly
+
                 with Progress(result.reading.verbose).read("judge", "auditing on the sample"):
                     result = Auditor.from_training(result).audited(result)
             if writing:

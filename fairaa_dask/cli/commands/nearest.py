@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
+from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.inputs import opened, without_options
 from fairaa_dask.cli.names import archetype_names_option
 from fairaa_dask.cli.options import data_options
@@ -38,13 +39,14 @@ def nearest(
 
     Distances are in the space that was fitted, and need no sensitive attribute.
     """
-    from fairaa_dask.cli.outputs import check_places
-    from fairaa_dask.fit.options import ReadOptions
-    from fairaa_dask.interpretation.nearest import for_distances, nearest_rows
-    from fairaa_dask.loading import load_result
-    from fairaa_dask.records.names import NAME
-    from fairaa_dask.records.table_files import check_file, table_of, write_tables
-    from fairaa_dask.storage import codec
+    with quick_imports():
+        from fairaa_dask.cli.outputs import check_places
+        from fairaa_dask.fit.options import ReadOptions
+        from fairaa_dask.interpretation.nearest import for_distances, nearest_rows
+        from fairaa_dask.loading import load_result
+        from fairaa_dask.records.names import NAME
+        from fairaa_dask.records.table_files import check_file, table_of, write_tables
+        from fairaa_dask.storage import codec
 
     if out is not None:
         check_places([result, *values["inputs"]], out, work_dir=values["work_dir"])

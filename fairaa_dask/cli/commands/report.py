@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.names import archetype_names_option
 from fairaa_dask.cli.printing import say
 
@@ -39,9 +40,10 @@ def report(
 
     The page is one file that needs no network. The source data are not read.
     """
-    from fairaa_dask.cli.outputs import check_places
-    from fairaa_dask.loading import load
-    from fairaa_dask.report import write_report
+    with quick_imports():
+        from fairaa_dask.cli.outputs import check_places
+        from fairaa_dask.loading import load
+        from fairaa_dask.report import write_report
 
     check_places([result, *filter(None, [described])], out)
     shown = [name for row in csv.reader(features, skipinitialspace=True) for name in row]

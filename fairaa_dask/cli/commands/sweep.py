@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
+from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.inputs import opened
 from fairaa_dask.cli.options import build_estimator, data_options, model_options
 from fairaa_dask.cli.stopping import command_line, resumable
@@ -87,11 +88,12 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
 
     One read of the data serves every model. The store holds each model, but no mixtures.
     """
-    from fairaa_dask.cli.outputs import claim_output, is_written
-    from fairaa_dask.cli.sweep_summary import show_sweep
-    from fairaa_dask.evaluation.sweep import check_resamples, plan, swept
-    from fairaa_dask.evaluation.table import load_sweep, results_of, stated_strengths
-    from fairaa_dask.storage.format import SWEEP
+    with quick_imports():
+        from fairaa_dask.cli.outputs import claim_output, is_written
+        from fairaa_dask.cli.sweep_summary import show_sweep
+        from fairaa_dask.evaluation.sweep import check_resamples, plan, swept
+        from fairaa_dask.evaluation.table import load_sweep, results_of, stated_strengths
+        from fairaa_dask.storage.format import SWEEP
 
     fair = bool(values["sensitive"] or values.get("sensitive_from_file"))
     strengths = stated_strengths(values["fairness"], values["lam"], values["max_leak"])

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
+from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.inputs import opened
 from fairaa_dask.cli.options import data_options
 from fairaa_dask.cli.printing import say
@@ -34,12 +35,13 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
 
     A fair model needs each row's attribute, and looks for it under the name it had in the fit.
     """
-    from fairaa_dask.cli.outputs import check_places
-    from fairaa_dask.execution.preflight import check_cluster
-    from fairaa_dask.fit.options import ReadOptions
-    from fairaa_dask.fit.saving import save_mixtures
-    from fairaa_dask.loading import load_result
-    from fairaa_dask.storage import codec as records
+    with quick_imports():
+        from fairaa_dask.cli.outputs import check_places
+        from fairaa_dask.execution.preflight import check_cluster
+        from fairaa_dask.fit.options import ReadOptions
+        from fairaa_dask.fit.saving import save_mixtures
+        from fairaa_dask.loading import load_result
+        from fairaa_dask.storage import codec as records
 
     check_places([result, *values["inputs"]], out, work_dir=values["work_dir"])
     model = load_result(result)
