@@ -17,6 +17,8 @@ _PANEL = 512
 """The rows of the narrow operand that are used at a time, few enough to stay in cache."""
 _TILE = 128
 """The most rows that are summed at a time, so that they are still in cache for the second sum."""
+_DENSE_WIDTH = 64
+"""Among more archetypes, a row uses so few that it pays to skip its zeros in SᵀS."""
 
 
 @kernel()
@@ -68,7 +70,13 @@ def add_sums(X: Matrix, S: Matrix, w: Vector, P: OutMatrix, QT: OutMatrix) -> No
             for lane in range(0, S.shape[1], WIDTH):
                 s = load(S, (start + i, lane))
                 store(weighted, (i, lane), fma(splat(w[start + i]), s, splat(0.0)))
-        _add_product(S[start : start + count].T, weighted[:count], P)
+        if S.shape[1] <= _DENSE_WIDTH:
+            _add_product(S[start : start + count].T, weighted[:count], P)
+        for i in range(count if S.shape[1] > _DENSE_WIDTH else 0):
+            for k in range(S.shape[1]):
+                for lane in range(0, S.shape[1] if S[start + i, k] else 0, WIDTH):
+                    term = splat(S[start + i, k]), load(weighted, (i, lane))
+                    store(P, (k, lane), fma(term[0], term[1], load(P, (k, lane))))
         _add_product(X[start : start + count].T, weighted[:count], QT)
 
 

@@ -38,6 +38,11 @@ _PATIENCE = 22
 """Moves without a gain that end any search. More would find rarer basins, at a cost to all."""
 _SAME_BASIN = 3e-4
 """Objectives within this share count as one basin, since starts are not run to the end."""
+_NEARING = 0.01
+"""A start whose archetypes are like the best's agrees with it, if it trails by under this share."""
+_ARCHETYPES_PER_MOVE = 16
+"""For so many archetypes, one more is moved at a time, until that fails. Among many archetypes,
+single moves hardly affect each other, and there would be hundreds to make."""
 _START_TOLERANCE = 3e-5
 """The relative gain at which a start stops: a tenth of what tells two basins apart."""
 _FINALIST_TOLERANCE = 1e-5
@@ -100,7 +105,7 @@ def best_start(problem: Problem, sample: Sample) -> tuple[Iterate, float]:
         finalists = []
         # The more of the objective that fairness forces, the less a better basin can gain.
         seconds = _effort(problem) * typical_error / expected_error
-        for basin in _distinct(problem, _explore(problem, thin, ridge, seconds, rng)):
+        for basin in _explore(problem, thin, ridge, seconds, rng):
             C = np.zeros((problem.K, len(sample.X)))
             C[:, kept] = basin.iterate.C
             finalists.append(replace(basin.iterate, C=C))
@@ -129,31 +134,61 @@ def first_guess(
 def _explore(
     problem: Problem, sample: Sample, ridge: float, seconds: float, rng: np.random.Generator
 ) -> list[_Basin]:
-    """Run starts until they agree, stop gaining, or have spent `seconds`, and return their ends."""
-    basins: list[_Basin] = []
-    allowed = seconds / step_cost(sample, problem.K)
-    moves = 0  # of one archetype, since the last gain
-    for number in range(1 if problem.K == 1 else problem.n_init or _MOST_STARTS):
-        best = min(basins, key=lambda basin: basin.objective, default=None)
-        margin = _SAME_BASIN * problem.scale(best.objective) if best else 0.0
-        if best and problem.n_init is None and number >= _OPENING:
-            agreed = all(basin.objective <= best.objective + margin for basin in basins)
-            spent = sum(basin.effort for basin in basins) >= allowed
-            moved = moves if problem.init == "auto" else number - _OPENING
-            if agreed or moved >= (max(_FEWEST_MOVES, problem.K // 5) if spent else _PATIENCE):
-                break
-        if best and problem.init == "auto" and number >= _OPENING and number % 3:
-            start, moves = _with_one_moved(sample, best, moves, ridge, rng), moves + 1
+    """Run starts until they agree, stop gaining, or have spent `seconds`.
+
+    Return the best basin, followed by those that could still beat it on the whole sample.
+    """
+    K, searching = problem.K, problem.n_init is None
+    basins = [_descend_from(problem, sample, _fresh_start(problem, sample, 0, rng), ridge, None)]
+    effort, allowed = basins[0].effort, seconds / step_cost(sample, K)
+    agreed = fresh_compete = True
+    moves, at_once = 0, 1 + K // _ARCHETYPES_PER_MOVE  # `moves` counts from the last gain
+    for number in range(1, 1 if K == 1 else problem.n_init or _MOST_STARTS):
+        best, opened, spent = basins[0], number >= _OPENING, searching and effort >= allowed
+        tried = moves if problem.init == "auto" else number - _OPENING
+        patience = np.clip(K // 5, _FEWEST_MOVES, _PATIENCE) if spent else _PATIENCE
+        if searching and opened and (agreed or tried >= patience):
+            break
+        moving = opened and problem.init == "auto" and (number % 3 or (spent and not fresh_compete))
+        if moving:
+            start = _with_some_moved(sample, best, at_once, moves, ridge, rng)
         else:
-            C = first_guess(problem, sample, number, rng)
-            start = Iterate(C @ sample.X, np.zeros((len(sample.design.mean), problem.K)), C)
-        run = Alternation(problem, sample, start, ridge)
-        _descend(problem, run, _START_TOLERANCE, best.objective if best else np.inf)
-        usage = sample.w @ np.square(run.s_update.S)
-        basins.append(_Basin(run.objective, run.iterate, run.s_update.errors(), usage, run.effort))
-        if best and run.objective < best.objective - margin:
+            start = _fresh_start(problem, sample, number, rng)
+        found = _descend_from(problem, sample, start, ridge, best)
+        gain = (best.objective - found.objective) / problem.scale(best.objective)
+        agreed &= abs(gain) <= _SAME_BASIN or _is_nearing(problem, found, best)
+        if not moving:
+            fresh_compete = gain > -_FINAL_MARGIN
+        if gain > _SAME_BASIN:
             moves = 0
+        elif moving and at_once > 1:
+            at_once //= 2
+        elif moving:
+            moves += 1
+        basins, effort = _distinct(problem, [*basins, found]), effort + found.effort
     return basins
+
+
+def _fresh_start(
+    problem: Problem, sample: Sample, number: int, rng: np.random.Generator
+) -> Iterate:
+    C = first_guess(problem, sample, number, rng)
+    return Iterate(C @ sample.X, np.zeros((len(sample.design.mean), problem.K)), C)
+
+
+def _descend_from(
+    problem: Problem, sample: Sample, start: Iterate, ridge: float, best: _Basin | None
+) -> _Basin:
+    run = Alternation(problem, sample, start, ridge)
+    _descend(problem, run, _START_TOLERANCE, best.objective if best else np.inf)
+    usage = sample.w @ np.square(run.s_update.S)
+    return _Basin(run.objective, run.iterate, run.s_update.errors(), usage, run.effort)
+
+
+def _is_nearing(problem: Problem, found: _Basin, best: _Basin) -> bool:
+    """Whether a start that was dropped for its slowness was on its way to the best basin."""
+    behind = (found.objective - best.objective) / problem.scale(best.objective)
+    return 0 < behind < _NEARING and _alike(found.iterate.A, best.iterate.A)
 
 
 def _descend(problem: Problem, run: Alternation, tol: float, rival: float) -> None:
@@ -165,18 +200,21 @@ def _descend(problem: Problem, run: Alternation, tol: float, rival: float) -> No
             return
 
 
-def _with_one_moved(
-    sample: Sample, basin: _Basin, attempt: int, ridge: float, rng: np.random.Generator
+def _with_some_moved(
+    sample: Sample, basin: _Basin, count: int, attempt: int, ridge: float, rng: np.random.Generator
 ) -> Iterate:
-    """Move an archetype to a row that is badly described.
+    """Move `count` archetypes to rows that are badly described.
 
-    The first attempt takes the one that would be missed least to the worst row. Later ones go
-    through the others, and draw the row.
+    The first attempt takes those that would be missed least to the worst rows. Later ones move a
+    single one: they go through the others, and draw the row.
     """
     A, C = basin.iterate.A, basin.iterate.C.copy()
-    k = np.argsort(basin.usage * _spacing(A) ** 2, kind="stable")[attempt % len(A)]
-    row = draw(sample, basin.errors**2, rng) if attempt else int(basin.errors.argmax())
-    C[k] = one_row_each(sample, [row])
+    order = np.argsort(basin.usage * _spacing(A) ** 2, kind="stable")
+    if attempt:
+        C[order[attempt % len(A)]] = one_row_each(sample, [draw(sample, basin.errors**2, rng)])
+    else:
+        worst = np.argsort(-basin.errors, kind="stable")[:count].tolist()
+        C[order[: len(worst)]] = one_row_each(sample, worst)
     moved = C @ sample.X
     return Iterate(moved, warm_start(basin.iterate.U, A, moved, ridge), C)
 
@@ -189,9 +227,7 @@ def _distinct(problem: Problem, basins: list[_Basin]) -> list[_Basin]:
         A = basin.iterate.A
         if basin.objective < limit and not any(_alike(A, kept.iterate.A) for kept in finalists):
             finalists.append(basin)
-        if len(finalists) == _FINALISTS:
-            break
-    return finalists
+    return finalists[:_FINALISTS]
 
 
 def _converge(
