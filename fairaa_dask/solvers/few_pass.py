@@ -367,6 +367,8 @@ def _search(problem: Problem, X: np.ndarray, slopes: np.ndarray) -> Search:
     Without that limit, a block's candidates could outweigh the block.
     """
     size = problem.budget.candidates(problem.K)
+    if problem.base.complete:  # every row is at hand, so no pass will search
+        return Search(slopes, np.full(problem.K, -np.inf), size)
     return Search(slopes, entry_scores(scores_along(slopes, X), size), size)
 
 
