@@ -144,6 +144,11 @@ class Alternation:
         return Iterate(self._A, self._U_at(self._A), C)
 
     @property
+    def A(self) -> np.ndarray:
+        """The archetypes as they stand, of shape (K, d)."""
+        return self._A
+
+    @property
     def effort(self) -> float:
         """The work done so far, in ordinary steps. One in which U is hard to find counts more."""
         return max(self._steps, self.s_update.solves / _SOLVES_PER_STEP)

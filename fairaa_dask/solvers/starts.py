@@ -154,9 +154,11 @@ def _explore(
             start = _with_some_moved(sample, best, at_once, moves, ridge, rng)
         else:
             start = _fresh_start(problem, sample, number, rng)
-        found = _descend_from(problem, sample, start, ridge, best)
+        found = _descend_from(problem, sample, start, ridge, best, confirming=searching and agreed)
         gain = (best.objective - found.objective) / problem.scale(best.objective)
-        agreed &= abs(gain) <= _SAME_BASIN or _is_nearing(problem, found, best)
+        agreed &= abs(gain) <= _SAME_BASIN or _is_nearing(
+            problem, found.iterate.A, found.objective, best.iterate.A, best.objective
+        )
         if not moving:
             fresh_compete = gain > -_FINAL_MARGIN
         if gain > _SAME_BASIN:
@@ -177,26 +179,42 @@ def _fresh_start(
 
 
 def _descend_from(
-    problem: Problem, sample: Sample, start: Iterate, ridge: float, best: _Basin | None
+    problem: Problem,
+    sample: Sample,
+    start: Iterate,
+    ridge: float,
+    best: _Basin | None,
+    *,
+    confirming: bool = False,
 ) -> _Basin:
+    """Run one start. If it is `confirming` the best basin, it ends once it is seen to near that."""
     run = Alternation(problem, sample, start, ridge)
-    _descend(problem, run, _START_TOLERANCE, best.objective if best else np.inf)
+    if best and confirming:
+        _descend(problem, run, _START_TOLERANCE, best.objective, best.iterate.A)
+    else:
+        _descend(problem, run, _START_TOLERANCE, best.objective if best else np.inf)
     usage = sample.w @ np.square(run.s_update.S)
     return _Basin(run.objective, run.iterate, run.s_update.errors(), usage, run.effort)
 
 
-def _is_nearing(problem: Problem, found: _Basin, best: _Basin) -> bool:
-    """Whether a start that was dropped for its slowness was on its way to the best basin."""
-    behind = (found.objective - best.objective) / problem.scale(best.objective)
-    return 0 < behind < _NEARING and _alike(found.iterate.A, best.iterate.A)
+def _is_nearing(
+    problem: Problem, A: np.ndarray, objective: float, goal: np.ndarray, rival: float
+) -> bool:
+    """Whether a start at A, (K, d), is on its way to the archetypes `goal`, which gave `rival`."""
+    return 0 < objective - rival < _NEARING * problem.scale(rival) and _alike(A, goal)
 
 
-def _descend(problem: Problem, run: Alternation, tol: float, rival: float) -> None:
-    """Run until the gains are small, or too small to catch up with `rival`."""
+def _descend(
+    problem: Problem, run: Alternation, tol: float, rival: float, goal: np.ndarray | None = None
+) -> None:
+    """Run until the gains are small, or too small to catch up with `rival`, or `goal` is near."""
     run.run(3, 0.0)
     while run.effort < _LONGEST:
+        if goal is not None and _is_nearing(problem, run.A, run.objective, goal, rival):
+            return
         behind = max(0.0, run.objective - rival)
-        if run.run(8, max(tol * problem.scale(run.objective), behind / _CATCH_UP_STEPS)):
+        tolerance = max(tol * problem.scale(run.objective), behind / _CATCH_UP_STEPS)
+        if run.run(8 if goal is None else 2, tolerance):
             return
 
 
