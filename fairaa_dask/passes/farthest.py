@@ -5,6 +5,7 @@ read: it keeps rows that are far from an estimate of the mean, and a bound on al
 bound shows that no row was missed, the second read is spared, and the rows are the same.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -23,8 +24,8 @@ _SPARE = 2
 """The candidates for each row that is wanted. The surplus allows for the estimate's error."""
 _ROWS_PER_CANDIDATE = 25
 """With fewer rows in a span, the candidates would be too large a part of the data to send."""
-_STRIDE = 4
-"""The mean is estimated from one row in so many, which is quicker and close enough."""
+_ESTIMATING_SHARE = 0.25
+"""The mean is estimated from this share of each slab, which is quicker and close enough."""
 _ROUNDING = 1 + 1e-9
 """Widens a bound by more than the rounding of any distance."""
 
@@ -127,7 +128,7 @@ class _FarCandidatesAccumulator(Accumulator[FarCandidates]):
         self._fresh: list[Rows] = []
 
     def add(self, rows: Rows) -> None:
-        some = rows[np.arange(0, len(rows), _STRIDE)]
+        some = rows[: math.ceil(_ESTIMATING_SHARE * len(rows))]
         moments = moments_of(some.X, some.w)
         if (kept := self._kept) is None:
             self._kept = self._scan.farthest(rows[rows.w > 0], moments, [])

@@ -27,8 +27,8 @@ _BLOCK_BYTES = 16 * 2**20
 """The most to decode at a time. More would mean fewer calls, and more memory."""
 _BLOCK_CHUNKS = 1024
 """The most chunks to decode at a time, since Zarr keeps some state for each."""
-_CHECKED_BYTES = 2 * 2**20
-"""A file is checksummed in parts of this size, each while it is still in cache."""
+_CHECKED_BYTES = 2**18
+"""A file is checksummed in such parts: each is still in cache, and holds the GIL only briefly."""
 _DECOMPRESSORS = {
     ZstdCodec: numcodecs.Zstd,
     BloscCodec: numcodecs.Blosc,
