@@ -69,18 +69,15 @@ def help_check(repeats: int) -> Check:
     return ratio_check('`fairaa --help` ÷ `python -c "import numpy"`', 2, ours, numpy)
 
 
-def compile_check(dtype: str, folder: Path, empty_cache: bool) -> Check:
+def compile_checks(dtype: str, folder: Path, empty_cache: bool) -> Iterator[Check]:
     progress(f"counting compilations for {dtype}")
     with scratch(folder) as cache:
         env = {"NUMBA_CACHE_DIR": cache} if empty_cache else {}
         first, others = probe("compile", dtype, env=env)
         later = sum(probe("compile", dtype, env=env))
-    return Check(
-        f"functions compiled after one fit of {dtype}",
-        "none, in this process or a later one",
-        f"{others} in this process, {later} in a later one; {first} by the first fit",
-        others == later == 0,
-    )
+    work, counts = f"functions compiled after one fit of {dtype}", f"{others}; {first} by that fit"
+    yield Check(f"{work}, by other kinds of fit", "none", counts, others == 0, timed=True)
+    yield Check(f"{work}, in a later process", "none", str(later), later == 0)
 
 
 def run(parts: Sequence[str], rows: int, repeats: int, folder: Path, small: bool) -> list[Check]:
@@ -100,7 +97,7 @@ def run(parts: Sequence[str], rows: int, repeats: int, folder: Path, small: bool
     if "compile" in parts:
         # Compiling from nothing takes too long for the small form.
         for dtype in ("float32",) if small else ("float32", "float64"):
-            checks.append(compile_check(dtype, folder, empty_cache=not small))
+            checks += compile_checks(dtype, folder, empty_cache=not small)
     return checks
 
 

@@ -248,8 +248,8 @@ def stop_if_cancelled() -> None:
 def load_release(client: Any) -> None:
     """Import the package on the scheduler and every worker, and raise unless it is this release.
 
-    The first import compiles the kernels. Left to the arrival of a graph, it would run in the event
-    loop, and the process would answer nobody meanwhile.
+    That takes seconds. Left to the arrival of a graph, it would run in the event loop, and the
+    process would answer nobody meanwhile.
     """
 
     # Nested, so that it is sent whole and runs where this package is absent.

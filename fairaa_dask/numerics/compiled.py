@@ -11,7 +11,7 @@ from inspect import getfile, signature
 from itertools import product
 from pathlib import Path
 from types import FunctionType
-from typing import Annotated, Any, ClassVar, get_args
+from typing import Annotated, Any, get_args
 
 import numba
 import numpy as np
@@ -60,13 +60,6 @@ def kernel(*, eager: bool = False, allocates: bool = True) -> Callable[[Callable
     return _EagerKernel if eager else partial(_InnerKernel, allocates=allocates)
 
 
-def compile_all() -> None:
-    """Load or compile every eager kernel that is imported, so that no later call waits for one."""
-    for each in _EagerKernel.instances:
-        for dtypes in each.declared:
-            each.load(dtypes)
-
-
 class _InnerKernel(CPUDispatcher):
     """A kernel that is compiled when another calls it, for as few types as can serve.
 
@@ -94,8 +87,6 @@ class _EagerKernel:
     two processes that compiled different dtypes at once could each load the other's code.
     """
 
-    instances: ClassVar[list["_EagerKernel"]] = []
-
     def __init__(self, function: Callable[..., Any]) -> None:
         update_wrapper(self, function)
         choices: list[Any] = [get_args(hint)[1:] or [_SCALARS[hint]] for hint in _hints(function)]
@@ -109,7 +100,6 @@ class _EagerKernel:
             suffix = "".join(f"_{dtype}" for dtype in dtypes)
             with _explaining_the_cache():
                 self.declared[dtypes] = jit(_versioned(function, suffix)), kinds
-        self.instances.append(self)
 
     def __call__(self, *args: Any) -> Any:
         dtypes = tuple([args[place].dtype for place in self._varying]) if self._varying else ()

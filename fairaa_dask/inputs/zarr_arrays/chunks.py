@@ -12,10 +12,10 @@ from contextlib import nullcontext
 from io import BufferedReader
 from pathlib import Path
 
-import google_crc32c
 import numcodecs
 import numpy as np
 import zarr
+from crc32c import crc32c
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, ZstdCodec
 from zarr.storage import LocalStore
 
@@ -27,8 +27,8 @@ _BLOCK_BYTES = 16 * 2**20
 """The most to decode at a time. More would mean fewer calls, and more memory."""
 _BLOCK_CHUNKS = 1024
 """The most chunks to decode at a time, since Zarr keeps some state for each."""
-_CHECKED_BYTES = 2**18
-"""A file is checksummed in such parts: each is still in cache, and holds the GIL only briefly."""
+_CHECKED_BYTES = 2 * 2**20
+"""A file is checksummed in parts of this size, each while it is still in cache."""
 _DECOMPRESSORS = {
     ZstdCodec: numcodecs.Zstd,
     BloscCodec: numcodecs.Blosc,
@@ -152,7 +152,7 @@ class _ChunkFiles:
             part = out[start : start + _CHECKED_BYTES]
             _check_length(key, file.readinto(part.data), len(part))
             if self._checksummed:
-                checksum = google_crc32c.extend(checksum, part)
+                checksum = crc32c(part.data, checksum)  # unlike Zarr's own, it releases the GIL
         if self._checksummed and file.read() != checksum.to_bytes(CHECKSUM_BYTES, "little"):
             raise ValueError(f"chunk {key} does not match its checksum")
 
