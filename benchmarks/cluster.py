@@ -18,6 +18,7 @@ import dask
 import psutil
 from distributed import Client, default_client
 
+from benchmarks.overheads import empty_pass
 from benchmarks.reporting import Check, figure, parser, print_table, progress, report, scratch
 from benchmarks.stores import MIXTURE, ROW_BYTES, mixture_store, open_store, seconds_to_sum
 from fairaa_dask import FairAA
@@ -200,19 +201,23 @@ def checks(size: int, threads: Run, one: Run, two: Run) -> Iterator[Check]:
     )
 
 
-def print_projection(size: int, two: Run) -> None:
-    """Each read takes the longer of the workers' and the scheduler's time; the rest is serial."""
-    scale, tasks = TERABYTE / size, two.per_pass("tasks")
+def print_projection(size: int, two: Run, goal: float, goal_tasks: int) -> None:
+    """Project the run to `goal` bytes, whose passes have `goal_tasks` tasks.
+
+    Each read takes the longer of the workers' and the scheduler's time; the rest is serial.
+    """
+    scale, tasks = goal / size, two.per_pass("tasks")
     per_task = two.per_pass("driver_cpu") / tasks
     serial = two.seconds - sum(read.seconds for read in two.reads)
     workers = [read.worker_cpu * scale / WORKERS for read in two.reads]
-    # The store's tasks are as large as any get, so their number grows with the data.
-    scheduler = [read.tasks * scale * per_task for read in two.reads]
+    # A task that writes S holds one span at any size, so their number grows with the data.
+    counts = [read.tasks * scale if read is two.reads[-1] else goal_tasks for read in two.reads]
+    scheduler = [count * per_task for count in counts]
     total = serial + sum(map(max, workers, scheduler))
     limit = "the scheduler" if sum(scheduler) > sum(workers) else "the workers"
     pass_workers = two.per_pass("worker_cpu") * scale / WORKERS
-    pass_seconds = max(pass_workers, tasks * scale * per_task)
-    slow_storage = max(total, serial + len(two.reads) * TERABYTE / 10e9)
+    pass_seconds = max(pass_workers, goal_tasks * per_task)
+    slow_storage = max(total, serial + len(two.reads) * goal / 10e9)
     print_table(
         ("cost on two workers", "measured"),
         [
@@ -224,12 +229,12 @@ def print_projection(size: int, two: Run) -> None:
         ],
     )
     print_table(
-        (f"projection, not measured: 1 TB on {WORKERS} workers of one thread", "figure"),
+        (f"projection, not measured: {goal / 1e12:g} TB on {WORKERS} workers of one thread", "figure"),
         [
             ("a pass, on the workers", f"{figure(pass_workers)} s"),
-            ("a pass, on the scheduler", f"{figure(tasks * scale * per_task)} s"),
+            ("a pass, on the scheduler", f"{figure(goal_tasks * per_task)} s"),
             ("the fit and the writing of S, with as many reads", f"{figure(total)} s"),
-            ("limited by", f"{limit}, if storage gives {figure(1000 / pass_seconds)} GB/s"),
+            ("limited by", f"{limit}, if storage gives {figure(goal / 1e9 / pass_seconds)} GB/s"),
             ("with storage that gives 10 GB/s", f"{figure(slow_storage)} s"),
         ],
     )
@@ -244,7 +249,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     seconds_to_sum(store)  # Brings it into the page cache, if it fits.
     threads = on_threads(store, small, args.dir)
     two, one = (on_workers(count, store, small, args.dir) for count in (2, 1))
-    print_projection(rows * ROW_BYTES, two)
+    goal = TERABYTE / 1000 if args.small else TERABYTE
+    with scratch(args.dir) as folder:
+        _, goal_tasks, _ = empty_pass(Path(folder), goal, runs=1)
+    print_projection(rows * ROW_BYTES, two, goal, goal_tasks)
     return report(checks(rows * ROW_BYTES, threads, one, two), args.small)
 
 

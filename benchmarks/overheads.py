@@ -40,7 +40,8 @@ def start(folder: Path, runs: int) -> Check:
     return Check(work, "at most 1.3", measured, ours <= 1.3 * theirs, timed=True)
 
 
-def scheduling(folder: Path, size: float, runs: int) -> Check:
+def empty_pass(folder: Path, size: float, runs: int) -> tuple[float, int, int]:
+    """The CPU seconds, the tasks and the spans of a pass over `size` bytes that reads nothing."""
     store, rows = zarr.open_group(folder / "empty.zarr", mode="w"), int(size / ROW_BYTES)
     shape, chunks = (rows, MIXTURE.columns), (CHUNK_ROWS, MIXTURE.columns)
     X = store.create_array("X", shape=shape, chunks=chunks, dtype="float32")
@@ -54,7 +55,11 @@ def scheduling(folder: Path, size: float, runs: int) -> Check:
             spans = reduce_spans(data, len, sum, lambda share: None)
             seconds.append(time.process_time() - began)
         tasks = default_client().cluster.scheduler.n_tasks // runs
-    median = statistics.median(seconds)
+    return statistics.median(seconds), tasks, spans
+
+
+def scheduling(folder: Path, size: float, runs: int) -> Check:
+    median, tasks, spans = empty_pass(folder, size, runs)
     work = f"the scheduler's and client's CPU time in a pass of {size / 1e12:g} TB"
     measured = f"{figure(median)} s, for {tasks:,} tasks and {spans:,} spans"
     return Check(work, "under 10 s", measured, median < 10, timed=True)

@@ -99,7 +99,7 @@ def trimmed(problem: Problem, sample: Sample, points: list[Point], slopes: np.nd
     Half of its budget is left free for the candidates that the next pass brings.
     """
     room = problem.budget.pool // 2
-    use = sum(_on_sample(point.C, sample).sum(axis=0) for point in points)
+    use = _use(sample, points)
     support = np.argsort(-use, kind="stable")[: min(room, np.count_nonzero(use))]
     count = min(problem.budget.candidates(problem.K), (room - len(support)) // problem.K)
     best = lowest_rows(scores_along(slopes, sample.X), count).ravel() if count else support
@@ -109,9 +109,14 @@ def trimmed(problem: Problem, sample: Sample, points: list[Point], slopes: np.nd
 def wide_pool(problem: Problem, sample: Sample, points: list[Point]) -> Rows:
     """The next pool on wide data: the rows beyond the base that weigh most in these points."""
     base, extra = sample.parts
-    use = sum(_on_sample(point.C, sample).sum(axis=0) for point in points)[len(base) :]
+    use = _use(sample, points)[len(base) :]
     count = min(problem.wide_budget.pool // 2, np.count_nonzero(use))
     return extra[np.sort(np.argsort(-use, kind="stable")[:count])]
+
+
+def _use(sample: Sample, points: list[Point]) -> np.ndarray:
+    """The weight, (sample rows,), that each row has in all archetypes of these points."""
+    return np.sum([_on_sample(point.C, sample).sum(axis=0) for point in points], axis=0)
 
 
 def _on_sample(C: csr_array, sample: Sample) -> np.ndarray:

@@ -25,7 +25,7 @@ _MAX_LEAK = 0.01
 @click.option("--keep", metavar="FOLDER", help="Leave the store at FOLDER/data.zarr.")
 def demo(rows: int, keep: str | None) -> None:
     """Write a store of made-up athletes in two groups, fit it in three ways, and compare."""
-    click.echo("Loading. The first run compiles the solver, which takes about a minute.", err=True)
+    click.echo("Loading. The first run compiles the solver, which takes a while.", err=True)
     from fairaa_dask.datasets import write_athletes
     from fairaa_dask.estimators.base import spec_of
     from fairaa_dask.estimators.models import AA, FairAA
