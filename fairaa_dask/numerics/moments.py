@@ -134,15 +134,15 @@ def wild_values(blocks: Sequence[np.ndarray]) -> dict[float, list[int]]:
     inner = (some > lowest) & (some < highest)
     low = some.min(axis=0, where=inner, initial=np.inf).astype(np.float64)
     high = some.max(axis=0, where=inner, initial=-np.inf).astype(np.float64)
+    # In a sparse column the few other values may lie close together by chance, so 0 counts too.
+    sparse = (2 * np.count_nonzero(some, axis=0) < len(some)) & (low < high)
+    low, high = np.where(sparse, [np.minimum(low, 0), np.maximum(high, 0)], [low, high])
     reach = np.where(low < high, _WILD_RANGES * (high - low), np.nan)
 
     codes, varying = _CODES.astype(lowest.dtype), lowest < highest
     overall = lowest.min(where=varying, initial=np.inf), highest.max(where=varying, initial=-np.inf)
-    # In a sparse column the few other values may lie close together, and far from 0, by chance.
-    sparse = 2 * np.count_nonzero(some, axis=0) < len(some)
     found: dict[float, set[int]] = {}
     for extremes, wild in ((lowest, lowest < low - reach), (highest, highest > high + reach)):
-        wild &= ~(sparse & (extremes == 0))
         for j in np.flatnonzero(wild | np.isin(extremes, codes)).tolist():
             # A cell of a grid that never has data is told apart by the other cells.
             others = _range_without(blocks, j, extremes[j]) if varying[j] else overall
