@@ -2,7 +2,6 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from fairaa_dask.errors import FairAAError, StoreError
@@ -13,8 +12,8 @@ from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.zarr_arrays import Handle, ZarrArray
 from fairaa_dask.progress import Progress
 from fairaa_dask.storage.format import create_array, create_group
-from fairaa_dask.storage.leases import RemoteFolder, work_folder
-from fairaa_dask.storage.locations import Location, is_url
+from fairaa_dask.storage.leases import SharedFolder, shared_folder
+from fairaa_dask.storage.locations import Location
 
 _ADVICE = "Name another folder with --work-dir (work_dir in Python)."
 _SPANS_A_CHUNK = 4
@@ -33,7 +32,7 @@ class Staged:
 
     data: Data
     reads: int = 0
-    folder: TemporaryDirectory[str] | RemoteFolder | None = None
+    folder: SharedFolder | None = None
 
     def close(self) -> None:
         if self.folder is not None:
@@ -51,8 +50,7 @@ def stage(data: Data, work_dir: Location | None, progress: Progress) -> Staged:
 
     def copy(array: RowArray, rows: int, title: str = "copying X into row blocks") -> RowArray:
         if staged.folder is None:
-            remote = work_dir is not None and is_url(work_dir)
-            staged.folder = RemoteFolder(str(work_dir)) if remote else work_folder(work_dir)
+            staged.folder = shared_folder(work_dir)
             folder = staged.folder.name
             check_writing(f"{folder}/copy", f"the work folder {folder}", _ADVICE)
         location = f"{staged.folder.name}/{next(numbers)}.zarr"

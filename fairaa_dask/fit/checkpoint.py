@@ -38,8 +38,8 @@ from fairaa_dask.storage.checkpoints import (
     state_name,
 )
 from fairaa_dask.storage.codec import DamagedError
-from fairaa_dask.storage.leases import RemoteFolder, work_folder
-from fairaa_dask.storage.locations import Location, is_url
+from fairaa_dask.storage.leases import shared_folder
+from fairaa_dask.storage.locations import Location
 
 _VERIFYING = "comparing the data with the checkpoint"
 
@@ -95,8 +95,7 @@ class Checkpoint:
     @contextmanager
     def s_location(self) -> Iterator[SLocation]:
         """Room for the gradient solver's S, until the block ends."""
-        remote = self.work_dir is not None and is_url(self.work_dir)
-        folder = RemoteFolder(self.work_dir or "") if remote else work_folder(self.work_dir)
+        folder = shared_folder(self.work_dir)
         try:
             yield SLocation(folder.name, "S")
         finally:

@@ -11,7 +11,6 @@ import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
@@ -28,8 +27,8 @@ from fairaa_dask.inputs.private_apis import order_varies, same_partitions, shuff
 from fairaa_dask.inputs.tables.coding import FrameCoder
 from fairaa_dask.inputs.values import row_array
 from fairaa_dask.storage.format import create_array, reading
-from fairaa_dask.storage.leases import RemoteFolder, work_folder
-from fairaa_dask.storage.locations import Location, is_url, open_store
+from fairaa_dask.storage.leases import shared_folder
+from fairaa_dask.storage.locations import Location, open_store
 
 FIX_THE_ORDER = "Fix the order first, with df = df.persist() or by writing df to Parquet"
 
@@ -393,9 +392,7 @@ class _Copy:
     """Keeps each partition's features in a work folder, until nothing refers to this object."""
 
     def __init__(self, work_dir: Location | None) -> None:
-        remote = work_dir is not None and is_url(work_dir)
-        self.folder: TemporaryDirectory[str] | RemoteFolder
-        self.folder = RemoteFolder(str(work_dir)) if remote else work_folder(work_dir)
+        self.folder = shared_folder(work_dir)
         self.location = f"{self.folder.name}/frame.zarr"
         zarr.create_group(open_store(self.location, read_only=False), zarr_format=3)
 

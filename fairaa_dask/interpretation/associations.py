@@ -68,9 +68,7 @@ def associations_table(described: xr.Dataset) -> pd.DataFrame:
     tables = []
     for field in fields:
         own = xr.Dataset({name: described[f"{name}_{field}"] for name in STATISTICS})
-        tables.append(
-            _long(own.assign_coords({free_name("variable", described.variables): field}))
-        )
+        tables.append(_long(own.assign_coords({free_name("variable", described.variables): field})))
     joined = pd.concat(tables, ignore_index=True).sort_values("archetype", kind="stable")
     return joined[[*(name for name in joined if name not in STATISTICS), *STATISTICS]]
 

@@ -125,15 +125,6 @@ class Design:
         """The weighted sum of the squares of all entries of Z."""
         return self.weight * float(self.variance @ self.scale**2)
 
-    def expand(self, z: np.ndarray) -> np.ndarray:
-        """The dense Zᵀ, of shape (rows, m), for `z` of shape (rows, attributes)."""
-        z = self.complete(z)
-        parts = [
-            z[:, [u]] == np.arange(count) if count else z[:, [u]]
-            for u, count in enumerate(self.levels)
-        ]
-        return (np.hstack([z[:, :0], *parts]) - self.mean) * self.scale
-
 
 def reciprocal(values: np.ndarray) -> np.ndarray:
     """1 / values, and 0 where they are 0."""

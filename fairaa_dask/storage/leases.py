@@ -167,7 +167,7 @@ def work_folder(work_dir: Location | None) -> tempfile.TemporaryDirectory[str]:
     return folder
 
 
-class RemoteFolder:
+class _RemoteFolder:
     """A work folder under a URL, for a cluster that shares nothing but object storage."""
 
     def __init__(self, work_dir: Location) -> None:
@@ -179,6 +179,14 @@ class RemoteFolder:
             for lease in leases_beside(beside):
                 if lease.abandoned:
                     lease.remove_if_possible()
+
+
+SharedFolder = tempfile.TemporaryDirectory[str] | _RemoteFolder
+
+
+def shared_folder(work_dir: Location | None) -> SharedFolder:
+    """Make a fresh work folder for the workers too, so `work_dir` may be a URL."""
+    return _RemoteFolder(work_dir) if work_dir and is_url(work_dir) else work_folder(work_dir)
 
 
 def this_process() -> str:

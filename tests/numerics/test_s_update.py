@@ -76,7 +76,10 @@ def test_newton_step_solves_the_system_of_finite_differences(levels, pivot):
         return solve(X, A, pivot=pivot, design=design, z=z, U=U, w=w)
 
     S, ZS, H = at(U)
-    np.testing.assert_allclose(ZS, (design.expand(z).T * w) @ S, atol=1e-10)
+    parts = [z[:, [u]] == np.arange(g) if g else z[:, [u]] for u, g in enumerate(levels)]
+    stand_in = np.ones((n, 0 if any(levels) else 1))
+    Z = ((np.hstack([*parts, stand_in]) - design.mean) * design.scale).T
+    np.testing.assert_allclose(ZS, (Z * w) @ S, atol=1e-10)
     step = newton_step(design, H, ZS, 3.0, np.zeros((K, K)))
     curvature = (at(U - 1e-6 * step)[1] - at(U + 1e-6 * step)[1]) / 2e-6
     np.testing.assert_allclose(curvature + 3.0 * step, ZS, atol=1e-4 * np.abs(ZS).max())
