@@ -229,7 +229,10 @@ def print_projection(size: int, two: Run, goal: float, goal_tasks: int) -> None:
         ],
     )
     print_table(
-        (f"projection, not measured: {goal / 1e12:g} TB on {WORKERS} workers of one thread", "figure"),
+        (
+            f"projection, not measured: {goal / 1e12:g} TB on {WORKERS} workers of one thread",
+            "figure",
+        ),
         [
             ("a pass, on the workers", f"{figure(pass_workers)} s"),
             ("a pass, on the scheduler", f"{figure(goal_tasks * per_task)} s"),

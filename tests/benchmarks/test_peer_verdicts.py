@@ -31,9 +31,9 @@ def test_medians_are_compared_with_the_fastest_peer(error, met):
 
 
 def test_a_stopped_peer_gives_a_bound_and_no_objective():
-    ours, stopped = entry(plan.OURS, [0.5]), entry(plan.ARCHETYPES, stopped_at=70)
+    ours, stopped = entry(plan.OURS, [0.5]), entry(plan.ARCHETYPES, stopped_at=80)
     speed, objective = judge(plan.FAIR_MIXTURE, ours, stopped)
-    assert speed == ("at least 140 times", True)
+    assert speed == ("at least 160 times", True)
     assert objective[1] is None
 
 
