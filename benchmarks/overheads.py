@@ -21,7 +21,7 @@ from benchmarks.reporting import Check, figure, parser, progress, report, scratc
 from benchmarks.stores import MIXTURE, ROW_BYTES
 from fairaa_dask.cli.cluster import connected
 from fairaa_dask.execution.graphs import reduce_spans
-from fairaa_dask.inputs.adapters import training_data
+from fairaa_dask.inputs.adapters import as_data
 
 LIBRARIES = "import dask.array, xarray, zarr, sklearn.base, numba, duckdb"
 CHUNK_ROWS = 2**16
@@ -46,8 +46,7 @@ def empty_pass(folder: Path, size: float, runs: int) -> tuple[float, int, int]:
     shape, chunks = (rows, MIXTURE.columns), (CHUNK_ROWS, MIXTURE.columns)
     X = store.create_array("X", shape=shape, chunks=chunks, dtype="float32")
     z = store.create_array("z", shape=shape[:1], chunks=chunks[:1], dtype="int8")
-    unset = dict.fromkeys(["sample_dims", "feature_weights", "init", "work_dir"])
-    data, seconds = training_data(X, z, None, **unset), []
+    data, seconds = as_data(X, z), []
     values = dict.fromkeys(["scheduler", "scheduler_file", "wait", "memory_limit"])
     with connected(values | {"workers": 2, "threads": 1, "quiet": True}):
         for _ in range(runs):

@@ -18,6 +18,7 @@ from fairaa_dask.cli.commands.nearest import nearest
 from fairaa_dask.cli.commands.report import report
 from fairaa_dask.cli.commands.sweep import sweep
 from fairaa_dask.cli.commands.transform import transform
+from fairaa_dask.cli.printing import warn
 from fairaa_dask.errors import FairAAError
 
 
@@ -43,7 +44,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Run a command, with a user's mistake as one message and a warning as one line."""
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = warn
             try:
                 return super().invoke(ctx)
             except FairAAError as error:
@@ -56,10 +57,6 @@ def _drop_unprintable() -> None:
         print(end="", flush=True)
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {message}", err=True)
 
 
 @click.group(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairaa_dask.cli.options import to_table_options
-from fairaa_dask.cli.printing import say
+from fairaa_dask.cli.printing import say, warn
 from fairaa_dask.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _FOR_COLUMNS = ("columns", "exclude", "categorical", "id", "sensitive_from_file")
 _FOR_PARSING = ("encoding", "sep", "decimal", "skip_rows", "sheet", "names", "na")
-_FOR_ARRAYS = ("var", "sample_dim", "feature_weights")
+_FOR_ARRAYS: tuple[str, ...] = ("var", "sample_dim", "feature_weights")
 
 
 @contextmanager
@@ -122,23 +122,12 @@ def without_options(*names: str) -> Callable[[click.Command], click.Command]:
     return remove
 
 
-def warn(message: str) -> None:
-    """Print a warning about the input to standard error."""
-    click.echo(f"Warning: {message}", err=True)
-
-
 def _refuse_other_formats(values: Mapping[str, Any], *, tabular: bool) -> None:
     """Raise if an option for arrays was given with tables, or the reverse."""
-    if tabular:
-        reason = "Zarr and NetCDF input. In a table, --columns names the features"
-        _refuse(values, _FOR_ARRAYS, reason)
-    else:
+    options, reason = _FOR_ARRAYS, "Zarr and NetCDF input. In a table, --columns names the features"
+    if not tabular:
+        options = _FOR_COLUMNS + _FOR_PARSING
         reason = f"CSV, TSV and Parquet input, and {values['inputs'][0]} holds arrays"
-        _refuse(values, _FOR_COLUMNS + _FOR_PARSING, reason)
-
-
-def _refuse(values: Mapping[str, Any], options: Sequence[str], reason: str) -> None:
-    """Raise if any of `options` was given. `reason` names the input that they are for."""
     for name in options:
         if values.get(name) is not False and values.get(name) not in (None, ()):
             raise InputError(f"--{name.replace('_', '-')} is for {reason}.")

@@ -14,3 +14,8 @@ def say(text: str, written: str | None = None) -> None:
     except OSError as error:
         saved = f" {written} is written and whole." if written else ""
         raise StoreError(f"Cannot print to standard output: {error.strerror}.{saved}") from error
+
+
+def warn(message: object, *_: object, **__: object) -> None:
+    """Print a warning as one line on standard error. It can stand in for `warnings.showwarning`."""
+    click.echo(f"Warning: {message}", err=True)

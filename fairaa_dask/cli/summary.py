@@ -3,9 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-import click
-
-from fairaa_dask.cli.printing import say
+from fairaa_dask.cli.printing import say, warn
 from fairaa_dask.fit.descriptions import descriptions, legend
 from fairaa_dask.fit.descriptions.members import leading_members
 from fairaa_dask.fit.descriptions.numbers import share_text
@@ -56,34 +54,30 @@ def _warn_of_leaks(audit: Audit) -> None:
     # Not through `warnings`: a filter must neither hide this nor change the exit status.
     for each in audit.attributes:
         if each.more_than_plain:
-            click.echo(f"Warning: {each.cautions()[0]}", err=True)
+            warn(each.cautions()[0])
     if audit.leak:
         worst = audit.worst
         leak = f"The audit found a leak of {worst.name!r}, a {worst.size} one: {worst.comparison}."
-        click.echo(f"Warning: {leak} {audit.advice}", err=True)
+        warn(f"{leak} {audit.advice}")
 
 
 def facts(result: FitResult) -> dict[str, Any]:
     """Return a fit's JSON summary, keyed by the estimator's attributes less their underscore."""
     found = {"estimator": result.spec.estimator, "n_archetypes": len(result.archetypes)}
-    found |= asdict(result.outcome) | {
-        "n_features_in": result.archetypes.shape[1],
-        "loss": result.loss,
-    }
-    found |= {"sensitive": [attribute.name for attribute in result.attributes]}
+    found |= asdict(result.outcome) | {"n_features_in": result.archetypes.shape[1]}
+    found |= {"loss": result.loss, "sensitive": [each.name for each in result.attributes]}
     if isinstance(result.model.space, KernelSpace):
         found["kernel_params"] = result.model.space.kernel.params
-    found |= {
+    return found | {
         "leak": _stated(result.leak),
         "outliers": _stated(result.outliers),
         "audit": result.audit and result.audit.to_json(),
         "conversion": result.provenance.conversion,
-    }
-    found |= {
         "archetype_names": result.names,
         "descriptions": [each.text for each in descriptions(result)],
+        "feature_names_in": result.feature_names,
+        "archetypes": result.archetypes,
     }
-    return found | {"feature_names_in": result.feature_names, "archetypes": result.archetypes}
 
 
 def lines(result: FitResult) -> list[str]:

@@ -99,19 +99,9 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         >>> list(model.feature_names_in_)
         ['arm', 'leg']
         """
-        data = training_data(
-            X,
-            sensitive_features,
-            sample_weight,
-            sample_dims=sample_dims,
-            feature_weights=feature_weights,
-            init=self.init,
-            work_dir=self.work_dir,
-            use_rep=self.use_rep,
-            categorical=self.categorical,
-            missing=self.missing,
-        )
-        set_result(self, fit(spec_of(self), data))
+        spec, layout = spec_of(self), (sample_dims, feature_weights)
+        data = training_data(X, sensitive_features, sample_weight, *layout, spec.params)
+        set_result(self, fit(spec, data))
         return self
 
     def fit_transform(

@@ -11,7 +11,7 @@ from fairaa_dask.estimators.base import Archetypes, result_of, set_result
 from fairaa_dask.evaluation.auditor import Auditor
 from fairaa_dask.fit.mixtures import variance_ratio, variance_scans
 from fairaa_dask.fit.options import DROPPING, DataOptions, data_options
-from fairaa_dask.fit.preparation import draw_sample
+from fairaa_dask.fit.preparation import Sampling
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of, new_data
 from fairaa_dask.inputs.adapters import holds
@@ -114,11 +114,9 @@ def audit_rows(
     variances = enumerate(variance_scans(mixtures.model))
     scans = {str(i): _FirstColumns(scan, len(needed)) for i, scan in variances}
     budget = _budget(summary, result)
+    sampling = Sampling(summary, budget, options.seed, scans, "audit", "auditing")
     with replace(mixtures, reader=reader).streaming() as staged:
-        reader = replace(reader, data=staged.data)
-        drawn = draw_sample(
-            reader, summary, budget, options.seed, scans, stage="audit", title="auditing"
-        )
+        drawn = sampling.draw(replace(reader, data=staged.data))
     sample, attributes = drawn.statistics.sample, list(summary.attributes)
     last = attributes.pop() if outcome else None
     auditor = Auditor(tuple(attributes), sample, drawn.probabilities, options.seed, last)

@@ -103,18 +103,7 @@ def sweep(
     >>> result.suggested_k
     3
     """
-    data = training_data(
-        X,
-        sensitive_features,
-        sample_weight,
-        sample_dims=sample_dims,
-        feature_weights=feature_weights,
-        init=params.get("init"),
-        use_rep=params.get("use_rep"),
-        work_dir=params.get("work_dir"),
-        categorical=params.get("categorical"),
-        missing=params.get("missing", "error"),
-    )
+    data = training_data(X, sensitive_features, sample_weight, sample_dims, feature_weights, params)
     fair, kernel = bool(data.attributes), params.get("kernel") is not None
     kind = estimator_class(fair=fair, kernel=kernel)
     strengths = stated_strengths(fairness, lam, max_leak)

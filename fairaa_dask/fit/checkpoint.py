@@ -220,7 +220,7 @@ class _StoredCheckpoint(Checkpoint):
             self._restored = None
             return None
         self._restored, runs = latest[0], latest[1].runs
-        self._reader.resume_after(max(run.reads for run in runs))
+        self._reader.reads = max(run.reads for run in runs)
         self.progress.say(
             f"Resuming from {self.files.folder}: every iteration is done already."
             if all(run.state.done for run in runs)
@@ -317,10 +317,6 @@ class _RememberingReader(Reader):
             raise DataChangedError("The data have changed since they were first read.")
         cache.unsaved, cache.has_read = (name, SavedRead(results, self.checksums)), True
         return results
-
-    def resume_after(self, reads: int) -> None:
-        """Count on from the reads that led to a restored state."""
-        self.reads = reads
 
 
 def _iterations(runs: list[Run]) -> int:

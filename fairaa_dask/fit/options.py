@@ -74,10 +74,8 @@ class ReadOptions:
     def of(cls, params: Mapping[str, Any]) -> Self:
         """From an estimator's parameters, or from the stored ones."""
         verbose, unseen = bool(params.get("verbose")), _unseen(params)
-        kernel, errors = (
-            params.get("kernel"),
-            _flag("keep_errors", params.get("keep_errors", False)),
-        )
+        kernel = params.get("kernel")
+        errors = _flag("keep_errors", params.get("keep_errors", False))
         return cls(params["missing"], params.get("work_dir"), verbose, kernel, unseen, errors)
 
 

@@ -175,15 +175,15 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
     width = data.X.shape[1]
     if options.kernel:
         width = max(width, options.kernel.n_landmarks or _default_landmarks(summary.rows))
-    budget = sample_budget(summary, width)
+    budget = Budget.of(summary.rows, width, sum(each.levels for each in summary.attributes))
     # With its rows' keys, the sample gets the same cells in an audit or a plot as in S.
     keyed = any(model.max_leak for model in models)
     reader = replace(reader, data=replace(data, keyed=keyed), attributes=summary.attributes)
     shared = data.provenance.one_hot if options.scale else []
     scaling = Scaling(options.standardize, data.feature_weights, shared)
     early = _early_scans(reader, scaling, budget)
-    first = {} if options.trim else early
-    reader, drawn, masked = _first_read(reader, summary, budget, options, first)
+    sampling = Sampling(summary, budget, options.seed, {} if options.trim else early)
+    reader, drawn, masked = _first_read(reader, sampling, options)
     validation.check_statistics(data, drawn.statistics, summary.attributes, options.missing, masked)
     policy, levels, rule = reader.policy, drawn.statistics.attributes.levels, None
 
@@ -196,8 +196,7 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
         rule = outlier_rule(drawn.weighted, space_of, K, options.trim, options.seed)
         reader = replace(reader, policy=TrimmingPolicy.around(policy, rule))
         counting = {"outliers": SumScan(OutlierCounts(levels)), **early}
-        title = "setting outliers aside"
-        drawn = draw_sample(reader, summary, budget, options.seed, counting, title=title)
+        drawn = replace(sampling, others=counting, title="setting outliers aside").draw(reader)
         validation.check_statistics(
             data, drawn.statistics, summary.attributes, options.missing, masked
         )
@@ -289,66 +288,43 @@ class Drawn:
         return replace(sample, w=sample.w / self.probabilities)
 
 
-def sample_budget(summary: AttributeSummary, width: int) -> Budget:
-    """How many rows the driver may hold, of data whose rows take `width` numbers each."""
-    return Budget.of(summary.rows, width, sum(each.levels for each in summary.attributes))
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """Draws the random sample and takes the columns' moments, in a read that serves `others`."""
 
+    summary: AttributeSummary
+    budget: Budget
+    seed: int
+    others: Mapping[str, Scan[Any]]
+    stage: str = "survey"
+    title: str = "checking the data"
 
-def draw_sample(
-    reader: Reader,
-    summary: AttributeSummary,
-    budget: Budget,
-    seed: int,
-    others: Mapping[str, Scan[Any]],
-    *,
-    stage: str = "survey",
-    title: str = "checking the data",
-) -> Drawn:
-    """Draw the random sample and take the columns' moments, in a read that also serves `others`.
+    def draw(self, reader: Reader) -> Drawn:
+        """Read once, and again if so many rows were dropped that the sample is too small."""
+        return self.enlarged(self.once(reader), reader)
 
-    If so many rows were dropped that the sample is too small, a second read draws a larger one.
-    """
-    drawn = _draw(reader, summary, budget, seed, 1.0, others, stage, title)
-    return _enlarged(drawn, reader, summary, budget, seed, stage)
+    def once(self, reader: Reader, factor: float = 1.0) -> Drawn:
+        """One read, in which rows are drawn at `factor` times the rate that the budget gives."""
+        sizes = factor * self.budget.random, factor * self.budget.per_group
+        sampler = PoissonSampler.of(self.summary, *sizes, self.seed)
+        scan = StatisticsScan(sampler, tuple(each.levels for each in self.summary.attributes))
+        statistics, *results = reader.scan([scan, *self.others.values()], self.stage, self.title)
+        statistics = replace(statistics, sample=statistics.sample.dense())
+        found = dict(zip(self.others, results, strict=True))
+        return Drawn(statistics, sampler.probabilities(statistics.sample), found)
 
-
-def _draw(
-    reader: Reader,
-    summary: AttributeSummary,
-    budget: Budget,
-    seed: int,
-    factor: float,
-    others: Mapping[str, Scan[Any]],
-    stage: str = "survey",
-    title: str = "checking the data",
-) -> Drawn:
-    """One read, in which rows are drawn at `factor` times the rate that the budget gives."""
-    sampler = PoissonSampler.of(summary, factor * budget.random, factor * budget.per_group, seed)
-    scan = StatisticsScan(sampler, tuple(each.levels for each in summary.attributes))
-    statistics, *results = reader.scan([scan, *others.values()], stage, title)
-    statistics = replace(statistics, sample=statistics.sample.dense())
-    found = dict(zip(others, results, strict=True))
-    return Drawn(statistics, sampler.probabilities(statistics.sample), found)
-
-
-def _enlarged(
-    drawn: Drawn, reader: Reader, summary: AttributeSummary, budget: Budget, seed: int, stage: str
-) -> Drawn:
-    """`drawn`, or a new draw if its sample has under half the rows that it should."""
-    size, rows = len(drawn.statistics.sample), drawn.statistics.rows
-    if size >= max(1, min(rows, budget.random) // 2):
-        return drawn
-    factor = summary.rows / max(1, rows) * (1 if size else 10)
-    again = _draw(reader, summary, budget, seed, factor, {}, stage, "drawing a larger sample")
-    return replace(again, others=drawn.others)
+    def enlarged(self, drawn: Drawn, reader: Reader) -> Drawn:
+        """`drawn`, or a new draw if its sample has under half the rows that it should."""
+        size, rows = len(drawn.statistics.sample), drawn.statistics.rows
+        if size >= max(1, min(rows, self.budget.random) // 2):
+            return drawn
+        factor = self.summary.rows / max(1, rows) * (1 if size else 10)
+        again = replace(self, others={}, title="drawing a larger sample").once(reader, factor)
+        return replace(again, others=drawn.others)
 
 
 def _first_read(
-    reader: Reader,
-    summary: AttributeSummary,
-    budget: Budget,
-    options: DataOptions,
-    others: Mapping[str, Scan[Any]],
+    reader: Reader, sampling: Sampling, options: DataOptions
 ) -> tuple[Reader, Drawn, np.ndarray]:
     """Draw the sample, and find a grid's columns that never have a value, which are masked.
 
@@ -358,19 +334,19 @@ def _first_read(
     policy = MissingPolicy(options.missing in DROPPING, keep_gaps=options.missing == "ignore")
     if not reader.data.mask_empty_columns:
         reader = replace(reader, policy=policy)
-        return reader, draw_sample(reader, summary, budget, options.seed, others), np.zeros(d, bool)
+        return reader, sampling.draw(reader), np.zeros(d, bool)
 
     # Until the mask is known, a gap cannot drop a row.
     unknown = None if policy.keep_gaps else np.ones(d, bool)
     reader = replace(reader, policy=replace(policy, masked=unknown))
-    drawn = _draw(reader, summary, budget, options.seed, 1.0, others)
+    drawn = sampling.once(reader)
     assert reader.checksums is not None
     absent, first_infinite = drawn.statistics.columns.absent, drawn.statistics.first_bad[1]
     masked = (absent == reader.checksums.counts.sum()) & (first_infinite > n)
     reader = replace(reader, policy=replace(policy, masked=masked))
     if options.missing == "drop" and absent[~masked].any():
-        drawn = _draw(reader, summary, budget, options.seed, 1.0, others)
-    return reader, _enlarged(drawn, reader, summary, budget, options.seed, "survey"), masked
+        drawn = sampling.once(reader)
+    return reader, sampling.enlarged(drawn, reader), masked
 
 
 def _default_landmarks(n: int) -> int:

@@ -234,10 +234,8 @@ def _write_rows(group: zarr.Group, rows: RowArrays, progress: Progress) -> None:
         own = dict(rows.attrs.get(name, {}))
         wanted = own["long_name"] if name.startswith(SENSITIVE) else name
         stored = name if name in ("sample", COEFFICIENTS) else store_name(wanted, taken)
-        names[name], attrs[stored] = (
-            stored,
-            ({GIVEN_NAME: wanted} | own if stored != wanted else own),
-        )
+        names[name] = stored
+        attrs[stored] = own if stored == wanted else {GIVEN_NAME: wanted} | own
         taken.add(stored)
     sensitive = tuple(names[name] for name in rows.sensitive)
     if identities := [x for x in attrs if x not in ("sample", COEFFICIENTS, ERROR, *sensitive)]:

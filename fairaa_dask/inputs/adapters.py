@@ -96,31 +96,28 @@ def training_data(
     X: Any,
     sensitive_features: Any,
     sample_weight: Any,
-    *,
     sample_dims: Any,
     feature_weights: Any,
-    init: Any,
-    work_dir: Location | None,
-    use_rep: str | None = None,
-    categorical: Any = None,
-    missing: str = "error",
+    params: Mapping[str, Any],
 ) -> Data:
     """Return the data to fit, with what a result must remember of how they were given.
 
-    The labels of `init` and of `feature_weights`, if they have any, must be those of X.
+    `params` are any of the estimator's. The labels of `init` and of `feature_weights`, if they have
+    any, must be those of X.
     """
-    coding = Coding(None if categorical is None else list(map(str, as_list(categorical))), missing)
+    init, use_rep, named = (params.get(name) for name in ("init", "use_rep", "categorical"))
+    categorical = None if named is None else list(map(str, as_list(named)))
     if use_rep is not None and not is_anndata(X):
         raise InputError("use_rep names a matrix of an AnnData object, and X is not one.")
-    layout = {"sample_dims": sample_dims, "feature_weights": feature_weights}
     data = as_data(
         X,
         sensitive_features,
         sample_weight,
-        **layout,
-        work_dir=work_dir,
+        sample_dims=sample_dims,
+        feature_weights=feature_weights,
+        work_dir=params.get("work_dir"),
         use_rep=use_rep,
-        coding=coding,
+        coding=Coding(categorical, params.get("missing", "error")),
     )
     weights = {"sample_weight": sample_weight, "feature_weights": feature_weights}
     provenance = replace(

@@ -103,26 +103,6 @@ def _names(labels: pd.Index) -> tuple[str, ...] | None:
     return tuple(labels) if all(isinstance(name, str) for name in labels) else None
 
 
-def _split_lazily(
-    frame: Any,
-    split: Splitter,
-    labels: pd.Index,
-    dtype: np.dtype,
-    others: Sequence[Any],
-    work_dir: Location | None,
-) -> Frame:
-    """Read a Dask frame once, for all but its features, which `split` gives with these `labels`."""
-    meta = np.empty((0, len(labels)), dtype)
-    read = read_partitions(frame, list(filter(is_dask_frame, others)), split, meta, work_dir)
-    whole = joined(read.beside)
-    # An index that starts again in each partition names nothing.
-    counting = all(part.index.equals(pd.RangeIndex(len(part))) for part in read.beside)
-    identities = {} if counting else index_variables(whole.index)
-    shuffles = frozenset() if not read.shuffles or _settles_order(whole.index) else read.shuffles
-    order = RowOrder("X", shuffles, True, [len(part) for part in read.beside])
-    return Frame(read.X, _names(labels), whole, identities, labels, read.companions, order)
-
-
 def copied_once(X: Any, work_dir: Location | None) -> RowArray:
     """Copy an (n, d) Dask array whose order varies between reads, in the order of one read."""
     import dask.dataframe as dd
@@ -227,30 +207,21 @@ def check_pairing(X: RowOrder, others: Sequence[RowOrder]) -> None:
             )
 
 
-@dataclass(frozen=True, eq=False)
-class Partitions:
-    """Holds what the first read of a Dask frame found, and its features as a lazy array."""
-
-    X: DaskArray
-    beside: list[pd.DataFrame]
-    """For each partition, its index and the columns beside the features."""
-    companions: dict[int, Any]
-    """The Dask series and frames that the same read computed, in memory, by their `id`."""
-    shuffles: frozenset[str]
-
-
-def read_partitions(
+def _split_lazily(
     frame: Any,
-    others: Sequence[Any],
     split: Splitter,
-    meta: np.ndarray,
+    labels: pd.Index,
+    dtype: np.dtype,
+    others: Sequence[Any],
     work_dir: Location | None,
-) -> Partitions:
-    """Read `frame` once, with those of the Dask series `others` that come from its partitions.
+) -> Frame:
+    """Read a Dask frame once, for all but its features, which `split` gives with these `labels`.
 
-    `meta` is the features without rows. They are copied if their order varies between reads.
+    Those of `others` that are Dask series from the same partitions share the read. The features
+    stay lazy, unless their order varies between reads: then they are copied.
     """
-    parts, companions = _delayed([frame]), [x for x in others if same_partitions(frame, x)]
+    parts, meta = _delayed([frame]), np.empty((0, len(labels)), dtype)
+    companions = [x for x in others if is_dask_frame(x) and same_partitions(frame, x)]
     shuffles = shuffles_in(parts[0])
     if companions:
         together = _delayed([frame, *companions])
@@ -261,16 +232,23 @@ def read_partitions(
     read = dask.delayed(_read_partition)
     found = dask.compute(*(read(part, split, copy, i) for i, part in enumerate(parts)))
     blocks = []
-    for i, (part, each) in enumerate(zip(parts, found, strict=True)):
-        if rows := len(each.beside[0]):
+    for i, (part, (checksum, beside, *_)) in enumerate(zip(parts, found, strict=True)):
+        if len(beside):
             X = dask.delayed(_Copy.read)(copy, i) if copy else dask.delayed(_features)(part, split)
-            same = dask.delayed(_unchanged)(X, each.checksum, i)
-            blocks.append(da.from_delayed(same, (rows, meta.shape[1]), meta=meta))
+            same = dask.delayed(_unchanged)(X, checksum, i)
+            blocks.append(da.from_delayed(same, (len(beside), len(labels)), meta=meta))
     features = DaskArray(da.concatenate(blocks) if blocks else da.from_array(meta, chunks=-1))
     features.reads_to_open = 1
-    beside, *columns = map(list, zip(*(each.beside for each in found), strict=True))
+
+    _, beside, *columns = zip(*found, strict=True)
     computed = {id(x): joined(column) for x, column in zip(companions, columns, strict=True)}
-    return Partitions(features, beside, computed, shuffles)
+    whole = joined(beside)
+    # An index that starts again in each partition names nothing.
+    counting = all(part.index.equals(pd.RangeIndex(len(part))) for part in beside)
+    identities = {} if counting else index_variables(whole.index)
+    shuffles = frozenset() if not shuffles or _settles_order(whole.index) else shuffles
+    order = RowOrder("X", shuffles, True, [len(part) for part in beside])
+    return Frame(features, _names(labels), whole, identities, labels, computed, order)
 
 
 def joined(parts: Sequence[Any]) -> Any:
@@ -294,13 +272,16 @@ def _tupled(*parts: Any) -> tuple[Any, ...]:
 
 def _read_partition(
     parts: tuple[Any, ...], split: Splitter, copy: "_Copy | None", number: int
-) -> "_PartitionRead":
-    """Read partition `number` of each frame, and write its features to `copy`, if any."""
+) -> tuple[Any, ...]:
+    """Read partition `number` of each frame, and write its features to `copy`, if any.
+
+    Return the features' checksum, the columns beside them, and each other frame's partition.
+    """
     X, beside = split(parts[0])
     if copy and X.size:
         copy.write(number, X)
     # A view would keep the whole partition alive.
-    return _PartitionRead([part.copy() for part in (beside, *parts[1:])], _checksum(X))
+    return _checksum(X), *(part.copy() for part in (beside, *parts[1:]))
 
 
 def _features(parts: tuple[Any, ...], split: Splitter) -> np.ndarray:
@@ -378,14 +359,6 @@ def _dense(frame: pd.DataFrame, dtype: np.dtype) -> np.ndarray:
         except (TypeError, ValueError) as error:
             raise InputTypeError(f"X must hold numbers, and column {name!r}: {error}") from error
     return matrix
-
-
-@dataclass(frozen=True, eq=False)
-class _PartitionRead:
-    """Holds what a read of one partition returns: all but its features, and their checksum."""
-
-    beside: list[Any]
-    checksum: int
 
 
 class _Copy:

@@ -160,11 +160,8 @@ def _feature_names(group: zarr.Group, X: zarr.Array) -> tuple[str, ...] | None:
     names = _coordinate(group, dimensions(X)[1] or "feature", X.shape[1]) if X.ndim == 2 else None
     if names is None:
         return None
-    values = (
-        ZarrArray(names, coordinate=True).piece(0, X.shape[1]).whole().tolist()
-        if X.shape[1]
-        else []
-    )
+    d = X.shape[1]
+    values = ZarrArray(names, coordinate=True).piece(0, d).whole().tolist() if d else []
     return tuple(name.decode() if isinstance(name, bytes) else str(name) for name in values)
 
 
@@ -176,9 +173,8 @@ def _identities(group: zarr.Group, X: zarr.Array, converted: bool) -> dict[str, 
     for array in (_coordinate(group, name, X.shape[0]) for name in listed):
         if array is not None and dimensions(array)[0] in (None, dimensions(X)[0]):
             name = _column_of(array) if converted else array.basename
-            found[identity_name(name, [*listed, *found]) if name not in found else f"{name}_"] = (
-                array
-            )
+            name = f"{name}_" if name in found else identity_name(name, [*listed, *found])
+            found[name] = array
     return found
 
 

@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from fairaa_dask.cli.importing import quick_imports
-from fairaa_dask.cli.inputs import warn
 from fairaa_dask.cli.options import input_options, table_options, to_table_options
-from fairaa_dask.cli.printing import say
+from fairaa_dask.cli.printing import say, warn
 
 
 @click.command(short_help="Turn CSV, TSV or Parquet files into a Zarr store.")

@@ -16,6 +16,7 @@ from typing import TextIO
 from urllib.parse import unquote
 
 import duckdb
+from dask.system import CPU_COUNT
 
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.storage.locations import Location, is_url
@@ -306,7 +307,7 @@ def connect(scratch: Path) -> duckdb.DuckDBPyConnection:
             "enable_external_file_cache": False,
             "preserve_insertion_order": True,
             "temp_directory": str(scratch / "duckdb"),
-            "threads": min(_MAX_THREADS, _cores()),
+            "threads": min(_MAX_THREADS, CPU_COUNT),
         }
     )
     connection.sql("SET enable_progress_bar = false")
@@ -317,7 +318,3 @@ def connect(scratch: Path) -> duckdb.DuckDBPyConnection:
 def literal_path(path: Path) -> str:
     """Escape a path, since DuckDB takes it for a glob and data[1].csv would read data1.csv."""
     return glob.escape(str(path.absolute()))
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
