@@ -65,10 +65,10 @@ def associations_table(described: xr.Dataset) -> pd.DataFrame:
     fields = [
         str(name).removeprefix("rank_") for name in described if str(name).startswith("rank_")
     ]
-    tables = []
+    tables, variable = [], free_name("variable", set(map(str, described.variables)))
     for field in fields:
         own = xr.Dataset({name: described[f"{name}_{field}"] for name in STATISTICS})
-        tables.append(_long(own.assign_coords({free_name("variable", described.variables): field})))
+        tables.append(_long(own.assign_coords({variable: field})))
     joined = pd.concat(tables, ignore_index=True).sort_values("archetype", kind="stable")
     return joined[[*(name for name in joined if name not in STATISTICS), *STATISTICS]]
 
