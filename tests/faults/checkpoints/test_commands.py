@@ -60,7 +60,7 @@ STAGES = {
     "saving the sample": lambda reads: Trap("os:fsync", 5),
     "choosing a start": lambda reads: Trap("fairaa_dask.solvers.few_pass:start"),
     "a pass": lambda reads: Trap(READ_A_SPAN, 3 * SPANS + 3),
-    "between passes": lambda reads: Trap("fairaa_dask.solvers.few_pass:_keep_better", 2),
+    "between passes": lambda reads: Trap("fairaa_dask.solvers.few_pass:keep_better", 2),
     "saving a state": lambda reads: Trap("os:fsync", 11),
     "removing an old state": lambda reads: Trap(
         "fairaa_dask.storage.checkpoints.CheckpointFiles:tidy", 3
