@@ -105,9 +105,8 @@ def lines(result: FitResult) -> list[str]:
             f"{outcome.n_dropped:,} rows dropped, {outcome.n_filled:,} values {fate}"
         )
     figures["reads of X"] = f"{outcome.n_passes}, and one to write S"
-    figures["converged"] = (
-        f"{'yes' if outcome.converged else 'no'}, after {outcome.n_iter} iterations"
-    )
+    iterations = f"{outcome.n_iter} iteration{'s' * (outcome.n_iter != 1)}"
+    figures["converged"] = f"{'yes' if outcome.converged else 'no'}, after {iterations}"
     text += ["", *(f"  {name:<20}{value}" for name, value in figures.items()), ""]
     text += _skew(result)
     for stated in (result.leak, result.outliers):
