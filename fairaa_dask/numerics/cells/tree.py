@@ -12,9 +12,10 @@ from typing import Self
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from fairaa_dask.numerics.compiled import Block, IntegerMatrix, Integers, Matrix, Vector, kernel
+from fairaa_dask.numerics.compiled import IntegerMatrix, Integers, Matrix, Vector, kernel
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.rows import uniform_at
+from fairaa_dask.numerics.simd import WIDTH, fma, load, mul, pad, total
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +40,8 @@ class CellTree:
 
     def cells_of(self, V: np.ndarray, groups: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """Each row's cell, from its coordinates, (n, r), its group and its draw in [0, 1)."""
-        return _route(
-            V, groups, draws, self._next, self.directions, self.thresholds, self.shares, self.jitter
-        )
+        splits = self._next, self._padded_directions, self.thresholds, self.shares
+        return _route(pad(V), groups, draws, *splits, self.jitter)
 
     def first(self, count: int) -> Self:
         """The tree of the first `count` splits."""
@@ -62,9 +62,13 @@ class CellTree:
         return sums
 
     @cached_property
+    def _padded_directions(self) -> np.ndarray:
+        return pad(self.directions)
+
+    @cached_property
     def _next(self) -> np.ndarray:
-        """The split that follows each one on its left and right, or −1, of shape (splits, 2)."""
-        following = np.full((len(self.parents), 2), -1)
+        """The split that follows each one on its left and right, (splits, 2). A cell c is ~c."""
+        following = ~np.column_stack([self.parents, np.arange(1, self.n_cells)])
         made_by: dict[int, tuple[int, int]] = {}
         for split, cell in enumerate(self.parents.tolist()):
             if cell in made_by:
@@ -103,7 +107,7 @@ def right_of_split(
 
 @kernel(eager=True)
 def _route(
-    V: Block,
+    V: Matrix,
     groups: Integers,
     draws: Vector,
     following: IntegerMatrix,
@@ -114,24 +118,27 @@ def _route(
 ) -> np.ndarray:
     """Send n rows down the tree, and return their cells.
 
-    The rows descend together, a level at a time, so that the processor overlaps them.
+    The rows descend together, a level at a time, so that the processor overlaps them. V and the
+    directions are padded to whole registers.
     """
     cells, splits = np.zeros(len(V), np.int64), np.zeros(len(V), np.int64)
     pending, count = np.arange(len(V)), len(V) if len(shares) else 0
     while count:
+        for position in range(count):
+            i, split = np.uint64(pending[position]), np.uint64(splits[position])
+            terms = mul(load(directions, (split, 0)), load(V, (i, 0)))
+            for j in range(WIDTH, V.shape[1], WIDTH):
+                terms = fma(load(directions, (split, j)), load(V, (i, j)), terms)
+            group = np.uint64(groups[i])
+            score, threshold = total(terms) + jitter * draws[i], thresholds[split, group]
+            right = _goes_right(score, threshold, shares[split], draws[i], splits[position])
+            splits[position] = following[split, np.uint64(right)]
+        # A loop of its own, so that no row above has to wait for the score of the one before.
         still = 0
         for position in range(count):
-            i = np.uint64(pending[position])
-            split, score = np.uint64(splits[i]), 0.0
-            for j in range(V.shape[1]):
-                score += directions[split, j] * V[i, j]
-            threshold = thresholds[split, np.uint64(groups[i])]
-            right = _goes_right(
-                score + jitter * draws[i], threshold, shares[split], draws[i], splits[i]
-            )
-            cells[i] += right * (splits[i] + 1 - cells[i])
-            splits[i] = following[split, np.uint64(right)]
-            pending[np.uint64(still)] = i
-            still += splits[i] >= 0
+            row, node = pending[position], splits[position]
+            pending[np.uint64(still)], splits[np.uint64(still)] = row, node
+            cells[np.uint64(row)] = ~node
+            still += node >= 0
         count = still
     return cells
