@@ -103,9 +103,7 @@ def best_start(problem: Problem, sample: Sample) -> tuple[Iterate, float]:
     else:
         thin, kept = narrow.thinned(_thin_size(narrow, K), _FAR_ROWS_PER_ARCHETYPE * K, rng)
         finalists = []
-        # The more of the objective that fairness forces, the less a better basin can gain.
-        seconds = _effort(problem) * typical_error / expected_error
-        for basin in _explore(problem, thin, ridge, seconds, rng):
+        for basin in _explore(problem, thin, ridge, typical_error / expected_error, rng):
             C = np.zeros((problem.K, len(sample.X)))
             C[:, kept] = basin.iterate.C
             finalists.append(replace(basin.iterate, C=C))
@@ -132,18 +130,20 @@ def first_guess(
 
 
 def _explore(
-    problem: Problem, sample: Sample, ridge: float, seconds: float, rng: np.random.Generator
+    problem: Problem, sample: Sample, ridge: float, stake: float, rng: np.random.Generator
 ) -> list[_Basin]:
-    """Run starts until they agree, stop gaining, or have spent `seconds`.
+    """Run starts until they agree, stop gaining, or have spent their effort.
 
+    `stake` is the share of the objective that is not forced, and so the most that a basin can gain.
     Return the best basin, followed by those that could still beat it on the whole sample.
     """
     K, searching = problem.K, problem.n_init is None
     basins = [_descend_from(problem, sample, _fresh_start(problem, sample, 0, rng), ridge, None)]
-    effort, allowed = basins[0].effort, seconds / step_cost(sample, K)
+    effort, allowed = basins[0].effort, stake * _effort(problem) / step_cost(sample, K)
     agreed = fresh_compete = True
     moves, at_once = 0, 1 + K // _ARCHETYPES_PER_MOVE  # `moves` counts from the last gain
-    for number in range(1, 1 if K == 1 else problem.n_init or _MOST_STARTS):
+    settled = K == 1 or (searching and problem.init == "auto" and stake < _SAME_BASIN)
+    for number in range(1, 1 if settled else problem.n_init or _MOST_STARTS):
         best, opened, spent = basins[0], number >= _OPENING, searching and effort >= allowed
         tried = moves if problem.init == "auto" else number - _OPENING
         patience = np.clip(K // 5, _FEWEST_MOVES, _PATIENCE) if spent else _PATIENCE
