@@ -99,8 +99,8 @@ def _gather_scan(model: Model, prepared: Prepared) -> GatherScan:
 def _grow(scan: GatherScan, points: Points, max_leak: float) -> tuple[Model, LeakBudget, bool]:
     """The model with a tree but no mixtures, its budget, and whether budget or rows ended it."""
     model, sizes = scan.model, effective_sizes(points.groups, points.w, scan.grouping.n_groups)
-    budget = LeakBudget.of(max_leak, sizes)
-    tree, limited = grow_tree(points, budget, blind=model.fairness.predictor is not None)
+    budget = LeakBudget.of(max_leak, sizes, blind=model.fairness.predictor is not None)
+    tree, limited = grow_tree(points, budget)
     seen, mixtures = np.ones(len(sizes), bool), np.zeros((0, len(model.A)))
     cells = CellModel(scan.grouping, seen, scan.basis, scan.seed, tree, mixtures)
     return replace(model, cells=cells), budget, limited
@@ -125,10 +125,14 @@ def _finish(
 
     shares = weights[:, budget.counted].sum(axis=1) / weights[:, budget.counted].sum()
     fineness = min(np.sqrt(shares).sum(), budget.fineness)
+    bound = best_accuracy(weights[:, budget.counted])
+    expected = budget.expected_leak(fineness) if splits else 0.0
+    if budget.blind:  # a blind tree spends a part of the budget on unequal shares
+        expected = min(budget.max_leak, expected + bound - 0.5)
     leak = Leak(
         max_leak=budget.max_leak,
-        expected=0.5 + (budget.expected_leak(fineness) if splits else 0.0),
-        bound=best_accuracy(weights[:, budget.counted]),
+        expected=0.5 + expected,
+        bound=bound,
         bound_by_rows=best_accuracy(rows[:, budget.counted]),
         n_cells=splits + 1,
         cost=(rss - fitted.rss) / (prepared.tss or np.inf),

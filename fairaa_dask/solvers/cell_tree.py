@@ -5,20 +5,21 @@ tails, where small cells are cheap and save much, are split early.
 """
 
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fairaa_dask.numerics.cells.cuts import (
-    balanced_cut,
     centred_by_group,
     fineness_rise,
     group_quantiles,
     rank_cuts,
+    shared_cut,
 )
 from fairaa_dask.numerics.cells.tree import CellTree, right_of_split
+from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.passes.cells import Points
 from fairaa_dask.solvers.leak_budget import LeakBudget
 
@@ -50,14 +51,20 @@ class _Split:
     share: float
     threshold: float = np.nan
     """That of all rows, if the split is blind."""
+    charge: float = 0.0
+    """The leak from dividing the groups unequally, as a rise in fineness for a cell of weight 1."""
+
+    def cost(self, weight: float) -> float:
+        """What this split of a cell of that weight takes from the budget's fineness."""
+        return float(fineness_rise(weight, self.share) + np.sqrt(weight) * self.charge)
 
 
-def grow_tree(points: Points, budget: LeakBudget, *, blind: bool) -> tuple[CellTree, bool]:
+def grow_tree(points: Points, budget: LeakBudget) -> tuple[CellTree, bool]:
     """Return the tree, and whether it ended for want of budget or rows rather than of gain.
 
     The points are reordered in place, so that each cell's rows lie together in memory.
     """
-    grower = _Grower(points, budget, blind)
+    grower = _Grower(points, budget)
     rows = {0: slice(0, len(points.w))}
     queue: list[tuple[float, int, _Split]] = []
 
@@ -83,13 +90,14 @@ def grow_tree(points: Points, budget: LeakBudget, *, blind: bool) -> tuple[CellT
 class _Grower:
     """The splits made so far, and the search for further ones."""
 
-    def __init__(self, points: Points, budget: LeakBudget, blind: bool) -> None:
-        self._points, self._budget, self._blind = points, budget, blind
-        self._r = points.V.shape[1] - blind
+    def __init__(self, points: Points, budget: LeakBudget) -> None:
+        self._points, self._budget, self._blind = points, budget, budget.blind
+        self._r = points.V.shape[1] - self._blind
         self._w = points.w * budget.counted[points.groups]
         self._w /= self._w.sum()
-        self._search_rows = len(points.w) if blind else _SEARCH_WORK // len(points.w)
+        self._search_rows = len(points.w) if self._blind else _SEARCH_WORK // len(points.w)
         self._search_rows = max(self._search_rows, _LEAST_SEARCH_ROWS)
+        self._group_weights = np.bincount(points.groups, self._w)
         self._splits: list[tuple[Any, ...]] = []  # a cell, a direction, thresholds and a share
         self._fineness, self.was_limited = 1.0, False
 
@@ -117,7 +125,7 @@ class _Grower:
 
     def can_afford(self, rows: slice, split: _Split) -> bool:
         """Whether the budget still allows this split of the cell that holds `rows`."""
-        rise = fineness_rise(self._w[rows].sum(), split.share)
+        rise = split.cost(self._w[rows].sum())
         return bool(self._fineness + rise <= self._budget.fineness + 1e-12)
 
     def divide(self, cell: int, rows: slice, split: _Split) -> tuple[slice, slice]:
@@ -125,7 +133,7 @@ class _Grower:
         points, number = self._points, len(self._splits)
         groups, draws = points.groups[rows].astype(np.int64), points.draws[rows]
         scores = points.V[rows] @ split.direction + self._jitter * draws
-        self._fineness += fineness_rise(self._w[rows].sum(), split.share)
+        self._fineness += split.cost(self._w[rows].sum())
         if self._blind:
             thresholds, groups = np.array([split.threshold]), np.zeros_like(groups)
         else:
@@ -155,15 +163,17 @@ class _Grower:
 
         room = (self._budget.fineness - self._fineness) / np.sqrt(weight)
         search = _Search(V, centred, groups, w, self._jitter * self._points.draws[some], room)
-        find = search.blind if self._blind else search.by_ranks
         leading = axes.T[::-1][:_DIRECTIONS][
             variances[::-1][:_DIRECTIONS] > _NO_GAIN * variances[-1]
         ]
-        split = find(leading)
+        # A leak is ¼ Σ |P(cell | g) − P(cell | h)|, and the budget gives its worth in fineness.
+        worth = self._budget.fineness / (4 * self._budget.max_leak)
+        prices = worth * np.sqrt(weight) * reciprocal(self._group_weights)
+        split = search.blind(leading, prices) if self._blind else search.by_ranks(leading)
         if split is None:
             self.was_limited = True
             return None
-        return _Split(split.merit * np.sqrt(weight), split.direction, split.share, split.threshold)
+        return replace(split, merit=split.merit * np.sqrt(weight))
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,8 +204,8 @@ class _Search:
                 break
         return best
 
-    def blind(self, directions: np.ndarray) -> _Split | None:
-        """The best split at one threshold for all rows that leaves both groups the same share."""
+    def blind(self, directions: np.ndarray, prices: np.ndarray) -> _Split | None:
+        """The best split at one threshold for all rows, at these `prices` of `shared_cut`."""
         best = None
         for _ in range(_ROUNDS):
             spreads = (self.V[:, :-1] @ directions.T).std(axis=0) / (self.V[:, -1].std() or 1.0)
@@ -209,12 +219,12 @@ class _Search:
             for direction in _unit_rows(tilted):
                 scores = self.V @ direction + self.jitter
                 order = scores.argsort()
-                merit, share, last, difference = balanced_cut(
-                    order, self.centred, self.groups, self.w, self.room
+                merit, share, charge, last, refinement = shared_cut(
+                    order, self.centred, self.groups, self.w, prices, self.room
                 )
                 if merit > (best.merit if best else 0.0):
                     threshold = scores[order[last : last + 2]].mean()
-                    best, refined = _Split(merit, direction, share, threshold), difference
+                    best, refined = _Split(merit, direction, share, threshold, charge), refinement
             if refined is None:
                 break
             directions = _unit_rows(refined[None])

@@ -23,6 +23,9 @@ _SMALL_SHARE = 0.1
 """Only a group with under this share of the largest one's rows may be left out of the bound."""
 _USEFUL_FINENESS = 4.0
 """That of 16 cells. A small group that would hold the tree below it is left out."""
+_BLIND_NOISE = 1.3
+"""A blind tree leaks this much more than the formula says, as measured on fresh rows. Of all cuts
+that look balanced, its search prefers those that only chance has made so."""
 _PAIR_CLASSES = 64
 """Pairs of groups are pooled into this many classes of like noise, since there may be 500,000."""
 
@@ -36,9 +39,10 @@ class LeakBudget:
     """Each group's effective number of rows, of shape (groups,)."""
     counted: np.ndarray
     """Which groups the bound covers, of shape (groups,)."""
+    blind: bool = False
 
     @classmethod
-    def of(cls, max_leak: float, sizes: np.ndarray) -> Self:
+    def of(cls, max_leak: float, sizes: np.ndarray, *, blind: bool = False) -> Self:
         """The budget that leaves out as few of the small groups as it must, smallest first."""
         small = sizes < min(_SMALL_SHARE * sizes.max(), np.sort(sizes)[-2])
         cuts = [*np.unique(sizes[small & (sizes > 0)]), sizes[~small].min()]
@@ -47,7 +51,7 @@ class LeakBudget:
             middle = (low + high) // 2
             useful = cls(max_leak, sizes, sizes >= cuts[middle]).fineness >= _USEFUL_FINENESS
             low, high = (low, middle) if useful else (middle + 1, high)
-        return cls(max_leak, sizes, (sizes >= cuts[low]) & (sizes > 0))
+        return cls(max_leak, sizes, (sizes >= cuts[low]) & (sizes > 0), blind)
 
     @cached_property
     def fineness(self) -> float:
@@ -67,7 +71,7 @@ class LeakBudget:
         """A larger budget, of two digits, that allows this many cells. None if there is none."""
         budget = self.max_leak
         while (budget := float(f"{budget * 1.1:.2g}")) < 0.5:
-            if LeakBudget.of(budget, self.sizes).fineness >= np.sqrt(cells):
+            if LeakBudget.of(budget, self.sizes, blind=self.blind).fineness >= np.sqrt(cells):
                 return budget
         return None
 
@@ -89,7 +93,7 @@ class LeakBudget:
         """√(1/n_g + 1/n_h) for each class of pairs of counted groups, and how many it holds."""
         inverse = 1 / self.sizes[self.counted]
         first, second = np.triu_indices(len(inverse), 1)
-        noise = np.sqrt(inverse[first] + inverse[second])
+        noise = np.sqrt(inverse[first] + inverse[second]) * (_BLIND_NOISE if self.blind else 1.0)
         classes = np.ceil(noise / noise.max() * _PAIR_CLASSES).astype(int)
         pairs = np.bincount(classes)
         return np.bincount(classes, noise)[pairs > 0] / pairs[pairs > 0], pairs[pairs > 0]

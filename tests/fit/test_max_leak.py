@@ -208,6 +208,22 @@ def test_a_blind_model_needs_no_attribute(tmp_path):
     assert np.array_equal(load(tmp_path / "model.zarr").transform(X), model.coefficients_)
 
 
+def test_a_blind_model_keeps_its_budget_on_fresh_rows():
+    def draw(n, seed):
+        rng = np.random.default_rng(seed)
+        z, X = rng.integers(2, size=n), rng.normal(size=(n, 3))
+        X[:, 0] = 30.0 * (rng.random(n) < 0.005 + 0.01 * z)  # a far tail, mostly of one group
+        X[:, 1] += 2 * z
+        return X, z
+
+    (new, groups), leaks = draw(100_000, 99), []
+    for X, z in (draw(4_000, seed) for seed in range(4)):
+        model = FairAA(3, max_leak=0.05, blind=True, **FAST).fit(X, sensitive_features=z)
+        check_count(model, z)
+        leaks.append(best_accuracy(model.transform(new), groups))
+    assert 0.52 < np.mean(leaks) <= 0.55
+
+
 def test_a_kernel_model():
     X, z = people(1500)
     model = FairKernelAA(3, max_leak=0.05, n_landmarks=30, **FAST).fit(X, sensitive_features=z)

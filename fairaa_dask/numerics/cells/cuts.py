@@ -15,9 +15,9 @@ def fineness_rise(weight: float, share: float) -> float:
 
 
 @kernel()
-def _merit(left: np.ndarray, share: float, room: float) -> float:
-    """The fall in error per rise in fineness, from the left side's sum of centred rows."""
-    rise, length = fineness_rise(1.0, share), 0.0
+def _merit(left: np.ndarray, share: float, extra: float, room: float) -> float:
+    """The fall in error per rise in fineness plus `extra`, from the left side's centred sum."""
+    rise, length = fineness_rise(1.0, share) + extra, 0.0
     for value in left:
         length += value * value
     return length / (share * (1 - share) * rise) if 1e-9 < rise <= room else 0.0
@@ -71,7 +71,7 @@ def rank_cuts(
             for j in range(r):
                 left[j] += sums[place, j]
             if LEAST_ROWS <= on_left <= n - LEAST_ROWS and rows[place]:
-                merit = _merit(left, (place + 1) / n, room)
+                merit = _merit(left, (place + 1) / n, 0.0, room)
                 if merit > merits[k]:
                     merits[k], shares[k] = merit, (place + 1) / n
                     for j in range(r):
@@ -80,34 +80,36 @@ def rank_cuts(
 
 
 @kernel(eager=True)
-def balanced_cut(
-    order: Integers, centred: Matrix, groups: Integers, w: Vector, room: float
-) -> tuple[float, float, int, np.ndarray]:
-    """The best cut of the n rows in `order` that leaves two groups the same share, to half a row.
+def shared_cut(
+    order: Integers, centred: Matrix, groups: Integers, w: Vector, prices: Vector, room: float
+) -> tuple[float, float, float, int, np.ndarray]:
+    """The best cut of the n rows in `order` at one threshold for both groups.
 
-    Return its merit, its share, the last position on its left, and the direction from its left
-    mean to its right.
+    A cut that makes the groups' shares of the cells differ more, beyond half a row, is charged for
+    that leak. `prices`, of shape (2,), turn each group's weight into fineness. Return the merit,
+    the share on the left, the charge, the last position on the left, and the direction from the
+    left mean to the right one.
     """
     n, r = centred.shape
-    count = groups.max() + 1
-    totals, sizes = _totals(groups, w, count), _totals(groups, np.ones(n), count)
-    first, second = groups.min(), groups.max()
-    slack = 0.5 / min(sizes[first], sizes[second])
-    best, best_share, last, left, difference = 0.0, 0.0, 0, np.zeros(r), np.zeros(r)
-    share = imbalance = 0.0
-    for position in range(n - LEAST_ROWS if first != second else 0):
+    totals, sizes = _totals(groups, w, 2) * prices, _totals(groups, np.ones(n), 2)
+    whole = totals[0] - totals[1]
+    slack = max(totals[0] / max(sizes[0], 1.0), totals[1] / max(sizes[1], 1.0))
+    best, best_share, best_charge, last = 0.0, 0.0, 0.0, 0
+    share, imbalance, left, difference = 0.0, 0.0, np.zeros(r), np.zeros(r)
+    for position in range(n - LEAST_ROWS):
         i = order[position]
         share += w[i]
-        imbalance += w[i] / totals[groups[i]] * (1 if groups[i] == first else -1)
+        imbalance += w[i] * prices[groups[i]] * (1 - 2 * groups[i])
         for j in range(r):
             left[j] += w[i] * centred[i, j]
-        if position + 1 >= LEAST_ROWS and abs(imbalance) <= slack:
-            merit = _merit(left, share, room)
+        charge = max(0.0, abs(imbalance) + abs(whole - imbalance) - abs(whole) - slack)
+        if position + 1 >= LEAST_ROWS and charge < room:
+            merit = _merit(left, share, charge, room)
             if merit > best:
-                best, best_share, last = merit, share, position
+                best, best_share, best_charge, last = merit, share, charge, position
                 for j in range(r):
                     difference[j] = -left[j]
-    return best, best_share, last, difference
+    return best, best_share, best_charge, last, difference
 
 
 @kernel(eager=True)
