@@ -62,6 +62,7 @@ def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
     reasons = {
         **dict.fromkeys(everywhere.values() if chosen else [], "not in --columns"),
         **dict.fromkeys(_unnamed(sources), "it has no name, like a row index"),
+        **_added_by_writer(sources),
         **dict.fromkeys(excluded, "in --exclude"),
         **dict.fromkeys(identity, "the ID"),
         **dict.fromkeys(weights, "the weights"),
@@ -109,7 +110,7 @@ def with_guesses(sources: Sequence[Source], options: TableOptions) -> TableOptio
     identity = options.id or next(filter(everywhere, options.guesses.ids), None)
     weights = options.weights or everywhere(options.guesses.weights)
     roles = (identity, weights, *options.categorical, *options.exclude, *_unnamed(sources))
-    taken = {fold(name) for name in roles if name}
+    taken = {fold(name) for name in (*roles, *_added_by_writer(sources)) if name}
     found = [
         name
         for name in options.columns or column_order(sources)
@@ -300,6 +301,12 @@ def _unnamed(sources: Sequence[Source]) -> set[str]:
         for place, name in enumerate(source.own_names)
         if not name
     }
+
+
+def _added_by_writer(sources: Sequence[Source]) -> dict[str, str]:
+    """Map each column that a file's writer added to the data to the reason for leaving it out."""
+    names = column_order(sources)
+    return {x: why for source in sources for x in names if (why := source.about(x).reason)}
 
 
 def _first_counts(sources: Sequence[Source], name: str) -> CellCounts:

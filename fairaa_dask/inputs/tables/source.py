@@ -5,8 +5,8 @@ The counts tell a numeric column with a stray word from a column of text.
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, takewhile
 
@@ -17,6 +17,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.recipe import Recipe, fold, tidy
 from fairaa_dask.inputs.tables.cells import LOOKALIKE, Cells, Spelling, matches, number_pattern
 from fairaa_dask.inputs.tables.files import TableFile
+from fairaa_dask.inputs.tables.metadata import ColumnMetadata
 from fairaa_dask.inputs.tables.recipe import TableOptions, listed, shown
 
 MAX_COLUMNS = 10_000
@@ -59,6 +60,8 @@ class Source:
     warnings: tuple[str, ...] = ()
     plain_digits: bool = False
     """Whether the rows are known to hold no _ and no +, which spares a check of every cell."""
+    metadata: Mapping[str, ColumnMetadata] = field(default_factory=dict)
+    """What the file says of its columns, by folded name."""
 
     def __post_init__(self) -> None:
         counts = Counter(map(fold, self.names))
@@ -87,6 +90,10 @@ class Source:
     def place(self, name: str) -> int:
         """Return the index in `names` of a column, however its name is spelled."""
         return self._places[fold(name)]
+
+    def about(self, name: str) -> ColumnMetadata:
+        """Return what the file says of a column, which may be nothing."""
+        return self.metadata.get(fold(name), ColumnMetadata())
 
     def first_values(self, name: str) -> pa.Array:
         """Return a column's values in the first rows, as text."""
