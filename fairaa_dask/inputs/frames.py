@@ -24,6 +24,7 @@ from fairaa_dask.errors import DataChangedError, InputError, InputTypeError, Sto
 from fairaa_dask.inputs.arrays import DaskArray, RowArray
 from fairaa_dask.inputs.labels import index_variables
 from fairaa_dask.inputs.private_apis import order_varies, same_partitions, shuffles_in
+from fairaa_dask.inputs.recipe import DECLARED_ID
 from fairaa_dask.inputs.tables.coding import FrameCoder
 from fairaa_dask.inputs.values import row_array
 from fairaa_dask.storage.format import create_array, reading
@@ -95,7 +96,9 @@ def coded_frame(
     if coder.id is None:
         return found
     ids = pd.Index(found.beside[coder.id], name=coder.recipe.id)
-    return replace(found, identities=index_variables(ids))
+    [(name, variable)] = index_variables(ids).items()
+    variable.attrs |= DECLARED_ID
+    return replace(found, identities={name: variable})
 
 
 def _names(labels: pd.Index) -> tuple[str, ...] | None:

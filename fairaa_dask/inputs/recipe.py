@@ -31,6 +31,9 @@ FILE = "file"
 ROW_NUMBERS = ("sample", "source_file", "source_row")
 """The identities that say where a row of a table stood, and not which row it is."""
 
+DECLARED_ID = {"role": "id"}
+"""The metadata of an identity that the user declared to name each row, or each row's person."""
+
 _HEAVY_SKEW = 3.0
 """An exponential distribution has a skewness of 2, and incomes have 5 or more."""
 

@@ -16,6 +16,7 @@ from fairaa_dask.inputs.adapters import checked
 from fairaa_dask.inputs.attributes import AttributeColumn
 from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.labels import identity_name, kept_attrs
+from fairaa_dask.inputs.recipe import DECLARED_ID, ROW_NUMBERS
 from fairaa_dask.inputs.values import attribute_column, columns_of, dimensions, with_sources
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.storage.format import KIND, checked_complete, reading, with_own_attributes
@@ -96,7 +97,7 @@ def open_data(
         ),
     )
     data = with_sources(checked(data), beside)
-    return _with_identities(data, _identities(node, X, converted), sensitive)
+    return _with_identities(data, _identities(node, X, converted), sensitive, converted)
 
 
 def member(group: zarr.Group, name: str, location: Location) -> zarr.Array:
@@ -178,11 +179,20 @@ def _identities(group: zarr.Group, X: zarr.Array, converted: bool) -> dict[str, 
     return found
 
 
-def _with_identities(data: Data, arrays: dict[str, zarr.Array], sensitive: Sequence[str]) -> Data:
-    """Return `data` with `arrays` as the names of its rows, less the attributes."""
+def _with_identities(
+    data: Data, arrays: dict[str, zarr.Array], sensitive: Sequence[str], converted: bool
+) -> Data:
+    """Return `data` with `arrays` as the names of its rows, less the attributes.
+
+    In a converted table, the one that does not number the rows is the column of `--id`.
+    """
     arrays = {name: array for name, array in arrays.items() if array.basename not in sensitive}
+    attrs = {name: kept_attrs(array.attrs) for name, array in arrays.items()}
+    for name, array in arrays.items():
+        if converted and array.basename not in ROW_NUMBERS:
+            attrs[name] |= DECLARED_ID
     return replace(
         data,
         identities={name: ZarrArray(array, coordinate=True) for name, array in arrays.items()},
-        identity_attrs={name: kept_attrs(array.attrs) for name, array in arrays.items()},
+        identity_attrs=attrs,
     )

@@ -19,6 +19,7 @@ from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.feature_weights import table_weights
 from fairaa_dask.inputs.grids.labelled import Layout
 from fairaa_dask.inputs.labels import index_variables, with_identities
+from fairaa_dask.inputs.recipe import DECLARED_ID
 from fairaa_dask.inputs.values import attribute_column, named_attributes, weight_array, with_sources
 
 MAPPINGS = ("obsm", "layers")
@@ -27,6 +28,8 @@ RAW = "raw/X"
 """The key of the matrix in `raw`, which has columns of its own."""
 OBS = "obs"
 """Stands, in place of a matrix's key, for the table of observations."""
+JUDGED_NAMES = 100
+"""The first rows, whose names tell whether `obs_names` are IDs or only count the rows."""
 
 
 def is_anndata(X: Any) -> bool:
@@ -54,6 +57,10 @@ class Annotated(ABC):
     @abstractmethod
     def var_names(self, key: str) -> Sequence[Any]:
         """Load the names of the columns of `key`, which is X, a layer or `RAW`."""
+
+    @abstractmethod
+    def first_obs_names(self) -> Sequence[Any]:
+        """Load up to `JUDGED_NAMES` of `obs_names`."""
 
     @abstractmethod
     def with_obs_names(self, data: Data) -> Data:
@@ -88,6 +95,9 @@ class AnnotatedObject(Annotated):
     def var_names(self, key: str) -> Sequence[Any]:
         return list((self.adata.raw if key == RAW else self.adata).var_names)
 
+    def first_obs_names(self) -> Sequence[Any]:
+        return list(self.adata.obs_names[:JUDGED_NAMES])
+
     def with_obs_names(self, data: Data) -> Data:
         return with_identities(data, index_variables(self.adata.obs_names))
 
@@ -121,7 +131,11 @@ def annotated_data(
     )
     if isinstance(X, SparseArray):
         data = replace(data, sources=X.parts)
-    return source.with_obs_names(with_sources(data, matrix, z, weights, layout.feature_weights))
+    data = source.with_obs_names(with_sources(data, matrix, z, weights, layout.feature_weights))
+    if all(str(name).isdigit() for name in source.first_obs_names()):
+        return data  # anndata numbers the rows that have no names, and a subset keeps the numbers
+    attrs = {name: {**data.identity_attrs.get(name, {}), **DECLARED_ID} for name in data.identities}
+    return replace(data, identity_attrs=attrs)
 
 
 def _obs_columns(source: Annotated, given: Any) -> list[str]:

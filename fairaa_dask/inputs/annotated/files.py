@@ -11,7 +11,7 @@ import zarr
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.adapters import checked
-from fairaa_dask.inputs.annotated import MAPPINGS, OBS, RAW, Annotated, annotated_data
+from fairaa_dask.inputs.annotated import JUDGED_NAMES, MAPPINGS, OBS, RAW, Annotated, annotated_data
 from fairaa_dask.inputs.annotated.matrices import ENCODING, stored_array
 from fairaa_dask.inputs.array_files import local_path
 from fairaa_dask.inputs.data import Data
@@ -106,6 +106,10 @@ class _AnnotatedFile(Annotated):
 
     def var_names(self, key: str) -> Sequence[Any]:
         return list(self.read(self._names("raw/var" if key == RAW else "var")))
+
+    def first_obs_names(self) -> Sequence[Any]:
+        names = self._names("obs")[:JUDGED_NAMES]
+        return [name.decode() if isinstance(name, bytes) else name for name in names]
 
     def with_obs_names(self, data: Data) -> Data:
         name = self.root["obs"].attrs["_index"]
