@@ -1,4 +1,4 @@
-"""The time of a fair fit with one wild cell, against the same fit without it.
+"""A fair fit with one wild entry, against the same fit without that entry's row.
 
 The data are 2,000 noisy mixtures of 6 columns in two groups, and K is 5. Times are CPU seconds.
 """
@@ -10,12 +10,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from benchmarks.fits import gap_check, warm_up
+from benchmarks.fits import warm_up
 from benchmarks.reporting import Check, figure, parser, progress, report
 from fairaa_dask import FairAA
 from fairaa_dask.errors import DataWarning
 
 ROWS, COLUMNS, K = 2_000, 6, 5
+WILD_ROW = 7
 
 
 def mixtures(seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -27,26 +28,25 @@ def mixtures(seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def timed_fit(X: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
-    """The seconds that a fit takes, and its gap as recomputed from S."""
+    """The seconds that a fit takes, and its explained variance."""
     start = time.process_time()
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        S = FairAA(K, random_state=0).fit_transform(X, sensitive_features=groups)
-    seconds = time.process_time() - start
-    return seconds, max(np.abs(S[groups == g].mean(0) - S.mean(0)).max() for g in (0, 1))
+        model = FairAA(K, random_state=0).fit(X, sensitive_features=groups)
+    return time.process_time() - start, model.explained_variance_ratio_
 
 
 def checks(seeds: range, powers: Sequence[int]) -> Iterator[Check]:
     data = [mixtures(seed) for seed in seeds]
-    clean = [timed_fit(X, groups)[0] for X, groups in data]
+    clean = np.transpose([timed_fit(*(np.delete(x, WILD_ROW, 0) for x in each)) for each in data])
     for power in powers:
-        progress(work := f"one cell of 1e{power}")
+        progress(work := f"one entry of 1e{power}")
         for X, _ in data:
-            X[7, 2] = 10.0**power
-        seconds, gaps = np.transpose([timed_fit(X, groups) for X, groups in data])
-        ratio = (seconds / clean).max()
+            X[WILD_ROW, 2] = 10.0**power
+        seconds, explained = np.transpose([timed_fit(X, groups) for X, groups in data])
+        ratio, change = (seconds / clean[0]).max(), np.abs(explained - clean[1]).max()
         measured = f"{figure(ratio)} at worst over {len(seeds)} data sets"
         yield Check(work, "at most 5 times the time without it", measured, ratio <= 5, timed=True)
-        yield gap_check(work, gaps.max())
+        yield Check(work, "explained variance within 0.01 of that", figure(change), change <= 0.01)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

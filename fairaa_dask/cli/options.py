@@ -170,9 +170,9 @@ def model_options(command: Command) -> Command:
         click.option(
             "--trim",
             metavar="SHARE",
-            type=float,
-            default=0.0,
-            help="Set this share of rows, such as 0.02, aside as outliers.",
+            type=_share_or_auto,
+            help="Set this share of rows, such as 0.02, aside as outliers. auto, the default of a "
+            "fair fit, takes only a row that holds most of a column's variance; 0 takes none.",
         ),
         click.option(
             "--solver",
@@ -233,7 +233,7 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
         **{name: values[name] for name in shared},
         missing=values["missing"] or "error",
         archetypoids=values["archetypoids"],
-        trim=values["trim"],
+        **({} if values["trim"] is None else {"trim": values["trim"]}),
         scale=values["scale"],
         log=list(values["log"]) or None,
         unseen=values["unseen"] or "error",
@@ -245,6 +245,11 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
     options.data_options(estimator.get_params())
     options.model_options(estimator.get_params())
     return estimator
+
+
+def _share_or_auto(text: str) -> float | str:
+    """Read the value of --trim."""
+    return text if text == "auto" else float(text)
 
 
 def _split(text: str) -> list[str]:

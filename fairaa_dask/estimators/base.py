@@ -43,7 +43,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     categorical: Any = None
     log: Any = None
     unseen: str = "error"
-    trim: float = 0.0
+    trim: float | str = 0.0
     use_rep: str | None = None
     max_leak: float | None = None
     archetypoids: bool = False

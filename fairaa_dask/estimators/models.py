@@ -76,9 +76,10 @@ class AA(Archetypes):
     missing : {"error", "ignore", "drop", "mean"}, default "error"
         Refuse NaN, leave it out of the error, leave out the rows that hold it, or put the column's
         mean in its place.
-    trim : float, default 0.0
+    trim : float or "auto", default "auto" in a fair model and 0.0 in a plain one
         The share of rows, under 0.25, that are set aside as outliers. They get mixtures, but do
-        not shape the archetypes or count in the error.
+        not shape the archetypes or count in the error. "auto" sets aside only a row that alone
+        holds most of a column's variance, and 0 keeps every row.
     sensitive_kind : {"auto", "groups", "continuous"} or dict, default "auto"
         How to take the sensitive attributes; a dict gives the kind by attribute. With "auto",
         floats with over two values are continuous, and everything else is groups.
@@ -178,7 +179,7 @@ class AA(Archetypes):
         log: str | Sequence[str | int] | None = None,
         unseen: str = "error",
         missing: str = "error",
-        trim: float = 0.0,
+        trim: float | str = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
         use_rep: str | None = None,
         keep_errors: bool = False,
@@ -260,7 +261,7 @@ class FairAA(Archetypes):
         log: str | Sequence[str | int] | None = None,
         unseen: str = "error",
         missing: str = "error",
-        trim: float = 0.0,
+        trim: float | str = "auto",
         sensitive_kind: str | Mapping[str, str] = "auto",
         use_rep: str | None = None,
         keep_errors: bool = False,
@@ -339,7 +340,7 @@ class KernelAA(_Kernelised):
         log: str | Sequence[str | int] | None = None,
         unseen: str = "error",
         missing: str = "error",
-        trim: float = 0.0,
+        trim: float | str = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
         use_rep: str | None = None,
         keep_errors: bool = False,
@@ -394,7 +395,7 @@ class FairKernelAA(_Kernelised):
         log: str | Sequence[str | int] | None = None,
         unseen: str = "error",
         missing: str = "error",
-        trim: float = 0.0,
+        trim: float | str = "auto",
         sensitive_kind: str | Mapping[str, str] = "auto",
         use_rep: str | None = None,
         keep_errors: bool = False,

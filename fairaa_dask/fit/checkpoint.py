@@ -15,6 +15,7 @@ from fairaa_dask.errors import DataChangedError, DataWarning, InputError
 from fairaa_dask.execution.staging import Staged
 from fairaa_dask.fit.checkpoint_format import (
     STORED,
+    WILD_ROWS,
     Run,
     SavedRead,
     SavedSample,
@@ -121,7 +122,8 @@ def checkpointing(
     with folder.locked() as alone:
         files = CheckpointFiles(folder, settle_header(folder, ours), STORED)
         check_same_fit(files, ours, seeded=isinstance(params["random_state"], numbers.Integral))
-        options = replace(options, seed=files.header.seed)
+        wild_rows = bool(files.header.settings.get(WILD_ROWS))
+        options = replace(options, seed=files.header.seed, wild_rows=wild_rows)
         try:
             yield _StoredCheckpoint(options, models, progress, params["work_dir"], files, alone)
         except DataChangedError as error:

@@ -49,6 +49,8 @@ _NAMES_SHOWN = 6
 """The feature names that a header lists, for a message. A checksum stands for the rest."""
 _ADDED_SETTINGS = {"trim": 0.0, "max_leak": None, "archetypoids": False}
 """The settings that a header of version 1 lacks, with the values that its fit had in effect."""
+WILD_ROWS = "whether trim is 'auto'"
+"""In a header's settings. Versions 1 and 2 lack it, and their fits kept every wild row."""
 GAPS_KEPT = "whether a table's gaps were kept"
 """In a header's outline of the data. The first release lacks it, and filled a table's gaps."""
 
@@ -143,7 +145,8 @@ STORED = {
     "Prepared": _stored(
         Prepared,
         "attributes reads n_rows n_weighted columns attribute_moments budget random far space tss "
-        "captured predictor predictions seed grouping group_sizes outlier_rule outlier_counts",
+        "captured predictor predictions seed grouping group_sizes outlier_rule outlier_counts "
+        "wild_entries",
         screen="policy",
         marks="checksums",
         chances="probabilities",
@@ -219,6 +222,7 @@ def _shared_settings(options: DataOptions) -> dict[str, Any]:
         "standardize": options.scale or options.standardize,
         "missing": options.missing,
         "trim": options.trim,
+        WILD_ROWS: options.wild_rows,
         "sensitive_kind": options.sensitive_kind,
         "blind": options.blind,
         "kernel": named.function if named else kernel and "a callable",

@@ -97,6 +97,8 @@ class DataOptions:
     """With "auto", `standardize` holds too, but a category's one-hot columns share one factor."""
     missing: str
     trim: float
+    wild_rows: bool
+    """Whether a row that alone holds most of a column's variance is set aside: trim="auto"."""
     sensitive_kind: str | dict[str, str]
     blind: bool
     kernel: KernelOptions | None
@@ -141,7 +143,7 @@ def data_options(params: Mapping[str, Any]) -> DataOptions:
     return DataOptions(
         *_scaling(params),
         _choice("missing", params["missing"], MISSING),
-        _share("trim", params.get("trim", 0.0), _MAX_TRIM),
+        *_trimming(params),
         dict(kind) if isinstance(kind, Mapping) else kind,
         _flag("blind", params.get("blind", False)),
         _kernel(params) if "kernel" in params else None,
@@ -255,7 +257,7 @@ def _kernel(params: Mapping[str, Any]) -> KernelOptions:
         raise InputError(
             "A precomputed kernel matrix cannot be standardised or have missing values."
         )
-    if function == PRECOMPUTED and params.get("trim"):
+    if function == PRECOMPUTED and _trimming(params)[0]:
         raise InputError("trim needs the rows' features, so it cannot use a precomputed kernel.")
     if function == PRECOMPUTED and (params.get("scale") or params.get("log")):
         raise InputError("A precomputed kernel matrix has no features for scale or log to act on.")
@@ -303,6 +305,15 @@ def _amount(name: str, value: Any, *, finite: bool = False) -> float:
             f"{name} must be a{' finite' * finite} number of at least 0, not {value!r}."
         )
     return float(value)
+
+
+def _trimming(params: Mapping[str, Any]) -> tuple[float, bool]:
+    """The share of rows to set aside, and whether only wild rows are."""
+    if isinstance(trim := params.get("trim", 0.0), str):
+        if trim != "auto":
+            raise InputError(f"trim must be 'auto' or a share, such as 0.02, not {trim!r}.")
+        return 0.0, params.get("kernel") != PRECOMPUTED
+    return _share("trim", trim, _MAX_TRIM), False
 
 
 def _share(name: str, value: Any, limit: float) -> float:

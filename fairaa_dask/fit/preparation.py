@@ -45,6 +45,7 @@ from fairaa_dask.progress import Progress
 from fairaa_dask.solvers.outliers import outlier_rule
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import BaseSample, Budget
+from fairaa_dask.solvers.wild_rows import wild_rule
 
 _EXACT_ROWS = 1_024
 """Up to this many rows all are landmarks, which is exact and still takes well under a second."""
@@ -56,6 +57,8 @@ _LEAST_VARIANCE = 1e-9
 """As a share of Σ k(x, x). It leaves the kernel's variance some six digits above rounding."""
 _CAPTURE_ROWS = 4_096
 """Enough rows to estimate the captured share to about a percent."""
+_WILD_ROUNDS = 3
+"""The most searches for wild rows that may find some. Each of those costs reads."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +99,8 @@ class Prepared:
     outlier_rule: OutlierRule | None = None
     outlier_counts: np.ndarray | None = None
     """As `OutlierCounts` gives them."""
+    wild_entries: np.ndarray | None = None
+    """As `wild_rule` gives them, if those are the outliers."""
 
     @cached_property
     def base(self) -> BaseSample:
@@ -165,7 +170,7 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
     """Read the attributes; X for its moments and the sample; and X again if anything needs those.
 
     `reader` knows no attributes yet. When the sample is all the rows, one read of X is all.
-    With `trim` the first read is made twice, since the outliers are decided on its sample.
+    If any rows are outliers, the first read is made again, since they are decided on its sample.
     """
     data, drop = reader.data, options.missing in DROPPING
     kinds = options.kinds([column.name for column in data.attributes])
@@ -191,36 +196,48 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
         space = scaling.space(columns, masked)
         return space.ignoring_gaps() if options.missing == "ignore" else space
 
-    if options.trim:
-        K = max(model.K for model in models)
-        rule = outlier_rule(drawn.weighted, space_of, K, options.trim, options.seed)
+    def without_outliers(reader: Reader, rule: OutlierRule) -> tuple[Reader, Drawn]:
+        validation.check_outlier_name(data)
         reader = replace(reader, policy=TrimmingPolicy.around(policy, rule))
         counting = {"outliers": SumScan(OutlierCounts(levels)), **early}
         drawn = replace(sampling, others=counting, title="setting outliers aside").draw(reader)
         validation.check_statistics(
             data, drawn.statistics, summary.attributes, options.missing, masked
         )
+        return reader, drawn
 
-    statistics, random = drawn.statistics, drawn.statistics.sample
-    complete = len(random) == statistics.rows
-    source = MemoryReader(random, reader) if complete else reader
-    inputs, predictor, grouping = space_of(statistics.columns), None, None
-    found, scans = dict(drawn.others), dict[str, Scan[Any]]()
-    if not complete:
-        scans["far"] = farthest = FarthestRowsScan.beyond(inputs, random, budget.far)
-        if "candidates" in found and (known := farthest.among(found["candidates"])):
-            found["far"] = known
-    if options.blind:
-        standardised = Scaling(standardize=True).space(statistics.columns, masked)
-        predictor = Predictor.fit(standardised, levels, drawn.weighted)
-        scans["predictions"] = MomentsScan(predictor, takes_sparse=True)
-    if keyed:
-        grouping = Grouping.of(levels, drawn.weighted)
-        scans["groups"] = SumScan(GroupSizes(grouping))
-    if scans := {name: scan for name, scan in scans.items() if name not in found}:
-        results = source.scan([*scans.values()], "scout", "finding the extreme rows")
-        found |= zip(scans, results, strict=True)
-    far = random.none() if complete else found["far"].rows.dense()
+    if options.trim:
+        K = max(model.K for model in models)
+        rule = outlier_rule(drawn.weighted, space_of, K, options.trim, options.seed)
+        reader, drawn = without_outliers(reader, rule)
+
+    wild: list[np.ndarray] = []
+    while True:  # again only after wild rows, which can hide milder ones
+        statistics, random = drawn.statistics, drawn.statistics.sample
+        complete = len(random) == statistics.rows
+        source = MemoryReader(random, reader) if complete else reader
+        inputs, predictor, grouping = space_of(statistics.columns), None, None
+        found, scans = dict(drawn.others), dict[str, Scan[Any]]()
+        if not complete:
+            scans["far"] = farthest = FarthestRowsScan.beyond(inputs, random, budget.far)
+            if "candidates" in found and (known := farthest.among(found["candidates"])):
+                found["far"] = known
+        if options.blind:
+            standardised = Scaling(standardize=True).space(statistics.columns, masked)
+            predictor = Predictor.fit(standardised, levels, drawn.weighted)
+            scans["predictions"] = MomentsScan(predictor, takes_sparse=True)
+        if keyed:
+            grouping = Grouping.of(levels, drawn.weighted)
+            scans["groups"] = SumScan(GroupSizes(grouping))
+        if scans := {name: scan for name, scan in scans.items() if name not in found}:
+            results = source.scan([*scans.values()], "scout", "finding the extreme rows")
+            found |= zip(scans, results, strict=True)
+        far = random.none() if complete else found["far"].rows.dense()
+        searching = options.wild_rows and len(wild) < _WILD_ROUNDS
+        if not (more := searching and wild_rule(statistics, drawn.probabilities, far, rule)):
+            break
+        rule, wild = more[0], [*wild, more[1]]
+        reader, drawn = without_outliers(reader, rule)
     if not (options.kernel and options.kernel.function == PRECOMPUTED):
         validation.warn_of_wild_values(data, random, far)
 
@@ -255,6 +272,7 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
         group_sizes=found.get("groups"),
         outlier_rule=rule,
         outlier_counts=found.get("outliers"),
+        wild_entries=np.vstack(wild) if wild else None,
     )
 
 

@@ -1,5 +1,6 @@
 """`FitResult`: everything that a fit leaves behind, for the layers above to use."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -7,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from fairaa_dask.errors import InputError
+from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit import validation
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.options import ReadOptions, Spec
@@ -25,7 +26,7 @@ from fairaa_dask.records.audit import Audit
 from fairaa_dask.records.intervals import Intervals
 from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.names import checked_names
-from fairaa_dask.records.outliers import OutlierCount, Outliers
+from fairaa_dask.records.outliers import OutlierCount, Outliers, WildEntry
 from fairaa_dask.records.rows import RowArrays
 from fairaa_dask.records.summary import PlainFit, Summary
 from fairaa_dask.solvers.problem import Problem, Solution
@@ -123,7 +124,7 @@ class FitResult:
     leak: Leak | None = None
     """What the mixtures reveal, if the fit had a `max_leak`."""
     outliers: Outliers | None = None
-    """How many rows were set aside, if the fit had a `trim`."""
+    """The rows that `trim` set aside, if it did."""
     names: tuple[str, ...] | None = None
     """The names that the user gave the archetypes."""
     intervals: Intervals | None = None
@@ -185,7 +186,7 @@ class FitResult:
             provenance=data.provenance,
             deviations=np.sqrt(prepared.columns.variance),
             leak=fitted.leak,
-            outliers=_outliers(prepared),
+            outliers=_outliers(prepared, data, n),
             training=training,
         )
 
@@ -263,20 +264,39 @@ def _group_means(prepared: Prepared, sums: Sums) -> tuple[np.ndarray, np.ndarray
     return shares, means
 
 
-def _outliers(prepared: Prepared) -> Outliers | None:
-    """The counts of outliers, with their groups' names."""
+def _outliers(prepared: Prepared, data: Data, n: int) -> Outliers | None:
+    """The counts of outliers by group or, with a warning, the wild ones among `n` source rows."""
     if prepared.outlier_counts is None:
         return None
     groups = (f"{each.name}={group}" for each in prepared.attributes for group in each.groups or ())
     columns = zip(["all rows", *groups], *prepared.outlier_counts.astype(int).tolist(), strict=True)
     total, *by_group = (OutlierCount(*column) for column in columns)
-    return Outliers(total, tuple(by_group))
+    if prepared.wild_entries is None:
+        return Outliers(total, tuple(by_group))
+    rows, features = prepared.wild_entries[:, :2].T.astype(np.int64)
+    values = np.zeros((len(rows), data.X.shape[1]))
+    values[np.arange(len(rows)), features] = prepared.wild_entries[:, 2]
+    labels = data.column_labels or range(data.X.shape[1])
+    entries = zip(_source_rows(rows, data, n), features, unlogged(values, data.log), strict=True)
+    wild = sorted((int(row), labels[int(j)], float(x[j])) for row, j, x in entries)
+    found = Outliers(total, (), tuple(WildEntry(*entry) for entry in wild))
+    warnings.warn(found.sentence(), DataWarning, stacklevel=2)
+    return found
 
 
 def _over_source_rows(C: csr_array, data: Data, n: int) -> csr_array:
     """C with a column for each of the source's `n` rows, those that a conversion dropped too."""
     if C.shape[1] == n:
         return C
-    entries, numbers = C.tocoo(), data.identities["sample"]
+    entries = C.tocoo()
+    columns = _source_rows(entries.col, data, n)
+    return csr_array((entries.data, (entries.row, columns)), (C.shape[0], n))
+
+
+def _source_rows(rows: np.ndarray, data: Data, n: int) -> np.ndarray:
+    """The numbers that these rows of `data` have among the source's `n` rows."""
+    if data.X.shape[0] == n:
+        return rows
+    numbers = data.identities["sample"]
     assert isinstance(numbers, SlicedArray)
-    return csr_array((entries.data, (entries.row, numbers.values_at(entries.col))), (C.shape[0], n))
+    return numbers.values_at(rows)

@@ -49,8 +49,8 @@ def check_before_reading(
             f"{spec.estimator} needs a sensitive attribute: pass sensitive_features "
             "(--sensitive). For plain archetypal analysis, use AA or KernelAA."
         )
-    if options.trim and OUTLIER in data.identities:
-        raise InputError(f"trim marks rows in {OUTLIER!r}, so rename the index of that name.")
+    if options.trim:
+        check_outlier_name(data)
     for model in models:
         _check_shapes(data, options, model)
     filled = (data.provenance.conversion or {}).get("values_filled")
@@ -60,6 +60,12 @@ def check_before_reading(
             "its values were filled. Convert the table again."
         )
     warn_of_absent_chunks(data)
+
+
+def check_outlier_name(data: Data) -> None:
+    """Refuse a row identity with the name of the array that marks outliers."""
+    if OUTLIER in data.identities:
+        raise InputError(f"trim marks rows in {OUTLIER!r}, so rename the index of that name.")
 
 
 def _check_shapes(data: Data, options: DataOptions, model: ModelOptions) -> None:

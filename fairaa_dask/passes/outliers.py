@@ -14,6 +14,8 @@ from fairaa_dask.passes.s_update import SUpdate
 def squared_errors(rule: OutlierRule, rows: Rows) -> np.ndarray:
     """Each row's squared error in the rule's model, of shape (rows,)."""
     space, A = rule.space, rule.A
+    if not A.any():  # every mixture is the centre
+        return space.squared_lengths(rows.X)
     s_update = SUpdate(Model(space, Fairness.none(), A, np.zeros((0, len(A))), rule.ridge))
     S, products = (each[:, : len(A)] for each in s_update.mix(rows))
     explained = np.einsum("ij,ij->i", S, 2 * products - S @ (A @ A.T))

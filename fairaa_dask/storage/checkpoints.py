@@ -29,7 +29,7 @@ Fill = Callable[[IO[bytes]], None]
 _ONE_MACHINE = {"localflock", "nolock", "local_lock=all", "local_lock=flock", "nobrl"}
 """Mount options of Lustre, NFS and SMB under which other machines do not see a lock."""
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HEADER, SAMPLE = "fit.zip", "sample.zip"
 START_AFRESH = "To start afresh, delete it or name another folder."
 _OURS = re.compile(r"(fit|sample|read-\w+|state-\d+)\.zip|S-[0-9a-f]+")

@@ -54,7 +54,7 @@ def fit_with_warnings(model, *args, **kwargs):
 @example(AA, 1.0, 0.0, 1e9, 1.0, True)
 def test_linear_figures(estimator, scale, offset, wild, weight_unit, in_passes):
     x, w = drawn_rows(len(X), scale, offset, wild), drawn_weights(len(X), weight_unit)
-    model = estimator(3, n_init=1, random_state=0)
+    model = estimator(3, trim=0, n_init=1, random_state=0)
     with dask.config.set(IN_PASSES if in_passes else {}):
         said = fit_with_warnings(model, x, sensitive_features=Z, sample_weight=w)
 
@@ -78,7 +78,7 @@ def test_linear_figures(estimator, scale, offset, wild, weight_unit, in_passes):
 )
 def test_kernel_figures(estimator, kernel, scale, offset, wild, weight_unit):
     x, z, w = drawn_rows(80, scale, offset, wild), Z[:80], drawn_weights(80, weight_unit)
-    model = estimator(3, kernel=kernel, n_init=1, random_state=0)
+    model = estimator(3, kernel=kernel, trim=0, n_init=1, random_state=0)
     try:
         said = fit_with_warnings(model, x, sensitive_features=z, sample_weight=w)
     except InputError as error:
@@ -135,7 +135,7 @@ def test_an_unmet_constraint_is_named():
 def test_a_fair_fit_of_far_values_converges(far, strength):
     x = X.copy()
     x[7 if far == "one cell" else Z == 1, 2] += 1e6
-    model = FairAA(5, random_state=0, n_init=2, **strength)
+    model = FairAA(5, trim=0, random_state=0, n_init=2, **strength)
     fit_with_warnings(model, x, sensitive_features=Z)
     assert model.converged_
     assert model.rss_ == pytest.approx(rss(model, x), rel=1e-6)
