@@ -24,8 +24,8 @@ DEFAULTS: dict[str, Any] = {
     "cell-bytes": 96 * 2**20,
     # The seconds to wait for a cluster. Longer survives slow starts, but delays the error.
     "wait": 60,
-    # How often a failed storage call is tried again, with pauses that double from 0.1 s.
-    "storage-retries": 6,
+    # How often a failed request to S3 or a web server is repeated, with pauses that double.
+    "storage-retries": 5,
     # The silence after which a writer counts as dead. Longer is safer, but delays a restart.
     "lease-seconds": 20,
 }

@@ -17,7 +17,7 @@ from fairaa_dask.report import associations, findings, pictures, reproduction
 from fairaa_dask.report.displays import render
 from fairaa_dask.report.values import is_tabular, value_table
 from fairaa_dask.storage.files import attempting, replacing
-from fairaa_dask.storage.locations import Location, filesystem, is_url
+from fairaa_dask.storage.locations import Location, exists, filesystem, is_url
 
 _MARK = b'<meta name="generator" content="fairaa-dask'
 """Every report has this near its start, which tells it from a user's own file."""
@@ -117,7 +117,7 @@ def check_report(path: Location, *, overwrite: bool) -> None:
     with attempting(f"write {path}"):
         if files.isdir(where):
             raise StoreError(f"{path} is a folder. Name a file, such as report.html.")
-        if not overwrite and files.exists(where) and _MARK not in files.cat_file(where, 0, 512):
+        if not overwrite and exists(path) and _MARK not in files.cat_file(where, 0, 512):
             raise StoreError(
                 f"{path} exists and is not a report. Choose another name, or replace it with "
                 "--overwrite (overwrite=True)."

@@ -14,14 +14,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Any
 
-import fsspec
 import psutil
 
 from fairaa_dask.errors import StoreError
 from fairaa_dask.storage.codec import Classes, DamagedError, read_tree, write_tree
 from fairaa_dask.storage.files import attempting, replacing
 from fairaa_dask.storage.leases import remove_folder
-from fairaa_dask.storage.locations import Location, filesystem, is_url, resolve
+from fairaa_dask.storage.locations import Location, exists, filesystem, is_url, resolve
 
 Fill = Callable[[IO[bytes]], None]
 """A function that writes a file's contents to the stream that it is given."""
@@ -118,7 +117,7 @@ class Folder:
                 self._conditional = False
             else:
                 return
-        if not replace and self._files.exists(path):
+        if not replace and exists(f"{self.location}/{name}"):
             raise FileExistsError(path)
         self._files.pipe_file(path, buffer.getvalue())
 
@@ -234,7 +233,6 @@ class _Local(Folder):
     def __init__(self, location: Location) -> None:
         super().__init__(location)
         self._path = Path(self.location)
-        self._files = fsspec.filesystem("file")  # a disk's errors are not retried
 
     def _names(self) -> list[str]:
         return [entry.name for entry in self._path.iterdir()]

@@ -29,7 +29,7 @@ import psutil
 from fairaa_dask.errors import DataWarning, StoreError
 from fairaa_dask.settings import setting
 from fairaa_dask.storage.files import attempting
-from fairaa_dask.storage.locations import Location, filesystem, is_url, resolve
+from fairaa_dask.storage.locations import Location, exists, filesystem, is_url, resolve
 
 LEASE_FILE = "claim"
 """A lease holds this file from its start until someone begins to remove it."""
@@ -217,7 +217,7 @@ def remove_folder(location: str) -> None:
         return
     fs, path = filesystem(location)
     remove_files(location, fs.find(path))
-    if fs.exists(path):  # this storage has real folders
+    if exists(location):  # this storage has real folders
         for folder in sorted({path, *fs.find(path, withdirs=True)}, reverse=True):
             fs.rmdir(folder)
 

@@ -1,21 +1,19 @@
-"""Reaching a path or a URL as an fsspec filesystem or a Zarr store, with retries.
+"""Reaching a path or a URL as an fsspec filesystem or a Zarr store.
 
-An error that may be transient is retried a bounded number of times. Credentials never appear in a
-URL and are never sent to workers.
+Credentials never appear in a URL and are never sent to workers. Failed requests are repeated by the
+storage's own client library.
 """
 
-import asyncio
 import atexit
-import errno
 import os
 import re
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
+from http import HTTPStatus
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import fsspec
@@ -26,21 +24,6 @@ from zarr.storage import FsspecStore, LocalStore
 
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.settings import setting
-
-T = TypeVar("T")
-_ANSWERS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
-_MISTAKES = (PermissionError, ValueError, TypeError, NotImplementedError, MemoryError)
-_PERMANENT = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOSYS)
-"""The storage is full, is read-only, or lacks the operation, so that no retry can succeed.
-
-EINVAL is not among them: s3fs also gives it for an upload that was damaged or cut short.
-"""
-
-_FIRST_PAUSE = 0.1
-"""Seconds before the first retry. It doubles each time, so a brief fault costs little."""
-
-_LONGEST_PAUSE = 10
-"""The pauses stop growing at this many seconds, so that a long outage's end is soon noticed."""
 
 Location = str | os.PathLike[str]
 Options = Mapping[str, Any]
@@ -74,38 +57,25 @@ def resolve(location: Location) -> str:
     return text.rstrip("/")
 
 
-class Filesystem:
-    """An fsspec filesystem whose methods try again after an error that may pass.
-
-    Use calls that are whole and safe to repeat, such as `cat_file` and `pipe_file`, not `open`.
-    """
-
-    def __init__(self, fs: fsspec.AbstractFileSystem) -> None:
-        self._fs = fs
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        method = getattr(self._fs, name)
-        return lambda *args, **kwargs: retried(partial(method, *args, **kwargs))
-
-    def exists(self, path: str) -> bool:
-        """Say whether a path exists. fsspec's own method takes any failure for a no."""
-        try:
-            self.info(path)
-        except (FileNotFoundError, NotADirectoryError):
-            return False
-        return True
-
-
-def filesystem(location: Location) -> tuple[Filesystem, str]:
+def filesystem(location: Location) -> tuple[fsspec.AbstractFileSystem, str]:
     """Return the filesystem that holds a path or a URL, and the path in it.
 
     No listing is cached.
     """
     where = resolve(location)
     if not is_url(where):
-        return Filesystem(fsspec.filesystem("file", auto_mkdir=True)), where
-    fs, path = fsspec.url_to_fs(where, **_options(_filesystem_class(where)))
-    return Filesystem(_with_one_attempt(fs)), path
+        return fsspec.filesystem("file", auto_mkdir=True), where
+    return fsspec.url_to_fs(where, **_options(_filesystem_class(where)))
+
+
+def exists(location: Location) -> bool:
+    """Say whether anything is at a location. fsspec's own method may take a failure for a no."""
+    fs, path = filesystem(location)
+    try:
+        fs.info(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
 
 
 def open_store(location: Location, *, read_only: bool = True) -> Store:
@@ -117,14 +87,14 @@ def open_store(location: Location, *, read_only: bool = True) -> Store:
 
 
 class RemoteStore(FsspecStore):
-    """A Zarr store at a URL that retries transient errors, and is pickled without credentials."""
+    """A Zarr store at a URL that is pickled without credentials."""
 
     @classmethod
     def of(cls, store: FsspecStore) -> "RemoteStore":
         """Return a `RemoteStore` for the same place as a store that the user opened."""
         fs = store.fs
-        if _is_s3(fs):  # the user's own filesystem keeps its retries
-            fs = _with_one_attempt(type(fs)(*fs.storage_args, **_options(fs, fs.storage_options)))
+        if _is_s3(fs) or is_http(fs):  # a second one, with our retries and without cached listings
+            fs = type(fs)(*fs.storage_args, **_options(fs, fs.storage_options))
             _close_at_exit(fs)
         return cls(fs, read_only=store.read_only, path=store.path)
 
@@ -139,61 +109,6 @@ class RemoteStore(FsspecStore):
         defaults = _without_secrets(apply_config(fs, {}))
         return _remote_store, (str(self), self.read_only, given, defaults)
 
-    async def get(self, *args: Any, **kwargs: Any) -> Any:
-        return await retried_async(partial(super().get, *args, **kwargs))
-
-    async def set(self, *args: Any, **kwargs: Any) -> None:
-        await retried_async(partial(super().set, *args, **kwargs))
-
-    async def delete(self, key: str) -> None:
-        await retried_async(partial(super().delete, key))
-
-    async def exists(self, key: str) -> bool:
-        return await retried_async(partial(super().exists, key))
-
-    def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        return _listed(partial(super().list_dir, prefix))
-
-    def list_prefix(self, prefix: str) -> AsyncIterator[str]:
-        return _listed(partial(super().list_prefix, prefix))
-
-
-def retried(call: Callable[[], T]) -> T:
-    """Call a function that is safe to repeat until it succeeds or the retries run out."""
-    pauses = _pauses()
-    while True:
-        try:
-            return call()
-        except Exception as error:
-            time.sleep(_next_pause(error, pauses))
-
-
-async def retried_async(call: Callable[[], Awaitable[T]]) -> T:
-    """Do as `retried` does, for a coroutine."""
-    pauses = _pauses()
-    while True:
-        try:
-            return await call()
-        except Exception as error:
-            await asyncio.sleep(_next_pause(error, pauses))
-
-
-def _pauses() -> list[float]:
-    """Return the seconds to wait before each retry. By default they add up to about six."""
-    return [min(_FIRST_PAUSE * 2**n, _LONGEST_PAUSE) for n in range(setting("storage-retries"))]
-
-
-def _next_pause(error: Exception, pauses: list[float]) -> float:
-    """Take the next of the pauses, or raise if none is left or a retry would be pointless.
-
-    Storage clients raise errors of their own types, so any unknown error counts as transient.
-    """
-    if isinstance(error, _ANSWERS + _MISTAKES) or getattr(error, "errno", None) in _PERMANENT:
-        raise error from None
-    if not pauses:
-        raise OSError(f"the storage keeps failing: {error}") from None
-    return pauses.pop(0)
-
 
 def _filesystem_class(url: str) -> Any:
     """Return fsspec's class for a URL's protocol, or say what to install."""
@@ -206,6 +121,11 @@ def _filesystem_class(url: str) -> Any:
         raise StoreError(f"Cannot open {url}. {cure}.") from None
 
 
+def is_http(fs: Any) -> bool:
+    """Say whether an fsspec filesystem, or its class, reads from a web server."""
+    return "http" in fs.protocol
+
+
 def _is_s3(fs: Any) -> bool:
     return "s3a" in fs.protocol
 
@@ -215,30 +135,31 @@ def _options(kind: Any, given: Options = _NONE, defaults: Options = _NONE) -> di
 
     Nested options are merged, whereas fsspec lets an argument replace all that was configured.
     """
-    options = dask.config.merge(
-        defaults, apply_config(kind, {}), given, {"use_listings_cache": False}
+    configured = apply_config(kind, {})
+    retries = _retry_options(kind)
+    return dask.config.merge(retries, defaults, configured, given, {"use_listings_cache": False})
+
+
+def _retry_options(kind: Any) -> dict[str, Any]:
+    """Return the arguments that make a filesystem's client repeat a failed request."""
+    if _is_s3(kind):
+        # The standard mode has one quota for all requests, which a brief outage would use up.
+        retries = {"mode": "legacy", "max_attempts": setting("storage-retries")}
+        return {"config_kwargs": {"retries": retries}}
+    return {"get_client": _http_client} if is_http(kind) else {}
+
+
+async def _http_client(**options: Any) -> Any:
+    """Open a session with a web server. Unlike fsspec's own, it repeats a failed request."""
+    from aiohttp import ClientConnectionError, ClientSession
+    from aiohttp_retry import ExponentialRetry, RetryClient
+
+    retries = ExponentialRetry(
+        attempts=1 + setting("storage-retries"),
+        statuses={HTTPStatus.TOO_MANY_REQUESTS},
+        exceptions={ClientConnectionError, TimeoutError},
     )
-    if _is_s3(kind):  # botocore's own attempts would multiply ours
-        configured = options.get("config_kwargs") or {}
-        options["config_kwargs"] = {"retries": {"total_max_attempts": 1}, **configured}
-    return options
-
-
-def _with_one_attempt(fs: Any) -> Any:
-    """Turn off s3fs's own retries, which would multiply ours and which no argument controls."""
-    if _is_s3(fs):
-        fs.retries = 1
-    return fs
-
-
-async def _listed(listing: Callable[[], AsyncIterator[str]]) -> AsyncIterator[str]:
-    """Yield the keys of a listing, which is retried as a whole so that no key comes twice."""
-
-    async def whole() -> list[str]:
-        return [key async for key in listing()]
-
-    for key in await retried_async(whole):
-        yield key
+    return RetryClient(ClientSession(**options), retry_options=retries)
 
 
 def _changes(options: Options, before: Options) -> dict[str, Any]:
@@ -266,17 +187,17 @@ def _remote_store(
     """Open the store at a URL. Unpickling a `RemoteStore` calls this on the worker."""
     options = _options(_filesystem_class(url), given, defaults)
     store = RemoteStore.from_url(url, storage_options=options, read_only=read_only)
-    if _is_s3(store.fs):
-        _close_at_exit(_with_one_attempt(store.fs))
+    _close_at_exit(store.fs)
     return store
 
 
 @cache
 def _close_at_exit(fs: Any) -> None:
-    """Close an asynchronous S3 session at exit. s3fs leaves it open, and aiohttp then complains."""
+    """Close an asynchronous session at exit. fsspec leaves it open, and aiohttp then complains."""
 
     def close() -> None:
         with suppress(Exception):
-            sync(fs._s3.close(), timeout=1)
+            sync((fs._s3 if _is_s3(fs) else fs._session).close(), timeout=1)
 
-    atexit.register(close)
+    if _is_s3(fs) or is_http(fs):
+        atexit.register(close)

@@ -10,7 +10,8 @@ import pytest
 
 KEY, SECRET = "dummy-access-key-id", "dummy-secret-that-must-stay-here"
 
-_FAILURE = "<Error><Code>{}</Code><Message>Scripted failure</Message></Error>"
+FAILURE = "Scripted failure"
+_ERROR = "<Error><Code>{}</Code><Message>{}</Message></Error>"
 
 
 class S3:
@@ -41,8 +42,10 @@ class S3:
                 return list(self._moto(request, start_response))
             self.failures += 1
         request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
-        start_response("500 Internal Server Error", [("Content-Type", "application/xml")])
-        return [_FAILURE.format(self.code).encode()]
+        status = "500 Internal Server Error" if self.code == "InternalError" else "503 Unavailable"
+        start_response(status, [("Content-Type", "application/xml")])
+        body = _ERROR.format(self.code, FAILURE).encode()
+        return [body] * (request["REQUEST_METHOD"] != "HEAD")
 
     @property
     def fs(self):

@@ -225,7 +225,10 @@ def test_storage_that_fails_during_the_copy_keeps_the_draft(s3):
     out = f"{s3.bucket()}/out.zarr"
     write(out, 1)
     s3.fails = copying
-    with dask.config.set({"fairaa.storage-retries": 1}), pytest.raises(StoreError, match="keeps"):
+    with (
+        dask.config.set({"fairaa.storage-retries": 0}),
+        pytest.raises(StoreError, match="Scripted"),
+    ):
         write(out, 2, overwrite=True)
     s3.fails = None
     check_target(out, KIND, overwrite=True)

@@ -14,10 +14,10 @@ import zarr
 from fairaa_dask import load
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.execution import graphs
-from fairaa_dask.storage.locations import filesystem, open_store, resolve
+from fairaa_dask.storage.locations import exists, open_store, resolve
 from tests.execution import faults
 from tests.execution.fits import coefficients, fairaa, fit, fit_words, write_data
-from tests.execution.s3 import KEY, SECRET
+from tests.execution.s3 import FAILURE, KEY, SECRET
 from tests.execution.writers import write
 
 ONE_RETRY = {"fairaa.storage-retries": 1}
@@ -40,26 +40,33 @@ def test_a_cluster_on_storage_that_fails_now_and_then(s3, store, cluster, refere
     assert len(s3.fs.ls(out.rpartition("/")[0])) == 1
 
 
-@pytest.mark.parametrize(
-    "code", ["InternalError", pytest.param("SlowDown", marks=pytest.mark.slow)]
-)
-def test_input_that_fails_for_good(s3, store, tmp_path, code):
-    s3.fails, s3.code = lambda method, path: path.endswith("/X/c/3/0"), code
+def test_input_that_fails_for_good(s3, store, tmp_path):
+    s3.fails = lambda method, path: path.endswith("/X/c/3/0")
     with dask.config.set(ONE_RETRY):
         done = fairaa(*fit_words(store, tmp_path / "result.zarr"))
     assert done.exit_code == 2
     assert f"of {store}/X" in done.stderr
-    assert "keeps failing" in done.stderr
+    assert "Internal Server Error" in done.stderr
     assert s3.failures == 2
 
 
 def test_a_users_own_array_is_asked_no_more_often(s3, store):
     group = zarr.open_group(store, mode="r")
-    s3.fails, s3.code = lambda method, path: path.endswith("/X/c/3/0"), "SlowDown"
-    with dask.config.set(ONE_RETRY), pytest.raises(OSError, match="keeps failing"):
+    s3.fails = lambda method, path: path.endswith("/X/c/3/0")
+    with dask.config.set(ONE_RETRY), pytest.raises(OSError, match="Internal Server Error"):
         fit(group)
     assert s3.failures == 2
-    assert group.store.fs.retries > 1
+
+
+@pytest.mark.parametrize("code", ["ServiceUnavailable", "SlowDown"])
+@pytest.mark.parametrize("failing", ["GET", "POST"], ids=["listing", "deleting"])
+def test_one_failure_does_not_stop_zarr_from_clearing_a_folder(s3, code, failing):
+    out = f"{s3.bucket()}/out"
+    s3.fs.pipe_file(f"{out}/old/c/0", b"chunk")
+    s3.fails, s3.code = lambda method, path: method == failing and not s3.failures, code
+    zarr.create_group(open_store(out, read_only=False), overwrite=True)
+    assert s3.failures == 1
+    assert s3.fs.find(out) == [f"{out.removeprefix('s3://')}/zarr.json"]
 
 
 @pytest.mark.parametrize(
@@ -116,12 +123,11 @@ def test_output_that_fails_for_good_spares_the_old_result(s3, reference):
 
 
 def test_a_failure_is_never_taken_for_an_absence(s3, store):
-    fs, path = filesystem(store)
     s3.fails = lambda method, path: True
     with dask.config.set(ONE_RETRY):
-        with pytest.raises(OSError, match="keeps failing"):
-            fs.exists(path)
-        with pytest.raises(OSError, match="keeps failing"):
+        with pytest.raises(OSError, match="Internal Server Error"):
+            exists(store)
+        with pytest.raises(OSError, match=f"Internal Server Error|{FAILURE}"):
             zarr.open_group(open_store(store), mode="r")
 
 

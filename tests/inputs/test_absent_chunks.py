@@ -1,5 +1,6 @@
 """A chunk that is not stored is reported wherever it hides, and one that is stored never is."""
 
+import pickle
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose
 
 from fairaa_dask import AA, FairAA
 from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.inputs.adapters import as_data
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:Consolidated metadata"),
@@ -91,6 +93,29 @@ def test_a_web_server_need_not_list_chunks(X, store, tmp_path):
             (store / "X/c/2/0").unlink()
             with pytest.warns(DataWarning, match="1 of the 5 chunks"):
                 model().fit(array)
+        finally:
+            server.shutdown()
+
+
+def test_a_web_server_that_fails_once_is_asked_again(X, store, fairaa):
+    failed = set()
+
+    class Unsteady(NoListings):
+        def do_GET(self):
+            if self.path.endswith("/c/2/0") and not failed:
+                failed.add(self.path)
+                return self.send_error(503)
+            return super().do_GET()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Unsteady, directory=store)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            url = f"http://127.0.0.1:{server.server_port}/X"
+            fairaa(f"fit {url} -k 2 --out r.zarr")
+            assert failed.pop()
+            array = pickle.loads(pickle.dumps(as_data(zarr.open_array(url, mode="r")).X))
+            assert_allclose(array.piece(0, len(X)).whole(), X)
+            assert failed
         finally:
             server.shutdown()
 

@@ -25,7 +25,7 @@ from fairaa_dask.inputs.no_data import Packing, packing_of
 from fairaa_dask.inputs.private_apis import default_buffer_prototype, sync, zarr_sources
 from fairaa_dask.inputs.zarr_arrays.chunks import CHECKSUM_BYTES, read_rows
 from fairaa_dask.storage.format import ARRAY_ID, reading
-from fairaa_dask.storage.locations import RemoteStore
+from fairaa_dask.storage.locations import RemoteStore, is_http
 
 _REQUESTS_AT_ONCE = 32
 """Enough to hide a server's latency, and few enough not to be throttled."""
@@ -282,7 +282,7 @@ def _is_local(store: Store) -> bool:
 
 def _is_http(store: Store) -> bool:
     """Tell whether this is a web server, which fsspec lists by links that may not be there."""
-    return isinstance(store, FsspecStore) and "http" in store.fs.protocol
+    return isinstance(store, FsspecStore) and is_http(store.fs)
 
 
 async def _is_absent(array: zarr.Array, place: tuple[int, ...]) -> int:
