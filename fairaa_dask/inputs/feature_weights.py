@@ -17,6 +17,7 @@ from fairaa_dask.inputs.values import in_memory
 
 COSLAT = "coslat"
 _LATITUDES = ("lat", "latitude", "nav_lat")
+_PROJECTED = "projection_y_coordinate"
 _NORTH = ("degrees_north", "degree_north", "degrees_n", "degree_n", "degreesn", "degreen")
 
 
@@ -100,21 +101,49 @@ def _named(name: str, dataset: xr.Dataset) -> xr.DataArray:
     return dataset[name]
 
 
+def latitudes(dataset: xr.Dataset) -> list[str]:
+    """List the variables that may be the latitude by which a cell's area goes, the best first.
+
+    What a variable declares by the CF conventions counts before its name. On a grid with a rotated
+    pole, the area goes by the grid's own latitude and not by the true one.
+    """
+    rotated, declared, named = [], [], []
+    for name in (*dataset.coords, *dataset.data_vars):
+        kind, units = dataset[name].attrs.get("standard_name"), _units(dataset[name])
+        may_be_angle = kind is None and (not units or units.startswith(("deg", "rad", "°")))
+        if kind == "grid_latitude" or (may_be_angle and name == "rlat"):
+            rotated.append(str(name))
+        elif kind == "latitude" or units in _NORTH:
+            declared.append(str(name))
+        elif may_be_angle and str(name).lower() in _LATITUDES:
+            named.append(str(name))
+    # Of those with no more than a name, one without units may only count the rows.
+    return rotated + declared + sorted(named, key=lambda name: not _units(dataset[name]))
+
+
+def _units(variable: xr.DataArray) -> str:
+    return str(variable.attrs.get("units", "")).strip().lower()
+
+
 def _cos_latitude(field: Field, dataset: xr.Dataset) -> xr.DataArray:
     """Return each cell's area on a regular latitude-longitude grid, up to a factor."""
-    for name, coord in dataset.coords.items():
-        units = str(coord.attrs.get("units", "")).lower()
-        named = str(name).lower() in _LATITUDES or coord.attrs.get("standard_name") == "latitude"
-        if (named or units in _NORTH) and coord.dims and set(coord.dims) <= set(field.dims):
-            degrees = coord.astype(float) * (180 / np.pi if units.startswith("rad") else 1)
-            if abs(degrees).max() > 90.001:
-                raise InputError(f"{name!r} goes beyond ±90, so it is no latitude in degrees.")
-            cosines = np.cos(np.deg2rad(degrees.values)).clip(0)
-            return xr.DataArray(cosines, degrees.coords, degrees.dims)
-    raise InputError(
-        f"{COSLAT!r} needs a latitude among the coordinates of the cells of {field.name!r}: one "
-        "named lat or latitude, or with the units degrees_north."
-    )
+    along = {str(x) for x, v in dataset.variables.items() if v.dims and {*v.dims} <= {*field.dims}}
+    if any(dataset[name].attrs.get("standard_name") == _PROJECTED for name in along):
+        raise InputError(
+            f"{field.name!r} is on a map projection, where a cell's area does not go by its "
+            f"latitude. In place of {COSLAT!r}, name a variable with the cells' areas, or leave "
+            "the feature weights out if the cells are equal."
+        )
+    if (name := next((x for x in latitudes(dataset) if x in along), None)) is None:
+        raise InputError(
+            f"{COSLAT!r} needs a latitude among the coordinates of the cells of {field.name!r}: "
+            "one with the units degrees_north, or named lat or latitude."
+        )
+    latitude = dataset[name]
+    degrees = _floats(latitude) * (180 / np.pi if _units(latitude).startswith("rad") else 1)
+    if (abs(degrees) > 90.001).any():
+        raise InputError(f"{name!r} goes beyond ±90, so it is no latitude in degrees.")
+    return xr.DataArray(np.cos(np.deg2rad(degrees)).clip(0), latitude.coords, latitude.dims)
 
 
 def _check_names(given: Sequence[Any], known: Sequence[str]) -> None:

@@ -21,8 +21,9 @@ from fairaa_dask.inputs.annotated.files import (
 )
 from fairaa_dask.inputs.array_files.npy import is_npy, open_npy
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.grids.files import lazy_netcdf, netcdf_engine, open_netcdf, open_zarr_grid
+from fairaa_dask.inputs.grids.files import open_netcdf, open_zarr_grid
 from fairaa_dask.inputs.grids.labelled import Layout
+from fairaa_dask.inputs.grids.netcdf import is_netcdf, netcdf_names
 from fairaa_dask.inputs.recipe import OBSERVED, Recipe
 from fairaa_dask.inputs.tables import convert
 from fairaa_dask.inputs.tables.files import is_table
@@ -86,9 +87,8 @@ def outline_of(paths: Sequence[str]) -> Outline:
         return Outline(beside=obs_columns(path))
     if is_npy(path) or is_table(path):
         return Outline()
-    if netcdf_engine(path):
-        with lazy_netcdf(path) as dataset:
-            return Outline(list(dataset.dims), list(dataset.variables))
+    if is_netcdf(path):
+        return Outline(*netcdf_names(path))
     with reading(path):
         node = open_node(path)
         arrays = {"X": node} if isinstance(node, zarr.Array) else dict(node.arrays())
@@ -132,7 +132,7 @@ def is_anndata_input(paths: Sequence[str]) -> bool:
     """Tell whether the paths name an .h5ad file, or a Zarr store that holds AnnData."""
     if any(map(is_h5ad, paths)):
         return True
-    files = any(is_npy(path) or is_table(path) or netcdf_engine(path) for path in paths)
+    files = any(is_npy(path) or is_table(path) or is_netcdf(path) for path in paths)
     return not files and holds_anndata(open_node(paths[0]))
 
 
@@ -165,7 +165,7 @@ def _open_netcdf(request: FileRequest) -> AbstractContextManager[Data]:
 
 def _is_zarr(paths: Sequence[str]) -> bool:
     """Accept what no other format did, or raise the error that says why a path does not open."""
-    return all(netcdf_engine(path) or open_node(path) is not None for path in paths)
+    return all(is_netcdf(path) or open_node(path) is not None for path in paths)
 
 
 @contextmanager
@@ -201,7 +201,7 @@ FORMATS = (
     FileFormat(lambda paths: any(map(is_npy, paths)), _open_npy),
     FileFormat(is_anndata_input, _open_anndata),
     FileFormat(lambda paths: any(map(is_table, paths)), _open_tables, tabular=True),
-    FileFormat(lambda paths: all(map(netcdf_engine, paths)), _open_netcdf),
+    FileFormat(lambda paths: all(map(is_netcdf, paths)), _open_netcdf),
     FileFormat(_is_zarr, _open_zarr),
 )
 """The formats in the order in which they are tried. Zarr is last, since it takes the rest."""

@@ -1,38 +1,25 @@
 """Opens NetCDF files and Zarr groups as lazy Datasets, and turns those into `Data`."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import xarray as xr
 import zarr
-from xarray.core import indexing
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.adapters import checked
 from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.data import Data, Provenance
+from fairaa_dask.inputs.feature_weights import COSLAT, latitudes
 from fairaa_dask.inputs.grids.labelled import Layout, candidates, labelled_data
+from fairaa_dask.inputs.grids.netcdf import lazy_netcdf
 from fairaa_dask.inputs.labels import kept_attrs, with_times
 from fairaa_dask.inputs.values import dimensions, masked_variable
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.storage.format import reading
-from fairaa_dask.storage.locations import Location, is_url, resolve
-
-# SciPy refuses a classic file that is cut short, where the netCDF library would read zeros.
-_ENGINES = {b"CDF\x01": "scipy", b"CDF\x02": "scipy", b"\x89HDF": "h5netcdf", b"CDF\x05": "netcdf4"}
-
-
-def netcdf_engine(location: Location) -> str | None:
-    """Name the xarray engine that reads this file, or None if it is no local NetCDF file."""
-    path = Path(resolve(location))
-    if is_url(resolve(location)) or not path.is_file():
-        return None
-    with reading(str(location)), path.open("rb") as file:
-        return _ENGINES.get(file.read(4))
+from fairaa_dask.storage.locations import Location, resolve
 
 
 @contextmanager
@@ -43,8 +30,10 @@ def open_netcdf(
     if len({resolve(file) for file in files}) < len(files):
         raise InputError("A file is given twice, so its samples would count twice.")
     with ExitStack() as stack:
-        datasets = [stack.enter_context(lazy_netcdf(file)) for file in files]
-        beside = [name for name in (*sensitive, weights, layout.feature_weights) if name]
+        beside = _beside(sensitive, weights, layout)
+        datasets = [stack.enter_context(lazy_netcdf(file, layout, beside)) for file in files]
+        beside += _latitudes(datasets[0], layout)
+        layout = replace(layout, variables=[x.rpartition("/")[2] for x in layout.variables])
         layout = replace(layout, variables=_chosen(datasets[0], layout, beside, files[0]))
         dataset = datasets[0] if len(files) == 1 else _joined(datasets, layout, beside)
         yield _data(dataset, sensitive, weights, layout, {})
@@ -68,7 +57,7 @@ def open_zarr_grid(
     coords = {name for text in listed for name in str(text).split()}
     coords |= {name for name, array in arrays.items() if dimensions(array) == [name]}
     outline = _outline(arrays, coords)
-    beside = [name for name in (*sensitive, weights, layout.feature_weights) if name]
+    beside = _beside(sensitive, weights, layout) + _latitudes(outline, layout)
     layout = replace(layout, variables=_chosen(outline, layout, beside, location))
     _check_present([x for x in (*sensitive, weights) if x and "." not in x], outline, location)
     used = outline[[*layout.variables, *(name for name in beside if name in outline.data_vars)]]
@@ -84,47 +73,15 @@ def open_zarr_grid(
     return _data(dataset, sensitive, weights, layout, stored)
 
 
-@contextmanager
-def lazy_netcdf(file: Location) -> Iterator[xr.Dataset]:
-    """Open one file lazily. Times are decoded only in its coordinates."""
-    engine = netcdf_engine(file)
-    if engine not in xr.backends.list_engines():
-        raise InputError(f"{file} is in the CDF-5 format: install the package netCDF4 to read it.")
-    with reading(str(file)):
-        raw = xr.open_dataset(resolve(file), engine=engine, decode_cf=False, cache=False)
-    with raw:
-        with reading(str(file)), warnings.catch_warnings():
-            # They only say that xarray will mask several markers, or pass over an odd attribute.
-            warnings.simplefilter("ignore", xr.SerializationWarning)
-            variables = {x: _from_file(v, f"{x!r} in {file}") for x, v in raw.variables.items()}
-            decoded = xr.decode_cf(xr.Dataset(variables, attrs=raw.attrs), decode_times=False)
-        timed = {x: c.variable for x, c in decoded.coords.items() if "units" in c.attrs}
-        yield decoded.assign_coords({name: with_times(coord) for name, coord in timed.items()})
+def _beside(sensitive: Sequence[str], weights: str | None, layout: Layout) -> list[str]:
+    """List the variables that are read as attributes or as weights."""
+    return [name for name in (*sensitive, weights, layout.feature_weights) if name]
 
 
-def _from_file(variable: xr.Variable, what: str) -> xr.Variable:
-    """Return `variable`, on disk and not decoded, such that a failed read names it as `what`."""
-    attrs = dict(variable.attrs)
-    if "_Unsigned" in attrs:  # the netCDF4 library also takes "True", and xarray does not
-        attrs["_Unsigned"] = str(attrs["_Unsigned"]).lower()
-    values = indexing.LazilyIndexedArray(_FileArray(variable, what))
-    return xr.Variable(variable.dims, values, attrs, variable.encoding)
-
-
-class _FileArray(xr.backends.BackendArray):
-    """Puts a variable in a file behind the interface that xarray documents for lazy reads."""
-
-    def __init__(self, variable: xr.Variable, what: str) -> None:
-        self.variable, self.what = variable, what
-        self.shape, self.dtype = variable.shape, variable.dtype
-
-    def __getitem__(self, key: Any) -> Any:
-        support = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
-
-    def _read(self, region: tuple[Any, ...]) -> Any:
-        with reading(self.what):
-            return self.variable[region].to_numpy()
+def _latitudes(dataset: xr.Dataset, layout: Layout) -> list[str]:
+    """List the variables that "coslat" may need, though the file calls them no coordinates."""
+    found = latitudes(dataset) if layout.feature_weights == COSLAT else []
+    return [name for name in found if name in dataset.data_vars]
 
 
 def _joined(datasets: Sequence[xr.Dataset], layout: Layout, beside: Sequence[str]) -> xr.Dataset:
@@ -172,8 +129,7 @@ def _variable(array: ZarrArray) -> xr.Variable:
 
 def _chosen(dataset: xr.Dataset, layout: Layout, beside: Sequence[str], where: Any) -> list[str]:
     """Choose the variables that were named, else the model's, else X, else the only candidate."""
-    fitted = [field.name for field in layout.like.fields] if layout.like else []
-    names = list(layout.variables) or fitted or ["X"] * ("X" in dataset.data_vars)
+    names = layout.wanted or ["X"] * ("X" in dataset.data_vars)
     if not names:
         found = candidates(dataset, layout.sample_dims or (), beside)
         names = [str(x) for x in found if dataset[x].ndim > len(layout.sample_dims or [0])]

@@ -68,6 +68,13 @@ class Layout:
     like: Grid | None = None
     """The grid of a model, in whose terms the data are read."""
 
+    @property
+    def wanted(self) -> list[str]:
+        """The variables that were named, or else those of the model."""
+        return list(self.variables) or (
+            [each.name for each in self.like.fields] if self.like else []
+        )
+
 
 def labelled_data(
     source: xr.DataArray | xr.Dataset,
