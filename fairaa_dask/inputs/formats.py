@@ -11,13 +11,12 @@ from typing import Any
 import zarr
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.annotated import MAPPINGS
+from fairaa_dask.inputs.annotated import MAPPINGS, RAW
 from fairaa_dask.inputs.annotated.files import (
     holds_anndata,
     is_h5ad,
     obs_columns,
-    open_h5ad,
-    stored_anndata,
+    open_anndata,
 )
 from fairaa_dask.inputs.array_files.npy import is_npy, open_npy
 from fairaa_dask.inputs.data import Data
@@ -133,7 +132,7 @@ def is_anndata_input(paths: Sequence[str]) -> bool:
     if any(map(is_h5ad, paths)):
         return True
     files = any(is_npy(path) or is_table(path) or is_netcdf(path) for path in paths)
-    return not files and holds_anndata(open_node(paths[0]))
+    return not files and holds_anndata(paths[0])
 
 
 @contextmanager
@@ -142,21 +141,19 @@ def _open_anndata(request: FileRequest) -> Iterator[Data]:
     if len(request.paths) > 1 or layout.variables[1:]:
         raise InputError("Give one AnnData file or store, and at most one --var.")
     key = next(iter(layout.variables), request.use_rep)
-    arguments = path, key, request.sensitive, request.weights, layout
-    if is_h5ad(path):
-        yield open_h5ad(*arguments)
-    elif _names_zarr_arrays(key, request):
+    if is_h5ad(path) or not _names_zarr_arrays(key, request):
+        yield open_anndata(path, key, request.sensitive, request.weights, layout)
+    else:
         layout = replace(layout, variables=[key] if key else [])
         with _open_zarr(replace(request, layout=layout)) as data:
             yield data
-    else:
-        yield stored_anndata(open_node(path), *arguments)
 
 
 def _names_zarr_arrays(key: str | None, request: FileRequest) -> bool:
-    """Tell whether arrays are named by their paths, as in any Zarr store: "obs/age", "raw/X"."""
+    """Tell whether arrays are named by their paths, as in any Zarr store: "obs/age", "varm/PCs"."""
     beside = [*request.sensitive, request.weights or ""]
-    return any("/" in x for x in beside) or (key or "").rpartition("/")[0] not in ("", *MAPPINGS)
+    matrix = key in (None, RAW) or str(key).rpartition("/")[0] in ("", *MAPPINGS)
+    return any("/" in x for x in beside) or not matrix
 
 
 def _open_netcdf(request: FileRequest) -> AbstractContextManager[Data]:

@@ -51,6 +51,10 @@ class Annotated(ABC):
         """Return one of `keys` as its own library holds it."""
 
     @abstractmethod
+    def obs(self) -> pd.DataFrame:
+        """Load the table of observations."""
+
+    @abstractmethod
     def column(self, name: str) -> pd.Series:
         """Load one column of `obs`."""
 
@@ -85,6 +89,9 @@ class AnnotatedObject(Annotated):
             return self.adata.X
         except KeyError:  # it is backed by a file without X
             return None
+
+    def obs(self) -> pd.DataFrame:
+        return self.adata.obs
 
     def column(self, name: str) -> pd.Series:
         values = self.adata.obs[name]

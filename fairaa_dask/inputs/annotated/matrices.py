@@ -19,9 +19,6 @@ from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.settings import setting
 from fairaa_dask.storage.format import reading
 
-ENCODING = "encoding-type"
-"""The attribute by which AnnData says what a stored group or array stands for."""
-
 
 def stored_array(array: h5py.Dataset | zarr.Array) -> SlicedArray:
     """Wrap an array of an AnnData file, without reading it."""
@@ -34,29 +31,22 @@ def matrix_rows(matrix: Any, key: str) -> RowArray:
         if text := list(matrix.select_dtypes(exclude=["number", "bool"])):
             raise InputError(f"The column {text[0]!r} of {key} does not hold numbers.")
         return row_array(matrix.to_numpy(np.float64, na_value=np.nan))
-    matrix = getattr(matrix, "group", matrix)  # of a backed sparse matrix
     if isinstance(matrix, h5py.Dataset | zarr.Array):
         return stored_array(matrix)
-    if not isinstance(matrix, h5py.Group | zarr.Group):
-        return row_array(matrix)
-    if (encoding := matrix.attrs.get(ENCODING)) not in ("csr_matrix", "csc_matrix"):
-        raise InputError(
-            f"{key} is stored as {encoding or 'a group'}, and only a dense or a sparse matrix is "
-            "read from a file. Store it as an array."
-        )
-    return SparseArray(matrix, key)
+    backed = isinstance(getattr(matrix, "group", None), h5py.Group | zarr.Group)
+    return SparseArray(matrix, key) if backed else row_array(matrix)
 
 
 class SparseArray(SlicedArray):
-    """Stands for a stored CSR or CSC matrix. A CSC matrix is copied before it is read by rows.
+    """Stands for anndata's `sparse_dataset`. A CSC matrix is copied before it is read by rows.
 
-    A line is a row of a CSR matrix, or a column of a CSC matrix.
+    A line is a row of a CSR matrix, or a column of a CSC matrix. anndata's own slices are not used,
+    since they load the whole indptr in each task and do not check the indices.
     """
 
-    def __init__(self, group: Any, key: str) -> None:
-        self.key, self.by_rows = key, group.attrs[ENCODING] == "csr_matrix"
-        self.shape = tuple(map(int, group.attrs["shape"]))
-        self.parts = tuple(stored_array(group[name]) for name in ("data", "indices", "indptr"))
+    def __init__(self, matrix: Any, key: str) -> None:
+        self.key, self.by_rows, self.shape = key, matrix.format == "csr", matrix.shape
+        self.parts = tuple(stored_array(matrix.group[x]) for x in ("data", "indices", "indptr"))
         data, indices, indptr = self.parts
         self.dtype, self.on_driver = data.dtype, data.on_driver
         if self.on_driver and not self.by_rows:

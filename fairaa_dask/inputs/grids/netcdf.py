@@ -1,4 +1,4 @@
-"""Opens one NetCDF file as a lazy Dataset: the netCDF library reads it, and xarray decodes it.
+"""Opens one NetCDF file as a lazy Dataset, which xarray decodes.
 
 A variable in a group is named by its path, such as "ocean/sst". As in the CF conventions, a group
 also sees the variables of the groups above it.
@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import scipy.io
 import xarray as xr
 from xarray.core import indexing
 
@@ -73,22 +72,22 @@ def _signature(file: Location) -> bytes:
 
 @contextmanager
 def _groups(file: Location) -> Iterator[Groups]:
+    """Open a file's groups, and refuse a file that is cut short.
+
+    Unless it is HDF5, the netCDF library reads the lost part as zeros. SciPy refuses a classic file
+    then, and reads a whole one faster.
+    """
+    signature, path = _signature(file), resolve(file)
     with ExitStack() as stack:
         with reading(str(file)):
-            found = xr.open_groups(resolve(file), engine="netcdf4", cache=False, **_RAW)
-            groups = {_ROOT / path: stack.enter_context(group) for path, group in found.items()}
-        _check_whole(file, groups[_ROOT])
+            if signature in _CLASSIC:
+                found = {"/": xr.open_dataset(path, engine="scipy", cache=False, **_RAW)}
+            else:
+                found = xr.open_groups(path, engine="netcdf4", cache=False, **_RAW)
+            groups = {_ROOT / name: stack.enter_context(group) for name, group in found.items()}
+            if signature == _CDF5 and Path(path).stat().st_size < groups[_ROOT].nbytes:
+                raise EOFError("it is cut short")
         yield groups
-
-
-def _check_whole(file: Location, root: xr.Dataset) -> None:
-    """Refuse a file that is cut short. Unless it is HDF5, the netCDF library would read zeros."""
-    signature, path = _signature(file), Path(resolve(file))
-    with reading(f"{file}, which may be cut short"):
-        if signature in _CLASSIC:
-            scipy.io.netcdf_file(path, mmap=True).close()
-        elif signature == _CDF5 and path.stat().st_size < root.nbytes:
-            raise EOFError("it is smaller than its variables")
 
 
 def _group_of_data(groups: Groups, layout: Layout, file: Location) -> PurePosixPath:

@@ -144,6 +144,25 @@ def test_a_replaced_file_is_noticed(anndata, cells, X, path):
         S.compute()
 
 
+@pytest.mark.parametrize("stored", [np.asarray, csr_matrix])
+def test_a_backed_file_is_found_from_another_folder(
+    stored, anndata, cells, X, tmp_path, monkeypatch, assert_plain_model
+):
+    for folder, factor in (("other", 2), ("own", 1)):
+        (tmp_path / folder).mkdir()
+        monkeypatch.chdir(tmp_path / folder)
+        cells.X = stored(factor * X)
+        cells.write_h5ad("data.h5ad")
+    backed = anndata.read_h5ad("data.h5ad", backed="r")
+    for folder in (tmp_path, tmp_path / "other"):
+        monkeypatch.chdir(folder)
+        assert_plain_model(fitted(backed))
+    Path("data.h5ad").replace(tmp_path / "own/data.h5ad")
+    monkeypatch.chdir(tmp_path / "own")
+    with pytest.raises(DataChangedError, match="replaced or removed"):
+        fitted(backed)
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("in_passes")
 def test_workers_open_the_file(anndata, cells, path, assert_plain_model):
