@@ -6,10 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.inputs.tables.files import find_files, has_table_name, is_table
-from fairaa_dask.records.table_files import SUFFIXES
+from fairaa_dask.records.grid import feature_names, read_grid
+from fairaa_dask.records.table_files import SUFFIXES, column_names
 from fairaa_dask.storage.checkpoints import Header, open_folder, read_header
+from fairaa_dask.storage.codec import read_record
 from fairaa_dask.storage.files import check_creatable
+from fairaa_dask.storage.format import KIND, MIXTURES, RESULT, open_complete
 from fairaa_dask.storage.locations import is_url, resolve
 from fairaa_dask.storage.publishing import check_target, root_attributes
 
@@ -24,7 +28,8 @@ def check_places(
 ) -> None:
     """Raise if a place to write is an input, holds one or lies in one, or if two of them clash.
 
-    A folder of tables stands for its tables, so a store may lie beside them.
+    A folder of tables stands for its tables, so a store may lie beside them. A result stands for
+    the tables that it was fitted on too.
     """
     written = {flag: out} | ({} if checkpoint is None else {"--checkpoint": checkpoint})
     for option, place in written.items():
@@ -45,6 +50,11 @@ def check_places(
             raise InputError(
                 f"--out {out} lies in the input {given}, and would be read as one of its tables "
                 "next time. Choose another place."
+            )
+        if has_table_name(out) and not is_table(given) and _is_fitted_table(out, given):
+            raise InputError(
+                f"{flag} {out} exists, with the name or the columns of the table that {given} was "
+                "made from. That is never replaced: choose another place, or remove it first."
             )
 
 
@@ -105,6 +115,26 @@ def _sources(inputs: Sequence[str]) -> Iterator[str]:
     """Yield the stores and the files that the inputs stand for."""
     for given in inputs:
         yield from map(str, find_files([given])[0]) if is_table(given) else [given]
+
+
+def _is_fitted_table(out: str, store: str) -> bool:
+    """Whether the file at `out` seems to be a table that the model in `store` was fitted on.
+
+    No path is compared, since the table may have moved, or have been read into a frame.
+    """
+    if is_url(resolve(out)) or not (path := Path(resolve(out))).is_file():
+        return False
+    if (attrs := root_attributes(resolve(store))).get(KIND) not in (RESULT, MIXTURES):
+        return False
+    files = attrs.get("notes", {}).get("conversion", {}).get("files", ())
+    named = path.name.casefold() in {Path(file).name.casefold() for file in files}
+    columns = set(map(fold, column_names(path)))
+    record = read_record(open_complete(store, RESULT, MIXTURES))
+    features = feature_names(record, read_grid(record)) or ()
+    # A one-hot feature is called column=label.
+    holds = bool(features) and all({fold(x), fold(x.partition("=")[0])} & columns for x in features)
+    exported = not columns.isdisjoint(("archetype", "leading_archetype"))
+    return (named and holds) if exported else (named or holds)
 
 
 def _overlap(place: str, other: str) -> str | None:

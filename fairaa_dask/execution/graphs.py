@@ -39,6 +39,9 @@ T = TypeVar("T")
 Graph = dict[Key, Any]
 Outputs = Mapping[str, tuple[tuple[int, ...], np.dtype]]
 """For each array that a function of rows returns, its trailing shape and its dtype."""
+_Picked = list[tuple[int, np.ndarray]]
+"""Some values that `store` picks, each with the number of their array."""
+
 _FAN_IN = 8
 """The results that one task combines. More make a shallower tree, but wait longer in memory."""
 _SPANS_PER_TASK = 4
@@ -132,23 +135,38 @@ def compute(arrays: Mapping[str, da.Array], *, on_driver: bool) -> dict[str, np.
     )
 
 
-def store(pairs: Sequence[tuple[da.Array, Handle]], advance: Advance, *, on_driver: bool) -> None:
-    """Write arrays block by block. Each block must cover whole chunks of its target."""
-    graph, name = _optimised(array for array, _ in pairs), _unique("write")
-    writes = []
+def store(
+    pairs: Sequence[tuple[da.Array, Handle]],
+    advance: Advance,
+    *,
+    on_driver: bool,
+    picks: Sequence[tuple[da.Array, np.ndarray]] = (),
+) -> list[np.ndarray]:
+    """Write arrays block by block. Each block must cover whole chunks of its target.
+
+    Each of `picks` is an array, (n,), with ascending positions in it. Return the values there,
+    which are computed by the same read.
+    """
+    graph, name = _optimised(array for array, _ in [*pairs, *picks]), _unique("write")
+    calls: list[tuple[int, Callable[..., _Picked], list[Any], Key]] = []
     for array, target in pairs:
         regions = da.core.slices_from_chunks(array.chunks)
         for key, region in zip(flatten(array.__dask_keys__()), regions, strict=True):
-            writes.append((region[0].start, target, region, key))
+            calls.append((region[0].start, _write, [__version__, target, region], key))
+    for number, (array, rows) in enumerate(picks):
+        edges = np.cumsum([0, *array.chunks[0]])
+        parts = np.split(rows, np.searchsorted(rows, edges[1:-1]))
+        for key, start, part in zip(flatten(array.__dask_keys__()), edges, parts, strict=False):
+            calls += [(start, _pick, [number, part - start], key)] if len(part) else []
     # In the order of the rows, so that arrays that share a read are written together.
-    writes.sort(key=lambda write: write[0])
-    steps: list[Key] = [(name, i) for i in range(len(writes))]
-    for step, (_, target, region, key) in zip(steps, writes, strict=True):
-        graph[step] = Task(
-            step, _write, __version__, DataNode(None, target), DataNode(None, region), TaskRef(key)
-        )
-    if steps:
-        run(graph, _tree(graph, steps, _nothing), steps, advance, on_driver=on_driver)
+    calls.sort(key=lambda call: call[0])
+    steps: list[Key] = [(name, i) for i in range(len(calls))]
+    for step, (_, function, arguments, key) in zip(steps, calls, strict=True):
+        graph[step] = Task(step, function, *(DataNode(None, x) for x in arguments), TaskRef(key))
+    if not steps:
+        return []
+    picked = run(graph, _tree(graph, steps, _chained), steps, advance, on_driver=on_driver)
+    return [_joined(*(x for owner, x in picked if owner == number)) for number in range(len(picks))]
 
 
 def _spans(data: Data, graph: Graph, *, features: bool, identities: bool) -> list[Any]:
@@ -298,13 +316,18 @@ def _joined(*blocks: np.ndarray) -> np.ndarray:
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
 
-def _write(release: str, target: Handle, region: tuple[slice, ...], values: Any) -> None:
+def _write(release: str, target: Handle, region: tuple[slice, ...], values: Any) -> _Picked:
     stop_if_cancelled()
     on_a_worker(release, lambda: target.__setitem__(region, LoadedPiece(values).whole()))
+    return []
 
 
-def _nothing(_: list[None]) -> None:
-    return None
+def _pick(number: int, rows: np.ndarray, values: Any) -> _Picked:
+    return [(number, LoadedPiece(values).whole()[rows])]
+
+
+def _chained(parts: list[_Picked]) -> _Picked:
+    return [each for part in parts for each in part]
 
 
 class _Graph(Mapping[Key, Any]):

@@ -30,9 +30,11 @@ from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.model import add_model, read_model
 from fairaa_dask.records.names import NAMES, read_names
 from fairaa_dask.records.outliers import Outliers
+from fairaa_dask.records.row_order import OrderTest, tested_arrays
 from fairaa_dask.records.rows import (
     COEFFICIENTS,
     ERROR,
+    FAIR,
     GIVEN_NAME,
     SENSITIVE,
     NoRows,
@@ -63,11 +65,11 @@ def save_result(
     """
     copy = result.rows.streaming() if isinstance(result.rows, Mixtures) else nullcontext()
     with publishing(path, RESULT, overwrite=overwrite) as group, copy:
-        rows = result.row_arrays(sensitive=keep_sensitive)
+        rows = result.row_arrays(sensitive=keep_sensitive or result.spec.fair)
         if keep_sensitive and not rows.sensitive:
             raise InputError("keep_sensitive was asked for, but this model holds no attribute.")
         write_result(group, result)
-        _write_rows(group, rows, Progress(result.reading.verbose))
+        _write_rows(group, rows, Progress(result.reading.verbose), keep_sensitive=keep_sensitive)
     if not rows.arrays:
         message = f"This model holds no S, so {path} has none. Get S from transform."
         warnings.warn(message, DataWarning, stacklevel=2)
@@ -86,14 +88,14 @@ def save_mixtures(
     progress = Progress(result.reading.verbose)
     mixtures = mixtures_of(result, data, progress)
     with publishing(out, MIXTURES, overwrite=overwrite) as group, mixtures.streaming():
-        rows = mixtures.rows()
+        rows = mixtures.rows(sensitive=True)
         kept = len(rows.arrays[COEFFICIENTS])
         given = (data.provenance.conversion or {}).get("rows_read", data.X.shape[0])
         counts = {"n_samples": kept, "n_dropped": given - kept}
-        record = Record(dict(counts))
+        record = Record({**counts, FAIR: result.spec.fair})
         _add_archetypes(record, result)
         write_record(group, record)
-        _write_rows(group, rows, progress)
+        _write_rows(group, rows, progress, keep_sensitive=False)
         # This was the only read, so no later one can notice chunks that vanished during it.
         for array in data.arrays:
             array.check_intact()
@@ -225,8 +227,22 @@ def _add_archetypes(record: Record, result: FitResult) -> None:
         add_grid(record, result.grid)
 
 
-def _write_rows(group: zarr.Group, rows: RowArrays, progress: Progress) -> None:
-    """Write S and its companions block by block, under names that `group` has not used."""
+def _write_rows(
+    group: zarr.Group, rows: RowArrays, progress: Progress, *, keep_sensitive: bool
+) -> None:
+    """Write S and its companions block by block, and record whether their order tells a group."""
+    written = _renamed(rows if keep_sensitive else rows.without_sensitive(), group)
+    tested = tested_arrays(rows)
+    with progress.read("write", "writing S") as advance:
+        pairs = create_rows(group, written)
+        picked = store(pairs, advance, on_driver=rows.on_driver, picks=[*tested.values()])
+    if tested:
+        test = OrderTest.of(rows, dict(zip(tested, picked, strict=True)))
+        group[COEFFICIENTS].update_attributes(test.as_attrs())
+
+
+def _renamed(rows: RowArrays, group: zarr.Group) -> RowArrays:
+    """The row arrays under names that `group` has not used."""
     taken = {"archetype", "feature", "sample", COEFFICIENTS, *group.keys()}
     taken |= {dim for _, array in group.arrays() for dim in dimensions(array) if dim}
     names, attrs = {}, {}
@@ -241,6 +257,4 @@ def _write_rows(group: zarr.Group, rows: RowArrays, progress: Progress) -> None:
     if identities := [x for x in attrs if x not in ("sample", COEFFICIENTS, ERROR, *sensitive)]:
         attrs[COEFFICIENTS]["coordinates"] = " ".join(identities)  # so that xarray attaches them
     arrays = {names[name]: array for name, array in rows.arrays.items()}
-    renamed = RowArrays(arrays, rows.on_driver, attrs, sensitive)
-    with progress.read("write", "writing S") as advance:
-        store(create_rows(group, renamed), advance, on_driver=rows.on_driver)
+    return RowArrays(arrays, rows.on_driver, attrs, sensitive)

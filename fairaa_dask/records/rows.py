@@ -22,6 +22,9 @@ COMPUTED = (COEFFICIENTS, ERROR, OUTLIER)
 SENSITIVE = "sensitive/"
 """The prefix of an attribute's key in `RowArrays`, until a store gives the array a name."""
 
+FAIR = "fair"
+"""The root attribute of a store of mixtures that says whether their model is a fair one."""
+
 GIVEN_NAME = "fairaa_name"
 """The attribute that keeps the user's name of an array that had to be stored under another."""
 
@@ -58,6 +61,12 @@ class NoRows(RowArrays):
         return self
 
 
+def as_lazy(values: Any) -> da.Array:
+    """Return a row array as a Dask array, in blocks of rows if it was in memory."""
+    lazy = isinstance(values, da.Array)
+    return values if lazy else da.from_array(values, _BLOCK_ROWS, name=False)
+
+
 def create_rows(group: zarr.Group, rows: RowArrays) -> list[tuple[da.Array, Handle]]:
     """Create the empty arrays in a group, and return each with the Dask array that is to fill it.
 
@@ -65,8 +74,7 @@ def create_rows(group: zarr.Group, rows: RowArrays) -> list[tuple[da.Array, Hand
     """
     pairs = []
     for name, values in rows.arrays.items():
-        lazy = isinstance(values, da.Array)
-        array = values if lazy else da.from_array(values, _BLOCK_ROWS, name=False)
+        array = as_lazy(values)
         block, chunk = _heights(array)
         dims, rest = ("sample", "archetype")[: array.ndim], array.shape[1:]
         dtype = str if array.dtype.kind in "OSTU" else array.dtype

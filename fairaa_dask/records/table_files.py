@@ -1,6 +1,7 @@
 """Writing a table as a CSV, TSV or Parquet file, in which a user's text stays text."""
 
 import itertools
+import re
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,12 +15,15 @@ import pyarrow.parquet
 
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.storage.codec import free_name
-from fairaa_dask.storage.files import attempting, check_creatable, replacing
+from fairaa_dask.storage.files import attempting, check_creatable
+from fairaa_dask.storage.leases import replacing_as_owner
 from fairaa_dask.storage.locations import Location, is_url, resolve
 
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 """Matches the start of a text that a spreadsheet would run as a formula."""
+_HEADER_BYTES = 2**24
+"""Enough for the header of the widest table."""
 
 Columns = Iterable[tuple[str, Any]]
 """A table's columns, as pairs of a name and values."""
@@ -38,6 +42,18 @@ def check_file(out: Location, *, overwrite: bool) -> Path:
         raise StoreError(f"{out} exists already. Replace it with --overwrite.")
     check_creatable(path.parent, out)
     return path
+
+
+def column_names(path: Path) -> list[str]:
+    """Return the names in the header of an existing table file, or none if it is unreadable."""
+    try:
+        if path.suffix.lower() == ".parquet":
+            return list(pyarrow.parquet.read_schema(path).names)
+        with pa.input_stream(path) as stream:
+            start = stream.read(_HEADER_BYTES).decode("utf-8-sig", "replace")
+    except (OSError, pa.ArrowException):
+        return []
+    return [name.strip('" \r') for name in re.split("[,;|\t]", start.partition("\n")[0])]
 
 
 def table_of(before: Columns, theirs: Columns, after: Columns = ()) -> pa.Table:
@@ -63,7 +79,7 @@ def write_tables(tables: Iterator[pa.Table], out: Location, *, overwrite: bool) 
     tables = itertools.chain([first], tables)
     with attempting(f"write {out}"):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft:
+        with replacing_as_owner(path) as draft:
             with pa.output_stream(draft, "gzip" if name.endswith(".gz") else None) as stream:
                 if name.endswith(".parquet"):
                     rows = _write_parquet(tables, first.schema, stream)

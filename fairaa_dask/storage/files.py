@@ -21,10 +21,18 @@ _NAME_CHARACTERS = 50
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
+def draft_prefix(target: Path) -> str:
+    """Return how the names of the drafts of `target` begin."""
+    return f".{target.name[-_NAME_CHARACTERS:]}."
+
+
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """Yield a hidden path to write, which replaces `target` if the block ends without an error."""
-    draft = target.with_name(f".{target.name[-_NAME_CHARACTERS:]}.{uuid.uuid4().hex}.part")
+def replacing(target: Path, tag: str | None = None) -> Iterator[Path]:
+    """Yield a hidden path to write, which replaces `target` if the block ends without an error.
+
+    `tag` sets this draft's name apart from those of other writers, and is random by default.
+    """
+    draft = target.with_name(f"{draft_prefix(target)}{tag or uuid.uuid4().hex}.part")
     try:
         yield draft
         sync(draft)

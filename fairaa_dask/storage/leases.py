@@ -18,7 +18,7 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePath
@@ -28,7 +28,7 @@ import psutil
 
 from fairaa_dask.errors import DataWarning, StoreError
 from fairaa_dask.settings import setting
-from fairaa_dask.storage.files import attempting
+from fairaa_dask.storage.files import attempting, draft_prefix, replacing
 from fairaa_dask.storage.locations import Location, exists, filesystem, is_url, resolve
 
 LEASE_FILE = "claim"
@@ -150,6 +150,23 @@ def leases_beside(target: str) -> list[Lease]:
         return []
     names = {Path(entry).name for entry in found}
     return [Lease(f"{parent}/{name}") for name in sorted(names) if pattern.fullmatch(name)]
+
+
+def replacing_as_owner(target: Path) -> AbstractContextManager[Path]:
+    """Like `replacing`, but first remove the drafts that killed runs left in the same folder.
+
+    A draft's name says which process owns it. Those of release 0.1 name none.
+    """
+    ownerless = re.compile(rf"{re.escape(draft_prefix(target))}[0-9a-f]{{32}}\.part")
+    for draft in target.parent.glob(".*.part"):
+        with suppress(OSError):
+            if match := re.fullmatch(rf".+\.({OWNER})\.[0-9a-f]+\.part", draft.name):
+                silent = time.time() - draft.stat().st_mtime > _ABANDONED_AFTER
+                if (ended := has_ended(match[1])) or (ended is None and silent):
+                    draft.unlink()
+            elif ownerless.fullmatch(draft.name):
+                draft.unlink()
+    return replacing(target, f"{this_process()}.{uuid.uuid4().hex[:6]}")
 
 
 def work_folder(work_dir: Location | None) -> tempfile.TemporaryDirectory[str]:

@@ -1,5 +1,8 @@
 """Exported files, read back with pandas."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import dask
@@ -12,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fairaa_dask import AA, load
 from fairaa_dask.errors import InputError
 from fairaa_dask.records import export
+from fairaa_dask.storage.leases import replacing_as_owner
 
 NAMES = ["=1+1", "+x", "-y", "@z", 'é, "q"\nr']
 
@@ -30,7 +34,7 @@ def table(people, fairaa, monkeypatch):
 def test_coefficients(table, fairaa):
     S, kept = np.asarray(load("r").coefficients_), table.dropna()
     for out, read in {"s.parquet": pd.read_parquet, "s.csv.gz": pd.read_csv}.items():
-        assert "118 rows" in fairaa(f"export r --out {out}")
+        assert "118 rows" in fairaa(f"export r --keep-sensitive --out {out}")
         found = read(out)
         assert_allclose(found.filter(regex="^archetype_"), S, atol=1e-15)
         assert_array_equal(found.leading_archetype, S.argmax(axis=1))
@@ -75,8 +79,58 @@ def test_nothing_is_lost(table, fairaa):
     assert not list(Path().glob(".*draft"))
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet"])
+def test_the_fitted_table_is_never_replaced(people, fairaa, name):
+    (people.to_parquet if "parquet" in name else people.to_csv)(name, index=False)
+    fairaa(f"fit {name} -k 2 --sensitive sex --out r")
+    AA(2, n_init=1).fit(people[list("abcd")]).save("framed")
+    fairaa(f"transform r {name} --out t")
+    Path(f"moved-{name}").write_bytes(content := Path(name).read_bytes())
+    for line in (
+        f"export r --out {name}",
+        f"export r --what archetypes --out moved-{name}",
+        f"export framed --out {name}",
+        f"export t --out {name}",
+        f"transform r moved-{name} --out {name}",
+    ):
+        assert "never replaced" in fairaa(f"{line} --overwrite", fails=True)
+    assert Path(name).read_bytes() == Path(f"moved-{name}").read_bytes() == content
+    for what in ("archetypes", "coefficients", "members", "shuffled", "archetypes"):
+        fairaa(f"export r --what {what} --out own-{name} --overwrite")
+    for _ in range(2):
+        fairaa(f"export r --out results/{name} --overwrite")
+
+
+def test_a_table_without_a_header_is_known_by_its_name(people, fairaa):
+    people[list("abcd")].to_csv("a.csv", header=False, index=False)
+    fairaa("fit a.csv --names a,b,c,d -k 2 --out r")
+    assert "never replaced" in fairaa("export r --out a.csv --overwrite", fails=True)
+
+
+def test_the_draft_of_a_killed_export_is_removed_by_the_next(people, fairaa):
+    AA(2, n_init=1).fit(people[list("abcd")]).save("r")
+    code = (
+        "import os, pathlib; from fairaa_dask.storage.leases import replacing_as_owner\n"
+        "with replacing_as_owner(pathlib.Path('killed.csv')) as draft: draft.touch(); os._exit(1)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=False)
+    Path(f".s.csv.{'0' * 32}.part").touch()  # as release 0.1 names it
+    elsewhere = [Path(f".s.csv.00000000-1-1.{x}.part") for x in "ab"]
+    for path in (*elsewhere, mine := Path(".download.part")):
+        path.touch()
+    os.utime(elsewhere[0], (0, 0))
+    assert len(list(Path().glob(".*.part"))) == 5
+    fairaa("export r --out s.csv")
+    assert set(Path().glob(".*.part")) == {mine, elsewhere[1]}
+    with replacing_as_owner(Path("s.csv")) as live:
+        live.touch()
+        fairaa("export r --out s.csv --overwrite")
+        assert set(Path().glob(".*.part")) == {live, mine, elsewhere[1]}
+
+
 def test_shuffled_holds_the_mixtures_and_nothing_else(people, fairaa, monkeypatch):
     monkeypatch.setattr(export, "_BLOCK_VALUES", 40)
+    monkeypatch.setattr(export.shuffling, "_SORTED_BYTES", 300)
     rows = people.iloc[np.repeat(np.arange(12), 20 + np.arange(12))]
     with dask.config.set({"fairaa.span-bytes": 2000}):
         model = AA(3, random_state=0, n_init=1).fit(da.from_array(rows.iloc[:, :4].to_numpy(), 50))
@@ -95,16 +149,13 @@ def test_shuffled_holds_the_mixtures_and_nothing_else(people, fairaa, monkeypatc
         # The source is sorted. In a random order, about a tenth of the neighbours are equal.
         assert (found[-1][1:] == found[-1][:-1]).all(axis=1).mean() < 0.3
     assert not np.array_equal(*found)
-    monkeypatch.setattr(export, "_DISTINCT_VALUES", 9)
-    assert "--max-leak" in fairaa("export r --what shuffled --out c.csv", fails=True)
-    assert not Path("c.csv").exists()
 
 
 def test_outliers_are_marked(people, fairaa):
     people.loc[9, "a"] = 1000.0
     people.to_parquet("a.parquet")
     fairaa("fit a.parquet -k 3 --sensitive sex --trim 0.02 --out r")
-    fairaa("export r --out s.csv")
+    fairaa("export r --keep-outliers --out s.csv")
     marked = pd.read_csv("s.csv").outlier
     assert marked.dtype == bool
     assert marked[9]

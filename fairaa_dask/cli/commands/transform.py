@@ -1,6 +1,6 @@
 """`fairaa transform` writes the mixtures of new rows under a saved model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
+from fairaa_dask.cli.commands.export import keep_options, kept, show_withheld
 from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.inputs import opened
 from fairaa_dask.cli.options import data_options
@@ -27,6 +28,7 @@ from fairaa_dask.cli.printing import say
 )
 @data_options
 @click.option("--keep-errors", is_flag=True, help="Write each row's squared error too.")
+@keep_options("outliers", "order")
 @cluster_options
 @click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
@@ -48,7 +50,7 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
     missing = values["missing"] or model.reading.missing
     reading = ReadOptions(missing, values["work_dir"], not values["quiet"], kernel=None)
     model = replace(model, reading=replace(reading, keep_errors=values["keep_errors"]))
-    with _store_for(out, values["work_dir"], overwrite=overwrite) as store, connected(values):
+    with _store_for(out, values, overwrite=overwrite) as store, connected(values):
         check_cluster(out=store)
         with opened(values, model) as data:
             check_cluster(data)
@@ -61,7 +63,7 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
 
 
 @contextmanager
-def _store_for(out: str, work_dir: str | None, *, overwrite: bool) -> Iterator[str]:
+def _store_for(out: str, values: Mapping[str, Any], *, overwrite: bool) -> Iterator[str]:
     """Give the store to write: `out` itself, or a temporary one that is then exported to it."""
     from fairaa_dask.inputs.tables.files import has_table_name
     from fairaa_dask.records.export import export
@@ -75,6 +77,9 @@ def _store_for(out: str, work_dir: str | None, *, overwrite: bool) -> Iterator[s
         yield out
         return
     check_file(out, overwrite=overwrite)
-    with work_folder(work_dir) as folder:
+    with work_folder(values["work_dir"]) as folder:
         yield (store := f"{folder}/mixtures.zarr")
-        export(store, out, "coefficients", overwrite=overwrite)
+        _, withholding = export(
+            store, out, "coefficients", keep=kept(values), work_dir=folder, overwrite=overwrite
+        )
+    show_withheld(withholding)

@@ -1,19 +1,19 @@
 """Exporting a result store as a table of mixtures, archetypes, intervals or members."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
 import xarray as xr
 import zarr
 
-from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.errors import StoreError
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.labels import with_times
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
+from fairaa_dask.records.export.shuffling import content_keys, random_keys, shuffled
+from fairaa_dask.records.export.withholding import Withholding
 from fairaa_dask.records.grid import feature_names, flat_archetypes, read_grid
 from fairaa_dask.records.intervals import Intervals
 from fairaa_dask.records.names import NAME, NAMES, checked_names
@@ -34,9 +34,6 @@ _LEADING = "leading_archetype"
 _BLOCK_VALUES = 2**21
 """About this many values of S are read at once, which trades memory against the number of reads."""
 
-_DISTINCT_VALUES = 2**24
-"""A shuffled export holds the distinct mixtures in memory, and takes up to this many values."""
-
 Names = tuple[str, ...] | None
 """The names of the archetypes, if they have any."""
 
@@ -47,11 +44,13 @@ def export(
     what: str,
     *,
     names: Sequence[str] | None = None,
+    keep: Collection[str] = (),
+    work_dir: Location | None = None,
     overwrite: bool = False,
-) -> int:
-    """Write the table that `fairaa export --what` names, and count its rows.
+) -> tuple[int, Withholding]:
+    """Write the table that `fairaa export --what` names. Return its rows' count, and what it lacks.
 
-    `names` replace any that the store holds for its archetypes.
+    `names` replace any that the store holds for its archetypes. `keep` is as for `Withholding.of`.
     """
     check_file(out, overwrite=overwrite)
     group = open_complete(store, RESULT, MIXTURES)
@@ -61,24 +60,34 @@ def export(
     names = checked_names(group.attrs.get(NAMES) if names is None else names, archetypes.shape[0])
     if what in ("members", "intervals") and group.attrs[KIND] != RESULT:
         raise StoreError(f"{store} holds mixtures alone. Export the {what} of the fit's result.")
+    if what in ("coefficients", "shuffled") and not group.attrs["row_arrays"]:
+        raise StoreError(f"{store} holds no S, as it is of a sweep. `fairaa transform` writes S.")
+    withholding = Withholding()
     if what == "archetypes":
         tables = iter([_archetypes(read_record(group), names)])
     elif what == "intervals":
         tables = _intervals(read_record(group), names)
+    elif what == "shuffled":
+        tables = shuffled(_mixtures(_Rows(group), names), random_keys, work_dir)
     elif what == "members":
-        tables = iter([_members(read_record(group), _Rows(group), names)])
-    elif group.attrs["row_arrays"]:
-        tables = (_shuffled if what == "shuffled" else _coefficients)(_Rows(group), names)
+        withheld = Withholding.of(group, keep).arrays
+        tables = iter([_members(read_record(group), _Rows(group, withheld), names)])
     else:
-        raise StoreError(f"{store} holds no S, as it is of a sweep. `fairaa transform` writes S.")
-    return write_tables(tables, out, overwrite=overwrite)
+        withholding = Withholding.of(group, keep)
+        tables = _coefficients(_Rows(group, withholding.arrays), names)
+        if withholding.shuffles:
+            tables = shuffled(tables, content_keys, work_dir)
+    return write_tables(tables, out, overwrite=overwrite), withholding
 
 
 class _Rows:
     """The arrays with one entry per row of S, read a block at a time."""
 
-    def __init__(self, group: zarr.Group) -> None:
+    def __init__(self, group: zarr.Group, withheld: Collection[str] = ()) -> None:
         self.arrays = {name: ZarrArray(x, unpack=False) for name, x in stored_rows(group).items()}
+        self.shown = [
+            name for name in dict.fromkeys(["sample", *self.arrays]) if name not in withheld
+        ]
 
     def blocks(self) -> Iterator[tuple[int, int]]:
         """Yield the start and stop of each block of rows, then check that the store is intact."""
@@ -96,9 +105,9 @@ class _Rows:
 
     def identities(self, start: int, stop: int) -> Columns:
         """Yield the columns that identify these rows, under the user's names."""
-        for name, array in self.arrays.items():
+        for name in self.shown:
             if name not in (COEFFICIENTS, ERROR, "sample"):
-                attrs = dict(array.array.attrs)
+                attrs = dict(self.arrays[name].array.attrs)
                 yield given_name(name, attrs), _decoded(self.read(name, start, stop), attrs)
 
 
@@ -106,45 +115,21 @@ def _coefficients(rows: _Rows, names: Names) -> Iterator[pa.Table]:
     """Yield the table of S, a block of rows at a time."""
     for block in rows.blocks():
         shares = _shares(rows.read(COEFFICIENTS, *block), names)
-        shares += [(ERROR, rows.read(ERROR, *block))] if ERROR in rows.arrays else []
-        yield table_of([("sample", rows.read("sample", *block))], rows.identities(*block), shares)
+        shares += [(ERROR, rows.read(ERROR, *block))] if ERROR in rows.shown else []
+        numbers = [("sample", rows.read("sample", *block))] if "sample" in rows.shown else []
+        yield table_of(numbers, rows.identities(*block), shares)
 
 
-def _shuffled(rows: _Rows, names: Names) -> Iterator[pa.Table]:
-    """Yield the table of S alone, in a random order that nothing in the store determines.
-
-    Each row goes to a random block, and each block is shuffled, so every order is equally likely.
-    """
-    mixtures, counts = _distinct_mixtures(rows)
-    rng = np.random.default_rng()  # never the fit's seed, which the store holds
-    for blocks_left in range(-(-counts.sum() * mixtures.shape[1] // _BLOCK_VALUES), 0, -1):
-        taken = rng.binomial(counts, 1 / blocks_left)
-        counts = counts - taken
-        order = rng.permutation(np.repeat(np.arange(len(mixtures)), taken))
-        yield table_of(_shares(mixtures[order], names), ())
-
-
-def _distinct_mixtures(rows: _Rows) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct rows of S in sorted order, of shape (M, K), and their counts, (M,)."""
-    found: list[pa.Table] = []
+def _mixtures(rows: _Rows, names: Names) -> Iterator[pa.Table]:
+    """Yield the table of S alone, a block of rows at a time."""
     for block in rows.blocks():
-        S = rows.read(COEFFICIENTS, *block)
-        columns = dict(_by_archetype(S.T.copy()))
-        both = pa.concat_tables([*found, pa.table({**columns, "rows": np.ones(len(S), np.int64)})])
-        summed = both.group_by(list(columns)).aggregate([("rows", "sum")])
-        found = [summed.rename_columns({"rows_sum": "rows"}).select(both.column_names)]
-        if len(summed) * S.shape[1] > _DISTINCT_VALUES:
-            raise InputError(
-                f"S has over {_DISTINCT_VALUES // S.shape[1]:,} distinct mixtures, too many to "
-                "shuffle. A fit with --max-leak has few, and only its S has a bounded leak."
-            )
-    *shares, counts = found[0].sort_by([(name, "ascending") for name in columns]).columns
-    return np.column_stack(shares), counts.to_numpy()
+        yield table_of(_shares(rows.read(COEFFICIENTS, *block), names), ())
 
 
 def _shares(S: np.ndarray, names: Names) -> list[tuple[str, Any]]:
-    """Return the columns for mixtures of shape (rows, K)."""
-    leading = pa.array(names).take(S.argmax(axis=1)) if names else S.argmax(axis=1)
+    """Return the columns for mixtures of shape (rows, K). An empty mixture has no leading one."""
+    leading = pa.array(S.argmax(axis=1), mask=np.isnan(S[:, 0]))
+    leading = pa.array(names).take(leading) if names else leading
     return [*_by_archetype(S.T.copy(), names), (_LEADING, leading)]
 
 
@@ -162,7 +147,8 @@ def _members(record: Record, rows: _Rows, names: Names) -> pa.Table:
         (column[0][0], pa.concat_arrays([values for _, values in column]).take(places))
         for column in zip(*parts, strict=True)
     ]
-    ours = [*_which(archetype[order], names), ("weight", weight[order]), ("sample", row[order])]
+    ours = [*_which(archetype[order], names), ("weight", weight[order])]
+    ours += [("sample", row[order])] if "sample" in rows.shown else []
     return table_of(ours, identities)
 
 
