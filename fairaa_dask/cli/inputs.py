@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fairaa_dask.inputs.tables.recipe import Conversion
 
 _FOR_COLUMNS = ("columns", "exclude", "categorical", "id", "sensitive_from_file")
-_FOR_PARSING = ("encoding", "sep", "decimal", "skip_rows", "sheet", "names", "na")
+_FOR_PARSING = ("encoding", "sep", "decimal", "skip_rows", "sheet", "names")
 _FOR_ARRAYS: tuple[str, ...] = ("var", "sample_dim", "feature_weights")
 
 
@@ -64,7 +64,7 @@ def opened(
         use_rep=None if model is None else model.spec.params.get("use_rep"),
     )
     with file_format.open(request) as data:
-        yield data
+        yield data if file_format.tabular else _with_na(data, values)
 
 
 @contextmanager
@@ -83,6 +83,8 @@ def opened_variables(
     paths, identities = values["inputs"], identity_names(model)
     if values["var"] == (OBS,) and len(paths) == 1 and is_anndata_input(paths):
         _refuse_other_formats({**values, "categorical": ()}, tabular=False)
+        if values.get("na"):
+            raise InputError("--na is for a matrix, and not for obs.")
         options = {"categorical": values["categorical"], "sample_weight": values["weights"]}
         yield variables_of(model, read_obs(paths[0]), **options)
         return
@@ -109,7 +111,7 @@ def opened_variables(
         warn=warn,
     )
     with file_format.open(request) as data:
-        yield data, ()
+        yield data if file_format.tabular else _with_na(data, values), ()
 
 
 def without_options(*names: str) -> Callable[[click.Command], click.Command]:
@@ -131,6 +133,13 @@ def _refuse_other_formats(values: Mapping[str, Any], *, tabular: bool) -> None:
     for name in options:
         if values.get(name) is not False and values.get(name) not in (None, ()):
             raise InputError(f"--{name.replace('_', '-')} is for {reason}.")
+
+
+def _with_na(data: "Data", values: Mapping[str, Any]) -> "Data":
+    """Apply --na to arrays. A converted table has the markers with which it was converted."""
+    if values.get("na") and data.provenance.table:
+        raise InputError("The store is a converted table. Convert it again, and give --na there.")
+    return data.with_na(values.get("na"))
 
 
 def _keeps_gaps(checkpoint: str | None) -> bool:

@@ -236,6 +236,7 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
         **({} if values["trim"] is None else {"trim": values["trim"]}),
         scale=values["scale"],
         log=list(values["log"]) or None,
+        na=list(values["na"]) or None,
         unseen=values["unseen"] or "error",
         categorical=list(values["categorical"]) or None,
         n_init="auto" if values["n_init"] is None else values["n_init"],

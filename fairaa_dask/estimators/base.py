@@ -42,6 +42,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     scale: str | None = None
     categorical: Any = None
     log: Any = None
+    na: Any = None
     unseen: str = "error"
     trim: float | str = 0.0
     use_rep: str | None = None
@@ -498,7 +499,9 @@ def spec_of(estimator: Archetypes) -> Spec:
     assert issubclass(ours, Archetypes)
     params = {name: getattr(estimator, name) for name in ours._get_param_names()}
     lists = {
-        name: as_list(params[name]) for name in ("categorical", "log") if params[name] is not None
+        name: as_list(params[name])
+        for name in ("categorical", "log", "na")
+        if params[name] is not None
     }
     return Spec(ours.__name__, params | lists)
 

@@ -76,6 +76,9 @@ class AA(Archetypes):
     missing : {"error", "ignore", "drop", "mean"}, default "error"
         Refuse NaN, leave it out of the error, leave out the rows that hold it, or put the column's
         mean in its place.
+    na : number, str or list of them, optional
+        The values of X that mean "missing", such as -1, or "age=99" for one column alone. They are
+        then handled as `missing` says, in new rows too.
     trim : float or "auto", default "auto" in a fair model and 0.0 in a plain one
         The share of rows, under 0.25, that are set aside as outliers. They get mixtures, but do
         not shape the archetypes or count in the error. "auto" sets aside only a row that alone
@@ -179,6 +182,7 @@ class AA(Archetypes):
         log: str | Sequence[str | int] | None = None,
         unseen: str = "error",
         missing: str = "error",
+        na: float | str | Sequence[float | str] | None = None,
         trim: float | str = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
         use_rep: str | None = None,
@@ -261,6 +265,7 @@ class FairAA(Archetypes):
         log: str | Sequence[str | int] | None = None,
         unseen: str = "error",
         missing: str = "error",
+        na: float | str | Sequence[float | str] | None = None,
         trim: float | str = "auto",
         sensitive_kind: str | Mapping[str, str] = "auto",
         use_rep: str | None = None,
@@ -340,6 +345,7 @@ class KernelAA(_Kernelised):
         log: str | Sequence[str | int] | None = None,
         unseen: str = "error",
         missing: str = "error",
+        na: float | str | Sequence[float | str] | None = None,
         trim: float | str = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
         use_rep: str | None = None,
@@ -395,6 +401,7 @@ class FairKernelAA(_Kernelised):
         log: str | Sequence[str | int] | None = None,
         unseen: str = "error",
         missing: str = "error",
+        na: float | str | Sequence[float | str] | None = None,
         trim: float | str = "auto",
         sensitive_kind: str | Mapping[str, str] = "auto",
         use_rep: str | None = None,

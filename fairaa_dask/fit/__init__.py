@@ -43,7 +43,7 @@ def fit_together(
     options, progress = data_options(params), Progress(bool(params["verbose"]))
     models = [model_options(spec.params) for spec in specs]
     validation.check_before_reading(specs[0], data, options, models)
-    data, models = with_logarithms(data, models, params.get("log"))
+    data, models = with_logarithms(data.with_na(params.get("na")), models, params.get("log"))
     check_cluster(data)
 
     with (

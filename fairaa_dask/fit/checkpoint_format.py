@@ -265,6 +265,7 @@ def _outline(data: Data) -> dict[str, Any]:
         # Weights from a cosine differ in their last digit between machines.
         "the weighting of features": None if weights is None else _digest(np.float32(weights)),
         "the list of columns in log": list(data.log),
+        "the list of codes in na": sorted(map(str, data.na.codes)),
         GAPS_KEPT: data.provenance.has_gaps,
         "the masking of empty columns": data.mask_empty_columns,
     }

@@ -239,7 +239,7 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
         rule, wild = more[0], [*wild, more[1]]
         reader, drawn = without_outliers(reader, rule)
     if not (options.kernel and options.kernel.function == PRECOMPUTED):
-        validation.warn_of_wild_values(data, random, far)
+        validation.warn_of_wild_values(data, random, far, options)
 
     space: Space = inputs
     squares, captured = statistics.columns.squares * inputs.factor**2, None

@@ -56,6 +56,14 @@ def with_logarithms(
     ]
 
 
+def with_fitted_na(result: FitResult, data: Data) -> Data:
+    """Return `data` with the codes in the model's `na` as gaps, if they have its features."""
+    na, d = result.spec.params.get("na"), result.archetypes.shape[1]
+    if not na or result.provenance.table or data.X.shape[1] != d:
+        return data
+    return replace(data, na=data.na.adding(na, result.feature_names, d))
+
+
 def new_data(
     result: FitResult, X: Any, sensitive_features: Any = None, sample_weight: Any = None
 ) -> Data:
@@ -127,7 +135,7 @@ def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None)
     _check_features(result, data, owner)
     data = replace(data, attributes=_matched(known, data.attributes, owner))
     _check_times(result, known, data.attributes)
-    data, model = replace(data, log=result.log), result.usable_model
+    data, model = replace(with_fitted_na(result, data), log=result.log), result.usable_model
     unseen = data.provenance.one_hot if (data.provenance.conversion or {}).get("unseen") else []
     if unseen and missing != "mean":
         model = replace(model, space=model.space.ignoring_gaps())

@@ -11,13 +11,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit.options import DataOptions, ModelOptions, Spec
+from fairaa_dask.fit.suspect_codes import warn_of_suspect_codes
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.limits import MAX_GROUPS, MAX_LANDMARKS, MAX_MAGNITUDE, MAX_MATRIX_BYTES
 from fairaa_dask.numerics.cells import BANDS
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
-from fairaa_dask.numerics.moments import NINES, Moments, wild_values
+from fairaa_dask.numerics.moments import Moments
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import AttributeSummary
 from fairaa_dask.passes.reader import bad_value
@@ -29,15 +30,14 @@ _CONSTRAINT_MET = 1e-5
 """The largest gap that counts as ZS = 0. The solver aims at a third of it."""
 _KERNEL_ROUNDING = 1e-14
 """The share of Σ k(x, x) by which rounding may move a kernel model's RSS."""
-_WILD_SHOWN = 5
-"""The most wild values, and columns of each, that warnings name."""
+_SHOWN = 5
+"""The most archetypes, and rows of each, that warnings name."""
 _RARE_USAGE = 0.005
 """An archetype with less of the mixtures describes a few odd rows, and not a kind of row."""
 _RARE_OF_EVEN = 0.1
 """With many archetypes all shares are small, so it must also be below this part of an even one."""
 _RARE_CATEGORY = 0.02
 """A category with a smaller share may be what such an archetype stands for."""
-_DECLARE = "replace it by NaN, or declare it as the array's _FillValue"
 
 
 def check_before_reading(
@@ -208,24 +208,10 @@ def _check_magnitudes(statistics: ColumnStatistics) -> None:
             )
 
 
-def warn_of_wild_values(data: Data, sample: Rows, far: Rows) -> None:
+def warn_of_wild_values(data: Data, sample: Rows, far: Rows, options: DataOptions) -> None:
     """Warn of values that look like "no data". Any that sways the fit is among these rows."""
-    found = wild_values([sample.X, far.X])
-    if data.provenance.conversion:  # its own warning has named these, with their counts
-        found = {x: columns for x, columns in found.items() if x not in NINES.astype(far.X.dtype)}
-    found = {x: rest for x, at in found.items() if (rest := [j for j in at if j not in data.log])}
-    labels = data.column_labels
-    for value, columns in list(found.items())[:_WILD_SHOWN]:
-        names = ", ".join(repr(labels[j]) if labels else str(j) for j in columns[:_WILD_SHOWN])
-        more = f" and {len(columns) - _WILD_SHOWN:,} more" if columns[_WILD_SHOWN:] else ""
-        text = f"{value:.0f}" if value.is_integer() and abs(value) < 1e11 else f"{value:.7g}"
-        cure = f"say --na={text}" if data.provenance.conversion else _DECLARE
-        warnings.warn(
-            f"{text} looks like a code for a missing value, and is used as a number (in column"
-            f"{'s' * (len(columns) > 1)} {names}{more}). If it is one, {cure}.",
-            DataWarning,
-            stacklevel=2,
-        )
+    for_gaps = "mean" if options.kernel else "ignore"
+    warn_of_suspect_codes(data, sample.X, far.X, for_gaps if options.missing == "error" else None)
 
 
 def warn_of_absent_chunks(data: Data) -> None:
@@ -253,11 +239,11 @@ def warn_of_rare_archetypes(
     `usage` has the shape (K,), `archetypes` has (K, d), and C has (K, n).
     """
     rare = np.flatnonzero(usage < rare_usage(len(usage)))
-    for k in rare[:_WILD_SHOWN].tolist() if not columns.constant.all() else ():
+    for k in rare[:_SHOWN].tolist() if not columns.constant.all() else ():
         members = C[[k]].tocoo()
-        heaviest = members.col[np.argsort(-members.data, kind="stable")[:_WILD_SHOWN]].tolist()
+        heaviest = members.col[np.argsort(-members.data, kind="stable")[:_SHOWN]].tolist()
         rows = f"row{'s' * (len(heaviest) > 1)} {', '.join(map(str, heaviest))} (counting from 0)"
-        cause = f"It is made {'mostly ' * (members.nnz > _WILD_SHOWN)}of {rows}."
+        cause = f"It is made {'mostly ' * (members.nnz > _SHOWN)}of {rows}."
         cure = "If that is a wild value or an outlier, trim=0.01 (--trim 0.01) sets such rows aside"
         # A column of zeros and ones has the variance p(1 − p).
         flags = np.isclose(columns.variance, columns.mean * (1 - columns.mean), 1e-6, 0)

@@ -19,6 +19,7 @@ from scipy.sparse import csr_array, issparse
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.inputs.arrays import Piece, RowArray, edges_by_entries
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, encode, may_be_rounded
+from fairaa_dask.inputs.declared_codes import DeclaredCodes
 from fairaa_dask.inputs.grids import CellLabels, Grid
 from fairaa_dask.inputs.recipe import ROW_NUMBERS, Recipe, logged
 from fairaa_dask.numerics.rows import Rows
@@ -96,6 +97,8 @@ class Data:
     """Each column's weight in the squared error."""
     log: tuple[int, ...] = ()
     """The columns that are read as their signed logarithm."""
+    na: DeclaredCodes = field(default_factory=DeclaredCodes)
+    """The numbers of X that are read as NaN."""
     mask_empty_columns: bool = False
     """Whether a column that is missing in every row is left out, as land is in a sea field."""
     provenance: Provenance = Provenance()
@@ -187,6 +190,12 @@ class Data:
                 edges.append(start)
         return (*edges, n)
 
+    def with_na(self, na: Sequence[Any] | None) -> Self:
+        """Return these data with the codes in `na` as gaps. A table has had its own read so."""
+        if not na or self.provenance.table:
+            return self
+        return replace(self, na=self.na.adding(na, self.feature_names, self.X.shape[1]))
+
     def map_beside(self, change: Callable[[RowArray], RowArray]) -> Self:
         """Return these data with `change` applied to the attributes, weights and identities."""
         return replace(
@@ -209,6 +218,7 @@ class Decoder:
     key_attrs: Mapping[str, Mapping[str, Any]]
     """The metadata of each identity that makes the rows' keys."""
     log: tuple[int, ...]
+    na: DeclaredCodes
     sparse: bool = False
     """Whether slabs stay CSR arrays. Those with a gap or an infinity are made dense even so."""
 
@@ -224,7 +234,15 @@ class Decoder:
         rows = int(np.clip(fitting, _MIN_SLAB_ROWS, MAX_SLAB_ROWS))
         keys = {name: data.identity_attrs.get(name, {}) for name in data.key_identities}
         return cls(
-            data.dtype, attributes, labels, floats, rows, keys, data.log, sparse and data.sparse
+            data.dtype,
+            attributes,
+            labels,
+            floats,
+            rows,
+            keys,
+            data.log,
+            data.na,
+            sparse and data.sparse,
         )
 
     def slabs(self, span: "Span") -> Iterator[Rows]:
@@ -251,9 +269,13 @@ class Decoder:
                 f"A chunk of X has {start:,} rows where its Dask array promises {len(span):,}."
             )
 
+    def slabs_with_gaps(self, piece: Piece, rows: int) -> Iterator[Any]:
+        """Yield X as it is stored, at most `rows` at a time, but with NaN for the codes in `na`."""
+        return self.na.as_gaps(piece.slabs(rows), self.dtype, self.slab_rows)
+
     def _features(self, piece: Piece) -> Iterator[Any]:
         """Yield the slabs of X as numbers, with the logarithm taken where it was asked for."""
-        for X in piece.slabs(MAX_SLAB_ROWS if self.sparse else self.slab_rows):
+        for X in self.slabs_with_gaps(piece, MAX_SLAB_ROWS if self.sparse else self.slab_rows):
             if not issparse(X):
                 yield logged(numbers(X, self.dtype, "X"), self.log)
                 continue

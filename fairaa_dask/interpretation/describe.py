@@ -12,6 +12,7 @@ from fairaa_dask.estimators.base import Archetypes, result_of
 from fairaa_dask.execution.preflight import check_cluster
 from fairaa_dask.execution.staging import stage
 from fairaa_dask.fit.result import FitResult
+from fairaa_dask.fit.transform import with_fitted_na
 from fairaa_dask.fit.validation import warn_of_absent_chunks
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.grids import Grid
@@ -110,6 +111,8 @@ def describe_rows(
     result: FitResult, data: Data, columns: Sequence[str], match: Match
 ) -> xr.Dataset:
     """Describe a result by `data`. If those are a table's, `columns` gives its columns' order."""
+    if data.feature_names == result.feature_names:
+        data = with_fitted_na(result, data)
     check_cluster(data)
     warn_of_absent_chunks(data)
     paired, progress = paired_with(result, data, match), Progress(result.reading.verbose)

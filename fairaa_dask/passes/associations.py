@@ -110,8 +110,9 @@ class JointMoments:
 
 def joint_moments(data: Data, S: RowArray, progress: Progress) -> JointMoments:
     """Read `data` once, beside S of shape (n, K). A row with no weight does not count."""
-    slab_rows = Decoder.of(data, ()).slab_rows if data.X.row_starts is None else MAX_SLAB_ROWS
-    task = _MomentsTask(slab_rows, data.X.shape[1], data.column_labels)
+    decoder = Decoder.of(data, ())
+    slab_rows = decoder.slab_rows if data.X.row_starts is None else MAX_SLAB_ROWS
+    task = _MomentsTask(decoder, slab_rows, data.X.shape[1], data.column_labels)
     beside = replace(data, attributes=(AttributeColumn("S", S, True),))
     with progress.read("describe", "describing") as advance:
         moments = reduce_spans(beside, task, _total, advance)
@@ -128,6 +129,7 @@ def _total(parts: Sequence[JointMoments]) -> JointMoments:
 class _MomentsTask:
     """The task that gives the moments of some spans, whose one attribute is S."""
 
+    decoder: Decoder
     slab_rows: int
     d: int
     labels: Sequence[str] | None
@@ -152,7 +154,7 @@ class _MomentsTask:
         """Yield each slab of the span as float64, after its rows' places in the span."""
         assert span.X is not None
         start = 0
-        for Y in span.X.slabs(self.slab_rows):
+        for Y in self.decoder.slabs_with_gaps(span.X, self.slab_rows):
             if (stop := start + Y.shape[0]) <= len(span):
                 yield np.arange(start, stop), _as_float64(Y)
             start = stop
