@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fairaa_dask.errors import FairAAError, InputError, StoreError
+from fairaa_dask.inputs.recipe import column_marker
 from fairaa_dask.inputs.tables.cells import PADDING
 from fairaa_dask.inputs.tables.files import (
     TableFile,
@@ -133,7 +134,7 @@ class _Read:
                     raise _explained(error, self.source) from error
 
     def _make_copy(self, dialect: Dialect) -> None:
-        plain_copy(self.source.file, dialect.encoding, dialect.skip, self.copy)
+        plain_copy(self.source.file, dialect.encoding, slice(dialect.skip, dialect.end), self.copy)
         self.copied = True
 
     def _run(self) -> Iterator[pa.RecordBatch]:
@@ -228,7 +229,7 @@ def _not_missing(text: str, source: Source) -> str:
     return " AND ".join(
         f"{text} <> $marker{n}"
         for n, marker in enumerate(source.spelling.markers)
-        if marker in ("", "NA", *source.spelling.na)
+        if marker in ("", "NA", *source.spelling.na) and not column_marker(marker)
     )
 
 

@@ -112,7 +112,7 @@ def make_recipe(
             options.decimal or ("," if decimals == {","} else None),
             options.skip_rows,
             options.names,
-            options.na,
+            tuple(dict.fromkeys(marker for source in sources for marker in source.spelling.na)),
         ),
         numeric=tuple(plan.numeric),
         categorical=tuple(categorical),

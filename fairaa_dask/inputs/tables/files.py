@@ -19,13 +19,13 @@ import duckdb
 from dask.system import CPU_COUNT
 
 from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.inputs.tables.other_formats import why_no_table
 from fairaa_dask.storage.locations import Location, is_url
 
 _TABLE = re.compile(r"\.((csv|tsv|tab)(\.gz)?|((snappy|zstd|gz)\.)?parquet|parq|pq)$", re.I)
 _PLAIN_TEXT = re.compile(r"\.txt(\.gz)?$", re.I)
-_WORKBOOK = re.compile(r"\.(xls[xmb]?|ods|numbers)$", re.I)
-_OTHER_WORKBOOK = re.compile(r"\.(xlsb|ods|numbers)$", re.I)
-_STATISTICAL = re.compile(r"\.(dta|z?sav)$", re.I)
+_WORKBOOK = re.compile(r"\.(xls[xmb]?|ods)$", re.I)
+_STATISTICAL = re.compile(r"\.(dta|z?sav|xpt|sas7bdat)$", re.I)
 _SUFFIXES = (_TABLE, _WORKBOOK, _PLAIN_TEXT, _STATISTICAL)
 """The names of tables. Of a folder's files, those of the first kind that it holds are read."""
 _ARRAYS = re.compile(r"\.(zarr|zarr\.zip|nc4?|cdf|netcdf|h5|hdf5?|np[yz])$", re.I)
@@ -33,8 +33,6 @@ _ARCHIVE = re.compile(r"\.(zip|bz2|xz|zst|7z|rar|tar|tgz|tar\.gz)$", re.I)
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 _NETCDF_MAGIC = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 _SPSS_MAGIC = (b"$FL2", b"$FL3")
-_ZIP_MAGIC = b"PK\x03\x04"
-_SAVE_AGAIN = "Save it as CSV, or as .xlsx without a password."
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _TABLE_LOGS = {
     "Delta Lake": "_delta_log",
@@ -50,7 +48,7 @@ _MAX_THREADS = 8
 
 @dataclass(frozen=True)
 class TableFile:
-    """A local file of delimited text, Parquet, Excel, Stata or SPSS."""
+    """A local file of delimited text or Parquet, a workbook, or a file of Stata, SPSS or SAS."""
 
     path: Path
     partitions: tuple[tuple[str, str], ...] = ()
@@ -70,12 +68,12 @@ class TableFile:
         return bool(_WORKBOOK.search(self.path.name))
 
     @property
-    def is_stata(self) -> bool:
-        return self.path.suffix.lower() == ".dta"
-
-    @property
-    def is_spss(self) -> bool:
-        return self.path.suffix.lower() in (".sav", ".zsav") or _magic(self.path) in _SPSS_MAGIC
+    def statistical_format(self) -> str:
+        """The suffix that is usual for the file, if it is of Stata, SPSS or SAS, or empty."""
+        if _magic(self.path) in _SPSS_MAGIC:
+            return "sav"
+        suffix = _STATISTICAL.search(self.path.name)
+        return suffix[1].lower().removeprefix("z") if suffix else ""
 
     @property
     def is_parquet(self) -> bool:
@@ -152,13 +150,11 @@ def _check(files: Sequence[TableFile]) -> None:
             raise InputError(f"{file} is packed, and only gzip is read. Unpack it first.")
         if not os.access(file.path, os.R_OK):
             raise StoreError(f"Cannot read {file}: permission denied.")
-        if _OTHER_WORKBOOK.search(file.path.name):
-            raise InputError(f"{file} is a kind of workbook that is not read. {_SAVE_AGAIN}")
-        if file.is_workbook and _magic(file.path) != _ZIP_MAGIC:
-            raise InputError(
-                f"{file} is in Excel's old format, or has a password, or is no workbook. "
-                + _SAVE_AGAIN
-            )
+        if not file.path.stat().st_size:
+            raise InputError(f"{file} is empty.")
+        with open_text(file, "latin-1", newline="") as text:
+            if why := why_no_table(file.path.name, text.read(256).encode("latin-1")):
+                raise InputError(f"{file} {why}")
         if file.path.resolve() in seen:
             raise InputError(f"{file} is given twice, so its rows would count twice.")
         seen.add(file.path.resolve())
@@ -268,23 +264,26 @@ def open_text(file: TableFile, encoding: str | None, newline: str | None) -> Ite
         raise StoreError(f"{file} is damaged or cut short: {error}") from error
 
 
-def plain_copy(file: TableFile, encoding: str | None, skip: int, copy: Path) -> None:
+def plain_copy(file: TableFile, encoding: str | None, lines: slice, copy: Path) -> None:
     """Write the file again in the one form that DuckDB always reads: UTF-8, with line feeds.
 
-    The first `skip` lines are left empty, so that line numbers hold and their quotes do no harm.
+    Only `lines` are copied. Those above are left empty, so that line numbers hold.
     """
     with (
         open_text(file, encoding, newline=None) as text,
         copy.open("w", encoding="utf-8", newline="\n") as out,
     ):
-        out.writelines("\n" for _ in islice(text, skip))
-        shutil.copyfileobj(text, out, 2**20)
+        out.writelines("\n" for _ in islice(text, lines.start))
+        if lines.stop is None:
+            shutil.copyfileobj(text, out, 2**20)
+        else:
+            out.writelines(islice(text, lines.stop - lines.start))
 
 
 def require(library: str, extra: str, file: TableFile) -> None:
     """Raise unless the optional library that reads `file` is installed."""
     try:
-        importlib.import_module(library)
+        importlib.import_module(library.replace("-", "_"))
     except ImportError as error:
         raise InputError(
             f"Reading {file} needs {library}. Run: pip install 'fairaa-dask[{extra}]'"

@@ -9,7 +9,7 @@ Origin = Literal["index", "row counter", "survey tool", "respondent ID"]
 
 _REASONS = {
     "index": "the index of the frame that was saved",
-    "row counter": "it has no name, like a row index",
+    "row counter": "the row numbers of the frame that was saved",
     "survey tool": "added by the survey tool, and no answer",
     "respondent ID": "the survey tool's ID for a response",
 }

@@ -39,6 +39,8 @@ class Dialect:
     """The empty fields that trailing separators add to a row."""
     needs_copy: bool
     """Whether DuckDB would misread the file as it stands."""
+    end: int | None = None
+    """The lines above the totals or notes that follow the data, if there are any."""
 
 
 @dataclass(frozen=True)

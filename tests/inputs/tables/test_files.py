@@ -1,8 +1,10 @@
 """Several files, folders, globs and Parquet."""
 
 import datetime
+import gzip
 from decimal import Decimal
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -76,7 +78,7 @@ def test_names_and_paths_stay_text(read, write):
 def test_refused_inputs(read, write, tmp_path):
     table = write("a\n1\n")
     for inputs, message in [
-        ([write(b"PK\x03\x04", "book.ods")], "Save it as CSV"),
+        ([write(b"PK\x03\x04", "book.ods")], "damaged, or is no workbook"),
         ([table, table], "twice"),
         ([tmp_path / "absent.csv"], "no file"),
         ([write(b"PAR1 cut", "cut.parquet")], "as Parquet"),
@@ -125,3 +127,54 @@ def test_partitioned_parquet_from_pandas(read, tmp_path):
     frame.to_parquet(tmp_path / "parts", partition_cols=["sex"])
     result = read(tmp_path / "parts", sensitive="sex")
     assert (result.rows, result.groups("sex")) == ([[2], [1], [3]], ["f x", "m", "m"])
+
+
+def test_the_row_counter_that_dask_stores_is_no_feature(read, tmp_path):
+    frame = pd.DataFrame({"a": [1.5, 2.5, 0.5, 7.5]}, index=[3, 8, 9, 20])
+    dd.from_pandas(frame, npartitions=2).to_parquet(tmp_path / "parts")
+    result = read(tmp_path / "parts")
+    assert (result.features, result.rows) == (["a"], frame.values.tolist())
+    assert "row numbers" in result.summary.left_out["__null_dask_index__"]
+
+
+def test_a_named_index_is_no_feature_unless_it_is_asked_for(read, tmp_path):
+    frame = pd.DataFrame({"depth": [0.5, 0.1, 2.5], "plot": [7, 2, 7], "a": [1.5, 2.5, 0.5]})
+    frame.set_index(["depth", "plot"]).to_parquet(path := tmp_path / "t.parquet")
+    assert read(path).features == ["a"]
+    assert read(path, sensitive="plot").groups("plot") == [7, 2, 7]
+    asked = read(path, columns=["depth", "a"])
+    again = read(path, recipe=asked.summary.recipe)
+    assert asked.rows == again.rows == frame[["depth", "a"]].values.tolist()
+
+
+VCF = """##fileformat=VCFv4.2
+#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT s1 s2
+1 100 rs1 A G 50 PASS . GT 0/1 1/1
+2 250 rs2 C T 9 PASS . GT 0/0 ./.
+""".replace(" ", "\t")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("calls.vcf", VCF, "is in VCF.*plink2 --vcf"),
+        ("calls.txt", VCF, "is in VCF"),
+        ("calls.bgz", gzip.compress(VCF.encode(), mtime=0), "is in VCF"),
+        ("genes.txt", "##gff-version 3\nchr1\t.\tgene\t1\t9\n", "genomic features"),
+        ("counts", "%%MatrixMarket matrix coordinate real general\n2 2 1\n1 1 5\n", "mmread"),
+        ("rows.txt", '{"a":1,"b":2}\n{"a":3,"b":4}\n', "is in JSON"),
+        ("export.xls", "<html><table><tr><td>1</td></tr></table></html>", "is in HTML"),
+        ("table.rds", gzip.compress(b"X\n\0\0\0\3", mtime=0), "R's own format"),
+    ],
+)
+def test_a_file_of_another_format_is_refused_by_name(read, write, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(write(content, name))
+
+
+def test_the_advice_on_vcf_files_works(read, write):
+    # As plink2 exports the VCF above.
+    raw = "FID IID PAT MAT SEX PHENOTYPE rs1_A rs2_C\n0 s1 0 0 0 -9 1 2\n0 s2 0 0 0 -9 0 NA\n"
+    path = write(raw.replace(" ", "\t"), "genotypes.raw")
+    result = read(path, id="IID", exclude=["FID", "PAT", "MAT", "SEX", "PHENOTYPE"], missing="mean")
+    assert (result.features, result.rows) == (["rs1_A", "rs2_C"], [[1, 2], [0, 2]])

@@ -43,6 +43,9 @@ FORMS = {
     "title with loose quotes": ('"Big" survey\n' + CLEAN, {}),
     "title of two lines": ('"Big\nsurvey"\n' + CLEAN, {}),
     "separator line": ("sep=;\n" + GERMAN, {}),
+    "units": (CLEAN.replace("sex\n", "sex\nm,kg,\n"), {}),
+    "code fence": ("```csv\n" + CLEAN + "```\n", {}),
+    "totals": (CLEAN + "1.75,212.25,Total\n", {}),
     "skipped lines": ('"open,a,b\n1,2,3,4\n' + CLEAN, {"skip_rows": 2}),
     "names": (BODY, {"names": NAMES}),
     "names and a title": ("|1x3 validator\n" + BODY, {"names": NAMES}),
@@ -71,7 +74,7 @@ REFUSED = {
     "latin-1": (CLEAN.encode("latin-1"), "--encoding"),
     "utf-16": (CLEAN.encode("utf-16"), "--encoding"),
     "utf-16 without a mark": ("a,b\n1,2\n".encode("utf-16-le"), "--encoding"),
-    "either separator": ("h, cm;w, kg\n1,5;2,5\n4,1;5,2\n", "--sep ';'"),
+    "either separator": ("a,b;c\n1,x;2\n4,y;5\n", "--sep"),
     "spaces": (CLEAN.replace(",", " "), "--sep ' '"),
     "comma before three digits": ("a;b\n1,234;2\n5,678;3\n", "'1,234'.*--decimal ','"),
     "point before three digits": ("a;b\n1.234;2\n678;3\n", r"'1.234'.*--decimal '\.'"),
@@ -81,7 +84,6 @@ REFUSED = {
     "thousands points": ("a;b\n1,5;1.234,5\n2;2.234,5\n", "'1.234,5'.*thousands"),
     "brackets": ("a,b\n1,(3)\n2,(4)\n", r"'\(3\)'.*leading -"),
     "currency": ("a,b\n1,$3\n2,$4\n", "currency"),
-    "units row": ("a,b\ncm,kg\n1,2\n3,4\n", "'cm' in data row 1 .*--skip-rows"),
     "infinity": (CLEAN.replace("80", "inf"), "'mass' has inf in data row 3"),
     "short row": (CLEAN + "\n3,4\n", "fewer fields in data row 4"),
     "long row": (CLEAN + "3,4,m,5\n", "more fields|fewer fields"),
@@ -89,7 +91,6 @@ REFUSED = {
     "open quote": (CLEAN.replace(",f", ',"f'), "quote"),
     "text after a quote": (CLEAN.replace("72.25", '"72"25'), "quote in line 3"),
     "same names": ("a,A \n1,2\n", "same name"),
-    "totals": ("who,a,b\nx,1,2\ny,3,4\nTotal,4,6\n", "labelled 'Total'"),
     "empty": ("", "is empty"),
     "header only": ("a,b\n", "no data rows"),
     "text only": ("a,b\nx,y\nz,w\n", "No column is left"),
@@ -104,14 +105,32 @@ def test_doubtful_form_is_refused_with_its_cause(read, tmp_path, content, messag
     assert not list(tmp_path.glob("stores/*"))
 
 
+@pytest.mark.parametrize(
+    "header", ["h;w", "h, cm;w, kg", "Height, in cm, of 2024\nh;w", "Länder, 2024;\nh;w"]
+)
+def test_decimal_commas_do_not_pass_for_separators(read, header):
+    assert read(f"{header}\n1,5;2,5\n4,1;5,2\n").rows == [[1.5, 2.5], [4.1, 5.2]]
+
+
+def test_decimal_commas_do_not_pass_for_separators_without_a_header(read):
+    assert read("1,5;2,5\n4,1;5,2\n", names=("h", "w")).rows == [[1.5, 2.5], [4.1, 5.2]]
+
+
+def test_the_advice_on_separators_works(read):
+    assert read("a,b;c\n1,x;2\n4,y;5\n", sep=";").rows == [[2], [5]]
+    assert read("a,b;c\n1,x;2\n4,y;5\n", sep=",").rows == [[1], [4]]
+
+
 def test_title_is_reported(read):
     summary = read("|1x3 validator\n" + BODY, names=NAMES).summary
     assert any("line 1" in line and "|1x3 validator" in line for line in summary.lines())
 
 
 def test_numbers_as_names_need_evidence(read):
-    wide = "country,2019,2020\nx,1,2\ny,3,4\n"
-    assert read(wide, id="country").features == ["2019", "2020"]
+    wide = "country,15,65\nx,1,2\ny,3,4\n"
+    with pytest.raises(InputError, match=r"line 1 holds numbers.*--skip-rows 0"):
+        read(wide)
+    assert read(wide, id="country").features == ["15", "65"]
     assert read(wide, skip_rows=0).rows == [[1, 2], [3, 4]]
     assert "--names" in read("0,1,2\n.5,.6,.7\n").warnings
 

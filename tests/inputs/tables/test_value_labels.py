@@ -9,7 +9,7 @@ import pyreadstat
 import pytest
 
 from fairaa_dask.errors import InputError, StoreError
-from fairaa_dask.inputs.tables import value_labels
+from fairaa_dask.inputs.tables import statistical
 
 SURVEY = pd.DataFrame({"age": [30.0, 99, 50, 41], "mood": [1.0, 2, 3, 3], "sex": [2.0, 1, 1, 2]})
 LABELS = {
@@ -30,30 +30,98 @@ def save(request, tmp_path):
 
 
 def test_labels_name_groups_and_categories(read, save, monkeypatch):
-    monkeypatch.setattr(value_labels, "_BATCH_CELLS", 4)
+    monkeypatch.setattr(statistical, "_BATCH_CELLS", 4)
     result = read(save(), sensitive="sex", categorical="mood", exclude="age")
     assert result.groups("sex") == ["female", "mâle", "mâle", "female"]
     assert result.features == ["mood=fair", "mood=high", "mood=low"]
     assert result.rows == [[0, 0, 1], [1, 0, 0], [0, 1, 0], [0, 1, 0]]
 
 
-def test_a_partly_labelled_number_is_never_guessed(read, save):
-    path = save()
-    with pytest.raises(InputError, match=r"'age' has .* 99 = 'refused'.*--na age=99"):
-        read(path)
-    for na in ("refused", "age=99"):
-        result = read(path, na=na, missing="drop")
-        assert (result.features, result.rows) == (["age"], [[30], [50], [41]])
-        assert result.summary.left_out["mood"] == "text, such as '1 = low'"
+def test_a_labelled_code_for_no_answer_is_a_gap_for_the_model_too(read, save, write):
+    result = read(save(), missing="drop")
+    assert (result.features, result.rows) == (["age"], [[30], [50], [41]])
+    assert "Read as missing in 'age': 99 = 'refused'." in result.summary.lines()
+    assert "mood" in result.summary.left_out
+    assert read(write("age\n99\n7\n"), recipe=result.summary.recipe).rows == [[7]]
 
 
-def test_codes_are_numbers_when_asked_for_with_a_warning(read, save):
-    path = save()
-    result = read(path, columns=["age", "mood"])
-    again = read(path, recipe=result.summary.recipe)
-    assert result.rows == again.rows == SURVEY[["age", "mood"]].values.tolist()
-    assert "used as numbers: 99 = 'refused'" in result.warnings
+def test_a_model_that_took_a_code_as_a_number_still_does(read, save):
+    recipe = read(save(labels={}), columns=["age", "mood"]).summary.recipe
+    again = read(save(), recipe=recipe)
+    assert again.rows == SURVEY[["age", "mood"]].values.tolist()
     assert "used as numbers: 99 = 'refused'" in again.warnings
+
+
+def test_another_partly_labelled_number_is_never_guessed(read, save):
+    path = save(labels={**LABELS, "age": {30: "or younger"}})
+    with pytest.raises(InputError, match=r"'age' has .* 30 = 'or younger'.*--na age=30"):
+        read(path)
+    assert read(path, na="age=30", missing="drop").rows == [[99], [50], [41]]
+    assert read(path, columns="age").rows == [[30], [99], [50], [41]]
+
+
+def test_variables_that_share_a_run_of_labels_are_numbers(read, save):
+    answers = pd.DataFrame({"q1": [1.0, 3, 2, 9], "q2": [2.0, 2, 1, 3], "q3": [3.0, 1, 1, 2]})
+    parents = {"mother": [1.0, 2, 2, 3], "father": [3.0, 1, 2, 2]}
+    labels = {name: {1: "nie", 2: "oft", 3: "immer", 9: "verweigert"} for name in answers}
+    labels |= {name: {1: "Chad", 2: "Peru", 3: "Laos"} for name in parents}
+    result = read(save(answers.assign(**parents), labels), missing="drop")
+    assert (result.features, result.rows) == (["q1", "q2", "q3"], answers[:3].values.tolist())
+    assert any("on a scale: 1 = 'nie'" in line for line in result.summary.lines())
+
+
+@pytest.mark.parametrize(
+    ("measure", "features"), [("ordinal", [*"abcx"]), ("scale", [*"abcx"]), ("nominal", ["x"])]
+)
+def test_the_measure_of_spss_decides(read, tmp_path, measure, features):
+    frame = pd.DataFrame({name: [1.0, 3, 2, 2] for name in "abcx"})
+    pyreadstat.write_sav(
+        frame,
+        path := tmp_path / "survey.sav",
+        variable_value_labels=dict.fromkeys("abc", LABELS["mood"]),
+        variable_measure=dict.fromkeys("abc", measure),
+    )
+    assert read(path).features == features
+
+
+@pytest.mark.parametrize(
+    ("labelled", "plain", "gaps"),
+    [
+        ([1, 2, 3, 4, 5, 8, 9], [], [8, 9]),
+        ([1, 2, 3, 4, 5, 6, 7, 9], [], [9]),
+        ([*range(11), 77, 88, 99], [], [77, 88, 99]),
+        ([-9, -1, 1, 2, 3], [], [-9, -1]),
+        ([-9, -2, -1, 0, 1, 2], [], [-9]),
+        ([1, 7, 99], [2, 6], [99]),
+        ([998, 999], [18, 90], [998, 999]),
+        ([-9], [18, 90], [-9]),
+        ([*range(1, 10)], [], []),
+        ([-1, 1], [], []),
+        ([-100, -50, 0, 50, 100], [], []),
+        ([1, 3, 5, 7, 9], [], []),
+        ([1, 2, 3, 5, 6], [], []),
+        ([1, 9], [2, 3], []),
+        ([1, 5, 9], [2, 6], []),
+        ([-5, 5], [-2, 3], []),
+        ([5, 15, 30, 75], [], []),
+        ([77], [18, 90], []),
+    ],
+)
+def test_only_codes_apart_from_a_scale_are_gaps(read, tmp_path, labelled, plain, gaps):
+    values = [*labelled, *plain] * 2
+    pyreadstat.write_sav(
+        pd.DataFrame({"q": np.array(values, float)}),
+        path := tmp_path / "survey.sav",
+        variable_value_labels={"q": dict(zip(labelled, "abcdefghijklmnop", strict=False))},
+        variable_measure={"q": "ordinal"},
+    )
+    assert read(path, missing="drop").rows == [[x] for x in values if x not in gaps]
+
+
+def test_a_label_tells_a_top_code_from_no_answer(read, save):
+    labels = {"age": {99: "99 or older"}, "mood": {1: "low", 2: "high", 3: "Don't know"}}
+    result = read(save(labels=labels), columns=["age", "mood"], missing="drop")
+    assert result.rows == [[30, 1], [99, 2]]
 
 
 def test_codes_that_share_a_label_stay_apart(read, save):
@@ -126,3 +194,27 @@ def test_unreadable_files_are_explained(read, save, monkeypatch):
     extra = "stata" if path.suffix == ".dta" else "spss"
     with pytest.raises(InputError, match=rf"fairaa-dask\[{extra}\]"):
         read(path)
+
+
+@pytest.mark.parametrize("suffix", ["xpt", "sas7bdat"])
+def test_sas_files_give_their_table(read, tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(statistical, "_BATCH_CELLS", 8)
+    frame = pd.DataFrame({"a": [0.1, 0, np.nan, -7.25, 3], "sex": [*"fmmff"], "month": 23376.0})
+    frame["day"] = datetime.date(2024, 5, 1)
+    write = pyreadstat.write_xport if suffix == "xpt" else pyreadstat.write_sas7bdat
+    write(frame, path := tmp_path / f"T.{suffix.upper()}", variable_format={"month": "MONYY7."})
+    result = read(path, sensitive="sex", missing="drop")
+    assert (result.rows, result.groups("sex")) == ([[0.1], [0], [-7.25], [3]], [*"fmff"])
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(StoreError, match=path.name):
+        read(path)
+
+
+def test_a_date_out_of_range_matters_only_where_it_is_used(read, tmp_path):
+    frame = pd.DataFrame({"a": [1.5, 0.5], "born": [100.0, 9_999_999], "seen": [0.0, 1]})
+    formats = {"born": "%td", "seen": "%td"}
+    pyreadstat.write_dta(frame, path := tmp_path / "t.dta", variable_format=formats)
+    result = read(path, id="seen")
+    assert (result.rows, result.column("seen")) == ([[1.5], [0.5]], ["1960-01-01", "1960-01-02"])
+    with pytest.raises(InputError, match="A date in 'born'"):
+        read(path, id="born")

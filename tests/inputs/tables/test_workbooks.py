@@ -5,12 +5,23 @@ import sys
 import zipfile
 
 import openpyxl
+import pandas as pd
 import pytest
+import xlsxwriter
+import xlwt
 
 from fairaa_dask.errors import InputError, StoreError
 
 TABLE = [["site", "a", "b"], ["x", 1.5, 60], ["x", 1 / 8, 72.25], ["y", -2e-9, 80]]
 ROWS = [row[1:] for row in TABLE[1:]]
+CALCULATED = (b' fullCalcOnLoad="1"', b"")
+STRICT = [
+    (b"schemas.openxmlformats.org/" + old, b"purl.oclc.org/ooxml/" + new)
+    for old, new in [
+        (b"spreadsheetml/2006/main", b"spreadsheetml/main"),
+        (b"officeDocument/2006/relationships", b"officeDocument/relationships"),
+    ]
+]
 
 
 @pytest.fixture
@@ -55,11 +66,15 @@ def book(tmp_path):
         {"xml": [(b'ref="A1:C4"', b'ref="A1:B2"')]},
         {"C2": "=B2*40", "xml": [(b"<v />", b"<v>60</v>")]},
         {"E3": "#REF!"},
+        {"xml": STRICT},
+        {"rows": [*TABLE, ["Total", 1.625, 212.25]]},
+        {"rows": [*TABLE, ["Total", "=SUM(B2:B4)", "=SUM(C2:C4)"]]},
+        {"rows": [*TABLE, [], ["Measured in May"]], "merge": ["A6:C6"]},
+        {"rows": [TABLE[0], [None, "cm", "kg"], *TABLE[1:]]},
     ],
 )
 def test_a_sheet_gives_its_table(read, book, form):
-    skip_rows = 1 if "B1:C1" in form.get("merge", ()) else None
-    result = read(book(**form), sensitive="site", skip_rows=skip_rows)
+    result = read(book(**form), sensitive="site")
     assert (result.features, result.rows) == (["a", "b"], ROWS)
     assert result.groups("site") == ["x", "x", "y"]
     assert result.summary.files == (form.get("name", "book.xlsx"),)
@@ -68,14 +83,19 @@ def test_a_sheet_gives_its_table(read, book, form):
 @pytest.mark.parametrize(
     ("form", "message"),
     [
-        ({"B3": "#DIV/0!"}, r"B3 in the sheet 'Sheet' of .*book.xlsx has the error #DIV/0!"),
-        ({"A3": "#REF!"}, "A3 .* the error #REF!"),
-        ({"C2": "=B2*40"}, "C2 .* never calculated"),
+        ({"C2": "=B2*40"}, r"C2 in the sheet 'Sheet' of .*book.xlsx .* never calculated"),
+        # R's openxlsx marks the result as text, and stores none.
+        (
+            {"C2": "=B2*40", "xml": [(b'"C2">', b'"C2" t="str">'), (b"<v />", b""), CALCULATED]},
+            "C2 .* never calculated",
+        ),
+        ({"C2": "=B2*40", "xml": STRICT}, "C2 .* never calculated"),
+        ({"XFD900000": 1}, "as far as XFD900000"),
         ({"C2": "=B2*40", "xml": [(b"<v />", b"<v>0</v>")]}, "C2 .* never calculated"),
         ({"B3": datetime.date(2024, 5, 1)}, "'2024-05-01' in data row 2 of .*book.xlsx"),
         ({"B3": "1,5"}, "--decimal ','"),
         ({"merge": ["B3:C3"]}, "B3:C3 .* merged across"),
-        ({"merge": ["B1:C1"]}, "B1:C1 .* --skip-rows 1"),
+        ({"merge": ["B1:C1"]}, "B1:C1 .* merged across"),
         ({"rows": []}, "is empty"),
     ],
 )
@@ -84,8 +104,54 @@ def test_a_cell_without_a_clear_value_is_refused(read, book, form, message):
         read(book(**form), sensitive="site", missing="mean")
 
 
+def test_error_values_are_gaps_that_are_told(read, book):
+    result = read(book(B3="#DIV/0!", C4="#N/A"), missing="drop")
+    assert result.rows == ROWS[:1]
+    assert "(2, first in B3) count as missing" in result.warnings
+
+
+@pytest.mark.parametrize("function", ["sum", "max", "std_dev"])
+def test_the_totals_that_a_table_declares_are_no_data(read, tmp_path, function):
+    columns = [{"header": name, "total_function": function, "total_value": 9} for name in "ab"]
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as workbook:
+        table = {"data": ROWS, "columns": columns, "total_row": True}
+        workbook.add_worksheet().add_table("C2:D6", table)
+    result = read(path)
+    assert result.rows == ROWS
+    assert any("row 6" in line and "totals" in line for line in result.summary.lines())
+
+
+def test_an_open_document_sheet_gives_its_table(read, tmp_path):
+    frame = pd.DataFrame(TABLE[1:], columns=TABLE[0]).assign(day=pd.Timestamp("2024-05-01"))
+    frame.to_excel(path := tmp_path / "book.ods", index=False, startrow=2, startcol=1)
+    result = read(path, sensitive="site", id="day")
+    assert (result.rows, result.groups("site")) == (ROWS, ["x", "x", "y"])
+    assert result.column("day") == ["2024-05-01"] * 3
+
+
+def test_a_sheet_in_the_old_format_gives_its_table(read, tmp_path):
+    workbook = xlwt.Workbook()
+    sheet = workbook.add_sheet("Data")
+    sheet.write_merge(2, 3, 1, 1, "x")
+    for row, values in enumerate(TABLE, 1):
+        for column, value in enumerate(values, 1):
+            if value != "x":
+                sheet.write(row, column, value)
+    workbook.save(path := tmp_path / "book.xls")
+    result = read(path, sensitive="site")
+    assert (result.rows, result.groups("site")) == (ROWS, ["x", "x", "y"])
+
+
+def test_two_levels_of_names_from_pandas_are_joined(read, tmp_path):
+    names = pd.MultiIndex.from_product([["left", "right"], ["x", "y"]])
+    frame = pd.DataFrame([row * 2 for row in ROWS], columns=names)
+    frame.to_excel(tmp_path / "t.xlsx"), frame.to_csv(tmp_path / "t.csv")
+    for result in (read(tmp_path / "t.xlsx"), read(tmp_path / "t.csv")):
+        assert result.features == ["left - x", "left - y", "right - x", "right - y"]
+        assert result.rows == frame.values.tolist()
+
+
 def test_the_advice_on_cells_works(read, book):
-    assert read(book(B3="#DIV/0!", C4="#N/A"), na="a=#DIV/0!", missing="drop").rows == ROWS[:1]
     assert read(book(C2="=B2*40"), exclude="b").features == ["a"]
     assert read(book(C2="#REF!"), columns="a").features == ["a"]
     assert read(book(B2="1,5"), decimal=",").rows == ROWS
@@ -93,7 +159,7 @@ def test_the_advice_on_cells_works(read, book):
 
 def test_a_calculated_formula_may_give_zero_or_nothing(read, book):
     saved = [
-        (b' fullCalcOnLoad="1"', b""),
+        CALCULATED,
         (b"<f>0</f><v />", b"<f>0</f><v>0</v>"),
         (b'<c r="C3">', b'<c r="C3" t="str">'),
     ]
@@ -144,11 +210,11 @@ def test_a_recipe_from_another_form_reads_a_workbook(read, book):
 
 
 def test_unreadable_workbooks_are_explained(read, book, write, monkeypatch):
-    with pytest.raises(StoreError, match="as an Excel workbook"):
+    with pytest.raises(StoreError, match="is damaged"):
         read(write(book().read_bytes()[:-200], "cut.xlsx"))
-    with pytest.raises(InputError, match="old format, or has a password"):
-        read(write(b"\xd0\xcf\x11\xe0", "old.xls"))
+    with pytest.raises(StoreError, match=r"rename it to \.csv"):
+        read(write("a\tb\n1\t2\n", "text.xls"))
     path = book()
-    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(InputError, match=r"fairaa-dask\[excel\]"):
         read(path)

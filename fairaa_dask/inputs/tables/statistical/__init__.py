@@ -1,0 +1,157 @@
+"""Writing a file of Stata, SPSS or SAS as a Parquet file of text, which is read like any other.
+
+pyreadstat reads the values, and gives declared missing codes as gaps. `value_labels` decides
+whether a labelled variable is written as its codes or as its labels.
+"""
+
+import codecs
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.inputs.recipe import fold
+from fairaa_dask.inputs.tables.cells import Spelling
+from fairaa_dask.inputs.tables.files import TableFile, require, wrong_encoding
+from fairaa_dask.inputs.tables.metadata import ColumnMetadata
+from fairaa_dask.inputs.tables.recipe import TableOptions
+from fairaa_dask.inputs.tables.source import Roles, check_width
+from fairaa_dask.inputs.tables.statistical.value_labels import (
+    LabelFindings,
+    VariableCells,
+    scales_among,
+)
+from fairaa_dask.storage.format import reading
+
+_READERS = {
+    "dta": ("Stata", "read_dta"),
+    "sav": ("SPSS", "read_sav"),
+    "xpt": ("SAS", "read_xport"),
+    "sas7bdat": ("SAS", "read_sas7bdat"),
+}
+_BATCH_CELLS = 4_000_000
+"""Bounds the memory. Each batch of a compressed file unpacks the rows before it again."""
+_TRANSPORT_RECORD = 80
+"""A SAS transport file does not state its rows, but consists of whole records of this size."""
+
+
+@dataclass(frozen=True)
+class FileVariables:
+    """What a file says of its variables, by folded name, and what their labels showed."""
+
+    metadata: dict[str, ColumnMetadata]
+    findings: LabelFindings
+
+
+def write_variables(
+    file: TableFile, options: TableOptions, roles: Roles, copy: Path, infers: Callable[[str], bool]
+) -> FileVariables:
+    """Write a file to `copy` as Parquet.
+
+    `infers` tells of a variable whether its labels may make it a scale, and its codes gaps.
+    """
+    kind = file.statistical_format
+    program, function = _READERS[kind]
+    require("pyreadstat", program.lower(), file)
+    import pyreadstat
+
+    if kind == "xpt" and file.path.stat().st_size % _TRANSPORT_RECORD:
+        raise StoreError(f"{file} is cut short, or is no SAS transport file.")
+    # The library knows iso8859-1, but not every alias of Python's, such as latin-1.
+    encoding = options.encoding and codecs.lookup(options.encoding).name
+    read = partial(getattr(pyreadstat, function), file.path, encoding=encoding)
+    with reading(f"{file} as {program} data"):
+        try:
+            # SPSS's missing codes are listed only if they are asked for as values.
+            _, meta = read(metadataonly=True, **({"user_missing": True} if kind == "sav" else {}))
+            check_width(file, len(meta.column_names))
+            about = {name: _metadata(meta, name) for name in meta.column_names}
+            scales, spelling = scales_among(about), Spelling(na=options.na)
+            variables = {
+                name: VariableCells(
+                    name, meta, about[name], roles, spelling, name in scales, infers(name)
+                )
+                for name in list(filter(roles.may_use, about)) or meta.column_names[:1]
+            }
+            rows = _write(_frames(file, read, variables), meta.column_names, variables, copy)
+        except (UnicodeError, pyreadstat.ReadstatError) as error:
+            if isinstance(error, UnicodeError) or "encoding" in str(error):
+                raise wrong_encoding(file, options.encoding) from None
+            raise
+    if rows < (meta.number_rows or 0):
+        raise StoreError(f"{file} is cut short: it has {rows:,} of its {meta.number_rows:,} rows.")
+    metadata = {fold(name): each for name, each in about.items()}
+    return FileVariables(metadata, LabelFindings.of(file, list(variables.values())))
+
+
+def _metadata(meta: Any, name: str) -> ColumnMetadata:
+    """Take one variable's metadata from pyreadstat's."""
+    ranges = tuple((each["lo"], each["hi"]) for each in meta.missing_ranges.get(name, ()))
+    # Stata's missing codes .a to .z are letters here, and never occur as values.
+    is_text = meta.readstat_variable_types[name] == "string"
+    labels = {
+        code: label
+        for code, label in meta.variable_value_labels.get(name, {}).items()
+        if isinstance(code, str) == is_text and not any(a <= code <= b for a, b in ranges)
+    }
+    measure = meta.variable_measure.get(name)
+    return ColumnMetadata(
+        description=meta.column_names_to_labels.get(name) or "",
+        value_labels=labels,
+        measure=None if measure == "unknown" else measure,
+        missing_codes=ranges,
+    )
+
+
+def _frames(
+    file: TableFile, read: Callable[..., Any], variables: Mapping[str, VariableCells]
+) -> Iterator[pd.DataFrame]:
+    """Yield the variables in batches of rows."""
+    size = _BATCH_CELLS // len(variables)
+    for offset in count(0, size):
+        batch = partial(read, row_offset=offset, row_limit=size)
+        try:
+            frame, _ = batch(usecols=list(variables))
+        except OverflowError:
+            frame = _with_dates_apart(file, batch, variables)
+        if len(frame):
+            yield frame
+        if len(frame) < size:
+            return
+
+
+def _with_dates_apart(
+    file: TableFile, read: Callable[..., Any], variables: Mapping[str, VariableCells]
+) -> pd.DataFrame:
+    """Read rows in which a date is out of range. That matters only in a variable with a role."""
+    frame, _ = read(usecols=list(variables), disable_datetime_conversion=True)
+    for name in (x for x, each in variables.items() if each.time_format and each.is_named):
+        try:
+            frame[name] = read(usecols=[name])[0][name]
+        except OverflowError:
+            raise InputError(
+                f"A date in {name!r} of {file} lies outside the years 1 to 9999. If it stands for "
+                "a missing value, declare it so in the file, or do without the variable."
+            ) from None
+    return frame
+
+
+def _write(
+    frames: Iterator[pd.DataFrame], names: list[str], used: Mapping[str, VariableCells], copy: Path
+) -> int:
+    """Write a column for each name, which is empty unless it is used, and count the rows."""
+    rows = 0
+    with pq.ParquetWriter(copy, pa.schema([(name, pa.string()) for name in names])) as writer:
+        for frame in frames:
+            empty = pa.nulls(len(frame), pa.string())
+            columns = [used[x].texts(frame[x]) if x in used else empty for x in names]
+            writer.write_table(pa.table(columns, names=names))
+            rows += len(frame)
+    return rows

@@ -1,0 +1,139 @@
+"""Finding the rows below a table that are no data: totals, and notes such as a source.
+
+A row of totals would become an archetype. It is left out only if its label says what it is and its
+numbers bear that out, since Total and Mean are names too.
+"""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, takewhile
+
+import numpy as np
+
+from fairaa_dask.inputs.tables.cells import number_pattern
+from fairaa_dask.inputs.tables.files import TableFile, open_text
+from fairaa_dask.inputs.tables.source import Dialect
+from fairaa_dask.inputs.tables.text.rows import Row, are_numbers, set_apart, split
+
+_MOST_ROWS = 30
+"""The rows that may stand below a table."""
+_TAIL_BYTES = 2**18
+_LARGEST_GZIP = 2**20
+"""The end of a larger gzip file is not looked at, as that would take another decompression."""
+_TOTAL = re.compile(
+    r"(grand |sub)?(totals?|totale|totaal|sums?|summe|(ins)?gesamt|mean|average|avg)\W*", re.I
+)
+_STATISTIC = re.compile(r"(median|min(imum)?|max(imum)?|sd|std|count|n)\W*", re.I)
+"""The labels of rows that may follow a total."""
+_NOTE = re.compile(
+    r"```|#+ |\*|©|_{3,}|-{3,}|\([0-9]+ rows?\b"
+    r"|(sources?|notes?|quelle|fuente|exported|generated|downloaded)\b[\w ]*:",
+    re.I,
+)
+
+
+@dataclass(frozen=True)
+class Footer:
+    """The rows below a table."""
+
+    start: int
+    """The lines above them."""
+    note: str
+
+
+def find_footer(file: TableFile, dialect: Dialect, width: int, head: list[Row]) -> Footer | None:
+    """Find the rows below a table of `width` columns, whose first rows are `head`.
+
+    The whole file is read only if its last line is unlike the first rows.
+    """
+
+    def may_follow(row: Row) -> bool:
+        if (place := _label(row, _TOTAL, _STATISTIC)) is None:
+            return _is_remark(row, width)
+        return sum(x.fields[place : place + 1] == [row.fields[place]] for x in head) < 2
+
+    last = next(split(file, _last_line(file, dialect), dialect.sep, 0), None)
+    if width < 2 or last is None or not may_follow(last):
+        return None
+    rows = list(deque(_rows(file, dialect), _MOST_ROWS))
+    first = len(rows) - len(list(takewhile(may_follow, rows[:0:-1])))
+    for row, is_apart in zip(rows[first:], set_apart(rows)[first:], strict=True):
+        if _sums_up(row, file, dialect):
+            what = "the totals of the rows above"
+        elif _is_remark(row, width) and (
+            _NOTE.match(row.fields[0]) or (is_apart and not are_numbers(row.fields).any())
+        ):
+            what = "a note"
+        else:
+            continue
+        lines = f"line {row.start + 1:,}" if row is rows[-1] else f"lines {row.start + 1:,} on"
+        return Footer(row.start, f"Skipped {lines} of {file} as {what}.")
+    return None
+
+
+def _last_line(file: TableFile, dialect: Dialect) -> list[str]:
+    """Return a list of the last line that holds more than separators, if it is cheap to find."""
+    size, blank = file.path.stat().st_size, f'{dialect.sep}"\r\n\t '
+    if file.is_gzipped and size > _LARGEST_GZIP:
+        return []
+    if file.is_gzipped or dialect.encoding:
+        with open_text(file, dialect.encoding, newline=None) as text:
+            return list(deque((line for line in text if line.strip(blank)), 1))
+    with file.path.open("rb") as stream:
+        stream.seek(-min(size, _TAIL_BYTES), os.SEEK_END)
+        lines = stream.read().splitlines()
+    last = next((x for x in reversed(lines) if x.strip(blank.encode())), b"")
+    return [last.decode(errors="replace")[: 2**16]]
+
+
+def _rows(file: TableFile, dialect: Dialect, end: int | None = None) -> Iterator[Row]:
+    """Yield the rows below the header, as far as line `end`."""
+    with open_text(file, dialect.encoding, newline="") as text:
+        yield from split(file, islice(text, dialect.skip, end), dialect.sep, dialect.skip)
+
+
+def _label(row: Row, *patterns: re.Pattern[str]) -> int | None:
+    """Return the place of a row's first field that matches any of the patterns."""
+    places = (n for n, text in enumerate(row.fields) if any(x.fullmatch(text) for x in patterns))
+    return next(places, None)
+
+
+def _is_remark(row: Row, width: int) -> bool:
+    """Whether a row is a line of text, which may hold the separator, and not a row of values."""
+    is_line = row.reach == 1 or len(row.fields) < width or row.reach > width
+    return is_line and not are_numbers(row.fields[:1])[0]
+
+
+def _sums_up(total: Row, file: TableFile, dialect: Dialect) -> bool:
+    """Whether a row alone is labelled as a total, and mostly has the sums or the means above it."""
+    if (label := _label(total, _TOTAL)) is None:
+        return False
+    if not len(places := np.flatnonzero(are_numbers(total.fields))):
+        # A script wrote formulas there, and nothing has calculated them.
+        return total.filled == 1
+
+    def numbers(fields: list[str]) -> np.ndarray:
+        """Read the row's numbers with either decimal mark, as (2, places)."""
+        return np.array([[_number(fields[place], mark) for place in places] for mark in ".,"])
+
+    stated = numbers(total.fields)
+    sums, counts = np.zeros_like(stated), np.zeros_like(stated)
+    for row in _rows(file, dialect, total.start):
+        if (fields := row.padded(len(total.fields)))[label] == total.fields[label]:
+            return False
+        values = numbers(fields)
+        sums, counts = sums + np.nan_to_num(values), counts + ~np.isnan(values)
+    is_sum = np.isclose(stated, sums, rtol=1e-3, atol=0)
+    is_mean = np.isclose(stated * counts, sums, rtol=1e-2, atol=0)
+    agree = (is_sum | is_mean) & (stated != 0) & (counts > 1)
+    return 2 * agree.sum(axis=1).max() > len(places)
+
+
+def _number(text: str, decimal: str) -> float:
+    """Read a number's sign and digits, and pass over currency signs and separators of thousands."""
+    signed = re.sub("[−(]", "-", text)
+    digits = re.sub(f"[^-0-9eE{decimal}]", "", signed).replace(decimal, ".")
+    return float(digits) if re.match(number_pattern("."), digits) else np.nan
