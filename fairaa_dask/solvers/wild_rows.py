@@ -25,7 +25,7 @@ _GAPS = (3.0, 30.0, 300.0)
 The first serves, unless it takes too many rows, as it does in a wide table of skewed columns.
 """
 _WIDER = 10.0
-"""The factor on the gap in a column that has few values, or in which most rows share one."""
+"""The factor on the gap in a column that has few values, or that is mostly zeros."""
 _ROWS_ALLOWED = (5, 20)
 _SHARE_ALLOWED = 0.01
 """Between those bounds, this share of the rows can be wild."""
@@ -108,7 +108,8 @@ def _wild_column(
         spread = distinct - count > 2 and 2 * np.count_nonzero(deviations[rest]) > len(rest)
         if not (many or spread):  # a flag, a one-hot column or a sparse count
             continue
-        gap = least / usual / count / (1.0 if many and spread else _WIDER)
+        sparse = median == 0 and not spread
+        gap = least / usual / count / (1.0 if many and not sparse else _WIDER)
         if gap < _GAPS[0]:
             continue
         mean = np.average(x[rest], weights=estimated[rest])

@@ -76,6 +76,14 @@ def test_rare_flags_sparse_counts_and_long_tails_stay_and_cost_no_read():
     assert np.array_equal(auto.archetypes_, untrimmed.archetypes_)
 
 
+def test_a_many_valued_column_may_have_one_commonest_value():
+    X, z = mixtures()
+    X[:, 0] = 1
+    X[:60, 0], X[7, 0] = np.geomspace(2, 4000, 60), 40_000
+    with pytest.warns(DataWarning, match="row 7 has 40000"):
+        FairAA(3, standardize=True, **FAST).fit(X, sensitive_features=z)
+
+
 def test_a_wide_table_of_skewed_columns_loses_only_its_wild_row():
     rng = np.random.default_rng(0)
     X = rng.lognormal(0, 1.5, (60, 300))
