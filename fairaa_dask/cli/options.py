@@ -135,7 +135,8 @@ def data_options(command: Command) -> Command:
         click.option(
             "--unseen",
             type=click.Choice(["error", "missing"]),
-            help="Refuse a category that the fit did not see (the default), or take it as a gap.",
+            help="Refuse a category or group that the fit did not see (the default), or go on: "
+            "the category is a gap, and a row of the group gets an empty mixture.",
         ),
     )
 

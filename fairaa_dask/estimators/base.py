@@ -165,7 +165,8 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         -------
         S : array of shape (n, K)
             Each row is non-negative and sums to 1. It is NumPy for data in memory, a lazy Dask
-            array for Dask or Zarr data, and a DataArray for xarray data.
+            array for Dask or Zarr data, and a DataArray for xarray data. A row that can get no
+            mixture, under missing="ignore" or unseen="missing", is NaN.
 
         Examples
         --------

@@ -72,7 +72,8 @@ class AA(Archetypes):
         The features to fit as sign(x) · log(1 + |x|), by position if they have no names.
         Archetypes still come back in the data's own units.
     unseen : {"error", "missing"}, default "error"
-        In new rows, refuse a category that the fit did not see, or take it as a gap and warn.
+        In new rows, refuse a category or a group that the fit did not see, or warn and go on: the
+        category is then a gap, and a row of the group gets an empty mixture, of NaN.
     missing : {"error", "ignore", "drop", "mean"}, default "error"
         Refuse NaN, leave it out of the error, leave out the rows that hold it, or put the column's
         mean in its place.
@@ -129,7 +130,8 @@ class AA(Archetypes):
     intervals_ : Dataset or None
         The intervals for the archetypes' values that `bootstrap` found.
     coefficients_ : array of shape (n, K)
-        Each training row's mixture, S. It is a lazy Dask array for Dask or Zarr input.
+        Each training row's mixture, S. It is a lazy Dask array for Dask or Zarr input. With
+        missing="ignore", a row that could not be used is NaN.
     arch_coefficients_ : sparse array of shape (K, n)
         The rows that make each archetype, C.
     archetypoid_rows_ : array of shape (K,), or None

@@ -124,7 +124,7 @@ class Mixtures:
         A copy that it needs lives as long as the arrays do. If a read has counted the rows, the
         copy is made only when the arrays are computed.
         """
-        if self.reader.checksums is None and self.reader.policy.drop:
+        if self.reader.checksums is None and self.reader.policy.shortens:
             self.scan([], "survey", "counting the complete rows")  # for the shape of S
         reader, data = self.reader, self.reader.data
         if data.shuffled:
@@ -140,7 +140,7 @@ class Mixtures:
             outputs[ERROR] = (), np.dtype(np.float64)
         if self.model.outliers:
             outputs[OUTLIER] = (), np.dtype(bool)
-        if reader.checksums is not None and reader.checksums.counts.sum() < data.X.shape[0]:
+        if sum(reader.map_sizes) < data.X.shape[0]:
             outputs["sample"] = (), np.dtype(np.int64)
         attrs = {}
         for u, attribute in enumerate(reader.attributes if sensitive else ()):
@@ -148,9 +148,10 @@ class Mixtures:
             attrs[f"{SENSITIVE}{u}"] = _attribute_attrs(attribute)
         must_copy = self.staged is None and not data.streams
         arrays: dict[str, Any] = {}
-        if must_copy and reader.checksums is not None:
+        # The spans are the copy's, so only counts that cover all of S tell its chunks in advance.
+        sizes = [] if reader.checksums is None else reader.checksums.counts.tolist()
+        if must_copy and sum(sizes) == sum(reader.map_sizes):
             identities = {name: ((), array.dtype) for name, array in data.identities.items()}
-            sizes = reader.checksums.counts.tolist()
             arrays |= deferred(lambda: self._map(outputs), sizes, outputs | identities)
         else:
             arrays |= self._map(outputs)

@@ -39,6 +39,7 @@ from fairaa_dask.records.rows import (
     SENSITIVE,
     NoRows,
     RowArrays,
+    count_empty,
     create_rows,
     read_rows,
 )
@@ -84,18 +85,23 @@ def save_result(
 def save_mixtures(
     result: FitResult, data: Data, out: Location, *, overwrite: bool
 ) -> dict[str, int]:
-    """Store the S of new rows beside the archetypes. Return the counts of rows kept and dropped."""
+    """Store the S of new rows beside the archetypes.
+
+    Return the counts of the rows with a mixture and without, and of the latter that S holds as NaN.
+    """
     progress = Progress(result.reading.verbose)
     mixtures = mixtures_of(result, data, progress)
     with publishing(out, MIXTURES, overwrite=overwrite) as group, mixtures.streaming():
         rows = mixtures.rows(sensitive=True)
-        kept = len(rows.arrays[COEFFICIENTS])
-        given = (data.provenance.conversion or {}).get("rows_read", data.X.shape[0])
-        counts = {"n_samples": kept, "n_dropped": given - kept}
-        record = Record({**counts, FAIR: result.spec.fair})
+        record = Record({FAIR: result.spec.fair})
         _add_archetypes(record, result)
         write_record(group, record)
         _write_rows(group, rows, progress, keep_sensitive=False)
+        given = (data.provenance.conversion or {}).get("rows_read", data.X.shape[0])
+        empty = count_empty(group) if mixtures.reader.leaves_empty_rows else 0
+        kept = len(rows.arrays[COEFFICIENTS]) - empty
+        counts = {"n_samples": kept, "n_dropped": given - kept, "n_empty": empty}
+        group.update_attributes(counts)
         # This was the only read, so no later one can notice chunks that vanished during it.
         for array in data.arrays:
             array.check_intact()

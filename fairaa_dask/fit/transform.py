@@ -1,7 +1,7 @@
 """Reading new rows as a fitted model's own were read, and checking that they match it."""
 
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -13,7 +13,13 @@ from fairaa_dask.fit.options import DROPPING, ModelOptions
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.validation import warn_of_absent_chunks
 from fairaa_dask.inputs.adapters import Coding, as_data, holds
-from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, is_unnamed
+from fairaa_dask.inputs.attributes import (
+    Attribute,
+    AttributeColumn,
+    Label,
+    is_unnamed,
+    unseen_group,
+)
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.frames import as_pandas, is_frame
 from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels
@@ -31,8 +37,8 @@ from fairaa_dask.inputs.recipe import (
 from fairaa_dask.inputs.tables.coding import label_of
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.attributes import check_against
-from fairaa_dask.passes.reader import MissingPolicy, Reader
+from fairaa_dask.passes.attributes import count_groups
+from fairaa_dask.passes.reader import MissingPolicy, Reader, Unseen
 from fairaa_dask.progress import Progress
 
 _SAME_FEATURES = "The feature names should match those that were passed during fit"
@@ -150,7 +156,13 @@ def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None)
     if unseen and missing != "mean":
         model = replace(model, space=model.space.ignoring_gaps())
     warn_of_absent_chunks(data)
-    check_against(data, known, drop=missing in DROPPING)
+    counts = count_groups(data, known, drop=missing in DROPPING)
+    weightless = _weightless_groups(known, result.group_shares)
+    unseen_groups: Unseen = {}
+    if result.reading.unseen == "missing":
+        known, unseen_groups = _with_unseen_groups(known, counts, weightless)
+    else:
+        _refuse_unseen_groups(known, counts)
     masked = np.isnan(result.archetypes[0])
     policy = _NewRowsPolicy(
         missing in DROPPING,
@@ -158,10 +170,10 @@ def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None)
         missing,
         data.column_labels,
         keep_gaps=missing == "ignore",
-        weightless=_weightless_groups(known, result.group_shares),
+        weightless=[each for each in weightless if each[0] not in unseen_groups],
         unseen=unseen,
     )
-    reader = Reader(data, known, progress or Progress(), policy)
+    reader = Reader(data, known, progress or Progress(), policy, unseen=unseen_groups)
     return Mixtures(model, reader, result.reading)
 
 
@@ -240,6 +252,36 @@ def _weightless_groups(
         for u, attribute in enumerate(known)
         if not by_attribute[u].all()
     ]
+
+
+def _refuse_unseen_groups(known: Sequence[Attribute], counts: Sequence[Collection[Label]]) -> None:
+    for attribute, labels in zip(known, counts, strict=True):
+        if new := [label for label in labels if label not in (attribute.groups or ())]:
+            raise unseen_group(attribute, new[0])
+
+
+def _with_unseen_groups(
+    known: Sequence[Attribute],
+    counts: Sequence[Mapping[Label, int]],
+    weightless: list[tuple[int, Attribute, np.ndarray]],
+) -> tuple[tuple[Attribute, ...], Unseen]:
+    """Give codes to the groups that only new rows have, and warn that those rows get no mixture.
+
+    Return the attributes with these groups last, and the codes of all that the fit did not see.
+    """
+    attributes, unseen, found = list(known), {}, []
+    unfitted = {u: codes.tolist() for u, _, codes in weightless}
+    for u, (attribute, rows) in enumerate(zip(known, counts, strict=True)):
+        own = attribute.groups or ()
+        groups = (*own, *(label for label in rows if label not in own))
+        codes = [*unfitted.get(u, ()), *range(len(own), len(groups))]
+        if codes := [code for code in codes if groups[code] in rows]:
+            attributes[u], unseen[u] = replace(attribute, groups=groups), codes
+            found.append(f"{sum(rows[groups[code]] for code in codes):,} in {attribute.name!r}")
+    if found:
+        message = f"Rows of groups that the fit did not see get no mixture: {', '.join(found)}."
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return tuple(attributes), unseen
 
 
 def _check_labels(result: FitResult, given: Labels | None) -> None:

@@ -18,7 +18,14 @@ from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.labels import index_variables, may_number_rows, storable
 from fairaa_dask.inputs.recipe import ROW_NUMBERS
 from fairaa_dask.interpretation.matching import Match, Pairing, RowLabels, pair_rows
-from fairaa_dask.records.rows import COEFFICIENTS, COMPUTED, OUTLIER, RowArrays, given_name
+from fairaa_dask.records.rows import (
+    COEFFICIENTS,
+    COMPUTED,
+    OUTLIER,
+    RowArrays,
+    given_name,
+    has_mixture,
+)
 
 _NOT_IDENTITIES = (*COMPUTED, *ROW_NUMBERS)
 
@@ -73,7 +80,7 @@ def paired_with(result: FitResult, data: Data, match: Match) -> Paired:
     """
     rows = result.row_arrays()
     comparing = match == "auto" and bool(_identities(rows) or _own_identities(data))
-    labels = [*_identities(rows).values()] * comparing + ["sample"] * _dropped(result)
+    labels = [*_identities(rows).values()] * comparing + ["sample"] * _dropped(result, rows)
     fresh = isinstance(result.rows, Mixtures)
     rows = _loaded(rows, rows.arrays if labels and fresh else labels)
     fit, theirs = _fit_labels(result, rows, comparing), _data_labels(data, comparing)
@@ -83,15 +90,20 @@ def paired_with(result: FitResult, data: Data, match: Match) -> Paired:
     in_step = pairing.places is None and (weights is None or fit.kept is None)
     if not in_step or data.X.on_driver or rows.on_driver:
         rows = _loaded(rows, [COEFFICIENTS, OUTLIER])
-    S, w = _beside(rows, pairing, data, _kept_weights(weights, fit.kept, rows))
-    matched = len(theirs) if pairing.places is None else int((pairing.places >= 0).sum())
+    w, n_empty = _kept_weights(weights, fit.kept, rows), len(fit) - result.outcome.n_samples
+    places, matched = pairing.places, len(theirs) - n_empty
+    if n_empty:
+        w = np.where(has_mixture(rows.arrays[COEFFICIENTS]), 1.0 if w is None else w, 0.0)
+    if places is not None:
+        matched = int(has_mixture(rows.arrays[COEFFICIENTS])[places[places >= 0]].sum())
+    S, w = _beside(rows, pairing, data, w)
     return Paired(
         data=replace(data, attributes=(), weights=w),
         S=S,
         by=pairing.by,
         n_matched=matched,
         n_only_in_data=theirs.n_source - matched,
-        n_only_in_fit=len(fit) - matched,
+        n_only_in_fit=result.outcome.n_samples - matched,
         weighted=weights is not None or data.weights is not None,
     )
 
@@ -120,8 +132,9 @@ def _is_table(source: FitResult | Data) -> bool:
     return bool(source.feature_names or source.provenance.column_labels)
 
 
-def _dropped(result: FitResult) -> bool:
-    return result.outcome.n_dropped > 0
+def _dropped(result: FitResult, rows: RowArrays) -> bool:
+    """Tell whether S lacks some of the rows that the fit was given."""
+    return bool(rows.arrays) and len(rows.arrays[COEFFICIENTS]) < result.C.shape[1]
 
 
 def _identities(rows: RowArrays) -> dict[str, str]:
@@ -157,7 +170,7 @@ def _files(conversion: Mapping[str, Any] | None) -> tuple[str, ...]:
 def _fit_labels(result: FitResult, rows: RowArrays, comparing: bool) -> RowLabels:
     return RowLabels(
         n_source=result.outcome.n_samples + result.outcome.n_dropped,
-        kept=rows.arrays["sample"] if _dropped(result) and rows.arrays else None,
+        kept=rows.arrays["sample"] if _dropped(result, rows) else None,
         identities={
             name: xr.Variable("sample", rows.arrays[stored], dict(rows.attrs.get(stored, {})))
             for name, stored in _identities(rows).items()

@@ -14,7 +14,6 @@ from fairaa_dask.inputs.attributes import (
     AttributeColumn,
     Label,
     as_numbers,
-    encode,
     factorize,
 )
 from fairaa_dask.inputs.attributes.kinds import is_continuous, most_groups
@@ -50,12 +49,11 @@ def summarise_attributes(data: Data, kinds: Sequence[str], *, drop: bool) -> Att
     return AttributeSummary(tuple(attributes), tuple(group_rows), count.rows, count.weight)
 
 
-def check_against(data: Data, known: Sequence[Attribute], *, drop: bool) -> None:
-    """Refuse new rows whose weights are bad, or whose groups the model has not seen."""
+def count_groups(data: Data, known: Sequence[Attribute], *, drop: bool) -> list[Counter[Label]]:
+    """Count the new rows in each group of a model's attributes, and refuse bad weights."""
     count = _count(data, ["groups" if each.groups else "continuous" for each in known], drop)
-    for attribute, found in zip(known, count.columns, strict=True):
-        if attribute.groups:
-            encode(attribute, np.array(list(found.counts), object), None)
+    pairs = zip(known, count.columns, strict=True)
+    return [found.counts if attribute.groups else Counter() for attribute, found in pairs]
 
 
 @dataclass(frozen=True)

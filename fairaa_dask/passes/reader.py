@@ -1,7 +1,8 @@
 """Reads of X: each is counted, and each after the first checks that the data are unchanged.
 
 A `Reader` decodes each span of rows, applies the policy for missing values, and feeds what is left
-to `Scan`s, which reduce it, or to a function, which maps it.
+to `Scan`s, which reduce it, or to a function, which maps it. In a map, a row that cannot be used
+keeps its place with empty values, unless the policy is to drop every row with a gap.
 """
 
 from abc import ABC, abstractmethod
@@ -22,6 +23,11 @@ from fairaa_dask.progress import Progress
 
 T = TypeVar("T")
 RowFunction = Callable[[Rows], Mapping[str, np.ndarray]]
+Unseen = Mapping[int, Sequence[int]]
+"""For some attributes, by their index, the codes of the groups that a model has no terms for."""
+
+_EMPTY = {"f": np.nan, "i": -1, "b": False}
+"""What a map gives for a row that cannot be used, by the kind of dtype."""
 
 
 class Accumulator(ABC, Generic[T]):
@@ -87,6 +93,11 @@ class MissingPolicy:
                 )
         return rows
 
+    @property
+    def shortens(self) -> bool:
+        """Whether the rows that it drops lose their places in a map too."""
+        return self.drop and not self.keep_gaps
+
     def absent(self, X: np.ndarray) -> np.ndarray:
         """Which values of X, of shape (rows, d), are missing from columns that count."""
         return np.isnan(X) if self.masked is None else np.isnan(X) & ~self.masked
@@ -120,15 +131,16 @@ class Stream:
     decoder: Decoder
     policy: MissingPolicy
     expected: np.ndarray | None
+    unseen: Unseen
 
     def feed(
         self, span: Span, consume: Callable[[Rows], None], gaps: np.ndarray | None = None
-    ) -> tuple[int, int]:
-        """Return the span's checksum, and the number of rows consumed.
+    ) -> tuple[int, np.ndarray]:
+        """Return the span's checksum, and which of its rows passed the policy, of shape (rows,).
 
         The missing values of slabs that lose every row are added to `gaps`, of shape (d,).
         """
-        total = count = 0
+        total, passed = 0, np.zeros(len(span), bool)
         with one_blas_thread():
             for slab in self.decoder.slabs(span):
                 total += checksum(slab)
@@ -136,15 +148,17 @@ class Stream:
                 # A code that has become NaN must not reach the kernels, which index by it.
                 if np.isnan(rows.z).any():
                     self._refuse_missing_attribute(span, rows)
+                passed[rows.ids - span.start] = True
+                for u, codes in self.unseen.items():
+                    rows = rows[~np.isin(rows.z[:, u], codes)]
                 if len(rows):
                     consume(rows)
                 elif gaps is not None and not slab.sparse:
                     gaps += self.policy.absent(slab.X).sum(axis=0)
-                count += len(rows)
         total %= 2**64
         if self.expected is not None and total != self.expected[span.index]:
             raise _changed(span)
-        return total, count
+        return total, passed
 
     def _refuse_missing_attribute(self, span: Span, rows: Rows) -> None:
         if self.expected is not None:
@@ -163,10 +177,26 @@ class Reader:
     policy: MissingPolicy = field(default_factory=MissingPolicy)
     checksums: SpanChecksums | None = None
     reads: int = 0
+    unseen: Unseen = field(default_factory=dict)
+    """The rows of these groups are not used, but keep their places in a map."""
+
+    @property
+    def leaves_empty_rows(self) -> bool:
+        """Whether `map` may give empty values for some rows."""
+        return bool(self.unseen) or (self.policy.drop and not self.policy.shortens)
+
+    @property
+    def map_sizes(self) -> list[int]:
+        """The number of rows that `map` gives for each span."""
+        if not self.policy.shortens:
+            return list(np.diff(self.data.edges).tolist())
+        assert self.checksums is not None, "a read must count the rows first"
+        return list(self.checksums.counts.tolist())
 
     def _stream(self, sparse: bool = False) -> Stream:
         expected = None if self.checksums is None else self.checksums.values
-        return Stream(Decoder.of(self.data, self.attributes, sparse), self.policy, expected)
+        decoder = Decoder.of(self.data, self.attributes, sparse)
+        return Stream(decoder, self.policy, expected, self.unseen)
 
     def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
         """Serve all `scans` with one read, and return their results."""
@@ -198,13 +228,9 @@ class Reader:
         Each task calls `make` once for its function. `keep_alive` lives as long as the arrays do.
         `takes_sparse` says of the function what it says of a `Scan`.
         """
-        assert self.checksums is not None or not self.policy.drop, (
-            "a read must count the rows first"
-        )
-        sizes = np.diff(self.data.edges) if self.checksums is None else self.checksums.counts
         identities = {name: ((), array.dtype) for name, array in self.data.identities.items()}
         task = _MapTask(self._stream(takes_sparse), make, outputs, keep_alive)
-        return map_spans(self.data, task, sizes.tolist(), {**outputs, **identities})
+        return map_spans(self.data, task, self.map_sizes, {**outputs, **identities})
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,7 +277,11 @@ class _ScanTask:
             either = [each for scan, each in pairs if scan.takes_sparse]
             dense = [each for scan, each in pairs if not scan.takes_sparse]
 
+            used = False
+
             def consume(rows: Rows) -> None:
+                nonlocal used
+                used = True
                 for accumulator in either:
                     accumulator.add(rows)
                 for slab in rows.dense_slabs(self.stream.decoder.slab_rows) if dense else ():
@@ -259,8 +289,10 @@ class _ScanTask:
                         accumulator.add(slab)
 
             gaps = np.zeros(self.n_features, np.int64)
-            checksums = [self.stream.feed(span, consume, gaps) for span in spans]
-            if any(count for _, count in checksums):
+            fed = (self.stream.feed(span, consume, gaps) for span in spans)
+            checksums = [(total, int(passed.sum())) for total, passed in fed]
+            # A read that only counts the rows has no use for them.
+            if used or (not self.scans and any(count for _, count in checksums)):
                 return _Partial([each.result() for each in accumulators], checksums, None)
             return _Partial([], checksums, gaps)
 
@@ -294,23 +326,25 @@ class _MapTask:
 
     def __call__(self, span: Span) -> dict[str, np.ndarray]:
         with one_blas_thread():
-            function, filled = self.make(), 0
+            function = self.make()
         arrays = {
-            name: np.empty((len(span), *shape), dtype)
+            name: np.full((len(span), *shape), _EMPTY[np.dtype(dtype).kind], dtype)
             for name, (shape, dtype) in self.outputs.items()
         }
-        kept = np.zeros(len(span), bool)
 
         def consume(rows: Rows) -> None:
-            nonlocal filled
+            first, last = rows.ids[[0, -1]] - span.start
+            at = slice(first, last + 1) if last - first < len(rows) else rows.ids - span.start
             for name, values in function(rows).items():
-                arrays[name][filled : filled + len(rows)] = values
-            kept[rows.ids - span.start] = True
-            filled += len(rows)
+                arrays[name][at] = values
 
-        self.stream.feed(span, consume)
-        identities = {name: piece.whole()[kept] for name, piece in span.identities.items()}
-        return {name: values[:filled] for name, values in arrays.items()} | identities
+        _, passed = self.stream.feed(span, consume)
+        if "sample" in arrays:  # a row without values has a number too
+            arrays["sample"] = np.arange(span.start, span.stop)
+        arrays |= {name: piece.whole() for name, piece in span.identities.items()}
+        if self.stream.policy.shortens and not passed.all():
+            return {name: values[passed] for name, values in arrays.items()}
+        return arrays
 
 
 def bad_value(row: int, column: int, names: Sequence[str] | None, infinite: bool) -> InputError:
@@ -327,7 +361,8 @@ def bad_value(row: int, column: int, names: Sequence[str] | None, infinite: bool
 
 def no_row_left(gaps: np.ndarray, n: int, names: Sequence[str] | None) -> InputError:
     """The error for `n` rows that were all dropped. `gaps` counts the NaN in each column."""
-    column, cause = int(gaps.argmax()), "The attributes or the weights are missing in all of them."
+    column = int(gaps.argmax())
+    cause = "In all of them an attribute or the weight is missing, or the group is new."
     if gaps[column]:
         name = repr(names[column]) if names else column
         share = "every row" if gaps[column] == n else f"{gaps[column]:,} of the {n:,} rows"

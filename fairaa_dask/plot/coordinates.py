@@ -20,7 +20,7 @@ from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.labels import storable, with_times
 from fairaa_dask.interpretation.fitted_rows import places_in
-from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, given_name
+from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, given_name, with_mixtures
 
 ROW = "sample"
 """The name of a row's number in the data, which every row has."""
@@ -110,7 +110,7 @@ def coordinate_of(result: FitResult, given: Any, argument: str) -> Coordinate:
 
 
 def batches(result: FitResult, stored: Sequence[str]) -> Iterator[Batch]:
-    """Read S once, with the rows' numbers and the arrays named in `stored`."""
+    """Read S once, with the rows' numbers and the arrays in `stored`. Empty rows are left out."""
     with result.rows.streaming() if isinstance(result.rows, Mixtures) else nullcontext():
         rows = result.row_arrays()
         S = rows.arrays[COEFFICIENTS]
@@ -119,7 +119,7 @@ def batches(result: FitResult, stored: Sequence[str]) -> Iterator[Batch]:
             batch = {name: array[start:stop] for name, array in wanted.items()}
             if isinstance(S, da.Array):
                 batch = compute(batch, on_driver=rows.on_driver)
-            yield {ROW: np.arange(start, stop)} | batch
+            yield with_mixtures({ROW: np.arange(start, stop)} | batch)
 
 
 def _ranges(S: Any) -> Iterator[tuple[int, int]]:

@@ -15,7 +15,7 @@ from fairaa_dask.fit.summary import mixing, summary_of, undivided
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.plot.coordinates import Coordinate, coordinates, sample_axes
-from fairaa_dask.records.rows import COEFFICIENTS, NoRows
+from fairaa_dask.records.rows import COEFFICIENTS, NoRows, with_mixtures
 from fairaa_dask.records.summary import Bins, Split, Summary, corners
 
 MOST_ARCHETYPES = 24
@@ -237,7 +237,8 @@ class View:
         counts = np.minimum(sizes, _DOTS * sizes // sizes.sum())
         drawn = zip(edges[blocks], sizes, counts, strict=True)
         at = np.sort(np.concatenate([x + rng.choice(n, m, replace=False) for x, n, m in drawn]))
-        return {name: np.asarray(rows.arrays[name][at]) for name in (COEFFICIENTS, *rows.sensitive)}
+        names = COEFFICIENTS, *rows.sensitive
+        return with_mixtures({name: np.asarray(rows.arrays[name][at]) for name in names})
 
     @cached_property
     def _undivided(self) -> Split:

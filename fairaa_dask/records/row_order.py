@@ -66,6 +66,8 @@ class OrderTest:
             attribute = rows.attrs[key]["long_name"]
             if "labels" not in rows.attrs[key]:
                 frame[key] = np.ceil(_BANDS * frame[key].rank(pct=True))
+            else:  # a row without a mixture has the code -1
+                frame[key] = frame[key].where(frame[key] >= 0)
             # One person's rows share a group, which is no pattern of the order.
             if _tells((frame.drop_duplicates([*ids, key]) if has_ids else frame)[key]):
                 by_position.append(attribute)

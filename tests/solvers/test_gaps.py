@@ -143,7 +143,7 @@ def test_the_error_of_a_nearly_exact_fit_leaves_out_the_gaps():
     assert model.explained_variance_ratio_ > 1 - 1e-7
 
 
-def test_rows_that_cannot_be_used_are_dropped_and_counted(tmp_path):
+def test_rows_that_cannot_be_used_are_empty_and_counted(tmp_path):
     rows, z, w = X[:200].copy(), Z[:200].astype(float), np.ones(200)
     rows[3], z[5], w[8] = np.nan, np.nan, np.nan
     store = zarr.open_group(tmp_path / "in.zarr")
@@ -152,9 +152,11 @@ def test_rows_that_cannot_be_used_are_dropped_and_counted(tmp_path):
     done = CliRunner().invoke(main, f"{command} --no-audit --json --out {tmp_path}/r.zarr")
     assert json.loads(done.stdout)["n_dropped"] == 3
     stored = xr.open_zarr(tmp_path / "r.zarr")
-    assert_array_equal(stored["sample"], np.delete(np.arange(200), [3, 5, 8]))
+    assert_array_equal(np.flatnonzero(np.isnan(stored.coefficients[:, 0])), [3, 5, 8])
     again = load(tmp_path / "r.zarr").transform(rows, sensitive_features=z)
-    assert_allclose(np.delete(again, 6, axis=0), stored.coefficients, atol=1e-6)
+    assert_allclose(
+        np.delete(again, 8, axis=0), np.delete(stored.coefficients, 8, axis=0), atol=1e-6
+    )
 
 
 def test_a_grid_tells_masked_cells_from_gaps():

@@ -61,7 +61,8 @@ def audit(
         check_report(report, overwrite=overwrite)
     model = _with_names(load_result(result), values["sensitive"])
     missing = values["missing"] or model.reading.missing
-    reading = ReadOptions(missing, values["work_dir"], not values["quiet"], kernel=None)
+    unseen = values["unseen"] or model.reading.unseen
+    reading = ReadOptions(missing, values["work_dir"], not values["quiet"], None, unseen)
     model = replace(model, reading=reading)
     own = model.provenance.sensitive or [each.name for each in model.attributes]
     if values["sensitive_from_file"] and not own:

@@ -48,7 +48,8 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
     check_places([result, *values["inputs"]], out, work_dir=values["work_dir"])
     model = load_result(result)
     missing = values["missing"] or model.reading.missing
-    reading = ReadOptions(missing, values["work_dir"], not values["quiet"], kernel=None)
+    unseen = values["unseen"] or model.reading.unseen
+    reading = ReadOptions(missing, values["work_dir"], not values["quiet"], None, unseen)
     model = replace(model, reading=replace(reading, keep_errors=values["keep_errors"]))
     with _store_for(out, values, overwrite=overwrite) as store, connected(values):
         check_cluster(out=store)
@@ -58,8 +59,12 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
     if as_json:
         say(records.as_json({**counts, "out": out}), out)
     else:
-        dropped = f" ({counts['n_dropped']:,} dropped)" if counts["n_dropped"] else ""
-        say(f"Wrote the mixtures of {counts['n_samples']:,} rows{dropped} to {out}.", out)
+        fates = {
+            "dropped": counts["n_dropped"] - counts["n_empty"],
+            "left empty": counts["n_empty"],
+        }
+        others = "".join(f" ({count:,} {fate})" for fate, count in fates.items() if count)
+        say(f"Wrote the mixtures of {counts['n_samples']:,} rows{others} to {out}.", out)
 
 
 @contextmanager

@@ -136,9 +136,15 @@ def encode(attribute: Attribute, values: np.ndarray, labels: Sequence[Any] | Non
     known |= {label: code for code, label in enumerate(attribute.groups)}
     codes, distinct = factorize(values, labels)
     if unseen := [label for label in distinct if label not in known]:
-        groups = ", ".join(map(repr, attribute.groups[:20]))
-        raise InputError(
-            f"The attribute {attribute.name!r} has the group {unseen[0]!r}, which the fit did not "
-            f"see. Its groups are {groups}{', …' if attribute.levels > 20 else ''}."
-        )
+        raise unseen_group(attribute, unseen[0])
     return np.array([known[label] for label in distinct], np.float64)[codes]
+
+
+def unseen_group(attribute: Attribute, label: Label | None) -> InputError:
+    """Make the error for a row of a group that the fit did not see."""
+    groups = ", ".join(map(repr, (attribute.groups or ())[:20]))
+    return InputError(
+        f"The attribute {attribute.name!r} has the group {label!r}, which the fit did not see. Its "
+        f"groups are {groups}{', …' if attribute.levels > 20 else ''}. To give such a row an empty "
+        "mixture, say --unseen missing (unseen='missing' in Python)."
+    )

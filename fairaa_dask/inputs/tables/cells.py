@@ -35,7 +35,7 @@ _FEW_LABELS = 10
 
 _INTEGER = r"^[+-]?[0-9]+$"
 _LEADING_ZERO = re.compile(r"[+-]?0[0-9]")
-_UNSEEN_ADVICE = " To take it as a gap, say --unseen missing (unseen='missing' in Python)."
+_UNSEEN_ADVICE = " To give its row {}, say --unseen missing (unseen='missing' in Python)."
 _BOOLEANS = {"false": False, "true": True}
 
 
@@ -200,8 +200,7 @@ class Coder:
                 raise InputError(
                     f"The column {column!r} holds {shown(text)}, a {noun} that the model was not "
                     f"fitted with. It knows {listed(labels, 12)}."
-                    + _UNSEEN_ADVICE
-                    * (noun == "category")
+                    + _UNSEEN_ADVICE.format("a gap" if noun == "category" else "no mixture")
                 )
             self.codes[text] = places.get(label, len(labels))
         self.count = len(labels)

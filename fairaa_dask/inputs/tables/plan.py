@@ -43,7 +43,9 @@ class Plan:
     """Columns that are features if they prove numeric. Those that seem so are in `numeric`."""
     left_out: dict[str, str] = field(default_factory=dict)
     allow_unseen: bool = False
-    """Whether a category that the recipe lacks is a gap, and not an error."""
+    """Whether a category or a group that the recipe lacks is let through, and not an error."""
+    writes_all_rows: bool = False
+    """Whether the rows that a fit cannot use are stored too, so that S has a place for each."""
     finds_copies: bool = False
     """Whether a feature that proves to be an attribute in another form is left out."""
 
@@ -152,6 +154,7 @@ def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
         names_files=len(sources) > 1 and not options.sensitive_from_file,
         undecided=undecided,
         finds_copies=not options.predates_attribute_rules,
+        writes_all_rows=options.missing == "ignore" and not options.predates_attribute_rules,
         left_out={x: reasons[x] for x in everywhere.values() if x in reasons and x not in used},
     )
 
@@ -224,6 +227,7 @@ def plan_from_recipe(
         file_groups=_known_file_groups(sources, sensitive, recipe),
         names_files=len(sources) > 1 and not from_file,
         allow_unseen=options.unseen == "missing",
+        writes_all_rows=(options.missing or recipe.missing) == "ignore",
         left_out={
             name: parts.get(key, "not a feature of the model")
             for key, name in _all_names(sources).items()

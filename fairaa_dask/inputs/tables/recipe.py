@@ -137,7 +137,12 @@ class Conversion:
             counts = [f"{name!r} {count:,}" for name, count in self.missing.items()]
             more = f" and {_count(len(counts) - 8, 'more column')}" if len(counts) > 8 else ""
             lines.append(f"Missing values: {', '.join(counts[:8])}{more}.")
-        if self.rows_dropped:
+        if self.rows_dropped and self.recipe.missing == "ignore":
+            unusable = _count(self.rows_dropped, "row")
+            lines.append(
+                f"No mixture for {unusable} without an attribute, a weight or any feature."
+            )
+        elif self.rows_dropped:
             dropped = _count(self.rows_dropped, "row")
             lines.append(f"Dropped {dropped} with missing values, and kept {self.rows_kept:,}.")
         if self.values_filled:

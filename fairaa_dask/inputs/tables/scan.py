@@ -165,16 +165,18 @@ class TableScan:
         for name, counted in self.text_counts.items():
             counted.add(cells[name], source, batch.start)
         keep = self._keep(source, batch, cells, has_gaps)
-        rows = np.flatnonzero(keep)
-        numbers = batch.numbers if len(rows) == len(keep) else batch.numbers[keep]
-        features = numbers[:, : len(self.plan.numeric)]
-        weights = numbers[:, -1].copy() if self.plan.weights else np.ones(len(rows))
+        features, weights = self._numbers(batch, keep)
         self.statistics.add(features, weights, has_gaps)
         self.copies.add(batch.numbers, cells, len(self.rows_by_file) - 1)
         for name, seen in self.seen.items():
             seen.add(cells[name], keep, weights)
             self._check_count(name, seen)
+        self.rows_kept += len(features)
+        self.rows_by_file[-1] += len(features)
 
+        if self.plan.writes_all_rows and not keep.all():
+            features, weights = self._numbers(batch, keep := np.ones_like(keep))
+        rows = np.flatnonzero(keep)
         side: list[np.ndarray | pa.Array] = [self.rows_read + rows]
         if self._needs_origin:
             side += [batch.start + rows, np.full(len(rows), len(self.rows_by_file) - 1, np.int32)]
@@ -183,9 +185,13 @@ class TableScan:
         side += [weights] * bool(self.plan.weights)
         side += [cells[name].texts.take(cells[name].rows[keep]) for name in self.labelled]
         self.rows_read += len(keep)
-        self.rows_kept += len(rows)
-        self.rows_by_file[-1] += len(rows)
         return features, pa.record_batch(side, schema=self.side_schema)
+
+    def _numbers(self, batch: Batch, keep: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the numeric features, (rows, d), and the weights, (rows,), of the rows to keep."""
+        numbers = batch.numbers if keep.all() else batch.numbers[keep]
+        weights = numbers[:, -1].copy() if self.plan.weights else np.ones(len(numbers))
+        return numbers[:, : len(self.plan.numeric)], weights
 
     def _keep(
         self, source: Source, batch: Batch, cells: dict[str, Cells], has_gaps: bool

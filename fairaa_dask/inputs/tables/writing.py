@@ -23,6 +23,8 @@ CHUNK_BYTES = 16 * 2**20
 _WRITERS = 4
 # Keeps the chunks of the text arrays beside a narrow X small too.
 _MAX_CHUNK_ROWS = 2**20
+# The one label of all the groups in new rows that a model lacks.
+_UNSEEN_GROUP = "(unseen)"
 
 
 def chunk_rows(width: int, dtype: DTypeLike) -> int:
@@ -204,7 +206,9 @@ def _attribute(scan: TableScan, column: str | None, attribute: RecipeAttribute) 
     attrs["labels"] = list(attribute.labels)
     dtype = np.int8 if len(attribute.labels) <= 127 else np.int16
     if column:
-        coder = Coder(column, scan.seen[column].rows, attribute.labels, "group")
+        texts = scan.seen[column].rows
+        coder = Coder(column, texts, attribute.labels, "group", scan.plan.allow_unseen)
+        attrs["labels"] += [_UNSEEN_GROUP] * (coder.count in coder.codes.values())
         return _Column(attribute.array, dtype, lambda rows: coder(rows[field]), attrs)
     places = {str(label): place for place, label in enumerate(attribute.labels)}
     # A file without kept rows has no group, and is never looked up.

@@ -17,7 +17,7 @@ from fairaa_dask.records.export.withholding import Withholding
 from fairaa_dask.records.grid import feature_names, flat_archetypes, read_grid
 from fairaa_dask.records.intervals import Intervals
 from fairaa_dask.records.names import NAME, NAMES, checked_names
-from fairaa_dask.records.rows import COEFFICIENTS, ERROR, given_name, stored_rows
+from fairaa_dask.records.rows import COEFFICIENTS, ERROR, given_name, has_mixture, stored_rows
 from fairaa_dask.records.table_files import (
     Columns,
     arrow_column,
@@ -121,14 +121,15 @@ def _coefficients(rows: _Rows, names: Names) -> Iterator[pa.Table]:
 
 
 def _mixtures(rows: _Rows, names: Names) -> Iterator[pa.Table]:
-    """Yield the table of S alone, a block of rows at a time."""
+    """Yield the table of S alone, without its empty rows, a block of rows at a time."""
     for block in rows.blocks():
-        yield table_of(_shares(rows.read(COEFFICIENTS, *block), names), ())
+        S = rows.read(COEFFICIENTS, *block)
+        yield table_of(_shares(S[has_mixture(S)], names), ())
 
 
 def _shares(S: np.ndarray, names: Names) -> list[tuple[str, Any]]:
     """Return the columns for mixtures of shape (rows, K). An empty mixture has no leading one."""
-    leading = pa.array(S.argmax(axis=1), mask=np.isnan(S[:, 0]))
+    leading = pa.array(S.argmax(axis=1), mask=~has_mixture(S))
     leading = pa.array(names).take(leading) if names else leading
     return [*_by_archetype(S.T.copy(), names), (_LEADING, leading)]
 
@@ -213,8 +214,8 @@ def _by_archetype(rows: np.ndarray, names: Names = None) -> list[tuple[str, Any]
 def _decoded(values: np.ndarray, attrs: Mapping[str, Any]) -> pa.Array:
     """Turn stored group codes back into labels, and stored numbers with time units into times."""
     if labels := attrs.get("labels"):
-        mixed = len(set(map(type, labels))) > 1
-        return pa.array(list(map(str, labels)) if mixed else labels).take(values)
+        mixed, codes = len(set(map(type, labels))) > 1, pa.array(values, mask=values < 0)
+        return pa.array(list(map(str, labels)) if mixed else labels).take(codes)
     if "units" in attrs:
         values = with_times(xr.Variable("row", values, attrs)).values
     return arrow_column(values)

@@ -156,10 +156,11 @@ def test_a_list_of_markers_stays_with_its_column(command, write):
     assert "one number or two" in command("convert table.csv --na a=3,5 --out other.zarr", 2)
 
 
-def test_ignored_gaps_stay_unless_the_row_is_of_no_use(read):
+def test_ignored_gaps_stay_and_so_does_a_row_of_no_use(read):
     text = "a,b,z,w\n1,,f,1\n,,f,1\n2,3,,1\n4,5,m,\n,6,m,2\n"
     found = read(text, sensitive="z", weights="w", missing="ignore")
-    assert_array_equal(found.rows, [[1, np.nan], [np.nan, 6]])
+    assert_array_equal(found.rows, [[1, np.nan], [np.nan, np.nan], [2, 3], [4, 5], [np.nan, 6]])
+    assert found.column("z") == [0, 0, -1, 1, 1]
     assert (found.summary.rows_dropped, found.summary.values_filled) == (3, 0)
     assert found.data.attrs["format_version"] == 2
 
