@@ -147,11 +147,13 @@ def _open_like(
     a title its first rows.
     """
     wanted = [*recipe.numeric, *(column.column for column in recipe.categorical)]
+    # An ID that had no name tells which row of a header gave the model its names.
+    sought = [*wanted, *re.findall(r"^column [0-9]+$", recipe.id or "")]
     opened: list[Source] = []
     errors: list[InputError] = []
     for form in _forms(replace(options, columns=recipe.numeric), recipe.form):
         try:
-            source = _open_csv(connection, file, form, scratch, wanted, recipe.form.decimal)
+            source = _open_csv(connection, file, form, scratch, sought, recipe.form.decimal)
         except InputError as error:
             errors.append(error)
             continue

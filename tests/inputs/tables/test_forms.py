@@ -116,6 +116,12 @@ def test_decimal_commas_do_not_pass_for_separators_without_a_header(read):
     assert read("1,5;2,5\n4,1;5,2\n", names=("h", "w")).rows == [[1.5, 2.5], [4.1, 5.2]]
 
 
+@pytest.mark.parametrize("sep", ";\t|")
+def test_commas_in_a_remark_do_not_pass_for_separators(read, sep):
+    text = "Survey\na;remark\n1.5;none\n0.25;red, green, blue, and more\n7;none\n"
+    assert read(text.replace(";", sep)).rows == [[1.5], [0.25], [7]]
+
+
 def test_the_advice_on_separators_works(read):
     assert read("a,b;c\n1,x;2\n4,y;5\n", sep=";").rows == [[2], [5]]
     assert read("a,b;c\n1,x;2\n4,y;5\n", sep=",").rows == [[1], [4]]

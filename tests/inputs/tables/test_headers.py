@@ -85,6 +85,11 @@ def test_questions_above_answers_in_words_are_no_respondent(read, save):
     assert read(path, categorical="a").features == ["a=maybe", "a=no", "a=yes"]
 
 
+def test_a_first_row_of_rare_labels_is_data(read):
+    text = "a,b,c\nred,New York,cook\n" + "blue,Oslo,clerk\n" * 12
+    assert len(read(text, categorical=[*"abc"]).rows) == 13
+
+
 QUESTIONS = ["Fruit", None, None, "Sport", None, None, "Sex"]
 RANKS = [[5081 + 37 * n % 11, *row, SEXES[n]] for n, row in enumerate(ANSWERS)]
 
@@ -116,9 +121,10 @@ def test_names_over_several_columns_need_no_survey_tool(read, save, items):
 def test_a_model_of_the_items_alone_still_finds_them(read, write):
     items = ",".join(["", *"abcdef", "Response"])
     rows = "".join(",".join(map(str, row)) + "\n" for row in RANKS)
-    recipe = read(f"{items}\n{rows}", sensitive="Response").summary.recipe
+    recipe = read(f"{items}\n{rows}", sensitive="Response", id="column 1").summary.recipe
     path = write(f"Respondent ID,Fruit,,,Sport,,,Sex\n{items}\n{rows}")
-    assert read(path, recipe=recipe).rows == ANSWERS
+    result = read(path, recipe=recipe)
+    assert (result.rows, result.column("column 1")) == (ANSWERS, [row[0] for row in RANKS])
 
 
 def test_spanning_names_above_numbers_alone_are_asked_about(read):
@@ -203,6 +209,12 @@ def test_totals_far_down_are_checked_against_every_row(read):
 def test_a_last_row_that_is_only_called_total_is_data(read):
     assert read(TABLE + "Total,3,11\n").rows == [*ROWS, [3, 11]]
     assert read(TABLE + "Max,0,0\nTotal,6,120\n").rows == [*ROWS, [0, 0]]
+
+
+def test_a_last_row_near_the_means_is_not_skipped(write, tmp_path):
+    text = "rating,year,heat\nGood,1994,36.8\nPoor,2015,37.4\nAverage,2001,36.9\n"
+    source = open_source(connect(tmp_path), TableFile(write(text)), TableOptions(), None, tmp_path)
+    assert source.first_values("rating").to_pylist() == ["Good", "Poor", "Average"]
 
 
 def test_a_last_line_that_is_cut_short_is_no_note(read):

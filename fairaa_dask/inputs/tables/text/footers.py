@@ -56,7 +56,7 @@ def find_footer(file: TableFile, dialect: Dialect, width: int, head: list[Row]) 
         return sum(x.fields[place : place + 1] == [row.fields[place]] for x in head) < 2
 
     last = next(split(file, _last_line(file, dialect), dialect.sep, 0), None)
-    if width < 2 or last is None or not may_follow(last):
+    if width < 2 or not head or last is None or not may_follow(last):
         return None
     rows = list(deque(_rows(file, dialect), _MOST_ROWS))
     first = len(rows) - len(list(takewhile(may_follow, rows[:0:-1])))
@@ -127,7 +127,10 @@ def _sums_up(total: Row, file: TableFile, dialect: Dialect) -> bool:
         values = numbers(fields)
         sums, counts = sums + np.nan_to_num(values), counts + ~np.isnan(values)
     is_sum = np.isclose(stated, sums, rtol=1e-3, atol=0)
-    is_mean = np.isclose(stated * counts, sums, rtol=1e-2, atol=0)
+    # Any row may lie near the means, so these must agree to the last digit, beside no other text.
+    decimals = np.array([len(re.sub(r"^.*[.,]|^[^.,]*$", "", total.fields[x])) for x in places])
+    is_mean = np.abs(stated * counts - sums) <= 0.6 * 10.0**-decimals * counts + 1e-9 * np.abs(sums)
+    is_mean &= total.filled == len(places) + 1
     agree = (is_sum | is_mean) & (stated != 0) & (counts > 1)
     return 2 * agree.sum(axis=1).max() > len(places)
 

@@ -16,6 +16,7 @@ from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.inputs.tables.cells import Spelling
 from fairaa_dask.inputs.tables.files import TableFile
 from fairaa_dask.inputs.tables.recipe import TableOptions, shown
+from fairaa_dask.inputs.tables.source import unnamed
 from fairaa_dask.inputs.tables.surveys import (
     PLAIN_ANSWER,
     begins_with_respondent,
@@ -31,6 +32,8 @@ _UNIT = re.compile(
     r"|[A-Za-zµμ]{1,4}/(s|h|min|day|[mdk]?[lLg]|c?m\^?[23²³]?)"
 )
 _YEAR = re.compile(r"(1[89]|2[01])[0-9]{2}")
+_QUESTION = re.compile(r"\?$|\S+ \S+ \S+ \S")
+"""A question or a phrase, unlike a label that happens to occur once."""
 _FEWEST_STEPS = 5
 """Fewer equal steps, as in 1, 2, 3, 4, may well be a row of data."""
 _FEW_LABELS = 0.5
@@ -77,7 +80,8 @@ def find_header(
     width = max(row.reach for row in rows[first:])
     grid = [row.padded(width) for row in rows]
     keys = set(map(fold, wanted))
-    is_wanted = bool(keys) and keys <= set(map(fold, grid[first]))
+    own_keys = keys - set(map(unnamed, range(width)))
+    is_wanted = bool(own_keys) and own_keys <= set(map(fold, grid[first]))
     apart, absent = set_apart(rows), Spelling(na=options.na).markers
 
     above = grid[first - 1] if first and not apart[first] else None
@@ -217,7 +221,7 @@ def _continues_header(grid: list[list[str]], start: int, end: int, absent: Seque
             return False
         if 2 * np.dot(are_numbers(list(counts)), list(counts.values())) > counts.total():
             over_numbers.append(word)
-        elif counts and len(counts) <= _FEW_LABELS * counts.total():
+        elif _QUESTION.search(word) and 0 < len(counts) <= _FEW_LABELS * counts.total():
             over_labels.append(word)
     if over_numbers and _are_units(over_numbers):
         return True
@@ -244,7 +248,11 @@ def _named(
     # A header that has too few fields stays short, so that the read refuses the rows below it.
     header = [names[: max(len(row.fields) for row in rows[start:])] for names in header]
     readings = _readings([row for row in header if not holds_import_ids(row)] or header)
-    names = max(readings, key=lambda names: len(wanted & set(map(fold, names))))
+
+    def found(names: list[str]) -> int:
+        return sum(fold(name or unnamed(place)) in wanted for place, name in enumerate(names))
+
+    names = max(readings, key=found)
     descriptions = [
         ", ".join(x for x in parts if x and x not in name and not holds_import_ids([x]))
         for name, *parts in zip(names, *header, strict=True)

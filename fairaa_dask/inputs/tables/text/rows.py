@@ -121,10 +121,10 @@ def separator(
 ) -> str:
     """Return DuckDB's guess of the separator, and refuse it if another fits as well."""
     sep = _sniffed(connection, file, lines, scratch)
+    if sep == ",":
+        sep = _instead_of_comma(file, lines[:_SNIFFED_LINES])
     if not (rows := list(split(file, lines, sep, 0))):
         return sep
-    if sep == "," and _has_decimal_commas(list(split(file, lines, ";", 0))):
-        return ";"
     width = commonest(len(row.fields) for row in rows)
     table = ["\n".join(row.fields) for row in rows if len(row.fields) == width]
     others = {**_SEPARATORS, " ": "' '"} if width == 1 else _SEPARATORS
@@ -139,6 +139,25 @@ def separator(
                 f"{_SEPARATORS[sep]} if it does not."
             )
     return sep
+
+
+def _instead_of_comma(file: TableFile, lines: list[str]) -> str:
+    """Return a separator that fits better than the comma, or else the comma.
+
+    DuckDB prefers the split with most fields, which commas in numbers or in a remark may give.
+    """
+    by_comma = _even_rows(list(split(file, lines, ",", 0)))
+    for other in (x for x in "\t;|" if any(x in line for line in lines)):
+        rows = list(split(file, lines, other, 0))
+        if _even_rows(rows) > by_comma or _has_decimal_commas(rows):
+            return other
+    return ","
+
+
+def _even_rows(rows: Sequence[Row]) -> int:
+    """Count the rows that have the commonest number of fields, if that is more than one."""
+    width = commonest(len(row.fields) for row in rows) if rows else 0
+    return sum(len(row.fields) == width > 1 for row in rows)
 
 
 def _has_decimal_commas(rows: Sequence[Row]) -> bool:
