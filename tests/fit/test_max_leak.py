@@ -174,7 +174,8 @@ def test_a_continuous_attribute_is_hidden_in_bands_and_not_written_into_them(tmp
     X, _ = people(4000)
     age = np.random.default_rng(1).permutation(np.repeat(np.arange(8.0), 500)) + 100
     X[:, 0] += age / 4
-    model = FairAA(3, max_leak=0.06, **FAST).fit(X, sensitive_features={"age": age})
+    model = FairAA(3, max_leak=0.06, sensitive_kind="continuous", **FAST)
+    model.fit(X, sensitive_features={"age": age})
     cuts = model._result.model.cells.grouping.cuts[0] + model._result.attributes[0].origin
     check_count(model, cuts.searchsorted(age))
     assert len(cuts) == 3
