@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -157,6 +158,19 @@ def model_options(command: Command) -> Command:
         ),
         click.option("--archetypoids", is_flag=True, help="Make every archetype one real row."),
         click.option(
+            "--equalize",
+            type=click.Choice(["auto", "means"]),
+            help="With auto, the default, give all groups the same distribution of mixtures, so "
+            "that the attribute cannot be read back. With means, give them only the same mean.",
+        ),
+        click.option(
+            "--bands",
+            metavar="NAME=EDGES",
+            multiple=True,
+            help="Hide a continuous attribute by these bands, as in age=25,60. A band includes its "
+            "lower edge. By default the edges are quantiles.",
+        ),
+        click.option(
             "--blind",
             is_flag=True,
             help="Use a prediction of the attribute, so that S depends on the features alone.",
@@ -205,6 +219,15 @@ def model_options(command: Command) -> Command:
     )
 
 
+def _band_edges(text: str) -> tuple[str, list[float]]:
+    """Split one value of --bands into the attribute's name and its edges."""
+    name, _, edges = text.rpartition("=")
+    with suppress(ValueError):
+        if name:
+            return name.strip(), [float(edge) for edge in edges.split(",")]
+    raise InputError(f"--bands takes a name and its edges, as in age=25,60, not {text!r}.")
+
+
 def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> "Archetypes":
     """Make the estimator that a command's `values` describe, and check its settings."""
     from fairaa_dask.estimators.models import estimator_class
@@ -214,8 +237,10 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
     if values["var"] and is_anndata_input(values["inputs"]):
         params["use_rep"] = values["var"][0]
     params |= {"blind": values["blind"]}
+    params |= {"equalize": values["equalize"]} if values["equalize"] else {}
+    params |= {"bands": dict(map(_band_edges, values["bands"]))} if values["bands"] else {}
     if not fair:
-        for name in ("fairness", "lam", "max_leak", "blind"):
+        for name in ("fairness", "lam", "max_leak", "blind", "equalize", "bands"):
             if (given := params.pop(name, None)) is not None and given is not False:
                 flag = name.replace("_", "-")
                 raise InputError(f"--{flag} needs an attribute; name one with --sensitive.")

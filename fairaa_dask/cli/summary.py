@@ -12,6 +12,7 @@ from fairaa_dask.inputs.recipe import skewed_columns
 from fairaa_dask.inputs.tables.recipe import listed
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.records.audit import Audit, wrapped
+from fairaa_dask.records.hiding import Hiding
 from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.outliers import Outliers
 from fairaa_dask.storage import codec
@@ -49,6 +50,17 @@ def _stated(record: Leak | Outliers | None) -> dict[str, Any] | None:
     return asdict(record) | {"sentence": record.sentence()} if record else None
 
 
+def _hiding(hiding: Hiding | None) -> dict[str, Any] | None:
+    """Return what the fit measured of its leak, for the JSON summary."""
+    if hiding is None:
+        return None
+    return asdict(hiding) | {
+        "leak": hiding.leak,
+        "sentence": hiding.sentence(),
+        "details": hiding.details(),
+    }
+
+
 def _warn_of_leaks(audit: Audit) -> None:
     """Print to standard error the gravest leak with the advice, and any above a plain fit's."""
     # Not through `warnings`: a filter must neither hide this nor change the exit status.
@@ -70,6 +82,7 @@ def facts(result: FitResult) -> dict[str, Any]:
         found["kernel_params"] = result.model.space.kernel.params
     return found | {
         "leak": _stated(result.leak),
+        "hiding": _hiding(result.hiding),
         "outliers": _stated(result.outliers),
         "audit": result.audit and result.audit.to_json(),
         "conversion": result.provenance.conversion,
@@ -86,7 +99,7 @@ def lines(result: FitResult) -> list[str]:
     size = f"{outcome.n_samples:,} rows × {result.archetypes.shape[1]:,} features"
     text = [
         f"{result.spec.estimator}: {len(result.archetypes)} archetypes of {size}",
-        _fairness(result),
+        *wrapped(_fairness(result)),
         "",
         *_archetypes(result),
     ]
@@ -109,6 +122,8 @@ def lines(result: FitResult) -> list[str]:
     figures["converged"] = f"{'yes' if outcome.converged else 'no'}, after {iterations}"
     text += ["", *(f"  {name:<20}{value}" for name, value in figures.items()), ""]
     text += _skew(result)
+    if result.hiding:
+        text += [*wrapped(" ".join(result.hiding.details())), ""]
     for stated in (result.leak, result.outliers):
         text += [*wrapped(stated.sentence()), ""] if stated else []
     if result.intervals:
@@ -127,6 +142,8 @@ def _fairness(result: FitResult) -> str:
     """Say in a sentence which attributes the fit was fair to, and how strongly."""
     if not result.spec.fair:
         return "No --sensitive was given, so this is plain archetypal analysis."
+    if result.hiding:
+        return result.hiding.sentence()
     settings = result.spec.params
     names = " and ".join(repr(each.name) for each in result.attributes)
     if result.leak:

@@ -48,6 +48,8 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     trim: float | str = 0.0
     id: Any = None
     use_rep: str | None = None
+    equalize: str = "auto"
+    bands: Any = None
     max_leak: float | None = None
     archetypoids: bool = False
     keep_errors: bool = False
@@ -71,7 +73,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         y : None
             It is ignored, and present for scikit-learn's pipelines.
         sensitive_features : array of shape (n,) or (n, attributes), frame, dict or names, optional
-            A fair model needs these, and gives their groups equal mean mixtures. A plain one only
+            A fair model needs these, and keeps them out of its mixtures. A plain one only
             reports their gap. Names are those of X's columns, variables or coordinates, which are
             then not features. A fair model also leaves out a frame's column that is an attribute
             under the same name or in another coding, and warns of it.
@@ -534,6 +536,7 @@ def set_result(estimator: Archetypes, result: FitResult) -> None:
     if result.feature_names:
         fitted["feature_names_in_"] = np.array(result.feature_names, object)
     if result.spec.fair:
+        fitted["hiding_"], fitted["leak_"] = result.hiding, result.hiding and result.hiding.leak
         fitted["leak_bound_"] = result.leak and result.leak.bound
         fitted["n_cells_"] = result.leak and result.leak.n_cells
     if isinstance(space, KernelSpace):

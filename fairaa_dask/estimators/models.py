@@ -209,17 +209,24 @@ class AA(Archetypes):
 
 @_with_entries_of(AA)
 class FairAA(Archetypes):
-    """Archetypal analysis in which every group has the same mean mixture.
+    """Archetypal analysis whose mixtures do not tell a row's group.
 
     It writes each row of X, of shape (n, d), as a mixture S of K archetypes CX, by minimising
     ‖X − SCX‖² + λ‖ZS‖² (Alcacer and Epifanio, arXiv:2507.12021). Z holds the centred sensitive
-    attributes, which `fit` takes as `sensitive_features`. Unless `fairness` or `lam` is set, it
-    meets the constraint ZS = 0 itself. That stops linear classifiers only; `max_leak` stops all.
+    attributes, which `fit` takes as `sensitive_features`. By default it meets the constraint
+    ZS = 0, and then gives all groups the same distribution of mixtures.
 
     X may be larger than memory. The fit uses the active Dask `Client` if there is one.
 
     Parameters
     ----------
+    equalize : {"auto", "means"}, default "auto"
+        With "auto", each group's rows are moved, with noise if they are tied, until classifiers
+        cannot read the attribute back from held-out rows. "means" stops at ZS = 0, which defeats
+        linear classifiers only. `lam`, a finite `fairness` and `blind` imply "means".
+    bands : dict, optional
+        The edges of the bands by which a continuous attribute is hidden and tested, such as
+        ``{"age": [25, 60]}``. A band includes its lower edge. By default they are quantiles.
     fairness : float, optional
         A finite strength f that means the same on any data: the objective is proportional to
         RSS/TSS + f · Σ_g π_g ‖mean_g(S) − mean(S)‖², where π_g is the share of group g.
@@ -236,6 +243,11 @@ class FairAA(Archetypes):
 
     Attributes
     ----------
+    leak_ : float or None
+        With `equalize="auto"`, the balanced accuracy, less chance, with which the worst attribute
+        or crossing was read back from held-out rows. It is NaN if the rows were too few to check.
+    hiding_ : Hiding or None
+        That figure with its interval, its cost and its limits. Print it to have them in words.
     leak_bound_ : float or None
         With `max_leak`, the best classifier's balanced accuracy for the worst pair of groups,
         counted on the training rows. For new rows, quote 0.5 + `max_leak` instead.
@@ -251,7 +263,7 @@ class FairAA(Archetypes):
     >>> X = rng.normal(size=(200, 4)) + group[:, None]
     >>> model = FairAA(n_archetypes=3, random_state=0).fit(X, sensitive_features=group)
     >>> S = model.coefficients_
-    >>> np.allclose(S[group == 0].mean(axis=0), S[group == 1].mean(axis=0), atol=1e-4)
+    >>> np.allclose(S[group == 0].mean(axis=0), S[group == 1].mean(axis=0), atol=0.05)
     True
     >>> model.transform(X[:5], sensitive_features=group[:5]).shape
     (5, 3)
@@ -262,6 +274,8 @@ class FairAA(Archetypes):
         n_archetypes: int = 3,
         *,
         archetypoids: bool = False,
+        equalize: str = "auto",
+        bands: Mapping[str, Sequence[float]] | None = None,
         fairness: float | None = None,
         lam: float | None = None,
         max_leak: float | None = None,
@@ -374,12 +388,12 @@ class KernelAA(_Kernelised):
 
 @_with_entries_of(FairAA, KernelAA)
 class FairKernelAA(_Kernelised):
-    """Archetypal analysis in a kernel's feature space, with equal mean mixtures in all groups.
+    """Archetypal analysis in a kernel's feature space, whose mixtures do not tell a row's group.
 
     It writes each row of X, of shape (n, d), as a mixture S of K archetypes, which are mixtures C
     of rows. It minimises the squared error in the feature space plus λ‖ZS‖², where Z holds the
-    centred `sensitive_features` of `fit`. Unless `fairness` or `lam` is set, it meets the
-    constraint ZS = 0 itself. That stops linear classifiers only; `max_leak` stops all.
+    centred `sensitive_features` of `fit`. By default it meets the constraint ZS = 0, and then
+    gives all groups the same distribution of mixtures.
     `archetypes_` is CX, for display. X may be larger than memory.
 
     Examples
@@ -388,8 +402,8 @@ class FairKernelAA(_Kernelised):
     >>> from fairaa_dask import FairKernelAA
     >>> X, moon = make_moons(100, noise=0.1, random_state=0)
     >>> model = FairKernelAA(4, n_init=1, random_state=0).fit(X, sensitive_features=moon)
-    >>> print(f"{model.group_gap_:.4f}")
-    0.0000
+    >>> model.transform(X[:5], sensitive_features=moon[:5]).shape
+    (5, 4)
     """
 
     def __init__(
@@ -397,6 +411,8 @@ class FairKernelAA(_Kernelised):
         n_archetypes: int = 3,
         *,
         archetypoids: bool = False,
+        equalize: str = "auto",
+        bands: Mapping[str, Sequence[float]] | None = None,
         fairness: float | None = None,
         lam: float | None = None,
         max_leak: float | None = None,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fairaa_dask.evaluation.classifiers import FEWEST_GROUP_ROWS, FEWEST_ROWS
+from fairaa_dask.classifiers import FEWEST_GROUP_ROWS, FEWEST_ROWS
 from fairaa_dask.records.audit import R_SQUARED, AttributeAudit, Verdict
 
 _BOUND = "--max-leak 0.03 (max_leak=0.03), which bounds what any classifier can learn"

@@ -4,24 +4,23 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from fairaa_dask.evaluation import groups
-from fairaa_dask.evaluation.advice import advice_for
-from fairaa_dask.evaluation.baseline import plain_model
-from fairaa_dask.evaluation.classifiers import (
+from fairaa_dask.classifiers import (
     ClassifierScores,
     Target,
     cross_validate,
     logistic_accuracy,
+    one_thread,
     squared_mmd,
     telling_columns,
 )
-from fairaa_dask.fit.mixtures import mixture_function
+from fairaa_dask.evaluation import groups
+from fairaa_dask.evaluation.advice import advice_for
+from fairaa_dask.evaluation.baseline import plain_model
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.grids import CellLabels
-from fairaa_dask.numerics.compiled import one_blas_thread
+from fairaa_dask.mixers import mixture_function
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.records.audit import (
@@ -84,8 +83,7 @@ class Auditor:
         """Return `result` with an audit. The explained variance defaults to the fit's own."""
         if explained_variance is None:
             explained_variance = result.outcome.explained_variance_ratio
-        # One thread keeps the sums, and so the verdict, the same on every machine.
-        with one_blas_thread(), ThreadpoolController().select(user_api="openmp").limit(limits=1):
+        with one_thread():
             own = self._mixed(result.usable_model, len(result.needed_attributes))
             plain = self._baseline(result, own)
             audits = tuple(self._judge(u, result, own, plain) for u in range(len(self.attributes)))

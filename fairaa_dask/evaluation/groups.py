@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import gen_batches
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.fit.mixtures import mixture_function
+from fairaa_dask.mixers import mixture_function
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, uniform

@@ -181,7 +181,7 @@ def swept(
     """Fit and judge the cells. As with `fit_together`, save the result inside the block."""
     contents = {"audit": audit, "stability": stability} if command else None
     specs, invocation = list(map(spec_of, grid.models)), Invocation(command, contents=contents)
-    with fit_together(specs, data, invocation=invocation) as results:
+    with fit_together(specs, data, invocation=invocation, from_sample=True) as results:
         if audit and data.attributes:
             auditor = Auditor.from_training(results[0])
             results = [auditor.audited(each) for each in _each(results, "auditing the cells")]

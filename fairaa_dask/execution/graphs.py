@@ -178,7 +178,8 @@ def _spans(data: Data, graph: Graph, *, features: bool, identities: bool) -> lis
 
     X, weights = pieces(data.X if features else None), pieces(data.weights)
     attributes = [pieces(column.values) for column in data.attributes]
-    wanted = data.identities if identities else data.key_identities * features
+    keyed = data.row_keys.attrs if data.row_keys and features else {}
+    wanted = data.identities if identities else keyed
     names = {name: pieces(data.identities[name]) for name in wanted}
 
     def span(i: int) -> Any:

@@ -31,12 +31,13 @@ def fit_together(
     *,
     invocation: Invocation = Invocation(),  # noqa: B008 (it is frozen)
     reads_again: bool = False,
+    from_sample: bool = False,
 ) -> Iterator[list[FitResult]]:
     """Fit models that differ only in their `ModelOptions`, sharing every read of X.
 
     The checkpoint, and a copy of the data if one was needed, are held until the block ends, so
     that saving can use them. If the block `reads_again`, that read is the one which compares the
-    data with a finished checkpoint.
+    data with a finished checkpoint. With `from_sample`, `equalize="auto"` makes no read.
     """
     specs = [spec.for_data(data) for spec in specs]
     params = specs[0].params
@@ -50,12 +51,14 @@ def fit_together(
         checkpointing(params, data, options, models, progress) as checkpoint,
         closing(stage(data, params["work_dir"], progress)) as staged,
     ):
+        if checkpoint.predates_mixers:
+            specs, models = [spec.with_equal_means() for spec in specs], list(checkpoint.models)
         with one_blas_thread():
             prepared, reader = checkpoint.prepare(staged)
             problems = [prepared.problem(model) for model in models]
             solved = run_solver(solver_for(models[0]), problems, reader, checkpoint)
-            fitted = finished(models, problems, solved, prepared, reader)
-        if not reads_again and not any(model.max_leak for model in models):
+            fitted = finished(models, problems, solved, prepared, reader, from_sample=from_sample)
+        if not reads_again and max(each.reads for each in fitted) <= reader.reads:
             checkpoint.verify()
 
         results, lazy = [], []

@@ -14,6 +14,7 @@ from dask.base import tokenize
 from fairaa_dask.errors import DataChangedError, DataWarning, InputError
 from fairaa_dask.execution.staging import Staged
 from fairaa_dask.fit.checkpoint_format import (
+    EQUALIZE,
     STORED,
     WILD_ROWS,
     Run,
@@ -28,6 +29,7 @@ from fairaa_dask.fit.options import DataOptions, ModelOptions
 from fairaa_dask.fit.preparation import Prepared, prepare
 from fairaa_dask.inputs.attributes.kinds import by_type
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.numerics.draws import RowDraws
 from fairaa_dask.passes.reader import Reader, Scan
 from fairaa_dask.progress import Progress
 from fairaa_dask.storage.checkpoints import (
@@ -74,6 +76,11 @@ class Checkpoint:
     def id(self) -> str | None:
         """What a result remembers of its checkpoint, so that a rerun knows its own output."""
         return None
+
+    @property
+    def predates_mixers(self) -> bool:
+        """Whether the fit began in a release without `equalize`, and must end at ZS = 0."""
+        return False
 
     def prepare(self, staged: Staged) -> tuple[Prepared, Reader]:
         """What the reads before the solver find, and the reader for its passes."""
@@ -129,6 +136,9 @@ def checkpointing(
         if predates_attribute_rules(location):
             names = [column.name for column in data.attributes]
             options = replace(options, sensitive_kind=by_type(options.sensitive_kind, names))
+        if EQUALIZE not in files.header.settings and any(x.equalize == "auto" for x in models):
+            progress.say("An older release began this checkpoint, so the fit ends at equal means.")
+            models = [replace(model, equalize="means") for model in models]
         try:
             yield _StoredCheckpoint(options, models, progress, params["work_dir"], files, alone)
         except DataChangedError as error:
@@ -161,6 +171,10 @@ class _StoredCheckpoint(Checkpoint):
         return self.files.header.id
 
     @property
+    def predates_mixers(self) -> bool:
+        return EQUALIZE not in self.files.header.settings
+
+    @property
     def _fingerprint(self) -> str:
         assert self._reader.checksums is not None
         return self._reader.checksums.fingerprint
@@ -175,6 +189,8 @@ class _StoredCheckpoint(Checkpoint):
         prepared = self._resumed(saved, staged.data) if saved else self._afresh(staged)
         if prepared is None:  # another run saved its sample first, and the states will be of that
             return self.prepare(staged)
+        if self.predates_mixers:
+            prepared = replace(prepared, draws=RowDraws(prepared.seed, format_2=True))
         self._reader = self._reader_of(prepared, staged.data)
         return prepared, self._reader
 

@@ -22,7 +22,8 @@ from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.c_update import TopK
-from fairaa_dask.numerics.cells import Grouping
+from fairaa_dask.numerics.draws import RowDraws
+from fairaa_dask.numerics.grouping import Grouping
 from fairaa_dask.numerics.kernels import CALLABLE, Kernel, KernelSpace
 from fairaa_dask.numerics.model import OutlierRule, Predictor, Sums
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
@@ -50,10 +51,12 @@ _PROBED_LANDMARKS = 8
 """The rows of the kernel matrix by which a user's function is known again."""
 _NAMES_SHOWN = 6
 """The feature names that a header lists, for a message. A checksum stands for the rest."""
-_ADDED_SETTINGS = {"trim": 0.0, "max_leak": None, "archetypoids": False}
-"""The settings that a header of version 1 lacks, with the values that its fit had in effect."""
+_ADDED_SETTINGS = {"trim": 0.0, "max_leak": None, "archetypoids": False, "bands": {}}
+"""The settings that older headers lack, with the values that their fits had in effect."""
 WILD_ROWS = "whether trim is 'auto'"
 """In a header's settings. Versions 1 and 2 lack it, and their fits kept every wild row."""
+EQUALIZE = "equalize"
+"""In the settings too. Versions 1 and 2 lack it, and their fits ended at ZS = 0 or with cells."""
 GAPS_KEPT = "whether a table's gaps were kept"
 """In a header's outline of the data. The first release lacks it, and filled a table's gaps."""
 _BY_VALUES = "whether the attributes were judged by their values"
@@ -151,18 +154,19 @@ STORED = {
         Prepared,
         "attributes reads n_rows n_weighted columns attribute_moments budget random far space tss "
         "captured predictor predictions seed grouping group_sizes outlier_rule outlier_counts "
-        "wild_entries",
+        "wild_entries draws",
         screen="policy",
         marks="checksums",
         chances="probabilities",
     ),
-    "Attribute": _stored(Attribute, "name groups origin"),
+    "Attribute": _stored(Attribute, "name groups origin edges"),
     "Screen": _stored(MissingPolicy, "drop masked feature_names keep_gaps", policy="missing"),
     "Moments": _stored(Moments, "weight mean squares absent"),
     "AttributeMoments": _stored(AttributeMoments, "levels weight groups values"),
     "Budget": _stored(Budget, "random per_group far pool"),
     "Rows": _stored(Rows, "ids X z w keys trimmed"),
     "Grouping": _stored(Grouping, "levels cuts"),
+    "RowDraws": _stored(RowDraws, "secret index by_values batch format_2"),
     "OutlierRule": _stored(OutlierRule, "space A ridge cutoff"),
     "Predictor": _stored(Predictor, "inputs levels coefficients intercept"),
     "LinearSpace": _stored(LinearSpace, "centre factor ignores_gaps"),
@@ -239,6 +243,7 @@ def _shared_settings(options: DataOptions) -> dict[str, Any]:
         "trim": options.trim,
         WILD_ROWS: options.wild_rows,
         "sensitive_kind": options.sensitive_kind,
+        "bands": options.bands,
         "blind": options.blind,
         "kernel": named.function if named else kernel and "a callable",
         "kernel_params": named and named.params,
@@ -251,6 +256,7 @@ def _model_settings(model: ModelOptions) -> dict[str, Any]:
         "n_archetypes (-k)": model.K,
         "fairness": None if model.paper_scale else model.strength,
         "lam": model.strength if model.paper_scale else None,
+        EQUALIZE: model.equalize,
         "max_leak": model.max_leak,
         "archetypoids": model.archetypoids,
         "solver": model.solver,

@@ -10,9 +10,9 @@ import numpy as np
 
 from fairaa_dask.errors import DataChangedError
 from fairaa_dask.execution.preflight import check_writing
-from fairaa_dask.fit.cells import bound_leaks
 from fairaa_dask.fit.checkpoint import Checkpoint, SLocation
 from fairaa_dask.fit.checkpoint_format import Run
+from fairaa_dask.fit.max_leak import bound_leaks
 from fairaa_dask.fit.options import ModelOptions
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import FitResult, Fitted
@@ -145,8 +145,13 @@ def finished(
     solved: Sequence[tuple[Solution, int]],
     prepared: Prepared,
     reader: Reader,
+    *,
+    from_sample: bool,
 ) -> list[Fitted]:
-    """Take what `run_solver` gave through any further reads: for the error, and for cells."""
+    """Take what `run_solver` gave through any further reads: for the error, and for mixers.
+
+    With `from_sample`, the mixers of `equalize="auto"` make no read.
+    """
     errors = _measured_errors(problems, [solution for solution, _ in solved], reader)
     fitted = []
     for i, (problem, (solution, reads)) in enumerate(zip(problems, solved, strict=True)):
@@ -157,6 +162,12 @@ def finished(
     if budgets := {i: model.max_leak for i, model in enumerate(models) if model.max_leak}:
         bounded = bound_leaks([(fitted[i], budgets[i]) for i in budgets], prepared, reader)
         for i, each in zip(budgets, bounded, strict=True):
+            fitted[i] = each
+    if hidden := [i for i, model in enumerate(models) if model.equalize == "auto" and prepared.tss]:
+        from fairaa_dask.fit.hiding import hide  # its classifiers import slowly
+
+        mixed = hide([fitted[i] for i in hidden], prepared, None if from_sample else reader)
+        for i, each in zip(hidden, mixed, strict=True):
             fitted[i] = each
     return fitted
 

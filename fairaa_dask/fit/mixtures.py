@@ -4,7 +4,7 @@ S is lazy over data on disk, and computed at once for data in memory.
 """
 
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,20 +15,21 @@ import numpy as np
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.execution.graphs import Outputs, compute, deferred
 from fairaa_dask.execution.staging import Staged, stage
+from fairaa_dask.fit.draws import with_keys
 from fairaa_dask.fit.options import NO_ROW_ERRORS, ReadOptions
 from fairaa_dask.inputs.arrays import MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import Attribute
-from fairaa_dask.inputs.data import MAX_SLAB_ROWS
 from fairaa_dask.inputs.frames import FIX_THE_ORDER
+from fairaa_dask.mixers import mixer_of, mixture_function
+from fairaa_dask.mixers.sums import MixtureSumsScan
 from fairaa_dask.numerics.design import Design
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace
-from fairaa_dask.passes.cells import CellSumsScan, Router
 from fairaa_dask.passes.outliers import TrimmingPolicy
 from fairaa_dask.passes.reader import Reader, RowFunction, Scan
-from fairaa_dask.passes.s_update import PassResult, SUpdate, SUpdateScan
+from fairaa_dask.passes.s_update import PassResult, SUpdateScan
 from fairaa_dask.passes.statistics import MomentsScan, TraceScan
 from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, SENSITIVE, RowArrays
 
@@ -43,31 +44,6 @@ _SHUFFLED = (
     f"you next compute that frame. Do not pair them by position. {FIX_THE_ORDER}; or pair them by "
     "the frame's index, which to_xarray and save keep."
 )
-_SMALL_BATCH = 50
-"""Batches of fewer rows share too few tie-breakers, by position, to divide tied rows evenly."""
-_NO_IDENTITIES = (
-    "These few rows have no identities, so max_leak breaks their ties by position. Rows that are "
-    "sent one at a time, or in small batches, then all break the same way, which can reveal their "
-    "groups. Give each row a unique ID: a frame's index, or --id."
-)
-
-
-def mixture_function(model: Model) -> Callable[[Rows], np.ndarray]:
-    """Return the function from rows to their S, of shape (rows, K), for one thread to use.
-
-    Every S that a user sees comes from here: that of `transform`, of the audit and of the plots.
-    """
-    K, cells = len(model.A), model.cells
-    solver = Router(model, cells.basis) if cells else SUpdate(model)
-
-    def mixtures(rows: Rows) -> np.ndarray:
-        S = np.empty((len(rows), K))
-        for start in range(0, len(rows), MAX_SLAB_ROWS):
-            at = slice(start, start + MAX_SLAB_ROWS)
-            S[at] = solver.mix(rows[at])[0][:, :K]
-        return S
-
-    return mixtures
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,10 +85,10 @@ class Mixtures:
     def __post_init__(self) -> None:
         policy = TrimmingPolicy.around(self.reader.policy, self.model.outliers)
         self.reader = replace(self.reader, policy=policy)
-        if self.model.cells:
-            self.reader.data = replace(self.reader.data, keyed=True)
-            if self.staged:
-                self.staged.data = replace(self.staged.data, keyed=True)
+        draws = mixer_of(self.model).draws
+        self.reader.data = with_keys(self.reader.data, draws)
+        if self.staged:
+            self.staged.data = with_keys(self.staged.data, draws)
 
     @property
     def in_memory(self) -> bool:
@@ -129,8 +105,6 @@ class Mixtures:
         reader, data = self.reader, self.reader.data
         if data.shuffled:
             warnings.warn(_SHUFFLED, DataWarning, stacklevel=2)
-        if self.model.cells and not data.key_identities and data.X.shape[0] < _SMALL_BATCH:
-            warnings.warn(_NO_IDENTITIES, DataWarning, stacklevel=2)
         outputs = {COEFFICIENTS: (self.model.A.shape[:1], data.dtype)}
         if self.reading.keep_errors:
             if self.reading.kernel == PRECOMPUTED:
@@ -200,7 +174,7 @@ def explained_variance(mixtures: Mixtures) -> float:
 def variance_scans(model: Model) -> list[Scan[Any]]:
     """Return the scans whose two results `variance_ratio` takes."""
     space = model.space
-    mixing = CellSumsScan(model) if model.cells else SUpdateScan(model, Design.without_attributes())
+    mixing = (MixtureSumsScan if model.mixer else SUpdateScan)(model, Design.without_attributes())
     if isinstance(space, KernelSpace):
         if space.kernel.function == PRECOMPUTED:
             warnings.warn(

@@ -11,13 +11,14 @@ from sklearn.utils import check_random_state
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.attributes.kinds import KINDS, kinds_of
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.limits import MAX_ARCHETYPES, MAX_LANDMARKS
+from fairaa_dask.limits import MAX_ARCHETYPES, MAX_GROUPS, MAX_LANDMARKS
 from fairaa_dask.numerics.kernels import CALLABLE, KERNELS, PRECOMPUTED, check_parameters
 from fairaa_dask.solvers import SOLVERS
 from fairaa_dask.solvers.starts import INITS
 from fairaa_dask.storage.locations import Location
 
 MISSING = ("error", "ignore", "drop", "mean")
+EQUALIZE = ("auto", "means")
 DROPPING = ("ignore", "drop")
 """The values of `missing` that leave out a row which cannot be used."""
 _MAX_TRIM = 0.25
@@ -47,6 +48,10 @@ class Spec:
             return self
         mean = {"missing": "mean"} if data.provenance.has_gaps else {}
         return replace(self, params={**self.params, **mean})
+
+    def with_equal_means(self) -> Self:
+        """The spec of a fit from before `equalize`, which stopped at ZS = 0."""
+        return replace(self, params={**self.params, "equalize": "means"}) if self.fair else self
 
     def as_stored(self, seed: int) -> Self:
         """The spec that repeats a fit with this seed, in values that a store can hold."""
@@ -100,6 +105,8 @@ class DataOptions:
     wild_rows: bool
     """Whether a row that alone holds most of a column's variance is set aside: trim="auto"."""
     sensitive_kind: str | dict[str, str]
+    bands: dict[str, tuple[float, ...]]
+    """The edges that the user gave to continuous attributes, by their names."""
     blind: bool
     kernel: KernelOptions | None
     seed: int
@@ -118,6 +125,8 @@ class ModelOptions:
     """0 for a plain model, and ∞ for the constraint ZS = 0."""
     paper_scale: bool
     """Whether `strength` is the paper's λ, rather than `fairness`."""
+    equalize: str
+    """It is "auto" only if no other setting decides the mixtures, and otherwise "means"."""
     max_leak: float | None
     archetypoids: bool
     solver: str
@@ -139,6 +148,7 @@ def data_options(params: Mapping[str, Any]) -> DataOptions:
         _choice("missing", params["missing"], MISSING),
         *_trimming(params),
         dict(kind) if isinstance(kind, Mapping) else kind,
+        _bands(params.get("bands")),
         _flag("blind", params.get("blind", False)),
         _kernel(params) if "kernel" in params else None,
         _seed(params["random_state"]),
@@ -166,10 +176,13 @@ def model_options(params: Mapping[str, Any]) -> ModelOptions:
             "solver='pgd' needs a finite strength: set fairness (--fairness) or lam (--lam). "
             "Only the default solver meets the constraint ZS = 0 exactly."
         )
+    equalize = _choice("equalize", params.get("equalize", "means"), EQUALIZE)
+    free = strength == np.inf and params["lam"] is None and not (max_leak or params["blind"])
     return ModelOptions(
         K=K,
         strength=strength,
         paper_scale=paper_scale,
+        equalize=equalize if free else "means",
         max_leak=max_leak,
         archetypoids=archetypoids,
         solver=solver,
@@ -213,6 +226,24 @@ def _strength(params: Mapping[str, Any]) -> tuple[float, bool]:
         strength = _amount("lam", lam)
         return strength, strength < np.inf
     return np.inf if fairness is None else _amount("fairness", fairness), False
+
+
+def _bands(bands: Any) -> dict[str, tuple[float, ...]]:
+    """The edges of each attribute's bands, which must be finite and rise."""
+    try:
+        edges = {name: np.array(each, np.float64, ndmin=1) for name, each in (bands or {}).items()}
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(
+            f"bands must be a dict such as {{'age': [25, 60]}}, not {bands!r}."
+        ) from None
+    for name, each in edges.items():
+        sized = each.ndim == 1 and 0 < len(each) < MAX_GROUPS
+        if not (sized and np.isfinite(each).all() and (np.diff(each) > 0).all()):
+            raise InputError(
+                f"The bands (--bands) of {name!r} need from 1 to {MAX_GROUPS - 1:,} edges, each a "
+                "number above the one before."
+            )
+    return {str(name): tuple(each.tolist()) for name, each in edges.items()}
 
 
 def _max_leak(params: Mapping[str, Any]) -> float | None:

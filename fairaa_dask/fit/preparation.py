@@ -10,10 +10,14 @@ import numpy as np
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit import validation
+from fairaa_dask.fit.draws import training_draws, with_candidate_keys
 from fairaa_dask.fit.options import DROPPING, DataOptions, ModelOptions
 from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.attributes.bands import check_bands, grouping_of, with_bands
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.numerics.cells import Grouping
+from fairaa_dask.mixers.cells.gathering import GroupSizes
+from fairaa_dask.numerics.draws import RowDraws
+from fairaa_dask.numerics.grouping import Grouping
 from fairaa_dask.numerics.kernels import (
     PRECOMPUTED,
     SHIFT_FREE,
@@ -29,7 +33,6 @@ from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace, Scaling, Space
 from fairaa_dask.passes.attributes import AttributeSummary, summarise_attributes
-from fairaa_dask.passes.cells import GroupSizes
 from fairaa_dask.passes.farthest import FarCandidatesScan, FarthestRowsScan
 from fairaa_dask.passes.outliers import OutlierCounts, TrimmingPolicy
 from fairaa_dask.passes.reader import MemoryReader, MissingPolicy, Reader, Scan, SpanChecksums
@@ -96,6 +99,8 @@ class Prepared:
     """The groups that `max_leak` hides, if any model has one."""
     group_sizes: np.ndarray | None = None
     """Those groups' weights and rows, of shape (2, groups)."""
+    draws: RowDraws | None = None
+    """The source of the rows' random numbers, if any model's mixer may use them."""
     outlier_rule: OutlierRule | None = None
     outlier_counts: np.ndarray | None = None
     """As `OutlierCounts` gives them."""
@@ -176,17 +181,20 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
     kinds = options.kinds([column.name for column in data.attributes])
     summary = summarise_attributes(data, kinds, drop=drop)
     validation.check_attributes(summary, models, blind=options.blind)
+    check_bands(summary.attributes, options.bands)
 
     width = data.X.shape[1]
     if options.kernel:
         width = max(width, options.kernel.n_landmarks or _default_landmarks(summary.rows))
     budget = Budget.of(summary.rows, width, sum(each.levels for each in summary.attributes))
-    # With its rows' keys, the sample gets the same cells in an audit or a plot as in S.
-    keyed = any(model.max_leak for model in models)
-    reader = replace(reader, data=replace(data, keyed=keyed), attributes=summary.attributes)
+    bounded = any(model.max_leak for model in models)
+    # With its rows' keys, the sample gets the same mixtures in an audit or a plot as in S.
+    drawing = bounded or any(model.equalize == "auto" for model in models)
+    data = with_candidate_keys(data) if drawing else data
+    reader = replace(reader, data=data, attributes=summary.attributes)
     shared = data.provenance.one_hot if options.scale else []
     scaling = Scaling(options.standardize, data.feature_weights, shared)
-    early = _early_scans(reader, scaling, budget)
+    early = _early_scans(reader, scaling, budget, grouped=bounded)
     sampling = Sampling(summary, budget, options.seed, {} if options.trim else early)
     reader, drawn, masked = _first_read(reader, sampling, options)
     validation.check_statistics(data, drawn.statistics, summary.attributes, options.missing, masked)
@@ -226,8 +234,11 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
             standardised = Scaling(standardize=True).space(statistics.columns, masked)
             predictor = Predictor.fit(standardised, levels, drawn.weighted)
             scans["predictions"] = MomentsScan(predictor, takes_sparse=True)
-        if keyed:
-            grouping = Grouping.of(levels, drawn.weighted)
+        # Each further band would make the cells coarser.
+        rows = 0 if bounded else statistics.rows
+        attributes = with_bands(summary.attributes, drawn.weighted, options.bands, rows)
+        if bounded:
+            grouping = grouping_of(attributes)
             scans["groups"] = SumScan(GroupSizes(grouping))
         if scans := {name: scan for name, scan in scans.items() if name not in found}:
             results = source.scan([*scans.values()], "scout", "finding the extreme rows")
@@ -248,9 +259,12 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
         space, tss, captured = _kernel_space(
             options, inputs, drawn.weighted, far, statistics, source
         )
+    draws = None
+    if drawing:
+        draws, random = training_draws(data, random, options.seed)
     assert reader.checksums is not None
     return Prepared(
-        attributes=summary.attributes,
+        attributes=attributes,
         policy=policy,
         checksums=reader.checksums,
         reads=reader.reads,
@@ -270,19 +284,22 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
         seed=options.seed,
         grouping=grouping,
         group_sizes=found.get("groups"),
+        draws=draws,
         outlier_rule=rule,
         outlier_counts=found.get("outliers"),
         wild_entries=np.vstack(wild) if wild else None,
     )
 
 
-def _early_scans(reader: Reader, scaling: Scaling, budget: Budget) -> dict[str, Scan[Any]]:
+def _early_scans(
+    reader: Reader, scaling: Scaling, budget: Budget, *, grouped: bool
+) -> dict[str, Scan[Any]]:
     """The scans that join the first read, so that a second one may not be needed."""
     candidates = FarCandidatesScan(scaling, budget.far)
     if not candidates.is_worthwhile(reader.data.edges[1]):
         return {}
     levels = tuple(each.levels for each in reader.attributes)
-    if not (reader.data.keyed and all(levels)):  # bands are cut only once there is a sample
+    if not (grouped and all(levels)):  # bands are cut only once there is a sample
         return {"candidates": candidates}
     grouping = Grouping(levels, (np.zeros(0),) * len(levels))
     return {"candidates": candidates, "groups": SumScan(GroupSizes(grouping))}

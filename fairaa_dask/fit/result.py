@@ -23,6 +23,7 @@ from fairaa_dask.numerics.kernels import CALLABLE, KernelSpace
 from fairaa_dask.numerics.model import Model, Sums
 from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.records.audit import Audit
+from fairaa_dask.records.hiding import Hiding
 from fairaa_dask.records.intervals import Intervals
 from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.names import checked_names
@@ -77,6 +78,7 @@ class Fitted:
     rss: float
     reads: int
     leak: Leak | None = None
+    hiding: Hiding | None = None
 
 
 @dataclass(eq=False)
@@ -123,6 +125,8 @@ class FitResult:
     invocation: Invocation = Invocation()
     leak: Leak | None = None
     """What the mixtures reveal, if the fit had a `max_leak`."""
+    hiding: Hiding | None = None
+    """What they were measured to reveal, if `equalize` was "auto"."""
     outliers: Outliers | None = None
     """The rows that `trim` set aside, if it did."""
     names: tuple[str, ...] | None = None
@@ -164,7 +168,7 @@ class FitResult:
             seed=prepared.seed,
             fingerprint=prepared.checksums.fingerprint,
         )
-        last_loss = solution.losses[-1] if fitted.leak else outcome.objective
+        last_loss = solution.losses[-1] if fitted.model.mixer else outcome.objective
         shares, means = _group_means(prepared, sums)
         usage, C = sums.P.sum(axis=0) / observed.weight, _over_source_rows(point.C, data, n)
         validation.warn_of_rare_archetypes(usage, point.archetypes, C, prepared.columns, data)
@@ -186,6 +190,7 @@ class FitResult:
             provenance=data.provenance,
             deviations=np.sqrt(prepared.columns.variance),
             leak=fitted.leak,
+            hiding=fitted.hiding,
             outliers=_outliers(prepared, data, n),
             training=training,
         )
@@ -198,6 +203,12 @@ class FitResult:
     def labels(self) -> tuple[str, ...]:
         """What to call each archetype: its name, or else its number."""
         return self.names or tuple(f"Archetype {k}" for k in range(len(self.archetypes)))
+
+    @property
+    def mixer_cost(self) -> float:
+        """The explained variance ratio of the solver's mixtures, less that of the final ones."""
+        stated = self.leak or self.hiding
+        return stated.cost if stated else 0.0
 
     @property
     def needed_attributes(self) -> tuple[Attribute, ...]:

@@ -22,9 +22,11 @@ from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.values import dimensions
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
+from fairaa_dask.mixers import MIXERS
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.records.grid import add_grid, feature_names, flat_archetypes, read_grid
+from fairaa_dask.records.hiding import Hiding
 from fairaa_dask.records.intervals import Intervals
 from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.model import add_model, read_model
@@ -141,7 +143,7 @@ def write_result(group: zarr.Group, result: FitResult) -> None:
     record.add("group_mean", "group_index archetype", result.group_means)
     if result.deviations is not None:
         record.add("feature_deviation", "feature", result.deviations)
-    add_model(record, result.model)
+    add_model(record, result.model, MIXERS)
     if result.intervals:
         result.intervals.add_to(record)
     _add_archetypes(record, result)
@@ -155,18 +157,23 @@ def read_result(group: zarr.Group) -> FitResult:
     params |= {name: float(params[name]) for name in ("fairness", "lam") if params.get(name)}
     outcome = Outcome(**{field.name: attrs[field.name] for field in fields(Outcome)})
     members = record["member_weight"], (record["member_archetype"], record["member_row"])
-    grid = read_grid(record)
+    grid, spec = read_grid(record), Spec(attrs["estimator"], params)
     return FitResult(
-        spec=Spec(attrs["estimator"], params),
+        spec=spec if "equalize" in params else spec.with_equal_means(),
         reading=ReadOptions.of(params),
-        model=read_model(record),
+        model=read_model(record, MIXERS),
         archetypes=flat_archetypes(record),
         C=csr_array(members, (len(record["archetype"]), outcome.n_samples + outcome.n_dropped)),
         rows=read_rows(group) if attrs["row_arrays"] else NoRows(),
         loss=record["loss"],
         outcome=outcome,
         attributes=tuple(
-            Attribute(each["name"], each["groups"] and tuple(each["groups"]), each["origin"])
+            Attribute(
+                each["name"],
+                each["groups"] and tuple(each["groups"]),
+                each["origin"],
+                tuple(each.get("edges", ())),
+            )
             for each in attrs["attributes"]
         ),
         group_shares=record["group_share"],
@@ -178,6 +185,7 @@ def read_result(group: zarr.Group) -> FitResult:
         deviations=record["feature_deviation"] if "feature_deviation" in record.variables else None,
         invocation=Invocation(**{each.name: notes.get(each.name) for each in fields(Invocation)}),
         leak=from_json(Leak, notes["leak"]) if "leak" in notes else None,
+        hiding=from_json(Hiding, notes["hiding"]) if "hiding" in notes else None,
         outliers=from_json(Outliers, notes["outliers"]) if "outliers" in notes else None,
         names=read_names(record),
         intervals=Intervals.read(record),
@@ -200,6 +208,7 @@ def _notes(result: FitResult) -> dict[str, Any]:
         "conversion": source.conversion,
         **asdict(result.invocation),
         "leak": to_json(result.leak),
+        "hiding": to_json(result.hiding),
         "outliers": to_json(result.outliers),
         "audit": result.audit and result.audit.to_json(),
         "profile": summary and summary.to_json(),

@@ -14,10 +14,10 @@ from scipy.spatial.distance import cdist
 from sklearn.utils.extmath import randomized_svd
 
 from fairaa_dask.fit.descriptions.members import described_by_members, leading_members
-from fairaa_dask.fit.mixtures import mixture_function
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import FitResult, Training
 from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.mixers import mixture_function
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import KernelSpace
@@ -237,7 +237,7 @@ def _fit_plain(result: FitResult, problem: Problem) -> tuple[Model, PlainFit]:
     (rss, gap), model = min(zip(map(measured, models), models, strict=True), key=lambda x: x[0])
 
     # Both errors are taken on the same rows, so most of the sample's own noise cancels.
-    cost = max(0.0, measured(fair)[0] - rss) / sample.tss + (result.leak.cost if result.leak else 0)
+    cost = max(0.0, measured(fair)[0] - rss) / sample.tss + result.mixer_cost
     return model, PlainFit(min(1.0, result.outcome.explained_variance_ratio + cost), gap)
 
 

@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.fit.draws import for_batch
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.options import DROPPING, ModelOptions
 from fairaa_dask.fit.result import FitResult
@@ -174,7 +175,7 @@ def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None)
         unseen=unseen,
     )
     reader = Reader(data, known, progress or Progress(), policy, unseen=unseen_groups)
-    return Mixtures(model, reader, result.reading)
+    return Mixtures(for_batch(model, data), reader, result.reading)
 
 
 def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:

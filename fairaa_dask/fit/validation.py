@@ -13,10 +13,10 @@ from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit.options import DataOptions, ModelOptions, Spec
 from fairaa_dask.fit.suspect_codes import warn_of_suspect_codes
 from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.attributes.bands import QUARTILES
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.limits import MAX_GROUPS, MAX_LANDMARKS, MAX_MAGNITUDE, MAX_MATRIX_BYTES
-from fairaa_dask.numerics.cells import BANDS
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
 from fairaa_dask.numerics.moments import Moments
 from fairaa_dask.numerics.rows import Rows
@@ -109,9 +109,12 @@ def _check_crossings(attributes: tuple[Attribute, ...], *, blind: bool) -> None:
     if blind and [attribute.levels for attribute in attributes] != [2]:
         raise InputError(
             "max_leak (--max-leak) with blind (--blind) needs a single attribute of two groups. "
-            "Without blind it takes any attributes."
+            "For these attributes, leave out blind and give them to transform; or leave out "
+            "max_leak, for a blind model with equal mean mixtures."
         )
-    if (count := math.prod(attribute.levels or BANDS for attribute in attributes)) > MAX_GROUPS:
+    if (
+        count := math.prod(attribute.levels or len(QUARTILES) + 1 for attribute in attributes)
+    ) > MAX_GROUPS:
         raise InputError(
             f"max_leak (--max-leak) hides every combination of the attributes' groups, and there "
             f"are {count:,}; the limit is {MAX_GROUPS:,}. Use fewer attributes, or merge groups."

@@ -12,8 +12,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 from scipy.sparse import csr_array, issparse
 
 from fairaa_dask.errors import InputError, InputTypeError
@@ -21,7 +19,8 @@ from fairaa_dask.inputs.arrays import Piece, RowArray, edges_by_entries
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, encode, may_be_rounded
 from fairaa_dask.inputs.declared_codes import DeclaredCodes
 from fairaa_dask.inputs.grids import CellLabels, Grid
-from fairaa_dask.inputs.recipe import ROW_NUMBERS, Recipe, logged
+from fairaa_dask.inputs.recipe import Recipe, logged
+from fairaa_dask.inputs.row_keys import RowKeys
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.settings import setting
 
@@ -109,8 +108,8 @@ class Data:
     """The stored arrays behind those above that are views."""
     shuffled: bool = False
     """Whether the rows are in an order that the user's own read of X need not repeat."""
-    keyed: bool = False
-    """Whether reads give each row a key made from its identity, by which cells break ties."""
+    row_keys: RowKeys | None = None
+    """What makes each row's key from its identity, if reads are to give one."""
     span_bytes: int = field(default_factory=lambda: setting("span-bytes"))
     """The most of X that a span should hold. It is fixed here, since checksums are kept by span."""
     stream_bytes: int = field(default_factory=lambda: setting("stream-bytes"))
@@ -132,12 +131,6 @@ class Data:
         """X, the attributes, the weights and the stored arrays behind them."""
         weights = [] if self.weights is None else [self.weights]
         return [self.X, *(column.values for column in self.attributes), *weights, *self.sources]
-
-    @property
-    def key_identities(self) -> list[str]:
-        """The identities that make a row's key. A table's ID counts before its rows' numbers."""
-        named = [name for name in self.identities if name not in ROW_NUMBERS]
-        return (named or [name for name in self.identities if name == "sample"]) * self.keyed
 
     @property
     def streams(self) -> bool:
@@ -215,8 +208,7 @@ class Decoder:
     labels: tuple[tuple[Any, ...] | None, ...]
     floats: tuple[bool, ...]
     slab_rows: int
-    key_attrs: Mapping[str, Mapping[str, Any]]
-    """The metadata of each identity that makes the rows' keys."""
+    row_keys: RowKeys | None
     log: tuple[int, ...]
     na: DeclaredCodes
     sparse: bool = False
@@ -232,14 +224,13 @@ class Decoder:
         labels = tuple(column.labels for column in data.attributes)
         floats = tuple(column.floats for column in data.attributes)
         rows = int(np.clip(fitting, _MIN_SLAB_ROWS, MAX_SLAB_ROWS))
-        keys = {name: data.identity_attrs.get(name, {}) for name in data.key_identities}
         return cls(
             data.dtype,
             attributes,
             labels,
             floats,
             rows,
-            keys,
+            data.row_keys,
             data.log,
             data.na,
             sparse and data.sparse,
@@ -257,7 +248,9 @@ class Decoder:
                     "the groups smaller codes or text labels."
                 )
             z[:, u] = encode(attribute, values, self.labels[u])
-        w, keys = span.read_weights(), self._keys(span)
+        w, keys = span.read_weights(), None
+        if self.row_keys:
+            keys = self.row_keys({x: span.identities[x].whole() for x in self.row_keys.attrs})
         ids, start = np.arange(span.start, span.stop), 0
         assert span.X is not None
         for X in self._features(span.X):
@@ -286,23 +279,6 @@ class Decoder:
                 for start in range(0, X.shape[0], self.slab_rows):
                     yield X[start : start + self.slab_rows].toarray()
 
-    def _keys(self, span: "Span") -> np.ndarray | None:
-        """Return an integer for each row's identity, or None if the span's rows have no unique one.
-
-        An integer is its own key, so rows that are numbered from 0 are keyed as by their position.
-        """
-        if not self.key_attrs:
-            return None
-        stored = {k: ("row", span.identities[k].whole(), v) for k, v in self.key_attrs.items()}
-        # Times are stored from an origin that differs between batches.
-        columns = [each.values for each in xr.decode_cf(xr.Dataset(stored)).variables.values()]
-        if len(columns) == 1 and columns[0].dtype.kind in "iu":
-            keys = columns[0].astype(np.int64)
-        else:
-            text = pd.DataFrame({i: _as_text(each) for i, each in enumerate(columns)}, dtype=object)
-            keys = pd.util.hash_pandas_object(text, index=False).to_numpy().view(np.int64)
-        return keys if pd.Index(keys).is_unique else None
-
 
 @dataclass(frozen=True, eq=False)
 class Span:
@@ -324,13 +300,6 @@ class Span:
         if self.weights is None:
             return np.ones(len(self))
         return numbers(self.weights.whole(), np.dtype(np.float64), "The weights")
-
-
-def _as_text(values: np.ndarray) -> list[str]:
-    """Write each value in a way that depends neither on its neighbours nor on a time's unit."""
-    if values.dtype.kind in "mM":
-        values = values.astype(f"{values.dtype.kind}8[us]")
-    return [str(value) for value in values.tolist()]
 
 
 def _sparse_numbers(X: Any, dtype: np.dtype, log: Sequence[int]) -> Any:

@@ -163,9 +163,14 @@ def _identities_named(data: Data, names: Sequence[str]) -> list[str | None]:
     return [known.get(fold(identity_name(name, names))) for name in names]
 
 
+def is_unnamed_index(attrs: Mapping[str, Any]) -> bool:
+    """Tell whether an identity with this metadata was the index of a frame, and had no name."""
+    return _UNNAMED_INDEX.items() <= attrs.items()
+
+
 def may_number_rows(dtype: np.dtype, attrs: Mapping[str, Any]) -> bool:
     """Tell whether an identity is an unnamed index of integers, as filtering a frame leaves."""
-    return dtype.kind in "iu" and "units" not in attrs and _UNNAMED_INDEX.items() <= attrs.items()
+    return dtype.kind in "iu" and "units" not in attrs and is_unnamed_index(attrs)
 
 
 def with_identities(data: Data, variables: Mapping[str, xr.Variable]) -> Data:

@@ -4,17 +4,24 @@ A blind model also holds a prediction of the attributes from the features, which
 """
 
 import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 
-from fairaa_dask.numerics.cells import CellModel, Grouping
 from fairaa_dask.numerics.design import Design, reciprocal
+from fairaa_dask.numerics.draws import RowDraws
+from fairaa_dask.numerics.grouping import Grouping
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace, Space
+
+StoredArrays = dict[str, tuple[str, np.ndarray]]
+"""Arrays by their names in a store, each with the names of its dimensions."""
 
 _RULED_OUT = -1e3
 """The logit of a group that the sample lacks. Its probability underflows to exactly 0."""
@@ -90,6 +97,38 @@ class OutlierRule:
     cutoff: float
 
 
+class Mixer(ABC):
+    """Turns a row and its group into its mixture of a model's archetypes.
+
+    Each kind of mixer also has a class method `fit`, which learns it from rows.
+    """
+
+    takes_sparse: ClassVar[bool] = True
+    draws: RowDraws | None
+    """The source of the rows' random numbers, if the mixer uses any."""
+
+    @abstractmethod
+    def apply(self, model: "Model") -> Callable[[Rows], np.ndarray]:
+        """The function, for one thread, from a slab to its S, (rows, K), valid until the next."""
+
+    @abstractmethod
+    def sentence(self) -> str:
+        """Say what the mixer does to the rows."""
+
+    def drawing(self, draws: RowDraws) -> Self:
+        """The same mixer with another source of random numbers."""
+        return replace(self, draws=draws)  # type: ignore[type-var]
+
+    def stored(self) -> tuple[dict[str, Any], StoredArrays]:
+        """What a store holds of the mixer: facts as JSON, and arrays."""
+        return {}, {}
+
+    @classmethod
+    def restored(cls, facts: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+        """The mixer whose `stored` form this is."""
+        return cls()
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """What turns a row into its mixture: the archetypes A, (K, d), and multipliers U, (m, K)."""
@@ -99,15 +138,19 @@ class Model:
     A: np.ndarray
     U: np.ndarray
     ridge: float
-    cells: CellModel | None = None
-    """With `max_leak`, what replaces that mixture by one of a few."""
+    mixer: Mixer | None = None
+    """What gives the final mixtures, unless they are the solver's own."""
     outliers: OutlierRule | None = None
     """With `trim`, which rows do not count in the error."""
 
     @property
     def takes_sparse(self) -> bool:
         """Whether sparse rows get their mixtures without being made dense."""
-        return isinstance(self.space, LinearSpace) and self.cells is None
+        return isinstance(self.space, LinearSpace) and (not self.mixer or self.mixer.takes_sparse)
+
+    def without_fairness(self) -> Self:
+        """The model with the same archetypes, whose solver ignores a row's attributes."""
+        return replace(self, fairness=Fairness.none(), U=np.zeros((0, len(self.A))), mixer=None)
 
 
 @dataclass(frozen=True, eq=False)

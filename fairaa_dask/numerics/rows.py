@@ -33,7 +33,7 @@ class Rows:
     w: np.ndarray
     """The weights, of shape (rows,)."""
     keys: np.ndarray | None = None
-    """An integer for each row's identity, if a model breaks ties by it and the rows have one."""
+    """An integer for each row's identity, if a model draws random numbers and the rows have one."""
     trimmed: np.ndarray | None = None
     """The weight that each row lost as an outlier, if a model trims."""
 
@@ -111,6 +111,21 @@ def checksum(rows: Rows) -> int:
     else:
         words = rows.X.view(np.uint32)
     return int(_checksum(words, _multipliers(words.shape[1]), z, w, rows.ids))
+
+
+def value_hashes(X: Any) -> np.ndarray:
+    """An integer, (rows,), for each row of X, which is the same for equal rows in any form.
+
+    The values count in single precision, and X may be sparse.
+    """
+    with np.errstate(over="ignore"):
+        X = X.astype(np.float32)
+    if issparse(X):
+        return _sparse_row_sums(X).view(np.int64)
+    X += 0.0  # −0 becomes 0
+    X[np.isnan(X)] = np.nan
+    words = np.ascontiguousarray(X).view(np.uint32)
+    return np.einsum("ij,j->i", words, _multipliers(X.shape[1]), dtype=np.uint64).view(np.int64)
 
 
 def _sparse_row_sums(X: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What a fit with `max_leak` reveals of the attribute, and the sentences that say so."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 _NAMED_GROUPS = 12
 """The most groups outside the bound that a sentence names one by one."""
@@ -34,8 +35,10 @@ class Leak:
     """The explained variance ratio with equal mean mixtures, less that of the cells."""
     attributes: tuple[str, ...]
     banded: tuple[str, ...] = ()
-    """The continuous attributes, each of which was cut into bands of equal weight."""
+    """The continuous attributes, each of which was cut into bands."""
     left_out: tuple[LeftOutGroup, ...] = ()
+    bands: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The names of those attributes' bands. A result of format 2 lacks them."""
 
     def sentence(self) -> str:
         """State the leak for a reader who knows nothing of the method."""
@@ -51,13 +54,17 @@ class Leak:
             f"{expected}% on new rows (chance is 50%; counted on the fitted rows, {counted})"
             f"{self._exceptions()}."
         )
-        if self.banded:
+        for name in self.banded:
+            bands = f": {'; '.join(self.bands[name])}." if self.bands else " of equal weight."
             text += (
-                f" The groups of {' and '.join(self.banded)} are bands of equal weight, so this "
-                "says nothing of values within a band."
+                f" The groups of {name} are bands{bands} This says nothing of values within a band."
             )
         verb = "cost" if self.cost > -5e-4 else "gained"
         return f"{text} That {verb} {100 * abs(self.cost):.1f} points of explained variance."
+
+    def warning(self) -> str:
+        """Say which groups the bound does not cover."""
+        return f"max_leak bounds the leak at {self.bound:.1%}{self._exceptions()}."
 
     def _exceptions(self) -> str:
         """The clause that names the groups outside the bound, or nothing."""

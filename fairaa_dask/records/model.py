@@ -1,21 +1,22 @@
 """A `Model` in a record, and back. The names of arrays and attributes are the stored format."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from fairaa_dask.numerics.cells import CellModel, Grouping
-from fairaa_dask.numerics.cells.tree import CellTree
 from fairaa_dask.numerics.design import Design
+from fairaa_dask.numerics.grouping import Grouping
 from fairaa_dask.numerics.kernels import CALLABLE, Kernel, KernelSpace
-from fairaa_dask.numerics.model import Fairness, Model, OutlierRule, Predictor
+from fairaa_dask.numerics.model import Fairness, Mixer, Model, OutlierRule, Predictor
 from fairaa_dask.numerics.spaces import LinearSpace, Space
 from fairaa_dask.storage.codec import Record
 
 
-def add_model(record: Record, model: Model) -> None:
-    """Add all that `transform` needs: the space, A, U, and any kernel, predictor or cells."""
+def add_model(record: Record, model: Model, mixers: Mapping[str, type[Mixer]]) -> None:
+    """Add all that `transform` needs: the space, A, U, and any kernel, predictor or mixer.
+
+    `mixers` holds each kind of mixer by the name under which it is stored.
+    """
     design, predictor, space = model.fairness.design, model.fairness.predictor, model.space
     facts: dict[str, Any] = {"ridge": model.ridge, "levels": design.levels, "weight": design.weight}
     record.attrs["model"] = facts
@@ -37,13 +38,16 @@ def add_model(record: Record, model: Model) -> None:
         record.add("predictor_factor", "feature", predictor.inputs.factor)
         record.add("predictor_coefficients", "prediction feature", predictor.coefficients)
         record.add("predictor_intercept", "prediction", predictor.intercept)
-    if model.cells:
-        _add_cells(record, model.cells)
+    if model.mixer:
+        name = next(name for name, kind in mixers.items() if type(model.mixer) is kind)
+        facts[name], arrays = model.mixer.stored()
+        for array, (dims, values) in arrays.items():
+            record.add(array, dims, values)
     if model.outliers:
         _add_outlier_rule(record, model.outliers)
 
 
-def read_model(record: Record) -> Model:
+def read_model(record: Record, mixers: Mapping[str, type[Mixer]]) -> Model:
     """The model that `add_model` stored."""
     facts, predictor = record.attrs["model"], None
     ignores_gaps = record.attrs["params"]["missing"] == "ignore"
@@ -66,45 +70,20 @@ def read_model(record: Record) -> Model:
             record["predictor_coefficients"],
             record["predictor_intercept"],
         )
-    cells = _cells(record) if "cells" in facts else None
+    arrays = {name: record[name] for name in record.variables}
+    found = [kind.restored(facts[name], arrays) for name, kind in mixers.items() if name in facts]
     design = Design(tuple(facts["levels"]), facts["weight"], *record["model_z"])
-    bands = cells.grouping if cells and cells.grouping.has_bands else None
+    grouping = Grouping.restored(stored) if (stored := facts.get("cells")) else None
+    bands = grouping if grouping and grouping.has_bands else None
     return Model(
         space,
         Fairness(design, predictor, bands),
         record["model_archetypes"],
         record["model_multipliers"],
         facts["ridge"],
-        cells,
+        found[0] if found else None,
         _outlier_rule(record, inputs) if "outliers" in facts else None,
     )
-
-
-def _add_cells(record: Record, cells: CellModel) -> None:
-    tree, grouping = cells.tree, cells.grouping
-    record.attrs["model"]["cells"] = {
-        "levels": grouping.levels,
-        "cuts": grouping.cuts,
-        "seed": cells.seed,
-        "jitter": tree.jitter,
-    }
-    record.add("cell_mixtures", "cell archetype", cells.mixtures)
-    record.add("cell_basis", "span_axis archetype", cells.basis)
-    record.add("crossing_seen", "crossing", cells.seen)
-    record.add("split_parent", "split", tree.parents)
-    record.add("split_direction", "split split_axis", tree.directions)
-    record.add("split_threshold", "split split_group", tree.thresholds)
-    record.add("split_share", "split", tree.shares)
-
-
-def _cells(record: Record) -> CellModel:
-    facts = record.attrs["model"]["cells"]
-    grouping = Grouping(tuple(facts["levels"]), tuple(np.array(x, float) for x in facts["cuts"]))
-    splits = (record[f"split_{name}"] for name in ("parent", "direction", "threshold", "share"))
-    parents, directions, thresholds, shares = splits
-    tree = CellTree(parents, directions, thresholds, shares, facts["jitter"])
-    seen, basis, mixtures = record["crossing_seen"], record["cell_basis"], record["cell_mixtures"]
-    return CellModel(grouping, seen, basis, facts["seed"], tree, mixtures)
 
 
 def _add_outlier_rule(record: Record, rule: OutlierRule) -> None:

@@ -27,7 +27,7 @@ from zarr.storage import StorePath, WrapperStore
 from fairaa_dask.errors import FairAAError, StoreError
 from fairaa_dask.storage.locations import Location, open_store
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 KIND = "fairaa_kind"
 """The root attribute that says which kind of store this is."""

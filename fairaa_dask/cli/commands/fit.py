@@ -31,8 +31,8 @@ from fairaa_dask.errors import InputError
     "--max-leak",
     metavar="B",
     type=float,
-    help="Hide the attribute from every classifier: on new rows, the best one can be expected to "
-    "reach a balanced accuracy of 0.5 + B. Try 0.03.",
+    help="Bound the leak by counting: on new rows, the best possible classifier can be expected "
+    "to reach a balanced accuracy of 0.5 + B. Rows then share a few mixtures. Try 0.03.",
 )
 @model_options
 @archetype_names_option
@@ -49,7 +49,7 @@ from fairaa_dask.errors import InputError
 @cluster_options
 @resumable
 def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values: Any) -> None:
-    """Fit K archetypes to INPUT, with equal mean mixtures across the groups of --sensitive.
+    """Fit K archetypes to INPUT, with mixtures that do not tell the groups of --sensitive.
 
     Without --sensitive the fit is plain archetypal analysis.
     """

@@ -49,6 +49,8 @@ class Attribute:
     """The groups in the order of their codes, or None if it is continuous."""
     origin: float = 0.0
     """Taken off a continuous value, so that sums far from zero keep their digits."""
+    edges: tuple[float, ...] = ()
+    """Where each band of a continuous attribute begins, but for the first."""
 
     @property
     def levels(self) -> int:

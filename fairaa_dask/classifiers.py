@@ -5,7 +5,8 @@ lie in S, the MMD and the accuracy of logistic regression, use the same rows.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import attrgetter
@@ -25,8 +26,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils import gen_batches
 from sklearn.utils.extmath import randomized_svd
+from threadpoolctl import ThreadpoolController
 
 from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.rows import Rows, uniform
 from fairaa_dask.records.audit import MARGIN, Probes, Score
@@ -212,6 +215,13 @@ class ClassifierScores:
 
     def probes(self, target: Target) -> Probes:
         return Probes(target.score(self.linear), target.score(self.trees))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Run the classifiers on one thread, which keeps their scores the same on every machine."""
+    with one_blas_thread(), ThreadpoolController().select(user_api="openmp").limit(limits=1):
+        yield
 
 
 def cross_validate(matrix: np.ndarray, target: Target) -> ClassifierScores:

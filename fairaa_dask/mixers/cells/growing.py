@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from fairaa_dask.mixers.cells.budget import LeakBudget
+from fairaa_dask.mixers.cells.gathering import Points
 from fairaa_dask.numerics.cells.cuts import (
     centred_by_group,
     fineness_rise,
@@ -20,8 +22,6 @@ from fairaa_dask.numerics.cells.cuts import (
 )
 from fairaa_dask.numerics.cells.tree import CellTree, right_of_split
 from fairaa_dask.numerics.design import reciprocal
-from fairaa_dask.passes.cells import Points
-from fairaa_dask.solvers.leak_budget import LeakBudget
 
 _JITTER = 1e-7
 """As a share of the rows' spread. It is far above rounding, or a difference in the last bit at

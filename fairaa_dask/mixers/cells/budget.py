@@ -36,7 +36,7 @@ class LeakBudget:
 
     max_leak: float
     sizes: np.ndarray
-    """Each group's effective number of rows, of shape (groups,)."""
+    """Each group's effective number of people, of shape (groups,)."""
     counted: np.ndarray
     """Which groups the bound covers, of shape (groups,)."""
     blind: bool = False
@@ -97,10 +97,3 @@ class LeakBudget:
         classes = np.ceil(noise / noise.max() * _PAIR_CLASSES).astype(int)
         pairs = np.bincount(classes)
         return np.bincount(classes, noise)[pairs > 0] / pairs[pairs > 0], pairs[pairs > 0]
-
-
-def effective_sizes(groups: np.ndarray, w: np.ndarray, count: int) -> np.ndarray:
-    """For each of `count` groups, the number of equal weights that would tell as much (Kish's)."""
-    w = w / w.max()
-    totals, squares = np.bincount(groups, w, count), np.bincount(groups, w * w, count)
-    return totals**2 / np.where(squares > 0, squares, 1.0)

@@ -14,33 +14,28 @@ import numpy as np
 from scipy.optimize import brentq
 
 from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.fit.draws import with_keys
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import Fitted
-from fairaa_dask.numerics.cells import CellModel, Grouping, span_basis
+from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.attributes.bands import band_labels, group_labels
+from fairaa_dask.mixers.cells import Cells
+from fairaa_dask.mixers.cells.budget import LeakBudget
+from fairaa_dask.mixers.cells.counting import CellTotals, CountScan
+from fairaa_dask.mixers.cells.gathering import GatherScan, Points
+from fairaa_dask.mixers.sums import MixtureSumsScan
 from fairaa_dask.numerics.cells.cuts import LEAST_ROWS
 from fairaa_dask.numerics.cells.tree import CellTree, best_accuracy
-from fairaa_dask.numerics.design import reciprocal
-from fairaa_dask.numerics.model import Fairness, Model
-from fairaa_dask.numerics.s_update import RowProblem, solve_rows
-from fairaa_dask.numerics.simd import pad
-from fairaa_dask.passes.cells import (
-    CellSumsScan,
-    CellTotals,
-    CountScan,
-    GatherScan,
-    Points,
-    group_name,
-)
+from fairaa_dask.numerics.design import Design, reciprocal
+from fairaa_dask.numerics.grouping import Grouping, effective_sizes
+from fairaa_dask.numerics.model import Model
+from fairaa_dask.numerics.span import NearestMixtures, span_basis
 from fairaa_dask.passes.reader import Reader
 from fairaa_dask.records.leak import Leak, LeftOutGroup
 from fairaa_dask.settings import setting
-from fairaa_dask.solvers.cell_tree import grow_tree
-from fairaa_dask.solvers.leak_budget import LeakBudget, effective_sizes
 
 _BYTES_BESIDE = 18
 """What a gathered row takes besides its coordinates: its group, its weight and its tie-breaker."""
-_CELL_RIDGE = 0.01
-"""As a share of the fair model's ridge. A cell's mixture has no dual to smooth."""
 _BLIND_ROWS = 200_000
 """The most rows for a blind tree, whose search sorts every cell about a hundred times."""
 
@@ -49,7 +44,9 @@ def bound_leaks(
     requests: Sequence[tuple[Fitted, float]], prepared: Prepared, solvers_reader: Reader
 ) -> list[Fitted]:
     """Give each model at ZS = 0 the cells that its `max_leak` allows. All share the two reads."""
-    reader = prepared.reader(replace(solvers_reader.data, keyed=True), solvers_reader.progress)
+    reader = prepared.reader(
+        with_keys(solvers_reader.data, prepared.draws), solvers_reader.progress
+    )
     reader.reads = solvers_reader.reads
     gathers = [_gather_scan(fitted.model, prepared) for fitted, _ in requests]
     gathered = reader.scan(gathers, "cells", "gathering rows for the cells")
@@ -57,18 +54,20 @@ def bound_leaks(
         _grow(scan, gathered.pop(0).shuffled(prepared.seed), max_leak)
         for scan, (_, max_leak) in zip(gathers, requests, strict=True)
     ]
-    scans = [CountScan(model, budget.counted) for model, budget, _ in grown]
+    scans = [
+        CountScan(fitted.model, cells, budget.counted)
+        for (fitted, _), (cells, budget, _) in zip(requests, grown, strict=True)
+    ]
     counts = reader.scan(scans, "cells", "counting the cells")
     bounded = [
-        _finish(replace(fitted, model=model, reads=reader.reads), budget, limited, count, prepared)
-        for (fitted, _), (model, budget, limited), count in zip(
-            requests, grown, counts, strict=True
-        )
+        _finish(replace(fitted, reads=reader.reads), *tree, count, prepared)
+        for (fitted, _), tree, count in zip(requests, grown, counts, strict=True)
     ]
     if not any(fitted.solution.sums.filled for fitted, _ in requests):
         return bounded
     # Sums by cell do not tell how much of a cell's error lies in gaps, which must not count.
-    scored = reader.scan([CellSumsScan(each.model) for each in bounded], "cells", "scoring")
+    summing = [MixtureSumsScan(each.model, Design.without_attributes()) for each in bounded]
+    scored = reader.scan(summing, "cells", "scoring")
     return [
         _with_rss(each, found.sums.rss(prepared.tss, each.model.A), prepared.tss, reader.reads)
         for each, found in zip(bounded, scored, strict=True)
@@ -86,42 +85,46 @@ def _gather_scan(model: Model, prepared: Prepared) -> GatherScan:
     """The scan for as many rows as the bytes allow. Only the largest groups are thinned."""
     assert prepared.grouping is not None
     assert prepared.group_sizes is not None
+    assert prepared.draws is not None
     basis, rows = span_basis(model.A), prepared.group_sizes[1]
+    basis *= np.linalg.norm(basis[-1:])  # the longest axis has the shortest row
     room = max(setting("cell-bytes") / (4 * len(basis) + _BYTES_BESIDE), 2 * len(rows))
     room = min(room, _BLIND_ROWS) if model.fairness.predictor else room
     most = rows.max()
     if rows.sum() > room:
         most = brentq(lambda cap: np.minimum(rows, cap).sum() - room, 0, most)
     probabilities = np.minimum(1.0, most / np.maximum(rows, 1))
-    return GatherScan(model, basis, prepared.grouping, probabilities, prepared.seed)
+    return GatherScan(model, basis, prepared.grouping, probabilities, prepared.seed, prepared.draws)
 
 
-def _grow(scan: GatherScan, points: Points, max_leak: float) -> tuple[Model, LeakBudget, bool]:
-    """The model with a tree but no mixtures, its budget, and whether budget or rows ended it."""
-    model, sizes = scan.model, effective_sizes(points.groups, points.w, scan.grouping.n_groups)
-    budget = LeakBudget.of(max_leak, sizes, blind=model.fairness.predictor is not None)
-    tree, limited = grow_tree(points, budget)
-    seen, mixtures = np.ones(len(sizes), bool), np.zeros((0, len(model.A)))
-    cells = CellModel(scan.grouping, seen, scan.basis, scan.seed, tree, mixtures)
-    return replace(model, cells=cells), budget, limited
+def _grow(scan: GatherScan, points: Points, max_leak: float) -> tuple[Cells, LeakBudget, bool]:
+    """The cells without their mixtures, their budget, and whether budget or rows ended them."""
+    people = np.arange(len(points.w)) if scan.draws.format_2 else points.draws
+    sizes = effective_sizes(points.groups, points.w, people, scan.grouping.n_groups)
+    budget = LeakBudget.of(max_leak, sizes, blind=scan.model.fairness.predictor is not None)
+    cells, limited = Cells.fit(scan, points, budget)
+    return cells, budget, limited
 
 
 def _finish(
-    fitted: Fitted, budget: LeakBudget, limited: bool, counts: CellTotals, prepared: Prepared
+    fitted: Fitted,
+    cells: Cells,
+    budget: LeakBudget,
+    limited: bool,
+    counts: CellTotals,
+    prepared: Prepared,
 ) -> Fitted:
     """Undo the splits that the count does not allow, and give each cell its mixture."""
-    model = fitted.model
-    assert model.cells is not None
-    grown, A = model.cells.tree, model.A
+    model, grown, A = fitted.model, cells.tree, fitted.model.A
     splits = _allowed_splits(grown, counts.sizes[:, budget.counted, 0], budget.max_leak)
     _check_cells(splits + 1, len(A), budget, limited=limited or splits < grown.n_cells - 1)
 
     weights, rows, kept = np.moveaxis(grown.merged(counts.sizes, splits), -1, 0)
     products, totals = grown.merged(counts.products, splits), kept.sum(axis=1)
-    S = _nearest_mixtures(model, products * reciprocal(totals)[:, None])
+    S = NearestMixtures(A, model.ridge)(products * reciprocal(totals)[:, None]).copy()
     P, G = (S.T * totals) @ S, A @ A.T
     rss = max(0.0, prepared.tss + float(np.vdot(P, G) - 2 * np.vdot(S, products)))
-    cells = replace(model.cells, seen=rows.any(axis=0), tree=grown.first(splits), mixtures=S)
+    cells = replace(cells, seen=rows.any(axis=0), tree=grown.first(splits), mixtures=S)
 
     shares = weights[:, budget.counted].sum(axis=1) / weights[:, budget.counted].sum()
     fineness = min(np.sqrt(shares).sum(), budget.fineness)
@@ -138,9 +141,10 @@ def _finish(
         cost=(rss - fitted.rss) / (prepared.tss or np.inf),
         attributes=tuple(each.name for each in prepared.attributes),
         banded=tuple(each.name for each in prepared.attributes if not each.groups),
+        bands={x.name: tuple(band_labels(x.edges)) for x in prepared.attributes if x.edges},
         left_out=tuple(
             LeftOutGroup(
-                group_name(cells.grouping, prepared.attributes, group),
+                _group_name(cells.grouping, prepared.attributes, group),
                 int(rows[:, group].sum()),
                 best_accuracy(weights[:, [group, budget.sizes.argmax()]]),
                 _explained_variance(counts.left_out, group, S[grown.ancestors(splits)], G),
@@ -148,10 +152,12 @@ def _finish(
             for group in np.flatnonzero(cells.seen & ~budget.counted).tolist()
         ),
     )
+    if leak.left_out:
+        warnings.warn(leak.warning(), DataWarning, stacklevel=2)
     by_cell = _attribute_sums(cells.grouping, kept, grown.merged(counts.values, splits))
     sums = replace(fitted.solution.sums, P=P, group_sums=by_cell.T @ S)
     solution = replace(fitted.solution, sums=sums)
-    return Fitted(replace(model, cells=cells), solution, rss, fitted.reads, leak)
+    return Fitted(replace(model, mixer=cells), solution, rss, fitted.reads, leak)
 
 
 def _allowed_splits(tree: CellTree, weights: np.ndarray, max_leak: float) -> int:
@@ -187,15 +193,13 @@ def _check_cells(n_cells: int, K: int, budget: LeakBudget, *, limited: bool) -> 
     )
 
 
-def _nearest_mixtures(model: Model, products: np.ndarray) -> np.ndarray:
-    """The plain mixtures, (cells, K), of points that have these products with the archetypes."""
-    K, problem = products.shape[1], RowProblem.of(model.A, _CELL_RIDGE * model.ridge)
-    S, none = pad(np.zeros(products.shape)), np.zeros((0, problem.G.shape[1]))
-    layout, z, w = Fairness.none().design.layout, np.zeros((len(S), 0)), np.ones(len(S))
-    solve_rows(
-        *problem, layout, none, pad(products), z, w, False, S, none.copy(), none[:, None].copy()
+def _group_name(grouping: Grouping, attributes: Sequence[Attribute], group: int) -> str:
+    """The name of one crossing, such as "Female × age under 25"."""
+    codes = zip(attributes, np.unravel_index(group, grouping.levels), strict=True)
+    return " × ".join(
+        group_labels(each)[code] if each.groups or each.edges else f"{each.name} band {code + 1}"
+        for each, code in codes
     )
-    return np.ascontiguousarray(S[:, :K])
 
 
 def _explained_variance(left_out: np.ndarray, group: int, S: np.ndarray, G: np.ndarray) -> float:

@@ -1,0 +1,136 @@
+"""Deciding what a row's random numbers come from: its identity, its values or its position."""
+
+import hashlib
+import secrets
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fairaa_dask.errors import DataWarning
+from fairaa_dask.inputs.arrays import LoadedPiece, SlicedArray
+from fairaa_dask.inputs.data import Data, numbers
+from fairaa_dask.inputs.labels import is_unnamed_index
+from fairaa_dask.inputs.recipe import DECLARED_ID, ROW_NUMBERS
+from fairaa_dask.inputs.row_keys import Format2RowKeys, RowKeys
+from fairaa_dask.mixers.ties import values_identify
+from fairaa_dask.numerics.draws import RowDraws
+from fairaa_dask.numerics.model import Model
+from fairaa_dask.numerics.rows import Rows, value_hashes
+
+_FIRST_ROWS = 256
+"""The rows whose digest tells one batch from another."""
+_SMALL_BATCH = 50
+"""Batches of fewer tied rows come again so often that their noise would repeat."""
+_COUNTER_STEP = 20
+"""Rising whole numbers that stay below so many times the rows count rows, some of them dropped."""
+_FRESH = (
+    "These few rows have no IDs, so they get fresh random numbers, and the same rows may get other "
+    "mixtures next time. Name a column of IDs with id (--id) to make them repeatable."
+)
+
+
+def with_candidate_keys(data: Data) -> Data:
+    """The training data, whose reads give keys from the ID or from an index that may be one."""
+    named = [
+        name
+        for name in data.identities
+        if name not in ROW_NUMBERS and not is_unnamed_index(data.identity_attrs.get(name, {}))
+    ]
+    times = all(_is_time(data, name) for name in named)
+    return _keyed(data, _declared(data) or ([] if times else named))
+
+
+def training_draws(data: Data, sample: Rows, seed: int) -> tuple[RowDraws, Rows]:
+    """Decide on the `sample` of `data`, which were read `with_candidate_keys`.
+
+    Also return the sample, without its keys if they turned out not to identify rows.
+    """
+    index: tuple[str, ...] = ()
+    if data.row_keys and not _declared(data):
+        if _identifies(sample, data.X.shape[0]):
+            index = tuple(data.row_keys.attrs)
+        else:
+            sample = replace(sample, keys=None)
+    secret = _digest([np.array([seed]), value_hashes(sample.X)])
+    draws = RowDraws(secret, index, values_identify(sample))
+    if sample.keys is None and not draws.by_values:
+        draws = replace(draws, batch=_first_rows_digest(data))
+    return draws, sample
+
+
+def with_keys(data: Data, draws: RowDraws | None) -> Data:
+    """The data, whose reads give the keys that these draws use."""
+    if draws is None:
+        return data
+    if draws.format_2:
+        named = [name for name in data.identities if name not in ROW_NUMBERS]
+        return _keyed(data, named or {"sample"} & set(data.identities), Format2RowKeys)
+    has_index = set(draws.index) <= set(data.identities)
+    return _keyed(data, _declared(data) or draws.index * has_index)
+
+
+def for_batch(model: Model, data: Data) -> Model:
+    """The model for a batch of new rows. If they go by position, it reads the first of them."""
+    if not (model.mixer and (draws := model.mixer.draws)):
+        return model
+    if draws.by_values or with_keys(data, draws).row_keys:
+        return model
+    small = data.X.shape[0] < _SMALL_BATCH
+    if draws.format_2:
+        if small:
+            warnings.warn(
+                "These few rows have no IDs, so this older model breaks their ties by position, "
+                "which can reveal their groups. Give each row an ID, or fit the model again.",
+                DataWarning,
+                stacklevel=2,
+            )
+        return model
+    batch = _first_rows_digest(data)
+    if small and batch != draws.batch:
+        warnings.warn(_FRESH, DataWarning, stacklevel=2)
+        batch = secrets.randbits(62)
+    return replace(model, mixer=model.mixer.drawing(replace(draws, batch=batch)))
+
+
+def _declared(data: Data) -> list[str]:
+    """The identities that the user, or the file's format, declared to be IDs."""
+    attrs = data.identity_attrs
+    return [name for name in data.identities if DECLARED_ID.items() <= attrs.get(name, {}).items()]
+
+
+def _is_time(data: Data, name: str) -> bool:
+    return " since " in str(data.identity_attrs.get(name, {}).get("units", ""))
+
+
+def _keyed(data: Data, names: Iterable[str], kind: type[RowKeys] = RowKeys) -> Data:
+    attrs = {name: data.identity_attrs.get(name, {}) for name in names}
+    return replace(data, row_keys=kind(attrs) if attrs else None)
+
+
+def _identifies(sample: Rows, n_rows: int) -> bool:
+    """Whether the sample's keys are unique, and do not merely count the data's `n_rows`."""
+    keys = sample.keys
+    assert keys is not None
+    rising, low = (
+        (keys[1:] > keys[:-1]).all(),
+        keys.min() >= 0 and keys.max() <= _COUNTER_STEP * n_rows,
+    )
+    return len(np.unique(keys)) == len(keys) and not (rising and low)
+
+
+def _first_rows_digest(data: Data) -> int:
+    """A digest of the first rows' values, whatever their chunks and their precision."""
+    X, count = data.X, min(_FIRST_ROWS, data.X.shape[0])
+    if isinstance(X, SlicedArray):
+        piece = X.piece(0, count)
+    else:
+        piece = LoadedPiece(X.to_dask()[:count].compute())
+    return _digest([value_hashes(numbers(piece.whole(), data.dtype, "X"))])
+
+
+def _digest(arrays: Sequence[np.ndarray]) -> int:
+    """A 62-bit number that cannot be found without all of these integer arrays."""
+    digest = hashlib.blake2b(b"".join(each.astype("<i8").tobytes() for each in arrays))
+    return int.from_bytes(digest.digest()[:8], "little") >> 2

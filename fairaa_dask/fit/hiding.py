@@ -1,0 +1,177 @@
+"""The step of a fit that follows `equalize="auto"`: from the model at ZS = 0 to one with a mixer.
+
+The mixer is learnt from the sample if that has enough of every group, and otherwise from rows that
+one read gathers. Unless those are all the rows, one more read sums over the final mixtures.
+"""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fairaa_dask.classifiers import one_thread
+from fairaa_dask.errors import DataWarning
+from fairaa_dask.fit.draws import with_keys
+from fairaa_dask.fit.preparation import Prepared
+from fairaa_dask.fit.result import Fitted
+from fairaa_dask.inputs.attributes.bands import grouping_of
+from fairaa_dask.mixers.choosing import choose
+from fairaa_dask.mixers.measuring import measure
+from fairaa_dask.mixers.population import CoordinateScan, Population
+from fairaa_dask.mixers.read_back import Question, Trial, questions, read_back
+from fairaa_dask.mixers.simplex import EqualMeans
+from fairaa_dask.mixers.sums import MixtureSumsScan
+from fairaa_dask.mixers.ties import is_tied
+from fairaa_dask.numerics.model import Model, Sums
+from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.passes.reader import Reader
+from fairaa_dask.passes.statistics import PoissonSampler
+from fairaa_dask.records.hiding import Reading
+
+_GATHERED_ROWS = 100_000
+"""About the most rows to gather. Half are spread evenly over the groups."""
+_GROUP_ROWS = 10_000
+"""With so many rows of every group in the sample, more would not be worth a read."""
+_FEW_OUTLIERS = 0.002
+"""The sample lacks the outliers, so it will not do if they are over this share of the rows."""
+_GATHER_STREAM = 0x6A74
+"""Changes the seed, so that the gathered rows are independent of the solver's sample."""
+_EVERY_ROW = PoissonSampler(0, 1.0, 0.0, ())
+
+
+def hide(fits: Sequence[Fitted], prepared: Prepared, solvers_reader: Reader | None) -> list[Fitted]:
+    """Give each model at ZS = 0 its mixer. They share any reads, and without a reader make none.
+
+    The error and the group means of the final mixtures are then estimated on the sample.
+    """
+    hider = _Hider(prepared)
+    complete = len(hider.sample) == prepared.n_weighted
+    if solvers_reader is None or (complete and not _has_many_outliers(prepared)):
+        return [hider.corrected(hider.learn(each)[0], hider.sample) for each in fits]
+
+    reader = prepared.reader(
+        with_keys(solvers_reader.data, prepared.draws), solvers_reader.progress
+    )
+    reader.reads = solvers_reader.reads
+    if _sample_suffices(prepared):
+        mixed = [hider.learn(each)[0] for each in fits]
+    else:
+        scans = [hider.scan(each.model, _gatherer(prepared)) for each in fits]
+        gathered = reader.scan(scans, "mixer", "gathering rows to hide the attribute")
+        learnt = [
+            hider.learn(replace(each, reads=reader.reads), rows)
+            for each, rows in zip(fits, gathered, strict=True)
+        ]
+        if prepared.n_weighted <= _GATHERED_ROWS and not hider.has_gaps:
+            return [hider.corrected(each, found.rows, found.model) for each, found in learnt]
+        mixed = [each for each, _ in learnt]
+
+    if changed := [i for i, each in enumerate(mixed) if each.model.mixer != EqualMeans()]:
+        summing = [MixtureSumsScan(mixed[i].model, prepared.base.observed) for i in changed]
+        for i, found in zip(changed, reader.scan(summing, "mixer", "scoring"), strict=True):
+            rss = found.sums.rss(prepared.tss, mixed[i].model.A)
+            mixed[i] = hider.with_sums(replace(mixed[i], reads=reader.reads), rss, found.sums)
+    return mixed
+
+
+def _has_many_outliers(prepared: Prepared) -> bool:
+    counts = prepared.outlier_counts
+    return counts is not None and bool(counts[0, 0] > _FEW_OUTLIERS * counts[1, 0])
+
+
+def _sample_suffices(prepared: Prepared) -> bool:
+    """Whether the sample has so many rows of every group that gathering more would gain little."""
+    counts = [
+        np.bincount(z.astype(np.intp), minlength=attribute.levels).min()
+        if attribute.groups
+        else len(z) / 2
+        for attribute, z in zip(prepared.attributes, prepared.random.z.T, strict=True)
+    ]
+    return min(counts) >= _GROUP_ROWS and not _has_many_outliers(prepared)
+
+
+def _gatherer(prepared: Prepared) -> PoissonSampler:
+    """Draws all the rows, or about `_GATHERED_ROWS` with many of each small group."""
+    if (n := prepared.n_weighted) <= _GATHERED_ROWS:
+        return _EVERY_ROW
+    per_group = _GATHERED_ROWS / 2 / max(1, sum(each.levels for each in prepared.attributes))
+    floors = tuple(
+        per_group / np.bincount(z.astype(np.intp), 1 / prepared.probabilities, each.levels).clip(1)
+        if each.groups
+        else np.zeros(0)
+        for each, z in zip(prepared.attributes, prepared.random.z.T, strict=True)
+    )
+    third, weight = _GATHERED_ROWS / 3, prepared.attribute_moments.weight
+    return PoissonSampler(prepared.seed ^ _GATHER_STREAM, third / n, third / weight, floors)
+
+
+class _Hider:
+    """Learns and measures mixers for models of one data set."""
+
+    def __init__(self, prepared: Prepared) -> None:
+        assert prepared.draws is not None
+        self._prepared, self._draws = prepared, prepared.draws
+        self._grouping = grouping_of(prepared.attributes)
+        self.sample = replace(prepared.random, w=prepared.estimated_weights, trimmed=None)
+        self._people = self._draws.keys(self.sample)
+        self._on_X: dict[str, Reading | None] = {}
+        masked = np.isnan(prepared.space.linear.centre)
+        self.has_gaps = (
+            prepared.space.linear.ignores_gaps and prepared.columns.absent[~masked].any()
+        )
+
+    def scan(self, model: Model, sampler: PoissonSampler) -> CoordinateScan:
+        return CoordinateScan(model, self._draws, sampler)
+
+    def learn(self, fitted: Fitted, gathered: Rows | None = None) -> tuple[Fitted, Population]:
+        """The fit with a mixer for the `gathered` rows, or for the sample. Its sums are the old."""
+        prepared, scan = self._prepared, self.scan(fitted.model, _EVERY_ROW)
+        sample = scan.over(self.sample)
+        rows = sample if gathered is None else gathered
+        population = Population.of(scan, rows, self._grouping, prepared.seed)
+        asked = list(questions(population, prepared.attributes))
+        tied = is_tied(self.sample, sample.X, self._people)
+        with one_thread():
+            fit = choose(population, asked, tied=tied, gaps=bool(self.has_gaps))
+            mixer = fit(population)
+            hiding = measure(fit, mixer, population, prepared.attributes, asked, self._read_from_X)
+        for failure in hiding.failures[:1]:
+            warnings.warn(
+                f"The fit of {len(fitted.model.A)} archetypes did not hide {failure.name}, "
+                f"which is read back at {failure}. Use more rows, fewer archetypes or max_leak "
+                "(--max-leak).",
+                DataWarning,
+                stacklevel=2,
+            )
+        return replace(fitted, model=replace(fitted.model, mixer=mixer), hiding=hiding), population
+
+    def _read_from_X(self, question: Question) -> Reading | None:
+        if question.name not in self._on_X:
+            trial = Trial.of(self.sample.X, self.sample, self._people, self._prepared.seed)
+            self._on_X[question.name] = read_back(question, [trial])
+        return self._on_X[question.name]
+
+    def corrected(self, fitted: Fitted, rows: Rows, model: Model | None = None) -> Fitted:
+        """Add to the fit's sums what its mixer changes on `rows`, which stand for all the rows.
+
+        `model` is the one for these rows, if they are not in the fit's own space.
+        """
+        model, observed = model or fitted.model, self._prepared.base.observed
+        before, after = (
+            MixtureSumsScan(replace(model, mixer=mixer), observed).over(rows).sums
+            for mixer in (EqualMeans(), fitted.model.mixer)
+        )
+        rss = fitted.rss + after.rss(0.0, model.A) - before.rss(0.0, model.A)
+        old = fitted.solution.sums
+        group_sums = old.group_sums + after.group_sums - before.group_sums
+        sums = replace(old, P=old.P + after.P - before.P, group_sums=group_sums)
+        return self.with_sums(fitted, rss, sums)
+
+    def with_sums(self, fitted: Fitted, rss: float, sums: Sums) -> Fitted:
+        """The fit with the error, SᵀS and group sums of its final mixtures."""
+        assert fitted.hiding is not None
+        rss, old = max(0.0, rss), fitted.solution
+        hiding = replace(fitted.hiding, cost=(rss - fitted.rss) / self._prepared.tss)
+        solution = replace(old, sums=replace(old.sums, P=sums.P, group_sums=sums.group_sums))
+        return replace(fitted, rss=rss, solution=solution, hiding=hiding)

@@ -1,0 +1,77 @@
+"""Turning what identifies a row into one integer, its key, which fixes its random numbers."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fairaa_dask.numerics.draws import NO_KEY
+
+_WHOLE = re.compile(r"([+-]?\d{1,18})(\.0*)?")
+_ABSENT = ("", "nan", "none", "<na>", "nat")
+
+
+@dataclass(frozen=True, eq=False)
+class RowKeys:
+    """Makes keys from some of the rows' identities. 7, 7.0 and "7" have one key."""
+
+    attrs: Mapping[str, Mapping[str, Any]]
+    """The metadata of each of these identities, by its name."""
+
+    def __call__(self, stored: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        """The keys, (rows,), from each identity's stored values. An empty ID gives `NO_KEY`."""
+        keys = [_keys_of(column) for column in self._decoded(stored)]
+        if len(keys) == 1:
+            return keys[0]
+        return np.where((np.array(keys) == NO_KEY).all(axis=0), NO_KEY, _hashed(keys))
+
+    def _decoded(self, stored: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """The identities' values. Times are stored from an origin that differs between batches."""
+        variables = {name: ("row", stored[name], attrs) for name, attrs in self.attrs.items()}
+        return [each.values for each in xr.decode_cf(xr.Dataset(variables)).variables.values()]
+
+
+class Format2RowKeys(RowKeys):
+    """The keys that a model of format 2 was fitted with, and must go on getting."""
+
+    def __call__(self, stored: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        """The keys, (rows,), or None if any two are equal."""
+        columns = self._decoded(stored)
+        if len(columns) == 1 and columns[0].dtype.kind in "iu":
+            keys = columns[0].astype(np.int64)
+        else:
+            keys = _hashed([np.array(_as_text(each), object) for each in columns])
+        return keys if pd.Index(keys).is_unique else None
+
+
+def _keys_of(values: np.ndarray) -> np.ndarray:
+    """A key for each of `values`, (rows,). A whole number is its own key, however it is written."""
+    if values.dtype.kind in "iu":
+        return values.astype(np.int64)
+    if values.dtype.kind == "f" and ((np.abs(values) < 1e18) & (values % 1 == 0)).all():
+        return values.astype(np.int64)
+    text = [each.strip() for each in _as_text(values)]
+    keys = _hashed([np.array(text, object)]).copy()
+    for row, each in enumerate(text):
+        if whole := _WHOLE.fullmatch(each):
+            keys[row] = int(whole[1])
+        elif each.lower() in _ABSENT:
+            keys[row] = NO_KEY
+    return keys
+
+
+def _hashed(columns: list[np.ndarray]) -> np.ndarray:
+    """One integer for each row of these columns, each of shape (rows,)."""
+    frame = pd.DataFrame({i: pd.Series(x, dtype=x.dtype) for i, x in enumerate(columns)})
+    return pd.util.hash_pandas_object(frame, index=False).to_numpy().view(np.int64)
+
+
+def _as_text(values: np.ndarray) -> list[str]:
+    """Write each value in a way that depends neither on its neighbours nor on a time's unit."""
+    if values.dtype.kind in "mM":
+        values = values.astype(f"{values.dtype.kind}8[us]")
+    return [str(value) for value in values.tolist()]

@@ -1,0 +1,120 @@
+"""The rows that a mixer learns from, reduced to their coordinates in the archetypes' span."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from fairaa_dask.numerics.draws import RowDraws
+from fairaa_dask.numerics.grouping import Grouping, effective_sizes
+from fairaa_dask.numerics.model import Model
+from fairaa_dask.numerics.rows import Rows, uniform
+from fairaa_dask.numerics.spaces import LinearSpace
+from fairaa_dask.numerics.span import span_basis
+from fairaa_dask.passes.reader import Accumulator, Scan
+from fairaa_dask.passes.s_update import SUpdate
+from fairaa_dask.passes.statistics import PoissonSampler
+
+
+class Coordinates:
+    """Gives rows' coordinates on the axes of `basis`, (r, K), without using their groups."""
+
+    def __init__(self, model: Model, basis: np.ndarray) -> None:
+        self._s_update, self._basis = SUpdate(model.without_fairness()), basis.T.copy()
+
+    def __call__(self, rows: Rows) -> np.ndarray:
+        """The coordinates, of shape (rows, r). A row with gaps is completed first."""
+        return self._s_update.products(rows)[:, : len(self._basis)] @ self._basis
+
+
+@dataclass(frozen=True, eq=False)
+class CoordinateScan(Scan[Rows]):
+    """Gathers the rows that `sampler` draws, with their coordinates for X and with their keys."""
+
+    model: Model
+    draws: RowDraws
+    sampler: PoissonSampler
+
+    @property
+    def takes_sparse(self) -> bool:
+        return self.model.takes_sparse
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        """Of shape (r, K). If all archetypes coincide, it has one axis of no length."""
+        basis = span_basis(self.model.A)
+        return basis if len(basis) else np.zeros((1, len(self.model.A)))
+
+    def start(self) -> Accumulator[Rows]:
+        return _CoordinateAccumulator(self)
+
+    def combine(self, parts: Sequence[Rows]) -> Rows:
+        return Rows.join(parts)
+
+
+class _CoordinateAccumulator(Accumulator[Rows]):
+    def __init__(self, scan: CoordinateScan) -> None:
+        self._scan, self._coordinates = scan, Coordinates(scan.model, scan.basis)
+        self._parts: list[Rows] = []
+
+    def add(self, rows: Rows) -> None:
+        sampler = self._scan.sampler
+        probabilities = sampler.probabilities(replace(rows, w=rows.untrimmed_weights))
+        at = np.flatnonzero(uniform(sampler.seed, rows.ids) < probabilities)
+        rows, factors = rows[at], 1 / probabilities[at]
+        trimmed = factors * (rows.untrimmed_weights - rows.w)
+        Y, keys = self._coordinates(rows), self._scan.draws.keys(rows)
+        self._parts.append(Rows(rows.ids, Y, rows.z, factors * rows.w, keys, trimmed))
+
+    def result(self) -> Rows:
+        return Rows.join(self._parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Rows that stand for all the data, with a model that mixes them as the fit mixes its rows."""
+
+    rows: Rows
+    """Their X is the coordinates, (rows, r), and rows with one key are one person."""
+    model: Model
+    """Its archetypes are the fit's in the same coordinates, of shape (K, r)."""
+    basis: np.ndarray
+    """What turns a row's products with the fit's archetypes into coordinates: shape (r, K)."""
+    grouping: Grouping
+    draws: RowDraws
+    seed: int
+
+    @classmethod
+    def of(cls, scan: CoordinateScan, rows: Rows, grouping: Grouping, seed: int) -> Self:
+        """The population of the `rows` that `scan` gathered."""
+        A, r = scan.model.A, len(scan.basis)
+        space = LinearSpace(np.zeros(r), np.ones(r))
+        model = replace(scan.model, space=space, A=A @ A.T @ scan.basis.T, outliers=None)
+        return cls(rows, model, scan.basis, grouping, scan.draws, seed)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The rows' weights, (rows,). Outliers have theirs, since they get mixtures too."""
+        return self.rows.untrimmed_weights
+
+    @cached_property
+    def people(self) -> np.ndarray:
+        """Each row's person, (rows,), as a number from 0 in the order of their first rows."""
+        assert self.rows.keys is not None
+        _, first, person = np.unique(self.rows.keys, return_index=True, return_inverse=True)
+        return np.asarray(first.argsort().argsort()[person])
+
+    def sizes(self, attributes: Sequence[int]) -> np.ndarray:
+        """The effective number of people in each crossing of these attributes."""
+        groups = self.grouping.crossed(self.rows.z, attributes)
+        return effective_sizes(groups, self.weights, self.people, self.grouping.count(attributes))
+
+    def halves(self, number: int) -> tuple[Self, Self]:
+        """Divide the people at random, and each group evenly. Each `number` gives another split."""
+        first = np.unique(self.people, return_index=True)[1]
+        draws = np.random.default_rng([self.seed, number]).random(len(first))
+        order = np.lexsort((draws, *self.grouping.banded(self.rows.z[first]).T))
+        odd = (order.argsort() % 2 == 1)[self.people]
+        return replace(self, rows=self.rows[odd]), replace(self, rows=self.rows[~odd])
