@@ -30,7 +30,7 @@ __all__ = [
     "nearest",
     "sweep",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The scientific stack takes seconds to import, and `fairaa --help` must not wait for it.
 _HOMES = {

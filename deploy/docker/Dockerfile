@@ -1,4 +1,4 @@
-# Build from the root of the checkout: docker build -f deploy/docker/Dockerfile -t fairaa-dask:0.1.0 .
+# Build from the root of the checkout: docker build -f deploy/docker/Dockerfile -t fairaa-dask:0.2.0 .
 FROM python:3.12-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./

@@ -2,7 +2,7 @@
 name: fairaa
 
 x-member: &member
-  image: fairaa-dask:0.1.0
+  image: fairaa-dask:0.2.0
   pull_policy: never # The image is built here; one of that name in a registry is a stranger's.
   # The owner of ./certs and ./data, who alone can read the key.
   user: ${FAIRAA_USER:?run export FAIRAA_USER=$$(id -u):$$(id -g)}

@@ -15,7 +15,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: fit
-          image: &image registry.example/fairaa-dask:0.1.0
+          image: &image registry.example/fairaa-dask:0.2.0
           args:
             - fairaa
             - fit

@@ -15,7 +15,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: sample
-          image: registry.example/fairaa-dask:0.1.0
+          image: registry.example/fairaa-dask:0.2.0
           args: [fairaa, demo, --keep, /data/sample, --rows, "50000"]
           securityContext:
             allowPrivilegeEscalation: false

@@ -7,9 +7,9 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.metrics import balanced_accuracy_score, r2_score
 
+from fairaa_dask.classifiers import Target, squared_mmd
 from fairaa_dask.evaluation.auditor import verdict_of
 from fairaa_dask.evaluation.choosing import elbow
-from fairaa_dask.classifiers import Target, squared_mmd
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.records.audit import Probes, Score, Verdict
