@@ -15,7 +15,7 @@ _CHANCE_OF_TIE = 1e-8
 """Values tell rows apart if two people are less likely than this to agree in every column."""
 _RARE, _COMMON = 0.002, 0.01
 """Shares of rows: one below which ties hardly count, and one from which they need noise."""
-_COARSE = 0.05
+_COARSE = 0.1
 """A column in which two rows agree this often has few values, or one that is very common."""
 _VISIBLE = 0.8
 """Such a column shows in the mixtures if the coordinates explain this share of its variance."""

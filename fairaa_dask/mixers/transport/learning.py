@@ -23,17 +23,25 @@ _CROSSING_PEOPLE = 100
 _POINTS, _GROUP_POINTS, _COPIES = 40_000, 256, 8
 """A partition's groups are resampled to equal numbers of points: about so many in all, at least so
 many each, and at most so many for each person. Every copy of a row gets noise of its own."""
-_STEPS = 1.5
-_MOST_STEPS = 400
-"""A map has `_STEPS` · r · ∛n steps for groups of n people, and no more than this."""
-_KNOTS, _KNOT_PEOPLE = 1.5, 15
-"""A group of n people is matched at `_KNOTS` · ∛n quantiles, with at least so many to each."""
-_STEP = 0.8
-"""The share of the way to the barycentre that one step goes."""
-_TOLERATED = 0.5
+_STEPS, _FEWEST_STEPS, _MOST_STEPS = 1.5, 8, 400
+"""A map has `_STEPS` · r · ∛n steps for groups of n people, up to `_MOST_STEPS`, but at least
+`_FEWEST_STEPS` for each of the r coordinates."""
+_KNOTS, _MOST_KNOTS = 0.22, 64
+"""A group of n people is matched at `_KNOTS` · √n quantiles, up to a limit."""
+_STEP, _HALF_STEP_PEOPLE = 0.9, 300
+"""The share of the way to the barycentre that a large group goes in one step, and the size of a
+group that goes half as far."""
+_LEAST_STEP = 0.3
+"""Even the smallest group goes this part of a large one's step."""
+_TOLERATED = 0.3
 """The standard errors by which a group's quantile may differ from the barycentre's."""
-_TRIED_AXES, _TRIED_GROUPS, _TRIED_POINTS = 4, 8, 8_000
-"""A step takes the best of so many axes, as judged on so many groups and points in all."""
+_FAR, _FAR_ERRORS, _FAR_SHARE = 0.08, 2.0, 0.005
+"""A shift of more than `_FAR` scales tolerates more: so many standard errors, and this share of the
+rows. Else a few rows would cross the gap to a rare cluster, at a high cost and for little gain."""
+_TRIED_AXES, _TRIED_FACES = 3, 2
+"""A step takes the best of so many random axes and so many normals of the simplex's faces."""
+_TRIED_GROUPS, _TRIED_POINTS = 8, 8_000
+"""The axes are compared on so many groups, and on so many points in all."""
 _LEVELS = (np.arange(256) + 0.5) / 256
 """The quantiles at which the barycentre is known."""
 _GRID_POINTS, _MOST_SHIFTS = 65, 2**21
@@ -74,12 +82,13 @@ def learn_map(
     ]
 
     count = _STEPS * r * typical_size(population, partitions) ** (1 / 3) * len(partitions)
-    turns = np.arange(int(np.clip(count, 2 * r, max(_MOST_STEPS, 2 * r)))) % len(partitions)
+    turns = np.arange(int(max(min(count, _MOST_STEPS), _FEWEST_STEPS * r))) % len(partitions)
     heights = np.array([each.count for each in samples])[turns]
     places = grid(int(np.clip(_MOST_SHIFTS // heights.sum(), 9, _GRID_POINTS)))
+    normals = _face_normals(population.model.A)
     axes, shifts = [], []
     for turn in turns.tolist():
-        axis = samples[turn].most_different_axis(blocks[turn], rng)
+        axis = samples[turn].most_different_axis(blocks[turn], normals, rng)
         centre, scale, own = samples[turn].shifts(blocks[turn] @ axis, places)
         axes.append(np.r_[axis, centre, scale])
         shifts.append(own)
@@ -123,10 +132,12 @@ class _GroupSamples:
         m = self.rows.shape[1]
         return np.asarray(np.arange(m) < (m * self.shares / self.shares.max())[:, None])
 
-    def most_different_axis(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Of a few random axes, that, (r,), on which groups' `points`, (G, m, r), differ most.
+    def most_different_axis(
+        self, points: np.ndarray, normals: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Of a few axes, that, (r,), on which groups' `points`, (G, m, r), differ most.
 
-        The first of them lies among the differences of the groups' means.
+        The first lies among the differences of the groups' means, and the last are `normals`.
         """
         groups = rng.permutation(len(points))[:_TRIED_GROUPS]
         count = min(points.shape[1], _TRIED_POINTS // len(groups))
@@ -134,13 +145,15 @@ class _GroupSamples:
         points, shares = points[groups, first : first + count], self.shares[groups]
         shares, means = shares / shares.sum(), np.ones(count) @ points / count
         axes = rng.standard_normal((_TRIED_AXES, points.shape[2]))
+        faces = rng.permutation(normals)[:_TRIED_FACES]
+        axes = np.vstack([axes, faces])
         if (between := rng.standard_normal(len(groups)) @ (means - shares @ means)).any():
             axes[0] = between
         axes /= np.linalg.norm(axes, axis=1, keepdims=True)
 
         # Each group's share of the bins between the barycentre's quantiles should be even.
         ranked = np.sort(axes @ points.transpose(0, 2, 1), axis=2)
-        levels = _knot_levels(max(np.median(self.sizes), 27))
+        levels = _knot_levels(max(np.median(self.sizes), _HALF_STEP_PEOPLE))
         edges = np.tensordot(shares, ranked[:, :, (levels * count).astype(int)], 1)
         below = np.array([list(map(np.searchsorted, each, edges)) for each in ranked]) / count
         uneven = np.square(np.diff(below - levels, prepend=0, append=0)).sum(axis=2)
@@ -159,20 +172,33 @@ class _GroupSamples:
         common = self.shares**2 @ (1 / self.sizes)
         variances = ((1 - 2 * self.shares) / self.sizes + common).clip(0.0)
         shifts = np.zeros((self.count, len(places)))
-        for group, own, size, variance in zip(
-            self.present, quantiles, self.sizes, variances, strict=True
-        ):
+        for i, (size, variance) in enumerate(zip(self.sizes, variances, strict=True)):
             levels = _knot_levels(size)
-            margin = _TOLERATED * np.sqrt(variance * levels * (1 - levels))
-            knots = np.interp(levels, _LEVELS, own)
-            targets = knots.clip(
-                *np.interp([levels - margin, levels + margin], _LEVELS, barycentre)
-            )
-            shifts[group] = _STEP * np.interp(centre + scale * places, knots, targets - knots)
+            errors = np.sqrt(variance * levels * (1 - levels))
+            knots = np.interp(levels, _LEVELS, quantiles[i])
+            near = _way_to(barycentre, knots, levels, _TOLERATED * errors)
+            far = _way_to(barycentre, knots, levels, _FAR_ERRORS * errors + _FAR_SHARE)
+            ways = np.where(np.abs(near) > _FAR * scale, far, near)
+            # A small group's quantiles are rough, so short steps average them over many axes.
+            step = _STEP * max(_LEAST_STEP, size / (size + _HALF_STEP_PEOPLE))
+            shifts[self.present[i]] = step * np.interp(centre + scale * places, knots, ways)
         return centre, scale, shifts
+
+
+def _face_normals(B: np.ndarray) -> np.ndarray:
+    """The directions, (≤ K, r), in which each share of the archetypes B, (K, r), grows fastest."""
+    normals = np.linalg.pinv(B - B.mean(axis=0)).T
+    return normals[normals.any(axis=1)]
+
+
+def _way_to(
+    barycentre: np.ndarray, knots: np.ndarray, levels: np.ndarray, margins: np.ndarray
+) -> np.ndarray:
+    """The least shifts that put `knots` within `margins` of their `levels` in the barycentre."""
+    return knots.clip(*np.interp([levels - margins, levels + margins], _LEVELS, barycentre)) - knots
 
 
 def _knot_levels(size: float) -> np.ndarray:
     """The quantiles at which a group of `size` people is matched. One gives a shift alone."""
-    count = int(np.clip(min(_KNOTS * size ** (1 / 3), size / _KNOT_PEOPLE), 1, 64))
+    count = int(np.clip(_KNOTS * np.sqrt(size), 1, _MOST_KNOTS))
     return (np.arange(count) + 0.5) / count
