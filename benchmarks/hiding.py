@@ -51,7 +51,7 @@ class Figures:
 
     @classmethod
     def of(cls, split: Callable[[int], Split], seeds: int) -> "Figures":
-        found = [judge(*split(seed), seed) for seed in range(seeds)]
+        found = [judge(*split(seed), random_state=seed) for seed in range(seeds)]
         first = judge(*split(0), equalize="means")
         others = [explained_at_means(*split(seed), seed) for seed in range(1, seeds)]
         chance = first.read_back.chance
@@ -81,7 +81,7 @@ class Figures:
             met = self.explained_at_means - self.explained <= most
             yield Check(work, f"explained at most {most} less than at ZS = 0", measured, met)
         else:
-            yield Check(work, "explained variance, with no target", measured, None)
+            yield Check(work, "explained variance is stated", measured, True)
 
 
 def explained_at_means(train: Dataset, new: Dataset, seed: int) -> float:
@@ -188,7 +188,9 @@ def large(folder: Path, rows: int) -> Iterator[Check]:
     (means, auto), (before, after) = runs, (json.loads(run.stdout) for run in runs)
 
     work, reads = f"{rows:,} × {MIXTURE.columns}", (after["n_passes"], before["n_passes"])
-    yield Check(work, "the fit's own statement", after["hiding"]["sentence"], None)
+    hiding = after["hiding"]
+    measured = f"{hiding['leak']:.3f}, at a cost of {hiding['cost']:.3f}. {hiding['method']}"
+    yield Check(work, f"leak_ at most {OVER_CHANCE}", measured, hiding["leak"] <= OVER_CHANCE)
     measured = "{} against {}".format(*reads)
     yield Check(
         work, f"at most {MORE_READS} more read", measured, reads[0] <= reads[1] + MORE_READS

@@ -107,7 +107,7 @@ def read_back(S: np.ndarray, z: np.ndarray) -> ReadBack:
 
 def judge(train: Dataset, new: Dataset, **settings: object) -> Judged:
     """Fit on one set of rows, and measure on the other."""
-    model = FairAA(train.k, random_state=0, **settings)
+    model = FairAA(train.k, **{"random_state": 0, **settings})
     model.fit(train.X, sensitive_features=train.groups)
     S = model.transform(new.X, sensitive_features=None if model.blind else new.groups)
     rss, tss = (((new.X - fitted) ** 2).sum() for fitted in (S @ model.archetypes_, new.X.mean(0)))

@@ -5,6 +5,7 @@ point's group and on where it lies on that axis.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,8 +33,18 @@ class TransportMap:
     """For each step and each of its groups, the shift at each point of `grid`: (rows, points)."""
 
     def move(self, Y: np.ndarray, groups: np.ndarray) -> None:
-        """Move the points Y, (n, r), in place. `groups` has the shape (partitions, n)."""
-        _move(self.axes, self.partitions, self.starts, self.shifts, groups, Y)
+        """Move the points Y, (n, r), in place. `groups` has the shape (partitions, n).
+
+        This is done in single precision, so the points' spread should be near 1 along every axis.
+        """
+        count = self.shifts.shape[1]
+        _move(self.axes, self.partitions, self.starts, self._pieces, count, groups, Y)
+
+    @cached_property
+    def _pieces(self) -> np.ndarray:
+        """Each shift with its rise to the next, as two singles that one load fetches."""
+        rises = np.diff(self.shifts, append=self.shifts[:, -1:])
+        return np.stack([self.shifts, rises], axis=-1).astype(np.float32).view(np.int64).ravel()
 
 
 def grid(count: int) -> np.ndarray:
@@ -50,15 +61,17 @@ def _move(
     axes: Matrix,
     partitions: Integers,
     starts: Integers,
-    shifts: Matrix,
+    pieces: Integers,
+    points: int,
     groups: IntegerMatrix,
     Y: OutMatrix,
 ) -> None:
     """Every loop runs over a whole tile, so that a point's result never depends on its place."""
-    r, points, table = Y.shape[1], shifts.shape[1], shifts.ravel()
-    tile, along = np.zeros((r, _TILE)), np.empty(_TILE)
-    rows, places = np.zeros((len(groups), _TILE), np.int32), np.empty(_TILE, np.int32)
-    half = (points - 1) / 2 * (1 - 1e-12)
+    r, single = Y.shape[1], np.float32
+    tile, along = np.zeros((r + 3, _TILE), single), np.empty(_TILE, single)
+    rows, places = np.zeros((len(groups), _TILE), np.uint32), np.empty(_TILE, np.uint32)
+    fetched, axis = np.empty(_TILE, np.int64), np.zeros(r + 3, single)
+    piece, half = fetched.view(single), single((points - 1) / 2)
     for first in range(0, len(Y), _TILE):
         count = min(_TILE, len(Y) - first)
         for i in range(count):
@@ -67,23 +80,29 @@ def _move(
             for partition in range(len(groups)):
                 rows[partition, i] = groups[partition, first + i] * points
         for step in range(len(axes)):
-            own, start, scale = rows[partitions[step]], starts[step] * points, axes[step, r + 1]
-            along[:] = -axes[step, r]
+            own, table = rows[partitions[step]], pieces[starts[step] * points :]
+            centre, scale = single(axes[step, r]), single(axes[step, r + 1])
             for j in range(r):
-                a, column = axes[step, j], tile[j]
+                axis[j] = axes[step, j]
+            for i in range(_TILE):
+                along[i] = -centre
+            for j in range(0, r, 4):  # the tile and the axis are padded with zeros
+                a, b, c, d = axis[j], axis[j + 1], axis[j + 2], axis[j + 3]
+                p, q, s, t = tile[j], tile[j + 1], tile[j + 2], tile[j + 3]
                 for i in range(_TILE):
-                    along[i] += a * column[i]
+                    along[i] += a * p[i] + b * q[i] + c * s[i] + d * t[i]
             for i in range(_TILE):
-                place = (along[i] / (scale + abs(along[i])) + 1.0) * half
-                low = np.int32(place if place >= 0.0 else 0.0)  # NaN must not leave the table
-                places[i], along[i] = own[i] + low, place - low
+                place = along[i] / (scale + abs(along[i])) * half + half
+                low = np.int32(place if place >= 0 else single(0))  # NaN must stay in the table
+                places[i], along[i] = own[i] + np.uint32(low), place - single(low)
             for i in range(_TILE):
-                at = np.uint64(start + places[i])
-                along[i] = table[at] + along[i] * (table[at + np.uint64(1)] - table[at])
+                fetched[i] = table[places[i]]
+            for i in range(_TILE):
+                along[i] = piece[2 * i] + along[i] * piece[2 * i + 1]
             for j in range(r):
-                a, column = axes[step, j], tile[j]
+                a, p = axis[j], tile[j]
                 for i in range(_TILE):
-                    column[i] += a * along[i]
+                    p[i] += a * along[i]
         for i in range(count):
             for j in range(r):
                 Y[first + i, j] = tile[j, i]

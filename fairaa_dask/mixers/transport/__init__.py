@@ -13,6 +13,7 @@ import numpy as np
 from fairaa_dask.mixers.population import Coordinates, Population
 from fairaa_dask.mixers.transport.learning import learn_map, partitions_of, typical_size
 from fairaa_dask.mixers.transport.trends import Trends
+from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.draws import RowDraws
 from fairaa_dask.numerics.grouping import Grouping
 from fairaa_dask.numerics.model import Mixer, Model, StoredArrays
@@ -23,6 +24,12 @@ from fairaa_dask.numerics.transport import TransportMap
 _MOST_NOISE = 4.0
 """As a multiple of the mixtures' variance. More would leave nothing of a row but its noise."""
 
+_REACH = 4.0
+"""A row counts as no farther from the mean than this times the farthest archetype."""
+_ELONGATION = 3.0
+"""The moved points spread at most this many times as far along one axis as along another. Else
+a step that is small for the long axis would write the group into a short one."""
+
 
 @dataclass(frozen=True, eq=False)
 class Transport(Mixer):
@@ -30,6 +37,8 @@ class Transport(Mixer):
 
     basis: np.ndarray
     """What turns a row's products with the archetypes into its coordinates: shape (r, K)."""
+    stretch: np.ndarray
+    """What turns these into the coordinates that are moved, of shape (r, r)."""
     noise_share: float
     """The noise's variance, as a share of that of the plain mixtures."""
     noise: np.ndarray
@@ -40,36 +49,39 @@ class Transport(Mixer):
     """For each partition of the map, the attributes whose groups it crosses."""
     map: TransportMap
     regression: np.ndarray
-    """Of shape (r + 1, r). It predicts a row's coordinates from the moved ones and a 1, which
-    takes back some of the noise's error. It is the same for all groups, and so reveals nothing."""
+    """Of shape (r + 1, r). It predicts a row's first coordinates from the moved ones and a 1,
+    which takes back some of the noise's error. All groups share it, so it reveals nothing."""
     draws: RowDraws | None
 
     @classmethod
     def fit(cls, population: Population, smoothing: float = 0.0) -> Self:
         """Learn the map. `smoothing` scales the noise, which also falls as the groups grow."""
-        Y, z, w = population.rows.X, population.rows.z, population.weights
-        B, r = population.model.A, Y.shape[1]
+        B, z, w = population.model.A, population.rows.z, population.weights
+        Y, r = _within_reach(population.rows.X, B), B.shape[1]
         partitions = partitions_of(population)
         # This is the rate at which the bandwidth of a kernel density estimate falls.
         share = smoothing * typical_size(population, partitions) ** (-2 / (r + 4))
         share = min(share, _MOST_NOISE)
         nearest = NearestMixtures(B, population.model.ridge)(Y @ B.T) @ B
         variances, axes = np.linalg.eigh(np.cov(nearest.T, aweights=w, ddof=0).reshape(r, r))
-        noise = axes * np.sqrt(share * variances.clip(0.0)) @ axes.T
+        deviations = np.sqrt(variances.clip(0.0))
+        units = _units(deviations, (Y @ axes).std(axis=0))
+        stretch, noise = axes / units, np.diag(np.sqrt(share) * deviations / units)
 
-        trends = Trends.fit(Y, z, w, population.grouping)
-        learnt, rows, moved = learn_map(population, Y - trends.at(z), noise, partitions)
-        regression = _regression(moved, Y[rows])
+        trends = Trends.fit(Y @ stretch, z, w, population.grouping)
+        points, normals = Y @ stretch - trends.at(z), np.linalg.pinv((B - B.mean(0)) @ stretch).T
+        learnt, rows, moved = learn_map(population, points, noise, normals, partitions)
+        regression = _regression(moved, Y[rows] @ stretch) @ (axes * units).T
         draws = population.draws if share else None
         parts = trends, population.grouping, partitions, learnt, regression, draws
-        return cls(population.basis, float(share), noise, *parts)
+        return cls(population.basis, stretch, float(share), noise, *parts)
 
     def apply(self, model: Model) -> Callable[[Rows], np.ndarray]:
         coordinates, B = Coordinates(model, self.basis), model.A @ model.A.T @ self.basis.T
         nearest, to_products = NearestMixtures(B, model.ridge), self.regression @ B.T
 
         def mixtures(rows: Rows) -> np.ndarray:
-            Y = coordinates(rows)
+            Y = _within_reach(coordinates(rows), B) @ self.stretch
             if self.grouping.has_bands:
                 Y -= self.trends.at(rows.z)
             if self.draws:
@@ -95,8 +107,9 @@ class Transport(Mixer):
         }
         return facts, {
             "transport_basis": ("span_axis archetype", self.basis),
-            "transport_noise": ("noise_axis span_axis", self.noise),
-            "transport_trend": ("trend_knot span_axis", self.trends.values),
+            "transport_stretch": ("span_axis moved_axis", self.stretch),
+            "transport_noise": ("noise_axis moved_axis", self.noise),
+            "transport_trend": ("trend_knot moved_axis", self.trends.values),
             "transport_axis": ("transport_step step_term", self.map.axes),
             "transport_partition": ("transport_step", self.map.partitions),
             "transport_start": ("transport_step", self.map.starts),
@@ -110,6 +123,7 @@ class Transport(Mixer):
         steps = (arrays[f"transport_{name}"] for name in ("axis", "partition", "start", "shift"))
         return cls(
             basis=arrays["transport_basis"],
+            stretch=arrays["transport_stretch"],
             noise_share=facts["noise_share"],
             noise=arrays["transport_noise"],
             trends=Trends(tuple(knots), arrays["transport_trend"]),
@@ -119,6 +133,22 @@ class Transport(Mixer):
             regression=arrays["transport_regression"],
             draws=facts["draws"] and RowDraws.restored(facts["draws"]),
         )
+
+
+def _within_reach(Y: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """The points Y, (n, r), with the wildest drawn in towards the archetypes B, (K, r)."""
+    reach = _REACH**2 * np.square(B).sum(axis=1).max()
+    lengths = np.einsum("ij,ij->i", Y, Y)
+    if lengths.max(initial=0.0) <= reach:
+        return Y
+    return np.asarray(Y * np.sqrt(np.minimum(1.0, reach * reciprocal(lengths)))[:, None])
+
+
+def _units(of_mixtures: np.ndarray, of_rows: np.ndarray) -> np.ndarray:
+    """A unit, (r,), for each axis along which the mixtures and the rows have these deviations."""
+    spreads = np.maximum(of_mixtures, of_rows / _ELONGATION)
+    longest = spreads.max() or 1.0
+    return np.asarray(np.where(spreads > 0, np.minimum(longest, _ELONGATION * spreads), longest))
 
 
 def _regression(moved: np.ndarray, Y: np.ndarray) -> np.ndarray:

@@ -64,11 +64,16 @@ def typical_size(population: Population, partitions: Sequence[Partition]) -> flo
 
 
 def learn_map(
-    population: Population, Y: np.ndarray, noise: np.ndarray, partitions: Sequence[Partition]
+    population: Population,
+    Y: np.ndarray,
+    noise: np.ndarray,
+    normals: np.ndarray,
+    partitions: Sequence[Partition],
 ) -> tuple[TransportMap, np.ndarray, np.ndarray]:
     """Learn the map for the coordinates Y, (rows, r), with noise from the factor `noise`, (r, r).
 
-    Also return a sample of the population: its positions in Y, (n,), and its moved points, (n, r).
+    `normals`, (K, r), are the directions in which each archetype's share grows fastest. Also
+    return a sample of the population: its positions in Y, (n,), and its moved points, (n, r).
     """
     rng, r = np.random.default_rng([population.seed, len(Y)]), Y.shape[1]
     samples = [_GroupSamples.of(population, each, rng) for each in partitions]
@@ -85,7 +90,6 @@ def learn_map(
     turns = np.arange(int(max(min(count, _MOST_STEPS), _FEWEST_STEPS * r))) % len(partitions)
     heights = np.array([each.count for each in samples])[turns]
     places = grid(int(np.clip(_MOST_SHIFTS // heights.sum(), 9, _GRID_POINTS)))
-    normals = _face_normals(population.model.A)
     axes, shifts = [], []
     for turn in turns.tolist():
         axis = samples[turn].most_different_axis(blocks[turn], normals, rng)
@@ -145,7 +149,7 @@ class _GroupSamples:
         points, shares = points[groups, first : first + count], self.shares[groups]
         shares, means = shares / shares.sum(), np.ones(count) @ points / count
         axes = rng.standard_normal((_TRIED_AXES, points.shape[2]))
-        faces = rng.permutation(normals)[:_TRIED_FACES]
+        faces = rng.permutation(normals[normals.any(axis=1)])[:_TRIED_FACES]
         axes = np.vstack([axes, faces])
         if (between := rng.standard_normal(len(groups)) @ (means - shares @ means)).any():
             axes[0] = between
@@ -183,12 +187,6 @@ class _GroupSamples:
             step = _STEP * max(_LEAST_STEP, size / (size + _HALF_STEP_PEOPLE))
             shifts[self.present[i]] = step * np.interp(centre + scale * places, knots, ways)
         return centre, scale, shifts
-
-
-def _face_normals(B: np.ndarray) -> np.ndarray:
-    """The directions, (≤ K, r), in which each share of the archetypes B, (K, r), grows fastest."""
-    normals = np.linalg.pinv(B - B.mean(axis=0)).T
-    return normals[normals.any(axis=1)]
 
 
 def _way_to(
