@@ -78,7 +78,7 @@ def test_names_and_paths_stay_text(read, write):
 def test_refused_inputs(read, write, tmp_path):
     table = write("a\n1\n")
     for inputs, message in [
-        ([write(b"PK\x03\x04", "book.ods")], "damaged, or is no workbook"),
+        ([write(b"PK\x03\x04", "book.ods")], "has a password, or is no workbook"),
         ([table, table], "twice"),
         ([tmp_path / "absent.csv"], "no file"),
         ([write(b"PAR1 cut", "cut.parquet")], "as Parquet"),

@@ -89,16 +89,15 @@ class Sheet:
 def write_sheet(file: TableFile, options: TableOptions, copy: Path) -> Sheet:
     """Write the sheet that the options name, or the only one, to `copy` as CSV in UTF-8."""
     require("python-calamine", "excel", file)
-    from python_calamine import CalamineError, CalamineWorkbook, PasswordError
+    from python_calamine import CalamineError, CalamineWorkbook
 
     with reading(f"{file} as a workbook"), file.path.open("rb") as stream:
         try:
             book = CalamineWorkbook.from_filelike(stream)
-        except PasswordError:
-            raise InputError(f"{file} has a password. Save it without one.") from None
         except CalamineError as error:
             raise StoreError(
-                f"{file} is damaged, or is no workbook. If it is text, rename it to .csv."
+                f"{file} is damaged, has a password, or is no workbook. Save it again without a "
+                "password or, if it is text, rename it to .csv."
             ) from error
         cells, facts = _choose(file, book, options.sheet)
         # The rows are spelled twice, which spares holding them all.
