@@ -68,12 +68,12 @@ def on_ansur(seeds: range, peers_python: Path | None) -> Iterator[Check]:
 
 def costs(n: int) -> Iterator[list[str]]:
     data = datasets.Mixture(columns=16, k=K).draw(n)
-    for estimator in (AA, FairAA):
+    for estimator, settings in ((AA, {}), (FairAA, {"equalize": "means"})):
         for archetypoids in (False, True):
             name = f"{estimator.__name__}, {'archetypoids' if archetypoids else 'ordinary'}"
             progress(name)
             model, start = (
-                estimator(K, archetypoids=archetypoids, random_state=0),
+                estimator(K, archetypoids=archetypoids, random_state=0, **settings),
                 time.process_time(),
             )
             model.fit(data.X, sensitive_features=data.groups)

@@ -65,7 +65,7 @@ def timing_checkpoints() -> Iterator[list[float]]:
 def timed_fit(store: Path, checkpoint: Path | None) -> Fit:
     progress(f"fitting {store.name} {'with' if checkpoint else 'without'} a checkpoint")
     X, groups = open_store(store)
-    model = fairaa_dask.FairAA(MIXTURE.k, random_state=0, checkpoint=checkpoint)
+    model = fairaa_dask.FairAA(MIXTURE.k, equalize="means", random_state=0, checkpoint=checkpoint)
     with timing_checkpoints() as durations:
         start = time.perf_counter()
         model.fit(X, sensitive_features=groups)

@@ -60,7 +60,8 @@ def real_sets() -> Iterator[tuple[str, Any, dict[str, Any]]]:
     yield "ANSUR I", datasets.ansur(complete=True).X, {}
     second = datasets.ansur2()
     yield "ANSUR II", second.X, {}
-    yield "ANSUR II, fair by sex", second.X, {"sensitive_features": second.groups, "audit": False}
+    fair = {"sensitive_features": second.groups, "equalize": "means", "audit": False}
+    yield "ANSUR II, fair by sex", second.X, fair
     yield "NHANES, with gaps", datasets.nhanes(), {"missing": "ignore", "standardize": True}
 
 

@@ -110,7 +110,7 @@ def fit_and_save(store: Path, work: Path, client: Client | None) -> tuple[float,
     X, groups = open_store(store)
     with scratch(work) as folder, metered(client) as meter:
         start = time.perf_counter()
-        model = FairAA(n_archetypes=MIXTURE.k, random_state=0)
+        model = FairAA(n_archetypes=MIXTURE.k, equalize="means", random_state=0)
         model.fit(X, sensitive_features=groups).save(Path(folder, "result.zarr"))
         return time.perf_counter() - start, meter.reads
 
@@ -118,7 +118,8 @@ def fit_and_save(store: Path, work: Path, client: Client | None) -> tuple[float,
 def warm_up(store: Path) -> None:
     """Load the compiled kernels in every process."""
     X, groups = open_store(store)
-    FairAA(n_archetypes=MIXTURE.k, n_init=1, random_state=0).fit(X, sensitive_features=groups)
+    model = FairAA(n_archetypes=MIXTURE.k, equalize="means", n_init=1, random_state=0)
+    model.fit(X, sensitive_features=groups)
 
 
 def on_threads(store: Path, small: Path, work: Path) -> Run:

@@ -2,7 +2,7 @@
 
     python -m benchmarks.export
 
-The result is a fair fit with K = 8 of the large mixture store. Both are kept in --dir.
+The result is a fit at ZS = 0 with K = 8 of the large mixture store. Both are kept in --dir.
 """
 
 import sys
@@ -12,11 +12,11 @@ from pathlib import Path
 import pyarrow.parquet
 
 from benchmarks import reporting
+from benchmarks.fits import EQUAL_MEANS, FAIRAA
 from benchmarks.processes import measure
 from benchmarks.reporting import Check
 from benchmarks.stores import mixture_store
 
-FAIRAA = (sys.executable, "-m", "fairaa_dask")
 MAX_MIB = 1024
 
 
@@ -25,9 +25,8 @@ def result_store(folder: Path, rows: int) -> Path:
     if not path.exists():
         store = mixture_store(folder, rows)
         reporting.progress(f"fitting {path}")
-        measure(
-            [*FAIRAA, "fit", store, "-k", 8, "--sensitive", "group", "--seed", 0, "--out", path]
-        )
+        command = [*FAIRAA, "fit", store, "-k", 8, "--sensitive", "group", *EQUAL_MEANS]
+        measure([*command, "--seed", 0, "--out", path])
     return path
 
 

@@ -19,6 +19,8 @@ FAIRAA = (sys.executable, "-m", "fairaa_dask")
 
 # The strength of fairness is the paper's λ throughout the benchmarks, with these two ends.
 PLAIN, EXACT = 0.0, inf
+EQUAL_MEANS = ("--equalize", "means")
+"""Ends a command's fair fit at ZS = 0, so that only the solver is measured."""
 MAX_GAP = 1e-5
 
 # A thorough fit is the reference where no best objective is known.
@@ -42,10 +44,11 @@ def describe(lam: float) -> str:
 
 
 def fit(data: Dataset, lam: float, seed: int = 0, **settings: Any) -> Any:
-    """Return the fitted estimator."""
+    """Return the fitted estimator. A fair one keeps all rows and stops at equal means."""
     settings |= {"n_archetypes": data.k, "random_state": seed}
     if lam == PLAIN:
         return fairaa_dask.AA(**settings).fit(data.X)
+    settings = {"equalize": "means", "trim": 0} | settings
     model = fairaa_dask.FairAA(lam=None if lam == EXACT else lam, **settings)
     return model.fit(data.X, sensitive_features=data.groups)
 
@@ -59,7 +62,7 @@ def fit_command(store: Path, result: Path, thorough: bool = False) -> CommandFit
     """Fit a mixture store under the exact constraint, and write the result."""
     progress(f"fitting {store.name}{' thoroughly' if thorough else ''}")
     command = [*FAIRAA, "fit", store, "-k", MIXTURE.k, "--sensitive", "group", "--out", result]
-    command += ["--seed", 0, "--json"]
+    command += [*EQUAL_MEANS, "--seed", 0, "--json"]
     env = {}
     if thorough:
         command += ["--tol", _thorough_tol()]

@@ -15,7 +15,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from benchmarks.datasets import NO_REAL_DATA, has_real_data, nhanes
-from benchmarks.fits import FAIRAA, warm_up
+from benchmarks.fits import EQUAL_MEANS, FAIRAA, warm_up
 from benchmarks.processes import Usage, measure
 from benchmarks.reporting import Check, figure, parser, progress, report, scratch
 from benchmarks.stores import CHUNK_ROWS, MIXTURE, mixture_store, seconds_to_sum
@@ -101,7 +101,8 @@ def store_with_gaps(complete: Path) -> Path:
 def timed_fit(store: Path, result: Path, missing: str) -> Usage:
     seconds_to_sum(store)  # Brings it into the page cache.
     command = [*FAIRAA, "fit", store, "-k", MIXTURE.k, "--sensitive", "group", "--out", result]
-    return measure([*command, "--missing", missing, "--seed", 0, "--no-audit", "--json"])
+    command += [*EQUAL_MEANS, "--missing", missing, "--seed", 0, "--no-audit", "--json"]
+    return measure(command)
 
 
 def large_checks(rows: int, folder: Path) -> Iterator[Check]:

@@ -25,7 +25,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from benchmarks import datasets, reporting
 from benchmarks.datasets import Dataset
-from benchmarks.fits import FAIRAA, warm_up
+from benchmarks.fits import EQUAL_MEANS, FAIRAA, warm_up
 from benchmarks.processes import measure
 from benchmarks.reporting import Check
 from benchmarks.stores import MIXTURE, mixture_store
@@ -138,7 +138,8 @@ def read_back_check(work: str, found: Judged) -> Check:
 def adult(settings: Sequence[str]) -> Iterator[Check]:
     for setting in settings:
         work, least = f"Adult, {setting}", LEAST_VARIANCE[setting]
-        found, exact = judge_adult(setting, max_leak=MAX_LEAK), judge_adult(setting)
+        found = judge_adult(setting, max_leak=MAX_LEAK)
+        exact = judge_adult(setting, equalize="means")
         yield read_back_check(work, found)
         measured = f"{found}; at ZS = 0, {exact}"
         yield Check(work, f"explained at least {least}", measured, found.explained >= least)
@@ -167,7 +168,7 @@ def tables(small: bool) -> Iterator[Check]:
         splits["NHANES"] = datasets.held_out(datasets.nhanes_by_sex())
         splits["Adult, sex and race"] = datasets.adult_split(race=True)
     for name, split in splits.items():
-        found, exact = judge(*split, max_leak=MAX_LEAK), judge(*split)
+        found, exact = judge(*split, max_leak=MAX_LEAK), judge(*split, equalize="means")
         read = found.read_back
         yield Check(
             name,
@@ -183,10 +184,10 @@ def large(folder: Path, rows: int) -> Iterator[Check]:
     command += ["--seed", 0, "--json", "--no-audit"]
     warm_up(max_leak=0.2)
     runs = []
-    for budget in ([], ["--max-leak", LARGE_LEAK]):
-        reporting.progress(f"fitting {rows:,} rows {'with a budget' if budget else 'at ZS = 0'}")
+    for option in (EQUAL_MEANS, ("--max-leak", LARGE_LEAK)):
+        reporting.progress(f"fitting {rows:,} rows with {option[0]} {option[1]}")
         with reporting.scratch(folder) as scratch:
-            runs.append(measure([*command, *budget, "--out", Path(scratch, "result.zarr")]))
+            runs.append(measure([*command, *option, "--out", Path(scratch, "result.zarr")]))
     (exact, bounded), (before, after) = runs, (json.loads(run.stdout) for run in runs)
 
     work, leak = f"{rows:,} × {MIXTURE.columns}, max_leak = {LARGE_LEAK}", after["leak"]

@@ -16,7 +16,7 @@ def audits(name: str, data: datasets.Dataset, seed: int, rows: list) -> dict[str
     """Audit the three models, and add a row for each to ``rows``."""
     models = {
         "plain": AA(data.k, random_state=seed),
-        "ZS = 0": FairAA(data.k, random_state=seed),
+        "ZS = 0": FairAA(data.k, equalize="means", random_state=seed),
         "blind": FairAA(data.k, blind=True, random_state=seed),
     }
     found = {}

@@ -15,6 +15,7 @@ import zarr
 
 from benchmarks.datasets import Mixture
 from benchmarks.fits import (
+    EQUAL_MEANS,
     FAIRAA,
     THOROUGH,
     THOROUGH_SAMPLE_FACTOR,
@@ -37,7 +38,7 @@ def run_fit(
 ) -> tuple[dict[str, Any], Usage]:
     progress(f"fitting {store.name} with {' '.join(map(str, flags))}")
     command = [*FAIRAA, "fit", store, "-k", 8, "--sensitive", "group", "--seed", 0, "--json"]
-    usage = measure([*command, "--out", result, *flags], env)
+    usage = measure([*command, *EQUAL_MEANS, "--out", result, *flags], env)
     return json.loads(usage.stdout), usage
 
 

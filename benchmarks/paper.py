@@ -56,7 +56,8 @@ def fit_kernel(data: Dataset, lam: float, gamma: float, seed: int = 0) -> Any:
     settings = {"n_archetypes": data.k, "kernel_params": {"gamma": gamma}, "random_state": seed}
     if lam == PLAIN:
         return fairaa_dask.KernelAA(**settings).fit(data.X)
-    model = fairaa_dask.FairKernelAA(lam=None if lam == EXACT else lam, **settings)
+    settings |= {"lam": None if lam == EXACT else lam, "equalize": "means", "trim": 0}
+    model = fairaa_dask.FairKernelAA(**settings)
     return model.fit(data.X, sensitive_features=data.groups)
 
 

@@ -19,6 +19,7 @@ import zarr
 from anndata import AnnData
 
 from benchmarks import reporting
+from benchmarks.fits import EQUAL_MEANS
 from benchmarks.processes import measure
 from benchmarks.reporting import Check
 
@@ -72,6 +73,7 @@ def checks(folder: Path, n: int) -> list[Check]:
     reporting.progress("writing the cells")
     write_cells(path, n)
     options = ["-k", K, "--var", "obsm/X_pca", "--sensitive", "batch", "--seed", 0, "--json"]
+    options += EQUAL_MEANS
     usage = measure([sys.executable, "-m", "fairaa_dask", "fit", path, *options, "--out", out])
     fit, peak = json.loads(usage.stdout), usage.peak_bytes / 2**30
     found = np.asarray(zarr.open_array(out / "archetypes", mode="r")[...])

@@ -1,4 +1,4 @@
-"""A fair sweep over K = 2 to 10 on a 3 GB store: its reads of X against single fits'.
+"""A sweep at ZS = 0 over K = 2 to 10 on a 3 GB store: its reads of X against single fits'.
 
 The store is kept in --dir.
 """
@@ -40,13 +40,14 @@ def run(store: Path, ks: range) -> Iterator[Check]:
     X, groups = open_store(store)
     progress("sweeping")
     with logged_reads() as reads:
-        result = sweep(X, ks, sensitive_features=groups, random_state=0)
+        result = sweep(X, ks, sensitive_features=groups, equalize="means", random_state=0)
     cells = result.squeeze("fairness")
 
     rows, alone = [], []
     for k in ks:
         progress(f"fitting K = {k} alone")
-        alone.append(model := FairAA(k, random_state=0).fit(X, sensitive_features=groups))
+        model = FairAA(k, equalize="means", random_state=0)
+        alone.append(model.fit(X, sensitive_features=groups))
         cell = cells.sel(k=k)
         explained, moved = cell.explained_variance_ratio.item(), cell.movement.max().item()
         rows.append((str(k), f"{explained:.2%}", f"{moved:.3f}", str(model.n_passes_)))

@@ -29,6 +29,7 @@ from anndata.io import sparse_dataset, write_elem
 from sklearn.decomposition import TruncatedSVD
 
 from benchmarks import reporting
+from benchmarks.fits import EQUAL_MEANS
 from benchmarks.processes import measure
 from benchmarks.reporting import Check, figure
 from benchmarks.single_cell import names
@@ -87,7 +88,9 @@ def fit_saved(folder: Path, K: int) -> dict[str, Any]:
     z, before = np.load(folder / "z.npy"), psutil.Process().memory_info().rss
     fits = {
         "plain": lambda **options: AA(K, **options).fit(X),
-        "fair": lambda **options: FairAA(K, **options).fit(X, sensitive_features=z),
+        "fair": lambda **options: FairAA(K, equalize="means", trim=0, **options).fit(
+            X, sensitive_features=z
+        ),
     }
     found: dict[str, Any] = {}
     for name, fit in fits.items():
@@ -164,6 +167,7 @@ def store_checks(folder: Path, shapes: Sequence[Shape]) -> list[Check]:
         reporting.progress(f"writing {path.name}")
         sizes.append(write_store(path, shape))
         options = ["-k", shape.K, "--sensitive", "batch", "--seed", 0, "--json", "--out", out]
+        options += [*EQUAL_MEANS, "--trim", 0]
         usage = measure([sys.executable, "-m", "fairaa_dask", "fit", path, *options])
         fit, peak = json.loads(usage.stdout), usage.peak_bytes / 2**30
         times.append(usage.seconds / fit["n_passes"])

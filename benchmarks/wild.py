@@ -1,4 +1,4 @@
-"""A fair fit with one wild entry, against the same fit without that entry's row.
+"""A fit at ZS = 0 with one wild entry, against the same fit without that entry's row.
 
 The data are 2,000 noisy mixtures of 6 columns in two groups, and K is 5. Times are CPU seconds.
 """
@@ -31,7 +31,7 @@ def timed_fit(X: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
     """The seconds that a fit takes, and its explained variance."""
     start = time.process_time()
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        model = FairAA(K, random_state=0).fit(X, sensitive_features=groups)
+        model = FairAA(K, equalize="means", random_state=0).fit(X, sensitive_features=groups)
     return time.process_time() - start, model.explained_variance_ratio_
 
 

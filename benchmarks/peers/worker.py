@@ -39,7 +39,7 @@ def fit_fairaa(job: Job, X: np.ndarray, groups: np.ndarray, seed: int) -> tuple[
     from fairaa_dask import AA, FairAA
 
     if job.lam:
-        model = FairAA(n_archetypes=job.k, lam=job.lam, random_state=seed, **job.settings)
+        model = FairAA(n_archetypes=job.k, lam=job.lam, trim=0, random_state=seed, **job.settings)
         model.fit(X, sensitive_features=groups)
     else:
         model = AA(n_archetypes=job.k, random_state=seed, **job.settings).fit(X)
