@@ -35,14 +35,16 @@ def fit(store, tmp_path):
 
 
 @pytest.mark.usefixtures("in_passes")
-def test_the_command_is_the_python_fit(fit, tmp_path):
-    result = fit("--sensitive", "sex", "--weights", "w", "--json")
+@pytest.mark.parametrize("params", [{}, {"equalize": "means"}], ids=str)
+def test_the_command_is_the_python_fit(fit, params, tmp_path):
+    flags = [f"--{name}={value}" for name, value in params.items()]
+    result = fit("--sensitive", "sex", "--weights", "w", "--json", *flags)
     facts, stored = json.loads(result.stdout), xr.open_zarr(tmp_path / "result.zarr")
-    model = FairAA(3, random_state=0).fit(X, sensitive_features=z, sample_weight=z + 1.0)
+    model = FairAA(3, random_state=0, **params).fit(X, sensitive_features=z, sample_weight=z + 1.0)
     for name in ("objective", "rss", "explained_variance_ratio", "n_passes", "converged"):
         assert facts[name] == pytest.approx(getattr(model, f"{name}_"), rel=1e-5)
     np.testing.assert_allclose(stored["coefficients"], model.coefficients_, atol=1e-4)
-    assert gap(stored["coefficients"].to_numpy(), z, z + 1.0) <= 1e-5
+    assert gap(stored["coefficients"].to_numpy(), z, z + 1.0) <= (1e-5 if params else 0.02)
     assert stored["archetypes"].dims == ("archetype", "feature")
     assert "sex" not in stored
     assert "pass 1: objective" in result.stderr
@@ -63,7 +65,7 @@ def test_a_terminal_gets_a_bar(fit, monkeypatch):
 
 
 def test_the_attribute_is_kept_only_when_asked(fit, tmp_path):
-    fit("--sensitive", "sex", "--keep-sensitive")
+    fit("--sensitive", "sex", "--equalize", "means", "--keep-sensitive")
     np.testing.assert_array_equal(xr.open_zarr(tmp_path / "result.zarr")["sex"], z)
 
 

@@ -122,7 +122,7 @@ def test_a_saved_model_keeps_its_rows_and_an_old_one_is_ordinary(tmp_path):
 @pytest.mark.usefixtures("in_passes")
 def test_a_stopped_fit_resumes_to_the_same_result(tmp_path):
     def fitted(**params):
-        return FairAA(3, **REAL | params).fit(X, sensitive_features=z)
+        return FairAA(3, equalize="means", **REAL | params).fit(X, sensitive_features=z)
 
     whole = fitted()
     for read in (5, 1):  # after the first iteration, twice

@@ -77,8 +77,10 @@ def test_all_rows_as_landmarks_give_the_dense_objective(name, params):
 @pytest.mark.parametrize("offset", [0.0, 1e8])
 def test_a_linear_kernel_is_fair_aa(offset, standardize):
     rows, shared = X * [1, 5] + offset, {"standardize": standardize, "tol": 1e-9, **QUICK}
-    linear = FairAA(3, **shared).fit(rows, sensitive_features=z)
-    kernel = FairKernelAA(3, kernel="linear", **shared).fit(rows, sensitive_features=z)
+    linear = FairAA(3, equalize="means", **shared).fit(rows, sensitive_features=z)
+    kernel = FairKernelAA(3, equalize="means", kernel="linear", **shared).fit(
+        rows, sensitive_features=z
+    )
     assert kernel.rss_ == pytest.approx(linear.rss_, rel=1e-5)
     assert_allclose(kernel.coefficients_, linear.coefficients_, atol=1e-3)
     assert kernel.group_gap_ < 1e-5
@@ -174,7 +176,7 @@ def test_a_precomputed_matrix_is_the_named_kernel(dtype, rbf, tmp_path):
 
 
 def test_a_precomputed_matrix_with_few_landmarks_counts_what_they_miss():
-    model = FairKernelAA(4, kernel="precomputed", n_landmarks=12, **QUICK)
+    model = FairKernelAA(4, equalize="means", kernel="precomputed", n_landmarks=12, **QUICK)
     model.fit(GRAM, sensitive_features=z)
     assert 0.9 < model.captured_variance_ < 0.999
     L = np.flatnonzero(result_of(model).model.space.basis.any(axis=1))
@@ -232,7 +234,7 @@ def test_a_bad_kernel_is_named(kernel, params, message):
 @pytest.mark.parametrize("budget", [{}, PASSES], ids=["in memory", "passes"])
 def test_few_landmarks_give_the_nystrom_objective_plus_the_missed_trace(budget):
     rows, groups = make_moons(800, noise=0.1, random_state=0)
-    model = FairKernelAA(4, kernel_params={"gamma": 1.0}, n_landmarks=16, **QUICK)
+    model = FairKernelAA(4, equalize="means", kernel_params={"gamma": 1.0}, n_landmarks=16, **QUICK)
     with dask.config.set(budget):
         model.fit(da.from_array(rows, (130, 1)), sensitive_features=groups)
     L, gram = landmarks(model), rbf_kernel(rows, gamma=1.0)

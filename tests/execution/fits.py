@@ -25,8 +25,8 @@ def write_data(location, seed=0, chunks=(CHUNK, COLUMNS), **options):
     return location
 
 
-def estimator(**params):
-    return FairAA(n_archetypes=3, n_init=1, random_state=0, **params)
+def estimator(equalize="means", **params):
+    return FairAA(n_archetypes=3, equalize=equalize, n_init=1, random_state=0, **params)
 
 
 def fit(store, **params):
@@ -36,7 +36,7 @@ def fit(store, **params):
 
 def fit_words(store, out):
     options = ["-k", "3", "--sensitive", "z", "--seed", "0", "--n-init", "1", "--no-audit"]
-    return ["fit", str(store), *options, "--out", str(out)]
+    return ["fit", str(store), *options, "--equalize", "means", "--out", str(out)]
 
 
 def fairaa(*words):

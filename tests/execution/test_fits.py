@@ -36,6 +36,15 @@ def test_the_active_client_does_the_work(client, reference, tmp_path):
     assert tasks_run(client) - before >= 6 * (model.n_passes_ + 1)
 
 
+@pytest.mark.usefixtures("client")
+def test_the_default_mixtures_are_those_of_local_threads(reference, tmp_path):
+    fit(reference.store, equalize="auto").save(tmp_path / "result.zarr")
+    with dask.config.set(scheduler="threads"):
+        local = np.asarray(fit(reference.store, equalize="auto").coefficients_)
+    np.testing.assert_array_equal(coefficients(tmp_path / "result.zarr"), local)
+    assert not np.allclose(local, coefficients(reference.result))
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("client", "in_passes")
 def test_cells_outliers_and_gaps_are_those_of_local_threads():

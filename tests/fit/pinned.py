@@ -21,16 +21,17 @@ EXPECTED = Path(__file__).with_name("pinned.json")
 X, Z = mixture(900, 4, groups=3)
 WEIGHTS = np.random.default_rng(1).integers(1, 4, len(X))
 
+_MEANS = {"equalize": "means"}
 _KERNEL = {"kernel_params": {"gamma": 0.02}, "n_landmarks": 24}
 _GRADIENTS = {"solver": "pgd", "max_iter": 4}
 _MODELS = {
     "AA": ("AA", {"standardize": True}),
     "AA by gradients": ("AA", _GRADIENTS),
-    "FairAA": ("FairAA", {}),
+    "FairAA": ("FairAA", _MEANS),
     "FairAA, blind": ("FairAA", {"blind": True, "lam": 0.01}),
     "FairAA by gradients": ("FairAA", {"fairness": 1.0, **_GRADIENTS}),
     "KernelAA": ("KernelAA", _KERNEL),
-    "FairKernelAA": ("FairKernelAA", _KERNEL),
+    "FairKernelAA": ("FairKernelAA", _KERNEL | _MEANS),
     # The many steps that choose between two starts magnify rounding, which differs by processor.
     "FairKernelAA by gradients": (
         "FairKernelAA",

@@ -94,7 +94,8 @@ def test_the_fit_is_the_same_on_any_scheduler_and_takes_two_more_reads():
             model = FairAA(3, max_leak=0.05, **FAST).fit(lazy, sensitive_features=z)
             fits.append(model.coefficients_.compute())
     assert np.array_equal(*fits)
-    assert model.n_passes_ == FairAA(3, **FAST).fit(lazy, sensitive_features=z).n_passes_ + 2
+    unbounded = FairAA(3, equalize="means", **FAST).fit(lazy, sensitive_features=z)
+    assert model.n_passes_ == unbounded.n_passes_ + 2
 
 
 @pytest.mark.usefixtures("in_passes")
@@ -109,11 +110,10 @@ def test_data_sorted_by_group():
 @pytest.mark.parametrize(
     "index",
     [
-        pd.Index([f"id{i}" for i in range(3000)]),
-        pd.Index(np.arange(3000) * 7 + 5),
-        pd.date_range("2020", periods=3000, freq="6h"),
+        pd.Index([f"id{i}" for i in range(3000)], name="who"),
+        pd.Index(np.arange(3000) * 700 + 5, name="who"),
     ],
-    ids=["text", "integers", "times"],
+    ids=["text", "integers"],
 )
 @pytest.mark.filterwarnings("error:These few rows")
 def test_a_loaded_model_gives_tied_rows_with_ids_the_same_cells_in_any_batches(index, tmp_path):
@@ -133,20 +133,30 @@ def test_a_loaded_model_gives_tied_rows_with_ids_the_same_cells_in_any_batches(i
 
 def test_the_sample_behind_plots_and_audits_has_the_mixtures_of_its_rows():
     X, z = people()
-    frame = pd.DataFrame(X, [f"id{i}" for i in range(len(X))])
+    frame = pd.DataFrame(X, pd.Index([f"id{i}" for i in range(len(X))], name="who"))
     model = FairAA(3, max_leak=0.05, **FAST).fit(frame, sensitive_features=z)
     sample = model._result.training.prepared.random
     S = mixture_function(model._result.model)(sample)
     assert np.array_equal(S, model.coefficients_[sample.ids])
 
 
-def test_an_index_with_repeats_is_no_identity_and_a_small_batch_without_one_warns():
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.Index(np.zeros(3000, int), name="who"),
+        pd.Index(np.arange(3000) * 7 + 5, name="row"),
+        pd.date_range("2020", periods=3000, freq="6h", name="when"),
+        pd.Index([f"id{i}" for i in range(3000)]),
+    ],
+    ids=["repeats", "a counter", "times", "unnamed"],
+)
+def test_another_index_is_no_identity_and_a_small_batch_without_one_warns(index):
     X, z = people()
-    frame = pd.DataFrame(X, np.zeros(len(X), int))
+    frame = pd.DataFrame(X, index)
     model = FairAA(3, max_leak=0.05, **FAST).fit(X, sensitive_features=z)
     other = FairAA(3, max_leak=0.05, **FAST).fit(frame, sensitive_features=z)
     assert np.array_equal(model.coefficients_, other.coefficients_)
-    with pytest.warns(DataWarning, match="one at a time"):
+    with pytest.warns(DataWarning, match="fresh random numbers"):
         model.transform(X[:1], sensitive_features=z[:1])
 
 
@@ -176,7 +186,7 @@ def test_a_continuous_attribute_is_hidden_in_bands_and_not_written_into_them(tmp
     X[:, 0] += age / 4
     model = FairAA(3, max_leak=0.06, sensitive_kind="continuous", **FAST)
     model.fit(X, sensitive_features={"age": age})
-    cuts = model._result.model.cells.grouping.cuts[0] + model._result.attributes[0].origin
+    cuts = model._result.model.mixer.grouping.cuts[0] + model._result.attributes[0].origin
     check_count(model, cuts.searchsorted(age))
     assert len(cuts) == 3
     model.save(tmp_path / "model.zarr")

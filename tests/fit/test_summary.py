@@ -24,8 +24,8 @@ def stored(model):
     return Summary.from_json(json.loads(json.dumps(stored_summary(model), allow_nan=False)))
 
 
-def fair(X, z, K=3, **data):
-    return FairAA(K, random_state=0).fit(X, sensitive_features=z, **data)
+def fair(X, z, K=3, equalize="means", **data):
+    return FairAA(K, equalize=equalize, random_state=0).fit(X, sensitive_features=z, **data)
 
 
 def test_percentiles_are_those_of_the_data():
@@ -57,7 +57,7 @@ def test_the_telling_features_are_kept_out_of_very_many():
 def test_figures_by_group_match_the_rows_and_their_weights():
     X, z = mixed(1500, groups=3)
     w = np.random.default_rng(1).integers(1, 4, len(X))
-    model = fair(X, z, sample_weight=w)
+    model = fair(X, z, equalize="auto", sample_weight=w)
     mixing = stored(model).splits[0].fitted
     for g in range(3):
         S, own = np.repeat(model.coefficients_[z == g], w[z == g], 0), mixing.simplex.groups == g

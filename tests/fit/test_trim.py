@@ -27,7 +27,9 @@ def planted(kind="cells"):
 @pytest.mark.usefixtures("either_path")
 def test_outliers_are_marked_and_count_for_nothing(kind):
     X, corners, z = planted(kind)
-    model = FairAA(3, trim=0.02, standardize=True, **FAST).fit(X, sensitive_features=z)
+    model = FairAA(3, equalize="means", trim=0.02, standardize=True, **FAST).fit(
+        X, sensitive_features=z
+    )
     outlier, S = model.to_xarray()["outlier"].values, model.coefficients_
     assert outlier[WILD].all()
     assert outlier.mean() == pytest.approx(0.02, abs=0.012)

@@ -1,6 +1,7 @@
 """Every reported figure is the one that X and the returned factors give, or the fit says not."""
 
 import warnings
+from functools import partial
 
 import dask
 import dask.array as da
@@ -43,7 +44,7 @@ def fit_with_warnings(model, *args, **kwargs):
 
 
 @given(
-    estimator=st.sampled_from([AA, FairAA]),
+    estimator=st.sampled_from([AA, partial(FairAA, equalize="means")]),
     scale=powers(-30, 30),
     offset=st.just(0.0) | powers(0, 7),
     wild=st.just(0.0) | powers(3, 9),
@@ -52,6 +53,8 @@ def fit_with_warnings(model, *args, **kwargs):
 )
 @example(AA, 1.0, 0.0, 1e9, 1.0, False)
 @example(AA, 1.0, 0.0, 1e9, 1.0, True)
+@example(FairAA, 1e-30, 1e7, 0.0, 1e30, True)
+@example(FairAA, 1e30, 0.0, 1e9, 1e-30, False)
 def test_linear_figures(estimator, scale, offset, wild, weight_unit, in_passes):
     x, w = drawn_rows(len(X), scale, offset, wild), drawn_weights(len(X), weight_unit)
     model = estimator(3, trim=0, n_init=1, random_state=0)
@@ -65,11 +68,12 @@ def test_linear_figures(estimator, scale, offset, wild, weight_unit, in_passes):
     score = model.score(x, sensitive_features=Z, sample_weight=w)
     assert score == pytest.approx(1 - error / tss, abs=1e-8)
     assert model.group_gap_ == pytest.approx(gap(model.coefficients_, Z, w), abs=1e-9)
-    assert estimator is AA or model.group_gap_ <= 1e-5 or "constraint ZS = 0" in said
+    if getattr(model, "equalize", None) == "means":
+        assert model.group_gap_ <= 1e-5 or "constraint ZS = 0" in said
 
 
 @given(
-    estimator=st.sampled_from([KernelAA, FairKernelAA]),
+    estimator=st.sampled_from([KernelAA, FairKernelAA, partial(FairKernelAA, equalize="means")]),
     kernel=st.sampled_from(["rbf", "laplacian", "poly", "cosine", "linear"]),
     scale=powers(-8, 8),
     offset=st.just(0.0) | powers(0, 7),
@@ -95,7 +99,8 @@ def test_kernel_figures(estimator, kernel, scale, offset, wild, weight_unit):
     assert model.rss_ == pytest.approx(error, rel=1e-3, abs=0) or "may be off" in said
     assert model.explained_variance_ratio_ == pytest.approx(1 - error / tss, abs=1e-4)
     assert model.group_gap_ == pytest.approx(gap(model.coefficients_, z, w), abs=1e-9)
-    assert estimator is KernelAA or model.group_gap_ <= 1e-5 or "constraint ZS = 0" in said
+    if getattr(model, "equalize", None) == "means":
+        assert model.group_gap_ <= 1e-5 or "constraint ZS = 0" in said
 
 
 @pytest.mark.parametrize(
@@ -127,7 +132,7 @@ def test_the_score_of_rows_far_from_the_fit():
 
 def test_an_unmet_constraint_is_named():
     with dask.config.set(IN_PASSES), pytest.warns(ConvergenceWarning, match="constraint ZS = 0"):
-        FairAA(3, max_iter=1, random_state=0).fit(X, sensitive_features=Z)
+        FairAA(3, equalize="means", max_iter=1, random_state=0).fit(X, sensitive_features=Z)
 
 
 @pytest.mark.parametrize("strength", [{}, {"lam": 1.0}, {"fairness": 10.0}], ids=str)
@@ -135,7 +140,7 @@ def test_an_unmet_constraint_is_named():
 def test_a_fair_fit_of_far_values_converges(far, strength):
     x = X.copy()
     x[7 if far == "one cell" else Z == 1, 2] += 1e6
-    model = FairAA(5, trim=0, random_state=0, n_init=2, **strength)
+    model = FairAA(5, equalize="means", trim=0, random_state=0, n_init=2, **strength)
     fit_with_warnings(model, x, sensitive_features=Z)
     assert model.converged_
     assert model.rss_ == pytest.approx(rss(model, x), rel=1e-6)

@@ -129,7 +129,9 @@ def test_transform_wants_what_the_fit_saw():
     ],
 )
 def test_kinds_of_attribute(values, kind, groups):
-    model = FairAA(2, sensitive_kind=kind, n_init=1).fit(X, sensitive_features=values)
+    model = FairAA(2, equalize="means", sensitive_kind=kind, n_init=1).fit(
+        X, sensitive_features=values
+    )
     assert result_of(model).attributes[0].groups == groups
     assert model.group_gap_ <= 1e-5
 
@@ -139,15 +141,17 @@ def test_missing_values_are_dropped_or_filled():
     holed = spoilt(X, (np.s_[::7, 1], np.nan), (np.s_[3::11, 4], np.nan))
     groups = spoilt(z, (5, np.nan))
     kept = ~np.isnan(holed).any(axis=1) & ~np.isnan(groups)
-    dropped = FairAA(3, missing="drop", random_state=0).fit(holed, sensitive_features=groups)
-    clean = FairAA(3, random_state=0).fit(X[kept], sensitive_features=z[kept])
+    dropped = FairAA(3, equalize="means", missing="drop", random_state=0).fit(
+        holed, sensitive_features=groups
+    )
+    clean = FairAA(3, equalize="means", random_state=0).fit(X[kept], sensitive_features=z[kept])
     assert len(dropped.coefficients_) == kept.sum()
     assert dropped.rss_ == pytest.approx(clean.rss_, rel=2e-4)
 
     filled = AA(3, missing="mean", random_state=0).fit(holed)
     assert filled.rss_ == pytest.approx(rss(filled, pd.DataFrame(holed).pipe(_filled)))
     with pytest.raises(InputError, match="missing in row 5"):
-        FairAA(3, missing="mean").fit(holed, sensitive_features=groups)
+        FairAA(3, equalize="means", missing="mean").fit(holed, sensitive_features=groups)
     with pytest.raises(InputError, match="No row is left"):
         AA(3, missing="drop").fit(spoilt(X, (np.s_[:, 2], np.nan)))
 

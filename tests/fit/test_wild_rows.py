@@ -68,7 +68,9 @@ def test_rare_flags_sparse_counts_and_long_tails_stay_and_cost_no_read():
     X[:, 2] = rng.poisson(0.05, N)
     X[:, 3] = rng.lognormal(0, 1, N)
     X[3, 2], X[4:8, 3] = 900, (600, 250, 110, 50)
-    models = [FairAA(3, standardize=True, **FAST, **own) for own in ({}, {"trim": 0})]
+    models = [
+        FairAA(3, equalize="means", standardize=True, **FAST, **own) for own in ({}, {"trim": 0})
+    ]
     with pytest.warns(DataWarning):
         auto, untrimmed = (model.fit(X, sensitive_features=z) for model in models)
     assert not set_aside(auto)
@@ -81,7 +83,7 @@ def test_a_many_valued_column_may_have_one_commonest_value():
     X[:, 0] = 1
     X[:60, 0], X[7, 0] = np.geomspace(2, 4000, 60), 40_000
     with pytest.warns(DataWarning, match="row 7 has 40000"):
-        FairAA(3, standardize=True, **FAST).fit(X, sensitive_features=z)
+        FairAA(3, equalize="means", standardize=True, **FAST).fit(X, sensitive_features=z)
 
 
 def test_a_wide_table_of_skewed_columns_loses_only_its_wild_row():
@@ -108,7 +110,7 @@ def test_a_plain_fit_keeps_the_row_unless_asked_and_so_does_a_trim_of_zero():
     X, z = mixtures()
     X[7, 2] = 300
     assert AA(3, **FAST).fit(X).archetypes_.max() > 250
-    assert not set_aside(FairAA(3, trim=0, **FAST).fit(X, sensitive_features=z))
+    assert not set_aside(FairAA(3, equalize="means", trim=0, **FAST).fit(X, sensitive_features=z))
     assert set_aside(AA(3, trim="auto", **FAST).fit(X)) == [7]
 
 
@@ -119,7 +121,9 @@ def test_a_checkpoint_resumes_as_the_model_that_it_began_as(tmp_path, monkeypatc
     X[7, 2] = 300
 
     def fit(name, **own):
-        return FairAA(3, checkpoint=tmp_path / name, **FAST, **own).fit(X, sensitive_features=z)
+        return FairAA(3, equalize="means", checkpoint=tmp_path / name, **FAST, **own).fit(
+            X, sensitive_features=z
+        )
 
     with stopped_at_read(6):
         fit("new")

@@ -23,6 +23,8 @@ FITS = {
     "fair": ["--sensitive", "group", "--keep-sensitive", "--standardize"],
     "blind-kernel": ["--sensitive", "group", "--blind", "--kernel", "rbf", "--landmarks", "12"],
 }
+MIXED = {"transport": [], "cells": ["--max-leak", "0.2"]}
+"""Since format 3. They are of tied.csv, whose rows get random numbers, with IDs and without."""
 
 
 def run(*arguments):
@@ -43,12 +45,60 @@ def write(folder):
     field = xr.DataArray(rng.normal(size=(30, 2, 3)), coords, ("time", "lat", "lon"), "sst")
     AA(2, random_state=0).fit(field, sample_dims="time").save("grid")
 
+    tied = pd.DataFrame(rng.poisson(1.5, (400, 3)), columns=["a", "b", "c"])
+    tied["group"] = np.where(tied["a"] + rng.normal(size=400) > 1.5, "p", "q")
+    tied["age"] = (40 + 3 * tied["b"] + 10 * rng.normal(size=400)).round(2)
+    tied.assign(name=[f"row {i}" for i in range(400)]).to_csv(folder / "tied.csv", index=False)
+    fit = ["fit", "tied.csv", "-k", 3, "--seed", 0, "--no-audit", "--columns", "a,b,c"]
+    for name, options in MIXED.items():
+        both = ["--sensitive", "group", "--sensitive", "age"]
+        run(*fit, *options, *both[: 2 if options else 4], "--id", "name", "--out", name)
+        run(*fit, *options, "--sensitive", "group", "--out", f"{name}-by-position")
+
+
+def unpacked(version, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("golden")
+    shutil.unpack_archive(HERE / f"format-{version}.zip", folder)
+    return folder
+
 
 @pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
 def stored(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("golden")
-    shutil.unpack_archive(HERE / f"format-{request.param}.zip", folder)
-    return folder
+    return unpacked(request.param, tmp_path_factory)
+
+
+@pytest.fixture(scope="module", params=range(3, FORMAT_VERSION + 1))
+def with_mixers(request, tmp_path_factory):
+    return unpacked(request.param, tmp_path_factory)
+
+
+@pytest.mark.parametrize("keys", ["", "-by-position"], ids=["by ID", "by position"])
+@pytest.mark.parametrize("name", MIXED)
+def test_a_mixer_draws_the_same_random_numbers_again(with_mixers, name, keys, tmp_path):
+    result, table = with_mixers / f"{name}{keys}", pd.read_csv(with_mixers / "tied.csv")
+    model = load(result)
+    S = np.asarray(model.coefficients_)
+    if name == "transport":
+        assert "after adding noise" in str(model.hiding_)
+        assert model.leak_ == model.hiding_.worst.excess
+    else:
+        assert len(np.unique(S, axis=0)) == model.n_cells_ > 1
+    rows = table[["a", "b", "c"]].assign(group=table["group"] == "p").to_numpy(float)
+    assert len(np.unique(np.c_[rows, S], axis=0)) > len(np.unique(rows, axis=0))
+    order = slice(None) if keys else slice(None, None, -3)
+    table[order].to_csv(tmp_path / "new.csv", index=False)
+    run("transform", result, tmp_path / "new.csv", "--out", tmp_path / "again")
+    np.testing.assert_allclose(
+        xr.open_zarr(tmp_path / "again")["coefficients"], S[order], atol=1e-8
+    )
+
+
+@pytest.mark.parametrize("name", MIXED)
+def test_a_mixer_survives_xarray_and_netcdf(with_mixers, name, tmp_path):
+    store = xr.open_zarr(with_mixers / name)
+    store.to_netcdf(tmp_path / "result.nc", engine="h5netcdf")
+    with xr.open_dataset(tmp_path / "result.nc", engine="h5netcdf") as copy:
+        xr.testing.assert_equal(copy, store)
 
 
 @pytest.mark.parametrize("name", FITS)
@@ -77,8 +127,10 @@ def test_a_report_needs_only_the_result(stored, tmp_path):
 
 
 def test_a_data_store_fits_as_it_did(stored, tmp_path):
-    run("fit", stored / "data", "-k", 3, "--no-audit", "--out", tmp_path / "new", *FITS["fair"])
-    assert load(tmp_path / "new").rss_ == pytest.approx(load(stored / "fair").rss_, rel=0.02)
+    old = load(stored / "fair")
+    options = [*FITS["fair"], "--equalize", old.equalize, "--seed", 0, "--no-audit"]
+    run("fit", stored / "data", "-k", 3, "--out", tmp_path / "new", *options)
+    assert load(tmp_path / "new").rss_ == pytest.approx(old.rss_, rel=0.02)
 
 
 def test_a_sweep_and_a_grid_keep_their_labels(stored):

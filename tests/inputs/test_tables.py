@@ -15,9 +15,9 @@ DATA = Path(os.environ.get("FAIRAA_DATA", ""))
 public = pytest.mark.skipif("FAIRAA_DATA" not in os.environ, reason="FAIRAA_DATA is not set")
 
 
-def assert_fits_like(frame, attribute, weights=None, K=3):
+def assert_fits_like(frame, attribute, weights=None, K=3, equalize="means"):
     """The index of `frame` is each row's number in the source."""
-    expected = FairAA(K, standardize=True, n_init=1, random_state=0)
+    expected = FairAA(K, equalize=equalize, standardize=True, n_init=1, random_state=0)
     expected.fit(frame, sensitive_features=attribute, sample_weight=weights)
     found, store = load("r.zarr"), xr.open_zarr("r.zarr")
     assert found.rss_ == pytest.approx(expected.rss_, rel=1e-6)
@@ -36,7 +36,7 @@ def test_fit_and_transform_count_in_source_rows(people, fairaa, tmp_path):
     assert (summary["n_samples"], summary["n_dropped"]) == (117, 3)
     assert "note" in summary["conversion"]["left_out"]
     assert not list(tmp_path.glob("work/*"))
-    expected = assert_fits_like(people.dropna(), "sex", "w")
+    expected = assert_fits_like(people.dropna(), "sex", "w", equalize="auto")
     people.iloc[:, ::-1].to_csv("b.csv", index=False, na_rep="?", sep=";")
     assert "117 rows (3 dropped)" in fairaa("transform r.zarr b.csv --out s.zarr")
     assert_allclose(xr.open_zarr("s.zarr").coefficients, expected.coefficients_, atol=1e-4)
@@ -48,7 +48,7 @@ def test_a_converted_store_keeps_its_weights(people, fairaa):
     people.to_parquet("a.parquet")
     fairaa("convert a.parquet --sensitive sex --weights w --out d.zarr")
     fairaa("fit d.zarr -k 3 --sensitive sex --standardize --out r.zarr")
-    assert_fits_like(people, "sex", "w")
+    assert_fits_like(people, "sex", "w", equalize="auto")
     for option in ("--exclude a", "--skip-rows 0", "--sensitive-from-file"):
         assert "is for CSV" in fairaa(f"fit d.zarr -k 3 {option} --out t.zarr", fails=True)
     assert "is for Zarr" in fairaa("fit a.parquet -k 3 --var a --out t.zarr", fails=True)
@@ -64,7 +64,7 @@ def test_a_python_model_transforms_a_table_with_its_own_means(people, fairaa):
     assert_allclose(xr.open_zarr("s.zarr").coefficients, model.transform(new), atol=1e-9)
 
 
-FIT = "fit -k 4 --standardize --out r.zarr --json"
+FIT = "fit -k 4 --equalize means --standardize --out r.zarr --json"
 
 
 @public

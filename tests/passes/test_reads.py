@@ -41,7 +41,13 @@ def chunk_reads():
 
 
 @pytest.mark.parametrize(
-    "model", [AA(3), FairAA(3), FairAA(3, blind=True), FairKernelAA(3, n_landmarks=30, tol=1e-3)]
+    "model",
+    [
+        AA(3),
+        FairAA(3),
+        FairAA(3, blind=True),
+        FairKernelAA(3, equalize="means", n_landmarks=30, tol=1e-3),
+    ],
 )
 def test_n_passes_is_what_the_store_saw(tmp_path, model):
     write(tmp_path / "X")
@@ -123,7 +129,7 @@ def test_long_spans_spare_the_read_for_the_far_rows(params):
     def fit(span_rows):
         settings = {"fairaa.far-rows": 100, "fairaa.span-bytes": 32 * 3_000}
         with dask.config.set(settings):
-            model = FairAA(3, n_init=1, random_state=0, **params)
+            model = FairAA(3, equalize="means", n_init=1, random_state=0, **params)
             return model.fit(da.from_array(x, (span_rows, 4)), sensitive_features=z)
 
     long, short = fit(6_000), fit(3_000)

@@ -58,7 +58,9 @@ def test_fair_archetypoids_are_the_best_of_all_sets(seed, lam):
 @pytest.mark.usefixtures("either_path")
 def test_the_figures_are_those_of_the_final_model():
     X, z = oracles.mixture(1200, noise=0.5)
-    model = FairAA(3, archetypoids=True, random_state=0).fit(X, sensitive_features=z)
+    model = FairAA(3, equalize="means", archetypoids=True, random_state=0).fit(
+        X, sensitive_features=z
+    )
     S, A = model.coefficients_, model.archetypes_
     np.testing.assert_array_equal(A, X[rows_of(model)])
     np.testing.assert_array_equal(model.arch_coefficients_.data, np.ones(3))
@@ -101,7 +103,7 @@ def test_passes_do_about_as_well_as_a_search_of_all_rows():
 @pytest.mark.usefixtures("in_passes")
 def test_a_fit_that_is_cut_short_warns_and_still_has_real_rows():
     X, z = oracles.mixture(2000, noise=0.5)
-    model = FairAA(3, archetypoids=True, max_iter=1, random_state=0)
+    model = FairAA(3, equalize="means", archetypoids=True, max_iter=1, random_state=0)
     with pytest.warns(ConvergenceWarning, match="does not meet the constraint"):
         model.fit(X, sensitive_features=z)
     assert not model.converged_

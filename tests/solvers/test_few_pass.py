@@ -1,5 +1,7 @@
 """What a fit claims, against values recomputed from X, S and C and against a convex solver."""
 
+from functools import partial
+
 import dask
 import dask.array as da
 import numpy as np
@@ -25,7 +27,7 @@ W = np.random.default_rng(1).integers(4, size=len(X)).astype(float)
 @pytest.mark.parametrize("strength", [{}, {"lam": 0.003}, {"fairness": 2.0}], ids=str)
 def test_figures_are_those_of_S_and_C(attribute, strength):
     z = ATTRIBUTES[attribute]
-    model = FairAA(3, random_state=0, n_init=2, **strength)
+    model = FairAA(3, equalize="means", random_state=0, n_init=2, **strength)
     model.fit(X, sensitive_features=z, sample_weight=W)
     S, C = model.coefficients_, model.arch_coefficients_
     assert_on_simplex(S)
@@ -61,7 +63,7 @@ def test_S_is_what_a_convex_solver_finds(K, lam, budget):
 
 @pytest.mark.usefixtures("either_path")
 def test_several_attributes_are_hidden_at_once():
-    model = FairAA(3, random_state=0).fit(X, sensitive_features=ATTRIBUTES)
+    model = FairAA(3, equalize="means", random_state=0).fit(X, sensitive_features=ATTRIBUTES)
     gaps = [gap(model.coefficients_, z) for z in ATTRIBUTES.values()]
     assert max(gaps) <= 1e-5
     assert model.group_gap_ == pytest.approx(max(gaps), abs=1e-9)
@@ -74,7 +76,9 @@ def test_several_attributes_add_their_terms():
     assert model.objective_ == pytest.approx(model.rss_ + penalty)
 
 
-@pytest.mark.parametrize("estimator", [AA, FairAA])
+@pytest.mark.parametrize(
+    "estimator", [AA, partial(FairAA, equalize="means")], ids=["plain", "fair"]
+)
 def test_passes_reach_the_optimum_of_the_whole_data(estimator, request):
     whole = estimator(3, random_state=0).fit(X, sensitive_features=GROUPS)
     request.getfixturevalue("in_passes")
@@ -107,7 +111,9 @@ def test_standardize_is_a_fit_of_z_scores():
 @pytest.mark.usefixtures("in_passes")
 def test_chunks_and_schedulers_do_not_move_the_result():
     def fit(chunks):
-        return FairAA(3, random_state=0).fit(da.from_array(X, chunks), sensitive_features=GROUPS)
+        return FairAA(3, equalize="means", random_state=0).fit(
+            da.from_array(X, chunks), sensitive_features=GROUPS
+        )
 
     first = fit((500, 5))
     for chunks in [(3000, 5), (77, 2), ((0, 2999, 1, 0), (5,))]:
@@ -134,7 +140,9 @@ def test_a_row_does_not_depend_on_its_batch():
 @pytest.mark.usefixtures("either_path")
 def test_a_fit_that_would_never_end_stops_and_warns():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
-        model = FairAA(3, tol=0, max_iter=3, random_state=0).fit(X, sensitive_features=GROUPS)
+        model = FairAA(3, equalize="means", tol=0, max_iter=3, random_state=0).fit(
+            X, sensitive_features=GROUPS
+        )
     assert (model.converged_, model.n_iter_, len(model.loss_)) == (False, 3, 3)
     assert model.rss_ == pytest.approx(rss(model, X))
 

@@ -26,6 +26,7 @@ WHOLE, Z = mixture(1500, d=10)
 X = np.where(np.random.default_rng(1).random(WHOLE.shape) < 0.25, np.nan, WHOLE)
 W = np.random.default_rng(2).integers(4, size=len(X)).astype(float)
 IGNORE = {"missing": "ignore", "random_state": 0, "n_init": 2}
+MEANS = {"equalize": "means"}
 
 
 def least_observed_error(X, A, Z=None):
@@ -46,7 +47,8 @@ def test_mixtures_are_those_of_a_convex_solver(estimator, K):
     rows, z = mixture(120, d=16, K=K, noise=0.5)
     rows[np.random.default_rng(0).random(rows.shape) < 0.15] = np.nan
     rows[0, 1:], rows[0, 0] = np.nan, 1.0  # too few cells to settle its mixture
-    model = estimator(K, **IGNORE).fit(rows, sensitive_features=z)
+    fair = {"equalize": "means"} if estimator is FairAA else {}
+    model = estimator(K, **IGNORE, **fair).fit(rows, sensitive_features=z)
     least = least_observed_error(
         rows, model.archetypes_, dense_Z(z) if estimator is FairAA else None
     )
@@ -56,7 +58,7 @@ def test_mixtures_are_those_of_a_convex_solver(estimator, K):
 
 
 @pytest.mark.usefixtures("either_path")
-@pytest.mark.parametrize("settings", [{"lam": 0.0}, {}, {"blind": True}], ids=str)
+@pytest.mark.parametrize("settings", [{"lam": 0.0}, {}, MEANS, {"blind": True}], ids=str)
 def test_figures_count_the_observed_cells(settings):
     given = {"sensitive_features": Z, "sample_weight": W}
     model = FairAA(3, standardize=True, **IGNORE, **settings).fit(X, **given)
@@ -67,9 +69,11 @@ def test_figures_count_the_observed_cells(settings):
     assert model.rss_ == pytest.approx(rss, rel=1e-9)
     assert model.explained_variance_ratio_ == pytest.approx(1 - rss / (W @ ~cells.mask).sum())
     assert model.score(X, **given) == pytest.approx(model.explained_variance_ratio_)
-    assert settings or gap(model.coefficients_, Z, W) < 1e-5
-    completed = np.where(cells.mask, model.inverse_transform(model.coefficients_), X)
-    assert_allclose(model.archetypes_, model.arch_coefficients_ @ completed, atol=5e-3)
+    assert model.group_gap_ == pytest.approx(gap(model.coefficients_, Z, W), abs=1e-9)
+    assert settings != MEANS or model.group_gap_ < 1e-5
+    if settings:  # the archetypes' gaps are completed by the solver's mixtures, before any mixer
+        completed = np.where(cells.mask, model.inverse_transform(model.coefficients_), X)
+        assert_allclose(model.archetypes_, model.arch_coefficients_ @ completed, atol=5e-3)
 
 
 @pytest.mark.usefixtures("in_passes")

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.filterwarnings("error")
 @pytest.fixture(params=[AA, FairAA])
 def fit(request, either_path):
     def checked(X, K, z=z, **settings):
-        model = request.param(K, random_state=0, n_init=3, **settings).fit(X, sensitive_features=z)
+        fair = {"equalize": "means"} if request.param is FairAA else {}
+        model = request.param(K, random_state=0, n_init=3, **fair, **settings)
+        model.fit(X, sensitive_features=z)
         assert model.converged_
         assert model.archetypes_.shape == (K, X.shape[1])
         assert_on_simplex(model.coefficients_)
@@ -90,8 +92,34 @@ def test_a_few_extreme_rows_become_archetypes(fit, distance):
         assert model.rss_ <= 1.01 * fit(X, 3).rss_
 
 
+ODD = {
+    "one archetype": (X[:400], z[:400], 1),
+    "more archetypes than dimensions": (X[:400, :2], z[:400], 6),
+    "one column": (X[:400, :1], z[:400], 2),
+    "three distinct rows": (X[np.arange(400) % 3], z[:400], 5),
+    "a constant column": (np.column_stack([X[:400], np.ones(400)]), z[:400], 3),
+    "a group of one row": (X[:400], np.r_[2, z[1:400]], 3),
+    "tiny units": (X[:400] * 1e-6, z[:400], 3),
+    "a far origin": (X[:400] + 1e6, z[:400], 3),
+    **{f"{n} rows, K = {K}": (X[:n], np.arange(n) % 2, K) for n, K in [(2, 1), (2, 2), (5, 5)]},
+}
+
+
+@pytest.mark.filterwarnings("ignore::fairaa_dask.errors.DataWarning")
+@pytest.mark.parametrize("case", ODD)
+def test_the_default_mixer_takes_odd_data(case):
+    rows, groups, K = ODD[case]
+    model = FairAA(K, random_state=0, n_init=1).fit(rows, sensitive_features=groups)
+    centred = rows - rows.mean(axis=0)
+    floor = 1e-12 * np.square(centred).sum()
+    assert_on_simplex(model.coefficients_)
+    assert model.rss_ == pytest.approx(rss(model, centred), rel=1e-6, abs=floor)
+
+
 def test_many_archetypes_and_groups():
     rows, groups = mixture(2500, 20, K=14, groups=60)
-    model = FairAA(14, random_state=0, n_init=1).fit(rows, sensitive_features=groups)
+    model = FairAA(14, equalize="means", random_state=0, n_init=1).fit(
+        rows, sensitive_features=groups
+    )
     assert gap(model.coefficients_, groups) <= 1e-5
     assert model.rss_ == pytest.approx(rss(model, rows))

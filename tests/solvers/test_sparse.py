@@ -28,8 +28,8 @@ IN_PASSES = {"fairaa.sample-rows": 200, "fairaa.span-bytes": 2**17}
 SMALL_POOL = IN_PASSES | {"fairaa.pool-rows": 30}
 
 
-def fitted(X, config, weights=None, fairness=None, **options):
-    model = FairAA(K, random_state=0, n_init=2, **options)
+def fitted(X, config, weights=None, fairness=None, equalize="means", **options):
+    model = FairAA(K, equalize=equalize, random_state=0, n_init=2, **options)
     with dask.config.set(config):
         if fairness is not None:
             model.set_params(fairness=fairness)
@@ -89,9 +89,13 @@ def test_a_seed_fixes_a_sparse_fit_and_no_slab_is_made_dense(monkeypatch):
             yield rows
 
     monkeypatch.setattr(Decoder, "slabs", recorded)
-    first, second = (fitted(csr_array(COUNTS), IN_PASSES) for _ in range(2))
+    first, second = (fitted(csr_array(COUNTS), IN_PASSES, equalize="auto") for _ in range(2))
     np.testing.assert_array_equal(first.coefficients_, second.coefficients_)
     assert kinds == {True}
+    dense = first.transform(COUNTS, sensitive_features=Z)
+    np.testing.assert_allclose(dense, first.coefficients_, atol=1e-6)
+    residuals = COUNTS - first.coefficients_ @ first.archetypes_
+    assert first.rss_ == pytest.approx(np.square(residuals).sum())
 
 
 @pytest.mark.parametrize("rank", [0, 1, 2])

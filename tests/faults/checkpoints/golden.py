@@ -24,12 +24,15 @@ RELEASES = Path(__file__).with_name("releases")
 
 # Settings are spelled out, so that a later release's defaults do not matter.
 _SHARED = {"n_archetypes": 3, "random_state": 0, "n_init": 1, "max_iter": 50, "tol": 1e-5}
+_MEANS = {"equalize": "means"}
 _KERNEL = {"blind": True, "kernel": "rbf", "kernel_params": {"gamma": 0.01}, "n_landmarks": 12}
 _GRADIENTS = {"solver": "pgd", "fairness": 1.0, "max_iter": 4}
 _CASES = {
-    "second-read": ("FairAA", {}, 2),
-    "second-pass": ("FairAA", {"standardize": True}, 4),
-    "finished": ("FairAA", {}, None),
+    "second-read": ("FairAA", _MEANS, 2),
+    "second-pass": ("FairAA", {"standardize": True, **_MEANS}, 4),
+    "finished": ("FairAA", _MEANS, None),
+    "hidden": ("FairAA", {"equalize": "auto"}, 4),
+    "hidden-finished": ("FairAA", {"equalize": "auto"}, None),
     "kernel": ("FairKernelAA", _KERNEL, 5),
     "gradients": ("FairAA", _GRADIENTS, 6),
     "gradients-finished": ("FairAA", _GRADIENTS, None),

@@ -23,8 +23,9 @@ GRADIENTS = ("--solver", "pgd", "--fairness", 1, "--max-iter", 3)
 SEALING = "zarr:consolidate_metadata"
 
 
-def command(store, *more):
-    return ["fit", store, "-k", 3, "--sensitive", "z", "--n-init", 1, "--no-audit", *more]
+def command(store, *more, equalize="means"):
+    fair = ["--sensitive", "z", "--equalize", equalize]
+    return ["fit", store, "-k", 3, *fair, "--n-init", 1, "--no-audit", *more]
 
 
 def S(result="result.zarr"):
@@ -81,6 +82,18 @@ def test_sigkill_costs_one_read_at_most(stage, store, uninterrupted, fairaa, spa
     fairaa(*args)
     assert killed.spans_read + len(spans_read) <= (reads + 1 + 1) * SPANS
     np.testing.assert_allclose(S(), S(uninterrupted), rtol=0, atol=1e-6)
+    assert_tidy()
+
+
+def test_sigkill_while_the_mixer_is_learnt(store, fairaa, tmp_path):
+    args = command(store, *PLACES, equalize="auto")
+    killed = Driver(tmp_path, args, Trap("fairaa_dask.fit.hiding:measure"))
+    assert killed.wait() == -signal.SIGKILL, killed.output
+    assert "Resuming from" in fairaa(*args)
+    seed = load("result.zarr").random_state
+    fairaa(*command(store, "--seed", seed, "--out", "expected.zarr", equalize="auto"))
+    np.testing.assert_allclose(S(), S("expected.zarr"), rtol=0, atol=1e-6)
+    assert load("result.zarr").leak_ == load("expected.zarr").leak_ is not None
     assert_tidy()
 
 

@@ -26,6 +26,8 @@ def laplace(A, B, width=8.0):
 
 def fit(kind=FairAA, X=X, z=Z, w=None, chunk=500, **params):
     params = {"n_archetypes": 3, "random_state": 0, "n_init": 1, "checkpoint": "saved"} | params
+    if kind in (FairAA, FairKernelAA):
+        params.setdefault("equalize", "means")
     lazy = da.from_array(X, (chunk, -1))
     return kind(**params).fit(lazy, sensitive_features=z, sample_weight=w)
 
@@ -40,6 +42,7 @@ def assert_same(model, expected):
 CASES = {
     "plain": {"kind": AA, "z": None, "X": X.astype(np.float32)},
     "fair": {"standardize": True},
+    "hidden": {"equalize": "auto"},
     "weighted, continuous": {"z": X[:, 0] + Z, "w": 1.0 + Z, "fairness": 2, "max_iter": 3},
     "blind, with holes": {"blind": True, "X": HOLED, "missing": "drop", "max_iter": 3},
     "kernel": {"kind": FairKernelAA, "n_landmarks": 24, "max_iter": 3},
@@ -49,7 +52,7 @@ CASES = {
 
 
 @pytest.mark.filterwarnings("ignore:The .* landmarks capture")
-@pytest.mark.parametrize("case", slow_except(CASES, "fair", "kernel", "gradients"))
+@pytest.mark.parametrize("case", slow_except(CASES, "fair", "hidden", "kernel", "gradients"))
 def test_a_stop_at_any_read_costs_that_read_alone(case, spans_read):
     expected, copies = fit(**CASES[case], checkpoint=None), []
 
@@ -155,6 +158,7 @@ def test_one_changed_value_is_noticed(what, read):
         ({"n_archetypes": 4}, r"other settings: n_archetypes \(-k\) was 3 and is now 4\."),
         ({"random_state": 1}, "the seed was 0 and is now 1"),
         ({"fairness": 2}, "fairness was inf and is now 2.0"),
+        ({"equalize": "auto"}, "equalize was means and is now auto"),
         ({"kind": AA}, "fairness was inf and is now 0.0"),
         ({"standardize": True, "tol": 0.1}, "standardize was False and is now True; tol was"),
         ({"init": X[:3]}, "init was auto and is now #"),
