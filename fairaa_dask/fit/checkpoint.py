@@ -29,7 +29,7 @@ from fairaa_dask.fit.options import DataOptions, ModelOptions
 from fairaa_dask.fit.preparation import Prepared, prepare
 from fairaa_dask.inputs.attributes.kinds import by_type
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.numerics.draws import RowDraws
+from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.passes.reader import Reader, Scan
 from fairaa_dask.progress import Progress
 from fairaa_dask.storage.checkpoints import (

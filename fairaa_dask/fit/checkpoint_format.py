@@ -22,9 +22,9 @@ from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.c_update import TopK
-from fairaa_dask.numerics.draws import RowDraws
-from fairaa_dask.numerics.grouping import Grouping
 from fairaa_dask.numerics.kernels import CALLABLE, Kernel, KernelSpace
+from fairaa_dask.numerics.mixing.draws import RowDraws
+from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.model import OutlierRule, Predictor, Sums
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows

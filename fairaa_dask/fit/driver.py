@@ -12,7 +12,7 @@ from fairaa_dask.errors import DataChangedError
 from fairaa_dask.execution.preflight import check_writing
 from fairaa_dask.fit.checkpoint import Checkpoint, SLocation
 from fairaa_dask.fit.checkpoint_format import Run
-from fairaa_dask.fit.max_leak import bound_leaks
+from fairaa_dask.fit.mixing.max_leak import bound_leaks
 from fairaa_dask.fit.options import ModelOptions
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import FitResult, Fitted
@@ -164,7 +164,7 @@ def finished(
         for i, each in zip(budgets, bounded, strict=True):
             fitted[i] = each
     if hidden := [i for i, model in enumerate(models) if model.equalize == "auto" and prepared.tss]:
-        from fairaa_dask.fit.hiding import hide  # its classifiers import slowly
+        from fairaa_dask.fit.mixing.hiding import hide  # its classifiers import slowly
 
         mixed = hide([fitted[i] for i in hidden], prepared, None if from_sample else reader)
         for i, each in zip(hidden, mixed, strict=True):

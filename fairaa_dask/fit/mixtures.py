@@ -15,7 +15,7 @@ import numpy as np
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.execution.graphs import Outputs, compute, deferred
 from fairaa_dask.execution.staging import Staged, stage
-from fairaa_dask.fit.draws import with_keys
+from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.options import NO_ROW_ERRORS, ReadOptions
 from fairaa_dask.inputs.arrays import MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import Attribute

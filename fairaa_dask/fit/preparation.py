@@ -10,14 +10,12 @@ import numpy as np
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit import validation
-from fairaa_dask.fit.draws import training_draws, with_candidate_keys
+from fairaa_dask.fit.mixing.draws import training_draws, with_candidate_keys
 from fairaa_dask.fit.options import DROPPING, DataOptions, ModelOptions
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.attributes.bands import check_bands, grouping_of, with_bands
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.mixers.cells.gathering import GroupSizes
-from fairaa_dask.numerics.draws import RowDraws
-from fairaa_dask.numerics.grouping import Grouping
 from fairaa_dask.numerics.kernels import (
     PRECOMPUTED,
     SHIFT_FREE,
@@ -28,6 +26,8 @@ from fairaa_dask.numerics.kernels import (
     inverse_root,
     kernel_inputs,
 )
+from fairaa_dask.numerics.mixing.draws import RowDraws
+from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.model import Fairness, OutlierRule, Predictor, predicted_design
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows

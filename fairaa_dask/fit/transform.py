@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.fit.draws import for_batch
+from fairaa_dask.fit.mixing.draws import for_batch
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.options import DROPPING, ModelOptions
 from fairaa_dask.fit.result import FitResult

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fairaa_dask.numerics.draws import NO_KEY
+from fairaa_dask.numerics.mixing.draws import NO_KEY
 
 _WHOLE = re.compile(r"([+-]?\d{1,18})(\.0*)?")
 _ABSENT = ("", "nan", "none", "<na>", "nat")

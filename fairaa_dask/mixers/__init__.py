@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fairaa_dask.inputs.data import MAX_SLAB_ROWS
-from fairaa_dask.mixers.cells import Cells
+from fairaa_dask.mixers.cells import CellMixer
 from fairaa_dask.mixers.simplex import EqualMeans, Plain
 from fairaa_dask.mixers.transport import Transport
 from fairaa_dask.numerics.model import Mixer, Model
@@ -15,7 +15,7 @@ MIXERS: dict[str, type[Mixer]] = {
     "plain": Plain,
     "means": EqualMeans,
     "transport": Transport,
-    "cells": Cells,
+    "cells": CellMixer,
 }
 """Each mixer by the name under which it is stored."""
 

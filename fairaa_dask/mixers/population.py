@@ -7,12 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from fairaa_dask.numerics.draws import RowDraws
-from fairaa_dask.numerics.grouping import Grouping, effective_sizes
+from fairaa_dask.numerics.mixing.draws import RowDraws
+from fairaa_dask.numerics.mixing.grouping import Grouping, effective_sizes
+from fairaa_dask.numerics.mixing.span import span_basis
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, uniform
 from fairaa_dask.numerics.spaces import LinearSpace
-from fairaa_dask.numerics.span import span_basis
 from fairaa_dask.passes.reader import Accumulator, Scan
 from fairaa_dask.passes.s_update import SUpdate
 from fairaa_dask.passes.statistics import PoissonSampler

@@ -14,8 +14,8 @@ from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 
 from fairaa_dask.numerics.design import Design, reciprocal
-from fairaa_dask.numerics.draws import RowDraws
-from fairaa_dask.numerics.grouping import Grouping
+from fairaa_dask.numerics.mixing.draws import RowDraws
+from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace, Space

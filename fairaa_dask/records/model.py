@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from fairaa_dask.numerics.design import Design
-from fairaa_dask.numerics.grouping import Grouping
 from fairaa_dask.numerics.kernels import CALLABLE, Kernel, KernelSpace
+from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.model import Fairness, Mixer, Model, OutlierRule, Predictor
 from fairaa_dask.numerics.spaces import LinearSpace, Space
 from fairaa_dask.storage.codec import Record

@@ -9,7 +9,7 @@ import numpy as np
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.attributes import Attribute
-from fairaa_dask.numerics.grouping import Grouping
+from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.rows import Rows
 
 QUARTILES = (0.25, 0.5, 0.75)

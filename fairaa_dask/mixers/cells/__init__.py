@@ -11,14 +11,14 @@ from fairaa_dask.mixers.cells.budget import LeakBudget
 from fairaa_dask.mixers.cells.gathering import CellCoordinates, GatherScan, Points
 from fairaa_dask.mixers.cells.growing import grow_tree
 from fairaa_dask.numerics.cells.tree import CellTree
-from fairaa_dask.numerics.draws import RowDraws
-from fairaa_dask.numerics.grouping import Grouping
+from fairaa_dask.numerics.mixing.draws import RowDraws
+from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.model import Mixer, Model, StoredArrays
 from fairaa_dask.numerics.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
-class Cells(Mixer):
+class CellMixer(Mixer):
     """What takes a row from its mixture at ZS = 0 to its cell, and from there to its final one."""
 
     grouping: Grouping

@@ -7,7 +7,7 @@ from operator import add
 
 import numpy as np
 
-from fairaa_dask.mixers.cells import Cells
+from fairaa_dask.mixers.cells import CellMixer
 from fairaa_dask.mixers.cells.gathering import CellCoordinates
 from fairaa_dask.numerics.cells import add_at
 from fairaa_dask.numerics.model import Model
@@ -35,7 +35,7 @@ class CountScan(Scan[CellTotals]):
     """Counts all rows by cell and group. `counted`, shape (groups,), marks those in the bound."""
 
     model: Model
-    cells: Cells
+    cells: CellMixer
     counted: np.ndarray
 
     def start(self) -> Accumulator[CellTotals]:

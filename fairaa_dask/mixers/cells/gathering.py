@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from fairaa_dask.numerics.cells import blend
-from fairaa_dask.numerics.draws import RowDraws
-from fairaa_dask.numerics.grouping import Grouping
+from fairaa_dask.numerics.mixing.draws import RowDraws
+from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, uniform
 from fairaa_dask.passes.reader import Accumulator, Scan

@@ -14,12 +14,12 @@ from fairaa_dask.mixers.population import Coordinates, Population
 from fairaa_dask.mixers.transport.learning import learn_map, partitions_of, typical_size
 from fairaa_dask.mixers.transport.trends import Trends
 from fairaa_dask.numerics.design import reciprocal
-from fairaa_dask.numerics.draws import RowDraws
-from fairaa_dask.numerics.grouping import Grouping
+from fairaa_dask.numerics.mixing.draws import RowDraws
+from fairaa_dask.numerics.mixing.grouping import Grouping
+from fairaa_dask.numerics.mixing.span import NearestMixtures
+from fairaa_dask.numerics.mixing.transport import TransportMap
 from fairaa_dask.numerics.model import Mixer, Model, StoredArrays
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.span import NearestMixtures
-from fairaa_dask.numerics.transport import TransportMap
 
 _MOST_NOISE = 4.0
 """As a multiple of the mixtures' variance. More would leave nothing of a row but its noise."""

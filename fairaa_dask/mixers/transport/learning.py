@@ -13,7 +13,7 @@ import numpy as np
 
 from fairaa_dask.limits import MAX_GROUPS
 from fairaa_dask.mixers.population import Population
-from fairaa_dask.numerics.transport import TransportMap, grid
+from fairaa_dask.numerics.mixing.transport import TransportMap, grid
 
 Partition = tuple[int, ...]
 """The attributes whose groups are crossed to divide the rows."""

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from fairaa_dask.numerics.grouping import Grouping
+from fairaa_dask.numerics.mixing.grouping import Grouping
 
 _OUTER_SHARE = 0.002
 """The trend is constant beyond this quantile at each end, so that no wild value decides it."""

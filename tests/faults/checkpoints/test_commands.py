@@ -87,7 +87,7 @@ def test_sigkill_costs_one_read_at_most(stage, store, uninterrupted, fairaa, spa
 
 def test_sigkill_while_the_mixer_is_learnt(store, fairaa, tmp_path):
     args = command(store, *PLACES, equalize="auto")
-    killed = Driver(tmp_path, args, Trap("fairaa_dask.fit.hiding:measure"))
+    killed = Driver(tmp_path, args, Trap("fairaa_dask.fit.mixing.hiding:measure"))
     assert killed.wait() == -signal.SIGKILL, killed.output
     assert "Resuming from" in fairaa(*args)
     seed = load("result.zarr").random_state

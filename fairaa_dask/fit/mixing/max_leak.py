@@ -14,12 +14,12 @@ import numpy as np
 from scipy.optimize import brentq
 
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.fit.draws import with_keys
+from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import Fitted
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.attributes.bands import band_labels, group_labels
-from fairaa_dask.mixers.cells import Cells
+from fairaa_dask.mixers.cells import CellMixer
 from fairaa_dask.mixers.cells.budget import LeakBudget
 from fairaa_dask.mixers.cells.counting import CellTotals, CountScan
 from fairaa_dask.mixers.cells.gathering import GatherScan, Points
@@ -27,9 +27,9 @@ from fairaa_dask.mixers.sums import MixtureSumsScan
 from fairaa_dask.numerics.cells.cuts import LEAST_ROWS
 from fairaa_dask.numerics.cells.tree import CellTree, best_accuracy
 from fairaa_dask.numerics.design import Design, reciprocal
-from fairaa_dask.numerics.grouping import Grouping, effective_sizes
+from fairaa_dask.numerics.mixing.grouping import Grouping, effective_sizes
+from fairaa_dask.numerics.mixing.span import NearestMixtures, span_basis
 from fairaa_dask.numerics.model import Model
-from fairaa_dask.numerics.span import NearestMixtures, span_basis
 from fairaa_dask.passes.reader import Reader
 from fairaa_dask.records.leak import Leak, LeftOutGroup
 from fairaa_dask.settings import setting
@@ -97,18 +97,18 @@ def _gather_scan(model: Model, prepared: Prepared) -> GatherScan:
     return GatherScan(model, basis, prepared.grouping, probabilities, prepared.seed, prepared.draws)
 
 
-def _grow(scan: GatherScan, points: Points, max_leak: float) -> tuple[Cells, LeakBudget, bool]:
+def _grow(scan: GatherScan, points: Points, max_leak: float) -> tuple[CellMixer, LeakBudget, bool]:
     """The cells without their mixtures, their budget, and whether budget or rows ended them."""
     people = np.arange(len(points.w)) if scan.draws.format_2 else points.draws
     sizes = effective_sizes(points.groups, points.w, people, scan.grouping.n_groups)
     budget = LeakBudget.of(max_leak, sizes, blind=scan.model.fairness.predictor is not None)
-    cells, limited = Cells.fit(scan, points, budget)
+    cells, limited = CellMixer.fit(scan, points, budget)
     return cells, budget, limited
 
 
 def _finish(
     fitted: Fitted,
-    cells: Cells,
+    cells: CellMixer,
     budget: LeakBudget,
     limited: bool,
     counts: CellTotals,

@@ -12,7 +12,7 @@ import numpy as np
 
 from fairaa_dask.classifiers import one_thread
 from fairaa_dask.errors import DataWarning
-from fairaa_dask.fit.draws import with_keys
+from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import Fitted
 from fairaa_dask.inputs.attributes.bands import grouping_of

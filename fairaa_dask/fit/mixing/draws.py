@@ -15,7 +15,7 @@ from fairaa_dask.inputs.labels import is_unnamed_index
 from fairaa_dask.inputs.recipe import DECLARED_ID, ROW_NUMBERS
 from fairaa_dask.inputs.row_keys import Format2RowKeys, RowKeys
 from fairaa_dask.mixers.ties import values_identify
-from fairaa_dask.numerics.draws import RowDraws
+from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, value_hashes
 
