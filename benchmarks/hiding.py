@@ -158,7 +158,7 @@ def singly(small: bool) -> Iterator[Check]:
 def quick(rows: int) -> Iterator[Check]:
     """Time fits in memory of smooth rows, and of the same rows rounded so that they are tied."""
     smooth = datasets.Mixture(columns=10, k=4).draw(rows)
-    warm_up()
+    warm_up(equalize="auto")
     for kind, X in (("smooth", smooth.X), ("tied", smooth.X.round())):
 
         def seconds(equalize: str, seed: int, X: np.ndarray = X) -> float:
@@ -178,7 +178,7 @@ def large(folder: Path, rows: int) -> Iterator[Check]:
     """Run ``fairaa fit`` on the mixture store, at ZS = 0 and then with the default."""
     command = [*FAIRAA, "fit", mixture_store(folder, rows), "-k", MIXTURE.k, "--sensitive", "group"]
     command += ["--seed", 0, "--json", "--no-audit"]
-    warm_up()
+    warm_up(equalize="auto")
     runs = []
     for equalize in ("means", "auto"):
         reporting.progress(f"fitting {rows:,} rows with --equalize {equalize}")
