@@ -1,62 +1,84 @@
 """Choosing the mixer for `equalize="auto"`: the first, by cost, from which nothing is read back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 from fairaa_dask.mixers.population import Population
 from fairaa_dask.mixers.read_back import Fit, Mixed, Question, Trial, held_out, read_back
 from fairaa_dask.mixers.simplex import EqualMeans, Plain
+from fairaa_dask.mixers.ties import Ties
 from fairaa_dask.mixers.transport import Transport
-from fairaa_dask.records.audit import MARGIN
+from fairaa_dask.mixers.transport.learning import COARSE, FINE
 from fairaa_dask.records.hiding import Asked, Reading
 
 FEWEST_PEOPLE = 200
 """With fewer, a held-out half is too small to show anything."""
 _PEOPLE_TO_RULE_OUT = 2_000
 """With fewer, no interval is narrow enough to show that the groups need no transport."""
-_SMALL_LEAK = 0.04
-"""A mixer that moves no row by its group's distribution must rule out a larger leak than this."""
-_SLIGHT_GAIN = 0.01
-"""More noise is not worth its cost if it lowers the leak by less than this."""
-_TIED_SMOOTHING = (0.65, 1.0, 2.0, 4.0, 10.0)
-_SMOOTHING = (0.0, 0.2, 0.65, 2.0, 10.0)
-"""The amounts of noise that are tried in turn. Tied rows always get some, since the few rows of a
-check cannot see ties that many new rows would show."""
+_SMALL_LEAK, _DOUBTFUL_LEAK = 0.035, 0.01
+"""How far above chance a score, or else the lower end of its interval, may lie."""
+_LEAK_PER_COST = 0.35
+"""If no transport passes at once, losing all variance must remove this much leak to be worth it."""
+_TRANSPORTS = {
+    Ties.NONE: ((replace(COARSE, from_means=True), 0.0), (FINE, 0.0), (FINE, 0.3), (FINE, 1.3)),
+    Ties.SOME: ((COARSE, 0.65), (FINE, 0.65), (FINE, 1.3), (FINE, 3.0)),
+    Ties.HEAVY: ((FINE, 1.5), (FINE, 3.0), (FINE, 6.0)),
+}
+"""The resolutions and amounts of noise that are tried in turn. Tied rows always get noise, since
+the few rows of a check cannot see all the ties that many new rows would show."""
 CHOOSING_SPLIT = 1
 
 
-def choose(population: Population, asked: Sequence[Question], *, tied: bool, gaps: bool) -> Fit:
-    """Return the way to fit the cheapest mixer that passes, or else the one that leaks least.
+def choose(population: Population, asked: Sequence[Question], ties: Ties, *, gaps: bool) -> Fit:
+    """Return the way to fit the mixer that hides the answers to `asked` at the least cost.
 
-    `tied` says whether rows are tied, and `gaps` whether some have missing values.
+    `gaps` says whether the fit leaves out missing values.
     """
-    fits = [partial(Transport.fit, smoothing=x) for x in (_TIED_SMOOTHING if tied else _SMOOTHING)]
+    fits = [partial(Transport.fit, resolution=x, smoothing=y) for x, y in _TRANSPORTS[ties]]
     people = population.people.max() + 1
     if people < FEWEST_PEOPLE:
         return fits[0]
     # A shift of whole groups would show in their ties, and in the way their gaps are completed.
-    free: Fit = Plain.fit if tied or gaps else EqualMeans.fit
+    free: Fit = EqualMeans.fit if ties is Ties.NONE and not gaps else Plain.fit
     if people >= _PEOPLE_TO_RULE_OUT:
         trial = Mixed.by(free(population), population).trial(CHOOSING_SPLIT)
-        if all(_rules_out_a_leak(each) for each in _readings(asked, [trial])):
+        if all(_rules_out_a_leak(read_back(each, [trial])) for each in asked):
             return free
-    leaks = []
+    best, least = fits[0], np.inf
     for fit in fits:
-        trials = [each.trial(CHOOSING_SPLIT) for each in held_out(fit, population, CHOOSING_SPLIT)]
-        # A map from half the rows leaks more than the final one, so only a clear leak counts.
-        readings = list(_readings(asked, trials))
-        if all(each.score.low <= each.chance + MARGIN for each in readings):
-            return fit
-        leaks.append(max(each.score.low - each.chance for each in readings))
-    return next(x for x, leak in zip(fits, leaks, strict=True) if leak < min(leaks) + _SLIGHT_GAIN)
+        mixed = held_out(fit, population, CHOOSING_SPLIT)
+        trials = [each.trial(CHOOSING_SPLIT) for each in mixed]
+        if not (readings := [found for each in asked if (found := read_back(each, trials))]):
+            break
+        worst = max(readings, key=lambda each: each.score.low - each.chance)
+        harm = worst.excess + _LEAK_PER_COST * np.mean([_lost_share(each) for each in mixed])
+        # A gain of one standard error could be luck.
+        if harm < least - (worst.score.value - worst.score.low) / 2:
+            best, least = fit, harm
+        if all(map(_passes, readings)):
+            break
+    return best
 
 
-def _readings(asked: Sequence[Question], trials: Sequence[Trial]) -> Iterator[Reading]:
-    return filter(None, (read_back(question, trials) for question in asked))
+def _passes(reading: Reading) -> bool:
+    """Whether a leak is small or doubtful. A map from half the rows leaks more than the final."""
+    return reading.excess <= _SMALL_LEAK or reading.score.low <= reading.chance + _DOUBTFUL_LEAK
 
 
-def _rules_out_a_leak(reading: Reading) -> bool:
+def _lost_share(mixed: Mixed) -> float:
+    """The squared error of these mixtures, as a share of the variance in the archetypes' span."""
+    rows, B = mixed.population.rows, mixed.population.model.A
+    error, total = (rows.w @ np.square(x).sum(axis=1) for x in (rows.X - mixed.S @ B, rows.X))
+    return float(error / (total or 1.0))
+
+
+def _rules_out_a_leak(reading: Reading | None) -> bool:
     """Whether the interval includes chance and no leak that matters. A tail's is always wider."""
+    if reading is None:
+        return False
     score = reading.score
     upper = score.value if reading.asked is Asked.PART else score.high
     return score.low <= reading.chance and upper <= reading.chance + _SMALL_LEAK

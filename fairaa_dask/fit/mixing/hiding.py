@@ -22,7 +22,7 @@ from fairaa_dask.mixers.population import CoordinateScan, Population
 from fairaa_dask.mixers.read_back import Question, Trial, questions, read_back
 from fairaa_dask.mixers.simplex import EqualMeans
 from fairaa_dask.mixers.sums import MixtureSumsScan
-from fairaa_dask.mixers.ties import is_tied
+from fairaa_dask.mixers.ties import ties_in
 from fairaa_dask.numerics.model import Model, Sums
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.reader import Reader
@@ -131,9 +131,9 @@ class _Hider:
         rows = sample if gathered is None else gathered
         population = Population.of(scan, rows, self._grouping, prepared.seed)
         asked = list(questions(population, prepared.attributes))
-        tied = is_tied(self.sample, sample.X, self._people)
+        ties = ties_in(self.sample, sample.X, self._people)
         with one_thread():
-            fit = choose(population, asked, tied=tied, gaps=bool(self.has_gaps))
+            fit = choose(population, asked, ties, gaps=bool(self.has_gaps))
             mixer = fit(population)
             hiding = measure(fit, mixer, population, prepared.attributes, asked, self._read_from_X)
         for failure in hiding.failures[:1]:

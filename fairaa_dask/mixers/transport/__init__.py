@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from fairaa_dask.mixers.population import Coordinates, Population
-from fairaa_dask.mixers.transport.learning import learn_map, partitions_of, typical_size
+from fairaa_dask.mixers.transport.learning import Resolution, learn_map, partitions_of, typical_size
 from fairaa_dask.mixers.transport.trends import Trends
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.mixing.draws import RowDraws
@@ -21,8 +21,8 @@ from fairaa_dask.numerics.mixing.transport import TransportMap
 from fairaa_dask.numerics.model import Mixer, Model, StoredArrays
 from fairaa_dask.numerics.rows import Rows
 
-_MOST_NOISE = 4.0
-"""As a multiple of the mixtures' variance. More would leave nothing of a row but its noise."""
+_MOST_NOISE = 0.75
+"""As a share of the mixtures' variance. With more, a mixture would say little of its row."""
 
 _REACH = 4.0
 """A row counts as no farther from the mean than this times the farthest archetype."""
@@ -54,13 +54,14 @@ class Transport(Mixer):
     draws: RowDraws | None
 
     @classmethod
-    def fit(cls, population: Population, smoothing: float = 0.0) -> Self:
+    def fit(cls, population: Population, resolution: Resolution, smoothing: float) -> Self:
         """Learn the map. `smoothing` scales the noise, which also falls as the groups grow."""
         B, z, w = population.model.A, population.rows.z, population.weights
         Y, r = _within_reach(population.rows.X, B), B.shape[1]
         partitions = partitions_of(population)
-        # This is the rate at which the bandwidth of a kernel density estimate falls.
-        share = smoothing * typical_size(population, partitions) ** (-2 / (r + 4))
+        # This is the rate at which the bandwidth of a kernel density estimate falls. In fewer
+        # than three dimensions it would fall too fast to cover ties, and in many hardly at all.
+        share = smoothing * typical_size(population, partitions) ** (-2 / (np.clip(r, 3, 6) + 4))
         share = min(share, _MOST_NOISE)
         nearest = NearestMixtures(B, population.model.ridge)(Y @ B.T) @ B
         variances, axes = np.linalg.eigh(np.cov(nearest.T, aweights=w, ddof=0).reshape(r, r))
@@ -70,7 +71,7 @@ class Transport(Mixer):
 
         trends = Trends.fit(Y @ stretch, z, w, population.grouping)
         points, normals = Y @ stretch - trends.at(z), np.linalg.pinv((B - B.mean(0)) @ stretch).T
-        learnt, rows, moved = learn_map(population, points, noise, normals, partitions)
+        learnt, rows, moved = learn_map(population, points, noise, normals, partitions, resolution)
         regression = _regression(moved, Y[rows] @ stretch) @ (axes * units).T
         draws = population.draws if share else None
         parts = trends, population.grouping, partitions, learnt, regression, draws

@@ -5,7 +5,7 @@ their weighted mean, the barycentre. It leaves differences that sampling alone w
 a map that followed them would write the group into the mixtures of new rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -23,21 +23,15 @@ _CROSSING_PEOPLE = 100
 _POINTS, _GROUP_POINTS, _COPIES = 40_000, 256, 8
 """A partition's groups are resampled to equal numbers of points: about so many in all, at least so
 many each, and at most so many for each person. Every copy of a row gets noise of its own."""
-_STEPS, _FEWEST_STEPS, _MOST_STEPS = 1.5, 8, 400
-"""A map has `_STEPS` · r · ∛n steps for groups of n people, up to `_MOST_STEPS`, but at least
-`_FEWEST_STEPS` for each of the r coordinates."""
-_KNOTS, _MOST_KNOTS = 0.22, 64
-"""A group of n people is matched at `_KNOTS` · √n quantiles, up to a limit."""
-_STEP, _HALF_STEP_PEOPLE = 0.9, 300
-"""The share of the way to the barycentre that a large group goes in one step, and the size of a
-group that goes half as far."""
-_LEAST_STEP = 0.3
-"""Even the smallest group goes this part of a large one's step."""
+_FEWEST_STEPS, _MOST_STEPS = 8, 400
+"""A map has at least so many steps for each coordinate, and otherwise at most so many in all."""
+_STEP, _LEAST_STEP = 0.9, 0.3
+"""The share of the way to the barycentre that a step takes a large group, and a tiny one."""
 _TOLERATED = 0.3
 """The standard errors by which a group's quantile may differ from the barycentre's."""
 _FAR, _FAR_ERRORS, _FAR_SHARE = 0.08, 2.0, 0.005
-"""A shift of more than `_FAR` scales tolerates more: so many standard errors, and this share of the
-rows. Else a few rows would cross the gap to a rare cluster, at a high cost and for little gain."""
+"""In a tail, a coarse map's shift of over `_FAR` scales tolerates so many standard errors and this
+share of the rows. Else a few rows would cross the gap to a rare cluster, for little gain."""
 _TRIED_AXES, _TRIED_FACES = 3, 2
 """A step takes the best of so many random axes and so many normals of the simplex's faces."""
 _TRIED_GROUPS, _TRIED_POINTS = 8, 8_000
@@ -46,6 +40,32 @@ _LEVELS = (np.arange(256) + 0.5) / 256
 """The quantiles at which the barycentre is known."""
 _GRID_POINTS, _MOST_SHIFTS = 65, 2**21
 """A step has this many shifts for each group, or fewer if the map would hold more than so many."""
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """How closely a map follows the rows that it is learnt from."""
+
+    steps: float
+    """The map has this times r · ∛n steps, for groups of n people."""
+    knots: Callable[[float], float]
+    """From a group's people to the number of quantiles at which it is matched."""
+    half_step: float
+    """The people in a group that goes half a step. Short steps average out rough quantiles."""
+    spares_tails: bool
+    from_means: bool = False
+    """Whether the map begins by giving all groups one mean, which would pull tied rows apart."""
+
+    def levels(self, size: float) -> np.ndarray:
+        """The quantiles at which a group of `size` people is matched. One gives a shift alone."""
+        count = int(np.clip(self.knots(size), 1, len(_LEVELS) // 4))
+        return (np.arange(count) + 0.5) / count
+
+
+COARSE = Resolution(1.5, lambda n: max(0.22 * n**0.5, min(3, n / 12)), 300, spares_tails=True)
+"""It costs least, and leaks least where the groups differ smoothly or little."""
+FINE = Resolution(2.0, lambda n: min(2 * n ** (1 / 3), n / 6), 200, spares_tails=False)
+"""It also moves rows between clusters, and divides masses of tied rows."""
 
 
 def partitions_of(population: Population) -> tuple[Partition, ...]:
@@ -69,6 +89,7 @@ def learn_map(
     noise: np.ndarray,
     normals: np.ndarray,
     partitions: Sequence[Partition],
+    resolution: Resolution,
 ) -> tuple[TransportMap, np.ndarray, np.ndarray]:
     """Learn the map for the coordinates Y, (rows, r), with noise from the factor `noise`, (r, r).
 
@@ -76,7 +97,7 @@ def learn_map(
     return a sample of the population: its positions in Y, (n,), and its moved points, (n, r).
     """
     rng, r = np.random.default_rng([population.seed, len(Y)]), Y.shape[1]
-    samples = [_GroupSamples.of(population, each, rng) for each in partitions]
+    samples = [_GroupSamples.of(population, each, resolution, rng) for each in partitions]
     rows = np.concatenate([each.rows.ravel() for each in samples])
     points = Y[rows] + rng.standard_normal((len(rows), r)) @ noise
     groups = np.array([population.grouping.crossed(population.rows.z, x)[rows] for x in partitions])
@@ -86,14 +107,21 @@ def learn_map(
         for block, each in zip(np.split(points, ends[:-1]), samples, strict=True)
     ]
 
-    count = _STEPS * r * typical_size(population, partitions) ** (1 / 3) * len(partitions)
+    count = resolution.steps * r * typical_size(population, partitions) ** (1 / 3) * len(partitions)
     turns = np.arange(int(max(min(count, _MOST_STEPS), _FEWEST_STEPS * r))) % len(partitions)
+    centring = [np.eye(r)[j] for _ in partitions for j in range(r)] * resolution.from_means
+    turns = np.r_[np.arange(len(centring)) // r, turns]
     heights = np.array([each.count for each in samples])[turns]
     places = grid(int(np.clip(_MOST_SHIFTS // heights.sum(), 9, _GRID_POINTS)))
     axes, shifts = [], []
-    for turn in turns.tolist():
-        axis = samples[turn].most_different_axis(blocks[turn], normals, rng)
-        centre, scale, own = samples[turn].shifts(blocks[turn] @ axis, places)
+    for step, turn in enumerate(turns.tolist()):
+        sample, block = samples[turn], blocks[turn]
+        if step < len(centring):
+            axis, centre, scale = centring[step], 0.0, 1.0
+            own = sample.shifts_of_means(block @ axis).repeat(len(places), axis=1)
+        else:
+            axis = sample.most_different_axis(block, normals, rng)
+            centre, scale, own = sample.shifts(block @ axis, places)
         axes.append(np.r_[axis, centre, scale])
         shifts.append(own)
         TransportMap(axes[-1][None], np.array([turn]), np.array([0]), own).move(points, groups)
@@ -117,9 +145,16 @@ class _GroupSamples:
     """Each group's share of the weight, of shape (G,)."""
     sizes: np.ndarray
     """Each group's effective number of people, of shape (G,)."""
+    resolution: Resolution
 
     @classmethod
-    def of(cls, population: Population, partition: Partition, rng: np.random.Generator) -> Self:
+    def of(
+        cls,
+        population: Population,
+        partition: Partition,
+        resolution: Resolution,
+        rng: np.random.Generator,
+    ) -> Self:
         groups, w = population.grouping.crossed(population.rows.z, partition), population.weights
         sizes = population.sizes(partition)
         present, totals = np.flatnonzero(sizes), np.bincount(groups, w, len(sizes))
@@ -129,7 +164,9 @@ class _GroupSamples:
         reached = np.cumsum((w / totals[groups])[order])
         rows = order[reached.searchsorted((np.arange(len(present) * m) + 0.5) / m)]
         rows = rng.permuted(rows.reshape(-1, m), axis=1)
-        return cls(len(sizes), present, rows, totals[present] / totals.sum(), sizes[present])
+        return cls(
+            len(sizes), present, rows, totals[present] / totals.sum(), sizes[present], resolution
+        )
 
     def in_proportion(self) -> np.ndarray:
         """A mask, (G, m), that keeps of each group's points a part in proportion to its share."""
@@ -157,11 +194,18 @@ class _GroupSamples:
 
         # Each group's share of the bins between the barycentre's quantiles should be even.
         ranked = np.sort(axes @ points.transpose(0, 2, 1), axis=2)
-        levels = _knot_levels(max(np.median(self.sizes), _HALF_STEP_PEOPLE))
+        levels = self.resolution.levels(max(np.median(self.sizes), self.resolution.half_step))
         edges = np.tensordot(shares, ranked[:, :, (levels * count).astype(int)], 1)
         below = np.array([list(map(np.searchsorted, each, edges)) for each in ranked]) / count
         uneven = np.square(np.diff(below - levels, prepend=0, append=0)).sum(axis=2)
         return np.asarray(axes[(np.minimum(self.sizes[groups], count) @ uneven).argmax()])
+
+    def shifts_of_means(self, along: np.ndarray) -> np.ndarray:
+        """What takes each group's mean of `along`, (G, m), to the common one: shape (count, 1)."""
+        means, shifts = along.mean(axis=1), np.zeros((self.count, 1))
+        # The whole way would put a group of one row exactly on the mean, for anyone to see.
+        shifts[self.present, 0] = (self.shares @ means - means) * self.sizes / (self.sizes + 0.5)
+        return shifts
 
     def shifts(self, along: np.ndarray, places: np.ndarray) -> tuple[float, float, np.ndarray]:
         """One step for points that lie at `along`, (G, m), on its axis.
@@ -177,14 +221,15 @@ class _GroupSamples:
         variances = ((1 - 2 * self.shares) / self.sizes + common).clip(0.0)
         shifts = np.zeros((self.count, len(places)))
         for i, (size, variance) in enumerate(zip(self.sizes, variances, strict=True)):
-            levels = _knot_levels(size)
+            levels = self.resolution.levels(size)
             errors = np.sqrt(variance * levels * (1 - levels))
             knots = np.interp(levels, _LEVELS, quantiles[i])
-            near = _way_to(barycentre, knots, levels, _TOLERATED * errors)
-            far = _way_to(barycentre, knots, levels, _FAR_ERRORS * errors + _FAR_SHARE)
-            ways = np.where(np.abs(near) > _FAR * scale, far, near)
-            # A small group's quantiles are rough, so short steps average them over many axes.
-            step = _STEP * max(_LEAST_STEP, size / (size + _HALF_STEP_PEOPLE))
+            ways = _way_to(barycentre, knots, levels, _TOLERATED * errors)
+            if self.resolution.spares_tails:
+                far = (np.abs(ways) > _FAR * scale) & (np.abs(levels - 0.5) > 0.2)
+                margins = _FAR_ERRORS * errors + _FAR_SHARE
+                ways[far] = _way_to(barycentre, knots, levels, margins)[far]
+            step = max(_LEAST_STEP, _STEP * size / (size + self.resolution.half_step))
             shifts[self.present[i]] = step * np.interp(centre + scale * places, knots, ways)
         return centre, scale, shifts
 
@@ -194,9 +239,3 @@ def _way_to(
 ) -> np.ndarray:
     """The least shifts that put `knots` within `margins` of their `levels` in the barycentre."""
     return knots.clip(*np.interp([levels - margins, levels + margins], _LEVELS, barycentre)) - knots
-
-
-def _knot_levels(size: float) -> np.ndarray:
-    """The quantiles at which a group of `size` people is matched. One gives a shift alone."""
-    count = int(np.clip(_KNOTS * np.sqrt(size), 1, _MOST_KNOTS))
-    return (np.arange(count) + 0.5) / count
