@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fairaa_dask.mixers.population import Population
-from fairaa_dask.mixers.read_back import Fit, Mixed, Question, Trial, held_out, read_back
+from fairaa_dask.mixers.read_back import Fit, Mixed, Question, held_out, read_back
 from fairaa_dask.mixers.simplex import EqualMeans, Plain
 from fairaa_dask.mixers.ties import Ties
 from fairaa_dask.mixers.transport import Transport
