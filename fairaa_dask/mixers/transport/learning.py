@@ -29,9 +29,6 @@ _STEP, _LEAST_STEP = 0.9, 0.3
 """The share of the way to the barycentre that a step takes a large group, and a tiny one."""
 _TOLERATED = 0.3
 """The standard errors by which a group's quantile may differ from the barycentre's."""
-_FAR, _FAR_ERRORS, _FAR_SHARE = 0.08, 2.0, 0.005
-"""In a tail, a coarse map's shift of over `_FAR` scales tolerates so many standard errors and this
-share of the rows. Else a few rows would cross the gap to a rare cluster, for little gain."""
 _TRIED_AXES, _TRIED_FACES = 3, 2
 """A step takes the best of so many random axes and so many normals of the simplex's faces."""
 _TRIED_GROUPS, _TRIED_POINTS = 8, 8_000
@@ -52,7 +49,11 @@ class Resolution:
     """From a group's people to the number of quantiles at which it is matched."""
     half_step: float
     """The people in a group that goes half a step. Short steps average out rough quantiles."""
-    spares_tails: bool
+    far: float
+    """A shift of more than so many scales is far. In a tail it must be well founded, or a few rows
+    would cross the gap to a rare cluster, at a high cost and for little gain."""
+    far_tolerance: tuple[float, float]
+    """The difference that a far shift leaves: so many standard errors plus this share of rows."""
     from_means: bool = False
     """Whether the map begins by giving all groups one mean, which would pull tied rows apart."""
 
@@ -62,9 +63,9 @@ class Resolution:
         return (np.arange(count) + 0.5) / count
 
 
-COARSE = Resolution(1.5, lambda n: max(0.22 * n**0.5, min(3, n / 12)), 300, spares_tails=True)
+COARSE = Resolution(1.5, lambda n: max(0.22 * n**0.5, min(3, n / 12)), 300, 0.08, (2.0, 0.005))
 """It costs least, and leaks least where the groups differ smoothly or little."""
-FINE = Resolution(2.0, lambda n: min(2 * n ** (1 / 3), n / 6), 200, spares_tails=False)
+FINE = Resolution(2.0, lambda n: min(2 * n ** (1 / 3), n / 6), 200, 0.2, (0.5, 0.012))
 """It also moves rows between clusters, and divides masses of tied rows."""
 
 
@@ -225,10 +226,9 @@ class _GroupSamples:
             errors = np.sqrt(variance * levels * (1 - levels))
             knots = np.interp(levels, _LEVELS, quantiles[i])
             ways = _way_to(barycentre, knots, levels, _TOLERATED * errors)
-            if self.resolution.spares_tails:
-                far = (np.abs(ways) > _FAR * scale) & (np.abs(levels - 0.5) > 0.2)
-                margins = _FAR_ERRORS * errors + _FAR_SHARE
-                ways[far] = _way_to(barycentre, knots, levels, margins)[far]
+            far = (np.abs(ways) > self.resolution.far * scale) & (np.abs(levels - 0.5) > 0.2)
+            margins = self.resolution.far_tolerance[0] * errors + self.resolution.far_tolerance[1]
+            ways[far] = _way_to(barycentre, knots, levels, margins)[far]
             step = max(_LEAST_STEP, _STEP * size / (size + self.resolution.half_step))
             shifts[self.present[i]] = step * np.interp(centre + scale * places, knots, ways)
         return centre, scale, shifts
