@@ -23,8 +23,10 @@ _CROSSING_PEOPLE = 100
 _POINTS, _GROUP_POINTS, _COPIES = 40_000, 256, 8
 """A partition's groups are resampled to equal numbers of points: about so many in all, at least so
 many each, and at most so many for each person. Every copy of a row gets noise of its own."""
+_COORDINATES = 10
+"""With more coordinates there are fewer points, down to a quarter, since each takes longer."""
 _FEWEST_STEPS, _MOST_STEPS = 8, 400
-"""A map has at least so many steps for each coordinate, and otherwise at most so many in all."""
+"""A map has at least so many steps for each coordinate, and at most so many unless K is huge."""
 _STEP, _LEAST_STEP = 0.9, 0.3
 """The share of the way to the barycentre that a step takes a large group, and a tiny one."""
 _TOLERATED = 0.3
@@ -109,7 +111,9 @@ def learn_map(
     ]
 
     count = resolution.steps * r * typical_size(population, partitions) ** (1 / 3) * len(partitions)
-    turns = np.arange(int(max(min(count, _MOST_STEPS), _FEWEST_STEPS * r))) % len(partitions)
+    turns = np.arange(int(max(min(max(count, _FEWEST_STEPS * r), _MOST_STEPS), 2 * r))) % len(
+        partitions
+    )
     centring = [np.eye(r)[j] for _ in partitions for j in range(r)] * resolution.from_means
     turns = np.r_[np.arange(len(centring)) // r, turns]
     heights = np.array([each.count for each in samples])[turns]
@@ -159,7 +163,8 @@ class _GroupSamples:
         groups, w = population.grouping.crossed(population.rows.z, partition), population.weights
         sizes = population.sizes(partition)
         present, totals = np.flatnonzero(sizes), np.bincount(groups, w, len(sizes))
-        m = int(max(_GROUP_POINTS, min(_POINTS / len(present), _COPIES * sizes.max())))
+        points = _POINTS * np.clip(_COORDINATES / len(population.basis), 0.25, 1.0)
+        m = int(max(_GROUP_POINTS, min(points / len(present), _COPIES * sizes.max())))
         # Each group's weights add up to 1 here, so even steps take m rows from each in turn.
         order = np.lexsort((rng.random(len(w)), groups))
         reached = np.cumsum((w / totals[groups])[order])
@@ -194,9 +199,10 @@ class _GroupSamples:
         axes /= np.linalg.norm(axes, axis=1, keepdims=True)
 
         # Each group's share of the bins between the barycentre's quantiles should be even.
-        ranked = np.sort(axes @ points.transpose(0, 2, 1), axis=2)
+        ranked = _sorted(axes @ points.transpose(0, 2, 1))
         levels = self.resolution.levels(max(np.median(self.sizes), self.resolution.half_step))
         edges = np.tensordot(shares, ranked[:, :, (levels * count).astype(int)], 1)
+        edges = edges.astype(ranked.dtype)
         below = np.array([list(map(np.searchsorted, each, edges)) for each in ranked]) / count
         uneven = np.square(np.diff(below - levels, prepend=0, append=0)).sum(axis=2)
         return np.asarray(axes[(np.minimum(self.sizes[groups], count) @ uneven).argmax()])
@@ -213,7 +219,7 @@ class _GroupSamples:
 
         Return the centre and scale of its grid, and every group's shifts at the grid's `places`.
         """
-        quantiles = np.sort(along, axis=1)[:, (_LEVELS * along.shape[1]).astype(int)]
+        quantiles = _sorted(along)[:, (_LEVELS * along.shape[1]).astype(int)]
         barycentre = self.shares @ quantiles
         low, centre, high = np.interp([0.1, 0.5, 0.9], _LEVELS, barycentre)
         scale = max((high - low) / 2, np.ptp(quantiles[:, len(_LEVELS) // 2]) / 2) or 1.0
@@ -232,6 +238,13 @@ class _GroupSamples:
             step = max(_LEAST_STEP, _STEP * size / (size + self.resolution.half_step))
             shifts[self.present[i]] = step * np.interp(centre + scale * places, knots, ways)
         return centre, scale, shifts
+
+
+def _sorted(values: np.ndarray) -> np.ndarray:
+    """`values` in single precision, which is twice as quick to sort, along their last axis."""
+    values = values.astype(np.float32)
+    values.sort()
+    return values
 
 
 def _way_to(
