@@ -74,7 +74,7 @@ def nearest(model: Archetypes, X: Any, n: int = 5) -> pd.DataFrame:
 
 def for_distances(result: FitResult) -> FitResult:
     """Return the result without what only mixtures need, so that rows need no attribute."""
-    return replace(result, attributes=(), model=replace(result.model, cells=None, outliers=None))
+    return replace(result, attributes=(), model=replace(result.model, mixer=None, outliers=None))
 
 
 def nearest_rows(result: FitResult, data: Data, n: int) -> pd.DataFrame:

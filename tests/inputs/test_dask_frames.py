@@ -83,8 +83,8 @@ def cluster():
         yield
 
 
-def fair(**params):
-    return FairAA(3, n_init=1, random_state=0, **params)
+def fair(equalize="means", **params):
+    return FairAA(3, equalize=equalize, n_init=1, random_state=0, **params)
 
 
 def arguments(frame, form):
@@ -122,7 +122,7 @@ def test_the_gap_is_closed_on_a_cluster(step, form, files, cluster):
 
 def test_saved_and_new_mixtures_keep_their_rows(frame, rows, tmp_path, in_passes):
     X = frame.shuffle("town")[[*FEATURES, "sex"]]
-    model = fair().fit(X, sensitive_features="sex")
+    model = fair("auto").fit(X, sensitive_features="sex")
     S = model.transform(rows[[*FEATURES, "sex"]])
     model.save(tmp_path / "r", keep_sensitive=True)
     saved = xr.open_zarr(tmp_path / "r").compute()
@@ -135,7 +135,8 @@ def test_saved_and_new_mixtures_keep_their_rows(frame, rows, tmp_path, in_passes
 
 def test_sweep_and_audit_see_the_true_groups(frame, rows):
     X, beside = arguments(frame.shuffle("town"), "series")
-    model = sweep(X, 3, **beside, audit=False, stability=0, n_init=1, random_state=0).model(3)
+    quick = {"audit": False, "stability": 0, "n_init": 1, "random_state": 0}
+    model = sweep(X, 3, **beside, equalize="means", **quick).model(3)
     assert true_gap(model, rows) < 1e-4
     assert audit(model, X, **beside).attributes[0].on_X.linear.value == pytest.approx(1)
 
@@ -157,7 +158,7 @@ def test_every_read_of_a_frame_is_counted(frame, in_passes):
     seen = []
     read = frame.map_partitions(lambda part: seen.append(len(part)) or part, meta=frame.head(0))
     X, beside = arguments(read, "series")
-    assert fair().fit(X, **beside).n_passes_ * 800 == sum(seen)
+    assert fair("auto").fit(X, **beside).n_passes_ * 800 == sum(seen)
 
 
 @pytest.mark.parametrize("method", ["disk", "tasks"])

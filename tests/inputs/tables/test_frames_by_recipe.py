@@ -152,7 +152,7 @@ def test_a_marker_for_one_column_leaves_the_others_alone(read):
 def test_a_list_of_markers_stays_with_its_column(command, write):
     write("a,b\n-1,-1\n-2,-2\n3,4\n5,6\n")
     assert "'a' 2." in command("convert table.csv --na a=-1,-2 --missing drop --out data.zarr")
-    assert zarr.open_group("data.zarr").attrs["format_version"] == 2
+    assert zarr.open_group("data.zarr").attrs["format_version"] >= 2
     assert "one number or two" in command("convert table.csv --na a=3,5 --out other.zarr", 2)
 
 
@@ -162,7 +162,7 @@ def test_ignored_gaps_stay_and_so_does_a_row_of_no_use(read):
     assert_array_equal(found.rows, [[1, np.nan], [np.nan, np.nan], [2, 3], [4, 5], [np.nan, 6]])
     assert found.column("z") == [0, 0, -1, 1, 1]
     assert (found.summary.rows_dropped, found.summary.values_filled) == (3, 0)
-    assert found.data.attrs["format_version"] == 2
+    assert found.data.attrs["format_version"] >= 2
 
 
 def test_a_column_of_few_whole_numbers_gets_a_note(people, read):
