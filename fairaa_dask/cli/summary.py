@@ -7,22 +7,29 @@ from fairaa_dask.cli.printing import say, warn
 from fairaa_dask.fit.descriptions import descriptions, legend
 from fairaa_dask.fit.descriptions.members import leading_members
 from fairaa_dask.fit.descriptions.numbers import share_text
+from fairaa_dask.fit.disclosures import disclosures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.recipe import skewed_columns
 from fairaa_dask.inputs.tables.recipe import listed
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.records.audit import Audit, wrapped
-from fairaa_dask.records.hiding import Hiding
+from fairaa_dask.records.hiding import MEASURED, Hiding
 from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.outliers import Outliers
+from fairaa_dask.records.row_order import OrderTest
+from fairaa_dask.records.rows import COEFFICIENTS
 from fairaa_dask.storage import codec
+from fairaa_dask.storage.format import RESULT, open_complete
 
 
 def of_fit(result: FitResult, out: str, *, as_json: bool) -> str:
     """Return the summary of a fit that is saved at `out`. It may read the IDs of a few rows."""
+    order = OrderTest.read(open_complete(out, RESULT)[COEFFICIENTS].attrs)
+    told = disclosures(result, order)
     if as_json:
-        return codec.as_json({**facts(result), "out": out})
-    return "\n".join([*lines(result), f"Wrote {out}."])
+        return codec.as_json({**facts(result), "disclosures": told, "out": out})
+    caution = [*wrapped(" ".join(["Before you share the result:", *told])), ""] * bool(told)
+    return "\n".join([*lines(result), *caution, f"Wrote {out}."])
 
 
 def show(text: str, result: FitResult, out: str) -> None:
@@ -37,11 +44,17 @@ def show_audit(result: FitResult, *, as_json: bool) -> None:
     audit = result.audit
     assert audit is not None
     if as_json:
-        say(codec.as_json({"audit": audit.to_json(), "leak": _stated(result.leak)}))
+        stated = {"leak": _stated(result.leak), "hiding": _hiding(result.hiding)}
+        say(codec.as_json({"audit": audit.to_json(), **stated}))
     else:
         title = f"Audit of these rows, whose explained variance is {audit.explained_variance:.2%}"
-        stated = [*wrapped(f"The fit states: {result.leak.sentence()}"), ""] if result.leak else []
-        say("\n".join([*_audit(audit, title), *stated]))
+        text = _audit(audit, title)
+        if result.hiding:
+            measured = f" {MEASURED}" * bool(result.hiding.worst)
+            text = [*wrapped(f"The fit states: {result.hiding.sentence()}{measured}"), "", *text]
+        if result.leak:
+            text += [*wrapped(f"The fit states: {result.leak.sentence()}"), ""]
+        say("\n".join(text))
     _warn_of_leaks(audit)
 
 
@@ -100,6 +113,7 @@ def lines(result: FitResult) -> list[str]:
     text = [
         f"{result.spec.estimator}: {len(result.archetypes)} archetypes of {size}",
         *wrapped(_fairness(result)),
+        *(wrapped(" ".join(result.hiding.details()), "  ") if result.hiding else ()),
         "",
         *_archetypes(result),
     ]
@@ -122,8 +136,6 @@ def lines(result: FitResult) -> list[str]:
     figures["converged"] = f"{'yes' if outcome.converged else 'no'}, after {iterations}"
     text += ["", *(f"  {name:<20}{value}" for name, value in figures.items()), ""]
     text += _skew(result)
-    if result.hiding:
-        text += [*wrapped(" ".join(result.hiding.details())), ""]
     for stated in (result.leak, result.outliers):
         text += [*wrapped(stated.sentence()), ""] if stated else []
     if result.intervals:

@@ -7,11 +7,18 @@ import numpy as np
 import xarray as xr
 
 from fairaa_dask.cli.printing import say
+from fairaa_dask.evaluation.choosing import hides
 from fairaa_dask.evaluation.suggestion import UNSTABLE
-from fairaa_dask.evaluation.table import Sweep, results_of
-from fairaa_dask.records.audit import INCONCLUSIVE, Verdict, aligned, scored_below_chance, wrapped
+from fairaa_dask.evaluation.table import Sweep, doubt_of, left_out_note, read_back_of, results_of
+from fairaa_dask.records.audit import Verdict, aligned, wrapped
 from fairaa_dask.storage import codec
 from fairaa_dask.storage.format import CELLS
+
+_HIDING = (
+    "Hiding: the balanced accuracy with which classifiers read the attribute back from the final "
+    "mixtures of held-out rows, with its 95% interval. Quote this. It is measured, where a bound "
+    "from max_leak is counted. The cost is in points of explained variance, on the sample."
+)
 
 
 def show_sweep(sweep: Sweep, out: str, *, as_json: bool) -> None:
@@ -52,6 +59,8 @@ def sweep_lines(sweep: Sweep) -> list[str]:
     )
     text = [title, "", *_table([_row(cell, sweep.strength) for cell in cells]), ""]
     text += [*(line for each in _legend(sweep) for line in wrapped(each)), ""]
+    if hiding := [_hiding_row(cell, sweep.strength) for cell in cells if hides(cell)]:
+        text += [*wrapped(_HIDING), "", *_table(hiding), ""]
     for u in range(sweep.sizes.get("attribute", 0)):
         rows = [_audit_row(cell.isel(attribute=u), sweep.strength) for cell in cells]
         text += [*wrapped(_audit_title(sweep.isel(attribute=u))), "", *_table(rows), ""]
@@ -95,11 +104,29 @@ def _row(cell: xr.Dataset, strength: str) -> dict[str, str]:
     return row | {"converged": "yes" if cell["converged"] else "no"}
 
 
+def _hiding_row(cell: xr.Dataset, strength: str) -> dict[str, str]:
+    """Format what one cell measured of its own leak, by the heading of the column."""
+    explained, cost = cell["explained_variance_ratio"].item(), cell["hiding_cost"].item()
+    row = _place(cell, strength) | {"of": "-", "read back": "unchecked", "chance": "-"}
+    if score := read_back_of(cell):
+        row["of"], row["chance"] = cell["leak_of"].item(), f"{cell['leak_chance'].item():.1%}"
+        row["read back"] = f"{score.value:.1%} ({score.low:.1%} to {score.high:.1%})"
+    return row | {
+        "explained at equal means": f"{explained + cost:.2%}",
+        "cost": f"{100 * cost:z.2f}",
+    }
+
+
 def _legend(sweep: Sweep) -> list[str]:
     """Explain the columns of the table of models, in a paragraph each."""
     text = []
     if "group_gap" not in sweep:
         text.append("No --sensitive was given, so these are plain models.")
+    if hides(sweep):
+        text.append(
+            "At inf, explained and gap are of the final mixtures, which hide the attribute. The "
+            "other columns, and the choice of K, are of equal mean mixtures, before it is hidden."
+        )
     if "held_out_error" in sweep:
         text.append(
             "held-out error: on hidden values of rows left out of a refit, ± its standard error. "
@@ -126,6 +153,7 @@ def _legend(sweep: Sweep) -> list[str]:
             "expected: the best possible classifier's balanced accuracy on new rows. Quote this. "
             "counted: the same on the fitted rows. cells: the number of distinct mixtures."
         )
+        text += filter(None, [left_out_note(sweep)])
     return text
 
 
@@ -137,17 +165,15 @@ def _audit_title(one: xr.Dataset) -> str:
         f"{_score(one['linear_score_X'])} and {_score(one['trees_score_X'])}."
     )
     caveat = " It uses the fitted rows, where a score below chance is usual and is no extra safety."
-    return text + caveat * ("leak_expected" in one)
+    return text + caveat * ("leak_expected" in one or hides(one))
 
 
 def _audit_row(cell: xr.Dataset, strength: str) -> dict[str, str]:
     """Format one cell's audit of one attribute, by the heading of the column."""
     verdict = Verdict(cell["verdict"].item())
-    doubtful = verdict is Verdict.NO_LEAK and scored_below_chance(cell)
+    doubt = doubt_of(cell) if verdict is Verdict.NO_LEAK else None
     scores = {kind: _score(cell[f"{kind}_score"]) for kind in ("linear", "trees")}
-    return (
-        _place(cell, strength) | scores | {"verdict": INCONCLUSIVE if doubtful else verdict.words}
-    )
+    return _place(cell, strength) | scores | {"verdict": doubt or verdict.words}
 
 
 def _score(score: xr.DataArray) -> str:

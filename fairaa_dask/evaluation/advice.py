@@ -1,21 +1,17 @@
 """The audit ends with advice on what to try, which depends on the verdict and on the model."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from fairaa_dask.classifiers import FEWEST_GROUP_ROWS, FEWEST_ROWS
+from fairaa_dask.fit.options import Spec
 from fairaa_dask.records.audit import R_SQUARED, AttributeAudit, Verdict
 
 _BOUND = "--max-leak 0.03 (max_leak=0.03), which bounds what any classifier can learn"
+_DEFAULT = "the default gives every group the same distribution of mixtures"
 
 
-def advice_for(
-    found: AttributeAudit, settings: Mapping[str, Any], *, constrained: bool
-) -> str | None:
+def advice_for(found: AttributeAudit, spec: Spec, *, constrained: bool) -> str | None:
     """Say what to try after these findings, or return None if no leak was found.
 
-    `settings` are the model's parameters, and `constrained` is whether it is a fair model of the
-    attribute.
+    `constrained` is whether the model of `spec` is a fair model of the attribute.
     """
     verdict = found.verdict
     if verdict is Verdict.NO_LEAK:
@@ -25,35 +21,46 @@ def advice_for(
             f"A verdict needs {FEWEST_ROWS} rows, and {FEWEST_GROUP_ROWS} in each of two groups. "
             "Audit on more rows, or merge small groups."
         )
-    given = [settings[name] for name in ("fairness", "lam") if settings.get(name) is not None]
-    if not constrained or given == [0]:
+    if not spec.fair:
         return (
-            f"This model was not asked for equal mean mixtures by {found.name!r}. Fit a fair one "
-            f"for that attribute, with {_BOUND}."
+            f"This is a plain fit, which hides nothing: its mixtures show {found.name!r} wherever "
+            "the archetypes differ by it."
         )
+    if not constrained:
+        return (
+            f"This model was not asked to hide {found.name!r}. To hide it, fit again with it among "
+            "the attributes of --sensitive (sensitive_features)."
+        )
+    settings = spec.params
     if settings.get("max_leak") is not None:
         return _under_a_bound(found, settings["max_leak"])
-    bound = _BOUND + ", in place of the strength" * bool(given)
-    if verdict is Verdict.MORE_THAN_X and not settings["blind"]:
-        return (
-            "Each row's own attribute shifts its mixture, and the shift can be read back. Use "
-            f"{bound}. Or try --blind (blind=True), which makes S a function of X alone."
+    if options := _options_for_means(spec):
+        blind = (
+            f" If new rows will lack the attribute, keep --blind and use {_BOUND}, with no other "
+            "strength. That takes one attribute of two groups."
         )
-    if verdict is not Verdict.NONLINEAR and given and given[0] < float("inf"):
         return (
-            "Raise the strength, or leave out --fairness and --lam (fairness, lam) to give "
-            "every group the same mean mixture. That stops linear classifiers; for the others use "
-            f"{_BOUND}."
-        )
-    if settings["blind"]:
-        return (
-            f"A blind model holds no more than X does, but some of that remains. Use {bound}. "
-            "With --blind it takes one attribute of two groups."
-        )
+            f"This fit aims at equal mean mixtures at most, and the groups can differ in more than "
+            f"their means. Fit again and leave out {' and '.join(options)}: {_DEFAULT}."
+        ) + blind * settings["blind"]
+    bands = ", give it narrower bands with --bands (bands)" * (found.measure == R_SQUARED)
     return (
-        "The groups' mixtures differ in more than their mean, which is all that this fit holds "
-        f"equal. Use {bound}."
+        f"The fit tried to hide {found.name!r}, and did not succeed. Fit on more rows like these, "
+        f"use fewer archetypes{bands}, or use {_BOUND}."
     )
+
+
+def _options_for_means(spec: Spec) -> list[str]:
+    """Name the options by which a fair fit stops at equal means, or short of them."""
+    settings = spec.params
+    used = {
+        '--equalize means (equalize="means")': settings.get("equalize") == "means",
+        "--fairness (fairness)": settings.get("fairness") not in (None, float("inf")),
+        "--lam (lam)": settings.get("lam") is not None,
+        '--solver pgd (solver="pgd")': settings.get("solver") == "pgd",
+        "--blind (blind=True)": settings.get("blind"),
+    }
+    return [option for option, given in used.items() if given]
 
 
 def _under_a_bound(found: AttributeAudit, max_leak: float) -> str:
@@ -64,7 +71,7 @@ def _under_a_bound(found: AttributeAudit, max_leak: float) -> str:
     if found.measure == R_SQUARED:
         return (
             f"{setting} bounds the leak between bands of a continuous attribute, and not within a "
-            "band. Lower it, or give the attribute as narrower groups."
+            "band. Lower it, or give narrower bands with --bands (bands)."
         )
     # If no two groups differ by more than 2 · max_leak in total variation, each further group adds
     # at most that to the sum of the groups' recalls.

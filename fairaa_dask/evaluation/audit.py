@@ -9,6 +9,7 @@ import numpy as np
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.estimators.base import Archetypes, result_of, set_result
 from fairaa_dask.evaluation.auditor import Auditor
+from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.mixtures import variance_ratio, variance_scans
 from fairaa_dask.fit.options import DROPPING, DataOptions, data_options
 from fairaa_dask.fit.preparation import Sampling
@@ -16,18 +17,25 @@ from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of, new_data
 from fairaa_dask.inputs.adapters import holds
 from fairaa_dask.inputs.attributes import Attribute, is_unnamed
+from fairaa_dask.inputs.attributes.bands import with_kept_bands
 from fairaa_dask.inputs.attributes.kinds import kind_of
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.frames import as_pandas
 from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.inputs.values import name_of, named_attributes
+from fairaa_dask.mixers import mixer_of
+from fairaa_dask.mixers.ties import values_identify
 from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import AttributeSummary, summarise_attributes
 from fairaa_dask.passes.reader import Accumulator, Scan
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.solvers.sample import Budget
+
+_SAME_DEVIATIONS = 1e-6
+"""Two reads of the same rows agree on each column's deviation to well within this share."""
 
 
 def audit(
@@ -43,7 +51,8 @@ def audit(
     """Find out what a model's mixtures, S, reveal about sensitive attributes.
 
     A linear classifier and a tree classifier try to predict each attribute from X, from a plain
-    fit's S and from this model's S, on held-out rows of a bounded sample. X is read once. The
+    fit's S and from this model's S, on held-out rows of a bounded sample. X is read once. A
+    continuous attribute is also tested by its bands, and by its lowest and highest 3%. The
     result is also kept as `model.audit_`, and `save` stores it.
 
     Parameters
@@ -108,6 +117,9 @@ def audit_rows(
     needed, own = mixtures.reader.attributes, mixtures.reader.data.attributes
     columns = (*own, *(column for column in data.attributes if column not in own), *predicted)
     data = replace(mixtures.reader.data, attributes=columns)
+    draws = mixer_of(mixtures.model).draws
+    if result.hiding and not draws:  # the mixer needs no IDs, but they tell people apart
+        data = with_keys(data, RowDraws(0))
     undecided = [column.name for column in predicted if sensitive_kind is None]
     summary = _attribute_summary(data, result, needed, options, undecided)
     reader = replace(mixtures.reader, data=data, attributes=summary.attributes)
@@ -119,8 +131,18 @@ def audit_rows(
         drawn = sampling.draw(replace(reader, data=staged.data))
     sample, attributes = drawn.statistics.sample, list(summary.attributes)
     last = attributes.pop() if outcome else None
-    auditor = Auditor(tuple(attributes), sample, drawn.probabilities, options.seed, last)
-    return auditor.audited(result, variance_ratio(mixtures.model, *drawn.others.values()))
+    weighted = replace(sample, z=sample.z[:, : len(attributes)], w=sample.w / drawn.probabilities)
+    banded = with_kept_bands(attributes, weighted, result.attributes)
+    own_rows = result.deviations is not None and np.allclose(
+        np.sqrt(drawn.statistics.columns.variance), result.deviations, _SAME_DEVIATIONS, 0, True
+    )
+    if result.hiding and not draws:
+        draws = RowDraws(0, by_values=values_identify(sample))
+    auditor = Auditor(banded, sample, drawn.probabilities, options.seed, last, own_rows)
+    # These rows get the noise that `transform` would give them.
+    applied = replace(result, model=replace(result.model, mixer=mixtures.model.mixer))
+    explained = variance_ratio(mixtures.model, *drawn.others.values())
+    return replace(result, audit=auditor.of_people(draws).audited(applied, explained).audit)
 
 
 def check_outcome(result: FitResult, name: str, attributes: Collection[str]) -> None:

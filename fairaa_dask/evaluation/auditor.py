@@ -1,5 +1,7 @@
 """The auditor scores a model's S on a sample in memory, and gives a verdict and advice."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -19,15 +21,19 @@ from fairaa_dask.evaluation.advice import advice_for
 from fairaa_dask.evaluation.baseline import plain_model
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.attributes.bands import band_labels, grouping_of, with_kept_bands
 from fairaa_dask.inputs.grids import CellLabels
 from fairaa_dask.mixers import mixture_function
+from fairaa_dask.mixers.read_back import Question, questions
+from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.model import Model
-from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.rows import Rows, uniform
 from fairaa_dask.records.audit import (
     ACCURACY,
     BALANCED_ACCURACY,
     MARGIN,
     R_SQUARED,
+    Aspect,
     AttributeAudit,
     Audit,
     GroupVariance,
@@ -38,6 +44,7 @@ from fairaa_dask.records.audit import (
     TellingFeature,
     Verdict,
 )
+from fairaa_dask.records.hiding import CLEAR_LEAK, Asked, Hiding
 
 _TELLING_FEATURES = 5
 """The audit names this many of the features that give an attribute away, to keep to a line."""
@@ -70,6 +77,8 @@ class Auditor:
     seed: int
     outcome: Attribute | None = None
     """If given, a last column of z, to be predicted and not to be hidden."""
+    own_rows: bool = True
+    """Whether the sample is of the rows that the models were fitted to."""
     _plain: dict[int, _Mixed] = field(default_factory=dict)
 
     @classmethod
@@ -77,7 +86,28 @@ class Auditor:
         """Make an auditor from the sample that a fit drew, with no read of X."""
         assert result.training is not None
         prepared = result.training.prepared
-        return cls(prepared.attributes, prepared.random, prepared.probabilities, prepared.seed)
+        attributes = with_kept_bands(prepared.attributes, prepared.random, prepared.attributes)
+        auditor = cls(attributes, prepared.random, prepared.probabilities, prepared.seed)
+        return auditor.of_people(prepared.draws)
+
+    def of_people(self, draws: RowDraws | None) -> "Auditor":
+        """Keep a random row of each person, with all their weight. `draws` tell people apart.
+
+        Otherwise a classifier would recognise a person whom it was trained on, and seem to read
+        the attribute.
+        """
+        if draws is None:
+            return self
+        sample, keys = self.sample, draws.keys(self.sample)
+        order = uniform(self.seed, sample.ids).argsort()
+        _, first, person = np.unique(keys[order], return_index=True, return_inverse=True)
+        if len(first) == len(sample):
+            return self
+        totals = np.bincount(person, (sample.w / self.probabilities)[order])
+        chosen, totals = np.sort(order[first]), totals[order[first].argsort()]
+        probabilities = self.probabilities[chosen]
+        sample = replace(sample[chosen], w=totals * probabilities)
+        return replace(self, sample=sample, probabilities=probabilities)
 
     def audited(self, result: FitResult, explained_variance: float | None = None) -> FitResult:
         """Return `result` with an audit. The explained variance defaults to the fit's own."""
@@ -89,12 +119,16 @@ class Auditor:
             audits = tuple(self._judge(u, result, own, plain) for u in range(len(self.attributes)))
             outcome = self._predict(own, plain)
         audit = Audit(float(explained_variance), audits, None, self.seed, outcome)
-        known = {attribute.name for attribute in result.attributes}
-        # A blind model's attributes may come without their names.
-        renamed = len(audits) == len(known) and known.isdisjoint(each.name for each in audits)
-        constrained = result.spec.fair and (audit.worst.name in known or renamed)
-        advice = advice_for(audit.worst, result.spec.params, constrained=constrained)
+        constrained = result.spec.fair and self._fitted_name(audit.worst.name, result) is not None
+        advice = advice_for(audit.worst, result.spec, constrained=constrained)
         return replace(result, audit=replace(audit, advice=advice))
+
+    def _fitted_name(self, name: str, result: FitResult) -> str | None:
+        """Return the model's name for an audited attribute, if it is one of the model's."""
+        known, audited = ([x.name for x in each] for each in (result.attributes, self.attributes))
+        if len(audited) == len(known) and set(known).isdisjoint(audited):
+            return known[audited.index(name)]  # a blind model's may come without their names
+        return name if name in known else None
 
     @cached_property
     def _targets(self) -> list[Target]:
@@ -105,6 +139,30 @@ class Auditor:
         ]
         count = len(self.attributes)
         return [replace(each, balanced=u < count) for u, each in enumerate(targets)]
+
+    @cached_property
+    def _questions(self) -> list[list[Question]]:
+        """For each attribute, what a fit that hides it asks about it."""
+        columns = zip(self.attributes, self.sample.z.T, strict=False)
+        return [list(questions([each], z[:, None], self._weights)) for each, z in columns]
+
+    @cached_property
+    def _parts(self) -> list[dict[str, tuple[Target, Score] | None]]:
+        """For each continuous attribute, its bands and tails by name, with their scores on X."""
+
+        def part(u: int, question: Question) -> tuple[Target, Score] | None:
+            rows = replace(self.sample, z=self.sample.z[:, [u]])
+            target = question.target(rows, self.probabilities, self.seed)
+            return (target, _best(self.sample.X, target)) if target.judgeable else None
+
+        return [
+            {
+                "the bands of " * (each.asked is Asked.GROUPS) + each.name: part(u, each)
+                for each in self._questions[u]
+                if not attribute.groups and each.asked is not Asked.VALUE
+            }
+            for u, attribute in enumerate(self.attributes)
+        ]
 
     @cached_property
     def _weights(self) -> np.ndarray:
@@ -156,9 +214,16 @@ class Auditor:
         if not (on_S and on_plain and on_X):
             return found
         scores, excess = on_S.probes(target), (on_S.best - on_X.best).score()
+        hiding = result.hiding if self._fitted_name(name, result) else None
+        margin = CLEAR_LEAK if hiding else MARGIN
+        parts = self._read_parts(u, own.S, margin)
+        stated = _stated(hiding, self._questions[u]) if hiding and self.own_rows else None
         found = replace(
             found,
-            verdict=verdict_of(scores, excess, target.chance),
+            verdict=verdict_of(scores, excess, target.chance, margin, parts, stated or ()),
+            margin=margin,
+            parts=parts,
+            stated=stated,
             chance=target.chance,
             on_S=scores,
             on_X=on_X.probes(target),
@@ -171,7 +236,9 @@ class Auditor:
             ),
         )
         if target.continuous:
-            return found
+            untested = tuple(name for name, part in self._parts[u].items() if not part)
+            bands = tuple(band_labels(self.attributes[u].edges))
+            return replace(found, bands=bands, groups_left_out=untested)
         accuracy, majority = logistic_accuracy(own.S[target.rows], target)
         changes: float | None = 0.0
         if u < (needed := len(result.needed_attributes)):
@@ -185,6 +252,15 @@ class Auditor:
             by_group=self._by_group(u, own, plain),
             leading_changes=changes,
         )
+
+    def _read_parts(self, u: int, S: np.ndarray, margin: float) -> tuple[Aspect, ...]:
+        """Score the bands and the tails of attribute `u` on the mixtures S, (rows, K)."""
+
+        def read(name: str, target: Target, on_X: Score) -> Aspect:
+            score = _best(S, target)
+            return Aspect(name, score, target.chance, score.low > target.chance + margin, on_X)
+
+        return tuple(read(name, *part) for name, part in self._parts[u].items() if part)
 
     def _by_group(self, u: int, own: _Mixed, plain: _Mixed) -> tuple[GroupVariance, ...]:
         """Return the explained variance of each group of attribute `u` that has enough rows."""
@@ -232,7 +308,7 @@ class Auditor:
             if not target.judgeable:
                 continue
             if target.continuous:
-                z = groups.quartile_bands(z, self._weights)
+                z = grouping_of([attribute]).crossed(z[:, None])
             if (tested := np.isin(z[outcome.rows], z[target.rows])).any():
                 gaps[attribute.name] = groups.parity_gap(
                     guesses[tested],
@@ -243,18 +319,44 @@ class Auditor:
         return gaps
 
 
-def verdict_of(on_S: Probes, excess: Score, chance: float) -> Verdict:
-    """Return the first verdict that the classifiers' scores on S support.
+def verdict_of(
+    on_S: Probes,
+    excess: Score,
+    chance: float,
+    margin: float = MARGIN,
+    parts: Sequence[Aspect] = (),
+    stated: Sequence[Aspect] = (),
+) -> Verdict:
+    """Return the first verdict that the scores support. They are those of an `AttributeAudit`."""
+    linear, trees = (score.low - chance > margin for score in (on_S.linear, on_S.trees))
+    supported = {
+        # A classifier that overfits X can fall below chance, and beating it reveals nothing.
+        Verdict.MORE_THAN_X: (linear or trees) and excess.low > MARGIN,
+        Verdict.LINEAR: linear,
+        Verdict.NONLINEAR: trees,
+        Verdict.PART: any(each.leaks for each in parts),
+        Verdict.HELD_OUT: any(each.leaks for each in stated),
+    }
+    return next((verdict for verdict, holds in supported.items() if holds), Verdict.NO_LEAK)
 
-    `excess` is the better classifier's score on S less the better classifier's score on X.
+
+def _best(matrix: np.ndarray, target: Target) -> Score:
+    return target.score(cross_validate(matrix, target).best)
+
+
+def _stated(hiding: Hiding, asked: Sequence[Question]) -> tuple[Aspect, ...]:
+    """Return the fit's readings for the questions `asked` of one attribute.
+
+    Its failures for a crossing with that attribute, or for a small group of it, are among them.
     """
-    linear, trees = (score.low - chance > MARGIN for score in (on_S.linear, on_S.trees))
-    # A classifier that overfits X can fall below chance, and beating it reveals nothing.
-    if (linear or trees) and excess.low > MARGIN:
-        return Verdict.MORE_THAN_X
-    if linear:
-        return Verdict.LINEAR
-    return Verdict.NONLINEAR if trees else Verdict.NO_LEAK
+    names = [question.name for question in asked]
+    own = [each for each in hiding.readings if each.name in names]
+    own += [
+        each
+        for each in hiding.failures
+        if each not in own and names[0] in re.split(" [×=] ", each.name)
+    ]
+    return tuple(Aspect(each.name, each.score, each.chance, each.leaks) for each in own)
 
 
 def _feature_name(result: FitResult, column: int) -> str:

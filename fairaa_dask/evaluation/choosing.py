@@ -1,13 +1,19 @@
-"""Two measures help to choose K: the error curve's elbow, and the archetypes' stability."""
+"""The measures that help to choose K: the error curve's elbow, usage, and stability.
+
+They are of the mixtures before `equalize="auto"` hides the attribute, since its cost varies by
+chance from one K to the next.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import xarray as xr
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from fairaa_dask.fit.result import FitResult
+from fairaa_dask.mixers import mixture_function
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
@@ -42,6 +48,29 @@ def elbow(ks: Sequence[int] | np.ndarray, explained: Sequence[float] | np.ndarra
     later = np.maximum.accumulate(gains[::-1])[::-1][1:]
     bends = gains[:-1] / np.maximum(later, _NEGLIGIBLE)
     return int(K[1 + bends.argmax()]) if bends.max() >= _BEND else None
+
+
+def hides(figures: xr.Dataset) -> bool:
+    """Whether any of a sweep's models hides the attribute, as `equalize="auto"` does."""
+    return "hiding_cost" in figures and bool(figures["hiding_cost"].notnull().any())
+
+
+def explained_before_hiding(figures: xr.Dataset) -> xr.DataArray:
+    """Return a sweep's explained variance, which is that at ZS = 0 for the models that hide."""
+    explained = figures["explained_variance_ratio"]
+    return explained + figures["hiding_cost"].fillna(0.0) if hides(figures) else explained
+
+
+def usage_before_hiding(result: FitResult) -> np.ndarray:
+    """Return the mean mixture, (K,), less what hiding the attribute changes on the sample."""
+    if not result.hiding:
+        return result.usage
+    assert result.training is not None
+    prepared, models = result.training.prepared, (replace(result.model, mixer=None), result.model)
+    with one_blas_thread():
+        before, after = (mixture_function(model)(prepared.random) for model in models)
+    change = prepared.estimated_weights @ (after - before) / prepared.base.observed.weight
+    return np.asarray((result.usage - change).clip(0.0))
 
 
 def movement(result: FitResult, resamples: int) -> np.ndarray:

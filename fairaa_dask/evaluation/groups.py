@@ -17,8 +17,6 @@ _DIGITS = 6
 """A group's share is rounded, since a loaded kernel model's sums can differ in the last bits."""
 _DRAW = 0xF11B
 """Changes the seed, so that this draw is independent of the one that chose the sample."""
-_BAND_CUTS = (0.25, 0.5, 0.75)
-"""For a parity gap, a continuous attribute is cut at these quantiles."""
 
 
 def row_squares(model: Model, rows: Rows, S: np.ndarray) -> np.ndarray:
@@ -65,13 +63,6 @@ def leading_changes(model: Model, rows: Rows, S: np.ndarray, u: int, seed: int) 
     except InputError:
         return None
     return float(np.average(changed.argmax(axis=1) != S.argmax(axis=1), weights=rows.w))
-
-
-def quartile_bands(values: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """Return the band, (rows,), of each of `values`, among up to four of about equal weight."""
-    return np.searchsorted(
-        np.quantile(values, _BAND_CUTS, weights=w, method="inverted_cdf"), values
-    )
 
 
 def parity_gap(

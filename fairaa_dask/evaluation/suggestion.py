@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import xarray as xr
 
-from fairaa_dask.evaluation.choosing import elbow
+from fairaa_dask.evaluation.choosing import elbow, explained_before_hiding, hides
 from fairaa_dask.fit.validation import rare_usage
 
 UNSTABLE = 0.5
@@ -77,6 +77,13 @@ class _Curve:
 def suggest(figures: xr.Dataset) -> Suggestion:
     """Suggest a K from the variables of a sweep at one strength, which lie along `k`."""
     figures = figures.sortby("k")
+    found = _suggested(figures.assign(explained_variance_ratio=explained_before_hiding(figures)))
+    before = " These figures are of equal mean mixtures, before the attribute is hidden."
+    return Suggestion(found.k, found.reason + before * (hides(figures) and figures.sizes["k"] > 1))
+
+
+def _suggested(figures: xr.Dataset) -> Suggestion:
+    """Suggest a K from figures in ascending order of it."""
     ks = figures["k"].values.tolist()
     if len(set(ks)) == 1:
         text = f"Only K = {ks[0]} was tried, so there is nothing to compare it with."

@@ -15,7 +15,13 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.estimators.base import Archetypes, set_result, spec_of
 from fairaa_dask.estimators.models import estimator_class
 from fairaa_dask.evaluation.auditor import Auditor
-from fairaa_dask.evaluation.choosing import elbow, instability, movement
+from fairaa_dask.evaluation.choosing import (
+    elbow,
+    explained_before_hiding,
+    instability,
+    movement,
+    usage_before_hiding,
+)
 from fairaa_dask.evaluation.held_out import HiddenCells
 from fairaa_dask.evaluation.table import MEANINGS, Sweep, cell_name, stated_strengths, sweep_of
 from fairaa_dask.fit import fit_together
@@ -26,6 +32,7 @@ from fairaa_dask.inputs.adapters import training_data
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.audit import AttributeAudit
+from fairaa_dask.records.hiding import Hiding
 
 _OUTCOMES = ("explained_variance_ratio", "rss", "objective", "converged", "n_iter", "n_passes")
 _OF_LEAK = {"leak_expected": "expected", "leak_bound": "bound", "n_cells": "n_cells"}
@@ -78,7 +85,8 @@ def sweep(
         The numbers of archetypes.
     fairness, lam : float or sequence of float
         The strengths, stated one way or the other: 0 is plain, and `inf`, the default, is the
-        constraint ZS = 0.
+        constraint ZS = 0. K is chosen there, and each such model then hides the attribute as
+        `equalize` says, with no further read.
     max_leak : float or sequence of float
         In place of those, the budgets for what any classifier may learn of the attribute from S.
     audit : bool
@@ -86,7 +94,7 @@ def sweep(
     stability : int
         How many times each cell is refitted on resampled rows of the sample. 0 skips it.
     **params
-        Any other parameter of the estimators, such as `standardize`, `blind`, `kernel`,
+        Any other parameter of the estimators, such as `equalize`, `blind`, `kernel`,
         `random_state` or `checkpoint`.
 
     Returns
@@ -218,13 +226,16 @@ def _figures(
         {"k": list(grid.ks), grid.strength: list(grid.values)},
         attrs,
     )
-    table["smallest_usage"] = grid.variable([result.usage.min() for result in results])
+    table["smallest_usage"] = grid.variable([usage_before_hiding(each).min() for each in results])
     table.update(_held_out_variables(grid, results))
     if leaks := [result.leak for result in results if result.leak]:
         table.update(
             {name: grid.variable(list(map(attrgetter(x), leaks))) for name, x in _OF_LEAK.items()}
         )
-    curves = table["explained_variance_ratio"].values.T
+        if any(left_out := [each.names_left_out for each in leaks]):
+            table["leak_left_out"] = grid.variable(left_out, dtype=object)
+    table.update(_hiding_variables(grid, [result.hiding for result in results]))
+    curves = explained_before_hiding(table).values.T
     table["elbow_k"] = grid.strength, [float(elbow(grid.ks, each) or np.nan) for each in curves]
     if audits := [result.audit.attributes for result in results if result.audit]:
         table.update(_audit_variables(grid, audits))
@@ -237,6 +248,24 @@ def _figures(
     for name, variable in table.variables.items():
         variable.attrs["long_name"] = MEANINGS[str(name)]
     return table
+
+
+def _hiding_variables(grid: SweepGrid, hidings: Sequence[Hiding | None]) -> dict[str, xr.Variable]:
+    """Tabulate what the cells that hide the attribute measured, with NaN for the others."""
+    if not any(hidings):
+        return {}
+    worst = [each.worst if each else None for each in hidings]
+    figures = {
+        "hiding_cost": [each.cost if each else None for each in hidings],
+        "leak": [x.excess if x else None for x in worst],
+        "leak_low": [x.score.low - x.chance if x else None for x in worst],
+        "leak_high": [x.score.high - x.chance if x else None for x in worst],
+        "leak_chance": [x.chance if x else None for x in worst],
+    }
+    variables = {name: grid.variable(each, dtype=float) for name, each in figures.items()}
+    return variables | {
+        "leak_of": grid.variable([x.name if x else "" for x in worst], dtype=object)
+    }
 
 
 def _held_out_variables(grid: SweepGrid, results: Sequence[FitResult]) -> dict[str, xr.Variable]:

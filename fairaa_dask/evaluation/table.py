@@ -22,11 +22,14 @@ import zarr
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.estimators.base import Archetypes, result_of, set_result
 from fairaa_dask.estimators.models import estimator_for
+from fairaa_dask.evaluation.choosing import hides
 from fairaa_dask.evaluation.suggestion import Suggestion, suggest
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import read_result, write_result
+from fairaa_dask.records.audit import INCONCLUSIVE, UNCHECKED, Score, lies_below
+from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.rows import NoRows
-from fairaa_dask.storage.codec import Record, Variable, read_record, write_record
+from fairaa_dask.storage.codec import Record, Variable, from_json, read_record, write_record
 from fairaa_dask.storage.format import (
     ARRAY_ID,
     CELLS,
@@ -46,14 +49,14 @@ STRENGTHS = ("fairness", "lam", "max_leak")
 
 MEANINGS = {
     "k": "number of archetypes",
-    "fairness": "strength: 0 is plain, and inf is the constraint ZS = 0",
+    "fairness": "strength: 0 is plain, and inf is the constraint ZS = 0, followed by equalize",
     "lam": "strength, as the paper's lambda",
     "max_leak": "strength, as what any classifier may gain over a balanced accuracy of 0.5",
     "attribute": "sensitive attribute",
     "archetype": "archetype",
     # (k, strength)
     "cell": "name of the model's group under cells/",
-    "explained_variance_ratio": "explained variance, 1 - RSS/TSS",
+    "explained_variance_ratio": "explained variance of the final mixtures, 1 - RSS/TSS",
     "rss": "residual sum of squares",
     "objective": "RSS plus the penalty",
     "group_gap": "largest difference between a group's mean of S and the overall mean",
@@ -62,16 +65,25 @@ MEANINGS = {
     "n_passes": "reads of X until this cell was done",
     "leak_expected": "expected balanced accuracy of the best classifier on S, for new rows",
     "leak_bound": "balanced accuracy of the best classifier on S, counted on the fitted rows",
+    "leak_left_out": "groups with too few rows for these two figures to cover them",
+    "leak": "balanced accuracy, less chance, with which the final mixtures of held-out rows give "
+    "the worst attribute; NaN if the model does not hide it, or is unchecked",
+    "leak_low": "lower end of its 95% interval",
+    "leak_high": "upper end of its 95% interval",
+    "leak_chance": "that chance",
+    "leak_of": "that attribute, or the attributes' crossing",
+    "hiding_cost": "explained variance at ZS = 0 less that of the final mixtures, measured on the "
+    "sample; NaN if the model does not hide the attribute",
     "n_cells": "number of mixtures that S takes",
     "held_out_error": "squared error on hidden values of held-out rows of the sample, as a share "
-    "of their variance",
+    "of their variance, before any hiding",
     "held_out_se": "standard error of the held-out error",
     "held_out_paired_se": "standard error of its difference from the lowest at this strength",
-    "smallest_usage": "the least used archetype's share of the mixtures",
+    "smallest_usage": "the least used archetype's share of the mixtures, before any hiding",
     "instability": "largest movement of an archetype under resampling, as a share of its distance "
     "from the nearest other",
     # (strength)
-    "elbow_k": "k at the elbow of the error curve, or NaN if it has none",
+    "elbow_k": "k at the elbow of the error before any hiding, or NaN if it has none",
     # (k, strength, archetype)
     "movement": "mean movement of each archetype under resampling, measured on the sample, "
     "in units of the rows' RMS distance from their mean",
@@ -114,7 +126,7 @@ class Sweep(xr.Dataset):
     reason : str
         Why that K is suggested, or why none is.
     elbow : int or None
-        The K at the elbow of the explained variance, at the same value.
+        The K at the elbow of the explained variance before any hiding, at the same value.
 
     Examples
     --------
@@ -301,6 +313,36 @@ def with_both_dimensions(sweep: Sweep) -> xr.Dataset:
     return whole.transpose("k", sweep.strength, ...)
 
 
+def read_back_of(cell: xr.Dataset) -> Score | None:
+    """Return the balanced accuracy behind one cell's `leak`, if it has one."""
+    if "leak" not in cell or cell["leak"].isnull():
+        return None
+    return Score(*(float(cell[x] + cell["leak_chance"]) for x in ("leak", "leak_low", "leak_high")))
+
+
+def doubt_of(cell: xr.Dataset) -> str | None:
+    """Return `AttributeAudit.doubt` from the figures of one cell and one attribute."""
+    if hides(cell):
+        return None if read_back_of(cell) else UNCHECKED
+    names = "chance", "measure", "linear_score_high", "trees_score_high"
+    return INCONCLUSIVE if lies_below(*(cell[name].values for name in names)) else None
+
+
+def left_out_note(figures: xr.Dataset) -> str:
+    """Say in a sentence which groups a sweep's bounds leave out, if they leave out any."""
+    if "leak_left_out" not in figures:
+        return ""
+    budgets: dict[str, set[float]] = {}
+    for names, budget in np.broadcast(*xr.broadcast(figures["leak_left_out"], figures["max_leak"])):
+        budgets.setdefault(names, set()).add(budget)
+    parts = [
+        names + f" (at max_leak = {', '.join(f'{x:g}' for x in sorted(at))})" * (len(budgets) > 1)
+        for names, at in budgets.items()
+        if names
+    ]
+    return f"The bound leaves out groups with too few rows: {'; '.join(parts)}." * bool(parts)
+
+
 def load_sweep(path: Location) -> Sweep:
     """Open a sweep's store. Its figures are read now, and each model when it is needed."""
     group = open_complete(path, SWEEP)
@@ -311,9 +353,19 @@ def load_sweep(path: Location) -> Sweep:
             for name, each in record.variables.items()
         }
         attrs = {name: record.attrs[name] for name in record.attrs["sweep_attrs"]}
-        return sweep_of(
-            xr.Dataset(variables, attrs=attrs), _Models({}, resolve(path), record.attrs[_SWEEP_ID])
-        )
+        figures = xr.Dataset(variables, attrs=attrs)
+        if "leak_bound" in figures and "leak_left_out" not in figures:
+            _add_groups_left_out(figures, group)
+        return sweep_of(figures, _Models({}, resolve(path), record.attrs[_SWEEP_ID]))
+
+
+def _add_groups_left_out(figures: xr.Dataset, sweep: zarr.Group) -> None:
+    """Name the groups outside each bound, which a sweep of format 2 has only in its cells."""
+    cells = figures["cell"]
+    notes: list[Any] = [sweep[f"{CELLS}/{name}"].attrs["notes"] for name in cells.values.flat]
+    if any(names := [from_json(Leak, each["leak"]).names_left_out for each in notes]):
+        values = np.array(names, object).reshape(cells.shape)
+        figures["leak_left_out"] = cells.dims, values, {"long_name": MEANINGS["leak_left_out"]}
 
 
 @contextmanager

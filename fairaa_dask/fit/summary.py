@@ -6,7 +6,6 @@ Every stored figure by group is a rounded mean of several rows, and small groups
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -17,6 +16,7 @@ from fairaa_dask.fit.descriptions.members import described_by_members, leading_m
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import FitResult, Training
 from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.attributes.bands import band_labels, grouping_of, with_kept_bands
 from fairaa_dask.mixers import mixture_function
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.design import reciprocal
@@ -133,13 +133,14 @@ def _divisions(result: FitResult, rows: Rows) -> list[tuple[Division, np.ndarray
 
     def each_attribute() -> Iterator[tuple[Division, np.ndarray]]:
         first = colour = 0
-        for attribute, z in zip(result.attributes[:_ATTRIBUTES], rows.z.T, strict=False):
+        attributes = with_kept_bands(result.attributes, rows, result.attributes)
+        for attribute, z in zip(attributes[:_ATTRIBUTES], rows.z.T, strict=False):
             own = slice(first, first := first + attribute.levels)
             if attribute.groups:
                 division = _by_groups(attribute, z, result.group_shares[own], colour)
             else:
-                division = _by_thirds(attribute, z, rows.w, colour)
-            colour += min(attribute.levels, _MOST_GROUPS) or 3
+                division = _by_bands(attribute, z, rows.w, colour)
+            colour += min(attribute.levels or len(attribute.edges) + 1, _MOST_GROUPS)
             yield division, result.group_means[own][list(division.codes)]
 
     shown = [found for found in each_attribute() if found[0].groups]
@@ -237,7 +238,7 @@ def _fit_plain(result: FitResult, problem: Problem) -> tuple[Model, PlainFit]:
     (rss, gap), model = min(zip(map(measured, models), models, strict=True), key=lambda x: x[0])
 
     # Both errors are taken on the same rows, so most of the sample's own noise cancels.
-    cost = max(0.0, measured(fair)[0] - rss) / sample.tss + result.mixer_cost
+    cost = max(0.0, max(0.0, measured(fair)[0] - rss) / sample.tss + result.mixer_cost)
     return model, PlainFit(min(1.0, result.outcome.explained_variance_ratio + cost), gap)
 
 
@@ -279,31 +280,12 @@ def _by_groups(attribute: Attribute, z: np.ndarray, shares: np.ndarray, colour: 
     return Division(attribute.name, tuple(groups), tuple(members), n_others, tuple(shown))
 
 
-def _by_thirds(attribute: Attribute, z: np.ndarray, w: np.ndarray, colour: int) -> Division:
-    """A continuous attribute in up to three bands, cut at round values."""
-    values = z + attribute.origin
-    low, *thirds, high = np.quantile(
-        values, [0.1, 1 / 3, 2 / 3, 0.9], weights=w, method="inverted_cdf"
-    )
-    digits = 1 - int(np.floor(np.log10(high - low or z.std() or 1.0)))
-    cuts: list[float] = []
-    for cut in np.unique(np.round(thirds, digits)):
-        band = (values <= cut) & (values > max(cuts, default=-np.inf))
-        if min(band.sum(), (values > cut).sum()) >= _GROUP_ROWS:
-            cuts.append(cut)
-    # Four digits take no separator, as they may be a year.
-    ends = [f"{cut + 0.0:,.15g}" if abs(cut) >= 10_000 else f"{cut + 0.0:.15g}" for cut in cuts]
-    labels = ["all rows"]
-    if ends:
-        between = (f"{a} to {b}" for a, b in pairwise(ends))
-        labels = [f"up to {ends[0]}", *between, f"over {ends[-1]}"]
-    bands = np.searchsorted(cuts, values)
-    members = tuple(np.flatnonzero(bands == band) for band in range(len(labels)))
-    groups = tuple(
-        Group(label, round(float(w[rows].sum() / w.sum()), 2), colour + band)
-        for band, (label, rows) in enumerate(zip(labels, members, strict=True))
-    )
-    return Division(attribute.name, groups, members)
+def _by_bands(attribute: Attribute, z: np.ndarray, w: np.ndarray, colour: int) -> Division:
+    """A continuous attribute in the bands by which it is hidden and audited."""
+    bands, labels = grouping_of([attribute]).crossed(z[:, None]), band_labels(attribute.edges)
+    shares = np.round(np.bincount(bands, w, len(labels)) / w.sum(), 2)
+    division = _by_groups(Attribute(attribute.name, tuple(labels)), bands, shares, colour)
+    return replace(division, codes=())
 
 
 def mixing(S: np.ndarray, w: np.ndarray, division: Division, bin_rows: int) -> Mixing:

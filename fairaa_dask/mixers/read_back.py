@@ -7,7 +7,7 @@ import numpy as np
 
 from fairaa_dask.classifiers import Estimate, Target, cross_validate
 from fairaa_dask.inputs.attributes import Attribute
-from fairaa_dask.inputs.attributes.bands import group_labels
+from fairaa_dask.inputs.attributes.bands import group_labels, grouping_of
 from fairaa_dask.limits import MAX_GROUPS
 from fairaa_dask.mixers import mixture_function
 from fairaa_dask.mixers.population import Population
@@ -36,10 +36,18 @@ class Question:
     classes: int
     """How many classes there are, or 0 for a value."""
 
+    def target(self, rows: Rows, probabilities: np.ndarray, seed: int) -> Target:
+        """The answers to predict in a sample, whose rows were drawn with these probabilities."""
+        attribute = Attribute(self.name, tuple(range(self.classes)) or None)
+        return Target.of(attribute, self.answers(rows.z) * 1.0, rows, probabilities, seed)
 
-def questions(population: Population, attributes: Sequence[Attribute]) -> Iterator[Question]:
-    """Ask for each attribute, for their crossing, and for a continuous one's value and tails."""
-    grouping, z, w = population.grouping, population.rows.z, population.weights
+
+def questions(attributes: Sequence[Attribute], z: np.ndarray, w: np.ndarray) -> Iterator[Question]:
+    """Ask for each attribute, for their crossing, and for a continuous one's value and tails.
+
+    The tails are those of `z`, of shape (rows, attributes), with the weights `w`, (rows,).
+    """
+    grouping = grouping_of(attributes)
 
     def groups(name: str, chosen: Sequence[int]) -> Question:
         count = grouping.count(chosen)
@@ -88,9 +96,7 @@ class Trial:
 
     def estimate(self, question: Question) -> tuple[Estimate, Target] | None:
         """The better classifier's held-out score, or None if there are too few people."""
-        attribute = Attribute(question.name, tuple(range(question.classes)) or None)
-        answers, certain = question.answers(self.people.z) * 1.0, np.ones(len(self.people))
-        target = Target.of(attribute, answers, self.people, certain, self.seed)
+        target = question.target(self.people, np.ones(len(self.people)), self.seed)
         return (cross_validate(self.people.X, target).best, target) if target.judgeable else None
 
 

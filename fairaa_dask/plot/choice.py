@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.evaluation.choosing import hides
 from fairaa_dask.evaluation.suggestion import UNSTABLE
 from fairaa_dask.evaluation.table import Sweep
 from fairaa_dask.plot import style
@@ -90,6 +91,7 @@ def draw_held_out(sweep: xr.Dataset, canvas: Canvas) -> np.ndarray:
             " Under resampling an archetype moves this share of the way to its neighbour; above "
             "the dotted line it is unstable."
         )
+    text += " All this is measured before the attribute is hidden." * hides(figures)
     if len(names) > 1:
         canvas.key(axes[0], lines, names, STRENGTH_WORDS[strength])
         axes[0].get_legend().set_bbox_to_anchor((0.5, 1.1))

@@ -9,11 +9,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from fairaa_dask.errors import InputError, InputTypeError
-from fairaa_dask.evaluation.table import STRENGTHS
+from fairaa_dask.evaluation.choosing import explained_before_hiding, hides
+from fairaa_dask.evaluation.table import STRENGTHS, left_out_note
 from fairaa_dask.plot import style
 from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import View
-from fairaa_dask.records.audit import AttributeAudit, Audit
+from fairaa_dask.records.audit import BALANCED_ACCURACY, AttributeAudit, Audit
 
 _RESOLUTION = 1e-4
 """Relative changes in the objective below this are drawn flat, so that rounding does not show."""
@@ -60,6 +61,8 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
 def elbow(sweep: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Plot the unexplained variance against K for each strength, and ring each curve's elbow.
 
+    For models that hide the attribute it is the variance at ZS = 0, by which K is chosen.
+
     Parameters
     ----------
     sweep : Sweep
@@ -87,6 +90,7 @@ def tradeoff(sweep: xr.Dataset, *, attribute: str | None = None, ax: Axes | None
 
     Leakage is the better classifier's score or, in a sweep that was not audited, the group gap.
     In a sweep over `max_leak` it is the best possible classifier's expected score on new rows.
+    For a model that hides the attribute it is the fit's own figure, of held-out rows.
 
     Parameters
     ----------
@@ -187,13 +191,14 @@ def draw_elbow(sweep: xr.Dataset, canvas: Canvas) -> Axes:
     strength, ks = strength_of(sweep), sweep["k"].values
     names = [strength_name(value) for value in sweep[strength].values]
     ax = canvas.axes(3.2 + canvas.key_height(names), 6.4)
-    errors = 1 - sweep["explained_variance_ratio"].transpose(strength, "k").values
+    errors = 1 - explained_before_hiding(sweep).transpose(strength, "k").values
     elbows = np.broadcast_to(sweep["elbow_k"].values, len(names))
     lines = [ax.plot(ks, row, **style.series_marks(i), ms=5)[0] for i, row in enumerate(errors)]
     for row, k in zip(errors, elbows, strict=True):
         ax.plot(ks[ks == k], row[ks == k], "o", ms=14, mfc="none", mec=style.INK)
     ringed = " (a ring marks the elbow)" * bool(np.isin(elbows, ks).any())
-    ax.set(xlabel=f"archetypes, K{ringed}", ylabel="variance not explained")
+    before = ",\nbefore the attribute is hidden" * hides(sweep)
+    ax.set(xlabel=f"archetypes, K{ringed}", ylabel=f"variance not explained{before}")
     ax.set_ylim(bottom=0)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter(style.as_percent)
@@ -226,7 +231,7 @@ def draw_tradeoff(sweep: xr.Dataset, canvas: Canvas, attribute: str | None = Non
     ax.yaxis.set_major_formatter(style.as_percent)
     ax.set_ylabel("explained variance")
     labelled = f"Points are labelled with their {STRENGTH_WORDS[strength]}."
-    ax.set_xlabel(canvas.wrapped(f"{meaning}. {labelled}", 6.4))
+    ax.set_xlabel(canvas.wrapped(f"{meaning}. {labelled} {left_out_note(sweep)}".rstrip(), 6.4))
     canvas.key(ax, lines, names)
     return ax
 
@@ -288,6 +293,11 @@ def _leakage(sweep: xr.Dataset, attribute: str | None) -> tuple[xr.DataArray, st
             name, measure, chance = (
                 sweep[each].values.flat[0] for each in ("attribute", "measure", "chance")
             )
+            if hides(sweep) and measure == BALANCED_ACCURACY:
+                # The audit's scores would flatter a mixer on the rows that it was learnt from.
+                scores = scores.where(
+                    sweep["leak_of"] != name, sweep["leak"] + sweep["leak_chance"]
+                )
             meaning = f"the better classifier's {measure} (chance is dashed)"
             return scores, f"Leakage of {style.label(name)}: {meaning}", float(chance)
     if "group_gap" not in sweep:

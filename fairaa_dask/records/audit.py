@@ -25,9 +25,13 @@ For two groups, a leak is moderate from a balanced accuracy of 0.60, and large f
 """
 
 INCONCLUSIVE = "inconclusive, with a score below chance"
+UNCHECKED = "inconclusive, on the rows that the fit learnt from"
 
 SOURCES = ("the data, X", "a plain fit", "this fit")
 """The headings of the three matrices that every table of scores sets side by side."""
+
+_DERIVED = ("size", "more_than_plain", "below_chance", "finding")
+"""The properties of an attribute's findings that JSON holds beside the fields."""
 
 _LINE_WIDTH = 96
 _WHOLE_EQUALS = "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}"
@@ -40,6 +44,8 @@ class Verdict(StrEnum):
     MORE_THAN_X = "S reveals more than X did"
     LINEAR = "a linear reader recovers the attribute"
     NONLINEAR = "only a nonlinear reader recovers the attribute"
+    PART = "a band or a tail of the attribute stands out"
+    HELD_OUT = "the fit's own test on held-out rows recovers the attribute"
     NO_LEAK = "no leak found by these probes"
 
     @property
@@ -48,7 +54,7 @@ class Verdict(StrEnum):
         return self.value.replace("reader", "classifier").replace("probes", "classifiers")
 
 
-LEAKS = (Verdict.MORE_THAN_X, Verdict.LINEAR, Verdict.NONLINEAR)
+LEAKS = (Verdict.MORE_THAN_X, Verdict.LINEAR, Verdict.NONLINEAR, Verdict.PART, Verdict.HELD_OUT)
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,29 @@ class Probes:
     @property
     def best(self) -> Score:
         return max(self.linear, self.trees, key=lambda score: score.value)
+
+
+@dataclass(frozen=True)
+class Aspect:
+    """The better classifier's score on S for one question about an attribute, such as its band."""
+
+    name: str
+    score: Score
+    chance: float
+    leaks: bool
+    on_X: Score | None = None
+
+    @property
+    def advantage(self) -> float:
+        """How far the score gets from chance to a perfect one, as a share."""
+        return (self.score.value - self.chance) / (1 - self.chance)
+
+    def __str__(self) -> str:
+        beside = f", against {self.on_X.value:.2f} from X" if self.on_X else ""
+        return (
+            f"{self.score.value:.2f} ({self.score.low:.2f} to {self.score.high:.2f}) for "
+            f"{self.name}{beside}; chance is {self.chance:.2f}"
+        )
 
 
 @dataclass(frozen=True)
@@ -124,6 +153,18 @@ class AttributeAudit:
     leading_changes: float | None = None
     """The share of rows whose leading archetype changes when only their group is changed."""
     telling_features: tuple[TellingFeature, ...] = ()
+    bands: tuple[str, ...] = ()
+    """The names of a continuous attribute's bands, by which parity gaps go too."""
+    parts: tuple[Aspect, ...] = ()
+    """The balanced accuracies for its bands and its two tails."""
+    margin: float = MARGIN
+    """How far above chance a whole interval must lie to be a leak. A fit that hides the attribute
+    is held to its own aim."""
+    stated: tuple[Aspect, ...] | None = None
+    """If the fit learnt to hide the attribute on these very rows, what it read on held-out ones.
+
+    It is empty if the fit had too few rows for that.
+    """
 
     @property
     def compared(self) -> dict[str, Probes]:
@@ -132,10 +173,18 @@ class AttributeAudit:
         return {source: probes for source, probes in found if probes}
 
     @property
+    def deciding(self) -> Aspect | None:
+        """The score behind the verdict, if it is not one of `on_S`."""
+        aspects = {Verdict.PART: self.parts, Verdict.HELD_OUT: self.stated}.get(self.verdict) or ()
+        return max((x for x in aspects if x.leaks), key=lambda x: x.advantage, default=None)
+
+    @property
     def advantage(self) -> float:
         """How far the better probe on S gets from chance to a perfect score, as a share."""
         if self.on_S is None or self.chance is None:
             return 0.0
+        if self.deciding:
+            return self.deciding.advantage
         return (self.on_S.best.value - self.chance) / (1 - self.chance)
 
     @property
@@ -147,7 +196,8 @@ class AttributeAudit:
     @property
     def more_than_plain(self) -> bool:
         """Whether this fit leaks, and clearly more than the plain fit does."""
-        return bool(self.size and self.excess_over_plain and self.excess_over_plain.low > 0)
+        excess = self.excess_over_plain
+        return bool(self.size and not self.deciding and excess and excess.low > 0)
 
     @property
     def below_chance(self) -> bool:
@@ -159,19 +209,33 @@ class AttributeAudit:
         )
 
     @property
+    def doubt(self) -> str | None:
+        """Why these scores cannot show that there is no leak, if they cannot."""
+        if self.stated is not None:  # a score below chance is then expected, and settles nothing
+            return None if self.stated else UNCHECKED
+        return INCONCLUSIVE if self.below_chance else None
+
+    @property
     def finding(self) -> str:
         """The result in a few words, such as "a large leak"."""
         if self.on_S is None:
             return self.verdict.words
         if self.size:
             return f"a {self.size} leak"
-        return INCONCLUSIVE if self.below_chance else "no leak found"
+        scores = [(self.on_S.best, self.chance or 0.0), *((x.score, x.chance) for x in self.parts)]
+        trace = any(score.low > chance + MARGIN for score, chance in scores)
+        beyond = f" beyond the {self.margin:g} over chance that the fit allows" * trace
+        return self.doubt or f"no leak found{beyond}"
 
     @property
     def comparison(self) -> str:
         """The better probe's score on each of the three matrices, as a phrase."""
         if not (self.on_S and self.on_X):
             return ""
+        if self.deciding:
+            return str(self.deciding) + " (in the fit's own test)" * (
+                self.verdict is Verdict.HELD_OUT
+            )
         plain = f"{self.on_plain.best.value:.2f} from a plain fit and " if self.on_plain else ""
         return (
             f"{self.on_S.best.value:.2f} from this fit, against {plain}"
@@ -186,7 +250,12 @@ class AttributeAudit:
                 f"This fair fit leaks more of {self.name!r} than a plain fit does: "
                 f"{self.on_S.best.value:.2f} against {self.on_plain.best.value:.2f}."
             )
-        if self.below_chance and self.on_S and not self.size:
+        if self.doubt == UNCHECKED and self.on_S and not self.size:
+            text.append(
+                f"The fit learnt to hide {self.name!r} on these very rows, and had too few to test "
+                "that on others. Only an audit of rows that it never saw can show a leak."
+            )
+        if self.doubt == INCONCLUSIVE and self.on_S and not self.size:
             lowest = min(self.on_S.linear.value, self.on_S.trees.value)
             text.append(
                 f"A score of {lowest:.2f} for {self.name!r} is below chance, which is no extra "
@@ -199,6 +268,15 @@ class AttributeAudit:
     def details(self) -> list[str]:
         """Return the findings beside the scores, as sentences."""
         text = []
+        if self.stated:
+            below = ", even to below chance" * self.below_chance
+            text.append(
+                f"The fit learnt to hide it on these rows, which lowers their scores{below}. Quote "
+                "the fit's own figure, which is of rows that were held out from that."
+            )
+        if self.bands:
+            text.append(f"Its bands are: {'; '.join(self.bands)}.")
+        text += [f"The balanced accuracy is {part}." for part in self.parts]
         if self.by_group:
             shares = [
                 f"{each.group!r} {each.explained_variance:.1%} (plain {each.plain:.1%})"
@@ -323,7 +401,7 @@ class Audit:
         if self.leak:
             leaking = (each for each in self.attributes if each.verdict in LEAKS)
             return max(leaking, key=lambda each: each.advantage)
-        doubtful = (each for each in self.attributes if each.below_chance or not each.on_S)
+        doubtful = (each for each in self.attributes if each.doubt or not each.on_S)
         return next(doubtful, self.worst)
 
     @property
@@ -345,7 +423,7 @@ class Audit:
         """Return the audit as strict JSON, with its overall `verdict` and `leak`."""
         stored = {"verdict": self.verdict.value, "leak": self.leak, **to_json(self)}
         for record, each in zip(stored["attributes"], self.attributes, strict=True):
-            record |= {x: getattr(each, x) for x in ("size", "more_than_plain", "below_chance")}
+            record |= {x: getattr(each, x) for x in _DERIVED}
         return dict(plain(stored))
 
     def lines(self) -> list[str]:
@@ -379,12 +457,6 @@ def lies_below(chance: Any, measure: Any, linear_high: Any, trees_high: Any) -> 
     A regressor that overfits has a negative R² on any rows, so that does not count.
     """
     return ((linear_high < chance) | (trees_high < chance)) & (measure != R_SQUARED)
-
-
-def scored_below_chance(cell: Any) -> Any:
-    """Apply `lies_below` to each attribute in one cell of a sweep."""
-    names = "chance", "measure", "linear_score_high", "trees_score_high"
-    return lies_below(*(cell[name].values for name in names))
 
 
 def wrapped(text: str, indent: str = "") -> list[str]:

@@ -6,8 +6,10 @@ from enum import StrEnum
 
 from fairaa_dask.records.audit import Score
 
-_CLEAR_LEAK = 0.04
+CLEAR_LEAK = 0.04
 """An interval that lies wholly this far above chance shows that the attribute was not hidden."""
+
+MEASURED = "This is measured, with a 95% interval; a bound from max_leak is counted."
 
 
 class Asked(StrEnum):
@@ -38,7 +40,7 @@ class Reading:
     @property
     def leaks(self) -> bool:
         """Whether the score is clearly above chance."""
-        return self.score.low > self.chance + _CLEAR_LEAK
+        return self.score.low > self.chance + CLEAR_LEAK
 
     def __str__(self) -> str:
         score = self.score
@@ -129,7 +131,7 @@ class Hiding:
 
     def _details(self) -> Iterator[str]:
         if self.worst:
-            yield "This is measured, with a 95% interval; a bound from max_leak is counted."
+            yield MEASURED
         if failures := self.failures:
             yield f"The fit did not hide {' or '.join(each.name for each in failures)}."
         yield self.method

@@ -40,6 +40,12 @@ class Leak:
     bands: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The names of those attributes' bands. A result of format 2 lacks them."""
 
+    @property
+    def names_left_out(self) -> str:
+        """The groups that the bound does not cover, as a list in words. It may be empty."""
+        names, more = [x.name for x in self.left_out], len(self.left_out) - _NAMED_GROUPS
+        return ", ".join(names[:_NAMED_GROUPS]) + f" and {more:,} more" * (more > 0)
+
     def sentence(self) -> str:
         """State the leak for a reader who knows nothing of the method."""
         counted = f"{self.bound:.1%}"

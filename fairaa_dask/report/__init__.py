@@ -12,11 +12,13 @@ from fairaa_dask import __version__
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.evaluation.table import Sweep, with_both_dimensions
 from fairaa_dask.fit.descriptions.members import leading_members
+from fairaa_dask.fit.disclosures import disclosures, order_test_of
 from fairaa_dask.plot.view import View
 from fairaa_dask.report import associations, findings, pictures, reproduction
 from fairaa_dask.report.displays import render
 from fairaa_dask.report.values import is_tabular, value_table
-from fairaa_dask.storage.files import attempting, replacing
+from fairaa_dask.storage.files import attempting
+from fairaa_dask.storage.leases import replacing_as_owner
 from fairaa_dask.storage.locations import Location, exists, filesystem, is_url
 
 _MARK = b'<meta name="generator" content="fairaa-dask'
@@ -107,7 +109,7 @@ def write_report(
             files.pipe_file(where, content)
         else:
             Path(where).parent.mkdir(parents=True, exist_ok=True)
-            with replacing(Path(where)) as draft:
+            with replacing_as_owner(Path(where)) as draft:
                 draft.write_bytes(content)
 
 
@@ -173,6 +175,7 @@ def _model_values(view: View, choices: Choices) -> dict[str, Any]:
     return findings.of_model(view) | {
         "version": __version__,
         "title": choices.title,
+        "disclosures": disclosures(result, order_test_of(result) if result.spec.fair else None),
         "other_rows": reproduction.audited_other_rows(result),
         "real_rows": leading_members(result) if names_rows else None,
         "table": table,

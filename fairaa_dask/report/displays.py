@@ -9,11 +9,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fairaa_dask.estimators.base import Archetypes
-from fairaa_dask.evaluation.table import Sweep
+from fairaa_dask.evaluation.table import Sweep, left_out_note
 from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.plot import style
 from fairaa_dask.plot.view import View
 from fairaa_dask.records.audit import SOURCES, Audit
+from fairaa_dask.records.hiding import MEASURED
 from fairaa_dask.report import findings
 from fairaa_dask.report.values import LEAST_SHARE, is_tabular, value_table
 
@@ -73,4 +74,5 @@ def _environment() -> Environment:
     environment.filters |= {"colour": style.archetype_colour, "percent": share_text}
     environment.filters |= {"tone": findings.tone, "comparison": findings.comparison}
     environment.globals |= {"sources": SOURCES, "least_share": LEAST_SHARE}
+    environment.globals |= {"left_out_note": left_out_note, "measured": MEASURED}
     return environment

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from fairaa_dask.evaluation.table import Sweep, with_both_dimensions
+from fairaa_dask.evaluation.choosing import hides
+from fairaa_dask.evaluation.table import Sweep, doubt_of, read_back_of, with_both_dimensions
 from fairaa_dask.fit.descriptions import descriptions, legend
 from fairaa_dask.plot.diagnostics import strength_name
 from fairaa_dask.plot.style import label
 from fairaa_dask.plot.view import View
-from fairaa_dask.records.audit import AttributeAudit, Verdict, scored_below_chance
+from fairaa_dask.records.audit import AttributeAudit, Score, Verdict
 
 _NAME = 60
 """Longer names are shortened to this many characters, so that tables stay readable."""
@@ -19,6 +20,8 @@ _NAME = 60
 ANSWERS = {
     Verdict.NO_LEAK: ("good", "No leak found"),
     Verdict.NONLINEAR: ("mixed", "Yes, to a nonlinear classifier"),
+    Verdict.PART: ("mixed", "Yes, a band or a tail of it"),
+    Verdict.HELD_OUT: ("mixed", "Yes, in the fit's own test"),
     Verdict.LINEAR: ("bad", "Yes"),
     Verdict.MORE_THAN_X: ("bad", "Yes, more than the data do"),
     Verdict.TOO_FEW_ROWS: ("unknown", "Too few rows to judge"),
@@ -37,6 +40,17 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class Hidden:
+    """What a sweep's model that hides the attribute measured of itself."""
+
+    cost: float
+    score: Score | None
+    """The balanced accuracy for `name` on held-out rows, unless they were too few."""
+    name: str
+    chance: float
+
+
+@dataclass(frozen=True)
 class Cell:
     """This row of a table holds the figures of one model of a sweep."""
 
@@ -51,6 +65,7 @@ class Cell:
     """By the attribute's name. It is empty if there was no audit."""
     expected_leak: float | None
     """With `max_leak`, the best classifier's expected balanced accuracy on new rows."""
+    hidden: Hidden | None
     notes: list[str]
 
 
@@ -59,7 +74,7 @@ def tone(found: AttributeAudit) -> str:
     if found.size:
         added = found.more_than_plain or found.verdict is Verdict.MORE_THAN_X
         return "mixed" if found.size == "small" and not added else "bad"
-    return "good" if found.on_S and not found.below_chance else "unknown"
+    return "good" if found.on_S and not found.doubt else "unknown"
 
 
 def comparison(found: AttributeAudit) -> str:
@@ -103,6 +118,7 @@ def cells(sweep: Sweep) -> list[Cell]:
                 gap=_figure(at, "group_gap"),
                 answers=_answers(at) if "verdict" in at else {},
                 expected_leak=_figure(at, "leak_expected"),
+                hidden=_hidden(at) if hides(at) else None,
                 notes=[note for note, holds in notes.items() if holds],
             )
         )
@@ -114,6 +130,11 @@ def _figure(cell: xr.Dataset, name: str) -> float | None:
     return float(cell[name]) if name in cell and cell[name].notnull() else None
 
 
+def _hidden(cell: xr.Dataset) -> Hidden:
+    name, chance = label(cell["leak_of"].item(), _NAME), float(cell["leak_chance"])
+    return Hidden(float(cell["hiding_cost"]), read_back_of(cell), name, chance)
+
+
 def _answers(cell: xr.Dataset) -> dict[str, Answer]:
     """Return what the audit of one cell of a sweep found, by the attribute's name."""
     found, cell = {}, cell if "attribute" in cell.dims else cell.expand_dims("attribute")
@@ -121,8 +142,8 @@ def _answers(cell: xr.Dataset) -> dict[str, Answer]:
         at = cell.sel(attribute=name)
         verdict = Verdict(at["verdict"].item())
         tone, words = ANSWERS[verdict]
-        if verdict is Verdict.NO_LEAK and scored_below_chance(at):
-            tone, words = "unknown", "Inconclusive, with a score below chance"
+        if verdict is Verdict.NO_LEAK and (doubt := doubt_of(at)):
+            tone, words = "unknown", doubt.capitalize()
         found[name] = Answer(tone, words, max(float(at["linear_score"]), float(at["trees_score"])))
     return found
 
@@ -143,6 +164,7 @@ def of_model(view: View) -> dict[str, Any]:
         "strength": finite_strength(view),
         "blind": view.result.model.fairness.predictor is not None,
         "leak": view.result.leak,
+        "hiding": view.result.hiding,
         "outliers": view.result.outliers,
         "audit": view.result.audit,
         "answers": ANSWERS,

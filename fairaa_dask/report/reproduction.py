@@ -51,7 +51,7 @@ class Reproduction:
 def of_model(result: FitResult) -> Reproduction:
     """Say how to repeat a fit, and its audit if it has one."""
     if command := result.invocation.command:
-        return _seeded(command, result.outcome.seed)
+        return _completed(command, result)
     name, data = result.spec.estimator, _data_arguments(result)
     lines = [f"model = {_call(name, **_settings(result))}", _call("model.fit", "X", **data)]
     if (audit := result.audit) and not audit.command:
@@ -71,14 +71,15 @@ def of_model(result: FitResult) -> Reproduction:
 
 def audited_other_rows(result: FitResult) -> bool:
     """Tell by its explained variance whether the audit had other rows or weights than the fit."""
-    fitted = result.outcome.explained_variance_ratio
-    return bool(result.audit and abs(result.audit.explained_variance - fitted) > _SAME_VARIANCE)
+    if not (audit := result.audit) or any(each.stated is not None for each in audit.attributes):
+        return False
+    return abs(audit.explained_variance - result.outcome.explained_variance_ratio) > _SAME_VARIANCE
 
 
 def of_sweep(sweep: xr.Dataset, result: FitResult) -> Reproduction:
     """Say how to repeat a sweep. `result` is that of any one of its cells."""
     if command := sweep.attrs.get("command"):
-        return _seeded(command, result.outcome.seed)
+        return _completed(command, result)
     arguments = _data_arguments(result)
     if result.attributes:
         strength = strength_of(sweep)
@@ -91,11 +92,14 @@ def of_sweep(sweep: xr.Dataset, result: FitResult) -> Reproduction:
     return Reproduction(text, False, result.provenance.weights_given is None)
 
 
-def _seeded(command: str, seed: int) -> Reproduction:
-    """Add --seed to a command that left it to chance, so that it gives the same result."""
-    words = shlex.split(command)
-    if not any(word.partition("=")[0] == "--seed" for word in words):
-        words[2:2] = ["--seed", str(seed)]  # at the end it could follow "--", and be an input
+def _completed(command: str, result: FitResult) -> Reproduction:
+    """Add what a command needs to give the same result: its seed, and any changed default."""
+    words, needed = shlex.split(command), {"--seed": str(result.outcome.seed)}
+    if result.spec.params.get("equalize") == "means":
+        needed["--equalize"] = "means"
+    for option, value in needed.items():
+        if not any(word.partition("=")[0] == option for word in words):
+            words[2:2] = [option, value]  # at the end it could follow "--", and be an input
     return Reproduction(shlex.join(words), True)
 
 

@@ -1,4 +1,4 @@
-"""`fairaa demo` compares a plain fit of synthetic data with two levels of fairness."""
+"""`fairaa demo` compares a plain fit of synthetic data with three ways to be fair."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -14,7 +14,7 @@ _MAX_LEAK = 0.01
 """The budget of the bounded fit. A store of n rows gets at least 1 / √n, to afford some cells."""
 
 
-@click.command(short_help="Fit a synthetic store, plain, fair and with a bounded leak.")
+@click.command(short_help="Compare a plain fit of a synthetic store with fair ones.")
 @click.option(
     "--rows",
     type=click.IntRange(min=100),
@@ -24,11 +24,12 @@ _MAX_LEAK = 0.01
 )
 @click.option("--keep", metavar="FOLDER", help="Leave the store at FOLDER/data.zarr.")
 def demo(rows: int, keep: str | None) -> None:
-    """Write a store of made-up athletes in two groups, fit it in three ways, and compare."""
+    """Write a store of made-up athletes in two groups, fit it in four ways, and compare."""
     click.echo("Loading. The first run compiles the solver, which takes a while.", err=True)
     from fairaa_dask.datasets import write_athletes
     from fairaa_dask.estimators.base import spec_of
     from fairaa_dask.estimators.models import AA, FairAA
+    from fairaa_dask.evaluation.auditor import Auditor
     from fairaa_dask.fit import fit
     from fairaa_dask.inputs.zarr_stores import open_data
 
@@ -39,6 +40,7 @@ def demo(rows: int, keep: str | None) -> None:
         data = open_data(path, sensitive=["group"])
         estimators = {
             "plain": AA(3),
+            "equal means": FairAA(3, equalize="means"),
             "fair": FairAA(3),
             "bounded": FairAA(3, max_leak=max(_MAX_LEAK, round(rows**-0.5, 2))),
         }
@@ -46,7 +48,8 @@ def demo(rows: int, keep: str | None) -> None:
         for name, estimator in estimators.items():
             click.echo(f"\nThe {name} fit of {rows:,} rows", err=True)
             results.append(fit(spec_of(estimator.set_params(random_state=0, verbose=True)), data))
-    _compare(*results)
+    auditor = Auditor.from_training(results[0])
+    _compare(*map(auditor.audited, results[:2]), *results[2:])
 
 
 def _is_demo_store(path: Path, rows: int) -> bool:
@@ -56,7 +59,19 @@ def _is_demo_store(path: Path, rows: int) -> bool:
     return path.exists() and open_complete(path, "data").attrs.get("athletes") == [rows, 0]
 
 
-def _compare(plain: "FitResult", fair: "FitResult", bounded: "FitResult") -> None:
+def _read_back(result: "FitResult") -> str:
+    """How well the group is read from the mixtures, by the fit's own figure or by its audit."""
+    if result.leak:
+        return f"{result.leak.expected:.1%}"
+    if result.hiding:
+        return f"{worst.score.value:.1%}" if (worst := result.hiding.worst) else "unchecked"
+    scores = result.audit.worst.on_S if result.audit else None
+    return f"{scores.best.value:.1%}" if scores else "unchecked"
+
+
+def _compare(
+    plain: "FitResult", means: "FitResult", fair: "FitResult", bounded: "FitResult"
+) -> None:
     """Print the plain and the fair archetypes, matched one to one, and every fit's figures."""
     from rich.console import Console
     from rich.table import Table
@@ -75,7 +90,9 @@ def _compare(plain: "FitResult", fair: "FitResult", bounded: "FitResult") -> Non
         means = (f"{model.group_means[g, k]:.0%}" for model, k in pairs)
         table.add_row(f"mean mixture, group {label}", *means)
 
-    fits, figures = (plain, fair, bounded), Table("", "plain", "fair", "bounded", box=None)
+    fits = plain, means, fair, bounded
+    figures = Table("", "plain", "equal means", "fair", "bounded", box=None)
+    figures.add_row("group read back", *map(_read_back, fits))
     figures.add_row(
         "explained variance", *(f"{m.outcome.explained_variance_ratio:.1%}" for m in fits)
     )
@@ -85,9 +102,12 @@ def _compare(plain: "FitResult", fair: "FitResult", bounded: "FitResult") -> Non
     for part in ("", table, "", figures, ""):
         console.print(part)
     assert bounded.leak
+    assert fair.hiding
     console.print(
-        "In the fair fit both groups have the same mean mixture, which stops linear classifiers. "
-        "The price is explained variance.\n\n"
+        "The group is read back as a balanced accuracy on held-out rows, where chance is 50%.\n\n"
+        f"The fair fit is the default. {fair.hiding.sentence()}\n\n"
+        "With --equalize means both groups only get the same mean mixture. That stops linear "
+        f"classifiers, and the better of two classifiers reads {_read_back(means)}.\n\n"
         f"The bounded fit (--max-leak {bounded.leak.max_leak:g}) keeps the fair archetypes, and "
         f"gives each row one of {bounded.leak.n_cells:,} mixtures. {bounded.leak.sentence()}"
     )

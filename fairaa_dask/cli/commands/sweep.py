@@ -61,7 +61,7 @@ def _amounts(
     "--fairness",
     metavar="F,...",
     callback=_amounts,
-    help="The strengths, as in 0,1,10,inf. By default inf, for equal mean mixtures.",
+    help="The strengths, as in 0,1,10,inf. By default inf, which hides the attribute.",
 )
 @click.option("--lam", metavar="L,...", callback=_amounts, help="Strengths as the paper's lambda.")
 @click.option(

@@ -130,7 +130,7 @@ class _Hider:
         sample = scan.over(self.sample)
         rows = sample if gathered is None else gathered
         population = Population.of(scan, rows, self._grouping, prepared.seed)
-        asked = list(questions(population, prepared.attributes))
+        asked = list(questions(prepared.attributes, rows.z, population.weights))
         ties = ties_in(self.sample, sample.X, self._people)
         with one_thread():
             fit = choose(population, asked, ties, gaps=bool(self.has_gaps))

@@ -53,6 +53,13 @@ def with_bands(
     )
 
 
+def with_kept_bands(
+    attributes: Sequence[Attribute], sample: Rows, fitted: Sequence[Attribute]
+) -> tuple[Attribute, ...]:
+    """Give each continuous attribute the edges of its namesake in `fitted`, or else quartiles."""
+    return with_bands(attributes, sample, {x.name: x.edges for x in fitted if x.edges}, 0)
+
+
 def quantile_edges(
     values: np.ndarray, w: np.ndarray, levels: Sequence[float] = QUARTILES
 ) -> tuple[float, ...]:
