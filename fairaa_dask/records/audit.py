@@ -54,7 +54,9 @@ class Verdict(StrEnum):
         return self.value.replace("reader", "classifier").replace("probes", "classifiers")
 
 
-LEAKS = (Verdict.MORE_THAN_X, Verdict.LINEAR, Verdict.NONLINEAR, Verdict.PART, Verdict.HELD_OUT)
+_OF_S = (Verdict.MORE_THAN_X, Verdict.LINEAR, Verdict.NONLINEAR)
+"""The leaks that the two classifiers' scores for the attribute itself show."""
+LEAKS = (*_OF_S, Verdict.PART, Verdict.HELD_OUT)
 
 
 @dataclass(frozen=True)
@@ -174,17 +176,22 @@ class AttributeAudit:
 
     @property
     def deciding(self) -> Aspect | None:
-        """The score behind the verdict, if it is not one of `on_S`."""
-        aspects = {Verdict.PART: self.parts, Verdict.HELD_OUT: self.stated}.get(self.verdict) or ()
-        return max((x for x in aspects if x.leaks), key=lambda x: x.advantage, default=None)
+        """The largest leak among `parts` and `stated`, unless `on_S` shows a larger one."""
+        leaks = (each for each in (*self.parts, *(self.stated or ())) if each.leaks)
+        largest = max(leaks, key=lambda each: each.advantage, default=None)
+        if largest and self.verdict in _OF_S and largest.advantage <= self._advantage_on_S:
+            return None
+        return largest
 
     @property
     def advantage(self) -> float:
-        """How far the better probe on S gets from chance to a perfect score, as a share."""
+        """How far the most telling score gets from chance to a perfect one, as a share."""
+        return self.deciding.advantage if self.deciding else self._advantage_on_S
+
+    @property
+    def _advantage_on_S(self) -> float:
         if self.on_S is None or self.chance is None:
             return 0.0
-        if self.deciding:
-            return self.deciding.advantage
         return (self.on_S.best.value - self.chance) / (1 - self.chance)
 
     @property
@@ -197,7 +204,7 @@ class AttributeAudit:
     def more_than_plain(self) -> bool:
         """Whether this fit leaks, and clearly more than the plain fit does."""
         excess = self.excess_over_plain
-        return bool(self.size and not self.deciding and excess and excess.low > 0)
+        return bool(self.verdict in _OF_S and excess and excess.low > 0)
 
     @property
     def below_chance(self) -> bool:
@@ -233,12 +240,11 @@ class AttributeAudit:
         if not (self.on_S and self.on_X):
             return ""
         if self.deciding:
-            return str(self.deciding) + " (in the fit's own test)" * (
-                self.verdict is Verdict.HELD_OUT
-            )
+            whose = " (in the fit's own test)" * (self.deciding not in self.parts)
+            return f"{self.deciding}{whose}"
         plain = f"{self.on_plain.best.value:.2f} from a plain fit and " if self.on_plain else ""
         return (
-            f"{self.on_S.best.value:.2f} from this fit, against {plain}"
+            f"{self.on_S.best.value:z.2f} from this fit, against {plain}"
             f"{self.on_X.best.value:.2f} from X; chance is {self.chance:.2f}"
         )
 
@@ -268,10 +274,10 @@ class AttributeAudit:
     def details(self) -> list[str]:
         """Return the findings beside the scores, as sentences."""
         text = []
-        if self.stated:
+        if self.stated and not self.size:
             below = ", even to below chance" * self.below_chance
             text.append(
-                f"The fit learnt to hide it on these rows, which lowers their scores{below}. Quote "
+                f"The fit learnt to hide it on these rows, which can lower their scores{below}. Quote "
                 "the fit's own figure, which is of rows that were held out from that."
             )
         if self.bands:

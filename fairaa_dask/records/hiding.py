@@ -45,7 +45,9 @@ class Reading:
     def __str__(self) -> str:
         score = self.score
         if self.asked is Asked.VALUE:
-            return f"an R² of {score.value:.2f} ({score.low:.2f} to {score.high:.2f}; chance is 0)"
+            return (
+                f"an R² of {score.value:z.2f} ({score.low:z.2f} to {score.high:z.2f}; chance is 0)"
+            )
         return (
             f"{score.value:.1%} ({score.low:.1%} to {score.high:.1%}; chance is {self.chance:.1%})"
         )

@@ -70,7 +70,7 @@ def _read_back(result: "FitResult") -> str:
 
 
 def _compare(
-    plain: "FitResult", means: "FitResult", fair: "FitResult", bounded: "FitResult"
+    plain: "FitResult", equal: "FitResult", fair: "FitResult", bounded: "FitResult"
 ) -> None:
     """Print the plain and the fair archetypes, matched one to one, and every fit's figures."""
     from rich.console import Console
@@ -90,7 +90,7 @@ def _compare(
         means = (f"{model.group_means[g, k]:.0%}" for model, k in pairs)
         table.add_row(f"mean mixture, group {label}", *means)
 
-    fits = plain, means, fair, bounded
+    fits = plain, equal, fair, bounded
     figures = Table("", "plain", "equal means", "fair", "bounded", box=None)
     figures.add_row("group read back", *map(_read_back, fits))
     figures.add_row(
@@ -107,7 +107,7 @@ def _compare(
         "The group is read back as a balanced accuracy on held-out rows, where chance is 50%.\n\n"
         f"The fair fit is the default. {fair.hiding.sentence()}\n\n"
         "With --equalize means both groups only get the same mean mixture. That stops linear "
-        f"classifiers, and the better of two classifiers reads {_read_back(means)}.\n\n"
+        f"classifiers, and the better of two classifiers reads {_read_back(equal)}.\n\n"
         f"The bounded fit (--max-leak {bounded.leak.max_leak:g}) keeps the fair archetypes, and "
         f"gives each row one of {bounded.leak.n_cells:,} mixtures. {bounded.leak.sentence()}"
     )
