@@ -71,7 +71,8 @@ def _under_a_bound(found: AttributeAudit, max_leak: float) -> str:
     if found.measure == R_SQUARED:
         return (
             f"{setting} bounds the leak between bands of a continuous attribute, and not within a "
-            "band. Lower it, or give narrower bands with --bands (bands)."
+            "band. Give narrower bands with --bands (bands), or leave out --max-leak: the "
+            "default also removes the trend within each band."
         )
     # If no two groups differ by more than 2 · max_leak in total variation, each further group adds
     # at most that to the sum of the groups' recalls.

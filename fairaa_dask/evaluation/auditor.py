@@ -119,16 +119,16 @@ class Auditor:
             audits = tuple(self._judge(u, result, own, plain) for u in range(len(self.attributes)))
             outcome = self._predict(own, plain)
         audit = Audit(float(explained_variance), audits, None, self.seed, outcome)
-        constrained = result.spec.fair and self._fitted_name(audit.worst.name, result) is not None
+        constrained = result.spec.fair and self._place_in(result, audit.worst.name) is not None
         advice = advice_for(audit.worst, result.spec, constrained=constrained)
         return replace(result, audit=replace(audit, advice=advice))
 
-    def _fitted_name(self, name: str, result: FitResult) -> str | None:
-        """Return the model's name for an audited attribute, if it is one of the model's."""
+    def _place_in(self, result: FitResult, name: str) -> int | None:
+        """Return an audited attribute's position among the model's, if it is one of them."""
         known, audited = ([x.name for x in each] for each in (result.attributes, self.attributes))
         if len(audited) == len(known) and set(known).isdisjoint(audited):
-            return known[audited.index(name)]  # a blind model's may come without their names
-        return name if name in known else None
+            return audited.index(name)  # a blind model's may come without their names
+        return known.index(name) if name in known else None
 
     @cached_property
     def _targets(self) -> list[Target]:
@@ -140,11 +140,10 @@ class Auditor:
         count = len(self.attributes)
         return [replace(each, balanced=u < count) for u, each in enumerate(targets)]
 
-    @cached_property
-    def _questions(self) -> list[list[Question]]:
-        """For each attribute, what a fit that hides it asks about it."""
-        columns = zip(self.attributes, self.sample.z.T, strict=False)
-        return [list(questions([each], z[:, None], self._weights)) for each, z in columns]
+    def _questions(self, u: int, name: str) -> list[Question]:
+        """Return what a fit asks about attribute `u`, if it hides that under this name."""
+        attribute = replace(self.attributes[u], name=name)
+        return list(questions([attribute], self.sample.z[:, [u]], self._weights))
 
     @cached_property
     def _parts(self) -> list[dict[str, tuple[Target, Score] | None]]:
@@ -158,7 +157,7 @@ class Auditor:
         return [
             {
                 "the bands of " * (each.asked is Asked.GROUPS) + each.name: part(u, each)
-                for each in self._questions[u]
+                for each in self._questions(u, attribute.name)
                 if not attribute.groups and each.asked is not Asked.VALUE
             }
             for u, attribute in enumerate(self.attributes)
@@ -214,10 +213,11 @@ class Auditor:
         if not (on_S and on_plain and on_X):
             return found
         scores, excess = on_S.probes(target), (on_S.best - on_X.best).score()
-        hiding = result.hiding if self._fitted_name(name, result) else None
-        margin = CLEAR_LEAK if hiding else MARGIN
+        margin, stated = MARGIN, None
+        if result.hiding and (place := self._place_in(result, name)) is not None:
+            asked = self._questions(u, result.hiding.attributes[place])
+            margin, stated = CLEAR_LEAK, _stated(result.hiding, asked) if self.own_rows else None
         parts = self._read_parts(u, own.S, margin)
-        stated = _stated(hiding, self._questions[u]) if hiding and self.own_rows else None
         found = replace(
             found,
             verdict=verdict_of(scores, excess, target.chance, margin, parts, stated or ()),

@@ -259,8 +259,10 @@ def draw_audit(found: Audit, canvas: Canvas) -> Axes:
     ax.set_xticks(np.arange(0, 1.01, 0.1 if start > 0.3 and not canvas.narrow else 0.25))
     ax.set_xlim(start, 1 + 0.1 * (1 - start))
     measures = " or ".join(dict.fromkeys(attribute.measure for attribute in scored))
-    text = f"{measures} on held-out rows; 1 is perfect. {too_few}"
-    ax.set_xlabel(canvas.wrapped(text if others else text.rstrip(". "), 5.8))
+    text = f"{measures} on held-out rows; 1 is perfect. {too_few}".rstrip()
+    undrawn = [each for each in scored if each.deciding]
+    text += "".join(f" Not drawn is {each.finding}: {each.comparison}." for each in undrawn)
+    ax.set_xlabel(canvas.wrapped(text if others or undrawn else text.rstrip("."), 5.8))
     handles = [Line2D([], [], **marks) for marks in sources.values()]  # type: ignore[arg-type]
     canvas.key(ax, handles, list(sources))
     return ax

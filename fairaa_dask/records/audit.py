@@ -229,7 +229,8 @@ class AttributeAudit:
             return self.verdict.words
         if self.size:
             return f"a {self.size} leak"
-        scores = [(self.on_S.best, self.chance or 0.0), *((x.score, x.chance) for x in self.parts)]
+        scores = [(x.score, x.chance) for x in (*self.parts, *(self.stated or ()))]
+        scores.append((self.on_S.best, self.chance or 0.0))
         trace = any(score.low > chance + MARGIN for score, chance in scores)
         beyond = f" beyond the {self.margin:g} over chance that the fit allows" * trace
         return self.doubt or f"no leak found{beyond}"
@@ -277,8 +278,8 @@ class AttributeAudit:
         if self.stated and not self.size:
             below = ", even to below chance" * self.below_chance
             text.append(
-                f"The fit learnt to hide it on these rows, which can lower their scores{below}. Quote "
-                "the fit's own figure, which is of rows that were held out from that."
+                f"The fit learnt to hide it on these rows, which can lower their scores{below}. "
+                "Quote the fit's own figure, which is of rows that were held out from that."
             )
         if self.bands:
             text.append(f"Its bands are: {'; '.join(self.bands)}.")

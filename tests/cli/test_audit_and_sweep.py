@@ -12,6 +12,7 @@ from fairaa_dask import audit, load
 from fairaa_dask.cli import main
 
 QUICK = ("--seed", "0", "--n-init", "1", "-q")
+MEANS = ("--equalize", "means")
 
 
 def run(*arguments):
@@ -33,17 +34,17 @@ def tied(tmp_path_factory):
 
 def test_fit_warns_of_a_leak_and_succeeds(tied, tmp_path):
     (data, X, z), out = tied, tmp_path / "result.zarr"
-    result = run("fit", data, "-k", 3, "--sensitive", "sex", "--out", out, *QUICK)
+    result = run("fit", data, "-k", 3, "--sensitive", "sex", "--out", out, *MEANS, *QUICK)
     assert result.exit_code == 0
     assert "'sex': S reveals more than X did" in result.stdout
     assert "Warning: The audit found a leak of 'sex'" in result.stderr
-    assert "--blind" in result.stderr
+    assert "leave out --equalize means" in result.stderr
     model = load(out)
     assert model.audit_.attributes == audit(model, X, sensitive_features={"sex": z}).attributes
 
 
 def test_the_audit_is_in_the_json_and_costs_no_read(tied, tmp_path):
-    arguments = ("fit", tied[0], "-k", 3, "--sensitive", "sex", "--json", *QUICK)
+    arguments = ("fit", tied[0], "-k", 3, "--sensitive", "sex", "--json", *MEANS, *QUICK)
     audited = run(*arguments, "--out", tmp_path / "a.zarr")
     skipped = run(*arguments, "--out", tmp_path / "b.zarr", "--no-audit")
     with_audit, without = json.loads(audited.stdout), json.loads(skipped.stdout)
@@ -55,7 +56,7 @@ def test_the_audit_is_in_the_json_and_costs_no_read(tied, tmp_path):
 
 def test_sweep_then_transform_with_a_cell(tied, tmp_path):
     (data, X, z), out = tied, tmp_path / "sweep.zarr"
-    options = ("--sensitive", "sex", "--fairness", "0,inf", "--stability", 1, *QUICK)
+    options = ("--sensitive", "sex", "--fairness", "0,inf", "--stability", 1, *MEANS, *QUICK)
     result = run("sweep", data, "-k", "2:3", "--out", out, *options)
     assert result.exit_code == 0
     assert "measured on the sample" in " ".join(result.stdout.split())

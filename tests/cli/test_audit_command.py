@@ -33,6 +33,7 @@ def folder(tmp_path_factory):
     people(0).to_csv(folder / "old.csv", index=False)
     people(1).to_csv(folder / "new.csv", index=False)
     options = ("-k", 3, "--sensitive", "sex", "--seed", 0, "--n-init", 1, "--no-audit")
+    options += ("--equalize", "means")
     assert run("fit", folder / "old.csv", *options, "--out", folder / "fair.zarr").exit_code == 0
     return folder
 

@@ -43,13 +43,14 @@ def test_a_linear_leak(plain, X, halves):
     assert found.leak
     assert found.attributes[0].on_S.linear.low > 0.95
     assert found.explained_variance == pytest.approx(plain.explained_variance_ratio_, abs=1e-9)
-    assert "not asked for equal mean mixtures" in found.advice
+    assert "plain fit, which hides nothing" in found.advice
+    assert "--" not in found.advice
 
 
 def test_a_planted_nonlinear_leak(X):
     distance = np.linalg.norm(X - X.mean(axis=0), axis=1)
     inner = distance < np.median(distance)
-    model = FairAA(3, **QUICK).fit(X, sensitive_features=inner)
+    model = FairAA(3, equalize="means", **QUICK).fit(X, sensitive_features=inner)
     found = audit(model, X, sensitive_features=inner)
     assert model.group_gap_ < 1e-5
     assert found.verdict == Verdict.NONLINEAR
@@ -75,10 +76,11 @@ def test_tied_rows_write_the_attribute_into_S_and_blind_mends_it():
     rng = np.random.default_rng(2)
     z = rng.integers(2, size=1_500)
     X = rng.binomial(3, 0.42 + 0.16 * z[:, None], (len(z), 2)).astype(float)
-    seeing = FairAA(3, **QUICK).fit(X, sensitive_features=z)
+    seeing = FairAA(3, equalize="means", **QUICK).fit(X, sensitive_features=z)
     found = audit(seeing, X, sensitive_features=z)
     assert found.verdict == Verdict.MORE_THAN_X
-    assert "--blind" in found.advice
+    assert "leave out --equalize means" in found.advice
+    assert "--max-leak" not in found.advice
     blind = FairAA(3, blind=True, **QUICK).fit(X, sensitive_features=z)
     assert audit(blind, X, sensitive_features=z).attributes[0].excess.value < 0.02
 
@@ -182,7 +184,7 @@ def test_an_attribute_that_the_fit_was_not_given(X, halves):
     verdicts = {each.name: each.verdict for each in found.attributes}
     assert verdicts == {"age": Verdict.NO_LEAK, "side": Verdict.LINEAR}
     assert found.explained_variance == pytest.approx(model.explained_variance_ratio_)
-    assert "not asked for equal mean mixtures" in found.advice
+    assert "not asked to hide 'side'" in found.advice
     with pytest.raises(InputError, match=r"depends on \['age'\]"):
         audit(model, X, sensitive_features={"side": halves})
 
@@ -207,7 +209,7 @@ def test_new_rows_that_lack_a_group(X, halves):
     found = audit(model, X[:600], sensitive_features=z[:600])
     assert found.attributes[0].groups_left_out == ("a",)
     assert found.verdict == Verdict.LINEAR
-    assert "Raise the strength" in found.advice
+    assert "leave out --fairness" in found.advice
 
 
 @pytest.mark.parametrize(("missing", "rows"), [("drop", 270), ("mean", 300)])

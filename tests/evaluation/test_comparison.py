@@ -11,6 +11,7 @@ from sklearn.model_selection import cross_val_predict
 
 from fairaa_dask import AA, FairAA, KernelAA, audit
 from fairaa_dask.errors import InputError
+from fairaa_dask.estimators.base import spec_of
 from fairaa_dask.evaluation.advice import advice_for
 from fairaa_dask.records.audit import AttributeAudit, Audit, Probes, Score, Verdict
 
@@ -37,7 +38,9 @@ def people():
 
 @pytest.fixture(scope="module")
 def fair(people):
-    return FairAA(3, **QUICK).fit(people[[*FEATURES, "sex"]], sensitive_features="sex")
+    return FairAA(3, equalize="means", **QUICK).fit(
+        people[[*FEATURES, "sex"]], sensitive_features="sex"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +99,7 @@ def test_an_audit_without_the_later_fields_still_loads_and_prints():
 
 @pytest.mark.parametrize(("S", "words"), [(0.58, "not clearly above"), (0.7, "own population")])
 def test_the_advice_under_a_bound_compares_the_score_with_it(S, words):
-    advice = advice_for(scored(0.9, 0.9, S).worst, {"max_leak": 0.1}, constrained=True)
+    advice = advice_for(scored(0.9, 0.9, S).worst, spec_of(FairAA(max_leak=0.1)), constrained=True)
     assert "an expected score of 0.60" in advice
     assert words in advice
 
@@ -107,7 +110,7 @@ def test_the_plain_column_is_what_a_plain_model_scores(found, people):
     assert found.worst.on_plain.best.value == pytest.approx(plain.on_S.best.value, abs=0.02)
     assert found.worst.more_than_plain
     assert not plain.more_than_plain
-    assert "--max-leak" in found.advice
+    assert "leave out --equalize means" in found.advice
     assert Audit.from_json(found.to_json()) == found
 
 

@@ -70,9 +70,14 @@ def test_cells_share_their_reads():
     with dask.config.set({"fairaa.sample-rows": 300, "fairaa.span-bytes": 2**15}):
         result = sweep(lazy, range(2, 5), sensitive_features=z, stability=1, **QUICK)
         shared = sum(reads) / len(X)
-        alone = [FairAA(k, **QUICK).fit(lazy, sensitive_features=z) for k in range(2, 5)]
+        alone = [
+            FairAA(k, equalize="means", **QUICK).fit(lazy, sensitive_features=z)
+            for k in range(2, 5)
+        ]
     assert shared == result.attrs["n_passes"] == max(model.n_passes_ for model in alone) > 2
-    assert result.rss.values.ravel().tolist() == [model.rss_ for model in alone]
+    at_equal_means = (result.explained_variance_ratio + result.hiding_cost).values.ravel()
+    expected = [model.explained_variance_ratio_ for model in alone]
+    np.testing.assert_allclose(at_equal_means, expected, rtol=1e-12)
     assert 0 < result.movement.sel(k=4).max() < 0.5
 
 

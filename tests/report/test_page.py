@@ -77,7 +77,9 @@ def test_an_older_result_gets_the_sections_that_it_can_support(model, tmp_path):
     change_result(old, summary=None, training=None, audit=None)
     source = page_of(old)
     assert "holds no summary" in words(source)
-    assert "This was not tested" in words(source)
+    assert "This was not tested" not in words(source)  # the fit tested itself
+    change_result(old, hiding=None)
+    assert "This was not tested" in words(page_of(old))
     assert descriptions(result_of(model))[0].text in words(source)
     assert "simplex" in described(source)
     assert "two dimensions" not in described(source)
