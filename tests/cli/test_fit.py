@@ -106,10 +106,13 @@ def test_nothing_is_replaced_unasked_or_by_a_failure(fit, store, tmp_path):
 def test_the_demo_compares_plain_and_fair(tmp_path):
     for _ in range(2):
         text = run("demo", "--rows", 3000, "--keep", tmp_path).stdout
-    rows = {line.split("  ")[0].strip(): line.split()[-3:] for line in text.splitlines()}
-    plain, fair, bounded = map(float, rows["group gap"])
+    rows = {line.split("  ")[0].strip(): line.split()[-4:] for line in text.splitlines()}
+    plain, means, fair, bounded = map(float, rows["group gap"])
     assert bounded < 0.01
     assert "on new rows" in " ".join(text.split())
     assert plain > 0.1
-    assert fair <= 1e-5
+    assert means <= 1e-5
+    assert fair < 0.02
+    read_back = [float(each.rstrip("%")) for each in rows["group read back"]]
+    assert read_back[1] > 65 > 57 > read_back[2]
     assert {"sprint", "explained variance"} <= set(rows)
