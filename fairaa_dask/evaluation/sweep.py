@@ -232,8 +232,7 @@ def _figures(
         table.update(
             {name: grid.variable(list(map(attrgetter(x), leaks))) for name, x in _OF_LEAK.items()}
         )
-        if any(left_out := [each.names_left_out for each in leaks]):
-            table["leak_left_out"] = grid.variable(left_out, dtype=object)
+        table["leak_left_out"] = grid.variable([x.names_left_out for x in leaks], dtype=object)
     table.update(_hiding_variables(grid, [result.hiding for result in results]))
     curves = explained_before_hiding(table).values.T
     table["elbow_k"] = grid.strength, [float(elbow(grid.ks, each) or np.nan) for each in curves]

@@ -27,9 +27,8 @@ from fairaa_dask.evaluation.suggestion import Suggestion, suggest
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import read_result, write_result
 from fairaa_dask.records.audit import INCONCLUSIVE, UNCHECKED, Score, lies_below
-from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.rows import NoRows
-from fairaa_dask.storage.codec import Record, Variable, from_json, read_record, write_record
+from fairaa_dask.storage.codec import Record, Variable, read_record, write_record
 from fairaa_dask.storage.format import (
     ARRAY_ID,
     CELLS,
@@ -354,16 +353,17 @@ def load_sweep(path: Location) -> Sweep:
         }
         attrs = {name: record.attrs[name] for name in record.attrs["sweep_attrs"]}
         figures = xr.Dataset(variables, attrs=attrs)
-        if "leak_bound" in figures and "leak_left_out" not in figures:
-            _add_groups_left_out(figures, group)
-        return sweep_of(figures, _Models({}, resolve(path), record.attrs[_SWEEP_ID]))
+        models = _Models({}, resolve(path), record.attrs[_SWEEP_ID])
+    if "leak_bound" in figures and "leak_left_out" not in figures:
+        _add_groups_left_out(figures, models)
+    return sweep_of(figures, models)
 
 
-def _add_groups_left_out(figures: xr.Dataset, sweep: zarr.Group) -> None:
+def _add_groups_left_out(figures: xr.Dataset, models: "_Models") -> None:
     """Name the groups outside each bound, which a sweep of format 2 has only in its cells."""
     cells = figures["cell"]
-    notes: list[Any] = [sweep[f"{CELLS}/{name}"].attrs["notes"] for name in cells.values.flat]
-    if any(names := [from_json(Leak, each["leak"]).names_left_out for each in notes]):
+    leaks = [result_of(models[name]).leak for name in cells.values.flat]
+    if any(names := [each.names_left_out if each else "" for each in leaks]):
         values = np.array(names, object).reshape(cells.shape)
         figures["leak_left_out"] = cells.dims, values, {"long_name": MEANINGS["leak_left_out"]}
 

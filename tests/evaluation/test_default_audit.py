@@ -8,8 +8,8 @@ import pytest
 import xarray as xr
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import cross_val_score
+from sklearn.tree import DecisionTreeClassifier
 
 from fairaa_dask import AA, FairAA, audit, load, plot, sweep
 from fairaa_dask.cli.sweep_summary import sweep_lines
@@ -30,7 +30,7 @@ def counts(n, seed=0):
 
 
 def read_back(S, z):
-    trees = HistGradientBoostingClassifier(max_iter=30)
+    trees = DecisionTreeClassifier(min_samples_leaf=3, random_state=0)
     return cross_val_score(trees, S, z, cv=2, scoring="balanced_accuracy").mean()
 
 
