@@ -25,6 +25,7 @@ from fairaa_dask.fit.checkpoint_format import (
     new_header,
     predates_attribute_rules,
 )
+from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.options import DataOptions, ModelOptions
 from fairaa_dask.fit.preparation import Prepared, prepare
 from fairaa_dask.inputs.attributes.kinds import by_type
@@ -84,7 +85,10 @@ class Checkpoint:
 
     def prepare(self, staged: Staged) -> tuple[Prepared, Reader]:
         """What the reads before the solver find, and the reader for its passes."""
-        reader = Reader(staged.data, (), self.progress, reads=staged.reads)
+        data = staged.data
+        if self.predates_mixers and any(model.max_leak for model in self.models):
+            data = with_keys(data, RowDraws(self.options.seed, format_2=True))
+        reader = Reader(data, (), self.progress, reads=staged.reads)
         prepared = prepare(reader, self.options, self.models)
         return prepared, prepared.reader(staged.data, self.progress)
 
@@ -203,7 +207,10 @@ class _StoredCheckpoint(Checkpoint):
 
     def _afresh(self, staged: Staged) -> Prepared | None:
         """Prepare the data and save the sample. None if another run has saved its own first."""
-        reader = Reader(staged.data, (), self.progress, reads=staged.reads)
+        data = staged.data
+        if self.predates_mixers and any(model.max_leak for model in self.models):
+            data = with_keys(data, RowDraws(self.options.seed, format_2=True))
+        reader = Reader(data, (), self.progress, reads=staged.reads)
         reader = self._remembering(reader, self._surviving_fingerprint())
         prepared = prepare(reader, self.options, self.models)
         if SAMPLE not in self.files.folder.names():

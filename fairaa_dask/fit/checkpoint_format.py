@@ -166,7 +166,7 @@ STORED = {
     "Budget": _stored(Budget, "random per_group far pool"),
     "Rows": _stored(Rows, "ids X z w keys trimmed"),
     "Grouping": _stored(Grouping, "levels cuts"),
-    "RowDraws": _stored(RowDraws, "secret index by_values batch format_2"),
+    "RowDraws": _stored(RowDraws, "secret index by_values batch format_2 placeholders"),
     "OutlierRule": _stored(OutlierRule, "space A ridge cutoff"),
     "Predictor": _stored(Predictor, "inputs levels coefficients intercept"),
     "LinearSpace": _stored(LinearSpace, "centre factor ignores_gaps"),

@@ -11,8 +11,9 @@ import xarray as xr
 
 from fairaa_dask.numerics.mixing.draws import NO_KEY
 
-_WHOLE = re.compile(r"([+-]?\d{1,18})(\.0*)?")
-_ABSENT = ("", "nan", "none", "<na>", "nat")
+_WHOLE = re.compile(r"([+-]?\d{1,20})(\.0*)?")
+_ABSENT = frozenset({"", "nan", "NaN", "None", "<NA>", "NaT"})
+"""How Python and pandas write a missing value. In other letter cases these may be names."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +53,21 @@ def _keys_of(values: np.ndarray) -> np.ndarray:
     """A key for each of `values`, (rows,). A whole number is its own key, however it is written."""
     if values.dtype.kind in "iu":
         return values.astype(np.int64)
-    if values.dtype.kind == "f" and ((np.abs(values) < 1e18) & (values % 1 == 0)).all():
-        return values.astype(np.int64)
-    text = [each.strip() for each in _as_text(values)]
+    if values.dtype.kind != "f":
+        return _keys_of_text(_as_text(values))
+    whole = (np.abs(values) < 2.0**63) & (values == np.trunc(values))
+    keys = np.where(whole, values, 0).astype(np.int64)
+    keys[~whole] = _keys_of_text(_as_text(values[~whole]))
+    return keys
+
+
+def _keys_of_text(written: list[str]) -> np.ndarray:
+    text = [each.strip() for each in written]
     keys = _hashed([np.array(text, object)]).copy()
     for row, each in enumerate(text):
-        if whole := _WHOLE.fullmatch(each):
-            keys[row] = int(whole[1])
-        elif each.lower() in _ABSENT:
+        if (whole := _WHOLE.fullmatch(each)) and -(2**63) < (number := int(whole[1])) < 2**64:
+            keys[row] = number - 2**64 * (number >= 2**63)  # as an unsigned integer is cast
+        elif each in _ABSENT:
             keys[row] = NO_KEY
     return keys
 

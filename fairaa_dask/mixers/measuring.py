@@ -1,10 +1,11 @@
 """Measuring, for the user, what the chosen mixer hides. It uses a split that did not choose it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from fairaa_dask.classifiers import FEWEST_GROUP_ROWS
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.attributes.bands import band_labels
 from fairaa_dask.mixers.choosing import CHOOSING_SPLIT, FEWEST_PEOPLE
@@ -18,7 +19,9 @@ from fairaa_dask.mixers.read_back import (
     held_out,
     read_back,
 )
+from fairaa_dask.numerics.mixing.grouping import effective_sizes
 from fairaa_dask.numerics.model import Mixer
+from fairaa_dask.numerics.rows import value_hashes
 from fairaa_dask.records.hiding import Asked, Hiding, Reading, SmallGroup
 
 _SPLIT = CHOOSING_SPLIT + 1
@@ -26,8 +29,6 @@ _SMALL_GROUP, _SMALL_SHARE = 300, 0.1
 """A group is small if it has fewer people than this, and under this share of the largest's."""
 _NAMED_GROUPS = 4
 """The smallest groups get a figure of their own, and the others are counted."""
-_ROWS_OF_PERSON = 1.2
-"""With more rows than this to a person, their pooled rows are read too."""
 _REDRAWN_ROWS = 8_000
 
 
@@ -37,13 +38,22 @@ def measure(
     population: Population,
     attributes: Sequence[Attribute],
     asked: Sequence[Question],
-    on_X: Callable[[Question], Reading | None],
+    on_X: Callable[[Question, np.ndarray], Reading | None],
 ) -> Hiding:
-    """Say how well `mixer`, which `fit` learnt, hides the attributes. Its cost is left at 0."""
+    """Say how well `mixer`, which `fit` learnt, hides the attributes. Its cost is left at 0.
+
+    `on_X` answers a question from the features, among the groups in a mask.
+    """
     people = int(population.people.max()) + 1
     mixed = held_out(fit, population, _SPLIT) if people >= FEWEST_PEOPLE else []
     trials = [each.trial(_SPLIT) for each in mixed]
-    answered = {each: found for each in asked if (found := read_back(each, trials))}
+    answered = {each: found for each in asked if (found := _reading(each, trials))}
+    covered = len(attributes) == 1
+    # The question about the attributes' crossing, if there is one, follows their own.
+    for crossing in [each for each in asked if each.asked is Asked.GROUPS][len(attributes) :]:
+        covered = crossing in answered and _fills_crossings(population)
+        if not covered and crossing in answered and not answered[crossing].leaks:
+            del answered[crossing]  # a figure from a few of the crossings would speak for them all
     small = _small_groups(population, attributes)
     hiding = Hiding(
         attributes=tuple(each.name for each in attributes),
@@ -56,17 +66,53 @@ def measure(
             for size, question in small[:_NAMED_GROUPS]
         ),
         n_small_groups=len(small),
-        crossings_covered=len(attributes) == 1 or _covers_crossings(population, answered),
+        crossings_covered=covered,
         leading_changes=_leading_changes(mixer, population),
     )
     if hiding.worst is None:
         return hiding
     worst = next(question for question, reading in answered.items() if reading is hiding.worst)
-    repeated = len(population.rows) > _ROWS_OF_PERSON * people
-    pooled = [each.pooled_trial(_SPLIT) for each in mixed if repeated]
-    by_rows = list(_unweighted(trials))
-    return replace(
-        hiding, on_X=on_X(worst), pooled=read_back(worst, pooled), by_rows=read_back(worst, by_rows)
+    tested = _tested(worst, trials)
+    hiding = replace(hiding, on_X=on_X(worst, tested))
+    if _has_weights(population):
+        even = [_weighted(each, np.ones(len(each.people))) for each in trials]
+        hiding = replace(hiding, by_rows=read_among(worst, even, tested))
+    repeated = [some for each in mixed if len((some := _repeated(each)).S)]
+    if pooled := read_back(worst, [each.pooled_trial(_SPLIT) for each in repeated]):
+        rows = np.concatenate([np.bincount(each.population.people) for each in repeated])
+        hiding = replace(hiding, pooled=pooled, pooled_rows=float(rows.mean()))
+    return hiding
+
+
+def read_among(question: Question, trials: Sequence[Trial], tested: np.ndarray) -> Reading | None:
+    """Tell apart just the groups in the mask `tested`, or give None if one has too few people.
+
+    Scores of other groups would have another chance level, and could not stand side by side.
+    """
+    if tested.sum() < 2 or not _tested(question, trials)[tested].all():
+        return None
+    kept = [_weighted(x, x.people.w * tested[question.answers(x.people.z)]) for x in trials]
+    return read_back(question, kept)
+
+
+def _reading(question: Question, trials: Sequence[Trial]) -> Reading | None:
+    if question.asked is not Asked.GROUPS or not trials:
+        return read_back(question, trials)
+    tested, present = _tested(question, trials), _sizes(question, trials).any(axis=0)
+    found = read_among(question, trials, tested)
+    return found and replace(found, untested=int(present.sum() - tested.sum()))
+
+
+def _tested(question: Question, trials: Sequence[Trial]) -> np.ndarray:
+    """Which of the question's groups have enough people in every trial, of shape (classes,)."""
+    return np.asarray(_sizes(question, trials).min(axis=0) >= FEWEST_GROUP_ROWS - 1e-6)
+
+
+def _sizes(question: Question, trials: Sequence[Trial]) -> np.ndarray:
+    """The effective number of people in each group, of shape (trials, classes)."""
+    people = (trial.people for trial in trials)
+    return np.array(
+        [effective_sizes(question.answers(x.z), x.w, x.ids, question.classes) for x in people]
     )
 
 
@@ -83,22 +129,29 @@ def _small_groups(
     return sorted(small, key=lambda each: each[0])
 
 
-def _covers_crossings(population: Population, answered: dict[Question, Reading]) -> bool:
-    """Whether the attributes' crossing was read, and nearly everyone is in one that could be."""
-    count = len(population.grouping.levels)
-    if sum(each.asked is Asked.GROUPS for each in answered) <= count:
-        return False
-    sizes = population.sizes(range(count))
+def _fills_crossings(population: Population) -> bool:
+    """Whether nearly everyone is in a crossing of the attributes that is large enough to read."""
+    sizes = population.sizes(range(len(population.grouping.levels)))
     return bool(sizes[sizes < FEWEST_PEOPLE / 4].sum() < 0.05 * sizes.sum())
 
 
-def _unweighted(trials: Sequence[Trial]) -> Iterator[Trial]:
-    """The trials with every person counted once, if the weights differ within the groups."""
-    for trial in trials:
-        z, w = trial.people.z, trial.people.w
-        _, first, group = np.unique(z, axis=0, return_index=True, return_inverse=True)
-        if not np.allclose(w, w[first[group]], rtol=0.2, atol=0):
-            yield replace(trial, people=replace(trial.people, w=np.ones(len(w))))
+def _has_weights(population: Population) -> bool:
+    """Whether the rows' weights differ within the groups, where they can change a score."""
+    banded, w = population.grouping.banded(population.rows.z), population.weights
+    _, first, group = np.unique(banded, axis=0, return_index=True, return_inverse=True)
+    return not np.allclose(w, w[first[group]], rtol=0.2, atol=0)
+
+
+def _weighted(trial: Trial, w: np.ndarray) -> Trial:
+    return replace(trial, people=replace(trial.people, w=w))
+
+
+def _repeated(mixed: Mixed) -> Mixed:
+    """The rows of those people who have different rows. Mere copies would add nothing."""
+    population, people = mixed.population, mixed.population.people
+    hashes, first = value_hashes(population.rows.X), np.unique(people, return_index=True)[1]
+    kept = np.isin(people, people[hashes != hashes[first][people]])
+    return Mixed(replace(population, rows=population.rows[kept]), mixed.S[kept])
 
 
 def _leading_changes(mixer: Mixer, population: Population) -> float | None:

@@ -31,6 +31,8 @@ class Reading:
     asked: Asked
     score: Score
     chance: float
+    untested: int = 0
+    """The groups that have rows, but too few to be in the score."""
 
     @property
     def excess(self) -> float:
@@ -64,7 +66,9 @@ class SmallGroup:
 
     def __str__(self) -> str:
         figure = f"read at {self.reading}" if self.reading else "too few to check"
-        return f"{self.name}, with {self.people:,} row{'s' * (self.people != 1)}, {figure}"
+        return (
+            f"{self.name}, which counts as {self.people:,} row{'s' * (self.people != 1)}, {figure}"
+        )
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,9 @@ class Hiding:
     on_X: Reading | None = None
     """The `worst` reading, made from the features in place of the mixtures."""
     pooled: Reading | None = None
-    """The same from all the mixtures of one ID together, if IDs repeat."""
+    """The same from several mixtures of one ID together, if IDs repeat."""
+    pooled_rows: float | None = None
+    """How many those were on average. Of large data, only some of an ID's rows are gathered."""
     by_rows: Reading | None = None
     """The same with every row counted once, if the rows have unequal weights."""
     cost: float = 0.0
@@ -146,6 +152,10 @@ class Hiding:
             yield f"The bands of {name} are: {'; '.join(bands)}."
         if others := [f"{x.name} at {x}" for x in self.readings if x is not self.worst]:
             yield f"Classifiers also read {', '.join(others)}."
+        for each in self.readings:
+            if each.untested:
+                groups = "group that is" if each.untested == 1 else "groups that are"
+                yield f"The figure for {each.name} leaves out {each.untested:,} {groups} too small."
         if self.small_groups:
             more = self.n_small_groups - len(self.small_groups)
             named = [*map(str, self.small_groups), *[f"and {more:,} more"] * bool(more)]
@@ -159,8 +169,8 @@ class Hiding:
             yield f"These figures use the weights. With every row as one, it is {self.by_rows}."
         if self.pooled:
             yield (
-                "These figures are for one row's mixture. From all the rows of one ID together, "
-                f"it is read at {self.pooled}."
+                "These figures are for one row's mixture. From several rows of one ID together, "
+                f"{self.pooled_rows:.0f} on average, it is read at {self.pooled}."
             )
 
     def __str__(self) -> str:

@@ -7,15 +7,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from fairaa_dask.errors import DataWarning
-from fairaa_dask.inputs.arrays import LoadedPiece, SlicedArray
+from fairaa_dask.inputs.arrays import LoadedPiece, RowArray, SlicedArray
 from fairaa_dask.inputs.data import Data, numbers
 from fairaa_dask.inputs.labels import is_unnamed_index
 from fairaa_dask.inputs.recipe import DECLARED_ID, ROW_NUMBERS
 from fairaa_dask.inputs.row_keys import Format2RowKeys, RowKeys
 from fairaa_dask.mixers.ties import values_identify
-from fairaa_dask.numerics.mixing.draws import RowDraws
+from fairaa_dask.numerics.mixing.draws import NO_KEY, RowDraws
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, value_hashes
 
@@ -24,7 +25,9 @@ _FIRST_ROWS = 256
 _SMALL_BATCH = 50
 """Batches of fewer tied rows come again so often that their noise would repeat."""
 _COUNTER_STEP = 20
-"""Rising whole numbers that stay below so many times the rows count rows, some of them dropped."""
+"""Distinct whole numbers below so many times the rows only count them, in any order."""
+_PLACEHOLDER_SHARE, _PLACEHOLDER_TIMES = 0.02, 20
+"""An ID is nobody's if it has over this share of the rows, and so many times a typical ID's."""
 _FRESH = (
     "These few rows have no IDs, so they get fresh random numbers, and the same rows may get other "
     "mixtures next time. Name a column of IDs with id (--id) to make them repeatable."
@@ -33,13 +36,16 @@ _FRESH = (
 
 def with_candidate_keys(data: Data) -> Data:
     """The training data, whose reads give keys from the ID or from an index that may be one."""
+    if isinstance(data.row_keys, Format2RowKeys):
+        return data
+    if declared := _declared(data):
+        return _keyed(data, declared)
     named = [
         name
         for name in data.identities
         if name not in ROW_NUMBERS and not is_unnamed_index(data.identity_attrs.get(name, {}))
     ]
-    times = all(_is_time(data, name) for name in named)
-    return _keyed(data, _declared(data) or ([] if times else named))
+    return _keyed(data, [] if all(_is_time(data, name) for name in named) else named)
 
 
 def training_draws(data: Data, sample: Rows, seed: int) -> tuple[RowDraws, Rows]:
@@ -47,6 +53,8 @@ def training_draws(data: Data, sample: Rows, seed: int) -> tuple[RowDraws, Rows]
 
     Also return the sample, without its keys if they turned out not to identify rows.
     """
+    if isinstance(data.row_keys, Format2RowKeys):
+        return RowDraws(seed, format_2=True), sample
     index: tuple[str, ...] = ()
     if data.row_keys and not _declared(data):
         if _identifies(sample, data.X.shape[0]):
@@ -54,8 +62,8 @@ def training_draws(data: Data, sample: Rows, seed: int) -> tuple[RowDraws, Rows]
         else:
             sample = replace(sample, keys=None)
     secret = _digest([np.array([seed]), value_hashes(sample.X)])
-    draws = RowDraws(secret, index, values_identify(sample))
-    if sample.keys is None and not draws.by_values:
+    draws = RowDraws(secret, index, values_identify(sample), placeholders=_placeholders(sample))
+    if not draws.by_values:  # with keys too, since an ID may be empty
         draws = replace(draws, batch=_first_rows_digest(data))
     return draws, sample
 
@@ -72,14 +80,14 @@ def with_keys(data: Data, draws: RowDraws | None) -> Data:
 
 
 def for_batch(model: Model, data: Data) -> Model:
-    """The model for a batch of new rows. If they go by position, it reads the first of them."""
+    """The model for a batch of new rows. If any may go by position, it reads the first rows."""
     if not (model.mixer and (draws := model.mixer.draws)):
         return model
-    if draws.by_values or with_keys(data, draws).row_keys:
+    if draws.by_values:
         return model
-    small = data.X.shape[0] < _SMALL_BATCH
+    at_risk = data.X.shape[0] < _SMALL_BATCH and not _all_have_ids(data, draws)
     if draws.format_2:
-        if small:
+        if at_risk:
             warnings.warn(
                 "These few rows have no IDs, so this older model breaks their ties by position, "
                 "which can reveal their groups. Give each row an ID, or fit the model again.",
@@ -88,7 +96,7 @@ def for_batch(model: Model, data: Data) -> Model:
             )
         return model
     batch = _first_rows_digest(data)
-    if small and batch != draws.batch:
+    if at_risk and batch != draws.batch:
         warnings.warn(_FRESH, DataWarning, stacklevel=2)
         batch = secrets.randbits(62)
     return replace(model, mixer=model.mixer.drawing(replace(draws, batch=batch)))
@@ -101,7 +109,39 @@ def _declared(data: Data) -> list[str]:
 
 
 def _is_time(data: Data, name: str) -> bool:
-    return " since " in str(data.identity_attrs.get(name, {}).get("units", ""))
+    """Whether an identity holds times or durations: as numbers with units, or as text."""
+    if "units" in data.identity_attrs.get(name, {}):
+        return True
+    if (array := data.identities[name]).dtype.kind in "biuf":
+        return False
+    times = pd.to_datetime(_first_rows(array), format="mixed", errors="coerce", utc=True)
+    return bool(times.notna().all())
+
+
+def _all_have_ids(data: Data, draws: RowDraws) -> bool:
+    """Whether each row of a small batch has a real ID."""
+    if (row_keys := with_keys(data, draws).row_keys) is None:
+        return False
+    keys = row_keys({name: _first_rows(data.identities[name]) for name in row_keys.attrs})
+    return keys is not None and bool(draws.identifies(keys).all())
+
+
+def _placeholders(sample: Rows) -> tuple[int, ...]:
+    """The keys that too many rows share to be one person's. Those rows would share their noise."""
+    if sample.keys is None or not len(named := np.flatnonzero(sample.keys != NO_KEY)):
+        return ()
+    keys, first, counts = np.unique(sample.keys[named], return_index=True, return_counts=True)
+    typical = np.median(counts) if len(keys) > 1 else 1
+    common = counts > max(_PLACEHOLDER_SHARE * len(sample), _PLACEHOLDER_TIMES * typical)
+    if common.any():
+        warnings.warn(
+            f"The ID of row {sample.ids[named[first[counts.argmax()]]]} is that of "
+            f"{counts.max() / len(sample):.0%} of the rows, too many for one person. Rows with so "
+            "common an ID get their random numbers as if they had none.",
+            DataWarning,
+            stacklevel=2,
+        )
+    return tuple(keys[common].tolist())
 
 
 def _keyed(data: Data, names: Iterable[str], kind: type[RowKeys] = RowKeys) -> Data:
@@ -113,21 +153,20 @@ def _identifies(sample: Rows, n_rows: int) -> bool:
     """Whether the sample's keys are unique, and do not merely count the data's `n_rows`."""
     keys = sample.keys
     assert keys is not None
-    rising, low = (
-        (keys[1:] > keys[:-1]).all(),
-        keys.min() >= 0 and keys.max() <= _COUNTER_STEP * n_rows,
-    )
-    return len(np.unique(keys)) == len(keys) and not (rising and low)
+    counts = keys.min() >= 0 and keys.max() <= _COUNTER_STEP * n_rows
+    return len(np.unique(keys)) == len(keys) and not counts
+
+
+def _first_rows(array: RowArray) -> np.ndarray:
+    count = min(_FIRST_ROWS, array.shape[0])
+    if isinstance(array, SlicedArray):
+        return array.piece(0, count).whole()
+    return LoadedPiece(array.to_dask()[:count].compute()).whole()
 
 
 def _first_rows_digest(data: Data) -> int:
     """A digest of the first rows' values, whatever their chunks and their precision."""
-    X, count = data.X, min(_FIRST_ROWS, data.X.shape[0])
-    if isinstance(X, SlicedArray):
-        piece = X.piece(0, count)
-    else:
-        piece = LoadedPiece(X.to_dask()[:count].compute())
-    return _digest([value_hashes(numbers(piece.whole(), data.dtype, "X"))])
+    return _digest([value_hashes(numbers(_first_rows(data.X), data.dtype, "X"))])
 
 
 def _digest(arrays: Sequence[np.ndarray]) -> int:

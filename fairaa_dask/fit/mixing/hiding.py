@@ -17,9 +17,9 @@ from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import Fitted
 from fairaa_dask.inputs.attributes.bands import grouping_of
 from fairaa_dask.mixers.choosing import choose
-from fairaa_dask.mixers.measuring import measure
+from fairaa_dask.mixers.measuring import measure, read_among
 from fairaa_dask.mixers.population import CoordinateScan, Population
-from fairaa_dask.mixers.read_back import Question, Trial, questions, read_back
+from fairaa_dask.mixers.read_back import Question, Trial, questions
 from fairaa_dask.mixers.simplex import EqualMeans
 from fairaa_dask.mixers.sums import MixtureSumsScan
 from fairaa_dask.mixers.ties import ties_in
@@ -115,7 +115,7 @@ class _Hider:
         self._grouping = grouping_of(prepared.attributes)
         self.sample = replace(prepared.random, w=prepared.estimated_weights, trimmed=None)
         self._people = self._draws.keys(self.sample)
-        self._on_X: dict[str, Reading | None] = {}
+        self._on_X: dict[tuple[str, bytes], Reading | None] = {}
         masked = np.isnan(prepared.space.linear.centre)
         self.has_gaps = (
             prepared.space.linear.ignores_gaps and prepared.columns.absent[~masked].any()
@@ -146,11 +146,11 @@ class _Hider:
             )
         return replace(fitted, model=replace(fitted.model, mixer=mixer), hiding=hiding), population
 
-    def _read_from_X(self, question: Question) -> Reading | None:
-        if question.name not in self._on_X:
+    def _read_from_X(self, question: Question, tested: np.ndarray) -> Reading | None:
+        if (key := (question.name, tested.tobytes())) not in self._on_X:
             trial = Trial.of(self.sample.X, self.sample, self._people, self._prepared.seed)
-            self._on_X[question.name] = read_back(question, [trial])
-        return self._on_X[question.name]
+            self._on_X[key] = read_among(question, [trial], tested)
+        return self._on_X[key]
 
     def corrected(self, fitted: Fitted, rows: Rows, model: Model | None = None) -> Fitted:
         """Add to the fit's sums what its mixer changes on `rows`, which stand for all the rows.

@@ -43,9 +43,16 @@ def with_bands(
     levels = next((each for each in _FINER if each[0] * rows >= _BAND_ROWS * others), QUARTILES)
 
     def edges(attribute: Attribute, z: np.ndarray) -> tuple[float, ...]:
-        if attribute.name in given:
-            return tuple(given[attribute.name])
-        return quantile_edges(z + attribute.origin, sample.w, levels)
+        values = z + attribute.origin
+        if attribute.name not in given:
+            return quantile_edges(values, sample.w, levels)
+        own, low, high = tuple(given[attribute.name]), values.min(), values.max()
+        if low < high and not any(low < edge <= high for edge in own):
+            raise InputError(
+                f"The bands (--bands) of {attribute.name!r} put all rows in one band, so nothing "
+                f"would be hidden. Give an edge among its values, from {low:g} to {high:g}."
+            )
+        return own
 
     return tuple(
         each if each.groups else replace(each, edges=edges(each, z))

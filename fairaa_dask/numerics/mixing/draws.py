@@ -32,19 +32,27 @@ class RowDraws:
     """Added to a row's position. It is a digest of the first rows of the row's batch."""
     format_2: bool = False
     """Whether the rows' keys are made as a model of format 2 made them."""
+    placeholders: tuple[int, ...] = ()
+    """The keys of IDs that stand for no one in particular, such as 0 or "guest"."""
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any]) -> Self:
         """The draws whose fields were stored as JSON."""
-        fields: dict[str, Any] = {**stored, "index": tuple(stored.get("index", ()))}
+        fields: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in stored.items()}
         return cls(**fields)
+
+    def identifies(self, keys: np.ndarray) -> np.ndarray:
+        """Which of `keys`, of shape (rows,), are those of a real ID."""
+        return ~np.isin(keys, (NO_KEY, *self.placeholders))
 
     def keys(self, rows: Rows) -> np.ndarray:
         """The integer, (rows,), that stands for each row. Rows that share one are one person."""
-        if rows.keys is not None and (rows.keys != NO_KEY).all():
+        if rows.keys is not None and self.identifies(rows.keys).all():
             return rows.keys
         others = value_hashes(rows.X) if self.by_values else rows.ids + self.batch
-        return others if rows.keys is None else np.where(rows.keys == NO_KEY, others, rows.keys)
+        if rows.keys is None:
+            return others
+        return np.where(self.identifies(rows.keys), rows.keys, others)
 
     def uniform(self, rows: Rows) -> np.ndarray:
         """One number in [0, 1) for each row, of shape (rows,)."""
