@@ -139,7 +139,8 @@ def checkpointing(
         options = replace(options, seed=files.header.seed, wild_rows=wild_rows)
         if predates_attribute_rules(location):
             names = [column.name for column in data.attributes]
-            options = replace(options, sensitive_kind=by_type(options.sensitive_kind, names))
+            kinds = by_type(options.sensitive_kind, names)
+            options = replace(options, sensitive_kind=kinds, keeps_copies=True)
         if EQUALIZE not in files.header.settings and any(x.equalize == "auto" for x in models):
             progress.say("An older release began this checkpoint, so the fit ends at equal means.")
             models = [replace(model, equalize="means") for model in models]

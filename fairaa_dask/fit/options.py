@@ -110,6 +110,13 @@ class DataOptions:
     blind: bool
     kernel: KernelOptions | None
     seed: int
+    keeps_copies: bool = False
+    """Whether a feature that is an attribute is fitted, as it is from a checkpoint of 0.1."""
+
+    @property
+    def precomputed(self) -> bool:
+        """Whether X is a kernel matrix, whose columns are no features."""
+        return self.kernel is not None and self.kernel.function == PRECOMPUTED
 
     def kinds(self, names: list[str]) -> list[str]:
         """The kind that the user gave to each of these attributes, or "auto"."""

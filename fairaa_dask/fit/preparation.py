@@ -14,6 +14,7 @@ from fairaa_dask.fit.mixing.draws import training_draws, with_candidate_keys
 from fairaa_dask.fit.options import DROPPING, DataOptions, ModelOptions
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.attributes.bands import check_bands, grouping_of, with_bands
+from fairaa_dask.inputs.attributes.recodings import weights_without_copies
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.mixers.cells.gathering import GroupSizes
 from fairaa_dask.numerics.kernels import (
@@ -199,6 +200,10 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
     reader, drawn, masked = _first_read(reader, sampling, options)
     validation.check_statistics(data, drawn.statistics, summary.attributes, options.missing, masked)
     policy, levels, rule = reader.policy, drawn.statistics.attributes.levels, None
+    usable, fair = None, any(model.strength > 0 for model in models)
+    if fair and not (options.precomputed or options.keeps_copies):
+        usable = weights_without_copies(drawn.weighted, summary.attributes, data.column_labels)
+        scaling = scaling.weighted(usable)
 
     def space_of(columns: Moments) -> LinearSpace:
         space = scaling.space(columns, masked)
@@ -231,7 +236,7 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
             if "candidates" in found and (known := farthest.among(found["candidates"])):
                 found["far"] = known
         if options.blind:
-            standardised = Scaling(standardize=True).space(statistics.columns, masked)
+            standardised = Scaling(True, usable).space(statistics.columns, masked)
             predictor = Predictor.fit(standardised, levels, drawn.weighted)
             scans["predictions"] = MomentsScan(predictor, takes_sparse=True)
         # Each further band would make the cells coarser.
@@ -249,7 +254,7 @@ def prepare(reader: Reader, options: DataOptions, models: Sequence[ModelOptions]
             break
         rule, wild = more[0], [*wild, more[1]]
         reader, drawn = without_outliers(reader, rule)
-    if not (options.kernel and options.kernel.function == PRECOMPUTED):
+    if not options.precomputed:
         validation.warn_of_wild_values(data, random, far, options)
 
     space: Space = inputs

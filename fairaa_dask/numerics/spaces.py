@@ -128,6 +128,11 @@ class Scaling:
     shared: Sequence[slice] = ()
     """The columns of each of these ranges are scaled together, to a total variance of 1."""
 
+    def weighted(self, weights: np.ndarray) -> "Scaling":
+        """The same scaling with these further weights, (d,), for the columns."""
+        own = 1.0 if self.feature_weights is None else self.feature_weights
+        return replace(self, feature_weights=own * weights)
+
     def space(self, columns: Moments, masked: np.ndarray | bool = False) -> LinearSpace:
         """The space of columns with these moments. It leaves out those that are `masked`."""
         factor = np.ones(len(columns.mean))

@@ -111,3 +111,16 @@ def test_a_checkpoint_of_the_first_release_resumes_as_the_model_that_it_was(comm
     model = FairAA(2, fairness=5, n_init=1, checkpoint="python")
     model.fit(people[["a", "b", "code"]], sensitive_features=people[["age", "code"]])
     assert model.objective_ == pytest.approx(76.29800358181875, rel=1e-3)
+
+
+@pytest.mark.parametrize("blind", [False, True])
+def test_a_column_of_an_array_that_is_the_attribute_has_no_weight(people, blind):
+    X, z = people.to_numpy(), people["sex"].to_numpy()
+    with pytest.warns(DataWarning, match="no weight to column 3"):
+        model = FairAA(3, blind=blind, **QUICK).fit(X, sensitive_features=z)
+    without = FairAA(3, blind=blind, **QUICK).fit(X[:, :3], sensitive_features=z)
+    assert model.rss_ == pytest.approx(without.rss_, rel=1e-3)
+
+    changed = np.column_stack([X[:, :3], 3 - X[:, 3]])
+    S = model.transform(changed, sensitive_features=None if blind else z)
+    assert_allclose(S, model.coefficients_, atol=1e-9)

@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.inputs.attributes import is_unnamed
+from fairaa_dask.inputs.attributes import Attribute, is_unnamed
 from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.limits import MAX_GROUPS
+from fairaa_dask.numerics.rows import Rows
 
 _STEP_VALUES = 2**18
 """The values of X that are compared at a time. Most features are ruled out by the first step."""
@@ -24,6 +25,8 @@ _LEAST_ROWS = 5
 """The rows that must bear a recoding out, beyond those that any feature would fit."""
 _LINEAR = 1 - 1e-9
 """The correlation of two columns that differ only in unit, origin and rounding."""
+_NAMED = 8
+"""The most features that a warning names."""
 
 
 class Recodings:
@@ -124,6 +127,32 @@ def left_out_copies(
         message = f"Left out {columns}. A fair model does not fit what it must hide."
         warnings.warn(message, DataWarning, stacklevel=2)
     return list(found)
+
+
+def weights_without_copies(
+    sample: Rows, attributes: Sequence[Attribute], labels: Sequence[str] | None
+) -> np.ndarray:
+    """Return a weight for each feature, (d,): 0 if it is an attribute in `sample`, and else 1.
+
+    This finds what `left_out_copies` cannot, as in an array, whose shape must stay as it is.
+    """
+    found: dict[int, str] = {}
+    for attribute, z in zip(attributes, sample.z.T, strict=True):
+        recodings = Recodings(sample.X.shape[1])
+        recodings.add(pd.Series(z), lambda rows, places: sample.X[rows][:, places])
+        found |= dict.fromkeys(recodings.found(), attribute.name)
+    weights = 1.0 - np.isin(np.arange(sample.X.shape[1]), list(found))
+    if not weights.any():
+        raise InputError("No column is left as a feature: each is a sensitive attribute.")
+    if found:
+        names = (repr(labels[j]) if labels else f"column {j}" for j in sorted(found)[:_NAMED])
+        warnings.warn(
+            f"Gave no weight to {', '.join(names)}{' and others' * (len(found) > _NAMED)}: a "
+            "sensitive attribute in another form. A fair model does not fit what it must hide.",
+            DataWarning,
+            stacklevel=2,
+        )
+    return weights
 
 
 def copy_reason(feature: str, attribute: str) -> str:
