@@ -73,6 +73,7 @@ def _environment() -> Environment:
     environment.filters |= {"figure": figure, "share": share, "gap": gap, "counted": counted}
     environment.filters |= {"colour": style.archetype_colour, "percent": share_text}
     environment.filters |= {"tone": findings.tone, "comparison": findings.comparison}
+    environment.filters["lay"] = findings.lay
     environment.globals |= {"sources": SOURCES, "least_share": LEAST_SHARE}
-    environment.globals |= {"left_out_note": left_out_note, "measured": MEASURED}
+    environment.globals |= {"left_out_note": left_out_note, "measured": findings.lay(MEASURED)}
     return environment

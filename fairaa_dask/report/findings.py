@@ -17,6 +17,12 @@ from fairaa_dask.records.audit import AttributeAudit, Score, Verdict
 _NAME = 60
 """Longer names are shortened to this many characters, so that tables stay readable."""
 
+_LAY_WORDS = {
+    "from X": "from the data themselves",
+    "a bound from max_leak": "a bound on the leak, which a fit can have instead,",
+    " (--id)": "",
+}
+
 ANSWERS = {
     Verdict.NO_LEAK: ("good", "No leak found"),
     Verdict.NONLINEAR: ("mixed", "Yes, to a nonlinear classifier"),
@@ -79,7 +85,14 @@ def tone(found: AttributeAudit) -> str:
 
 def comparison(found: AttributeAudit) -> str:
     """Return the audit's comparison of scores for a reader who has not met the symbol X."""
-    return found.comparison.replace("from X", "from the data themselves")
+    return lay(found.comparison)
+
+
+def lay(text: str) -> str:
+    """Reword a finding for a reader who has met neither the symbol X nor the options."""
+    for term, words in _LAY_WORDS.items():
+        text = text.replace(term, words)
+    return text
 
 
 def attribute_names(view: View) -> str:

@@ -32,6 +32,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("audit")
     people(0).to_csv(folder / "old.csv", index=False)
     people(1).to_csv(folder / "new.csv", index=False)
+    (folder / "notes.txt").write_text("mine")
     options = ("-k", 3, "--sensitive", "sex", "--seed", 0, "--n-init", 1, "--no-audit")
     options += ("--equalize", "means")
     assert run("fit", folder / "old.csv", *options, "--out", folder / "fair.zarr").exit_code == 0
@@ -84,7 +85,8 @@ def test_a_model_from_python_takes_its_attribute_from_the_flag(folder, tmp_path,
         ("--outcome", "a", "is a feature of the model"),
         ("--outcome", "hird", "Did you mean 'hired'?"),
         ("--report", "new.csv", "--report new.csv is the input"),
-        ("--report", "old.csv", "is not a report"),
+        ("--report", "old.csv", "never replaced"),
+        ("--report", "notes.txt", "is not a report"),
     ],
 )
 def test_a_mistake_is_one_message(folder, monkeypatch, flag, value, message):

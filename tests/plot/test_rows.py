@@ -162,7 +162,7 @@ def test_an_attribute_gives_the_stored_weighted_means_without_its_tiny_groups(tm
         expected = np.average(model.coefficients_[own], axis=0, weights=w[own])
         np.testing.assert_allclose(bars(ax).loc[name], expected, atol=1e-6)
     assert "too small to show: 1." in note(ax)
-    assert row_names(plot.composition(loaded))[0].startswith("up to")
+    assert row_names(plot.composition(loaded))[0].startswith("under ")
     assert "whatever their weight" in note(plot.composition(loaded, z["kind"]))
     assert View.of(loaded).attributes_with_means == ["age", "kind"]
 
