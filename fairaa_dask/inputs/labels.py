@@ -159,7 +159,8 @@ def check_ids(data: Data, ids: Sequence[str]) -> None:
 
 def _identities_named(data: Data, names: Sequence[str]) -> list[str | None]:
     """Return the key in `data.identities` of each of a user's names, or None."""
-    known = {fold(name): name for name in data.identities}
+    attrs = data.identity_attrs
+    known = {fold(x): x for x in data.identities if not is_unnamed_index(attrs.get(x, {}))}
     return [known.get(fold(identity_name(name, names))) for name in names]
 
 

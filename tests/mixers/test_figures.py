@@ -154,6 +154,7 @@ def test_a_kernel_models_error_is_that_in_the_kernels_space(sampled):
     assert model.group_gap_ == pytest.approx(gap(model.coefficients_, z), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_sweep_learns_its_mixers_from_the_sample_with_no_further_read():
     X, z = spreads(4_000)
     reads, found = {}, {}

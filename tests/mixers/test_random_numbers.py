@@ -162,6 +162,13 @@ def test_single_rows_under_an_index_that_is_no_id_get_fresh_numbers(index):
     assert distinct(np.vstack(S)) > 4
 
 
+@pytest.mark.parametrize("declared", [None, "id"])
+def test_an_unnamed_index_does_not_stand_in_for_an_id_called_id(declared):
+    model = fit(PEOPLE.set_axis(pd.Index(IDS, name="id")), "sex", id=declared)
+    with pytest.warns(DataWarning, match="fresh random numbers"):
+        model.transform(ones(1).set_axis([5]))
+
+
 def test_rows_whose_values_tell_them_apart_have_one_mixture_in_any_batch():
     rows = PEOPLE.assign(d=np.random.default_rng(0).normal(size=190) / 100)
     model = fit(rows, "sex")
@@ -229,6 +236,7 @@ def test_only_the_model_holds_the_secret(params, tmp_path, monkeypatch):
     model = load("r.zarr")
     shared = [(tmp_path / name).read_text(encoding="utf-8") for name in ("r.csv", "r.html")]
     secret = result_of(model).model.mixer.draws.secret
+    shared.append(str(model.to_xarray().to_dict(data=False)))
     for text in (printed, *shared, repr(model), repr(model.hiding_), model._repr_html_()):
         assert str(secret) not in text
         assert f"{secret:x}" not in text

@@ -65,6 +65,7 @@ def test_copies_count_once_and_are_not_called_an_ids_rows():
     assert "ID" not in str(hiding)
 
 
+@pytest.mark.slow
 def test_weights_are_mentioned_beside_a_continuous_attribute():
     rng = np.random.default_rng(0)
     age, w = pd.Series(rng.uniform(20, 70, 300), name="age"), rng.uniform(1, 2, 300)

@@ -40,11 +40,7 @@ def with_candidate_keys(data: Data) -> Data:
         return data
     if declared := _declared(data):
         return _keyed(data, declared)
-    named = [
-        name
-        for name in data.identities
-        if name not in ROW_NUMBERS and not is_unnamed_index(data.identity_attrs.get(name, {}))
-    ]
+    named = _named(data)
     return _keyed(data, [] if all(_is_time(data, name) for name in named) else named)
 
 
@@ -75,7 +71,7 @@ def with_keys(data: Data, draws: RowDraws | None) -> Data:
     if draws.format_2:
         named = [name for name in data.identities if name not in ROW_NUMBERS]
         return _keyed(data, named or {"sample"} & set(data.identities), Format2RowKeys)
-    has_index = set(draws.index) <= set(data.identities)
+    has_index = set(draws.index) <= set(_named(data))
     return _keyed(data, _declared(data) or draws.index * has_index)
 
 
@@ -106,6 +102,15 @@ def _declared(data: Data) -> list[str]:
     """The identities that the user, or the file's format, declared to be IDs."""
     attrs = data.identity_attrs
     return [name for name in data.identities if DECLARED_ID.items() <= attrs.get(name, {}).items()]
+
+
+def _named(data: Data) -> list[str]:
+    """The identities that the user named, unlike an unnamed index, which is stored as "id"."""
+    return [
+        name
+        for name in data.identities
+        if name not in ROW_NUMBERS and not is_unnamed_index(data.identity_attrs.get(name, {}))
+    ]
 
 
 def _is_time(data: Data, name: str) -> bool:
