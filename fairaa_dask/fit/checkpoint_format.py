@@ -51,7 +51,12 @@ _PROBED_LANDMARKS = 8
 """The rows of the kernel matrix by which a user's function is known again."""
 _NAMES_SHOWN = 6
 """The feature names that a header lists, for a message. A checksum stands for the rest."""
-_ADDED_SETTINGS = {"trim": 0.0, "max_leak": None, "archetypoids": False, "bands": {}}
+_ADDED_SETTINGS: dict[str, Any] = {
+    "trim": 0.0,
+    "max_leak": None,
+    "archetypoids": False,
+    "bands": {},
+}
 """The settings that older headers lack, with the values that their fits had in effect."""
 WILD_ROWS = "whether trim is 'auto'"
 """In a header's settings. Versions 1 and 2 lack it, and their fits kept every wild row."""
