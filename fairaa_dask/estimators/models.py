@@ -145,7 +145,7 @@ class AA(Archetypes):
     objective_ : float
         RSS + λ‖ZS‖². It is RSS alone for a plain model, and at the constraint ZS = 0.
     loss_ : array of shape (n_iter_,)
-        The objective by iteration.
+        The solver's objective by iteration, before `equalize="auto"` or `max_leak` changes S.
     group_gap_ : float or None
         The largest difference between a group's mean of S and the overall mean, or None if `fit`
         had no sensitive attribute.

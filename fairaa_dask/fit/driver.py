@@ -17,18 +17,15 @@ from fairaa_dask.fit.options import ModelOptions
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import FitResult, Fitted
 from fairaa_dask.inputs.recipe import logged
-from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.passes.archetypoids import NumberedRowsScan
 from fairaa_dask.passes.gradient_steps import LostSError, SFolder
 from fairaa_dask.passes.reader import MemoryReader, Reader
-from fairaa_dask.passes.s_update import ResidualScan
+from fairaa_dask.passes.s_update import ResidualScan, needs_residuals
 from fairaa_dask.solvers import SOLVERS, Solver, archetypoids
 from fairaa_dask.solvers.problem import Pass, Problem, Solution, Steps
 
 _SECONDS_BETWEEN_SAVES = 1.0
 """For iterations on rows in memory, which take less time than a save."""
-_RESOLVED_SHARE = 1e-7
-"""An error of at least this share of TSS keeps seven digits when it is found by subtraction."""
 _SHARED_FOLDER = (
     "The gradient solver keeps S in the checkpoint, or else in --work-dir (work_dir in Python), "
     "so every worker must see that place."
@@ -183,8 +180,9 @@ def _measured_errors(
     scans = {
         i: ResidualScan(problem.model(solution.point, solution.ridge))
         for i, (problem, solution) in enumerate(zip(problems, solutions, strict=True))
-        if isinstance(problem.base.space, LinearSpace)
-        if solution.sums.rss(problem.tss, solution.point.A) < _RESOLVED_SHARE * problem.tss
+        if needs_residuals(
+            problem.base.space, solution.sums.rss(problem.tss, solution.point.A), problem.tss
+        )
     }
     if not scans:
         return {}

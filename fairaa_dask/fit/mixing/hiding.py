@@ -16,6 +16,7 @@ from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import Fitted
 from fairaa_dask.inputs.attributes.bands import grouping_of
+from fairaa_dask.mixers import mixture_function
 from fairaa_dask.mixers.choosing import choose
 from fairaa_dask.mixers.measuring import measure, read_among
 from fairaa_dask.mixers.population import CoordinateScan, Population
@@ -26,6 +27,7 @@ from fairaa_dask.mixers.ties import ties_in
 from fairaa_dask.numerics.model import Model, Sums
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.reader import Reader
+from fairaa_dask.passes.s_update import ResidualScan, needs_residuals
 from fairaa_dask.passes.statistics import PoissonSampler
 from fairaa_dask.records.hiding import Reading
 
@@ -48,12 +50,32 @@ def hide(fits: Sequence[Fitted], prepared: Prepared, solvers_reader: Reader | No
     hider = _Hider(prepared)
     complete = len(hider.sample) == prepared.n_weighted
     if solvers_reader is None or (complete and not _has_many_outliers(prepared)):
-        return [hider.corrected(hider.learn(each)[0], hider.sample) for each in fits]
+        reader = None
+        mixed = [hider.corrected(hider.learn(each)[0], hider.sample) for each in fits]
+    else:
+        data = with_keys(solvers_reader.data, prepared.draws)
+        reader = prepared.reader(data, solvers_reader.progress)
+        reader.reads = solvers_reader.reads
+        mixed = _hide_by_reading(fits, prepared, hider, reader)
 
-    reader = prepared.reader(
-        with_keys(solvers_reader.data, prepared.draws), solvers_reader.progress
-    )
-    reader.reads = solvers_reader.reads
+    coarse = {
+        i: ResidualScan(each.model, mixture_function)
+        for i, each in enumerate(mixed)
+        if needs_residuals(each.model.space, each.rss, prepared.tss)
+    }
+    if reader is None or not coarse:
+        for i, scan in coarse.items():
+            mixed[i] = replace(mixed[i], rss=scan.over(hider.sample))
+        return mixed
+    errors = reader.scan([*coarse.values()], "score", "summing the residuals")
+    for i, rss in zip(coarse, errors, strict=True):
+        mixed[i] = replace(mixed[i], rss=rss, reads=reader.reads)
+    return mixed
+
+
+def _hide_by_reading(
+    fits: Sequence[Fitted], prepared: Prepared, hider: "_Hider", reader: Reader
+) -> list[Fitted]:
     if _sample_suffices(prepared):
         mixed = [hider.learn(each)[0] for each in fits]
     else:
