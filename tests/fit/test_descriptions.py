@@ -228,7 +228,7 @@ def test_the_terminal_and_its_json_give_the_same_descriptions(tmp_path):
     table = people()
     table.assign(sex=np.arange(len(table)) % 2).to_csv(tmp_path / "people.csv", index=False)
     options = "-k 3 --categorical job,region --sensitive sex --standardize --no-audit --seed 0 -q"
-    out = ["--overwrite", "--out", str(tmp_path / "result.zarr")]
+    out = ["--equalize", "means", "--overwrite", "--out", str(tmp_path / "result.zarr")]
     arguments = ["fit", str(tmp_path / "people.csv"), *options.split(), *out]
     printed = CliRunner().invoke(main, arguments).stdout
     facts = json.loads(CliRunner().invoke(main, [*arguments, "--json"]).stdout)

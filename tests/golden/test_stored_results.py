@@ -16,6 +16,8 @@ from click.testing import CliRunner
 
 from fairaa_dask import AA, audit, load
 from fairaa_dask.cli import main
+from fairaa_dask.estimators.base import result_of
+from fairaa_dask.mixers.transport import Transport
 from fairaa_dask.storage.format import FORMAT_VERSION
 
 HERE = Path(__file__).parent
@@ -56,6 +58,11 @@ def write(folder):
         run(*fit, *options, "--sensitive", "group", "--out", f"{name}-by-position")
 
 
+def precision(model):
+    """Transport works in single precision, whose last digits differ between processors."""
+    return 1e-4 if isinstance(result_of(model).model.mixer, Transport) else 1e-8
+
+
 def unpacked(version, tmp_path_factory):
     folder = tmp_path_factory.mktemp("golden")
     shutil.unpack_archive(HERE / f"format-{version}.zip", folder)
@@ -89,7 +96,7 @@ def test_a_mixer_draws_the_same_random_numbers_again(with_mixers, name, keys, tm
     table[order].to_csv(tmp_path / "new.csv", index=False)
     run("transform", result, tmp_path / "new.csv", "--out", tmp_path / "again")
     np.testing.assert_allclose(
-        xr.open_zarr(tmp_path / "again")["coefficients"], S[order], atol=1e-8
+        xr.open_zarr(tmp_path / "again")["coefficients"], S[order], atol=precision(model)
     )
 
 
@@ -108,14 +115,15 @@ def test_a_result_gives_its_own_S_again(stored, name, tmp_path):
     np.testing.assert_allclose(model.archetypes_, model.arch_coefficients_ @ X, atol=1e-10)
     run("transform", stored / name, stored / "table.csv", "--out", tmp_path / "again")
     again = xr.open_zarr(tmp_path / "again")
-    np.testing.assert_allclose(again["coefficients"], model.coefficients_, atol=1e-8)
+    np.testing.assert_allclose(again["coefficients"], model.coefficients_, atol=precision(model))
     assert again["name"].to_numpy().tolist() == table["name"].tolist()
     assert model.audit_.verdict
 
 
 def test_a_result_is_scored_and_audited_again(stored):
     model, table = load(stored / "fair"), pd.read_csv(stored / "table.csv")
-    assert model.score(table) == pytest.approx(model.explained_variance_ratio_)
+    explained = pytest.approx(model.explained_variance_ratio_, rel=1e-6, abs=precision(model))
+    assert model.score(table) == explained
     assert audit(model, table).attributes[0].name == "group"
 
 

@@ -29,7 +29,7 @@ def at_random(n=N):
 
 
 def saved(frame, **own):
-    model = FairAA(2, n_init=1, random_state=0, **own)
+    model = FairAA(2, equalize="means", n_init=1, random_state=0, **own)
     model.fit(frame, sensitive_features="sex").save("r", overwrite=True)
     return model
 

@@ -126,15 +126,20 @@ def test_chunks_and_schedulers_do_not_move_the_result():
 
 @pytest.mark.usefixtures("either_path")
 def test_a_seed_fixes_the_result():
-    first, again = (FairAA(4, random_state=5).fit(X, sensitive_features=GROUPS) for _ in range(2))
+    first, again = (
+        FairAA(4, equalize="means", random_state=5).fit(X, sensitive_features=GROUPS)
+        for _ in range(2)
+    )
     np.testing.assert_array_equal(first.coefficients_, again.coefficients_)
 
 
-def test_a_row_does_not_depend_on_its_batch():
-    model = FairAA(7, random_state=0, n_init=1).fit(X, sensitive_features=GROUPS)
+@pytest.mark.parametrize(("equalize", "rounding"), [("means", 0), ("auto", 1e-6)])
+def test_a_row_does_not_depend_on_its_batch(equalize, rounding):
+    model = FairAA(7, equalize=equalize, random_state=0, n_init=1)
+    model.fit(X, sensitive_features=GROUPS)
     for rows in [slice(0, 1), slice(1000, 1777), slice(None, None, -3)]:
         S = model.transform(X[rows], sensitive_features=GROUPS[rows])
-        np.testing.assert_array_equal(S, model.coefficients_[rows])
+        np.testing.assert_allclose(S, model.coefficients_[rows], rtol=0, atol=rounding)
 
 
 @pytest.mark.usefixtures("either_path")

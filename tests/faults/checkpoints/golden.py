@@ -52,6 +52,14 @@ def fit(release, case, checkpoint):
         return estimator.fit(data["X"], sensitive_features=data["z"])
 
 
+def solvers_objective(model):
+    """The objective before any mixer, which a checkpoint does not hold and is learnt again."""
+    if not model.hiding_:
+        return model.objective_
+    tss = model.rss_ / (1 - model.explained_variance_ratio_)
+    return model.rss_ - model.hiding_.cost * tss
+
+
 def write(release):
     shutil.rmtree(release, ignore_errors=True)
     release.mkdir(parents=True)
@@ -65,8 +73,11 @@ def write(release):
                 fit(release, case, release / name)
         model = fit(release, case, None if stop else release / name)
         (release / name / ".lock").unlink()
-        cases[name] = case | {"objective": model.objective_}
-        cases[name]["first_rows"] = model.coefficients_[:3].tolist()
+        cases[name] = case | {"objective": solvers_objective(model)}
+        if model.hiding_:
+            cases[name] |= {"archetypes": model.archetypes_.tolist(), "cost": model.hiding_.cost}
+        else:
+            cases[name]["first_rows"] = model.coefficients_[:3].tolist()
     manifest = {"format": stored_format(), "cases": cases}
     (release / "manifest.json").write_text(json.dumps(manifest, indent=1) + "\n")
 

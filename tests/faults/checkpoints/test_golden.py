@@ -27,10 +27,18 @@ def test_a_stored_checkpoint_resumes(release, name, caplog):
         model = golden.fit(release, case, shutil.copytree(release / name, "saved"))
     # A saved read is only a cache, which another release may ask for in other words.
     assert "Resuming from" in caplog.text or name == "second-read"
+    objective, hides = golden.solvers_objective(model), "cost" in case
+    assert (model.hiding_ is not None) == hides
+    if hides:  # the mixer's digits differ between processors
+        assert model.leak_ < 0.12
+        assert model.hiding_.cost < case["cost"] + 0.1
     if case["stop"]:  # a later solver may go on by another way
-        assert model.objective_ <= case["objective"] * 1.01
+        assert objective <= case["objective"] * 1.01
+        return
+    assert objective == pytest.approx(case["objective"], rel=1e-9)
+    if hides:
+        np.testing.assert_allclose(model.archetypes_, case["archetypes"], atol=1e-9)
     else:
-        assert model.objective_ == pytest.approx(case["objective"], rel=1e-9)
         np.testing.assert_allclose(model.coefficients_[:3], case["first_rows"], atol=1e-6)
 
 
