@@ -20,10 +20,15 @@ _PEOPLE_TO_RULE_OUT = 2_000
 """With fewer, no interval is narrow enough to show that the groups need no transport."""
 _SMALL_LEAK, _DOUBTFUL_LEAK = 0.035, 0.01
 """How far above chance a score, or else the lower end of its interval, may lie."""
+_LEAK_WITHOUT_NOISE = 0.05
+"""Noise covers a map's own errors, so a map without it gets no benefit of the doubt above this."""
+_LITTLE = 0.1
+"""Groups differ little if their plain mixtures are read back at less than this above chance."""
 _LEAK_PER_COST = 0.35
 """If no transport passes at once, losing all variance must remove this much leak to be worth it."""
+_FROM_MEANS = replace(COARSE, from_means=True)
 _TRANSPORTS = {
-    Ties.NONE: ((replace(COARSE, from_means=True), 0.0), (FINE, 0.0), (FINE, 0.3), (FINE, 1.3)),
+    Ties.NONE: ((_FROM_MEANS, 0.0), (_FROM_MEANS, 0.3), (FINE, 0.3), (FINE, 1.3)),
     Ties.SOME: ((COARSE, 0.65), (FINE, 0.65), (FINE, 1.3), (FINE, 3.0)),
     Ties.HEAVY: ((FINE, 1.5), (FINE, 3.0), (FINE, 6.0)),
 }
@@ -53,6 +58,8 @@ def choose(population: Population, asked: Sequence[Question], ties: Ties, *, gap
         trials = [each.trial(CHOOSING_SPLIT) for each in mixed]
         if not (readings := [found for each in asked if (found := read_back(each, trials))]):
             break
+        if not fit.keywords["smoothing"] and _needs_noise(population, asked, readings):
+            continue
         worst = max(readings, key=lambda each: each.score.low - each.chance)
         harm = worst.excess + _LEAK_PER_COST * np.mean([_lost_share(each) for each in mixed])
         # A gain of one standard error could be luck.
@@ -66,6 +73,17 @@ def choose(population: Population, asked: Sequence[Question], ties: Ties, *, gap
 def _passes(reading: Reading) -> bool:
     """Whether a leak is small or doubtful. A map from half the rows leaks more than the final."""
     return reading.excess <= _SMALL_LEAK or reading.score.low <= reading.chance + _DOUBTFUL_LEAK
+
+
+def _needs_noise(
+    population: Population, asked: Sequence[Question], readings: Sequence[Reading]
+) -> bool:
+    """Whether a map without noise, with these `readings`, may leak groups that differ much."""
+    if all(each.excess <= _LEAK_WITHOUT_NOISE for each in readings if each.asked is Asked.GROUPS):
+        return False
+    trial = Mixed.by(Plain(), population).trial(CHOOSING_SPLIT)
+    plain = (read_back(each, [trial]) for each in asked if each.asked is Asked.GROUPS)
+    return any(each.excess >= _LITTLE for each in plain if each)
 
 
 def _lost_share(mixed: Mixed) -> float:
