@@ -6,6 +6,7 @@ import numpy as np
 
 from fairaa_dask.inputs.data import MAX_SLAB_ROWS
 from fairaa_dask.mixers.cells import CellMixer
+from fairaa_dask.mixers.cells.fallback import FallbackCells
 from fairaa_dask.mixers.simplex import EqualMeans, Plain
 from fairaa_dask.mixers.transport import Transport
 from fairaa_dask.numerics.model import Mixer, Model
@@ -16,6 +17,7 @@ MIXERS: dict[str, type[Mixer]] = {
     "means": EqualMeans,
     "transport": Transport,
     "cells": CellMixer,
+    "fallback_cells": FallbackCells,
 }
 """Each mixer by the name under which it is stored."""
 

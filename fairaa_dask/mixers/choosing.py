@@ -6,12 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from fairaa_dask.mixers.cells.fallback import FallbackCells
 from fairaa_dask.mixers.population import Population
 from fairaa_dask.mixers.read_back import Fit, Mixed, Question, held_out, read_back
 from fairaa_dask.mixers.simplex import EqualMeans, Plain
 from fairaa_dask.mixers.ties import Ties
 from fairaa_dask.mixers.transport import Transport
-from fairaa_dask.mixers.transport.learning import COARSE, FINE
+from fairaa_dask.mixers.transport.learning import COARSE, FINE, Resolution
 from fairaa_dask.records.hiding import Asked, Reading
 
 FEWEST_PEOPLE = 200
@@ -24,16 +25,36 @@ _LEAK_WITHOUT_NOISE = 0.05
 """Noise covers a map's own errors, so a map without it gets no benefit of the doubt above this."""
 _LITTLE = 0.1
 """Groups differ little if their plain mixtures are read back at less than this above chance."""
-_LEAK_PER_COST = 0.35
-"""If no transport passes at once, losing all variance must remove this much leak to be worth it."""
+_AFFORDABLE, _LEAK_PER_COST = 0.1, 0.35
+"""A safer candidate may lose this much more of the variance than the first. Beyond that, it must
+lower the leak by so much for each further share that it loses."""
 _FROM_MEANS = replace(COARSE, from_means=True)
-_TRANSPORTS = {
-    Ties.NONE: ((_FROM_MEANS, 0.0), (_FROM_MEANS, 0.3), (FINE, 0.3), (FINE, 1.3)),
-    Ties.SOME: ((COARSE, 0.65), (FINE, 0.65), (FINE, 1.3), (FINE, 3.0)),
-    Ties.HEAVY: ((FINE, 1.5), (FINE, 3.0), (FINE, 6.0)),
+
+
+def _transport(resolution: Resolution, smoothing: float) -> Fit:
+    return partial(Transport.fit, resolution=resolution, smoothing=smoothing)
+
+
+_WITHOUT_NOISE, _CELLS = _transport(_FROM_MEANS, 0.0), FallbackCells.learn
+_CANDIDATES: dict[Ties, list[Fit]] = {
+    Ties.NONE: [
+        _WITHOUT_NOISE,
+        _transport(_FROM_MEANS, 0.3),
+        _transport(FINE, 0.3),
+        _CELLS,
+        _transport(FINE, 1.3),
+    ],
+    Ties.SOME: [
+        _transport(COARSE, 0.65),
+        _transport(FINE, 0.65),
+        _CELLS,
+        _transport(FINE, 1.3),
+        _transport(FINE, 3.0),
+    ],
+    Ties.HEAVY: [_transport(FINE, 1.5), _CELLS, _transport(FINE, 3.0), _transport(FINE, 6.0)],
 }
-"""The resolutions and amounts of noise that are tried in turn. Tied rows always get noise, since
-the few rows of a check cannot see all the ties that many new rows would show."""
+"""The mixers that are tried in turn. Tied rows always get noise, since the few rows of a check
+cannot see all the ties that many new rows would show."""
 CHOOSING_SPLIT = 1
 
 
@@ -42,7 +63,7 @@ def choose(population: Population, asked: Sequence[Question], ties: Ties, *, gap
 
     `gaps` says whether the fit leaves out missing values.
     """
-    fits = [partial(Transport.fit, resolution=x, smoothing=y) for x, y in _TRANSPORTS[ties]]
+    fits = _CANDIDATES[ties]
     people = population.people.max() + 1
     if people < FEWEST_PEOPLE:
         return fits[0]
@@ -52,16 +73,19 @@ def choose(population: Population, asked: Sequence[Question], ties: Ties, *, gap
         trial = Mixed.by(free(population), population).trial(CHOOSING_SPLIT)
         if all(_rules_out_a_leak(read_back(each, [trial])) for each in asked):
             return free
-    best, least = fits[0], np.inf
+    best, least, costs = fits[0], np.inf, []
     for fit in fits:
+        if fit is _CELLS and not FallbackCells.suits(population):
+            continue
         mixed = held_out(fit, population, CHOOSING_SPLIT)
         trials = [each.trial(CHOOSING_SPLIT) for each in mixed]
         if not (readings := [found for each in asked if (found := read_back(each, trials))]):
             break
-        if not fit.keywords["smoothing"] and _needs_noise(population, asked, readings):
+        if fit is _WITHOUT_NOISE and _needs_noise(population, asked, readings):
             continue
         worst = max(readings, key=lambda each: each.score.low - each.chance)
-        harm = worst.excess + _LEAK_PER_COST * np.mean([_lost_share(each) for each in mixed])
+        costs.append(np.mean([_lost_share(each) for each in mixed]))
+        harm = worst.excess + _LEAK_PER_COST * max(0.0, costs[-1] - costs[0] - _AFFORDABLE)
         # A gain of one standard error could be luck.
         if harm < least - (worst.score.value - worst.score.low) / 2:
             best, least = fit, harm
