@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairaa_dask.mixers import mixer_of
+from fairaa_dask.mixers import mixture_function
 from fairaa_dask.numerics.design import Design, add_group_sums
+from fairaa_dask.numerics.gaps import fill_gaps
 from fairaa_dask.numerics.model import Model, Sums
+from fairaa_dask.numerics.products import add_sums
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.simd import pad, padded
+from fairaa_dask.numerics.wide.sparse import CentredSparse
 from fairaa_dask.passes.reader import Accumulator, Scan
 from fairaa_dask.passes.s_update import PassResult, SUpdateScan
 
@@ -32,25 +35,28 @@ class MixtureSumsScan(Scan[PassResult]):
 
 class _MixtureSumsAccumulator(Accumulator[PassResult]):
     def __init__(self, model: Model, observed: Design) -> None:
-        self._model, self._observed, self._mix = model, observed, mixer_of(model).apply(model)
-        self._P, self._Q = np.zeros((len(model.A),) * 2), np.zeros(model.A.shape)
-        self._group_sums, self._filled = np.zeros((len(observed.mean), padded(len(model.A)))), 0.0
+        self._model, self._observed, self._mix = model, observed, mixture_function(model)
+        width, lifted = padded(len(model.A)), len(model.space.centre)
+        self._P, self._QT = np.zeros((width, width)), np.zeros((lifted, width))
+        self._group_sums, self._filled = np.zeros((len(observed.mean), width)), 0.0
 
     def add(self, rows: Rows) -> None:
-        space, observed = self._model.space, self._observed
-        for part in space.parts(rows):
-            S = self._mix(part)
-            X = space.linear.operand(part.X) if part.sparse else space.embed(part.X)
-            if (gaps := space.gaps(part.X)) is not None:
-                X += (estimates := gaps * (S @ self._model.A))
-                self._filled += float(part.w @ np.square(estimates).sum(axis=1))
-            weighted = S.T * part.w
-            self._P += weighted @ S
-            self._Q += weighted @ X
-            if observed.levels:
-                z = observed.complete(part.z)
-                add_group_sums(observed.layout, z, part.w, pad(S), self._group_sums)
+        space, observed, w = self._model.space, self._observed, rows.w
+        S, gaps = pad(self._mix(rows)), space.gaps(rows.X)
+        if observed.levels:
+            add_group_sums(observed.layout, observed.complete(rows.z), w, S, self._group_sums)
+        if rows.sparse:
+            self._P += (S.T * w) @ S
+            self._QT += ((S.T * w) @ CentredSparse.of(rows.X, space.centre)).T
+            return
+        if gaps is not None:
+            AT, units = pad(self._model.A.T), space.linear.units
+        for at, X in space.centred_parts(rows):
+            if gaps is not None:
+                self._filled += fill_gaps(gaps[at], AT, S[at], w[at], units, X)
+            add_sums(X, S[at], w[at], self._P, self._QT)
 
     def result(self) -> PassResult:
-        none, group_sums = np.zeros(0), self._group_sums[:, : len(self._P)]
-        return PassResult(Sums(self._P, self._Q, none, none, group_sums, self._filled), None)
+        K, none = len(self._model.A), np.zeros(0)
+        P, Q = self._P[:K, :K], self._model.space.push(self._QT.T[:K].copy())
+        return PassResult(Sums(P, Q, none, none, self._group_sums[:, :K], self._filled), None)

@@ -18,6 +18,9 @@ from fairaa_dask.numerics.rows import Rows, as_dense
 from fairaa_dask.numerics.s_update import centre_rows
 from fairaa_dask.numerics.wide.sparse import CentredSparse
 
+_PART_VALUES, _PART_ROWS = 2**15, 64
+"""Rows are centred so many values at a time, which stay in cache, but at least so many rows."""
+
 
 @dataclass(frozen=True, eq=False)
 class Space(ABC):
@@ -68,6 +71,17 @@ class Space(ABC):
     def parts(self, rows: Rows) -> Iterator[Rows]:
         """Cut a slab into parts whose lifted form stays in cache."""
         yield rows
+
+    def centred_parts(self, rows: Rows) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield places in dense `rows`, each with lift(x) − centre there, in a buffer in cache."""
+        step, start = max(_PART_ROWS, _PART_VALUES // len(self.centre)), 0
+        buffer = np.empty((min(step, len(rows)), len(self.centre)))
+        for part in self.parts(rows) if len(rows) else ():
+            X = self.lift(part.X)
+            for first in range(0, len(X), step):
+                centred = buffer[: min(step, len(X) - first)]
+                centre_rows(X[first : first + step], self.centre, centred)
+                yield slice(start, start := start + len(centred)), centred
 
     def embed(self, X: np.ndarray) -> np.ndarray:
         """φ of each row of X, (rows, columns), as float64 of shape (rows, d)."""

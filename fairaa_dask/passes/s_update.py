@@ -23,9 +23,6 @@ from fairaa_dask.numerics.spaces import LinearSpace, Space
 from fairaa_dask.numerics.wide.sparse import CentredSparse
 from fairaa_dask.passes.reader import Accumulator, Scan
 
-_PART_VALUES, _PART_ROWS = 2**15, 64
-"""X is centred so many values at a time, which stay in cache, but at least so many rows."""
-
 
 class SUpdate:
     """Solves slabs of rows for one model, in buffers that it reuses.
@@ -84,15 +81,9 @@ class SUpdate:
             return np.asarray(CentredSparse.of(rows.X, space.centre) @ self._W)
         if space.gaps(rows.X) is not None:
             return self.mix(rows)[1]
-        products, start = np.empty((len(rows), self._W.shape[1])), 0
-        step = max(_PART_ROWS, _PART_VALUES // len(space.centre))
-        buffer = np.empty((min(step, len(rows)), len(space.centre)))
-        for part in space.parts(rows) if len(rows) else ():
-            X = space.lift(part.X)
-            for first in range(0, len(X), step):
-                centred = buffer[: min(step, len(X) - first)]
-                centre_rows(X[first : first + step], space.centre, centred)
-                multiply(centred, self._W, products[start : (start := start + len(centred))])
+        products = np.empty((len(rows), self._W.shape[1]))
+        for at, centred in space.centred_parts(rows):
+            multiply(centred, self._W, products[at])
         return products
 
     def completed(self, rows: Rows) -> Rows:
