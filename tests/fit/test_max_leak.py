@@ -186,11 +186,12 @@ def test_a_continuous_attribute_is_hidden_in_bands_and_not_written_into_them(tmp
     X[:, 0] += age / 4
     model = FairAA(3, max_leak=0.06, sensitive_kind="continuous", **FAST)
     model.fit(X, sensitive_features={"age": age})
-    cuts = model._result.model.mixer.grouping.cuts[0] + model._result.attributes[0].origin
-    check_count(model, cuts.searchsorted(age))
-    assert len(cuts) == 3
+    edges = model._result.attributes[0].edges
+    assert len(edges) == 3
+    band = np.digitize(age, edges)
+    check_count(model, band)
     model.save(tmp_path / "model.zarr")
-    within = np.append(cuts, 200)[cuts.searchsorted(age)]
+    within = np.append(np.subtract(edges, 0.1), 200)[band]
     S = load(tmp_path / "model.zarr").transform(X, sensitive_features={"age": within})
     assert np.array_equal(S, model.coefficients_)
     gap = np.abs((age - age.mean()) @ S).max() / len(S) / age.std()

@@ -52,7 +52,7 @@ CASES = {
 
 
 @pytest.mark.filterwarnings("ignore:The .* landmarks capture")
-@pytest.mark.parametrize("case", slow_except(CASES, "fair", "hidden", "kernel", "gradients"))
+@pytest.mark.parametrize("case", slow_except(CASES, "fair", "kernel", "gradients"))
 def test_a_stop_at_any_read_costs_that_read_alone(case, spans_read):
     expected, copies = fit(**CASES[case], checkpoint=None), []
 
