@@ -143,7 +143,7 @@ class Hiding:
         if failures := self.failures:
             yield f"The fit did not hide {' or '.join(each.name for each in failures)}."
         yield self.method
-        if self.leading_changes is not None:
+        if self.leading_changes and round(self.leading_changes, 2):
             yield (
                 f"With other noise, {self.leading_changes:.0%} of the rows would have another "
                 "leading archetype."
