@@ -1,15 +1,20 @@
-"""The options that a conversion takes, the summary that it returns, and quoting for messages."""
+"""What the user can say of a table: how its files were saved, and what its columns mean."""
 
 import codecs
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, get_args
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self, get_args
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.recipe import Missing, Recipe, SensitiveKind, Unseen
-from fairaa_dask.storage.codec import to_json
+from fairaa_dask.inputs.encoder.wording import listed, setting_text
+from fairaa_dask.inputs.recipe import Missing, SensitiveKind, Unseen
+from fairaa_dask.storage.checkpoints import open_folder, read_header
 
-_LISTS = ("names", "na", "columns", "exclude", "categorical", "sensitive")
+TABLE_DEFAULTS = "whether a table's defaults were known"
+"""In a checkpoint's header. A fit whose header lacks it took every column as it stood."""
+
+_LISTS = ("names", "columns", "exclude", "categorical", "as_is", "sensitive")
 
 
 @dataclass(frozen=True)
@@ -37,18 +42,25 @@ class TableOptions:
     id: str | None = None
     weights: str | None = None
     categorical: tuple[str, ...] = ()
+    ordinal: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The words of each column of answers, from the lowest to the highest."""
+    as_is: tuple[str, ...] = ()
     sensitive: tuple[str, ...] = ()
     sensitive_from_file: bool = False
     sensitive_kind: SensitiveKind = "auto"
     missing: Missing | None = None
     unseen: Unseen | None = None
     guesses: Guesses | None = None
+    infers: bool = True
+    """Whether a table's defaults apply, such as those for IDs, no-data codes and labels."""
+    in_python: bool = False
+    """Whether messages name an estimator's parameters, and not a command's options."""
 
     def __post_init__(self) -> None:
         for name in _LISTS:
-            given = getattr(self, name) or ()
-            values = (given,) if isinstance(given, str) else tuple(map(str, given))
-            object.__setattr__(self, name, values)
+            object.__setattr__(self, name, _texts(getattr(self, name)))
+        object.__setattr__(self, "na", _markers(self.na))
+        object.__setattr__(self, "ordinal", _orders(self.ordinal))
         _check_choice("--decimal", self.decimal, (".", ","))
         _check_choice("--missing", self.missing, get_args(Missing))
         _check_choice("--unseen", self.unseen, get_args(Unseen))
@@ -60,9 +72,60 @@ class TableOptions:
         if self.encoding is not None:
             _check_encoding(self.encoding)
 
+    @classmethod
+    def of_estimator(cls, params: Mapping[str, Any]) -> Self:
+        """Gather those of an estimator's parameters that say how to read a frame."""
+        names = ("categorical", "ordinal", "na", "as_is")
+        missing = params.get("missing")
+        return cls(
+            **{name: params[name] for name in names if params.get(name) is not None},
+            # The estimator refuses any other value, in its own words.
+            missing=missing if missing in get_args(Missing) else None,
+            infers=has_table_defaults(params.get("checkpoint")),
+            in_python=True,
+        )
+
+    def say(self, name: str, value: str | Sequence[str]) -> str:
+        """Write a setting for a message, as this user would type it."""
+        return setting_text(name, value, in_python=self.in_python)
+
     @property
     def is_utf8(self) -> bool:
         return codecs.lookup(self.encoding or "utf-8").name in ("utf-8", "utf-8-sig")
+
+
+def has_table_defaults(checkpoint: Any) -> bool:
+    """Tell whether a table's defaults apply to a fit: not if it began before they existed."""
+    if not isinstance(checkpoint, str | os.PathLike) or not os.fspath(checkpoint):
+        return True
+    header = read_header(open_folder(checkpoint))
+    return header is None or TABLE_DEFAULTS in header.data
+
+
+def _texts(given: Any) -> tuple[str, ...]:
+    """Return one value or several as texts."""
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    return () if given is None else tuple(map(str, given if several else [given]))
+
+
+def _markers(na: Any) -> tuple[str, ...]:
+    """Return the markers of missing values, with those of a dict as COLUMN=VALUE."""
+    if not isinstance(na, Mapping):
+        return _texts(na)
+    return tuple(f"{column}={value}" for column, own in na.items() for value in _texts(own))
+
+
+def _orders(ordinal: Any) -> dict[str, tuple[str, ...]]:
+    if not isinstance(ordinal, Mapping):
+        raise InputError("ordinal must be a dict, such as {'Q1': ['No', 'Maybe', 'Yes']}.")
+    orders = {str(x): tuple(map(str.strip, _texts(words))) for x, words in ordinal.items()}
+    for name, words in orders.items():
+        if len(words) < 2 or len(set(words)) < len(words) or "" in words:
+            raise InputError(
+                f"ordinal (--ordinal) needs two or more different words for {name!r}, from the "
+                f"lowest to the highest, and has {listed(words) or 'none'}."
+            )
+    return orders
 
 
 def _check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> None:
@@ -77,82 +140,3 @@ def _check_encoding(encoding: str) -> None:
         raise InputError(
             f"--encoding {encoding!r} is not known. Common ones are cp1252, latin-1 and utf-16."
         ) from None
-
-
-def listed(values: Iterable[object], most: int = 8) -> str:
-    """Quote the first few values for a message."""
-    items = list(values)
-    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(shown(item) for item in items[:most]) + rest
-
-
-def shown(value: object) -> str:
-    """Quote a value for a message, with control characters spelled out."""
-    return repr(value[:60] + "…" if isinstance(value, str) and len(value) > 60 else value)
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """The summary of a conversion, which is printed and kept in the data store."""
-
-    files: tuple[str, ...]
-    rows_read: int
-    rows_kept: int
-    rows_dropped: int
-    values_filled: int
-    gaps_kept: bool
-    """Whether the store has NaN for the filled values, in X or beside it. Older stores lack it."""
-    missing: dict[str, int]
-    """The count of missing values in each used column that has any."""
-    unseen: dict[str, int]
-    """The count of categories that the recipe lacks, in each column that has any."""
-    features: tuple[str, ...]
-    sensitive: tuple[str, ...]
-    """The names of the attributes' arrays."""
-    left_out: dict[str, str]
-    """Each column that is not a feature, and why."""
-    columns: tuple[str, ...]
-    """All the columns, in the files' order, which the features do not keep."""
-    notes: tuple[str, ...]
-    warnings: tuple[str, ...]
-    recipe: Recipe
-
-    def lines(self) -> list[str]:
-        """Write the summary for a person, without the warnings."""
-        lines = [
-            f"Read {_count(self.rows_read, 'row')} from {_count(len(self.files), 'file')}.",
-            f"{_count(len(self.features), 'feature')}: {listed(self.features)}.",
-        ]
-        for attribute in self.recipe.sensitive:
-            if attribute.array in self.sensitive:
-                groups = f"{_count(len(attribute.labels), 'group')}: {listed(attribute.labels)}"
-                name = repr(attribute.column) if attribute.column else "the file"
-                lines.append(f"Sensitive: {name}, {groups if attribute.labels else 'continuous'}.")
-        if self.missing:
-            counts = [f"{name!r} {count:,}" for name, count in self.missing.items()]
-            more = f" and {_count(len(counts) - 8, 'more column')}" if len(counts) > 8 else ""
-            lines.append(f"Missing values: {', '.join(counts[:8])}{more}.")
-        if self.rows_dropped:
-            dropped = _count(self.rows_dropped, "row")
-            lines.append(f"Dropped {dropped} with missing values, and kept {self.rows_kept:,}.")
-        if self.values_filled:
-            lines.append(f"Filled {_count(self.values_filled, 'value')} with the column's mean.")
-        by_reason: dict[str, list[str]] = {}
-        for name, reason in self.left_out.items():
-            by_reason.setdefault(reason, []).append(repr(name))
-        lines += [f"Left out {', '.join(names)}: {why}." for why, names in by_reason.items()]
-        return lines + list(self.notes)
-
-    def to_json(self) -> dict[str, Any]:
-        """Return everything but the recipe, which has a JSON form of its own."""
-        return {key: value for key, value in to_json(self).items() if key != "recipe"}
-
-
-def unseen_warning(counts: Mapping[str, int]) -> str:
-    """Write the warning about categories that a fit did not see, from their count by column."""
-    columns = ", ".join(f"{count:,} in {name!r}" for name, count in counts.items())
-    return f"Categories that the fit did not see count as missing values: {columns}."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

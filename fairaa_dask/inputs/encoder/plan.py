@@ -2,185 +2,234 @@
 
 import difflib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.inputs.recipe import Missing, Recipe, SensitiveKind, fold
-from fairaa_dask.inputs.tables.cells import Cells, seem_categories
-from fairaa_dask.inputs.tables.files import file_labels
-from fairaa_dask.inputs.tables.recipe import TableOptions, listed
-from fairaa_dask.inputs.tables.source import CellCounts, Source, unnamed
+from fairaa_dask.inputs.encoder.cells import Cells
+from fairaa_dask.inputs.encoder.defaults import holds_categories, id_kind
+from fairaa_dask.inputs.encoder.labels import label_key
+from fairaa_dask.inputs.encoder.numbers import CellCounts
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.selection import selected
+from fairaa_dask.inputs.encoder.table import Table
+from fairaa_dask.inputs.encoder.wording import listed
+from fairaa_dask.inputs.recipe import Missing, Recipe, fold
+
+TEXT = "text"
+"""The reason for which a column of words, dates or lists is left out."""
 
 _NAMES_SHOWN = 20
 """The most column names in a message: a few lines of a terminal."""
 _JUDGED_CELLS = 1_000
-"""The values that suggest whether a column is numeric. A wrong guess costs a second parse."""
+"""The values that suggest whether a column is numeric. A wrong guess costs a second read."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
-    """The role of each column, under its name in the first file that has it."""
+    """The role of each column, under its name in the first table that has it."""
 
+    options: TableOptions
+    columns: list[str]
+    """All the columns, in the order in which they first appear."""
     numeric: list[str]
+    ordinal: Mapping[str, Sequence[str]]
+    """Those of `numeric` that hold words, with the words for 1, 2, 3 and so on."""
     categorical: list[str]
+    as_is: Sequence[str]
     sensitive: list[str | None]
     """None stands for the file that a row came from."""
-    sensitive_kind: SensitiveKind
     id: str | None
+    id_is_declared: bool
     weights: str | None
     missing: Missing
-    file_groups: list[str]
-    """Each file's group, if that is an attribute."""
-    names_files: bool
-    """Whether a row's identity tells its file."""
+    no_data: Mapping[str, float] = field(default_factory=dict)
+    """The code that is a gap in each of some numeric columns."""
     undecided: list[str] = field(default_factory=list)
     """Columns that are features if they prove numeric. Those that seem so are in `numeric`."""
     left_out: dict[str, str] = field(default_factory=dict)
-    allow_unseen: bool = False
-    """Whether a category that the recipe lacks is a gap, and not an error."""
+    guessed: dict[str, str] = field(default_factory=dict)
+    """The columns that a default left out or made categories of, with how to undo that."""
+    file_groups: list[str] = field(default_factory=list)
+    """Each file's group, if that is an attribute."""
+    finds_copies: bool = False
+    """Whether a feature that proves to be an attribute in another form is left out."""
+
+    def merges_labels(self, column: str) -> bool:
+        """Tell whether the spellings of a label count as one in this column."""
+        return self.options.infers and column not in self.as_is
 
 
-def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
-    """Assign the roles from the user's options, and guess from the first rows what is numeric."""
-    everywhere = _all_names(sources)
+def plan_from_options(tables: Sequence[Table], options: TableOptions) -> Plan:
+    """Assign the roles from the user's options, and guess the others from the first rows."""
+    columns = _column_order(tables)
 
-    def find(option: str, names: Sequence[str | None]) -> list[str]:
-        return list(dict.fromkeys(_find(sources, name, option) for name in names if name))
+    def find(option: str, names: Iterable[str | None]) -> list[str]:
+        wanted = selected(_with_elements(tables, filter(None, names)), columns)
+        user = option if options.in_python else f"--{option.replace('_', '-')}"
+        return list(dict.fromkeys(_find(tables, name, user) for name in wanted))
 
-    for name in options.exclude:
-        if fold(name) not in everywhere:
-            _find(sources, name, "--exclude")
-    excluded = {everywhere[fold(name)] for name in options.exclude}
-    categorical = [x for x in find("--categorical", options.categorical) if x not in excluded]
-    chosen = find("--columns", _with_elements(sources, options.columns))
-    sensitive = find("--sensitive", options.sensitive)
-    identity, weights = find("--id", [options.id]), find("--weights", [options.weights])
-    file_groups = _new_file_groups(sources) if options.sensitive_from_file else []
+    def anywhere(option: str, names: Sequence[str]) -> list[str]:
+        found = ((_spelled(tables, name), name) for name in selected(names, columns))
+        return [own or find(option, [name])[0] for own, name in found]
 
-    numeric = [name for name in chosen if name not in excluded and name not in categorical]
-    reasons = {
-        **dict.fromkeys(everywhere.values() if chosen else [], "not in --columns"),
-        **dict.fromkeys(_unnamed(sources), "it has no name, like a row index"),
-        **_added_by_writer(sources),
-        **dict.fromkeys(excluded, "in --exclude"),
+    options = _with_usual_roles(tables, options)
+    sensitive, weights = find("sensitive", options.sensitive), find("weights", [options.weights])
+    identity, as_is = find("id", [options.id]), anywhere("as_is", options.as_is)
+    excluded = dict.fromkeys(anywhere("exclude", options.exclude), "in --exclude")
+    roles = {
         **dict.fromkeys(identity, "the ID"),
         **dict.fromkeys(weights, "the weights"),
         **dict.fromkeys(sensitive, "a sensitive attribute"),
     }
-    used = {*numeric, *categorical}
-    undecided = []
-    for name in everywhere.values():
-        if name in reasons or name in used:
-            continue
-        seems_numeric = _first_counts(sources, name).is_numeric
-        if lacking := next((source for source in sources if name not in source), None):
-            if seems_numeric:
-                raise InputError(
-                    f"The files differ in their columns: {lacking.file} has no {name!r}. "
-                    "Rename it, or leave it out with --exclude."
-                )
-            reasons[name] = f"not in {lacking.file}"
-            continue
-        undecided.append(name)
-        numeric += [name] * seems_numeric
+
+    def features(option: str, names: Sequence[str]) -> list[str]:
+        """Find features. A pattern passes over the columns that have another role."""
+        barred = {*excluded, *sensitive} if options.infers else {*excluded}
+        barred |= roles.keys() - {_spelled(tables, name) for name in names}
+        return [name for name in find(option, names) if name not in barred]
+
+    auto = "auto" in options.categorical and not _spelled(tables, "auto")
+    categorical = features("categorical", [x for x in options.categorical if x != "auto" or not auto])
+    ordinal = {x: words for key, words in options.ordinal.items() for x in features("ordinal", [key])}
+    if both := [name for name in categorical if name in ordinal]:
+        raise InputError(f"{both[0]!r} cannot be both categorical and ordinal. Choose one.")
+    chosen = features("columns", options.columns)
+    reasons = dict.fromkeys(columns if options.columns else [], "not in --columns")
+    reasons |= _added_by_writer(tables, infers=options.infers) | excluded | roles
+    named = {*chosen, *ordinal, *categorical}
+    free = [name for name in columns if name not in reasons and name not in named]
+    numeric = {x for x in free if first_counts(tables, x, infers=options.infers).is_numeric}
+    reasons |= _not_everywhere(tables, free, numeric)
+    free = [name for name in free if name not in reasons]
+
+    ids, guessed = {}, {}
+    if options.infers and not options.guesses:
+        marked = [x for x in columns if tables[0].about(x).origin in ("index", "respondent ID")]
+        others = [x for x in marked if x not in {*named, *excluded, *roles}]
+        ids = {x: kind for x in (*others, *free) if x not in as_is and (kind := id_kind(tables[0], x))}
+        ids = {x: kind for x, kind in ids.items() if all(x in table for table in tables)}
+    texts = [x for x in (*free, *chosen) if x not in {*numeric, *ordinal, *categorical, *ids}]
+    if auto or options.guesses or (options.infers and not named and numeric <= ids.keys()):
+        texts = [x for x in texts if not first_counts(tables, x).is_numeric]
+        found = [name for name in texts if holds_categories(tables, name)]
+        categorical = [*categorical, *found]
+        if not (auto or options.guesses):
+            guessed = dict.fromkeys(found, "taken for categories, as no column holds numbers")
+    if not (named or categorical or numeric - ids.keys()):
+        ids = {x: kind for x, kind in ids.items() if x not in numeric}  # or nothing would be left
+    unique = sorted((x for x in ids if ids[x] != "repeated"), key=lambda x: ids[x] != "named")
+    is_declared = bool(identity) or any(ids[x] == "named" for x in unique)
+    identity = identity or unique[:1]
+    for name in ids:
+        undo = f" ({options.say('as_is', [name])} makes it a feature)" * (name in numeric)
+        reasons[name] = ("taken for the ID" if name in identity else "it looks like an ID") + undo
+        guessed |= {name: reasons[name]} if undo else {}
+
+    used = {*named, *categorical}
+    free = [name for name in free if name not in reasons and name not in used]
+    undecided = [x for x in free if any(table.may_hold_numbers(x) for table in tables)]
+    reasons |= dict.fromkeys({*free} - {*undecided}, TEXT)
+    unordered = {*ordinal, *(numeric & {*undecided})} - {*chosen}
     return Plan(
-        numeric=numeric,
+        options=options,
+        columns=columns,
+        numeric=[x for x in chosen if x not in categorical] + [x for x in columns if x in unordered],
+        ordinal=ordinal,
         categorical=categorical,
+        as_is=as_is,
         sensitive=[*sensitive, *[None] * options.sensitive_from_file],
-        sensitive_kind=options.sensitive_kind,
         id=next(iter(identity), None),
+        id_is_declared=is_declared,
         weights=next(iter(weights), None),
-        missing=options.missing or "error",
-        file_groups=file_groups,
-        names_files=len(sources) > 1 and not options.sensitive_from_file,
+        missing=options.missing or ("ignore" if options.infers else "error"),
         undecided=undecided,
-        left_out={x: reasons[x] for x in everywhere.values() if x in reasons and x not in used},
+        left_out={x: reasons[x] for x in columns if x in reasons and x not in used},
+        guessed=guessed,
+        finds_copies=options.infers,
     )
 
 
-def with_guesses(sources: Sequence[Source], options: TableOptions) -> TableOptions:
-    """Add the roles that `options.guesses` asks for, judging text by its first rows."""
-    if options.guesses is None:
+def _with_usual_roles(tables: Sequence[Table], options: TableOptions) -> TableOptions:
+    """Add the ID and the weights that `options.guesses` names, if every table has them."""
+    if (guesses := options.guesses) is None:
         return options
 
     def everywhere(name: str | None) -> str | None:
-        return name if name and all(name in source for source in sources) else None
+        return name if name and all(name in table for table in tables) else None
 
-    identity = options.id or next(filter(everywhere, options.guesses.ids), None)
-    weights = options.weights or everywhere(options.guesses.weights)
-    roles = (identity, weights, *options.categorical, *options.exclude, *_unnamed(sources))
-    taken = {fold(name) for name in (*roles, *_added_by_writer(sources)) if name}
-    found = [
-        name
-        for name in options.columns or column_order(sources)
-        if fold(name) not in taken and everywhere(name) and _holds_categories(sources, name)
-    ]
-    return replace(
-        options, id=identity, weights=weights, categorical=(*options.categorical, *found)
-    )
+    identity = options.id or next(filter(everywhere, guesses.ids), None)
+    return replace(options, id=identity, weights=options.weights or everywhere(guesses.weights))
 
 
-def column_order(sources: Sequence[Source]) -> list[str]:
-    """List the columns of all the files, in the order in which they first appear."""
-    return list(_all_names(sources).values())
+def _added_by_writer(tables: Sequence[Table], *, infers: bool) -> dict[str, str]:
+    """Map each column that a table's writer added to the data to the reason to leave it out."""
+    found = {}
+    for table, name in ((table, name) for table in tables for name in table.names):
+        if table.is_unnamed(name):
+            found[name] = "it has no name, like a row index"
+        elif infers and (reason := table.about(name).reason):
+            found[_spelled(tables, name) or name] = reason
+    return found
 
 
-def _holds_categories(sources: Sequence[Source], name: str) -> bool:
-    if _first_counts(sources, name).is_numeric:
-        return False
-    cells = (Cells.of(x.first_values(name), x.spelling.in_column(name)) for x in sources)
-    values = [text for each in cells for text in each.values().drop_null().to_pylist()]
-    return seem_categories(len(set(values)), len(values))
+def _not_everywhere(tables: Sequence[Table], names: list[str], numeric: set[str]) -> dict[str, str]:
+    """Give the reason to leave out each column that a table lacks, or raise if it is numeric."""
+    lacking = {x: table for table in reversed(tables) for x in names if x not in table}
+    for name in (name for name in lacking if name in numeric):
+        raise InputError(
+            f"The files differ in their columns: {lacking[name]} has no {name!r}. "
+            "Rename it, or leave it out with --exclude."
+        )
+    return {name: f"not in {table}" for name, table in lacking.items()}
 
 
 def plan_from_recipe(
-    sources: Sequence[Source], options: TableOptions, recipe: Recipe, need_sensitive: bool
+    tables: Sequence[Table], options: TableOptions, recipe: Recipe, need_sensitive: bool
 ) -> Plan:
     """Assign the roles that a recipe remembers, and refuse options that change the features."""
-    categorical = [column.column for column in recipe.categorical]
-    options = replace(options, columns=_with_elements(sources, options.columns))
-    _check_same_features(options, recipe.numeric, categorical)
-    for name in (*recipe.numeric, *categorical):
-        _find(sources, name, "the model")
-    sensitive = _attribute_columns(sources, options, recipe) if need_sensitive else []
-    identity = _find(sources, options.id, "--id") if options.id else recipe.id
-    if identity and not all(identity in source for source in sources):
+    columns = _column_order(tables)
+    _check_same_features(tables, options, recipe)
+    features = {_find(tables, name, "the model") for name in recipe.columns}
+    sensitive = _attribute_columns(tables, options, recipe) if need_sensitive else []
+    identity = _find(tables, options.id, "--id") if options.id else recipe.id
+    if identity and not all(identity in table for table in tables):
         identity = None
     # Weights shape a fit, but not a row's own result, so the remembered ones are not read.
-    weights = _find(sources, options.weights, "--weights") if options.weights else None
-    features = set(map(fold, (*recipe.numeric, *categorical)))
+    weights = _find(tables, options.weights, "--weights") if options.weights else None
     parts = {
         fold(identity or ""): "the ID",
         fold(weights or ""): "the weights",
         **{fold(name): "a sensitive attribute" for name in sensitive if name},
     }
-    from_file = None in sensitive or any(known.column is None for known in recipe.sensitive)
+    as_is = [_spelled(tables, name) or name for name in selected(options.as_is, columns)]
     return Plan(
+        options=replace(options, infers=recipe.infers),
+        columns=columns,
         numeric=list(recipe.numeric),
-        categorical=categorical,
+        ordinal=recipe.ordinal,
+        categorical=[column.column for column in recipe.categorical],
+        as_is=[*recipe.as_is, *as_is],
         sensitive=sensitive,
-        sensitive_kind=options.sensitive_kind,
         id=identity,
+        id_is_declared=bool(options.id) or recipe.id_is_declared,
         weights=weights,
         missing=options.missing or recipe.missing,
-        file_groups=_known_file_groups(sources, sensitive, recipe),
-        names_files=len(sources) > 1 and not from_file,
-        allow_unseen=options.unseen == "missing",
+        no_data={x: code for x, code in recipe.no_data.items() if _spelled(tables, x) not in as_is},
         left_out={
-            name: parts.get(key, "not a feature of the model")
-            for key, name in _all_names(sources).items()
-            if key not in features
+            name: parts.get(fold(name), "not a feature of the model")
+            for name in columns
+            if name not in features
         },
     )
 
 
 def _attribute_columns(
-    sources: Sequence[Source], options: TableOptions, recipe: Recipe
+    tables: Sequence[Table], options: TableOptions, recipe: Recipe
 ) -> list[str | None]:
     """Find the column for each of the recipe's attributes, in the recipe's order."""
     known = [attribute.column for attribute in recipe.sensitive]
-    given = [*options.sensitive, *[None] * options.sensitive_from_file]
+    given = [*selected(options.sensitive, tables[0].names), *[None] * options.sensitive_from_file]
     keys, known_keys = ([name and fold(name) for name in names] for names in (given, known))
     renamed = [name for name, key in zip(given, keys, strict=True) if key not in known_keys]
     if renamed and len(given) != len(known):
@@ -198,123 +247,93 @@ def _attribute_columns(
                 message = f"The column {name!r} is taken for the model's attribute {own.column!r}."
                 warnings.warn(message, DataWarning, stacklevel=2)
     advice = " If another column holds that attribute, name it with --sensitive."
-    return [name and _find(sources, name, "the model", advice) for name in known]
+    return [name and _find(tables, name, "the model", advice) for name in known]
 
 
-def _new_file_groups(sources: Sequence[Source]) -> list[str]:
-    """Name a group after each file."""
-    if len(sources) < 2:
-        raise InputError("--sensitive-from-file needs two files or more: one for each group.")
-    return file_labels([source.file for source in sources])
+def _check_same_features(tables: Sequence[Table], options: TableOptions, recipe: Recipe) -> None:
+    """Refuse options that would add a feature to a recipe's, change one, or remove one."""
 
+    def keys(names: Iterable[str | None]) -> set[str]:
+        wanted = _with_elements(tables, filter(None, names))
+        return set(map(fold, selected(wanted, tables[0].names)))
 
-def _known_file_groups(
-    sources: Sequence[Source], sensitive: Sequence[str | None], recipe: Recipe
-) -> list[str]:
-    """Match each file's name to one of the recipe's groups, if the file is an attribute."""
-    if None not in sensitive:
-        return []
-    if not (labels := recipe.sensitive[sensitive.index(None)].labels):
-        return _new_file_groups(sources)
-    by_key = {fold(str(label)): str(label) for label in labels}
-    groups = []
-    for source in sources:
-        spellings = source.file.spellings()
-        found = [x for x in spellings if x in labels] + [
-            by_key[fold(x)] for x in spellings if fold(x) in by_key
-        ]
-        if not found:
-            raise InputError(
-                f"The group of a row is the name of its file, one of {listed(labels)}, and "
-                f"{source.file} is none of them. Give the file its group's name, or add a column "
-                "with these labels and name it with --sensitive."
-            )
-        groups.append(found[0])
-    return groups
+    def order(words: Sequence[str]) -> list[str]:
+        return list(map(label_key, words))
 
-
-def _check_same_features(
-    options: TableOptions, numeric: Sequence[str], categorical: Sequence[str]
-) -> None:
-    """Refuse options that would add a feature to a recipe's, or remove one."""
-    one_hot = set(map(fold, categorical))
-    features = one_hot | set(map(fold, numeric))
-    excluded = set(map(fold, options.exclude))
+    features, one_hot = keys(recipe.columns), keys(each.column for each in recipe.categorical)
+    others = keys([*options.exclude, recipe.id, recipe.weights, *(x.column for x in recipe.sensitive)])
+    orders = {fold(name): order(words) for name, words in recipe.ordinal.items()}
     changes = {
-        "--columns": [x for x in options.columns if fold(x) not in features | excluded],
-        "--categorical": [x for x in options.categorical if fold(x) not in one_hot | excluded],
-        "--exclude": [x for x in options.exclude if fold(x) in features],
+        "--columns": keys(options.columns) - features - others,
+        "--categorical": keys(options.categorical) - one_hot - others - {"auto"},
+        "--ordinal": {
+            name
+            for given, words in options.ordinal.items()
+            for name in keys([given]) - others
+            if orders.get(name) != order(words)
+        },
+        "--exclude": keys(options.exclude) & features,
     }
     for option, names in changes.items():
         if names:
             raise InputError(
-                f"{option} {listed(names)} would change the features, which the fit has settled. "
-                "Leave the option out."
+                f"{option} {listed(sorted(names))} would change the features, which the fit has "
+                "settled. Leave the option out."
             )
 
 
-def _with_elements(sources: Sequence[Source], names: Sequence[str]) -> tuple[str, ...]:
+def _with_elements(tables: Sequence[Table], names: Iterable[str]) -> list[str]:
     """Replace the name of a column of lists with those of the longest lists' elements."""
-    return tuple(x for name in names for x in max((s.elements(name) for s in sources), key=len))
+    return [x for name in names for x in max((table.elements(name) for table in tables), key=len)]
 
 
-def _find(sources: Sequence[Source], name: str, user: str, advice: str = "") -> str:
-    """Return a column's name as the first file spells it, or raise if any file lacks it.
+def _spelled(tables: Sequence[Table], name: str) -> str | None:
+    """Return a column's name as the first table that has it spells it."""
+    return next((table.names[table.place(name)] for table in tables if name in table), None)
+
+
+def _find(tables: Sequence[Table], name: str, user: str, advice: str = "") -> str:
+    """Return a column's name as the first table spells it, or raise if any table lacks it.
 
     `user` is the option or the model that needs the column, for the message.
     """
-    for source in sources:
-        if name not in source:
-            if source.dialect and not advice:
+    for table in tables:
+        if name not in table:
+            if table.separator and not advice:
                 advice = " If those are not its names, see --sep, --skip-rows and --names."
             raise InputError(
-                f"{source.file} has no column {name!r}, which {user} needs. "
-                + (hint := _hint(source, name))
+                f"{table} has no column {name!r}, which {user} needs. "
+                + (hint := _hint(table, name))
                 + ("" if hint.endswith("?") else advice)
             )
-    return sources[0].names[sources[0].place(name)]
+    return tables[0].names[tables[0].place(name)]
 
 
-def _hint(source: Source, name: str) -> str:
+def _hint(table: Table, name: str) -> str:
     """Write a sentence that helps with a name that was not found."""
-    if close := difflib.get_close_matches(fold(name), map(fold, source.names), n=1, cutoff=0.8):
-        return f"Did you mean {source.names[source.place(close[0])]!r}?"
-    hint = f"Its columns are {listed(source.names, _NAMES_SHOWN)}."
+    if close := difflib.get_close_matches(fold(name), map(fold, table.names), n=1, cutoff=0.8):
+        return f"Did you mean {table.names[table.place(close[0])]!r}?"
+    hint = f"Its columns are {listed(table.names, _NAMES_SHOWN)}."
     # In a wide table of measurements, the few columns of labels are the likeliest to be meant.
-    texts = [x for x in source.names[_NAMES_SHOWN:] if _first_counts([source], x).words]
+    texts = [x for x in table.names[_NAMES_SHOWN:] if first_counts([table], x).words]
     return f"{hint} Of the rest, these hold text: {listed(texts, _NAMES_SHOWN)}." if texts else hint
 
 
-def _all_names(sources: Sequence[Source]) -> Mapping[str, str]:
-    """Map the key of every column in any file to its first spelling."""
-    names: dict[str, str] = {}
-    for source in sources:
-        for name in source.names:
-            names.setdefault(fold(name), name)
-    return names
+def _column_order(tables: Sequence[Table]) -> list[str]:
+    """List the columns of all the tables, each as it is first spelled."""
+    later = {_spelled(tables, name) or name: None for table in tables[1:] for name in table.names}
+    return list(dict.fromkeys([*tables[0].names, *later]))
 
 
-def _unnamed(sources: Sequence[Source]) -> set[str]:
-    return {
-        unnamed(place)
-        for source in sources
-        for place, name in enumerate(source.own_names)
-        if not name
-    }
-
-
-def _added_by_writer(sources: Sequence[Source]) -> dict[str, str]:
-    """Map each column that a file's writer added to the data to the reason for leaving it out."""
-    names = column_order(sources)
-    return {x: why for source in sources for x in names if (why := source.about(x).reason)}
-
-
-def _first_counts(sources: Sequence[Source], name: str) -> CellCounts:
+def first_counts(tables: Sequence[Table], name: str, *, infers: bool = True) -> CellCounts:
     """Count the numbers and words among a column's first values."""
-    counted = CellCounts()
-    for source in sources:
-        if name in source and counted.numbers + counted.words < _JUDGED_CELLS:
-            counted.add(
-                Cells.of(source.first_values(name), source.spelling.in_column(name)), source, 0
-            )
-    return counted
+    counts = CellCounts()
+    for table in (table for table in tables if name in table):
+        if table.is_typed(name):
+            counts.numbers += _JUDGED_CELLS
+        elif not table.may_hold_numbers(name):
+            counts.words += _JUDGED_CELLS
+        elif counts.numbers + counts.words < _JUDGED_CELLS:
+            cells = Cells.of(table.first_values(name), table.spelling.in_column(name))
+            counts.read(cells, table, 0, infers=infers)
+    return counts

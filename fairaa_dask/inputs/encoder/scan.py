@@ -1,75 +1,70 @@
-"""The one pass over the files: it checks every value, and sets aside the rows that are kept.
+"""One read of a table by a plan: it turns each batch into numbers and labels, and counts them."""
 
-Numbers go straight to their array. The few other columns wait in an Arrow stream, because their
-types and labels are known only at the end.
-"""
-
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.attribute_kinds import kind_of
+from fairaa_dask.inputs.encoder.cells import Cells
+from fairaa_dask.inputs.encoder.copies import AttributeCopies
+from fairaa_dask.inputs.encoder.labels import Coder, LabelCounts, label_like
+from fairaa_dask.inputs.encoder.numbers import CellCounts
+from fairaa_dask.inputs.encoder.plan import Plan
+from fairaa_dask.inputs.encoder.statistics import NumberStatistics
+from fairaa_dask.inputs.encoder.table import Batch, Table
+from fairaa_dask.inputs.encoder.wording import listed, shown
 from fairaa_dask.inputs.recipe import Categorical
-from fairaa_dask.inputs.tables.cells import Cells, Coder, LabelCounts, as_floats, flags, trimmed
-from fairaa_dask.inputs.tables.plan import Plan
-from fairaa_dask.inputs.tables.recipe import shown
-from fairaa_dask.inputs.tables.source import Batch, CellCounts, Source, where
 from fairaa_dask.limits import MAX_GROUPS
-from fairaa_dask.numerics.moments import NINES, Moments
 
-_FIRST_ROWS = 200
-"""The rows kept to see whether a feature looks like an ID. More would cost memory if d is large."""
-_SPREAD_ROWS = 512
-"""The rows of a batch that estimate the variances. More would be slower, for a mere warning."""
-_MOST_CODES = 12
-"""A column with more different whole numbers is more likely a quantity than a list of codes."""
-_TOTAL = re.compile(
-    r"(grand |sub)?(totals?|totale|totaal|sums?|summe|gesamt|mean|average)\W*", re.I
-)
+
+@dataclass(frozen=True)
+class Decoded:
+    """The rows of a batch as numbers and labels."""
+
+    numbers: np.ndarray
+    """The columns of `TableScan.numeric`, (rows, columns), with NaN in every gap."""
+    cells: dict[str, Cells]
+    """The columns of `TableScan.labelled`."""
+    gaps: dict[str, np.ndarray]
+    """For each of all those columns that has any, its missing values, as a mask (rows,)."""
+    keep: np.ndarray
+    """The rows that the policy for missing values keeps, as a mask (rows,)."""
 
 
 class TableScan:
-    """The state of the pass: what has been counted so far in each column that the plan uses.
+    """What has been counted so far in each column that a plan uses.
 
     `numeric` are the columns read as numbers: the features, then the weights. `texts` are those
-    read as text: the `judged` ones, whose cells are classed, then the ID. The `judged` begin with
-    the `labelled`, which are the attributes and the categorical features.
+    read as text: the `labelled`, which are the attributes and the categorical features, and then
+    those that may yet prove numeric.
     """
 
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+        self.plan, features = plan, set(plan.numeric)
         self.attributes = [name for name in plan.sensitive if name]
         self.labelled = list(dict.fromkeys([*self.attributes, *plan.categorical]))
         self.numeric = [*plan.numeric, *filter(None, [plan.weights])]
-        features = set(plan.numeric)
-        self.judged = self.labelled + [name for name in plan.undecided if name not in features]
-        self.texts = [*self.judged, *filter(None, [plan.id])]
+        self.texts = self.labelled + [name for name in plan.undecided if name not in features]
 
         self.number_counts = [CellCounts() for _ in self.numeric]
-        self.text_counts = {name: CellCounts() for name in self.judged}
+        self.text_counts = {name: CellCounts() for name in self.texts}
         self.seen = {name: LabelCounts() for name in self.labelled}
         self.statistics = NumberStatistics(len(plan.numeric))
+        self.copies = AttributeCopies(plan)
         self.missing: Counter[str] = Counter()
+        self.coded: Counter[str] = Counter()
+        """The cells of each column that held its code for no data."""
         self.first_missing: str | None = None
-        self.rows_read = self.rows_kept = self.rows_with_gaps = self.values_filled = 0
-        self.rows_by_file: list[int] = []
-        self.ids_are_integers = True
-        self.warnings: list[str] = []
-        self._needs_origin = plan.names_files or bool(plan.file_groups)
+        self.rows_by_table: Counter[int] = Counter()
+        self.rows_read = self.rows_with_gaps = self.values_filled = 0
         self._certain = features - set(plan.undecided) | {plan.weights}
 
     @property
-    def side_schema(self) -> pa.Schema:
-        """The schema of the side columns. Those in `labelled` are named by their index in it."""
-        fields = [("sample", pa.int64())]
-        fields += [("row", pa.int64()), ("file", pa.int32())] * self._needs_origin
-        fields += [("id", pa.string())] * bool(self.plan.id)
-        fields += [("weights", pa.float64())] * bool(self.plan.weights)
-        return pa.schema(fields + [(str(n), pa.string()) for n in range(len(self.labelled))])
+    def rows_kept(self) -> int:
+        return self.rows_by_table.total()
 
     @property
     def cell_counts(self) -> dict[str, CellCounts]:
@@ -77,244 +72,172 @@ class TableScan:
 
     def coder(self, column: Categorical) -> Coder:
         """Return the map from the texts that a categorical column had to its labels."""
-        texts = self.seen[column.column].rows
-        return Coder(column.column, texts, column.labels, "category", self.plan.allow_unseen)
+        name, options = column.column, self.plan.options
+        coder = Coder(self.seen[name].rows, column.labels, merges=self.plan.merges_labels(name))
+        if options.unseen != "missing":
+            advice = f"To take it as a gap, say {options.say('unseen', 'missing')}."
+            coder.refuse_unseen(name, "category", advice)
+        return coder
 
-    def unseen(self, columns: Sequence[Categorical]) -> dict[str, int]:
+    def unseen(self, columns: tuple[Categorical, ...]) -> dict[str, int]:
         """Count the values that are none of their column's labels, in each column that has any."""
-        totals = {x: self.coder(x).totals(self.seen[x.column].rows) for x in columns}
-        return {x.column: int(rows[-1]) for x, rows in totals.items() if len(rows) > len(x.labels)}
+        found = {x.column: self.coder(x).unseen for x in columns}
+        return {x: sum(map(self.seen[x].rows.__getitem__, new)) for x, new in found.items() if new}
 
-    def file(
-        self, source: Source, batches: Iterable[Batch]
-    ) -> Iterable[tuple[np.ndarray, pa.RecordBatch]]:
-        """Scan a file, and yield the features, (rows, d), and side columns of the kept rows."""
-        self.rows_by_file.append(0)
-        totals = np.zeros(len(self.numeric))
-        batch = None
-        for batch in batches:
-            sums = self._check_numbers(source, batch)
-            has_gaps = not np.isfinite(sums).all()
-            totals += np.nansum(batch.numbers, axis=0) if has_gaps else sums
-            yield self._take(source, batch, has_gaps)
-        if batch is None:
-            self.warnings.append(f"{source.file} has no data rows.")
-        else:
-            self._check_last_row(source, batch, totals)
+    def decode(self, table: Table, batch: Batch, unusable: np.ndarray | None = None) -> Decoded:
+        """Read a batch, and count its labels. No `unusable`, (rows,), row is kept."""
+        numbers, has_gaps = self._numbers(table, batch)
+        cells = {}
+        for name, values in zip(self.texts, batch.texts, strict=False):
+            own, counts = Cells.of(values, table.spelling.in_column(name)), self.text_counts[name]
+            if name in self.seen:
+                counts.add(cells.setdefault(name, own), table, batch.start)
+            else:
+                counts.read(own, table, batch.start, infers=self.plan.options.infers)
+        gaps = {name: gap for name in self.labelled if (gap := cells[name].missing).any()}
+        if has_gaps:
+            absent = np.isnan(numbers)
+            gaps |= {self.numeric[n]: absent[:, n] for n in np.flatnonzero(absent.any(axis=0))}
+        keep = self._keep(gaps, len(numbers))
+        keep = keep if unusable is None else keep & ~unusable
+        weights = numbers[keep, -1] if self.plan.weights else np.ones(keep.sum())
+        for name, seen in self.seen.items():
+            seen.add(cells[name], keep, weights)
+            self._check_count(name, seen)
+        return Decoded(numbers, cells, gaps, keep)
 
-    def _check_numbers(self, source: Source, batch: Batch) -> np.ndarray:
-        """Leave NaN wherever there is no number to use, and return the sum of each column."""
-        numbers = batch.numbers
-        for code in source.spelling.codes:
-            numbers[numbers == code] = np.nan
-            if source.types:
-                floats = [source.type_of(name) == "FLOAT" for name in self.numeric]
-                numbers[(numbers == float(np.float32(code))) & floats] = np.nan
-        for place, name in enumerate(self.numeric if source.spelling.na else ()):
-            if (own := source.spelling.in_column(name)) is not source.spelling:
-                codes = np.array(own.codes, "f4" if source.type_of(name) == "FLOAT" else "f8")
-                numbers[np.isin(numbers[:, place], codes), place] = np.nan
-        with np.errstate(over="ignore", invalid="ignore"):
-            sums = np.einsum("ij->j", numbers)
-        counts = np.full(len(sums), len(numbers))
-        if not np.isfinite(sums).all():
-            counts -= np.isnan(numbers).sum(axis=0)
-        for counted, count in zip(self.number_counts, counts.tolist(), strict=True):
-            counted.numbers += count
+    def count(self, table: Table, start: int, rows: Decoded, number: int = 0) -> np.ndarray:
+        """Count the rows of table `number` from row `start`. Return those kept, (kept, columns)."""
+        kept = rows.numbers if rows.keep.all() else rows.numbers[rows.keep]
+        weights = kept[:, -1].copy() if self.plan.weights else np.ones(len(kept))
+        self.statistics.add(kept[:, : len(self.plan.numeric)], weights, bool(rows.gaps))
+        self.copies.add(rows.numbers, rows.cells, number)
+        self.rows_read += len(rows.keep)
+        self.rows_by_table[number] += len(kept)
+        if rows.gaps:
+            self.missing.update({name: int(gap.sum()) for name, gap in rows.gaps.items()})
+            incomplete = np.logical_or.reduce(list(rows.gaps.values()))
+            self.rows_with_gaps += int(incomplete.sum())
+            self.first_missing = self.first_missing or table.where(start + int(incomplete.argmax()))
+        if self.plan.missing == "mean":
+            self.values_filled += sum(int((gap & rows.keep).sum()) for gap in rows.gaps.values())
+        return kept
 
+    def merge(self, other: "TableScan") -> None:
+        """Add what another scan by the same plan counted in later rows."""
+        for own, theirs in zip(self.number_counts, other.number_counts, strict=True):
+            own.merge(theirs)
+        for name, counts in self.text_counts.items():
+            counts.merge(other.text_counts[name])
+        for name, seen in self.seen.items():
+            seen.merge(other.seen[name])
+        self.statistics.merge(other.statistics)
+        self.missing += other.missing
+        self.coded += other.coded
+        self.rows_by_table += other.rows_by_table
+        self.first_missing = self.first_missing or other.first_missing
+        self.rows_read += other.rows_read
+        self.rows_with_gaps += other.rows_with_gaps
+        self.values_filled += other.values_filled
+
+    def _numbers(self, table: Table, batch: Batch) -> tuple[np.ndarray, bool]:
+        """Return a batch's numbers, with NaN wherever there is none to use, and whether any is."""
+        numbers, plan = batch.numbers, self.plan
+        if batch.strays or table.spelling.na or plan.no_data:
+            numbers = numbers.copy("K")  # a frame's are its owner's
+        plain, is_finite = np.full(numbers.shape[1], len(numbers)), _all_finite(numbers)
+        if not is_finite:
+            plain -= np.isnan(numbers).sum(axis=0)
+        for counts, count in zip(self.number_counts, plain.tolist(), strict=True):
+            counts.numbers += count
         for place, strays in batch.strays.items():
-            # Among these are the rarer markers, and numbers padded with unusual spaces.
-            cells = Cells.of(strays, source.spelling.in_column(self.numeric[place]))
-            late = cells.is_number[cells.rows]
-            numbers[late, place] = as_floats(cells.values().filter(late))
-            self.number_counts[place].add(cells, source, batch.start)
-            if self.numeric[place] in self._certain:
-                way_out = "If it is a column of categories, use --categorical."
-                if self.number_counts[place].is_numeric or place >= len(self.plan.numeric):
-                    way_out = ""
-                self.number_counts[place].refuse_words(self.numeric[place], way_out)
-        if not np.isfinite(sums).all():
-            self._refuse(source, batch, np.isinf(numbers), "which is not finite")
-        if self.plan.weights:
+            values = self._written(table, place, strays, batch.start)
+            np.copyto(numbers[:, place], values, "same_kind", ~np.isnan(values))
+        for place, name in enumerate(self.numeric if table.spelling.na or plan.no_data else ()):
+            column, single = numbers[:, place], table.type_of(name) == "FLOAT"
+            if (codes := table.spelling.in_column(name).codes) and name not in plan.ordinal:
+                column[np.isin(column, np.array(codes, "f4" if single else "f8"))] = np.nan
+            if name in plan.no_data:
+                found = column == np.array(plan.no_data[name], "f4" if single else "f8")
+                column[found] = np.nan
+                self.coded[name] += int(found.sum())
+        if has_gaps := not (is_finite if numbers is batch.numbers else _all_finite(numbers)):
+            self._refuse(table, batch.start, numbers, np.isinf(numbers), "which is not finite")
+        if plan.weights:
             negative = numbers[:, -1:] < 0
-            self._refuse(source, batch, negative, "and a weight cannot be negative")
-        return sums
+            self._refuse(table, batch.start, numbers, negative, "and a weight cannot be negative")
+        return numbers, has_gaps
 
-    def _refuse(self, source: Source, batch: Batch, wrong: np.ndarray, why: str) -> None:
+    def _written(self, table: Table, place: int, texts: pa.Array, start: int) -> np.ndarray:
+        """Read the cells of a numeric column that came as text, as floats of shape (rows,)."""
+        name, counts, options = self.numeric[place], self.number_counts[place], self.plan.options
+        if name in self.plan.ordinal:
+            return self._ranks(table, name, texts)
+        cells = Cells.of(texts, table.spelling.in_column(name))
+        values = counts.read(cells, table, start, infers=options.infers)
+        if name in self._certain:
+            way_out = f"If it is a column of categories, say {options.say('categorical', [name])}."
+            is_feature = place < len(self.plan.numeric)
+            counts.refuse_words(name, options, way_out * (is_feature and not counts.is_numeric))
+        return values
+
+    def _ranks(self, table: Table, name: str, texts: pa.Array) -> np.ndarray:
+        """Number the answers in an ordinal column from 1, as floats of shape (rows,)."""
+        words, cells = self.plan.ordinal[name], Cells.of(texts, table.spelling.in_column(name))
+        labels = [word if (number := label_like(0, word)) is None else number for word in words]
+        numbered = not any(isinstance(label, str) for label in labels)
+        found = cells.texts.drop_null().to_pylist()
+        coder = Coder(found, labels if numbered else words, merges=self.plan.merges_labels(name))
+        for word in coder.unseen:
+            raise InputError(
+                f"The column {name!r} holds {shown(word)}, which is not on its scale: "
+                f"{listed(words, 12)}. Add it there or, if it is no answer, say "
+                f"{self.plan.options.say('na', [word])}."
+            )
+        codes = coder(cells.texts)[cells.rows]
+        return np.where(codes < 0, np.nan, codes + 1)
+
+    def _refuse(
+        self, table: Table, start: int, numbers: np.ndarray, wrong: np.ndarray, why: str
+    ) -> None:
         """Raise at the first True in `wrong`, (rows, m), which covers the last m columns."""
         if wrong.any():
             row, place = divmod(int(wrong.argmax()), wrong.shape[1])
             place -= wrong.shape[1]
-            value = f"{batch.numbers[row, place]:g}"
+            value = f"{numbers[row, place]:.15g}"
             raise InputError(
-                f"The column {self.numeric[place]!r} has {value} in "
-                f"{where(source.file, batch.start + row)}, {why}. If it marks a missing value, "
-                f"say --na={value}."
+                f"The column {self.numeric[place]!r} has {value} in {table.where(start + row)}, "
+                f"{why}. If it marks a missing value, say {self.plan.options.say('na', [value])}."
             )
 
-    def _take(
-        self, source: Source, batch: Batch, has_gaps: bool
-    ) -> tuple[np.ndarray, pa.RecordBatch]:
-        """Count a batch, and return the features and the side columns of the rows that it keeps."""
-        cells = {
-            name: Cells.of(values, source.spelling.in_column(name))
-            for name, values in zip(self.judged, batch.texts, strict=False)
-        }
-        for name, counted in self.text_counts.items():
-            counted.add(cells[name], source, batch.start)
-        keep = self._keep(source, batch, cells, has_gaps)
-        rows = np.flatnonzero(keep)
-        numbers = batch.numbers if len(rows) == len(keep) else batch.numbers[keep]
-        features = numbers[:, : len(self.plan.numeric)]
-        weights = numbers[:, -1].copy() if self.plan.weights else np.ones(len(rows))
-        self.statistics.add(features, weights, has_gaps)
-        for name, seen in self.seen.items():
-            seen.add(cells[name], keep, weights)
-            self._check_count(name, seen)
-
-        side: list[np.ndarray | pa.Array] = [self.rows_read + rows]
-        if self._needs_origin:
-            side += [batch.start + rows, np.full(len(rows), len(self.rows_by_file) - 1, np.int32)]
-        if self.plan.id:
-            side.append(self._ids(batch.texts[-1] if keep.all() else batch.texts[-1].filter(keep)))
-        side += [weights] * bool(self.plan.weights)
-        side += [cells[name].texts.take(cells[name].rows[keep]) for name in self.labelled]
-        self.rows_read += len(keep)
-        self.rows_kept += len(rows)
-        self.rows_by_file[-1] += len(rows)
-        return features, pa.record_batch(side, schema=self.side_schema)
-
-    def _keep(
-        self, source: Source, batch: Batch, cells: dict[str, Cells], has_gaps: bool
-    ) -> np.ndarray:
-        """Count the missing values, and return which rows stay, as a mask of shape (rows,).
+    def _keep(self, gaps: dict[str, np.ndarray], rows: int) -> np.ndarray:
+        """Return which rows stay, as a mask of shape (rows,).
 
         Under "mean" and "ignore", a row is dropped if it lacks an attribute or its weight, and
         under "ignore" also if it lacks every feature.
         """
-        gaps = {name: gap for name in self.labelled if (gap := cells[name].missing).any()}
-        if has_gaps:
-            absent = np.isnan(batch.numbers)
-            gaps |= {self.numeric[n]: absent[:, n] for n in np.flatnonzero(absent.any(axis=0))}
-        keep = np.ones(len(batch.numbers), bool)
-        if not gaps:
-            return keep
-        self.missing.update({name: int(gap.sum()) for name, gap in gaps.items()})
-        incomplete = np.logical_or.reduce(list(gaps.values()))
-        self.rows_with_gaps += int(incomplete.sum())
-        self.first_missing = self.first_missing or where(
-            source.file, batch.start + int(incomplete.argmax())
-        )
-        if self.plan.missing in ("error", "drop"):
-            return ~incomplete
-        for name in gaps.keys() & {*self.attributes, self.plan.weights}:
-            keep &= ~gaps[name]
-        features = [*self.plan.numeric, *self.plan.categorical]
-        if self.plan.missing == "mean":
-            self.values_filled += sum(int((gap & keep).sum()) for gap in gaps.values())
-        elif features and gaps.keys() >= set(features):
-            keep &= ~np.logical_and.reduce([gaps[name] for name in features])
-        return keep
+        plan, dropped = self.plan, np.zeros(rows, bool)
+        needed = gaps if plan.missing in ("error", "drop") else (*self.attributes, plan.weights)
+        for name in gaps.keys() & set(needed):
+            dropped |= gaps[name]
+        features = [*plan.numeric, *plan.categorical]
+        if plan.missing == "ignore" and features and gaps.keys() >= set(features):
+            dropped |= np.logical_and.reduce([gaps[name] for name in features])
+        return ~dropped
 
     def _check_count(self, name: str, seen: LabelCounts) -> None:
         """Stop early at a column that has too many labels and cannot be continuous."""
         if seen.too_many and name in self.plan.categorical:
             raise too_many_labels(name, "categories")
-        may_be_continuous = self.plan.sensitive_kind != "groups" and self.text_counts[name].numbers
-        if seen.too_many and not may_be_continuous:
+        kind = kind_of(self.plan.options.sensitive_kind, name)
+        if seen.too_many and (kind == "groups" or not self.text_counts[name].numbers):
             raise too_many_labels(name, "groups")
 
-    def _ids(self, values: pa.Array) -> pa.Array:
-        """Trim the IDs, and note whether all so far can be stored as integers."""
-        ids = trimmed(values.fill_null(""))
-        if self.ids_are_integers:
-            try:
-                # Only if nothing is lost: 007 stays text.
-                again = pc.cast(pc.cast(ids, pa.int64()), pa.string())
-                self.ids_are_integers = bool(flags(pc.equal(again, ids)).all())
-            except pa.ArrowInvalid:
-                self.ids_are_integers = False
-        return ids
 
-    def _check_last_row(self, source: Source, batch: Batch, totals: np.ndarray) -> None:
-        """Refuse or warn of a spreadsheet's last row of totals, which would become an archetype."""
-        last, count = batch.numbers[-1], batch.start + len(batch.numbers)
-        with np.errstate(invalid="ignore"):
-            is_sum = np.isclose(2 * last, totals, rtol=1e-3, atol=0) & (last != 0)
-            is_mean = np.isclose(count * last, totals, rtol=1e-2, atol=0) & (last != 0)
-        present = np.isfinite(last).sum()
-        label = _total_label([values[-1].as_py() for values in batch.texts])
-        place = where(source.file, count - 1)
-        if label and count > 2 and 2 * (is_sum | is_mean).sum() > present:
-            raise InputError(
-                f"The last row, {place}, is labelled {shown(label)} and sums up the rows above "
-                "it. Remove it from the file."
-            )
-        if count > 4 and 2 * is_sum.sum() > present:
-            self.warnings.append(f"The last row, {place}, looks like the total of the others.")
-
-
-class NumberStatistics:
-    """Running figures on the numeric features, each of shape (d,), for fill values and warnings."""
-
-    def __init__(self, width: int) -> None:
-        self.first_rows = np.empty((0, width))
-        self.sums = np.zeros(width)
-        self.weight = np.zeros(width)
-        self.low = np.full(width, np.inf)
-        self.high = np.full(width, -np.inf)
-        """The range of each column, leaving aside `codes`."""
-        self.codes: dict[tuple[int, float], int] = {}
-        """The count of each column and value that may be a missing-value code."""
-        self.spread = Moments.of(np.empty((0, width)), np.empty(0))
-        """The unweighted moments of some rows of each batch, which are enough for a warning."""
-        self.few_values: dict[int, set[float]] = {place: set() for place in range(width)}
-        """The values in those rows, for each column in which they are few and whole."""
-
-    def add(self, rows: np.ndarray, weights: np.ndarray, has_gaps: bool) -> None:
-        """Take in `rows`, of shape (rows, d), with `weights` of shape (rows,). NaN is left out."""
-        if not len(rows):
-            return
-        if (room := _FIRST_ROWS - len(self.first_rows)) > 0:
-            self.first_rows = np.vstack([self.first_rows, rows[:room]])
-        # Plain sums, since checkpoints hold checksums of the filled values, to the last bit.
-        # einsum, as BLAS would wake threads that spin on the cores that DuckDB needs.
-        self.sums += np.einsum("i,ij", weights, np.nan_to_num(rows) if has_gaps else rows)
-        self.weight += np.einsum("i,ij", weights, ~np.isnan(rows)) if has_gaps else weights.sum()
-        self._add_range(rows)
-        self._add_spread(rows)
-
-    @property
-    def means(self) -> np.ndarray:
-        """Each column's weighted mean, or NaN if it has no values."""
-        return self.sums / np.where(self.weight > 0, self.weight, np.nan)
-
-    def _add_range(self, rows: np.ndarray) -> None:
-        """Widen each column's range, and count an extreme that is a usual code apart from it."""
-        low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
-        for place in np.flatnonzero(np.isin(low, NINES) | np.isin(high, NINES)):
-            values = rows[:, place]
-            for code in np.intersect1d([low[place], high[place]], NINES):
-                key = (int(place), float(code))
-                self.codes[key] = self.codes.get(key, 0) + int((values == code).sum())
-                values = values[values != code]
-            low[place] = np.fmin.reduce(values, initial=np.inf)
-            high[place] = np.fmax.reduce(values, initial=-np.inf)
-        self.low, self.high = np.fmin(self.low, low), np.fmax(self.high, high)
-
-    def _add_spread(self, rows: np.ndarray) -> None:
-        step = max(1, len(rows) // _SPREAD_ROWS)
-        rows = np.ascontiguousarray(rows[::step])
-        for place, values in list(self.few_values.items()):
-            values.update(np.unique(rows[~np.isnan(rows[:, place]), place]).tolist())
-            if len(values) > _MOST_CODES or not all(map(float.is_integer, values)):
-                del self.few_values[place]
-        with np.errstate(over="ignore", invalid="ignore"):
-            self.spread += Moments.of(rows, np.full(len(rows), float(step)))
-
-
-def _total_label(texts: Sequence[str | None]) -> str | None:
-    return next((text for text in texts if text and _TOTAL.fullmatch(text.strip())), None)
+def _all_finite(numbers: np.ndarray) -> bool:
+    """Tell by the columns' sums, which is quick, whether a matrix is surely finite."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return bool(np.isfinite(np.einsum("ij->j", numbers)).all())
 
 
 def too_many_labels(column: str, noun: str) -> InputError:

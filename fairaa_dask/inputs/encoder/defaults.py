@@ -1,0 +1,134 @@
+"""What a column is taken for when the user does not say: an ID, categories, a code for no data.
+
+Each rule errs towards leaving a column as it is, since a wrong guess is worse than none.
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from fairaa_dask.inputs.encoder.cells import Cells
+from fairaa_dask.inputs.encoder.statistics import NumberStatistics, is_nines
+from fairaa_dask.inputs.encoder.table import Table
+
+MAX_GUESSED_CATEGORIES = 100
+"""Text with more labels is taken for categories only if it is named, as each becomes a column."""
+
+_FEW_LABELS = 10
+"""So few labels may be categories even if most of them occur only once."""
+_DATE = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[./-]\w{1,3}[./-]\d{2,4}( .*)?")
+_OWNERS = (
+    "subject|subj|respondent|response|participant|patient|person|customer|cust|client|user|member|"
+    "employee|student|household|account|order|invoice|transaction|case|record|row|serial|sample"
+)
+_ID_NAME = re.compile(rf"(.* )?(id|uid|uuid|guid)|id .+|({_OWNERS}) ?id|seqn|[ph]id")
+"""Such a name says that a column identifies something, even if its values repeat."""
+_NUMBER_NAME = re.compile(rf"({_OWNERS}) ?(no|nr|num|number|key|code|#)?|no|nr|#|key")
+"""Such a name says so if the values are distinct."""
+_COUNTER_NAME = re.compile(r"index|idx|row( ?(no|nr|num|number))?|unnamed \d+|level \d")
+_WEIGHT_NAME = re.compile(
+    r"wt(int|mec|saf|dr)\w*|(sampl(e|ing)|survey|design|final|person|household|case|post ?strat\w*"
+    r"|p|pw|fnl|per|hh|dw?) ?(weight|wght|wgt|wt)s?( ?\d+)?|wgt|wght"
+)
+_WHOLE = re.compile(r"([+-]?\d{1,40})(\.0*)?")
+_JUDGED_IDS = 200
+"""The first values, which show whether a column is an ID. Every format has as many at hand."""
+_COUNTING_ROWS, _SKIPPING_ROWS = 10, 30
+"""The fewest rows that make a sequence if it has no holes, and if it has. A sorted count of that
+many rows would repeat a value."""
+_OTHER_CODES = (-666, -777, -888, -999.25, -999.99, -7777, -8888, -9998, -32767, -32768, -(2**31))
+_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+
+IdKind = Literal["named", "sequence", "repeated"]
+
+
+def id_kind(table: Table, name: str) -> IdKind | None:
+    """Tell whether a column is an ID by its name, a sequence, or an ID whose values repeat."""
+    words = _words(name)
+    is_named = bool(_ID_NAME.fullmatch(words)) or table.about(name).origin == "respondent ID"
+    is_counter = bool(_COUNTER_NAME.fullmatch(words))
+    has_name = is_named or is_counter or bool(_NUMBER_NAME.fullmatch(words))
+    first = table.first_values(name)[:_JUDGED_IDS]
+    if not has_name and not (len(first) and _WHOLE.fullmatch((first[0].as_py() or "").strip())):
+        return None
+    cells = Cells.of(first, table.spelling.in_column(name))
+    texts = cells.values().drop_null().to_pylist()
+    numbers = [int(whole[1]) for whole in map(_WHOLE.fullmatch, texts) if whole]
+    is_text = not cells.is_number.any()
+    if len(texts) < 3 or (len(numbers) < len(texts) and not is_text):
+        return None
+    if len(set(texts)) < len(first):
+        return "repeated" if is_named and not is_text else None
+    if has_name:
+        return "sequence" if is_counter else "named"
+    steps = np.array([min(after - before, 2) for before, after in pairwise(numbers)], float)
+    if is_text or len(texts) < _COUNTING_ROWS or steps.min() < 1:
+        return None
+    ones = (steps == 1).mean()
+    return "sequence" if ones == 1 or (ones >= 0.5 and len(texts) >= _SKIPPING_ROWS) else None
+
+
+def holds_categories(tables: Sequence[Table], name: str) -> bool:
+    """Tell by its first rows whether text has few labels, and is no ID, date or free text."""
+    if any(table.type_of(name) not in ("VARCHAR", "ENUM") for table in tables):
+        return False
+    cells = (Cells.of(x.first_values(name), x.spelling.in_column(name)) for x in tables)
+    values = [text for each in cells for text in each.values().drop_null().to_pylist()]
+    labels = set(values)
+    most = min(MAX_GUESSED_CATEGORIES, len(values) - 1, max(_FEW_LABELS, len(values) // 2))
+    return 0 < len(labels) <= most and not all(map(_DATE.fullmatch, labels))
+
+
+def seems_survey_weight(name: str) -> bool:
+    """Tell whether a name is one that surveys give their weights, and not a body's weight."""
+    return bool(_WEIGHT_NAME.fullmatch(_words(name)))
+
+
+def no_data_codes(statistics: NumberStatistics, usable: np.ndarray) -> dict[int, float]:
+    """Find the negative value that means "no data" in each of the `usable`, (d,), columns.
+
+    A value is a code if it repeats, alone and far below many other values, and is conventional or
+    does so in several columns. It then counts wherever it cannot be a value, in later rows too.
+    """
+    lowest, highest = statistics.lowest, statistics.highest
+    with np.errstate(over="ignore"):
+        single = lowest.value.astype(np.float32)
+    values = np.where(is_nines(lowest.value), np.round(lowest.value, 1), lowest.value)
+    conventional = is_nines(lowest.value) | np.isin(single, np.float32(_OTHER_CODES))
+    has_next = usable & (values < -1) & (lowest.value < lowest.next) & np.isfinite(lowest.next)
+    mostly_zero = statistics.excess_zeros > 0
+    found: dict[int, float] = {}
+    for code in np.unique(values[has_next]).tolist():
+        holds = values == code
+        is_conventional = bool(conventional[holds].any())
+        low = np.where(holds, lowest.next, lowest.value)
+        with np.errstate(invalid="ignore", over="ignore"):
+            far = low - code > (highest - low) / 2
+        # Among zeros, a small negative amount is more likely a fee.
+        possible = usable & np.isfinite(low) & (~mostly_zero | (is_conventional and code < -99))
+        shows = possible & holds & statistics.many_valued
+        if is_conventional:
+            is_code = lowest.cells[shows & (far | ((low >= 0) & (code <= -99)))].sum() > 1
+        else:
+            is_code = (shows & far & (lowest.cells > 1)).sum() > 1
+        if is_code:
+            marked = np.flatnonzero(possible & (low > code) & (far | (low >= 0))).tolist()
+            found |= {place: code for place in marked if holds[place] or place not in found}
+    return found
+
+
+def rounded_constants(statistics: NumberStatistics) -> np.ndarray:
+    """Tell for each column whether it is one number but for the rounding of single precision."""
+    low, high = statistics.lowest.value, statistics.highest
+    with np.errstate(invalid="ignore", over="ignore"):
+        narrow = (low < high) & (high - low <= _ROUNDING * np.abs(high))
+    return narrow & ~statistics.whole & ~statistics.many_valued
+
+
+def _words(name: str) -> str:
+    """Write a name as words in lower case, so that customerID and customer_id are alike."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return " ".join(re.findall(r"[^\W_]+|#", spaced.casefold()))

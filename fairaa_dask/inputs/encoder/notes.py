@@ -1,0 +1,118 @@
+"""Telling the user what the defaults did with a table's columns, and what may be amiss.
+
+A note says what was done and how to undo it. A warning is about data that were read as asked, but
+perhaps not as meant.
+"""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from fairaa_dask.inputs.encoder.defaults import seems_survey_weight
+from fairaa_dask.inputs.encoder.labels import label_key
+from fairaa_dask.inputs.encoder.scan import TableScan
+from fairaa_dask.inputs.encoder.plan import TEXT
+from fairaa_dask.inputs.encoder.statistics import is_nines
+from fairaa_dask.inputs.encoder.wording import counted, listed, shown
+from fairaa_dask.inputs.recipe import Recipe
+from fairaa_dask.numerics.moments import stands_apart
+
+_WITH_UNIT = re.compile(r"[+-]?[0-9]+([.,][0-9]+\s?|\s)[^\s0-9]{1,8}|[0-9]+(cm|mm|m|kg|g|lbs?)")
+_MARKER_LIKE = re.compile(r"\?|--?|\.|na|n\.a|missing|-9+")
+_ROWS_A_CODE = 10
+"""With fewer rows for each value, a column has few values only because the table is small."""
+_FEW_NAMES = 4
+"""More names than this make a setting too long to spell out."""
+
+
+def default_notes(scan: TableScan, recipe: Recipe) -> Iterator[str]:
+    """Say what the defaults made of the values and the labels, and how to undo it."""
+    plan, say = scan.plan, scan.plan.options.say
+    if guessed := [name for name in plan.categorical if name in plan.guessed]:
+        ordinal = "ordinal" if plan.options.in_python else "--ordinal"
+        yield (
+            f"No column holds numbers, so {listed(guessed)} count as categories. For answers on a "
+            f"scale, give their order with {ordinal}."
+        )
+    for code in dict.fromkeys(plan.no_data.values()):
+        if names := [x for x in +scan.coded if plan.no_data[x] == code]:
+            cells = counted(sum(scan.coded[name] for name in names), "cell")
+            undo = f"{say('as_is', names[:_FEW_NAMES])} keeps it{' there' * bool(names[_FEW_NAMES:])}"
+            yield f"Took {code:.10g} for no data, in {cells} of {listed(names)}. {undo}."
+    for name in filter(plan.merges_labels, scan.labelled):
+        seen = scan.seen[name]
+        if merged := [x for x in seen.spellings() if x[1:] and not seen.may_differ(x)]:
+            more = f", and likewise for {len(merged) - 1:,} more" if merged[1:] else ""
+            yield (
+                f"In {name!r}, counted {listed(merged[0][1:], 3)} as {shown(merged[0][0])}{more}. "
+                f"{say('as_is', [name])} keeps them apart."
+            )
+    if recipe.constant:
+        yield f"Only rounding varies in {listed(recipe.constant)}, which counts as constant."
+
+
+def column_hints(scan: TableScan) -> Iterator[str]:
+    """Point to the columns that the user may want to take in another way."""
+    plan, statistics = scan.plan, scan.statistics
+    if TEXT in plan.left_out.values():
+        yield f"{plan.options.say('categorical', 'auto')} adds the text that has few labels."
+    codes = [
+        plan.numeric[place]
+        for place, values in statistics.few_values.items()
+        if statistics.whole[place] and 2 < len(values) <= scan.rows_kept / _ROWS_A_CODE
+    ]
+    if codes := [name for name in codes if name not in plan.ordinal]:
+        yield (
+            f"Only a few whole numbers occur in {listed(codes)}. If they are codes and not "
+            "amounts, name the column in --categorical."
+        )
+
+
+def fit_warnings(first: TableScan, scan: TableScan) -> Iterator[str]:
+    """Warn of likely weights, labels that may be gaps, and text that may be meant as numbers.
+
+    `first` is the scan that counted the columns which were then left out.
+    """
+    plan, say = scan.plan, scan.plan.options.say
+    weights = [name for name in plan.numeric if seems_survey_weight(name)]
+    if weights and not plan.weights:
+        yield (
+            f"{weights[0]!r} is a feature, but its name is that of a survey's weight. If it is "
+            f"one, say {say('weights', weights[0])}."
+        )
+    for name, seen in scan.seen.items():
+        for label in (x for x in seen.rows if _MARKER_LIKE.fullmatch(label_key(x))):
+            yield (
+                f"{label!r} counts as a value of {name!r}. If it marks a missing one, "
+                f"say {say('na', [label])}."
+            )
+    for name, counts in first.cell_counts.items():
+        if plan.left_out.get(name) != TEXT or not (word := counts.first_word):
+            continue
+        if _WITH_UNIT.fullmatch(word.text):
+            yield (
+                f"{name!r} is left out as text, but {shown(word.text)} looks like a number with "
+                "a unit. To use the column, save it without the unit."
+            )
+        elif 10 * counts.numbers > counts.words:
+            yield (
+                f"{name!r} is left out as text, but {counts.numbers:,} of its values are numbers. "
+                f"If {shown(word.text)} marks a missing value, say {say('na', [word.text])}."
+            )
+
+
+def suspect_codes(scan: TableScan) -> Iterator[str]:
+    """Warn of values such as 99999 that stand apart from the rest of their column."""
+    statistics, found = scan.statistics, dict[float, dict[str, int]]()
+    low, high = statistics.lowest, statistics.negated_highest
+    for sign, end, other in ((1, low, high), (-1, high, low)):
+        for j in np.flatnonzero(is_nines(sign * end.value) & np.isfinite(end.next)):
+            code, rest = sign * end.value[j], sorted([sign * end.next[j], -sign * other.value[j]])
+            if stands_apart(code, *rest) and scan.plan.numeric[j] not in scan.plan.as_is:
+                found.setdefault(round(code, 1), {})[scan.plan.numeric[j]] = int(end.cells[j])
+    for code, cells in found.items():
+        yield (
+            f"{code:.10g} looks like a code for a missing value, and is used as a number "
+            f"({sum(cells.values()):,} in {listed(cells, 5)}). If it is one, say --na={code:.10g}."
+        )

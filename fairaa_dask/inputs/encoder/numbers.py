@@ -1,0 +1,243 @@
+"""Reading numbers as people write them: 1,234.5, 2.124,30, (303), 303-, $12, 12% and true.
+
+The decimal mark is decided for a whole table. The counts of a column then tell whether its numbers
+can be read in only one way, and a numeric column with a stray word from a column of text.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder.cells import (
+    CURRENCY,
+    LOOKALIKE,
+    Cells,
+    Spelling,
+    as_floats,
+    matches,
+    trimmed,
+)
+from fairaa_dask.inputs.encoder.labels import BOOLEANS
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.table import Table
+from fairaa_dask.inputs.encoder.wording import shown
+
+_OTHER_MARK = {".": ",", ",": "."}
+_UNIT = re.compile(rf"{CURRENCY}|%")
+_SIGNED = re.compile(r"\((?P<bracketed>.+)\)|(?P<trailed>.+)-|-(?P<led>.+)|\+?(?P<plain>.+)")
+_BOOLEAN_OR_DURATION = r"^((?i:true|false)|-?[0-9]{1,5} days( \+?[0-9]{2}(:[0-5][0-9]){2}(\.[0-9]+)?)?)$"
+_PLAIN_DECIMAL = r"^[+-]?([0-9]*\.([0-9]{1,2}|[0-9]{4,})|(0|[0-9]{4,})\.[0-9]+)$"
+"""Numbers in which the point cannot separate thousands."""
+_SHORT_CODES = re.compile(r"([1-9][0-9]?),([1-9][0-9]?)")
+
+
+@dataclass(frozen=True)
+class Written:
+    """A number, and how it was written."""
+
+    value: float
+    unit: str = ""
+    """A currency sign, the percent sign, or nothing."""
+    grouped: bool = False
+    """Whether a point or a comma separates its thousands."""
+    doubtful: bool = False
+    """Whether that mark could as well be a decimal mark, as in 1,234."""
+
+
+def written_number(text: str, decimal: str) -> Written | None:
+    """Read a text that matches `LOOKALIKE`, or return None if this decimal mark rules it out."""
+    text = re.sub("[−–]", "-", unicodedata.normalize("NFKC", text)).removeprefix("'")
+    units = _UNIT.findall(text)
+    signed = _SIGNED.fullmatch(_UNIT.sub("", text).strip())
+    assert signed is not None
+    digits = _digits(decimal).fullmatch(signed[signed.lastgroup or 0].strip())
+    if digits is None or len(units) > 1:
+        return None
+    whole = re.sub(r"\D", "", digits["whole"])
+    value = Decimal(f"{whole or 0}.{digits['fraction'] or 0}{digits['exponent'] or ''}")
+    value = (value.scaleb(-2) if units == ["%"] else value) * (1 if signed["plain"] else -1)
+    marks = digits["whole"].count(_OTHER_MARK[decimal])
+    return Written(float(value), "".join(units), marks > 0, marks == 1 and not digits["fraction"])
+
+
+@cache
+def _digits(decimal: str) -> re.Pattern[str]:
+    """Compile the pattern of a number without a sign. India groups its digits in twos."""
+    other = re.escape(_OTHER_MARK[decimal])
+    thousands = rf"[1-9]\d{{0,2}}(?P<mark>[{other}'’ ])\d{{3}}((?P=mark)\d{{3}})*"
+    whole = rf"(?P<whole>\d*|{thousands}|[1-9]\d?({other}\d\d)+{other}\d{{3}})"
+    return re.compile(rf"{whole}({re.escape(decimal)}(?P<fraction>\d+))?(?P<exponent>[eE][+-]?\d{{1,3}})?")
+
+
+def spelling_of(table: Table, names: Iterable[str], given: str | None, usual: str | None) -> Spelling:
+    """Return the table's spelling, with the decimal mark that these columns' first rows show.
+
+    `given` is the user's mark. `usual` is that of the table that a model was fitted on.
+    """
+    if given:
+        return replace(table.spelling, decimal=given, basis="given")
+    marked: list[str] = []
+    for name in (name for name in names if not table.is_typed(name)):
+        values = trimmed(table.first_values(name).drop_null())
+        if matches(values, _PLAIN_DECIMAL).any():
+            return replace(table.spelling, decimal=".", basis="seen")
+        numbers = matches(values, LOOKALIKE)
+        if 2 * numbers.sum() > matches(values, "[0-9]").sum():
+            marked += values.filter(numbers & matches(values, "[.,]")).unique().to_pylist()
+    if table.separator in (",", None):
+        marked = marked if not all(map(_may_be_choices, marked)) else []
+    for mark, other in _OTHER_MARK.items():
+        if any(written_number(x, mark) and not written_number(x, other) for x in marked):
+            return replace(table.spelling, decimal=mark, basis="seen")
+    if usual and (table.separator != "," or any("," in text for text in marked)):
+        return replace(table.spelling, decimal=usual, basis="seen")
+    if table.separator == ";" and (points := [text for text in marked if "." in text]):
+        raise InputError(f"In {table}, {_two_readings(points[0], '.')}")
+    return replace(table.spelling, decimal=".", basis="assumed")
+
+
+def _may_be_choices(text: str) -> bool:
+    """Tell whether a text such as 1,5 may list the boxes that a respondent ticked."""
+    return bool((codes := _SHORT_CODES.fullmatch(text)) and int(codes[1]) < int(codes[2]))
+
+
+def _two_readings(text: str, mark: str) -> str:
+    return (
+        f"{shown(text)} may have a decimal mark or a thousands separator. Say --decimal '{mark}' "
+        f"for the first, or --decimal '{_OTHER_MARK[mark]}' for the second."
+    )
+
+
+@dataclass(frozen=True)
+class Word:
+    """A cell that a message may quote, and where it stands."""
+
+    text: str
+    place: str
+    other_mark: str | None = None
+    """The decimal mark with which it would be a number, if the table's own makes it none."""
+    is_lookalike: bool = False
+    in_first_line: bool = False
+
+
+@dataclass
+class CellCounts:
+    """The counts of the numbers and the words in a column."""
+
+    numbers: int = 0
+    words: int = 0
+    lookalikes: int = 0
+    """Those of the words that their writer meant as numbers."""
+    first_word: Word | None = None
+    units: Counter[str] = field(default_factory=Counter)
+    """The numbers that have each unit."""
+    doubtful: Word | None = None
+    """The first number that has two readings."""
+    has_thousands: bool = False
+    """Whether a number shows that the column has thousands separators."""
+
+    @property
+    def is_numeric(self) -> bool:
+        return 2 * (self.numbers + self.lookalikes) > self.numbers + self.words
+
+    def read(self, cells: Cells, table: Table, start: int, *, infers: bool = True) -> np.ndarray:
+        """Count cells that begin in data row `start`, and return their numbers, of shape (rows,).
+
+        Booleans are 0 and 1, and durations are seconds, if the encoder `infers`.
+        """
+        values = as_floats(pc.if_else(cells.is_number, cells.texts, None)).copy()
+        rows, spelling = np.bincount(cells.rows, minlength=len(values)), table.spelling
+        for place, text in _matching(cells, LOOKALIKE):
+            if number := written_number(text, spelling.decimal):
+                values[place] = number.value
+                self.units[number.unit] += int(rows[place])
+                self.has_thousands |= number.grouped and not number.doubtful
+                if number.doubtful and spelling.basis != "given" and not self.doubtful:
+                    self.doubtful = _word(cells, place, table, start)
+        for place, text in _matching(cells, _BOOLEAN_OR_DURATION) if infers else ():
+            known = BOOLEANS.get(text.lower())
+            values[place] = pd.Timedelta(text) / pd.Timedelta("1s") if known is None else known
+        is_number = ~np.isnan(values)
+        self.add(replace(cells, is_number=is_number, is_word=cells.is_word & ~is_number), table, start)
+        return values[cells.rows]
+
+    def add(self, cells: Cells, table: Table, start: int) -> None:
+        """Count cells that begin in data row `start`. Only a plain number counts as one."""
+        rows = np.bincount(cells.rows, minlength=len(cells.texts))
+        self.numbers += int(rows[cells.is_number].sum())
+        if not (is_word := cells.is_word & (rows > 0)).any():
+            return
+        self.words += int(rows[is_word].sum())
+        self.lookalikes += int(rows[is_word & matches(cells.texts, LOOKALIKE)].sum())
+        if self.first_word is None:
+            self.first_word = _word(cells, cells.rows[is_word[cells.rows].argmax()], table, start)
+
+    def merge(self, other: "CellCounts") -> None:
+        """Add the counts of later rows."""
+        self.numbers += other.numbers
+        self.words += other.words
+        self.lookalikes += other.lookalikes
+        self.units += other.units
+        self.first_word = self.first_word or other.first_word
+        self.doubtful = self.doubtful or other.doubtful
+        self.has_thousands |= other.has_thousands
+
+    def refuse_words(self, column: str, options: TableOptions, way_out: str = "") -> None:
+        """Raise if the column holds any. `way_out` is advice that suits the column's role."""
+        if not (word := self.first_word):
+            return
+        if word.other_mark and not options.in_python:
+            advice = f"If {word.other_mark!r} is the decimal mark, say --decimal {word.other_mark!r}."
+        elif word.is_lookalike:
+            advice = "Write it in plain digits."
+        elif shown(word.text) == repr(word.text):
+            advice = f"If it marks a missing value, say {options.say('na', [word.text])}."
+        else:
+            advice = "Mend or empty that cell."
+        if word.in_first_line and not word.is_lookalike:
+            advice += (
+                " If that row is a header or holds units, remove it, or use --skip-rows"
+                " (with --names, to skip the header too)."
+            )
+        raise InputError(
+            f"The column {column!r} must hold numbers, but has {shown(word.text)} in "
+            f"{word.place}. {advice} {way_out}".strip()
+        )
+
+    def refuse_doubts(self, column: str, options: TableOptions, *, trusted: bool) -> None:
+        """Raise if the numbers have two readings. A `trusted` decimal mark settles 1,234."""
+        units = sorted(unit for unit in self.units if unit)
+        if len(units) > 1 or 0 < self.units["%"] < self.numbers:
+            mixed = " and ".join(units if units[1:] else ["%", "without it"])
+            raise InputError(f"The column {column!r} has numbers with {mixed}. Give them one unit.")
+        if (word := self.doubtful) and not (self.has_thousands or trusted):
+            readings = _two_readings(word.text, "," if "," in word.text else ".")
+            if options.in_python:
+                readings = f"{readings.partition(' Say')[0]} Convert the column to numbers."
+            raise InputError(f"In the column {column!r}, in {word.place}, {readings}")
+
+
+def _matching(cells: Cells, pattern: str) -> Sequence[tuple[int, str]]:
+    """List the distinct words that match a pattern, each with its index."""
+    places = np.flatnonzero(cells.is_word & matches(cells.texts, pattern))
+    return list(zip(places.tolist(), cells.texts.take(places).to_pylist(), strict=True))
+
+
+def _word(cells: Cells, place: int, table: Table, start: int) -> Word:
+    """Describe the first cell that holds the distinct text of this index."""
+    row, text = start + int((cells.rows == place).argmax()), cells.texts[int(place)].as_py()
+    is_lookalike = bool(matches(pa.array([text]), LOOKALIKE)[0])
+    own, other = table.spelling.decimal, _OTHER_MARK[table.spelling.decimal]
+    needs_other = is_lookalike and written_number(text, other) and not written_number(text, own)
+    in_first_line = row == 0 and table.separator is not None
+    return Word(text, table.where(row), other if needs_other else None, is_lookalike, in_first_line)

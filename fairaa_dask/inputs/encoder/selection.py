@@ -1,0 +1,33 @@
+"""Naming several columns at once, by a pattern such as Q2_* or a range such as Q1:Q10."""
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from fairaa_dask.inputs.recipe import fold
+
+
+def selected(wanted: Iterable[str], names: Sequence[str]) -> list[str]:
+    """Replace each pattern and range with the `names` that it stands for, in their order.
+
+    A column's own name is never a pattern. What matches nothing stays, for the caller to refuse.
+    """
+    wanted = list(wanted)
+    if not any(set(each) & set("*?:") for each in wanted):
+        return wanted
+    keys = list(map(fold, names))
+    found: list[str] = []
+    for each in wanted:
+        places = [] if fold(each) in keys else _places(fold(each), keys)
+        found += [names[place] for place in places] or [each]
+    return list(dict.fromkeys(found))
+
+
+def _places(wanted: str, keys: list[str]) -> Sequence[int]:
+    for colon in (place for place, letter in enumerate(wanted) if letter == ":"):
+        ends = wanted[:colon].strip(), wanted[colon + 1 :].strip()
+        if set(ends) <= set(keys):
+            first, last = sorted(map(keys.index, ends))
+            return range(first, last + 1)
+    # Brackets are part of many names, such as embedding[0] and "mass [kg]".
+    pattern = wanted.replace("[", "[[]")
+    return [place for place, key in enumerate(keys) if fnmatchcase(key, pattern)]
