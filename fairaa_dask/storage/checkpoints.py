@@ -14,14 +14,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Any
 
-import fsspec
 import psutil
 
 from fairaa_dask.errors import StoreError
 from fairaa_dask.storage.codec import Classes, DamagedError, read_tree, write_tree
 from fairaa_dask.storage.files import attempting, replacing
 from fairaa_dask.storage.leases import remove_folder
-from fairaa_dask.storage.locations import Location, filesystem, is_url, resolve
+from fairaa_dask.storage.locations import Location, exists, filesystem, is_url, resolve
 
 Fill = Callable[[IO[bytes]], None]
 """A function that writes a file's contents to the stream that it is given."""
@@ -29,7 +28,7 @@ Fill = Callable[[IO[bytes]], None]
 _ONE_MACHINE = {"localflock", "nolock", "local_lock=all", "local_lock=flock", "nobrl"}
 """Mount options of Lustre, NFS and SMB under which other machines do not see a lock."""
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HEADER, SAMPLE = "fit.zip", "sample.zip"
 START_AFRESH = "To start afresh, delete it or name another folder."
 _OURS = re.compile(r"(fit|sample|read-\w+|state-\d+)\.zip|S-[0-9a-f]+")
@@ -118,7 +117,7 @@ class Folder:
                 self._conditional = False
             else:
                 return
-        if not replace and self._files.exists(path):
+        if not replace and exists(f"{self.location}/{name}"):
             raise FileExistsError(path)
         self._files.pipe_file(path, buffer.getvalue())
 
@@ -234,7 +233,6 @@ class _Local(Folder):
     def __init__(self, location: Location) -> None:
         super().__init__(location)
         self._path = Path(self.location)
-        self._files = fsspec.filesystem("file")  # a disk's errors are not retried
 
     def _names(self) -> list[str]:
         return [entry.name for entry in self._path.iterdir()]
