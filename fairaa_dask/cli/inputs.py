@@ -29,6 +29,7 @@ def opened(
 
     `beside` names the columns to read as attributes, in place of those that the model needs.
     """
+    from fairaa_dask.fit.checkpoint_format import predates_attribute_rules
     from fairaa_dask.fit.transform import recipe_for
     from fairaa_dask.inputs.formats import FileRequest, format_of
     from fairaa_dask.inputs.grids.labelled import Layout
@@ -37,6 +38,8 @@ def opened(
         raise InputError("The fit has settled the feature weights. Leave --feature-weights out.")
     if model is not None:
         values = {**values, "unseen": values["unseen"] or model.spec.params.get("unseen")}
+    elif predates_attribute_rules(values.get("checkpoint")):
+        values = {**values, "predates_attribute_rules": True}
     paths = values["inputs"]
     file_format = format_of(paths)
     _refuse_other_formats(values, tabular=file_format.tabular)

@@ -33,14 +33,16 @@ def input_options(command: Command) -> Command:
             "--sensitive",
             metavar="NAME",
             multiple=True,
+            is_eager=True,  # --sensitive-kind looks at it
             help="The column or array of a sensitive attribute. May be repeated.",
         ),
         click.option(
             "--sensitive-kind",
-            type=click.Choice(["auto", "groups", "continuous"]),
-            default="auto",
-            help="With auto, the default, floats are continuous unless they take two values, "
-            "and all else is groups.",
+            metavar="[NAME=]KIND",
+            multiple=True,
+            callback=_kinds,
+            help="groups or continuous, for one attribute or for all. May be repeated. By default, "
+            "text and a few whole values are groups, and a quantity such as age is continuous.",
         ),
         click.option("--weights", metavar="NAME", help="The column or array of row weights."),
         click.option(
@@ -227,7 +229,16 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
         }
     elif values["gamma"] is not None or values["landmarks"] is not None:
         raise InputError("--gamma and --landmarks need --kernel.")
-    shared = ("standardize", "sensitive_kind", "solver", "init", "max_iter", "tol", "work_dir")
+    shared = (
+        "id",
+        "standardize",
+        "sensitive_kind",
+        "solver",
+        "init",
+        "max_iter",
+        "tol",
+        "work_dir",
+    )
     estimator = estimator_class(fair=fair, kernel=bool(values["kernel"]))(
         **params,
         **{name: values[name] for name in shared},
@@ -284,6 +295,21 @@ def _markers(_context: click.Context, _option: click.Parameter, given: tuple[str
                 column, field = f"{own[0]}=", own[1]
             markers.append(column + field)
     return tuple(markers)
+
+
+def _kinds(
+    context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> str | dict[str, str]:
+    """Gather the attributes' kinds. One without a name is that of all the others."""
+    choice = click.Choice(["auto", "groups", "continuous"])
+    pairs = (text.rpartition("=") for text in given)
+    kinds = {name: choice.convert(kind, option, context) for name, _, kind in pairs}
+    others = kinds.pop("", "auto")
+    if not kinds or others == "auto":
+        return kinds or others
+    named = set(map(str.casefold, kinds))
+    rest = [name for name in context.params.get("sensitive", ()) if name.casefold() not in named]
+    return dict.fromkeys(rest, others) | kinds
 
 
 def _separator(_context: click.Context, _option: click.Parameter, given: str | None) -> str | None:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fairaa_dask.fit import fit, labelling
 from fairaa_dask.fit.annotation import annotate
+from fairaa_dask.fit.checkpoint_format import predates_attribute_rules
 from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.mixtures import explained_variance
 from fairaa_dask.fit.options import ReadOptions, Spec
@@ -44,6 +45,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     log: Any = None
     unseen: str = "error"
     trim: float | str = 0.0
+    id: Any = None
     use_rep: str | None = None
     max_leak: float | None = None
     archetypoids: bool = False
@@ -70,7 +72,8 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         sensitive_features : array of shape (n,) or (n, attributes), frame, dict or names, optional
             A fair model needs these, and gives their groups equal mean mixtures. A plain one only
             reports their gap. Names are those of X's columns, variables or coordinates, which are
-            then not features.
+            then not features. A fair model also leaves out a frame's column that is an attribute
+            under the same name or in another coding, and warns of it.
         sample_weight : array of shape (n,) or a name, optional
             A row of weight 2 counts as two rows.
         sample_dims : str or list of str, optional
@@ -100,7 +103,10 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         ['arm', 'leg']
         """
         spec, layout = spec_of(self), (sample_dims, feature_weights)
-        data = training_data(X, sensitive_features, sample_weight, *layout, spec.params)
+        hiding = spec.fair and not predates_attribute_rules(spec.params["checkpoint"])
+        data = training_data(
+            X, sensitive_features, sample_weight, *layout, spec.params, without_attributes=hiding
+        )
         set_result(self, fit(spec, data))
         return self
 
@@ -498,7 +504,9 @@ def spec_of(estimator: Archetypes) -> Spec:
     assert issubclass(ours, Archetypes)
     params = {name: getattr(estimator, name) for name in ours._get_param_names()}
     lists = {
-        name: as_list(params[name]) for name in ("categorical", "log") if params[name] is not None
+        name: as_list(params[name])
+        for name in ("categorical", "log", "id")
+        if params[name] is not None
     }
     return Spec(ours.__name__, params | lists)
 

@@ -82,7 +82,11 @@ class AA(Archetypes):
         holds most of a column's variance, and 0 keeps every row.
     sensitive_kind : {"auto", "groups", "continuous"} or dict, default "auto"
         How to take the sensitive attributes; a dict gives the kind by attribute. With "auto",
-        floats with over two values are continuous, and everything else is groups.
+        text and up to 20 whole values are groups, and fractions are continuous. More whole values
+        go by the attribute's name and by their counts, and a doubt is an error.
+    id : str or list of str, optional
+        The column, index level or coordinate that identifies each row, or its person if values
+        repeat. It is no feature, is saved beside S, and is looked for in new rows.
     use_rep : str, optional
         For an AnnData object, the key of `obsm` or `layers` to fit in place of its `X`.
     keep_errors : bool, default False
@@ -181,6 +185,7 @@ class AA(Archetypes):
         missing: str = "error",
         trim: float | str = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
+        id: str | Sequence[str] | None = None,
         use_rep: str | None = None,
         keep_errors: bool = False,
         init: str | ArrayLike = "auto",
@@ -263,6 +268,7 @@ class FairAA(Archetypes):
         missing: str = "error",
         trim: float | str = "auto",
         sensitive_kind: str | Mapping[str, str] = "auto",
+        id: str | Sequence[str] | None = None,
         use_rep: str | None = None,
         keep_errors: bool = False,
         init: str | ArrayLike = "auto",
@@ -342,6 +348,7 @@ class KernelAA(_Kernelised):
         missing: str = "error",
         trim: float | str = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
+        id: str | Sequence[str] | None = None,
         use_rep: str | None = None,
         keep_errors: bool = False,
         init: str | ArrayLike = "auto",
@@ -397,6 +404,7 @@ class FairKernelAA(_Kernelised):
         missing: str = "error",
         trim: float | str = "auto",
         sensitive_kind: str | Mapping[str, str] = "auto",
+        id: str | Sequence[str] | None = None,
         use_rep: str | None = None,
         keep_errors: bool = False,
         init: str | ArrayLike = "auto",

@@ -15,10 +15,10 @@ from fairaa_dask.fit.preparation import Sampling
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of, new_data
 from fairaa_dask.inputs.adapters import holds
-from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.attribute_kinds import kind_of
+from fairaa_dask.inputs.attributes import Attribute, is_unnamed
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.frames import as_pandas
-from fairaa_dask.inputs.labels import is_unnamed
 from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.inputs.values import name_of, named_attributes
 from fairaa_dask.numerics.kernels import KernelSpace
@@ -206,8 +206,7 @@ def _attribute_summary(
     def kind(name: str, attribute: Attribute | None) -> str:
         if attribute is not None:
             return "groups" if attribute.groups else "continuous"
-        setting = "auto" if name in undecided else options.sensitive_kind
-        return setting if isinstance(setting, str) else setting.get(name, "auto")
+        return "auto" if name in undecided else kind_of(options.sensitive_kind, name)
 
     names = [column.name for column in data.attributes]
     matches = [*needed, *map(known.get, names[len(needed) :])]

@@ -19,6 +19,7 @@ from fairaa_dask.evaluation.choosing import elbow, instability, movement
 from fairaa_dask.evaluation.held_out import HiddenCells
 from fairaa_dask.evaluation.table import MEANINGS, Sweep, cell_name, stated_strengths, sweep_of
 from fairaa_dask.fit import fit_together
+from fairaa_dask.fit.checkpoint_format import predates_attribute_rules
 from fairaa_dask.fit.options import model_options
 from fairaa_dask.fit.result import FitResult, Invocation
 from fairaa_dask.inputs.adapters import training_data
@@ -103,7 +104,9 @@ def sweep(
     >>> result.suggested_k
     3
     """
-    data = training_data(X, sensitive_features, sample_weight, sample_dims, feature_weights, params)
+    given = X, sensitive_features, sample_weight, sample_dims, feature_weights, params
+    hiding = not predates_attribute_rules(params.get("checkpoint"))
+    data = training_data(*given, without_attributes=hiding)
     fair, kernel = bool(data.attributes), params.get("kernel") is not None
     kind = estimator_class(fair=fair, kernel=kernel)
     strengths = stated_strengths(fairness, lam, max_leak)

@@ -22,9 +22,11 @@ from fairaa_dask.fit.checkpoint_format import (
     SavedState,
     check_same_fit,
     new_header,
+    predates_attribute_rules,
 )
 from fairaa_dask.fit.options import DataOptions, ModelOptions
 from fairaa_dask.fit.preparation import Prepared, prepare
+from fairaa_dask.inputs.attribute_kinds import by_type
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.passes.reader import Reader, Scan
 from fairaa_dask.progress import Progress
@@ -124,6 +126,9 @@ def checkpointing(
         check_same_fit(files, ours, seeded=isinstance(params["random_state"], numbers.Integral))
         wild_rows = bool(files.header.settings.get(WILD_ROWS))
         options = replace(options, seed=files.header.seed, wild_rows=wild_rows)
+        if predates_attribute_rules(location):
+            names = [column.name for column in data.attributes]
+            options = replace(options, sensitive_kind=by_type(options.sensitive_kind, names))
         try:
             yield _StoredCheckpoint(options, models, progress, params["work_dir"], files, alone)
         except DataChangedError as error:

@@ -7,6 +7,7 @@ the checkpoints' `FORMAT_VERSION`.
 """
 
 import hashlib
+import os
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -40,6 +41,8 @@ from fairaa_dask.storage.checkpoints import (
     START_AFRESH,
     CheckpointFiles,
     Header,
+    open_folder,
+    read_header,
 )
 from fairaa_dask.storage.codec import StoredClass, plain
 
@@ -53,6 +56,8 @@ WILD_ROWS = "whether trim is 'auto'"
 """In a header's settings. Versions 1 and 2 lack it, and their fits kept every wild row."""
 GAPS_KEPT = "whether a table's gaps were kept"
 """In a header's outline of the data. The first release lacks it, and filled a table's gaps."""
+_BY_VALUES = "whether the attributes were judged by their values"
+"""In the outline too. Release 0.1 lacks it: see `predates_attribute_rules`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,6 +195,16 @@ def new_header(data: Data, options: DataOptions, models: Sequence[ModelOptions])
     return Header(uuid.uuid4().hex, options.seed, plain(settings), _outline(data), __version__)
 
 
+def predates_attribute_rules(checkpoint: Any) -> bool:
+    """Tell whether release 0.1 began a fit at `checkpoint`, so that it must go on by its rules.
+
+    That release took an attribute's kind from its type, and fitted a feature that is an attribute.
+    """
+    is_place = isinstance(checkpoint, str | os.PathLike) and os.fspath(checkpoint)
+    header = read_header(open_folder(checkpoint)) if is_place else None
+    return header is not None and _BY_VALUES not in header.data
+
+
 def check_same_fit(files: CheckpointFiles, ours: Header, *, seeded: bool) -> None:
     """Refuse a checkpoint of another fit. Unless it is `seeded`, any stored seed will do."""
     theirs = files.header
@@ -265,6 +280,7 @@ def _outline(data: Data) -> dict[str, Any]:
         # Weights from a cosine differ in their last digit between machines.
         "the weighting of features": None if weights is None else _digest(np.float32(weights)),
         "the list of columns in log": list(data.log),
+        _BY_VALUES: True,
         GAPS_KEPT: data.provenance.has_gaps,
         "the masking of empty columns": data.mask_empty_columns,
     }

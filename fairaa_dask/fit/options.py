@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.attributes import KINDS
+from fairaa_dask.inputs.attribute_kinds import KINDS, kinds_of
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.limits import MAX_ARCHETYPES, MAX_LANDMARKS
 from fairaa_dask.numerics.kernels import CALLABLE, KERNELS, PRECOMPUTED, check_parameters
@@ -106,13 +106,7 @@ class DataOptions:
 
     def kinds(self, names: list[str]) -> list[str]:
         """The kind that the user gave to each of these attributes, or "auto"."""
-        if isinstance(self.sensitive_kind, str):
-            return [self.sensitive_kind] * len(names)
-        if unknown := sorted(set(self.sensitive_kind) - set(names)):
-            raise InputError(
-                f"sensitive_kind names {unknown[0]!r}, but the attributes are {names}."
-            )
-        return [self.sensitive_kind.get(name, "auto") for name in names]
+        return kinds_of(self.sensitive_kind, names)
 
 
 @dataclass(frozen=True, eq=False)

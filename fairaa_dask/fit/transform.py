@@ -13,10 +13,10 @@ from fairaa_dask.fit.options import DROPPING, ModelOptions
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.validation import warn_of_absent_chunks
 from fairaa_dask.inputs.adapters import Coding, as_data, holds
-from fairaa_dask.inputs.attributes import Attribute, AttributeColumn
+from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, is_unnamed
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.frames import as_pandas, is_frame
-from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels, is_unnamed
+from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels
 from fairaa_dask.inputs.recipe import (
     ArrayNames,
     Form,
@@ -64,10 +64,14 @@ def new_data(
     Attributes that the fit found by name are looked for in X, unless they are given. Of a frame,
     only the columns that the fit used are read.
     """
-    names, ignore, coding = list(result.provenance.sensitive), result.not_features, Coding()
+    names, ignore, coding = (
+        list(result.provenance.sensitive),
+        result.not_features,
+        Coding(ids=_ids(result)),
+    )
     if is_frame(frame := as_pandas(X)):
         if recipe := _recipe_for_frame(result, frame.columns):
-            coding = Coding(recipe=recipe, allow_unseen=result.reading.unseen == "missing")
+            coding = replace(coding, recipe=recipe, allow_unseen=result.reading.unseen == "missing")
             names = [label_of(frame.columns, name) or name for name in names]
         else:
             ignore = _unused(result, frame.columns)
@@ -84,7 +88,7 @@ def new_data(
         use_rep=result.spec.params.get("use_rep"),
     )
     if result.grid is None or result.feature_names:
-        beside = [*result.not_features, *data.provenance.columns_beside]
+        beside = [*result.not_features, *data.provenance.columns_beside, *coding.ids]
         _check_labels(result, data.feature_names or column_labels(X, beside))
     return data
 
@@ -96,6 +100,12 @@ def features_among(result: FitResult, columns: list[Any]) -> list[Any]:
         return recipe.features
     unused = set(_unused(result, columns))
     return [label for label in columns if label not in unused]
+
+
+def _ids(result: FitResult) -> list[Any]:
+    """List the names of the ID that the fit was given, by `id` or when its table was read."""
+    converted = (result.provenance.table or {}).get("id")
+    return list(result.spec.params.get("id") or filter(None, [converted]))
 
 
 def _unused(result: FitResult, columns: Collection[Any]) -> list[Any]:
@@ -180,7 +190,7 @@ def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
             )
             for each in result.attributes
         ),
-        id=None,
+        id=str(ids[0]) if len(ids := _ids(result)) == 1 else None,
         weights=None,
     )
 

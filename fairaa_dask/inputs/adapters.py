@@ -24,15 +24,19 @@ from fairaa_dask.inputs.frames import RowOrder, check_pairing
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.grids.labelled import Layout, Samples, as_labelled, labelled_data
 from fairaa_dask.inputs.labels import (
+    check_ids,
     check_indexes,
     check_same_labels,
     column_labels,
     index_of,
+    row_names,
+    with_declared_ids,
     with_identities,
 )
 from fairaa_dask.inputs.private_apis import order_varies, shuffles_in
 from fairaa_dask.inputs.recipe import Recipe
-from fairaa_dask.inputs.tables.coding import UNSEEN, FrameCoder, frame_recipe
+from fairaa_dask.inputs.recodings import left_out_copies
+from fairaa_dask.inputs.tables.coding import UNSEEN, FrameCoder, frame_recipe, label_of
 from fairaa_dask.inputs.tables.recipe import unseen_warning
 from fairaa_dask.inputs.values import (
     as_list,
@@ -58,6 +62,10 @@ class Coding:
     recipe: Recipe | None = None
     """For new rows, what the fit did."""
     allow_unseen: bool = False
+    ids: Sequence[Any] = ()
+    """The columns, levels of an index or coordinates that identify the rows, if X has them."""
+    without_attributes: bool = False
+    """In a fair fit, whether a feature that is a sensitive attribute is left out."""
 
 
 def as_data(
@@ -89,7 +97,8 @@ def as_data(
     request = Request(sensitive_features, sample_weight, layout, work_dir, use_rep, coding)
     if coding.categorical and not frames.is_frame(frames.as_pandas(X)):
         raise InputError("categorical names columns, so X must be a pandas, Polars or Dask frame.")
-    return checked(_adapter(X, layout).to_data(X, request))
+    data = checked(_adapter(X, layout).to_data(X, request))
+    return with_declared_ids(data, list(map(str, coding.ids))) if coding.ids else data
 
 
 def training_data(
@@ -99,14 +108,17 @@ def training_data(
     sample_dims: Any,
     feature_weights: Any,
     params: Mapping[str, Any],
+    *,
+    without_attributes: bool,
 ) -> Data:
     """Return the data to fit, with what a result must remember of how they were given.
 
     `params` are any of the estimator's. The labels of `init` and of `feature_weights`, if they have
-    any, must be those of X.
+    any, must be those of X. A fair fit is `without_attributes` among its features.
     """
     init, use_rep, named = (params.get(name) for name in ("init", "use_rep", "categorical"))
     categorical = None if named is None else list(map(str, as_list(named)))
+    ids = [] if params.get("id") is None else as_list(params["id"])
     if use_rep is not None and not is_anndata(X):
         raise InputError("use_rep names a matrix of an AnnData object, and X is not one.")
     data = as_data(
@@ -117,8 +129,14 @@ def training_data(
         feature_weights=feature_weights,
         work_dir=params.get("work_dir"),
         use_rep=use_rep,
-        coding=Coding(categorical, params.get("missing", "error")),
+        coding=Coding(
+            categorical,
+            params.get("missing", "error"),
+            ids=ids,
+            without_attributes=without_attributes,
+        ),
     )
+    check_ids(data, list(map(str, ids)))
     weights = {"sample_weight": sample_weight, "feature_weights": feature_weights}
     provenance = replace(
         data.provenance,
@@ -128,7 +146,7 @@ def training_data(
 
     labels = data.feature_names
     if labels is None and data.grid is None:
-        labels = column_labels(X, provenance.columns_beside)
+        labels = column_labels(X, [*provenance.columns_beside, *ids])
         provenance = replace(provenance, column_labels=labels)
         if isinstance(feature_weights, pd.Series):
             given = column_labels(feature_weights.to_frame().T)
@@ -207,6 +225,10 @@ class XarrayAdapter(Adapter):
         return isinstance(X, xr.DataArray | xr.Dataset)
 
     def to_data(self, X: Any, request: Request) -> Data:
+        if isinstance(X, xr.Dataset) and request.coding.without_attributes:
+            names = Samples.names(X, request.sensitive)
+            given = [] if names else _named(request.sensitive)
+            X = X.drop_vars(left_out_copies(X, list(map(str, X.data_vars)), given))
         return _labelled(X, request)
 
     def holds(self, X: Any, names: Sequence[str]) -> bool:
@@ -231,7 +253,11 @@ class FrameAdapter(Adapter):
         names = frames.column_names(sensitive, table.columns, n)
         weight = frames.column_names(weights, table.columns, n) if isinstance(weights, str) else []
         others = [*frames.members(sensitive), *frames.members(weights)]
-        frame, terms = self._split(table, list(dict.fromkeys(names + weight)), others, request)
+        beside, ids = list(dict.fromkeys(names + weight)), _labels(table, request.coding.ids)
+        if request.coding.without_attributes:
+            given = {x: table[x] for x in names} or sensitive
+            request = self._without_copies(table, [*beside, *ids], given, request)
+        frame, terms = self._split(table, beside, ids, others, request)
         order = frame.order or _order("X", X)
         # Polars has no index, whatever pandas made up for it.
         index = frame.beside.index if lazy else index_of(X)
@@ -243,23 +269,42 @@ class FrameAdapter(Adapter):
             provenance=Provenance.named(names, weights, **terms),
             shuffled=bool(order.shuffles),
         )
-        return with_identities(with_sources(data, z, w, layout.feature_weights), frame.identities)
+        columns = {str(label): frame.beside[label] for label in ids}
+        identities = row_names(frame.beside.index, columns) if ids else frame.identities
+        return with_identities(with_sources(data, z, w, layout.feature_weights), identities)
 
     def holds(self, X: Any, names: Sequence[str]) -> bool:
         return all(name in frames.as_pandas(X).columns for name in names)
 
     @staticmethod
+    def _without_copies(table: Any, beside: list[Any], sensitive: Any, request: Request) -> Request:
+        """Return the request that ignores the features which are one of these attributes."""
+        features = [label for label in table.columns if label not in beside]
+        if table.columns.has_duplicates or not all(isinstance(x, str) for x in features):
+            return request  # new rows' features are found by position, so none can be left out
+        copies = left_out_copies(table, features, _named(sensitive))
+        coding = request.coding
+        if coding.categorical:
+            gone = [*copies, *beside]
+            kept = [x for x in coding.categorical if label_of(table.columns, x) not in gone]
+            coding = replace(coding, categorical=kept)
+        return replace(request, layout=replace(request.layout, ignore=copies), coding=coding)
+
+    @staticmethod
     def _split(
-        table: Any, beside: list[str], others: Sequence[Any], request: Request
+        table: Any, beside: list[str], ids: list[Any], others: Sequence[Any], request: Request
     ) -> tuple[frames.Frame, dict[str, Any]]:
         """Split a frame, by a recipe if there is to be one. Also return what `Provenance` keeps."""
         coding, work_dir = request.coding, request.work_dir
-        recipe = coding.recipe
+        recipe, ignore = coding.recipe, request.layout.ignore
         if coding.categorical is not None:
-            recipe = frame_recipe(table, coding.categorical, beside, coding.missing)
+            unused = [label for label in (*ids, *ignore) if label not in beside]
+            recipe = frame_recipe(
+                table.drop(columns=unused), coding.categorical, beside, coding.missing
+            )
         if recipe is None:
-            return frames.split_frame(table, beside, request.layout.ignore, others, work_dir), {}
-        coder = FrameCoder.of(recipe, table.columns, beside, allow_unseen=coding.allow_unseen)
+            return frames.split_frame(table, beside + ids, ignore, others, work_dir), {}
+        coder = FrameCoder.of(recipe, table.columns, beside, ids, allow_unseen=coding.allow_unseen)
         frame = frames.coded_frame(table, coder, others, work_dir)
         if frame.order and coding.categorical is not None:
             frame.X.reads_to_open += 1  # for the labels
@@ -278,7 +323,12 @@ class AnnDataAdapter(Adapter):
 
     def to_data(self, X: Any, request: Request) -> Data:
         z, w = _paired(_order("X", X.obs), X.obs_names, request.sensitive, request.weights, {})
-        return annotated_data(AnnotatedObject(X), request.use_rep, z, w, request.layout)
+        source = AnnotatedObject(X)
+        data = annotated_data(source, request.use_rep, z, w, request.layout)
+        if ids := {str(x): source.column(x) for x in _labels(X.obs, request.coding.ids)}:
+            names = X.obs_names.rename(X.obs_names.name or "obs_names")
+            return with_identities(data, row_names(names, ids))
+        return data
 
     def holds(self, X: Any, names: Sequence[str]) -> bool:
         return all(name in X.obs.columns for name in names)
@@ -335,6 +385,20 @@ ADAPTERS: list[Adapter] = [
 
 def _adapter(X: Any, layout: Layout) -> Adapter:
     return next(adapter for adapter in ADAPTERS if adapter.accepts(X, layout))
+
+
+def _named(sensitive: Any) -> list[tuple[str, Any]]:
+    """Return each attribute's name and values, without computing those that are lazy."""
+    given = frames.as_pandas(sensitive)
+    if frames.is_dask_frame(given):
+        given = dict((given.to_frame() if given.ndim == 1 else given).items())
+    return [(name, frames.as_pandas(values)) for name, values in named_attributes(given)]
+
+
+def _labels(table: Any, names: Sequence[Any]) -> list[Any]:
+    """Return the labels of those of `names` that are columns of a frame."""
+    found = (label_of(table.columns, str(name)) for name in names)
+    return [label for label in dict.fromkeys(found) if label is not None]
 
 
 def _labelled(

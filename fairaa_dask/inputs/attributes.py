@@ -1,6 +1,7 @@
 """Sensitive attributes: their labels, and the numbers that stand for them in a pass."""
 
 import datetime
+import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,6 @@ import pandas as pd
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.arrays import RowArray
 
-KINDS = ("auto", "groups", "continuous")
 Label = str | int | float | bool
 _SECONDS_A_DAY = 86_400
 _EXACT_INTEGERS = 2**53
@@ -29,6 +29,8 @@ class AttributeColumn:
     """Whether the user's values are floats; decoding a fill value can make floats of integers."""
     labels: tuple[Any, ...] | None = None
     """If given, the values are positions in it, and −1 is missing."""
+    kind: str = "auto"
+    """The kind that its source declares, as a converted table or a categorical column does."""
 
     @property
     def holds_times(self) -> bool:
@@ -52,6 +54,11 @@ class Attribute:
     def levels(self) -> int:
         """The number of groups, which is 0 for a continuous attribute."""
         return len(self.groups or ())
+
+
+def is_unnamed(attribute: str) -> bool:
+    """Tell whether this is the name that an attribute gets when it comes without one."""
+    return bool(re.fullmatch(r"z\d*", attribute))
 
 
 def as_label(value: Any) -> Label | None:

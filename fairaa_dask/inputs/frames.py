@@ -9,7 +9,7 @@ the read that gave their attributes, and inputs that could be ordered apart from
 
 import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -24,7 +24,6 @@ from fairaa_dask.errors import DataChangedError, InputError, InputTypeError, Sto
 from fairaa_dask.inputs.arrays import DaskArray, RowArray
 from fairaa_dask.inputs.labels import index_variables
 from fairaa_dask.inputs.private_apis import order_varies, same_partitions, shuffles_in
-from fairaa_dask.inputs.recipe import DECLARED_ID
 from fairaa_dask.inputs.tables.coding import FrameCoder
 from fairaa_dask.inputs.values import row_array
 from fairaa_dask.storage.format import create_array, reading
@@ -90,15 +89,8 @@ def coded_frame(
     labels, dtype = pd.Index(coder.recipe.features), np.dtype(coder.recipe.dtype)
     if isinstance(frame, pd.DataFrame):
         X, beside = coder(frame)
-        found = Frame(row_array(X), tuple(labels), beside, index_variables(frame.index), labels)
-    else:
-        found = _split_lazily(frame[coder.used], coder, labels, dtype, others, work_dir)
-    if coder.id is None:
-        return found
-    ids = pd.Index(found.beside[coder.id], name=coder.recipe.id)
-    [(name, variable)] = index_variables(ids).items()
-    variable.attrs |= DECLARED_ID
-    return replace(found, identities={name: variable})
+        return Frame(row_array(X), tuple(labels), beside, index_variables(frame.index), labels)
+    return _split_lazily(frame[coder.used], coder, labels, dtype, others, work_dir)
 
 
 def _names(labels: pd.Index) -> tuple[str, ...] | None:

@@ -14,6 +14,7 @@ from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.arrays import MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import AttributeColumn
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.recipe import DECLARED_ID, fold
 from fairaa_dask.inputs.values import row_array
 from fairaa_dask.storage.codec import free_name, plain
 
@@ -75,11 +76,6 @@ def archetype_order(S: Any, K: int) -> list[int]:
     return list(range(K))
 
 
-def is_unnamed(attribute: str) -> bool:
-    """Tell whether this is the name that an attribute gets when it comes without one."""
-    return bool(re.fullmatch(r"z\d*", attribute))
-
-
 def kept_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
     """Return, as JSON, the metadata of an array that still hold once its values are decoded."""
     return {
@@ -125,6 +121,46 @@ def index_variables(index: pd.Index) -> dict[str, xr.Variable]:
         attrs = _UNNAMED_INDEX if list(index.names) == [None] else {}
         found[default if name is None else str(name)] = xr.Variable("sample", values, attrs)
     return found
+
+
+def row_names(index: pd.Index, ids: Mapping[str, Any]) -> dict[str, xr.Variable]:
+    """Return the columns of `ids`, each (n,), and the levels of a frame's index.
+
+    Beside an ID, only a level with a name says more than where a row stood.
+    """
+    if not ids:
+        return index_variables(index)
+    found = {name: xr.Variable("sample", column.to_numpy()) for name, column in ids.items()}
+    levels = {x: level for x, level in index_variables(index).items() if x in index.names}
+    return found | {name: level for name, level in levels.items() if name not in found}
+
+
+def with_declared_ids(data: Data, ids: Sequence[str]) -> Data:
+    """Return `data` with just these identities marked as its ID, if it has them all."""
+    chosen = _identities_named(data, ids)
+    if None in chosen:
+        return data
+    attrs = {}
+    for name in data.identities:
+        own = {k: v for k, v in data.identity_attrs.get(name, {}).items() if k not in DECLARED_ID}
+        attrs[name] = own | DECLARED_ID if name in chosen else own
+    return replace(data, identity_attrs=attrs)
+
+
+def check_ids(data: Data, ids: Sequence[str]) -> None:
+    """Refuse an ID that the data to fit do not have."""
+    for name, found in zip(ids, _identities_named(data, ids), strict=True):
+        if found is None:
+            raise InputError(
+                f"id names {name!r}, but X has no such column, index level or coordinate of its "
+                "rows, other than a sensitive attribute."
+            )
+
+
+def _identities_named(data: Data, names: Sequence[str]) -> list[str | None]:
+    """Return the key in `data.identities` of each of a user's names, or None."""
+    known = {fold(name): name for name in data.identities}
+    return [known.get(fold(identity_name(name, names))) for name in names]
 
 
 def may_number_rows(dtype: np.dtype, attrs: Mapping[str, Any]) -> bool:

@@ -18,7 +18,6 @@ from fairaa_dask.storage.codec import from_json, to_json
 
 Missing = Literal["error", "ignore", "drop", "mean"]
 Unseen = Literal["error", "missing"]
-SensitiveKind = Literal["auto", "groups", "continuous"]
 
 RECIPE_VERSION = 1
 
@@ -190,11 +189,6 @@ def skewed_columns(X: np.ndarray, w: np.ndarray) -> list[int]:
         if (before := skew(X[:, j])) > _HEAVY_SKEW
         and skew(logged(X[:, [j]], [0])[:, 0]) < before / 2
     ]
-
-
-def is_continuous(kind: str, *, floats: bool, distinct: int) -> bool:
-    """Decide whether an attribute is a quantity: under "auto", floats of over two values are."""
-    return kind == "continuous" or (kind == "auto" and floats and distinct > 2)
 
 
 class ArrayNames:

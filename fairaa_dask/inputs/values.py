@@ -104,7 +104,7 @@ def attribute_column(name: str, values: Any) -> AttributeColumn:
     """Wrap an attribute's (n,) values. Those in memory are copied, and the others stay lazy."""
     labels = values.attrs.get("labels") if isinstance(values, zarr.Array | xr.DataArray) else None
     if isinstance(labels, list):
-        return AttributeColumn(name, row_array(values), False, tuple(labels))
+        return AttributeColumn(name, row_array(values), False, tuple(labels), "groups")
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return _column_in_memory(name, pd.Series(values))
     array = row_array(values)
@@ -228,7 +228,8 @@ def _column_in_memory(name: str, values: pd.Series) -> AttributeColumn:
         return AttributeColumn(name, MemoryArray(values.to_numpy(float, True, np.nan)), True)
     codes, labels = pd.factorize(values)
     small = codes.astype(np.min_scalar_type(-len(labels) - 1))
-    return AttributeColumn(name, MemoryArray(small), False, tuple(labels))
+    kind = "groups" if isinstance(values.dtype, pd.CategoricalDtype) else "auto"
+    return AttributeColumn(name, MemoryArray(small), False, tuple(labels), kind)
 
 
 def _behind(given: Any) -> Iterator[tuple[zarr.Array, bool]]:

@@ -87,9 +87,12 @@ def open_data(
         weights = _array_of(node, weights) if weights else str(node.attrs["weights"] or "")
     beside = _beside(node, X, sensitive, weights, location)
     names = {x: _column_of(array) if converted else x for x, array in beside.items()}
+    columns = [column for x in sensitive for column in _attribute_columns(names[x], beside[x])]
+    if converted:  # the conversion has settled the kinds, and gave labels to all groups
+        columns = [replace(x, kind="continuous") if x.floats else x for x in columns]
     data = Data(
         ZarrArray(X),
-        tuple(column for x in sensitive for column in _attribute_columns(names[x], beside[x])),
+        tuple(columns),
         ZarrArray(beside[weights]) if weights else None,
         _feature_names(node, X),
         provenance=Provenance.named(

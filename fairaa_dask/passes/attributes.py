@@ -9,6 +9,7 @@ import numpy as np
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.execution.graphs import reduce_spans
+from fairaa_dask.inputs.attribute_kinds import is_continuous, most_groups
 from fairaa_dask.inputs.attributes import (
     Attribute,
     AttributeColumn,
@@ -18,7 +19,6 @@ from fairaa_dask.inputs.attributes import (
     factorize,
 )
 from fairaa_dask.inputs.data import Data, Span
-from fairaa_dask.inputs.recipe import is_continuous
 from fairaa_dask.limits import MAX_GROUPS
 from fairaa_dask.passes.reader import missing_attribute
 
@@ -37,6 +37,8 @@ class AttributeSummary:
 
 def summarise_attributes(data: Data, kinds: Sequence[str], *, drop: bool) -> AttributeSummary:
     """Decide what each attribute is. `kinds` holds "auto", "groups" or "continuous" for each."""
+    given = zip(data.attributes, kinds, strict=True)
+    kinds = [column.kind if kind == "auto" else kind for column, kind in given]
     count, attributes, group_rows = _count(data, kinds, drop), [], []
     for column, kind, found in zip(data.attributes, kinds, count.columns, strict=True):
         attributes.append(_attribute(column, kind, found, data.X.shape[0]))
@@ -83,7 +85,7 @@ def _count(data: Data, kinds: Sequence[str], drop: bool) -> _Count:
     counter = _Counter(
         [column.name for column in data.attributes],
         [column.labels for column in data.attributes],
-        [kind == "continuous" or (kind == "auto" and column.floats) for column, kind in columns],
+        [kind == "continuous" or (kind != "groups" and column.floats) for column, kind in columns],
         drop,
     )
     count = reduce_spans(data, counter, _merge, lambda share: None, features=False)
@@ -104,10 +106,11 @@ def _attribute(column: AttributeColumn, kind: str, found: _AttributeCount, n: in
     labels = list(found.counts)
     if not labels:
         raise InputError(f"The attribute {column.name!r} is missing in every row.")
-    if is_continuous(kind, floats=column.floats, distinct=len(labels)):
+    uncounted = len(labels) > MAX_GROUPS and found.first_value is not None
+    if is_continuous(column.name, kind, None if uncounted else found.counts, floats=column.floats):
         origin = found.first_value or 0.0
         return Attribute(column.name, None, origin if np.isfinite(origin) else 0.0)
-    if len(labels) > min(MAX_GROUPS, max(10, n // 2)):
+    if len(labels) > most_groups(n):
         amount = f"more than {MAX_GROUPS:,}" if len(labels) > MAX_GROUPS else len(labels)
         raise InputError(
             f"The attribute {column.name!r} has {amount} groups in {n:,} rows, so it looks like "
@@ -128,7 +131,7 @@ class _Counter:
     names: list[str]
     labels: list[tuple[Any, ...] | None]
     numeric: list[bool]
-    """Whether each attribute may turn out to be continuous."""
+    """Whether each attribute is known to hold numbers that may be continuous."""
     drop: bool
 
     def __call__(self, spans: list[Span]) -> _Count:
@@ -152,10 +155,15 @@ class _Counter:
             absent = np.isnan(numbers)
             present = numbers[~absent]
             first_value = float(present[0]) if len(present) else None
-            if len(distinct := np.unique(present[:1024])) > 2:  # continuous, so spare the count
+            distinct = np.unique(present[: 4 * MAX_GROUPS])
+            fractions = len(distinct) > 2 and (distinct != np.round(distinct)).any()
+            if fractions or len(distinct) > MAX_GROUPS:  # continuous, so spare the count
                 missing = span.start + int(absent.argmax()) if absent.any() else None
-                return _AttributeCount(Counter(distinct[:3].tolist()), first_value, missing)
+                return _AttributeCount(Counter(distinct.tolist()), first_value, missing)
         codes, found = factorize(values, labels)
+        first = _first(found)  # the labels come in the order of the rows
+        if first_value is None and isinstance(first, int | float):
+            first_value = float(first)
         absent = np.array([label is None for label in found])[codes]
         counts: Counter[Label] = Counter()
         counted = ~absent if used is None else used & ~absent

@@ -86,7 +86,7 @@ def audit(
 
 def _with_names(model: "FitResult", names: Sequence[str]) -> "FitResult":
     """Give the first of `names` to a model's attributes, if they were fitted without names."""
-    from fairaa_dask.inputs.labels import is_unnamed
+    from fairaa_dask.inputs.attributes import is_unnamed
 
     own = model.attributes
     if len(names) < len(own) or not all(is_unnamed(each.name) for each in own):

@@ -94,10 +94,11 @@ def convert(
         else:
             plan = plan_from_recipe(sources, options, recipe, need_sensitive)
         scan, numbers = _read(connection, sources, plan, recipe, group, scratch)
-        first_scan, plan = scan, settled_plan(scan)
+        first_scan, plan = scan, scan.copies.without(settled_plan(scan))
         check_features(plan)
-        if plan.numeric != scan.plan.numeric:
-            # The first rows misled us about a column. This alone costs a second parse.
+        if (plan.numeric, plan.categorical) != (scan.plan.numeric, scan.plan.categorical):
+            # The first rows misled us about a column, or one is an attribute in another form.
+            # This alone costs a second parse.
             scan, numbers = _read(connection, sources, plan, recipe, group, scratch)
         check_rows(scan)
 

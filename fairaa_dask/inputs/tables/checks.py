@@ -5,13 +5,14 @@ A warning is about data that were read as asked, but perhaps not as meant.
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.attribute_kinds import is_continuous, kind_of
 from fairaa_dask.inputs.attributes import Label
 from fairaa_dask.inputs.recipe import (
     FILE,
@@ -21,9 +22,8 @@ from fairaa_dask.inputs.recipe import (
     Recipe,
     RecipeAttribute,
     column_marker,
-    is_continuous,
 )
-from fairaa_dask.inputs.tables.cells import typed_labels
+from fairaa_dask.inputs.tables.cells import label_like, typed_labels
 from fairaa_dask.inputs.tables.plan import Plan
 from fairaa_dask.inputs.tables.recipe import TableOptions, listed, shown
 from fairaa_dask.inputs.tables.scan import NumberStatistics, TableScan, too_many_labels
@@ -35,8 +35,6 @@ _ID_WORD = re.compile(r"(?i:(^|[\W_])(id|uid|idx)$|^(index|row|unnamed: \d+)$)|[
 _ID_HINT = re.compile(r"(id|no|nr|num|number|key|code|#)\.?$|^(id|subject|serial|case)", re.I)
 _WITH_UNIT = re.compile(r"[+-]?[0-9]+([.,][0-9]+\s?|\s)[^\s0-9]{1,8}|[0-9]+(cm|mm|m|kg|g|lbs?)")
 _MARKER_LIKE = {"?", "-", "--", ".", "na", "n.a.", "missing"}
-_FEW_VALUES = 20
-"""A continuous attribute with no more whole numbers than this may well be meant as groups."""
 _ROWS_A_CODE = 10
 """With fewer rows for each value, a column has few values only because the table is small."""
 _DOMINANT_SHARE = 0.9
@@ -155,13 +153,18 @@ def _attribute(scan: TableScan, column: str | None, array: str) -> RecipeAttribu
         return RecipeAttribute(
             array, None, "groups", tuple(sorted(x for x, rows in groups if rows))
         )
-    kind, seen, counted = scan.plan.sensitive_kind, scan.seen[column], scan.text_counts[column]
+    kind = kind_of(scan.plan.sensitive_kind, column)
+    seen, counted = scan.seen[column], scan.text_counts[column]
     # Bands such as 3+ or 1,000 are labels, so only true numbers count here.
     numeric = counted.numbers > counted.words
     if kind == "auto" and numeric:
         counted.refuse_words(column, "If it is a group, say --sensitive-kind groups.")
-    distinct = MAX_GROUPS + 1 if seen.too_many else len(typed_labels(seen.rows))
-    if is_continuous(kind, floats=numeric and not seen.all_integers, distinct=distinct):
+    floats = numeric and not seen.all_integers
+    example = 0.0 if floats else next(iter(typed_labels(seen.rows)), "")
+    counts: Counter[Label] = Counter()
+    for text, rows in seen.rows.items():
+        counts[text if (label := label_like(example, text)) is None else label] += rows
+    if is_continuous(column, kind, None if seen.too_many else counts, floats=floats):
         return RecipeAttribute(array, column, "continuous")
     return RecipeAttribute(array, column, "groups", _labels(scan, column, "groups"))
 
@@ -243,18 +246,6 @@ def conversion_warnings(
         yield from _doubtful_labels(attribute.column or FILE, attribute.labels)
     for one_hot in recipe.categorical:
         yield from _doubtful_labels(one_hot.column, one_hot.labels)
-    for name in (x.column for x in recipe.sensitive if x.column and x.kind == "continuous"):
-        seen = scan.seen[name]
-        few = (
-            scan.plan.sensitive_kind == "auto"
-            and not seen.too_many
-            and len(seen.rows) <= _FEW_VALUES
-        )
-        if few and all(float(text).is_integer() for text in seen.rows):
-            yield (
-                f"{name!r} is read as continuous, as its numbers have a decimal mark. If they "
-                "stand for groups, say --sensitive-kind groups."
-            )
     if not standardized:
         yield from _unequal_scales(recipe, scan.statistics)
 

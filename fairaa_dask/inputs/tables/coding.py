@@ -58,13 +58,19 @@ class FrameCoder:
     """The frame's label for each column that the recipe makes features of."""
     beside: list[Any]
     """The labels of the attributes and the weights."""
-    id: Any
-    """The label of the recipe's ID, if the frame has it."""
+    ids: list[Any]
+    """The labels of the columns that identify the rows."""
     allow_unseen: bool
 
     @classmethod
     def of(
-        cls, recipe: Recipe, columns: pd.Index, beside: Sequence[Any], *, allow_unseen: bool
+        cls,
+        recipe: Recipe,
+        columns: pd.Index,
+        beside: Sequence[Any],
+        ids: Sequence[Any] = (),
+        *,
+        allow_unseen: bool,
     ) -> "FrameCoder":
         """Find the recipe's columns among a frame's, or raise if any is absent."""
         exact = set(columns.drop_duplicates(keep=False))
@@ -74,14 +80,12 @@ class FrameCoder:
                 f"X has no column {listed(absent)}, which the model needs. "
                 f"Its columns are {listed(columns, 20)}."
             )
-        identity = label_of(columns, recipe.id) if recipe.id else None
-        return cls(recipe, labels, list(beside), identity, allow_unseen)
+        return cls(recipe, labels, list(beside), list(ids), allow_unseen)
 
     @property
     def used(self) -> list[Any]:
         """The labels of all the columns that are read."""
-        labels = [*self.labels.values(), *self.beside, self.id]
-        return [label for label in dict.fromkeys(labels) if label is not None]
+        return list(dict.fromkeys([*self.labels.values(), *self.beside, *self.ids]))
 
     def __call__(self, part: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
         """Return the features, of shape (rows, d), and the columns beside them."""
@@ -97,8 +101,9 @@ class FrameCoder:
             blocks.append(one_hot(codes, coder.count))
         names = [column.column for column in self.recipe.categorical]
         beside[UNSEEN] = pd.Categorical.from_codes(unseen, names)
-        if self.id is not None:
-            beside[self.id] = part[self.id].array
+        for label in self.ids:
+            if label not in self.beside:
+                beside[label] = part[label].array
         return np.hstack(blocks, dtype=self.recipe.dtype), beside
 
     def spellings(self, part: pd.DataFrame) -> list[set[str]]:

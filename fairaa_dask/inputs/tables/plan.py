@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.inputs.recipe import Missing, Recipe, SensitiveKind, fold
+from fairaa_dask.inputs.attribute_kinds import KindSetting, by_type, kinds_of
+from fairaa_dask.inputs.recipe import FILE, Missing, Recipe, fold
 from fairaa_dask.inputs.tables.cells import Cells, seem_categories
 from fairaa_dask.inputs.tables.files import file_labels
 from fairaa_dask.inputs.tables.recipe import TableOptions, listed
@@ -26,7 +27,7 @@ class Plan:
     categorical: list[str]
     sensitive: list[str | None]
     """None stands for the file that a row came from."""
-    sensitive_kind: SensitiveKind
+    sensitive_kind: KindSetting
     id: str | None
     weights: str | None
     missing: Missing
@@ -39,6 +40,8 @@ class Plan:
     left_out: dict[str, str] = field(default_factory=dict)
     allow_unseen: bool = False
     """Whether a category that the recipe lacks is a gap, and not an error."""
+    finds_copies: bool = False
+    """Whether a feature that proves to be an attribute in another form is left out."""
 
 
 def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
@@ -58,7 +61,14 @@ def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
     identity, weights = find("--id", [options.id]), find("--weights", [options.weights])
     file_groups = _new_file_groups(sources) if options.sensitive_from_file else []
 
+    names, kinds = [*sensitive, *[FILE] * options.sensitive_from_file], options.sensitive_kind
+    kinds_of(kinds, names)  # refuses a misspelt name
     numeric = [name for name in chosen if name not in excluded and name not in categorical]
+    if options.predates_attribute_rules:
+        kinds = by_type(kinds, names)
+    else:
+        numeric = [name for name in numeric if name not in sensitive]
+        categorical = [name for name in categorical if name not in sensitive]
     reasons = {
         **dict.fromkeys(everywhere.values() if chosen else [], "not in --columns"),
         **dict.fromkeys(_unnamed(sources), "it has no name, like a row index"),
@@ -88,13 +98,14 @@ def plan_from_options(sources: Sequence[Source], options: TableOptions) -> Plan:
         numeric=numeric,
         categorical=categorical,
         sensitive=[*sensitive, *[None] * options.sensitive_from_file],
-        sensitive_kind=options.sensitive_kind,
+        sensitive_kind=kinds,
         id=next(iter(identity), None),
         weights=next(iter(weights), None),
         missing=options.missing or "error",
         file_groups=file_groups,
         names_files=len(sources) > 1 and not options.sensitive_from_file,
         undecided=undecided,
+        finds_copies=not options.predates_attribute_rules,
         left_out={x: reasons[x] for x in everywhere.values() if x in reasons and x not in used},
     )
 
@@ -140,7 +151,7 @@ def plan_from_recipe(
     """Assign the roles that a recipe remembers, and refuse options that change the features."""
     categorical = [column.column for column in recipe.categorical]
     options = replace(options, columns=_with_elements(sources, options.columns))
-    _check_same_features(options, recipe.numeric, categorical)
+    _check_same_features(options, recipe)
     for name in (*recipe.numeric, *categorical):
         _find(sources, name, "the model")
     sensitive = _attribute_columns(sources, options, recipe) if need_sensitive else []
@@ -233,13 +244,12 @@ def _known_file_groups(
     return groups
 
 
-def _check_same_features(
-    options: TableOptions, numeric: Sequence[str], categorical: Sequence[str]
-) -> None:
+def _check_same_features(options: TableOptions, recipe: Recipe) -> None:
     """Refuse options that would add a feature to a recipe's, or remove one."""
-    one_hot = set(map(fold, categorical))
-    features = one_hot | set(map(fold, numeric))
-    excluded = set(map(fold, options.exclude))
+    one_hot = {fold(each.column) for each in recipe.categorical}
+    features = set(map(fold, recipe.columns))
+    attributes = [each.column for each in recipe.sensitive if each.column]
+    excluded = set(map(fold, [*options.exclude, *attributes]))
     changes = {
         "--columns": [x for x in options.columns if fold(x) not in features | excluded],
         "--categorical": [x for x in options.categorical if fold(x) not in one_hot | excluded],

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.recipe import Missing, Recipe, SensitiveKind, Unseen
+from fairaa_dask.inputs.attribute_kinds import KINDS, KindSetting
+from fairaa_dask.inputs.recipe import Missing, Recipe, Unseen
 from fairaa_dask.storage.codec import to_json
 
 _LISTS = ("names", "na", "columns", "exclude", "categorical", "sensitive")
@@ -39,7 +40,9 @@ class TableOptions:
     categorical: tuple[str, ...] = ()
     sensitive: tuple[str, ...] = ()
     sensitive_from_file: bool = False
-    sensitive_kind: SensitiveKind = "auto"
+    sensitive_kind: KindSetting = "auto"
+    predates_attribute_rules: bool = False
+    """Whether the table is read for a checkpoint of release 0.1, and so as that release read it."""
     missing: Missing | None = None
     unseen: Unseen | None = None
     guesses: Guesses | None = None
@@ -52,7 +55,9 @@ class TableOptions:
         _check_choice("--decimal", self.decimal, (".", ","))
         _check_choice("--missing", self.missing, get_args(Missing))
         _check_choice("--unseen", self.unseen, get_args(Unseen))
-        _check_choice("--sensitive-kind", self.sensitive_kind, get_args(SensitiveKind))
+        kinds = self.sensitive_kind
+        for kind in [kinds] if isinstance(kinds, str) else kinds.values():
+            _check_choice("--sensitive-kind", kind, KINDS)
         if self.sep is not None and (len(self.sep) != 1 or self.sep in '"\r\n'):
             raise InputError(f"--sep must be one character, such as ';' or tab, not {self.sep!r}.")
         if self.skip_rows is not None and self.skip_rows < 0:

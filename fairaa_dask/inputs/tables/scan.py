@@ -13,8 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.attribute_kinds import kind_of
 from fairaa_dask.inputs.recipe import Categorical
 from fairaa_dask.inputs.tables.cells import Cells, Coder, LabelCounts, as_floats, flags, trimmed
+from fairaa_dask.inputs.tables.copies import AttributeCopies
 from fairaa_dask.inputs.tables.plan import Plan
 from fairaa_dask.inputs.tables.recipe import shown
 from fairaa_dask.inputs.tables.source import Batch, CellCounts, Source, where
@@ -53,6 +55,7 @@ class TableScan:
         self.text_counts = {name: CellCounts() for name in self.judged}
         self.seen = {name: LabelCounts() for name in self.labelled}
         self.statistics = NumberStatistics(len(plan.numeric))
+        self.copies = AttributeCopies(plan)
         self.missing: Counter[str] = Counter()
         self.first_missing: str | None = None
         self.rows_read = self.rows_kept = self.rows_with_gaps = self.values_filled = 0
@@ -168,6 +171,7 @@ class TableScan:
         features = numbers[:, : len(self.plan.numeric)]
         weights = numbers[:, -1].copy() if self.plan.weights else np.ones(len(rows))
         self.statistics.add(features, weights, has_gaps)
+        self.copies.add(batch.numbers, cells, len(self.rows_by_file) - 1)
         for name, seen in self.seen.items():
             seen.add(cells[name], keep, weights)
             self._check_count(name, seen)
@@ -220,7 +224,8 @@ class TableScan:
         """Stop early at a column that has too many labels and cannot be continuous."""
         if seen.too_many and name in self.plan.categorical:
             raise too_many_labels(name, "categories")
-        may_be_continuous = self.plan.sensitive_kind != "groups" and self.text_counts[name].numbers
+        kind = kind_of(self.plan.sensitive_kind, name)
+        may_be_continuous = kind != "groups" and self.text_counts[name].numbers
         if seen.too_many and not may_be_continuous:
             raise too_many_labels(name, "groups")
 

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.attribute_kinds import kind_of
 from fairaa_dask.inputs.recipe import Recipe, fold, tidy
 from fairaa_dask.inputs.tables.cells import LOOKALIKE, Cells, Spelling, matches, number_pattern
 from fairaa_dask.inputs.tables.files import TableFile
@@ -127,7 +128,9 @@ class Roles:
     def of(cls, options: TableOptions, recipe: Recipe | None) -> "Roles":
         numbers = [*options.columns, options.weights]
         others = [*options.categorical, options.id]
-        (numbers if options.sensitive_kind == "continuous" else others).extend(options.sensitive)
+        for name in options.sensitive:
+            continuous = kind_of(options.sensitive_kind, name) == "continuous"
+            (numbers if continuous else others).append(name)
         if recipe is not None:
             numbers += recipe.numeric
             others += [recipe.id, *(each.column for each in recipe.categorical)]
