@@ -14,7 +14,7 @@ from fairaa_dask.errors import InputError
 if TYPE_CHECKING:
     from fairaa_dask.fit.result import FitResult
     from fairaa_dask.inputs.data import Data
-    from fairaa_dask.inputs.tables.recipe import Conversion
+    from fairaa_dask.inputs.encoder.summary import Conversion
 
 _FOR_COLUMNS = ("columns", "exclude", "categorical", "id", "sensitive_from_file")
 _FOR_PARSING = ("encoding", "sep", "decimal", "skip_rows", "sheet", "names", "na")
@@ -29,6 +29,7 @@ def opened(
 
     `beside` names the columns to read as attributes, in place of those that the model needs.
     """
+    from fairaa_dask.fit.checkpoint_format import predates_attribute_rules
     from fairaa_dask.fit.transform import recipe_for
     from fairaa_dask.inputs.formats import FileRequest, format_of
     from fairaa_dask.inputs.grids.labelled import Layout
@@ -37,6 +38,8 @@ def opened(
         raise InputError("The fit has settled the feature weights. Leave --feature-weights out.")
     if model is not None:
         values = {**values, "unseen": values["unseen"] or model.spec.params.get("unseen")}
+    elif predates_attribute_rules(values.get("checkpoint")):
+        values = {**values, "predates_attribute_rules": True}
     paths = values["inputs"]
     file_format = format_of(paths)
     _refuse_other_formats(values, tabular=file_format.tabular)
@@ -74,9 +77,9 @@ def opened_variables(
     """Open the files that a model is described by. It yields what `variables_of` returns."""
     from fairaa_dask.inputs.annotated import OBS
     from fairaa_dask.inputs.annotated.files import read_obs
+    from fairaa_dask.inputs.encoder.options import Guesses
     from fairaa_dask.inputs.formats import FileRequest, format_of, is_anndata_input, outline_of
     from fairaa_dask.inputs.grids.labelled import Layout
-    from fairaa_dask.inputs.tables.recipe import Guesses
     from fairaa_dask.interpretation.fitted_rows import identity_names
     from fairaa_dask.interpretation.variables import usual_sample_dims, variables_of
 

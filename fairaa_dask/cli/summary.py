@@ -8,8 +8,8 @@ from fairaa_dask.fit.descriptions import descriptions, legend
 from fairaa_dask.fit.descriptions.members import leading_members
 from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.fit.result import FitResult
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import skewed_columns
-from fairaa_dask.inputs.tables.recipe import listed
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.records.audit import Audit, wrapped
 from fairaa_dask.records.leak import Leak

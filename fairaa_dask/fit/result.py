@@ -17,7 +17,8 @@ from fairaa_dask.inputs.arrays import SlicedArray
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.grids import Grid
-from fairaa_dask.inputs.recipe import log_columns, logged, unlogged
+from fairaa_dask.inputs.encoder.selection import log_columns
+from fairaa_dask.inputs.recipe import logged, unlogged
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import CALLABLE, KernelSpace
 from fairaa_dask.numerics.model import Model, Sums

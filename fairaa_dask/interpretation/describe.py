@@ -14,8 +14,8 @@ from fairaa_dask.execution.staging import stage
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.validation import warn_of_absent_chunks
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.grids import Grid
-from fairaa_dask.inputs.tables.recipe import listed
 from fairaa_dask.interpretation.fitted_rows import Paired, paired_with
 from fairaa_dask.interpretation.matching import Match
 from fairaa_dask.interpretation.variables import in_given_order, variables_of

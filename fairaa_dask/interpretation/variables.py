@@ -16,11 +16,11 @@ from fairaa_dask.inputs import frames
 from fairaa_dask.inputs.adapters import Coding, as_data, holds
 from fairaa_dask.inputs.annotated import OBS, is_anndata
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.encoder.defaults import MAX_GUESSED_CATEGORIES
+from fairaa_dask.inputs.encoder.frames import label_of, text_columns
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.labels import column_labels
 from fairaa_dask.inputs.recipe import Recipe
-from fairaa_dask.inputs.tables.cells import MAX_GUESSED_CATEGORIES
-from fairaa_dask.inputs.tables.coding import label_of, text_columns
-from fairaa_dask.inputs.tables.recipe import listed
 from fairaa_dask.inputs.values import as_list, dimensions, row_array
 from fairaa_dask.interpretation.fitted_rows import fit_weights, identity_names
 

@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 from fairaa_dask import FairAA, load
-from fairaa_dask.inputs.tables.recipe import Conversion
+from fairaa_dask.inputs.encoder.summary import Conversion
 from tests.oracles import mixture
 
 STOPPED_FIT = Path(__file__).parents[1] / "faults/checkpoints/table-with-gaps-0.1.0.zip"

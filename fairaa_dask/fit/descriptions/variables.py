@@ -14,8 +14,8 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.fit.descriptions.numbers import decimals_for, decimals_of, pair_texts
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.attributes import Label
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import Recipe, fold, unlogged
-from fairaa_dask.inputs.tables.recipe import listed
 from fairaa_dask.numerics.design import reciprocal
 
 _RIVAL = 0.5

@@ -1,7 +1,7 @@
 """Reading numbers as people write them: 1,234.5, 2.124,30, (303), 303-, $12, 12% and true.
 
-The decimal mark is decided for a whole table. The counts of a column then tell whether its numbers
-can be read in only one way, and a numeric column with a stray word from a column of text.
+The counts of a column tell whether its numbers can be read in only one way, and a numeric column
+with a stray word from a column of text.
 """
 
 import re
@@ -32,13 +32,10 @@ from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.encoder.wording import shown
 
-_OTHER_MARK = {".": ",", ",": "."}
+OTHER_MARK = {".": ",", ",": "."}
 _UNIT = re.compile(rf"{CURRENCY}|%")
 _SIGNED = re.compile(r"\((?P<bracketed>.+)\)|(?P<trailed>.+)-|-(?P<led>.+)|\+?(?P<plain>.+)")
 _BOOLEAN_OR_DURATION = r"^((?i:true|false)|-?[0-9]{1,5} days( \+?[0-9]{2}(:[0-5][0-9]){2}(\.[0-9]+)?)?)$"
-_PLAIN_DECIMAL = r"^[+-]?([0-9]*\.([0-9]{1,2}|[0-9]{4,})|(0|[0-9]{4,})\.[0-9]+)$"
-"""Numbers in which the point cannot separate thousands."""
-_SHORT_CODES = re.compile(r"([1-9][0-9]?),([1-9][0-9]?)")
 
 
 @dataclass(frozen=True)
@@ -66,55 +63,24 @@ def written_number(text: str, decimal: str) -> Written | None:
     whole = re.sub(r"\D", "", digits["whole"])
     value = Decimal(f"{whole or 0}.{digits['fraction'] or 0}{digits['exponent'] or ''}")
     value = (value.scaleb(-2) if units == ["%"] else value) * (1 if signed["plain"] else -1)
-    marks = digits["whole"].count(_OTHER_MARK[decimal])
+    marks = digits["whole"].count(OTHER_MARK[decimal])
     return Written(float(value), "".join(units), marks > 0, marks == 1 and not digits["fraction"])
 
 
 @cache
 def _digits(decimal: str) -> re.Pattern[str]:
     """Compile the pattern of a number without a sign. India groups its digits in twos."""
-    other = re.escape(_OTHER_MARK[decimal])
+    other = re.escape(OTHER_MARK[decimal])
     thousands = rf"[1-9]\d{{0,2}}(?P<mark>[{other}'’ ])\d{{3}}((?P=mark)\d{{3}})*"
     whole = rf"(?P<whole>\d*|{thousands}|[1-9]\d?({other}\d\d)+{other}\d{{3}})"
     return re.compile(rf"{whole}({re.escape(decimal)}(?P<fraction>\d+))?(?P<exponent>[eE][+-]?\d{{1,3}})?")
 
 
-def spelling_of(table: Table, names: Iterable[str], given: str | None, usual: str | None) -> Spelling:
-    """Return the table's spelling, with the decimal mark that these columns' first rows show.
-
-    `given` is the user's mark. `usual` is that of the table that a model was fitted on.
-    """
-    if given:
-        return replace(table.spelling, decimal=given, basis="given")
-    marked: list[str] = []
-    for name in (name for name in names if not table.is_typed(name)):
-        values = trimmed(table.first_values(name).drop_null())
-        if matches(values, _PLAIN_DECIMAL).any():
-            return replace(table.spelling, decimal=".", basis="seen")
-        numbers = matches(values, LOOKALIKE)
-        if 2 * numbers.sum() > matches(values, "[0-9]").sum():
-            marked += values.filter(numbers & matches(values, "[.,]")).unique().to_pylist()
-    if table.separator in (",", None):
-        marked = marked if not all(map(_may_be_choices, marked)) else []
-    for mark, other in _OTHER_MARK.items():
-        if any(written_number(x, mark) and not written_number(x, other) for x in marked):
-            return replace(table.spelling, decimal=mark, basis="seen")
-    if usual and (table.separator != "," or any("," in text for text in marked)):
-        return replace(table.spelling, decimal=usual, basis="seen")
-    if table.separator == ";" and (points := [text for text in marked if "." in text]):
-        raise InputError(f"In {table}, {_two_readings(points[0], '.')}")
-    return replace(table.spelling, decimal=".", basis="assumed")
-
-
-def _may_be_choices(text: str) -> bool:
-    """Tell whether a text such as 1,5 may list the boxes that a respondent ticked."""
-    return bool((codes := _SHORT_CODES.fullmatch(text)) and int(codes[1]) < int(codes[2]))
-
-
-def _two_readings(text: str, mark: str) -> str:
+def two_readings(text: str, mark: str) -> str:
+    """Write the question that a number such as 1,234 raises."""
     return (
         f"{shown(text)} may have a decimal mark or a thousands separator. Say --decimal '{mark}' "
-        f"for the first, or --decimal '{_OTHER_MARK[mark]}' for the second."
+        f"for the first, or --decimal '{OTHER_MARK[mark]}' for the second."
     )
 
 
@@ -221,7 +187,7 @@ class CellCounts:
             mixed = " and ".join(units if units[1:] else ["%", "without it"])
             raise InputError(f"The column {column!r} has numbers with {mixed}. Give them one unit.")
         if (word := self.doubtful) and not (self.has_thousands or trusted):
-            readings = _two_readings(word.text, "," if "," in word.text else ".")
+            readings = two_readings(word.text, "," if "," in word.text else ".")
             if options.in_python:
                 readings = f"{readings.partition(' Say')[0]} Convert the column to numbers."
             raise InputError(f"In the column {column!r}, in {word.place}, {readings}")
@@ -237,7 +203,7 @@ def _word(cells: Cells, place: int, table: Table, start: int) -> Word:
     """Describe the first cell that holds the distinct text of this index."""
     row, text = start + int((cells.rows == place).argmax()), cells.texts[int(place)].as_py()
     is_lookalike = bool(matches(pa.array([text]), LOOKALIKE)[0])
-    own, other = table.spelling.decimal, _OTHER_MARK[table.spelling.decimal]
+    own, other = table.spelling.decimal, OTHER_MARK[table.spelling.decimal]
     needs_other = is_lookalike and written_number(text, other) and not written_number(text, own)
     in_first_line = row == 0 and table.separator is not None
     return Word(text, table.where(row), other if needs_other else None, is_lookalike, in_first_line)

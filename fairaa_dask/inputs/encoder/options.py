@@ -8,11 +8,9 @@ from typing import Any, Self, get_args
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.encoder.wording import listed, setting_text
-from fairaa_dask.inputs.recipe import Missing, SensitiveKind, Unseen
+from fairaa_dask.inputs.recipe import Missing, Unseen
+from fairaa_dask.inputs.attribute_kinds import KINDS, KindSetting
 from fairaa_dask.storage.checkpoints import open_folder, read_header
-
-TABLE_DEFAULTS = "whether a table's defaults were known"
-"""In a checkpoint's header. A fit whose header lacks it took every column as it stood."""
 
 _LISTS = ("names", "columns", "exclude", "categorical", "as_is", "sensitive")
 
@@ -47,12 +45,12 @@ class TableOptions:
     as_is: tuple[str, ...] = ()
     sensitive: tuple[str, ...] = ()
     sensitive_from_file: bool = False
-    sensitive_kind: SensitiveKind = "auto"
+    sensitive_kind: KindSetting = "auto"
     missing: Missing | None = None
     unseen: Unseen | None = None
     guesses: Guesses | None = None
     infers: bool = True
-    """Whether a table's defaults apply, such as those for IDs, no-data codes and labels."""
+    """Whether IDs, codes and the like are inferred: not for a fit that began before they were."""
     in_python: bool = False
     """Whether messages name an estimator's parameters, and not a command's options."""
 
@@ -64,7 +62,9 @@ class TableOptions:
         _check_choice("--decimal", self.decimal, (".", ","))
         _check_choice("--missing", self.missing, get_args(Missing))
         _check_choice("--unseen", self.unseen, get_args(Unseen))
-        _check_choice("--sensitive-kind", self.sensitive_kind, get_args(SensitiveKind))
+        kinds = self.sensitive_kind
+        for kind in [kinds] if isinstance(kinds, str) else kinds.values():
+            _check_choice("--sensitive-kind", kind, KINDS)
         if self.sep is not None and (len(self.sep) != 1 or self.sep in '"\r\n'):
             raise InputError(f"--sep must be one character, such as ';' or tab, not {self.sep!r}.")
         if self.skip_rows is not None and self.skip_rows < 0:
@@ -73,7 +73,7 @@ class TableOptions:
             _check_encoding(self.encoding)
 
     @classmethod
-    def of_estimator(cls, params: Mapping[str, Any]) -> Self:
+    def of_estimator(cls, params: Mapping[str, Any], *, infers: bool) -> Self:
         """Gather those of an estimator's parameters that say how to read a frame."""
         names = ("categorical", "ordinal", "na", "as_is")
         missing = params.get("missing")
@@ -81,7 +81,7 @@ class TableOptions:
             **{name: params[name] for name in names if params.get(name) is not None},
             # The estimator refuses any other value, in its own words.
             missing=missing if missing in get_args(Missing) else None,
-            infers=has_table_defaults(params.get("checkpoint")),
+            infers=infers,
             in_python=True,
         )
 
@@ -92,14 +92,6 @@ class TableOptions:
     @property
     def is_utf8(self) -> bool:
         return codecs.lookup(self.encoding or "utf-8").name in ("utf-8", "utf-8-sig")
-
-
-def has_table_defaults(checkpoint: Any) -> bool:
-    """Tell whether a table's defaults apply to a fit: not if it began before they existed."""
-    if not isinstance(checkpoint, str | os.PathLike) or not os.fspath(checkpoint):
-        return True
-    header = read_header(open_folder(checkpoint))
-    return header is None or TABLE_DEFAULTS in header.data
 
 
 def _texts(given: Any) -> tuple[str, ...]:

@@ -14,7 +14,8 @@ from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import selected
 from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.recipe import Missing, Recipe, fold
+from fairaa_dask.inputs.recipe import FILE, Missing, Recipe, fold
+from fairaa_dask.inputs.attribute_kinds import kinds_of
 
 TEXT = "text"
 """The reason for which a column of words, dates or lists is left out."""
@@ -75,6 +76,7 @@ def plan_from_options(tables: Sequence[Table], options: TableOptions) -> Plan:
 
     options = _with_usual_roles(tables, options)
     sensitive, weights = find("sensitive", options.sensitive), find("weights", [options.weights])
+    kinds_of(options.sensitive_kind, [*sensitive, *[FILE] * options.sensitive_from_file])
     identity, as_is = find("id", [options.id]), anywhere("as_is", options.as_is)
     excluded = dict.fromkeys(anywhere("exclude", options.exclude), "in --exclude")
     roles = {
@@ -146,7 +148,7 @@ def plan_from_options(tables: Sequence[Table], options: TableOptions) -> Plan:
         undecided=undecided,
         left_out={x: reasons[x] for x in columns if x in reasons and x not in used},
         guessed=guessed,
-        finds_copies=options.infers,
+        finds_copies=options.infers and not options.in_python,
     )
 
 

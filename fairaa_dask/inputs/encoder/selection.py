@@ -3,6 +3,10 @@
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+from typing import Any
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import fold
 
 
@@ -31,3 +35,19 @@ def _places(wanted: str, keys: list[str]) -> Sequence[int]:
     # Brackets are part of many names, such as embedding[0] and "mass [kg]".
     pattern = wanted.replace("[", "[[]")
     return [place for place, key in enumerate(keys) if fnmatchcase(key, pattern)]
+
+
+def log_columns(log: Sequence[Any], names: Sequence[str] | None, d: int) -> tuple[int, ...]:
+    """Find the features that `log` names. If the d features have no `names`, it gives positions."""
+    if not log:
+        return ()
+    known = list(names or map(str, range(d)))
+    wanted = selected(map(str, log), known)
+    places = {fold(x): j for j, x in enumerate(known)} | {x: j for j, x in enumerate(known)}
+    found = [places.get(name, places.get(fold(name), -1)) for name in wanted]
+    if -1 in found:
+        raise InputError(
+            f"log (--log) names {wanted[found.index(-1)]!r}, which is no numeric feature. The "
+            f"features are {listed(known, 20)}."
+        )
+    return tuple(sorted(set(found)))

@@ -11,18 +11,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder.cells import Cells
+from fairaa_dask.inputs.encoder.numbers import CellCounts
+from fairaa_dask.inputs.encoder.table import NUMERIC_TYPE
+from fairaa_dask.inputs.encoder.wording import listed
+from fairaa_dask.inputs.encoder.plan import first_counts
 from fairaa_dask.inputs.recipe import Recipe, fold
-from fairaa_dask.inputs.tables.cells import Cells
-from fairaa_dask.inputs.tables.recipe import listed
-from fairaa_dask.inputs.tables.source import (
-    NUMERIC_TYPE,
-    CellCounts,
-    Roles,
-    Source,
-    check_width,
-    element_name,
-    where,
-)
+from fairaa_dask.inputs.tables.source import Roles, Source, check_width, element_name, where
 from fairaa_dask.storage.format import reading
 
 _LIST_TYPE = re.compile(rf"(?P<element>{NUMERIC_TYPE.pattern})\[[0-9]*\]")
@@ -74,9 +69,7 @@ def _has_numeric_feature(source: Source, roles: Roles) -> bool:
     """Whether any column with a name and without a role seems numeric from its first rows."""
     for name in (*source.own_names, *dict(source.constants)):
         if name in source and roles.may_use(name) and not roles.names(name):
-            cells = Cells.of(source.first_values(name), source.spelling)
-            (counted := CellCounts()).add(cells, source, 0)
-            if counted.is_numeric or NUMERIC_TYPE.fullmatch(source.type_of(name)):
+            if first_counts([source], name).is_numeric:
                 return True
     return False
 

@@ -18,11 +18,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder.cells import LOOKALIKE, PADDING, Cells, Spelling, matches
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.wording import listed, shown
 from fairaa_dask.inputs.recipe import Form, Recipe, fold
-from fairaa_dask.inputs.tables.cells import LOOKALIKE, PADDING, Cells, Spelling, matches
 from fairaa_dask.inputs.tables.files import TableFile, literal_path, open_text, wrong_encoding
 from fairaa_dask.inputs.tables.lists import with_elements
-from fairaa_dask.inputs.tables.recipe import TableOptions, listed, shown
 from fairaa_dask.inputs.tables.source import MAX_COLUMNS, Dialect, Roles, Source, check_width
 from fairaa_dask.inputs.tables.value_labels import write_variables
 from fairaa_dask.inputs.tables.workbooks import write_sheet

@@ -1,7 +1,4 @@
-"""An opened file, the batches that are read from it, and the counts of what its columns hold.
-
-The counts tell a numeric column with a stray word from a column of text.
-"""
+"""An opened file, and the roles that its columns are known to have before it is read."""
 
 import re
 from collections import Counter
@@ -14,15 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.attribute_kinds import kind_of
+from fairaa_dask.inputs.encoder.cells import LOOKALIKE, Cells, Spelling, matches, number_pattern
+from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.wording import listed, shown
+from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.recipe import Recipe, fold, tidy
-from fairaa_dask.inputs.tables.cells import LOOKALIKE, Cells, Spelling, matches, number_pattern
 from fairaa_dask.inputs.tables.files import TableFile
-from fairaa_dask.inputs.tables.metadata import ColumnMetadata
-from fairaa_dask.inputs.tables.recipe import TableOptions, listed, shown
 
 MAX_COLUMNS = 10_000
 """DuckDB holds 2,048 rows of every column at each step, which is gigabytes beyond this."""
-NUMERIC_TYPE = re.compile(r"(U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\))")
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Dialect:
 
 
 @dataclass(frozen=True)
-class Source:
+class Source(Table):
     """A file with what its first rows tell: its columns, and how to parse the rest."""
 
     file: TableFile
@@ -80,16 +79,18 @@ class Source:
         own = set(map(fold, self.own_names))
         return [(tidy(key), value) for key, value in self.file.partitions if fold(key) not in own]
 
-    @cached_property
-    def _places(self) -> dict[str, int]:
-        return {fold(name): place for place, name in enumerate(self.names)}
+    def __str__(self) -> str:
+        return str(self.file)
 
-    def __contains__(self, name: str) -> bool:
-        return fold(name) in self._places
+    @property
+    def separator(self) -> str | None:
+        return self.dialect.sep if self.dialect else None
 
-    def place(self, name: str) -> int:
-        """Return the index in `names` of a column, however its name is spelled."""
-        return self._places[fold(name)]
+    def where(self, row: int) -> str:
+        return where(self.file, row)
+
+    def is_unnamed(self, name: str) -> bool:
+        return self.own_names[self.place(name) : self.place(name) + 1] == ("",)
 
     def about(self, name: str) -> ColumnMetadata:
         """Return what the file says of a column, which may be nothing."""
@@ -127,7 +128,9 @@ class Roles:
     def of(cls, options: TableOptions, recipe: Recipe | None) -> "Roles":
         numbers = [*options.columns, options.weights]
         others = [*options.categorical, options.id]
-        (numbers if options.sensitive_kind == "continuous" else others).extend(options.sensitive)
+        for name in options.sensitive:
+            continuous = kind_of(options.sensitive_kind, name) == "continuous"
+            (numbers if continuous else others).append(name)
         if recipe is not None:
             numbers += recipe.numeric
             others += [recipe.id, *(each.column for each in recipe.categorical)]
@@ -146,19 +149,6 @@ class Roles:
 
     def may_use(self, name: str) -> bool:
         return self.names(name) or not (self.is_complete or fold(name) in self.excluded)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Consecutive data rows of one file."""
-
-    start: int
-    """The 0-based number of the first among the file's data rows."""
-    numbers: np.ndarray
-    """(rows, numeric columns), with NaN where a cell holds no number."""
-    strays: dict[int, pa.Array]
-    """For each numeric column with cells that are not numbers: their text, and null elsewhere."""
-    texts: Sequence[pa.Array]
 
 
 def unnamed(place: int) -> str:
@@ -184,69 +174,3 @@ def where(file: TableFile, row: int) -> str:
     return f"data row {row + 1:,} of {file}"
 
 
-@dataclass(frozen=True)
-class Word:
-    """A value that is not a number, and where it stands."""
-
-    text: str
-    is_lookalike: bool
-    source: Source
-    row: int
-
-
-@dataclass
-class CellCounts:
-    """The counts of the numbers and the words in a column."""
-
-    numbers: int = 0
-    words: int = 0
-    lookalikes: int = 0
-    """Those of the words that their writer meant as numbers."""
-    first_word: Word | None = None
-
-    @property
-    def is_numeric(self) -> bool:
-        return 2 * (self.numbers + self.lookalikes) > self.numbers + self.words
-
-    def add(self, cells: Cells, source: Source, start: int) -> None:
-        """Count more cells, of which the first is in data row `start` of `source`."""
-        counts = np.bincount(cells.rows, minlength=len(cells.texts))
-        self.numbers += int(counts[cells.is_number].sum())
-        if not cells.is_word.any():
-            return
-        lookalike = cells.is_word & matches(cells.texts, LOOKALIKE)
-        self.words += int(counts[cells.is_word].sum())
-        self.lookalikes += int(counts[lookalike].sum())
-        if self.first_word is None:
-            row = int(cells.is_word[cells.rows].argmax())
-            place = int(cells.rows[row])
-            text = cells.texts[place].as_py()
-            self.first_word = Word(text, bool(lookalike[place]), source, start + row)
-
-    def refuse_words(self, column: str, way_out: str) -> None:
-        """Raise if the column holds any. `way_out` is advice that suits the column's role."""
-        if word := self.first_word:
-            raise InputError(
-                f"The column {column!r} must hold numbers, but has {shown(word.text)} in "
-                f"{where(word.source.file, word.row)}. {_advice(word)} {way_out}".strip()
-            )
-
-
-def _advice(word: Word) -> str:
-    """Say how to mend a word that stands where a number should."""
-    if word.is_lookalike:
-        other = "," if word.source.spelling.decimal == "." else "."
-        plainly = "without thousands separators, currency or percent signs, and with a leading -."
-        if word.source.dialect and re.match(number_pattern(other), word.text):
-            return (
-                f"If {other!r} is the decimal mark, say --decimal {other!r}. "
-                f"If not, save the numbers {plainly}"
-            )
-        return f"Save the numbers in plain digits, {plainly}"
-    advice = f"If it marks a missing value, say --na {shown(word.text)}."
-    if word.row == 0 and word.source.dialect:
-        advice += (
-            " If that row is a header or holds units, remove it, or use --skip-rows"
-            " (with --names, to skip the header too)."
-        )
-    return advice

@@ -20,9 +20,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fairaa_dask.errors import InputError, StoreError
-from fairaa_dask.inputs.tables.cells import Cells, Spelling, flags
+from fairaa_dask.inputs.encoder.cells import Cells, Spelling, flags
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.wording import listed, shown
 from fairaa_dask.inputs.tables.files import TableFile, require, wrong_encoding
-from fairaa_dask.inputs.tables.recipe import TableOptions, listed, shown
 from fairaa_dask.inputs.tables.source import Roles, check_width
 from fairaa_dask.storage.format import reading
 

@@ -17,10 +17,11 @@ from xml.etree.ElementTree import iterparse
 import pyarrow as pa
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder.cells import LOOKALIKE, Cells, matches
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import fold
-from fairaa_dask.inputs.tables.cells import LOOKALIKE, Cells, matches
 from fairaa_dask.inputs.tables.files import TableFile, require
-from fairaa_dask.inputs.tables.recipe import TableOptions, listed
 from fairaa_dask.inputs.tables.source import Roles, Source
 from fairaa_dask.storage.format import reading
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 import pytest
 import xarray as xr
 
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.summary import Conversion
 from fairaa_dask.inputs.tables import convert
-from fairaa_dask.inputs.tables.recipe import Conversion, TableOptions
 
 
 @dataclass

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.tables.recipe import TableOptions
+from fairaa_dask.inputs.encoder.options import TableOptions
 
 PEOPLE = """\
 key,age,pay,town,w,sex,blank
@@ -84,6 +84,7 @@ def test_empty_marker_frees_the_usual_ones(read):
         ([10, 9, -1], "auto", [-1, 9, 10]),
         (["True", "false", "TRUE"], "auto", [False, True]),
         (["0.0", "1.0", "1"], "auto", [0, 1]),
+        ([1.0, 2.0, 3.0], "auto", [1, 2, 3]),
         ([0.5, 1.5, 0.5], "auto", [0.5, 1.5]),
         (["01", "1", "02"], "auto", ["01", "02", "1"]),
         ([0.5, 1.5, 2], "groups", [0.5, 1.5, 2.0]),
@@ -155,7 +156,6 @@ def test_codes_with_underscores_are_text(read):
         (column(["male", "Male", "f"]), {"sensitive": "z"}, "only in letter case"),
         (column(["m", "?", "f"]), {"sensitive": "z"}, "'?' counts as a label"),
         (column([1e4, 3e4, 2e4]), {}, "'z' has 100.0% of the variance"),
-        (column([1.0, 2.0, 3.0]), {"sensitive": "z"}, "--sensitive-kind groups"),
         (column(["5 cm", "6 cm"]), {}, "number with a unit"),
         (column([1, "?", "?"]), {}, "1 of its values are numbers"),
         ("a,b\n1,1\n3,2\n2,1\n1,3\n7,7\n", {}, "looks like the total"),
