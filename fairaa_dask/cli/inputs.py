@@ -16,7 +16,15 @@ if TYPE_CHECKING:
     from fairaa_dask.inputs.data import Data
     from fairaa_dask.inputs.encoder.summary import Conversion
 
-_FOR_COLUMNS = ("columns", "exclude", "categorical", "id", "sensitive_from_file")
+_FOR_COLUMNS = (
+    "columns",
+    "exclude",
+    "categorical",
+    "ordinal",
+    "as_is",
+    "id",
+    "sensitive_from_file",
+)
 _FOR_PARSING = ("encoding", "sep", "decimal", "skip_rows", "sheet", "names", "na")
 _FOR_ARRAYS: tuple[str, ...] = ("var", "sample_dim", "feature_weights")
 
@@ -30,6 +38,7 @@ def opened(
     `beside` names the columns to read as attributes, in place of those that the model needs.
     """
     from fairaa_dask.fit.checkpoint_format import predates_attribute_rules
+    from fairaa_dask.fit.options import needs_whole_rows
     from fairaa_dask.fit.transform import recipe_for
     from fairaa_dask.inputs.formats import FileRequest, format_of
     from fairaa_dask.inputs.grids.labelled import Layout
@@ -39,7 +48,9 @@ def opened(
     if model is not None:
         values = {**values, "unseen": values["unseen"] or model.spec.params.get("unseen")}
     elif predates_attribute_rules(values.get("checkpoint")):
-        values = {**values, "predates_attribute_rules": True}
+        values = {**values, "infers": False}
+    elif needs_whole_rows(values):
+        values = {**values, "missing": values["missing"] or "error"}
     paths = values["inputs"]
     file_format = format_of(paths)
     _refuse_other_formats(values, tabular=file_format.tabular)
@@ -59,7 +70,7 @@ def opened(
         recipe=recipe,
         table=to_table_options(values) if file_format.tabular else None,
         need_sensitive=model is None or bool(beside or model.needed_attributes),
-        standardized=any(values.get(name) for name in ("standardize", "scale", "log")),
+        standardized=bool(values.get("standardize")) or values.get("scale") == "auto",
         keep_gaps=_keeps_gaps(values.get("checkpoint")),
         work_dir=values["work_dir"],
         on_conversion=_show_conversion,
@@ -71,10 +82,8 @@ def opened(
 
 
 @contextmanager
-def opened_variables(
-    values: Mapping[str, Any], model: "FitResult"
-) -> Iterator[tuple["Data", Sequence[str]]]:
-    """Open the files that a model is described by. It yields what `variables_of` returns."""
+def opened_variables(values: Mapping[str, Any], model: "FitResult") -> Iterator["Data"]:
+    """Open the files that a model is described by."""
     from fairaa_dask.inputs.annotated import OBS
     from fairaa_dask.inputs.annotated.files import read_obs
     from fairaa_dask.inputs.encoder.options import Guesses
@@ -105,14 +114,14 @@ def opened_variables(
         # With `keep_gaps` this fills nothing, and unlike "ignore" it keeps a row without values.
         table=to_table_options({**values, "missing": "mean", "guesses": guesses}),
         need_sensitive=False,
-        standardized=file_format.tabular,  # unequal scales do no harm, so they get no warning
+        standardized=False,
         keep_gaps=True,
         work_dir=values["work_dir"],
         on_conversion=lambda found: _show_conversion(replace(found, values_filled=0)),
         warn=warn,
     )
     with file_format.open(request) as data:
-        yield data, ()
+        yield data
 
 
 def without_options(*names: str) -> Callable[[click.Command], click.Command]:
@@ -132,7 +141,7 @@ def _refuse_other_formats(values: Mapping[str, Any], *, tabular: bool) -> None:
         options = _FOR_COLUMNS + _FOR_PARSING
         reason = f"CSV, TSV and Parquet input, and {values['inputs'][0]} holds arrays"
     for name in options:
-        if values.get(name) is not False and values.get(name) not in (None, ()):
+        if values.get(name) is not False and values.get(name) not in (None, (), {}):
             raise InputError(f"--{name.replace('_', '-')} is for {reason}.")
 
 

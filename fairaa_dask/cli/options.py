@@ -48,9 +48,9 @@ def input_options(command: Command) -> Command:
         click.option(
             "--missing",
             type=click.Choice(["error", "ignore", "drop", "mean"]),
-            help="Refuse missing values (the default), leave them out of the error, drop their "
-            "rows, or fill features with their mean. A missing attribute or weight is never "
-            "filled.",
+            help="Refuse missing values (the default for arrays), leave them out of the error (the "
+            "default for tables), drop their rows, or fill features with their mean. A missing "
+            "attribute or weight is never filled.",
         ),
         click.option(
             "--work-dir",
@@ -64,9 +64,27 @@ def table_options(command: Command) -> Command:
     """Add the options that apply to tables alone."""
     return all_of(
         command,
-        _name_list("--columns", "The features. By default, every numeric column."),
+        _name_list(
+            "--columns",
+            "The features. By default, every numeric column but an ID. Any list of columns may "
+            "hold patterns and ranges, such as Q2_* and Q1:Q10.",
+        ),
         _name_list("--exclude", "Columns that are not features."),
-        _name_list("--categorical", "Columns to add as one-hot features."),
+        _name_list(
+            "--categorical",
+            "Columns to add as one-hot features, or auto for all text with few labels.",
+        ),
+        click.option(
+            "--ordinal",
+            metavar="COLUMNS=A,B,...",
+            multiple=True,
+            callback=_orders,
+            help="Answers on a scale, from the lowest to the highest, to count as 1, 2, 3 and so "
+            "on: 'Q*=No,Maybe,Yes'. May be repeated.",
+        ),
+        _name_list(
+            "--as-is", "Columns in which no ID, no-data code or misspelt label is inferred."
+        ),
         click.option("--id", metavar="NAME", help="The column that identifies a row."),
         click.option(
             "--sensitive-from-file",
@@ -147,9 +165,9 @@ def model_options(command: Command) -> Command:
         click.option("--standardize", is_flag=True, help="Fit on columns of unit variance."),
         click.option(
             "--scale",
-            type=click.Choice(["auto"]),
-            help="Make each variable count once: a number gets unit variance, and a category's "
-            "one-hot columns get it together.",
+            type=click.Choice(["auto", "none"]),
+            help="With auto, the default for tables, each variable counts once: a number gets unit "
+            "variance, and a category's one-hot columns get it together.",
         ),
         _name_list(
             "--log", "Features to fit as the signed log(1 + |x|), such as amounts of money."
@@ -242,13 +260,16 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
     estimator = estimator_class(fair=fair, kernel=bool(values["kernel"]))(
         **params,
         **{name: values[name] for name in shared},
-        missing=values["missing"] or "error",
+        missing=values["missing"],
         archetypoids=values["archetypoids"],
         **({} if values["trim"] is None else {"trim": values["trim"]}),
         scale=values["scale"],
         log=list(values["log"]) or None,
         unseen=values["unseen"] or "error",
         categorical=list(values["categorical"]) or None,
+        ordinal=values["ordinal"] or None,
+        na=list(values["na"]) or None,
+        as_is=list(values["as_is"]) or None,
         n_init="auto" if values["n_init"] is None else values["n_init"],
         random_state=values["seed"],
         verbose=not values["quiet"],
@@ -295,6 +316,18 @@ def _markers(_context: click.Context, _option: click.Parameter, given: tuple[str
                 column, field = f"{own[0]}=", own[1]
             markers.append(column + field)
     return tuple(markers)
+
+
+def _orders(
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, list[str]]:
+    """Gather each column's words from every use of --ordinal."""
+    orders = {}
+    for columns, equals, words in (text.partition("=") for text in given):
+        if not (columns and equals):
+            raise click.BadParameter("name the columns and their words, as in 'Q1=No,Maybe,Yes'.")
+        orders |= dict.fromkeys(_split(columns), _split(words))
+    return orders
 
 
 def _kinds(

@@ -99,8 +99,14 @@ def lines(result: FitResult) -> list[str]:
         figures["landmarks"] = (
             f"{len(space.centre):,}, which capture {outcome.captured_variance:.1%}"
         )
+    if result.spec.params.get("scale") == "auto":
+        figures["scale"] = "each variable counts once (--scale none keeps the units)"
     if outcome.n_dropped or outcome.n_filled:
-        fate = "left out of the error" if result.model.space.linear.ignores_gaps else "filled"
+        fate = (
+            "left out of the error (see --missing)"
+            if result.model.space.linear.ignores_gaps
+            else "filled"
+        )
         figures["missing values"] = (
             f"{outcome.n_dropped:,} rows dropped, {outcome.n_filled:,} values {fate}"
         )

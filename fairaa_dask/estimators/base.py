@@ -34,7 +34,7 @@ from fairaa_dask.storage.locations import Location
 class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """The methods of `AA`, `FairAA`, `KernelAA` and `FairKernelAA`."""
 
-    missing: str
+    missing: str | None
     init: Any
     work_dir: Location | None
     _result: FitResult
@@ -42,6 +42,9 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     # A subclass that was written for the first release sets none of the later parameters.
     scale: str | None = None
     categorical: Any = None
+    ordinal: Any = None
+    na: Any = None
+    as_is: Any = None
     log: Any = None
     unseen: str = "error"
     trim: float | str = 0.0
@@ -103,9 +106,15 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         ['arm', 'leg']
         """
         spec, layout = spec_of(self), (sample_dims, feature_weights)
-        hiding = spec.fair and not predates_attribute_rules(spec.params["checkpoint"])
+        infers = not predates_attribute_rules(spec.params["checkpoint"])
         data = training_data(
-            X, sensitive_features, sample_weight, *layout, spec.params, without_attributes=hiding
+            X,
+            sensitive_features,
+            sample_weight,
+            *layout,
+            spec.params,
+            fair=spec.fair,
+            infers=infers,
         )
         set_result(self, fit(spec, data))
         return self
@@ -490,7 +499,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = self.missing != "error"
+        tags.input_tags.allow_nan = self.missing not in (None, "error")
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -505,7 +514,7 @@ def spec_of(estimator: Archetypes) -> Spec:
     params = {name: getattr(estimator, name) for name in ours._get_param_names()}
     lists = {
         name: as_list(params[name])
-        for name in ("categorical", "log", "id")
+        for name in ("categorical", "log", "id", "as_is")
         if params[name] is not None
     }
     return Spec(ours.__name__, params | lists)
@@ -514,7 +523,9 @@ def spec_of(estimator: Archetypes) -> Spec:
 def result_of(estimator: Archetypes) -> FitResult:
     """Return a fitted estimator's result, set to read new rows as its parameters now say."""
     check_is_fitted(estimator)
-    return replace(estimator._result, reading=ReadOptions.of(vars(estimator)))
+    result = estimator._result
+    missing = estimator.missing or result.spec.params["missing"]
+    return replace(result, reading=ReadOptions.of(vars(estimator) | {"missing": missing}))
 
 
 def set_result(estimator: Archetypes, result: FitResult) -> None:
@@ -529,8 +540,8 @@ def set_result(estimator: Archetypes, result: FitResult) -> None:
     }
     figures = "rss explained_variance_ratio objective group_gap frank_wolfe_gap n_iter n_passes"
     fitted |= {f"{name}_": getattr(outcome, name) for name in (*figures.split(), "converged")}
-    if result.feature_names:
-        fitted["feature_names_in_"] = np.array(result.feature_names, object)
+    if columns := result.input_columns:
+        fitted |= {"feature_names_in_": np.array(columns, object), "n_features_in_": len(columns)}
     if result.spec.fair:
         fitted["leak_bound_"] = result.leak and result.leak.bound
         fitted["n_cells_"] = result.leak and result.leak.n_cells

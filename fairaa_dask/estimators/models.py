@@ -62,20 +62,30 @@ class AA(Archetypes):
         It needs the default solver.
     standardize : bool, default False
         Fit on columns of unit variance. Archetypes still come back in the data's own units.
-    scale : {"auto"}, optional
-        In place of `standardize`, make each variable count once: a number gets unit variance, and
-        the one-hot features of a `categorical` column get it together, so a rare label stays small.
+    scale : {"auto", "none"}, optional
+        With "auto", each variable counts once: a number gets unit variance, and the one-hot
+        features of a `categorical` column get it together, so a rare label stays small. That is the
+        default for a frame, unless `standardize` is set. Other input is not scaled by default.
     categorical : str or list of str, optional
-        The columns of a frame to fit as one-hot features, named "column=label". Any other column
-        that holds no numbers is then left out, with a warning.
+        The columns of a frame to fit as one-hot features, named "column=label", or "auto" for all
+        text with few labels. Other text is left out, with a warning. Any list of columns may hold
+        patterns and ranges, such as "Q2_*" and "Q1:Q10".
+    ordinal : dict, optional
+        For columns of a frame that hold answers on a scale, their words from the lowest to the
+        highest, which count as 1, 2, 3 and so on: ``{"Q*": ["No", "Maybe", "Yes"]}``.
+    na : value, list or dict, optional
+        Further values that mean "missing", such as "?" or -999. A dict gives them by column.
+    as_is : str or list of str, optional
+        The columns of a frame in which no ID, no-data code or misspelt label is inferred.
     log : str or list of str, optional
         The features to fit as sign(x) · log(1 + |x|), by position if they have no names.
         Archetypes still come back in the data's own units.
     unseen : {"error", "missing"}, default "error"
         In new rows, refuse a category that the fit did not see, or take it as a gap and warn.
-    missing : {"error", "ignore", "drop", "mean"}, default "error"
+    missing : {"error", "ignore", "drop", "mean"}, optional
         Refuse NaN, leave it out of the error, leave out the rows that hold it, or put the column's
-        mean in its place.
+        mean in its place. The default is "ignore" for a frame, and "error" for other input, for a
+        kernel and for the solver "pgd".
     trim : float or "auto", default "auto" in a fair model and 0.0 in a plain one
         The share of rows, under 0.25, that are set aside as outliers. They get mixtures, but do
         not shape the archetypes or count in the error. "auto" sets aside only a row that alone
@@ -155,9 +165,9 @@ class AA(Archetypes):
     audit_ : Audit or None
         What the last `audit` of this model found.
     n_features_in_ : int
-        The number of features, d.
-    feature_names_in_ : array of shape (d,)
-        The features' names. It is present only if X had them.
+        The number of X's columns that were fitted, which is d unless any is `categorical`.
+    feature_names_in_ : array of shape (n_features_in_,)
+        Their names, if X had any. `archetype_maps_` has those of the one-hot features.
 
     Examples
     --------
@@ -180,9 +190,12 @@ class AA(Archetypes):
         standardize: bool = False,
         scale: str | None = None,
         categorical: str | Sequence[str] | None = None,
+        ordinal: Mapping[str, Sequence[Any]] | None = None,
+        na: Any = None,
+        as_is: str | Sequence[str] | None = None,
         log: str | Sequence[str | int] | None = None,
         unseen: str = "error",
-        missing: str = "error",
+        missing: str | None = None,
         trim: float | str = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
         id: str | Sequence[str] | None = None,
@@ -263,9 +276,12 @@ class FairAA(Archetypes):
         standardize: bool = False,
         scale: str | None = None,
         categorical: str | Sequence[str] | None = None,
+        ordinal: Mapping[str, Sequence[Any]] | None = None,
+        na: Any = None,
+        as_is: str | Sequence[str] | None = None,
         log: str | Sequence[str | int] | None = None,
         unseen: str = "error",
-        missing: str = "error",
+        missing: str | None = None,
         trim: float | str = "auto",
         sensitive_kind: str | Mapping[str, str] = "auto",
         id: str | Sequence[str] | None = None,
@@ -343,9 +359,12 @@ class KernelAA(_Kernelised):
         standardize: bool = False,
         scale: str | None = None,
         categorical: str | Sequence[str] | None = None,
+        ordinal: Mapping[str, Sequence[Any]] | None = None,
+        na: Any = None,
+        as_is: str | Sequence[str] | None = None,
         log: str | Sequence[str | int] | None = None,
         unseen: str = "error",
-        missing: str = "error",
+        missing: str | None = None,
         trim: float | str = 0.0,
         sensitive_kind: str | Mapping[str, str] = "auto",
         id: str | Sequence[str] | None = None,
@@ -399,9 +418,12 @@ class FairKernelAA(_Kernelised):
         standardize: bool = False,
         scale: str | None = None,
         categorical: str | Sequence[str] | None = None,
+        ordinal: Mapping[str, Sequence[Any]] | None = None,
+        na: Any = None,
+        as_is: str | Sequence[str] | None = None,
         log: str | Sequence[str | int] | None = None,
         unseen: str = "error",
-        missing: str = "error",
+        missing: str | None = None,
         trim: float | str = "auto",
         sensitive_kind: str | Mapping[str, str] = "auto",
         id: str | Sequence[str] | None = None,

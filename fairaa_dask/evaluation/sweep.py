@@ -105,8 +105,8 @@ def sweep(
     3
     """
     given = X, sensitive_features, sample_weight, sample_dims, feature_weights, params
-    hiding = not predates_attribute_rules(params.get("checkpoint"))
-    data = training_data(*given, without_attributes=hiding)
+    infers = not predates_attribute_rules(params.get("checkpoint"))
+    data = training_data(*given, fair=True, infers=infers)
     fair, kernel = bool(data.attributes), params.get("kernel") is not None
     kind = estimator_class(fair=fair, kernel=kernel)
     strengths = stated_strengths(fairness, lam, max_leak)

@@ -8,6 +8,7 @@ from fairaa_dask.execution.preflight import check_cluster
 from fairaa_dask.execution.staging import stage
 from fairaa_dask.fit import validation
 from fairaa_dask.fit.checkpoint import checkpointing
+from fairaa_dask.fit.checkpoint_format import predates_attribute_rules
 from fairaa_dask.fit.driver import finished, run_solver, solver_for, with_values_as_given
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.options import ReadOptions, Spec, data_options, model_options
@@ -38,7 +39,8 @@ def fit_together(
     that saving can use them. If the block `reads_again`, that read is the one which compares the
     data with a finished checkpoint.
     """
-    specs = [spec.for_data(data) for spec in specs]
+    infers = not predates_attribute_rules(specs[0].params["checkpoint"])
+    specs = [spec.for_data(data, infers=infers) for spec in specs]
     params = specs[0].params
     options, progress = data_options(params), Progress(bool(params["verbose"]))
     models = [model_options(spec.params) for spec in specs]

@@ -41,12 +41,25 @@ class Spec:
         """Whether the estimator acts on the sensitive attributes."""
         return "fairness" in self.params
 
-    def for_data(self, data: Data) -> Self:
-        """The spec that fills gaps if the data are a table that was read with `--missing mean`."""
-        if self.params["missing"] == "ignore":
-            return self
-        mean = {"missing": "mean"} if data.provenance.has_gaps else {}
-        return replace(self, params={**self.params, **mean})
+    def for_data(self, data: Data, *, infers: bool = True) -> Self:
+        """The spec with the `scale` and the `missing` that suit these data, where it gives none.
+
+        A table has defaults of its own, unless the fit `infers` nothing or the table's store is
+        older than they are. The gaps of a table that was read with `--missing mean` are filled.
+        """
+        params, recipe = dict(self.params), data.provenance.recipe if infers else None
+        if params["missing"] is None:
+            missing = recipe.missing if recipe else "error"
+            params["missing"] = (
+                "error" if missing == "ignore" and needs_whole_rows(params) else missing
+            )
+        if data.provenance.has_gaps and params["missing"] != "ignore":
+            params["missing"] = "mean"
+        if data.provenance.recipe and params.get("scale") is None and not params["standardize"]:
+            # The chi-squared kernel compares counts, and takes no negative value.
+            scales = recipe and recipe.infers and params.get("kernel") != "chi2"
+            params["scale"] = "auto" if scales else "none"
+        return replace(self, params=params)
 
     def as_stored(self, seed: int) -> Self:
         """The spec that repeats a fit with this seed, in values that a store can hold."""
@@ -76,7 +89,9 @@ class ReadOptions:
         verbose, unseen = bool(params.get("verbose")), _unseen(params)
         kernel = params.get("kernel")
         errors = _flag("keep_errors", params.get("keep_errors", False))
-        return cls(params["missing"], params.get("work_dir"), verbose, kernel, unseen, errors)
+        return cls(
+            params["missing"] or "error", params.get("work_dir"), verbose, kernel, unseen, errors
+        )
 
 
 @dataclass(frozen=True)
@@ -136,7 +151,7 @@ def data_options(params: Mapping[str, Any]) -> DataOptions:
         raise InputError(NO_ROW_ERRORS)
     return DataOptions(
         *_scaling(params),
-        _choice("missing", params["missing"], MISSING),
+        _choice("missing", "error" if params["missing"] is None else params["missing"], MISSING),
         *_trimming(params),
         dict(kind) if isinstance(kind, Mapping) else kind,
         _flag("blind", params.get("blind", False)),
@@ -152,7 +167,7 @@ def model_options(params: Mapping[str, Any]) -> ModelOptions:
     solver = _choice("solver", params["solver"], tuple(SOLVERS))
     init, max_iter = params["init"], params["max_iter"]
     max_leak = _max_leak(params)
-    if params["missing"] == "ignore" and (solver == "pgd" or "kernel" in params):
+    if params["missing"] == "ignore" and needs_whole_rows(params):
         raise InputError(
             "missing='ignore' (--missing ignore) cannot be used with "
             f"{'a kernel' if 'kernel' in params else 'the solver pgd'}, which needs every value of "
@@ -180,14 +195,20 @@ def model_options(params: Mapping[str, Any]) -> ModelOptions:
     )
 
 
+def needs_whole_rows(params: Mapping[str, Any]) -> bool:
+    """Tell whether a model cannot leave gaps out of its error."""
+    return params.get("solver") == "pgd" or params.get("kernel") is not None
+
+
 def _scaling(params: Mapping[str, Any]) -> tuple[bool, str | None]:
     """Whether the columns are scaled, and the value of `scale`."""
     standardize = _flag("standardize", params["standardize"])
-    if params.get("scale") is None:
+    scale = "none" if params.get("scale") is None else params["scale"]
+    if _choice("scale", scale, ("auto", "none"), " or None") == "none":
         return standardize, None
     if standardize:
         raise InputError("scale (--scale) and standardize both scale the columns; set only one.")
-    return True, _choice("scale", params["scale"], ("auto",), " or None")
+    return True, scale
 
 
 def _unseen(params: Mapping[str, Any]) -> str:
@@ -247,13 +268,15 @@ def _kernel(params: Mapping[str, Any]) -> KernelOptions:
         raise InputError(f"kernel_params must be a dict or None, not {settings!r}.")
     if not callable(function):
         check_parameters(function, settings or {})
-    if function == PRECOMPUTED and (params["standardize"] or params["missing"] != "error"):
+    if function == PRECOMPUTED and (
+        params["standardize"] or params["missing"] not in (None, "error")
+    ):
         raise InputError(
             "A precomputed kernel matrix cannot be standardised or have missing values."
         )
     if function == PRECOMPUTED and _trimming(params)[0]:
         raise InputError("trim needs the rows' features, so it cannot use a precomputed kernel.")
-    if function == PRECOMPUTED and (params.get("scale") or params.get("log")):
+    if function == PRECOMPUTED and (params.get("scale") == "auto" or params.get("log")):
         raise InputError("A precomputed kernel matrix has no features for scale or log to act on.")
     count = None if count is None else _count("n_landmarks", count, MAX_LANDMARKS)
     return KernelOptions(function, dict(settings or {}), count)

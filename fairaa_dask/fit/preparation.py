@@ -327,7 +327,8 @@ class Sampling:
         sampler = PoissonSampler.of(self.summary, *sizes, self.seed)
         scan = StatisticsScan(sampler, tuple(each.levels for each in self.summary.attributes))
         statistics, *results = reader.scan([scan, *self.others.values()], self.stage, self.title)
-        statistics = replace(statistics, sample=statistics.sample.dense())
+        columns = statistics.columns.without_rounding(reader.data.precision)
+        statistics = replace(statistics, columns=columns, sample=statistics.sample.dense())
         found = dict(zip(self.others, results, strict=True))
         return Drawn(statistics, sampler.probabilities(statistics.sample), found)
 

@@ -1,7 +1,7 @@
 """`FitResult`: everything that a fit leaves behind, for the layers above to use."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -16,8 +16,8 @@ from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.inputs.arrays import SlicedArray
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data, Provenance
-from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.encoder.selection import log_columns
+from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.recipe import logged, unlogged
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import CALLABLE, KernelSpace
@@ -215,6 +215,16 @@ class FitResult:
     def archetypes_as_read(self) -> np.ndarray:
         """`archetypes` in the units of the rows that a fit reads, which differ under `log`."""
         return logged(self.archetypes, self.log)
+
+    @property
+    def input_columns(self) -> Sequence[str] | None:
+        """The names of the columns that the features are made of, if they have names."""
+        recipe = self.provenance.recipe
+        return (
+            (recipe.order or recipe.columns)
+            if recipe and recipe.categorical
+            else self.feature_names
+        )
 
     @property
     def not_features(self) -> list[str]:

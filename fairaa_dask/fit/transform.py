@@ -15,9 +15,10 @@ from fairaa_dask.fit.validation import warn_of_absent_chunks
 from fairaa_dask.inputs.adapters import Coding, as_data, holds
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, is_unnamed
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.encoder.frames import label_of
+from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import log_columns
 from fairaa_dask.inputs.frames import as_pandas, is_frame
+from fairaa_dask.inputs.frames.table import label_of
 from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels
 from fairaa_dask.inputs.recipe import (
     ArrayNames,
@@ -25,6 +26,7 @@ from fairaa_dask.inputs.recipe import (
     Missing,
     Recipe,
     RecipeAttribute,
+    Unseen,
     fold,
     logged,
     unlogged,
@@ -71,7 +73,8 @@ def new_data(
     )
     if is_frame(frame := as_pandas(X)):
         if recipe := _recipe_for_frame(result, frame.columns):
-            coding = replace(coding, recipe=recipe, allow_unseen=result.reading.unseen == "missing")
+            options = TableOptions(unseen=cast(Unseen, result.reading.unseen), in_python=True)
+            coding = replace(coding, options=options, recipe=recipe)
             names = [label_of(frame.columns, name) or name for name in names]
         else:
             ignore = _unused(result, frame.columns)
@@ -89,22 +92,27 @@ def new_data(
     )
     if result.grid is None or result.feature_names:
         beside = [*result.not_features, *data.provenance.columns_beside, *coding.ids]
+        beside += data.provenance.unused(frame)
         _check_labels(result, data.feature_names or column_labels(X, beside))
     return data
 
 
 def features_among(result: FitResult, columns: list[Any]) -> list[Any]:
-    """Return the names of the features that a model would take from a frame with these columns."""
-    recipe, present = _recipe_for_frame(result, columns), {fold(str(x)) for x in columns}
-    if recipe and present >= set(map(fold, recipe.columns)):
-        return recipe.features
+    """Return the names of the columns that a model would take from a frame with these columns."""
+    present, used = {fold(str(x)) for x in columns}, list(result.input_columns or ())
+    by_name = result.provenance.recipe and present >= set(map(fold, used))
+    if used and (
+        by_name or (result.provenance.one_hot and set(result.feature_names or ()) <= set(columns))
+    ):
+        return used
     unused = set(_unused(result, columns))
     return [label for label in columns if label not in unused]
 
 
 def _ids(result: FitResult) -> list[Any]:
     """List the names of the ID that the fit was given, by `id` or when its table was read."""
-    converted = (result.provenance.table or {}).get("id")
+    recipe = result.provenance.recipe
+    converted = recipe.id if recipe and recipe.id_is_declared else None
     return list(result.spec.params.get("id") or filter(None, [converted]))
 
 
@@ -118,13 +126,13 @@ def _unused(result: FitResult, columns: Collection[Any]) -> list[Any]:
 
 def _recipe_for_frame(result: FitResult, columns: Collection[Any]) -> Recipe | None:
     """Return the fit's recipe, unless it had none or the frame has its one-hot features already."""
-    if not result.provenance.table:
+    if not (recipe := result.provenance.recipe):
         return None
-    recipe = Recipe.from_json(result.provenance.table)
     if recipe.categorical and set(recipe.features) <= set(columns):
         return None
     numbered = not any(isinstance(label, str) for label in columns)
-    if numbered and set(recipe.columns).isdisjoint(map(str, columns)):
+    absent = set(recipe.columns) - set(map(str, columns))
+    if (numbered and absent == set(recipe.columns)) or (absent and not result.feature_names):
         return None  # its columns count by position
     return replace(recipe, missing=cast(Missing, result.reading.missing))
 
@@ -163,7 +171,7 @@ def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
     A model that was not fitted on files gets one made from its frame's recipe, from its feature
     names, or from `columns` if it has neither.
     """
-    stored = Recipe.from_json(result.provenance.table) if result.provenance.table else None
+    stored = result.provenance.recipe
     if stored and result.provenance.conversion:
         return stored
     d, space = result.archetypes.shape[1], result.model.space
@@ -173,11 +181,12 @@ def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
             "List the columns that hold them, in order, with --columns."
         )
     centre = (space.inputs if isinstance(space, KernelSpace) else space).centre
-    arrays = ArrayNames()
-    return Recipe(
-        form=stored.form if stored else Form(None, None, None, None, (), ()),
-        numeric=stored.numeric if stored else names,
-        categorical=stored.categorical if stored else (),
+    if not (stored and result.feature_names):
+        form = Form(None, None, None, None, (), ())
+        stored = Recipe(form, names, (), "float64", "error", (), (), None, None, infers=True)
+    arrays, ids = ArrayNames(), _ids(result)
+    return replace(
+        stored,
         dtype="float64",
         missing=cast(Missing, result.reading.missing),
         fill=tuple(np.nan_to_num(unlogged(centre, result.log)).tolist()),
@@ -190,8 +199,8 @@ def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
             )
             for each in result.attributes
         ),
-        id=str(ids[0]) if len(ids := _ids(result)) == 1 else None,
-        weights=None,
+        id=str(ids[0]) if len(ids) == 1 else stored.id,
+        id_is_declared=bool(ids),
     )
 
 

@@ -17,7 +17,7 @@ from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.limits import MAX_GROUPS, MAX_LANDMARKS, MAX_MAGNITUDE, MAX_MATRIX_BYTES
 from fairaa_dask.numerics.cells import BANDS
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
-from fairaa_dask.numerics.moments import NINES, Moments, wild_values
+from fairaa_dask.numerics.moments import Moments, wild_values
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import AttributeSummary
 from fairaa_dask.passes.reader import bad_value
@@ -211,8 +211,6 @@ def _check_magnitudes(statistics: ColumnStatistics) -> None:
 def warn_of_wild_values(data: Data, sample: Rows, far: Rows) -> None:
     """Warn of values that look like "no data". Any that sways the fit is among these rows."""
     found = wild_values([sample.X, far.X])
-    if data.provenance.conversion:  # its own warning has named these, with their counts
-        found = {x: columns for x, columns in found.items() if x not in NINES.astype(far.X.dtype)}
     found = {x: rest for x, at in found.items() if (rest := [j for j in at if j not in data.log])}
     labels = data.column_labels
     for value, columns in list(found.items())[:_WILD_SHOWN]:

@@ -3,7 +3,6 @@
 Everything that can be known without a pass over X is checked here.
 """
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,15 +13,16 @@ import pandas as pd
 import xarray as xr
 import zarr
 
-from fairaa_dask.errors import DataWarning, InputError, InputTypeError
+from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.inputs import frames
 from fairaa_dask.inputs.annotated import AnnotatedObject, annotated_data, is_anndata
 from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.data import Data, Provenance
-from fairaa_dask.inputs.encoder.frames import UNSEEN, FrameCoder, frame_recipe, label_of
-from fairaa_dask.inputs.encoder.summary import unseen_warning
+from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.feature_weights import table_weights
 from fairaa_dask.inputs.frames import RowOrder, check_pairing
+from fairaa_dask.inputs.frames.encoding import FrameEncoding
+from fairaa_dask.inputs.frames.table import label_of
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.grids.labelled import Layout, Samples, as_labelled, labelled_data
 from fairaa_dask.inputs.labels import (
@@ -48,6 +48,7 @@ from fairaa_dask.inputs.values import (
 )
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.limits import MAX_FEATURES
+from fairaa_dask.numerics.kernels import PRECOMPUTED
 from fairaa_dask.storage.locations import Location
 
 
@@ -55,13 +56,10 @@ from fairaa_dask.storage.locations import Location
 class Coding:
     """How a frame's columns become features, if not each as it stands."""
 
-    categorical: Sequence[str] | None = None
-    """In a fit, the columns to make one-hot features of."""
-    missing: str = "error"
-    """In a fit, the policy for missing values, since a dropped row adds no category."""
+    options: TableOptions | None = None
+    """What the user says of the columns. Without it, each is a feature as it stands."""
     recipe: Recipe | None = None
     """For new rows, what the fit did."""
-    allow_unseen: bool = False
     ids: Sequence[Any] = ()
     """The columns, levels of an index or coordinates that identify the rows, if X has them."""
     without_attributes: bool = False
@@ -95,8 +93,9 @@ def as_data(
         sample_dims=sample_dims, feature_weights=feature_weights, ignore=ignore, like=like
     )
     request = Request(sensitive_features, sample_weight, layout, work_dir, use_rep, coding)
-    if coding.categorical and not frames.is_frame(frames.as_pandas(X)):
-        raise InputError("categorical names columns, so X must be a pandas, Polars or Dask frame.")
+    if (options := coding.options) and not frames.is_frame(frames.as_pandas(X)):
+        for name in (x for x in ("categorical", "ordinal", "as_is") if getattr(options, x)):
+            raise InputError(f"{name} names columns, so X must be a pandas, Polars or Dask frame.")
     data = checked(_adapter(X, layout).to_data(X, request))
     return with_declared_ids(data, list(map(str, coding.ids))) if coding.ids else data
 
@@ -109,15 +108,18 @@ def training_data(
     feature_weights: Any,
     params: Mapping[str, Any],
     *,
-    without_attributes: bool,
+    fair: bool,
+    infers: bool,
 ) -> Data:
     """Return the data to fit, with what a result must remember of how they were given.
 
     `params` are any of the estimator's. The labels of `init` and of `feature_weights`, if they have
-    any, must be those of X. A fair fit is `without_attributes` among its features.
+    any, must be those of X. A `fair` fit has no attribute among its features. One that began
+    before the defaults for tables existed `infers` nothing of its columns.
     """
-    init, use_rep, named = (params.get(name) for name in ("init", "use_rep", "categorical"))
-    categorical = None if named is None else list(map(str, as_list(named)))
+    init, use_rep = params.get("init"), params.get("use_rep")
+    is_kernel_matrix = params.get("kernel") == PRECOMPUTED
+    options = None if is_kernel_matrix else TableOptions.of_estimator(params, infers=infers)
     ids = [] if params.get("id") is None else as_list(params["id"])
     if use_rep is not None and not is_anndata(X):
         raise InputError("use_rep names a matrix of an AnnData object, and X is not one.")
@@ -129,12 +131,7 @@ def training_data(
         feature_weights=feature_weights,
         work_dir=params.get("work_dir"),
         use_rep=use_rep,
-        coding=Coding(
-            categorical,
-            params.get("missing", "error"),
-            ids=ids,
-            without_attributes=without_attributes,
-        ),
+        coding=Coding(options, ids=ids, without_attributes=fair and infers),
     )
     check_ids(data, list(map(str, ids)))
     weights = {"sample_weight": sample_weight, "feature_weights": feature_weights}
@@ -146,7 +143,7 @@ def training_data(
 
     labels = data.feature_names
     if labels is None and data.grid is None:
-        labels = column_labels(X, [*provenance.columns_beside, *ids])
+        labels = column_labels(X, [*provenance.columns_beside, *ids, *provenance.unused(X)])
         provenance = replace(provenance, column_labels=labels)
         if isinstance(feature_weights, pd.Series):
             given = column_labels(feature_weights.to_frame().T)
@@ -257,7 +254,10 @@ class FrameAdapter(Adapter):
         if request.coding.without_attributes:
             given = {x: table[x] for x in names} or sensitive
             request = self._without_copies(table, [*beside, *ids], given, request)
-        frame, terms = self._split(table, beside, ids, others, request)
+        encoding = FrameEncoding(table, names, weight, ids, others, request.work_dir)
+        frame, recipe, unseen = self._split(encoding, request)
+        conversion = {"unseen": unseen} if unseen else None
+        terms = {"table": recipe and recipe.to_json(), "conversion": conversion}
         order = frame.order or _order("X", X)
         # Polars has no index, whatever pandas made up for it.
         index = frame.beside.index if lazy else index_of(X)
@@ -269,9 +269,15 @@ class FrameAdapter(Adapter):
             provenance=Provenance.named(names, weights, **terms),
             shuffled=bool(order.shuffles),
         )
-        columns = {str(label): frame.beside[label] for label in ids}
-        identities = row_names(frame.beside.index, columns) if ids else frame.identities
-        return with_identities(with_sources(data, z, w, layout.feature_weights), identities)
+        found = [] if ids or not recipe or not recipe.id else _labels(frame.beside, [recipe.id])
+        columns = {str(label): frame.beside[label] for label in (*ids, *found)}
+        identities = row_names(frame.beside.index, columns) if columns else frame.identities
+        data = with_identities(with_sources(data, z, w, layout.feature_weights), identities)
+        return (
+            with_declared_ids(data, [*columns])
+            if found and recipe and recipe.id_is_declared
+            else data
+        )
 
     def holds(self, X: Any, names: Sequence[str]) -> bool:
         return all(name in frames.as_pandas(X).columns for name in names)
@@ -283,36 +289,31 @@ class FrameAdapter(Adapter):
         if table.columns.has_duplicates or not all(isinstance(x, str) for x in features):
             return request  # new rows' features are found by position, so none can be left out
         copies = left_out_copies(table, features, _named(sensitive))
-        coding = request.coding
-        if coding.categorical:
-            gone = [*copies, *beside]
-            kept = [x for x in coding.categorical if label_of(table.columns, x) not in gone]
-            coding = replace(coding, categorical=kept)
-        return replace(request, layout=replace(request.layout, ignore=copies), coding=coding)
+        return replace(request, layout=replace(request.layout, ignore=copies))
 
     @staticmethod
     def _split(
-        table: Any, beside: list[str], ids: list[Any], others: Sequence[Any], request: Request
-    ) -> tuple[frames.Frame, dict[str, Any]]:
-        """Split a frame, by a recipe if there is to be one. Also return what `Provenance` keeps."""
-        coding, work_dir = request.coding, request.work_dir
-        recipe, ignore = coding.recipe, request.layout.ignore
-        if coding.categorical is not None:
-            unused = [label for label in (*ids, *ignore) if label not in beside]
-            recipe = frame_recipe(
-                table.drop(columns=unused), coding.categorical, beside, coding.missing
-            )
-        if recipe is None:
-            return frames.split_frame(table, beside + ids, ignore, others, work_dir), {}
-        coder = FrameCoder.of(recipe, table.columns, beside, ids, allow_unseen=coding.allow_unseen)
-        frame = frames.coded_frame(table, coder, others, work_dir)
-        if frame.order and coding.categorical is not None:
-            frame.X.reads_to_open += 1  # for the labels
-        terms = {"table": recipe.to_json()}
-        if unseen := {x: int(n) for x, n in frame.beside[UNSEEN].value_counts().items() if n}:
-            warnings.warn(unseen_warning(unseen), DataWarning, stacklevel=2)
-            terms["conversion"] = {"unseen": unseen}
-        return frame, terms
+        encoding: FrameEncoding, request: Request
+    ) -> tuple[frames.Frame, Recipe | None, dict[str, int]]:
+        """Split a frame. Also return its recipe, if any, and the counts of unseen categories."""
+        options, recipe, ignore = (
+            request.coding.options,
+            request.coding.recipe,
+            request.layout.ignore,
+        )
+        table, beside = encoding.frame, [*encoding.attributes, *encoding.weights, *encoding.ids]
+        if options and recipe:
+            frame, unseen = encoding.like(recipe, options)
+            return frame, recipe, unseen
+        features = table.dtypes[[label not in beside for label in table.columns]]
+        # A sparse matrix has one unit, as any array has.
+        if options and len(features) and not frames.is_sparse(features):
+            return *encoding.fitted(replace(options, exclude=tuple(ignore))), {}
+        return (
+            frames.split_frame(table, beside, ignore, encoding.others, request.work_dir),
+            None,
+            {},
+        )
 
 
 class AnnDataAdapter(Adapter):

@@ -20,7 +20,7 @@ from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.inputs.arrays import Piece, RowArray, edges_by_entries
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, encode, may_be_rounded
 from fairaa_dask.inputs.grids import CellLabels, Grid
-from fairaa_dask.inputs.recipe import ROW_NUMBERS, Recipe, logged
+from fairaa_dask.inputs.recipe import ROUNDING, ROW_NUMBERS, Recipe, logged
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.settings import setting
 
@@ -71,10 +71,20 @@ class Provenance:
         """The names of the columns that were taken for attributes and weights."""
         return [name for name in (*self.sensitive, self.weights) if name]
 
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        """How the data's columns became features, if they were a table."""
+        return Recipe.from_json(self.table) if self.table else None
+
     @property
     def one_hot(self) -> list[slice]:
         """The columns of X that each categorical column of a table became."""
-        return Recipe.from_json(self.table).one_hot if self.table else []
+        return self.recipe.one_hot if self.recipe else []
+
+    def unused(self, X: Any) -> list[Any]:
+        """List the labels of a frame's columns of which the recipe makes no feature."""
+        used = set(self.recipe.columns) if self.recipe else None
+        return [x for x in getattr(X, "columns", ()) if used and str(x) not in used]
 
     @property
     def has_gaps(self) -> bool:
@@ -123,6 +133,15 @@ class Data:
         """The type that slabs are held in. Sums are float64 either way."""
         single = self.X.dtype.kind == "f" and self.X.dtype.itemsize <= 4
         return np.dtype(np.float32 if single else np.float64)
+
+    @property
+    def precision(self) -> np.ndarray:
+        """The share of each column's size, (d,), that is rounding in a type narrower than float64."""
+        narrow = self.dtype == np.float32
+        precision = np.full(self.X.shape[1], np.finfo(self.X.dtype).eps if narrow else 0.0, float)
+        if (recipe := self.provenance.recipe) and recipe.constant:
+            precision[np.isin(self.feature_names or recipe.features, recipe.constant)] = ROUNDING
+        return precision
 
     @property
     def arrays(self) -> list[RowArray]:

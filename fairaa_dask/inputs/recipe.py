@@ -33,6 +33,9 @@ ROW_NUMBERS = ("sample", "source_file", "source_row")
 DECLARED_ID = {"role": "id"}
 """The metadata of an identity that the user declared to name each row, or each row's person."""
 
+ROUNDING = 4 * float(np.finfo(np.float32).eps)
+"""The share of its size by which a constant can vary after a few steps in single precision."""
+
 _HEAVY_SKEW = 3.0
 """An exponential distribution has a skewness of 2, and incomes have 5 or more."""
 

@@ -100,7 +100,7 @@ def open_data(
         ),
     )
     data = with_sources(checked(data), beside)
-    return _with_identities(data, _identities(node, X, converted), sensitive, converted)
+    return _with_identities(data, _identities(node, X, converted), sensitive)
 
 
 def member(group: zarr.Group, name: str, location: Location) -> zarr.Array:
@@ -182,17 +182,16 @@ def _identities(group: zarr.Group, X: zarr.Array, converted: bool) -> dict[str, 
     return found
 
 
-def _with_identities(
-    data: Data, arrays: dict[str, zarr.Array], sensitive: Sequence[str], converted: bool
-) -> Data:
+def _with_identities(data: Data, arrays: dict[str, zarr.Array], sensitive: Sequence[str]) -> Data:
     """Return `data` with `arrays` as the names of its rows, less the attributes.
 
-    In a converted table, the one that does not number the rows is the column of `--id`.
+    In a converted table, the one that does not number the rows is the column of its ID.
     """
     arrays = {name: array for name, array in arrays.items() if array.basename not in sensitive}
     attrs = {name: kept_attrs(array.attrs) for name, array in arrays.items()}
+    recipe = data.provenance.recipe
     for name, array in arrays.items():
-        if converted and array.basename not in ROW_NUMBERS:
+        if recipe and recipe.id_is_declared and array.basename not in ROW_NUMBERS:
             attrs[name] |= DECLARED_ID
     return replace(
         data,

@@ -95,7 +95,7 @@ def describe(
     if match not in get_args(Match):
         raise InputError(f"match must be one of {listed(get_args(Match))}, not {match!r}.")
     result = result_of(model)
-    variables, columns = variables_of(
+    variables = variables_of(
         result,
         data,
         use_rep=use_rep,
@@ -103,13 +103,11 @@ def describe(
         sample_dims=sample_dims,
         sample_weight=sample_weight,
     )
-    return describe_rows(result, variables, columns, match)
+    return describe_rows(result, variables, match)
 
 
-def describe_rows(
-    result: FitResult, data: Data, columns: Sequence[str], match: Match
-) -> xr.Dataset:
-    """Describe a result by `data`. If those are a table's, `columns` gives its columns' order."""
+def describe_rows(result: FitResult, data: Data, match: Match) -> xr.Dataset:
+    """Describe a result by `data`."""
     check_cluster(data)
     warn_of_absent_chunks(data)
     paired, progress = paired_with(result, data, match), Progress(result.reading.verbose)
@@ -122,7 +120,7 @@ def describe_rows(
     if not moments.count.any():
         raise InputError("The data have no value in any of the fit's rows that has a weight.")
 
-    order = in_given_order(data, columns)
+    order = in_given_order(data)
     statistics = _statistics(moments, order)
     if data.grid and not data.feature_names:
         described = _as_maps(statistics, data.grid)

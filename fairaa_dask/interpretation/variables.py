@@ -1,6 +1,5 @@
 """Reads the data that `describe` is given: any input of a fit, and text columns as categories."""
 
-import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,18 +9,17 @@ import pandas as pd
 import xarray as xr
 import zarr
 
-from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.errors import InputError
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs import frames
 from fairaa_dask.inputs.adapters import Coding, as_data, holds
 from fairaa_dask.inputs.annotated import OBS, is_anndata
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.encoder.defaults import MAX_GUESSED_CATEGORIES
-from fairaa_dask.inputs.encoder.frames import label_of, text_columns
+from fairaa_dask.inputs.encoder.options import Guesses, TableOptions
 from fairaa_dask.inputs.encoder.wording import listed
+from fairaa_dask.inputs.frames.table import label_of
 from fairaa_dask.inputs.labels import column_labels
-from fairaa_dask.inputs.recipe import Recipe
-from fairaa_dask.inputs.values import as_list, dimensions, row_array
+from fairaa_dask.inputs.values import dimensions, row_array
 from fairaa_dask.interpretation.fitted_rows import fit_weights, identity_names
 
 
@@ -33,8 +31,8 @@ def variables_of(
     categorical: Any = None,
     sample_dims: Any = None,
     sample_weight: Any = None,
-) -> tuple[Data, list[str]]:
-    """Return a caller's data as `Data` and, for a frame, its columns' names in their order."""
+) -> Data:
+    """Return a caller's data as `Data`. A frame's text with few labels becomes categories."""
     identities = identity_names(result)
     if use_rep is not None and not is_anndata(given):
         raise InputError("use_rep names a part of an AnnData object, and the data are not one.")
@@ -44,12 +42,11 @@ def variables_of(
     given = _as_table(frames.as_pandas(given))
     if sample_weight is None and (name := lost_weights(result)) and holds(given, [name]):
         sample_weight = name
-    chosen = None if categorical is None else list(map(str, as_list(categorical)))
-    columns = []
+    options = TableOptions(
+        categorical=categorical, missing="mean", guesses=Guesses(), in_python=True
+    )
     if frames.is_frame(given):
         given = _indexed(given, identities)
-        given, chosen = _with_categories(given, chosen or [])
-        columns = list(map(str, given.columns))
     elif sample_dims is None:
         sample_dims = usual_sample_dims(result, _dimensions(given))
     data = as_data(
@@ -59,12 +56,12 @@ def variables_of(
         sample_dims=sample_dims,
         work_dir=result.reading.work_dir,
         use_rep=use_rep,
-        coding=Coding(chosen, "ignore"),
+        coding=Coding(options),
     )
-    if columns and data.feature_names is None:
-        labels = column_labels(given, data.provenance.columns_beside)
-        data = replace(data, feature_names=labels)
-    return data, columns
+    if frames.is_frame(given) and data.feature_names is None:
+        unused = [*data.provenance.columns_beside, *data.provenance.unused(given)]
+        data = replace(data, feature_names=column_labels(given, unused))
+    return data
 
 
 def lost_weights(result: FitResult) -> str | None:
@@ -81,15 +78,14 @@ def usual_sample_dims(result: FitResult, dims: Collection[Any]) -> tuple[str, ..
     return own if own and set(own) <= set(dims) else None
 
 
-def in_given_order(data: Data, columns: Sequence[str]) -> np.ndarray:
+def in_given_order(data: Data) -> np.ndarray:
     """Return the order of the d features that puts each one where its column stood in a table.
 
     A recipe puts the one-hot features last.
     """
-    columns = columns or (data.provenance.conversion or {}).get("columns", ())
-    if not (columns and data.provenance.table):
+    if not (recipe := data.provenance.recipe):
         return np.arange(data.X.shape[1])
-    recipe = Recipe.from_json(data.provenance.table)
+    columns = recipe.order or (data.provenance.conversion or {}).get("columns") or recipe.columns
     sources = [*recipe.numeric, *(x.column for x in recipe.categorical for _ in x.labels)]
     places = {name: place for place, name in enumerate(columns)}
     return np.argsort([places[name] for name in sources], kind="stable")
@@ -139,22 +135,3 @@ def _indexed(frame: Any, identities: Sequence[str]) -> Any:
             "can have only one index. Pass a pandas frame."
         )
     return frame.set_index(labels[0], sort=False)
-
-
-def _with_categories(frame: Any, chosen: list[str]) -> tuple[Any, list[str] | None]:
-    """Add a frame's text columns to the `chosen` categories, and drop those that cannot be any.
-
-    The categories are None if every column is plainly numeric.
-    """
-    named = [label_of(frame.columns, name) for name in chosen]
-    if (texts := text_columns(frame, named)) is None:
-        return frame, chosen or None
-    if unfit := [label for label, is_category in texts.items() if not is_category]:
-        warnings.warn(
-            f"Left out {listed(unfit)}: neither numbers nor text with up to "
-            f"{MAX_GUESSED_CATEGORIES} labels that repeat. To use one, name it in categorical.",
-            DataWarning,
-            stacklevel=2,
-        )
-    found = [str(label) for label, is_category in texts.items() if is_category]
-    return frame.drop(columns=unfit), [*chosen, *found]

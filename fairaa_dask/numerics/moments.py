@@ -4,7 +4,7 @@ Means and variances are combined across blocks without cancellation.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,6 +53,14 @@ class Moments:
     def constant(self) -> np.ndarray:
         """The columns whose spread is no more than the rounding of their mean."""
         return self.squares <= self.weight * (4e-16 * self.mean) ** 2
+
+    def without_rounding(self, precision: np.ndarray) -> "Moments":
+        """The moments in which a column is constant if it varies by `precision`, (d,), or less.
+
+        The precision is a share of the column's mean.
+        """
+        rounded = np.sqrt(self.variance) <= precision * np.abs(self.mean)
+        return replace(self, squares=np.where(rounded & (precision > 0), 0.0, self.squares))
 
     @property
     def variance(self) -> np.ndarray:

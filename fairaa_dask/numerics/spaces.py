@@ -18,6 +18,9 @@ from fairaa_dask.numerics.rows import Rows, as_dense
 from fairaa_dask.numerics.s_update import centre_rows
 from fairaa_dask.numerics.wide.sparse import CentredSparse
 
+_LARGE_CONSTANT = 1e3
+"""A constant column is scaled down to this size, so that its rounding stays small beside 1."""
+
 
 @dataclass(frozen=True, eq=False)
 class Space(ABC):
@@ -132,7 +135,8 @@ class Scaling:
         """The space of columns with these moments. It leaves out those that are `masked`."""
         factor = np.ones(len(columns.mean))
         if self.standardize:
-            factor = np.where(columns.constant, 1.0, reciprocal(np.sqrt(columns.variance)))
+            constant = _LARGE_CONSTANT / np.maximum(_LARGE_CONSTANT, np.abs(columns.mean))
+            factor = np.where(columns.constant, constant, reciprocal(np.sqrt(columns.variance)))
         for block in self.shared:
             if not columns.constant[block].all():
                 factor[block] = columns.variance[block].sum() ** -0.5

@@ -78,8 +78,8 @@ def describe(
     model = load_result(result)
     reading = ReadOptions(model.reading.missing, values["work_dir"], not values["quiet"], None)
     model = replace(model.named(values["archetype_names"] or model.names), reading=reading)
-    with connected(values), opened_variables(values, model) as (data, columns):
-        described = describe_rows(model, data, columns, values["match"])
+    with connected(values), opened_variables(values, model) as data:
+        described = describe_rows(model, data, values["match"])
 
     table = associations_table(described)
     if out is not None and has_table_name(out):

@@ -14,8 +14,9 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.fit.descriptions.numbers import decimals_for, decimals_of, pair_texts
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.attributes import Label
+from fairaa_dask.inputs.encoder.selection import selected
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.recipe import Recipe, fold, unlogged
+from fairaa_dask.inputs.recipe import fold, unlogged
 from fairaa_dask.numerics.design import reciprocal
 
 _RIVAL = 0.5
@@ -55,8 +56,7 @@ class Variables:
     """The variables of a result, which compare its archetypes with all the rows."""
 
     def __init__(self, result: FitResult) -> None:
-        self.result, table = result, result.provenance.table
-        recipe = Recipe.from_json(table) if table else None
+        self.result, recipe = result, result.provenance.recipe
         categorical = list(zip(recipe.categorical, recipe.one_hot, strict=True)) if recipe else []
         self._blocks = {each.column: np.r_[block] for each, block in categorical}
         self._categories = {
@@ -113,12 +113,15 @@ class Variables:
         """Return the features that each name stands for. "job=nurse" is one, and "job" several."""
         columns = np.flatnonzero(~np.isnan(self._mean))
         known = {self.feature_name(j): np.array([j]) for j in columns.tolist()} | self._blocks
+        numeric = [x for x, at in known.items() if at[0] not in self._categories]
+        offered = [*numeric, *self._blocks]
+        names = [
+            each for x in names for each in ([x] if x in known else selected([str(x)], offered))
+        ]
         folded = {fold(name): block for name, block in known.items()}
         if unknown := [x for x in names if x not in known and fold(str(x)) not in folded]:
-            offered = [x for x, at in known.items() if at[0] not in self._categories]
             raise InputError(
-                f"There is no feature named {unknown[0]!r}. The model has "
-                f"{listed([*offered, *self._blocks], 20)}."
+                f"There is no feature named {unknown[0]!r}. The model has {listed(offered, 20)}."
             )
         return [known[x] if x in known else folded[fold(str(x))] for x in names]
 

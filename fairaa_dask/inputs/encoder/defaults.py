@@ -13,6 +13,7 @@ import numpy as np
 from fairaa_dask.inputs.encoder.cells import Cells
 from fairaa_dask.inputs.encoder.statistics import NumberStatistics, is_nines
 from fairaa_dask.inputs.encoder.table import Table
+from fairaa_dask.inputs.recipe import ROUNDING
 
 MAX_GUESSED_CATEGORIES = 100
 """Text with more labels is taken for categories only if it is named, as each becomes a column."""
@@ -40,7 +41,6 @@ _COUNTING_ROWS, _SKIPPING_ROWS = 10, 30
 """The fewest rows that make a sequence if it has no holes, and if it has. A sorted count of that
 many rows would repeat a value."""
 _OTHER_CODES = (-666, -777, -888, -999.25, -999.99, -7777, -8888, -9998, -32767, -32768, -(2**31))
-_ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
 IdKind = Literal["named", "sequence", "repeated"]
 
@@ -124,7 +124,7 @@ def rounded_constants(statistics: NumberStatistics) -> np.ndarray:
     """Tell for each column whether it is one number but for the rounding of single precision."""
     low, high = statistics.lowest.value, statistics.highest
     with np.errstate(invalid="ignore", over="ignore"):
-        narrow = (low < high) & (high - low <= _ROUNDING * np.abs(high))
+        narrow = (low < high) & (high - low <= ROUNDING * np.abs(high))
     return narrow & ~statistics.whole & ~statistics.many_valued
 
 

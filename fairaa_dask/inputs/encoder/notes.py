@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fairaa_dask.inputs.encoder.cells.labels import label_key
 from fairaa_dask.inputs.encoder.defaults import seems_survey_weight
-from fairaa_dask.inputs.encoder.labels import label_key
-from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.encoder.plan import TEXT
+from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.encoder.statistics import is_nines
 from fairaa_dask.inputs.encoder.wording import counted, listed, shown
 from fairaa_dask.inputs.recipe import Recipe
@@ -38,7 +38,9 @@ def default_notes(scan: TableScan, recipe: Recipe) -> Iterator[str]:
     for code in dict.fromkeys(plan.no_data.values()):
         if names := [x for x in +scan.coded if plan.no_data[x] == code]:
             cells = counted(sum(scan.coded[name] for name in names), "cell")
-            undo = f"{say('as_is', names[:_FEW_NAMES])} keeps it{' there' * bool(names[_FEW_NAMES:])}"
+            undo = (
+                f"{say('as_is', names[:_FEW_NAMES])} keeps it{' there' * bool(names[_FEW_NAMES:])}"
+            )
             yield f"Took {code:.10g} for no data, in {cells} of {listed(names)}. {undo}."
     for name in filter(plan.merges_labels, scan.labelled):
         seen = scan.seen[name]

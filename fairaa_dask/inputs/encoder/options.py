@@ -1,16 +1,14 @@
 """What the user can say of a table: how its files were saved, and what its columns mean."""
 
 import codecs
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, get_args
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.attribute_kinds import KINDS, KindSetting
 from fairaa_dask.inputs.encoder.wording import listed, setting_text
 from fairaa_dask.inputs.recipe import Missing, Unseen
-from fairaa_dask.inputs.attribute_kinds import KINDS, KindSetting
-from fairaa_dask.storage.checkpoints import open_folder, read_header
 
 _LISTS = ("names", "columns", "exclude", "categorical", "as_is", "sensitive")
 

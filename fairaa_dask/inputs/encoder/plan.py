@@ -6,16 +6,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.inputs.attribute_kinds import kinds_of
 from fairaa_dask.inputs.encoder.cells import Cells
+from fairaa_dask.inputs.encoder.cells.labels import label_key
+from fairaa_dask.inputs.encoder.cells.numbers import CellCounts
 from fairaa_dask.inputs.encoder.defaults import holds_categories, id_kind
-from fairaa_dask.inputs.encoder.labels import label_key
-from fairaa_dask.inputs.encoder.numbers import CellCounts
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import selected
 from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import FILE, Missing, Recipe, fold
-from fairaa_dask.inputs.attribute_kinds import kinds_of
 
 TEXT = "text"
 """The reason for which a column of words, dates or lists is left out."""
@@ -92,8 +92,12 @@ def plan_from_options(tables: Sequence[Table], options: TableOptions) -> Plan:
         return [name for name in find(option, names) if name not in barred]
 
     auto = "auto" in options.categorical and not _spelled(tables, "auto")
-    categorical = features("categorical", [x for x in options.categorical if x != "auto" or not auto])
-    ordinal = {x: words for key, words in options.ordinal.items() for x in features("ordinal", [key])}
+    categorical = features(
+        "categorical", [x for x in options.categorical if x != "auto" or not auto]
+    )
+    ordinal = {
+        x: words for key, words in options.ordinal.items() for x in features("ordinal", [key])
+    }
     if both := [name for name in categorical if name in ordinal]:
         raise InputError(f"{both[0]!r} cannot be both categorical and ordinal. Choose one.")
     chosen = features("columns", options.columns)
@@ -109,7 +113,9 @@ def plan_from_options(tables: Sequence[Table], options: TableOptions) -> Plan:
     if options.infers and not options.guesses:
         marked = [x for x in columns if tables[0].about(x).origin in ("index", "respondent ID")]
         others = [x for x in marked if x not in {*named, *excluded, *roles}]
-        ids = {x: kind for x in (*others, *free) if x not in as_is and (kind := id_kind(tables[0], x))}
+        ids = {
+            x: kind for x in (*others, *free) if x not in as_is and (kind := id_kind(tables[0], x))
+        }
         ids = {x: kind for x, kind in ids.items() if all(x in table for table in tables)}
     texts = [x for x in (*free, *chosen) if x not in {*numeric, *ordinal, *categorical, *ids}]
     if auto or options.guesses or (options.infers and not named and numeric <= ids.keys()):
@@ -136,7 +142,8 @@ def plan_from_options(tables: Sequence[Table], options: TableOptions) -> Plan:
     return Plan(
         options=options,
         columns=columns,
-        numeric=[x for x in chosen if x not in categorical] + [x for x in columns if x in unordered],
+        numeric=[x for x in chosen if x not in categorical]
+        + [x for x in columns if x in unordered],
         ordinal=ordinal,
         categorical=categorical,
         as_is=as_is,
@@ -167,11 +174,12 @@ def _with_usual_roles(tables: Sequence[Table], options: TableOptions) -> TableOp
 def _added_by_writer(tables: Sequence[Table], *, infers: bool) -> dict[str, str]:
     """Map each column that a table's writer added to the data to the reason to leave it out."""
     found = {}
-    for table, name in ((table, name) for table in tables for name in table.names):
-        if table.is_unnamed(name):
-            found[name] = "it has no name, like a row index"
-        elif infers and (reason := table.about(name).reason):
-            found[_spelled(tables, name) or name] = reason
+    for table in tables:
+        for name in table.names:
+            if table.is_unnamed(name):
+                found[name] = "it has no name, like a row index"
+            elif infers and (reason := table.about(name).reason):
+                found[_spelled(tables, name) or name] = reason
     return found
 
 
@@ -263,7 +271,9 @@ def _check_same_features(tables: Sequence[Table], options: TableOptions, recipe:
         return list(map(label_key, words))
 
     features, one_hot = keys(recipe.columns), keys(each.column for each in recipe.categorical)
-    others = keys([*options.exclude, recipe.id, recipe.weights, *(x.column for x in recipe.sensitive)])
+    others = keys(
+        [*options.exclude, recipe.id, recipe.weights, *(x.column for x in recipe.sensitive)]
+    )
     orders = {fold(name): order(words) for name, words in recipe.ordinal.items()}
     changes = {
         "--columns": keys(options.columns) - features - others,

@@ -9,9 +9,9 @@ import pyarrow as pa
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.attribute_kinds import kind_of
 from fairaa_dask.inputs.encoder.cells import Cells
+from fairaa_dask.inputs.encoder.cells.labels import Coder, LabelCounts, label_like
+from fairaa_dask.inputs.encoder.cells.numbers import CellCounts
 from fairaa_dask.inputs.encoder.copies import AttributeCopies
-from fairaa_dask.inputs.encoder.labels import Coder, LabelCounts, label_like
-from fairaa_dask.inputs.encoder.numbers import CellCounts
 from fairaa_dask.inputs.encoder.plan import Plan
 from fairaa_dask.inputs.encoder.statistics import NumberStatistics
 from fairaa_dask.inputs.encoder.table import Batch, Table

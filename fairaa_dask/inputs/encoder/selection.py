@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-
 from typing import Any
 
 from fairaa_dask.errors import InputError

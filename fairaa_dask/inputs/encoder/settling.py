@@ -9,8 +9,8 @@ import numpy as np
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.attribute_kinds import by_type, is_continuous, kind_of
 from fairaa_dask.inputs.attributes import Label
+from fairaa_dask.inputs.encoder.cells.labels import label_like, typed_labels
 from fairaa_dask.inputs.encoder.defaults import no_data_codes, rounded_constants
-from fairaa_dask.inputs.encoder.labels import label_like, typed_labels
 from fairaa_dask.inputs.encoder.plan import TEXT, Plan
 from fairaa_dask.inputs.encoder.scan import TableScan, too_many_labels
 from fairaa_dask.inputs.encoder.table import Table

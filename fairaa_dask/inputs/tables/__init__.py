@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.encoder import notes
+from fairaa_dask.inputs.encoder.cells.spellings import doubtful_markers, with_spelling
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.plan import plan_from_options, plan_from_recipe
 from fairaa_dask.inputs.encoder.settling import (
@@ -21,7 +22,6 @@ from fairaa_dask.inputs.encoder.settling import (
     settled_attributes,
     settled_scans,
 )
-from fairaa_dask.inputs.encoder.spellings import doubtful_markers, with_spelling
 from fairaa_dask.inputs.encoder.summary import Conversion, unseen_warning
 from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import Recipe, fold

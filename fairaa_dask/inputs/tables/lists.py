@@ -11,11 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.encoder.cells import Cells
-from fairaa_dask.inputs.encoder.numbers import CellCounts
+from fairaa_dask.inputs.encoder.plan import first_counts
 from fairaa_dask.inputs.encoder.table import NUMERIC_TYPE
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.encoder.plan import first_counts
 from fairaa_dask.inputs.recipe import Recipe, fold
 from fairaa_dask.inputs.tables.source import Roles, Source, check_width, element_name, where
 from fairaa_dask.storage.format import reading
@@ -67,11 +65,9 @@ def with_elements(source: Source, roles: Roles, recipe: Recipe | None, *, guess:
 
 def _has_numeric_feature(source: Source, roles: Roles) -> bool:
     """Whether any column with a name and without a role seems numeric from its first rows."""
-    for name in (*source.own_names, *dict(source.constants)):
-        if name in source and roles.may_use(name) and not roles.names(name):
-            if first_counts([source], name).is_numeric:
-                return True
-    return False
+    named = (name for name in source.names if not source.is_unnamed(name))
+    free = (name for name in named if roles.may_use(name) and not roles.names(name))
+    return any(first_counts([source], name).is_numeric for name in free)
 
 
 def _length_and_first(source: Source, place: int) -> tuple[int, pa.Array]:

@@ -70,5 +70,3 @@ class RowWriter:
         self._array[self._written : stop] = self._buffer[: self._filled]
         self._written, self._filled = stop, 0
         return self._array
-
-

@@ -1,22 +1,20 @@
 """An opened file, and the roles that its columns are known to have before it is read."""
 
-import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, takewhile
 
-import numpy as np
 import pyarrow as pa
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.attribute_kinds import kind_of
-from fairaa_dask.inputs.encoder.cells import LOOKALIKE, Cells, Spelling, matches, number_pattern
+from fairaa_dask.inputs.encoder.cells import Spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.options import TableOptions
-from fairaa_dask.inputs.encoder.wording import listed, shown
 from fairaa_dask.inputs.encoder.table import Table
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import Recipe, fold, tidy
 from fairaa_dask.inputs.tables.files import TableFile
 
@@ -172,5 +170,3 @@ def check_width(file: TableFile, width: int) -> None:
 def where(file: TableFile, row: int) -> str:
     """Describe a 0-based data row for a message, which counts from 1."""
     return f"data row {row + 1:,} of {file}"
-
-

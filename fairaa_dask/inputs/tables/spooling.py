@@ -75,8 +75,12 @@ class Spool:
                     kept = scan.count(source, batch.start, rows, number)
                     if width:
                         writer.append(kept[:, :width])
-                    side.write_batch(pa.record_batch(self._beside(scan, batch, rows, number), schema))
-                    totals += np.einsum("ij->j", np.nan_to_num(rows.numbers) if rows.gaps else rows.numbers)
+                    side.write_batch(
+                        pa.record_batch(self._beside(scan, batch, rows, number), schema)
+                    )
+                    totals += np.einsum(
+                        "ij->j", np.nan_to_num(rows.numbers) if rows.gaps else rows.numbers
+                    )
                     last = batch, rows.numbers[-1]
                 if last is None:
                     self.warnings.append(f"{source} has no data rows.")
@@ -95,7 +99,9 @@ class Spool:
     def _batches(self, source: Source, scan: TableScan) -> Iterator[Batch]:
         """Yield a file's rows. DuckDB parses the numeric columns that begin in plain digits."""
         plan, texts = scan.plan, [*scan.texts, *filter(None, [scan.plan.id])]
-        is_plain = np.array([x not in plan.ordinal and _is_plain(source, x) for x in scan.numeric], bool)
+        is_plain = np.array(
+            [x not in plan.ordinal and _is_plain(source, x) for x in scan.numeric], bool
+        )
         places, others = np.flatnonzero(is_plain).tolist(), np.flatnonzero(~is_plain).tolist()
         plain, written = ([scan.numeric[j] for j in each] for each in (places, others))
         ticks = _ticks(source, plain) if plan.options.infers else None
@@ -105,7 +111,10 @@ class Spool:
             for batch in batches:
                 numbers = batch.numbers if ticks is None else batch.numbers / ticks
                 if others:
-                    parsed, numbers = numbers, np.full((len(numbers), len(is_plain)), np.nan, order="F")
+                    parsed, numbers = (
+                        numbers,
+                        np.full((len(numbers), len(is_plain)), np.nan, order="F"),
+                    )
                     numbers[:, places] = parsed
                 strays = {places[j]: values for j, values in batch.strays.items()}
                 strays |= zip(others, batch.texts[len(texts) :], strict=True)
@@ -156,11 +165,17 @@ def _ticks(source: Source, names: Sequence[str]) -> np.ndarray | None:
     if not source.file.is_parquet:
         return None
     with source.file.path.open("rb") as stream:
-        units = {fold(x.name): x.type.unit for x in pq.read_schema(stream) if pa.types.is_duration(x.type)}
+        units = {
+            fold(x.name): x.type.unit
+            for x in pq.read_schema(stream)
+            if pa.types.is_duration(x.type)
+        }
     return np.array([_TICKS[units.get(fold(name), "s")] for name in names]) if units else None
 
 
-def _check_last_row(source: Source, batch: Batch, last: np.ndarray, totals: np.ndarray) -> list[str]:
+def _check_last_row(
+    source: Source, batch: Batch, last: np.ndarray, totals: np.ndarray
+) -> list[str]:
     """Refuse or warn of a spreadsheet's last row of totals, which would become an archetype."""
     count = batch.start + len(batch.numbers)
     with np.errstate(invalid="ignore"):

@@ -1,9 +1,8 @@
 """Completing a data store from the rows that a read set aside, once their labels are known."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.encoder.cells import as_floats
-from fairaa_dask.inputs.encoder.labels import Coder, one_hot
+from fairaa_dask.inputs.encoder.cells.labels import Coder, one_hot
 from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.recipe import FILE, OBSERVED, ArrayNames, Recipe, RecipeAttribute
 from fairaa_dask.inputs.tables.row_writer import RowWriter, chunk_rows
@@ -83,9 +82,7 @@ def write_columns(
     )
 
 
-def finish_features(
-    group: zarr.Group, spool: Spool, scan: TableScan, recipe: Recipe
-) -> int:
+def finish_features(group: zarr.Group, spool: Spool, scan: TableScan, recipe: Recipe) -> int:
     """Complete X from the numeric features, with NaN in its gaps. Return the rows of a chunk."""
     write_array(group, "feature", ["feature"], np.array(recipe.features, object))
     if spool.numbers is not None and not recipe.categorical:
@@ -104,9 +101,7 @@ def fill_gaps(group: zarr.Group, fill: Sequence[float]) -> None:
             X[rows] = np.where(gaps, fill, block)
 
 
-def _widen(
-    group: zarr.Group, spool: Spool, scan: TableScan, recipe: Recipe
-) -> zarr.Array:
+def _widen(group: zarr.Group, spool: Spool, scan: TableScan, recipe: Recipe) -> zarr.Array:
     """Write X as the numeric features followed by the one-hot ones."""
     width = len(recipe.features)
     step = chunk_rows(width, recipe.dtype)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.encoder.cells import LOOKALIKE, Spelling, matches, trimmed
-from fairaa_dask.inputs.encoder.numbers import OTHER_MARK, two_readings, written_number
+from fairaa_dask.inputs.encoder.cells import LOOKALIKE, matches, trimmed
+from fairaa_dask.inputs.encoder.cells.numbers import OTHER_MARK, two_readings, written_number
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import selected
 from fairaa_dask.inputs.encoder.table import Table

@@ -22,7 +22,7 @@ import zarr
 
 from fairaa_dask.errors import DataChangedError, InputError, InputTypeError, StoreError
 from fairaa_dask.inputs.arrays import DaskArray, RowArray
-from fairaa_dask.inputs.encoder.frames import FrameCoder
+from fairaa_dask.inputs.frames.table import FrameCoder
 from fairaa_dask.inputs.labels import index_variables
 from fairaa_dask.inputs.private_apis import order_varies, same_partitions, shuffles_in
 from fairaa_dask.inputs.values import row_array
@@ -32,8 +32,8 @@ from fairaa_dask.storage.locations import Location, open_store
 
 FIX_THE_ORDER = "Fix the order first, with df = df.persist() or by writing df to Parquet"
 
-Splitter = Callable[[pd.DataFrame], tuple[np.ndarray, pd.DataFrame]]
-"""Gives a partition's features, of shape (rows, d), and the columns beside them."""
+Splitter = Callable[..., tuple[np.ndarray, pd.DataFrame, Any]]
+"""Gives a partition's features, (rows, d), the columns beside them, and any `TableScan` of it."""
 
 _COPY_CHUNK_ROWS = 2**18
 """Bounds the chunks of a partition's copy, since a codec takes a whole chunk at once."""
@@ -50,6 +50,8 @@ class Frame:
     identities: dict[str, xr.Variable]
     labels: pd.Index
     """The labels of the features, whether or not they are text."""
+    scan: Any = None
+    """The `TableScan` of all the rows, if the encoder read them."""
     companions: Mapping[int, Any] = field(default_factory=dict)
     """The Dask series that were computed from the same partitions, by their `id`."""
     order: "RowOrder | None" = None
@@ -75,7 +77,9 @@ def split_frame(
     features = frame.drop(columns=beside) if beside else frame
     labels, dtype = features.columns, _dtype(features.dtypes)
     if isinstance(frame, pd.DataFrame):
-        X = row_array(_matrix(features, dtype))
+        X = row_array(
+            features.sparse.to_coo() if is_sparse(features.dtypes) else _dense(features, dtype)
+        )
         return Frame(X, _names(labels), frame[beside], index_variables(frame.index), labels)
     return _split_lazily(
         frame, partial(_split, tuple(labels), beside, dtype), labels, dtype, others, work_dir
@@ -83,14 +87,17 @@ def split_frame(
 
 
 def coded_frame(
-    frame: Any, coder: FrameCoder, others: Sequence[Any], work_dir: Location | None
+    frame: Any,
+    coder: FrameCoder,
+    labels: pd.Index,
+    others: Sequence[Any],
+    work_dir: Location | None,
 ) -> Frame:
-    """Split a frame as `split_frame` does, but into the features of the coder's recipe."""
-    labels, dtype = pd.Index(coder.recipe.features), np.dtype(coder.recipe.dtype)
-    if isinstance(frame, pd.DataFrame):
-        X, beside = coder(frame)
-        return Frame(row_array(X), tuple(labels), beside, index_variables(frame.index), labels)
-    return _split_lazily(frame[coder.used], coder, labels, dtype, others, work_dir)
+    """Split a frame as `split_frame` does, but into the coder's features, which have `labels`."""
+    if not isinstance(frame, pd.DataFrame):
+        return _split_lazily(frame, coder, labels, np.dtype(coder.dtype), others, work_dir)
+    X, beside, scan = coder(frame)
+    return Frame(row_array(X), _names(labels), beside, index_variables(frame.index), labels, scan)
 
 
 def _names(labels: pd.Index) -> tuple[str, ...] | None:
@@ -227,7 +234,7 @@ def _split_lazily(
     read = dask.delayed(_read_partition)
     found = dask.compute(*(read(part, split, copy, i) for i, part in enumerate(parts)))
     blocks = []
-    for i, (part, (checksum, beside, *_)) in enumerate(zip(parts, found, strict=True)):
+    for i, (part, (checksum, _, beside, *_)) in enumerate(zip(parts, found, strict=True)):
         if len(beside):
             X = dask.delayed(_Copy.read)(copy, i) if copy else dask.delayed(_features)(part, split)
             same = dask.delayed(_unchanged)(X, checksum, i)
@@ -235,7 +242,9 @@ def _split_lazily(
     features = DaskArray(da.concatenate(blocks) if blocks else da.from_array(meta, chunks=-1))
     features.reads_to_open = 1
 
-    _, beside, *columns = zip(*found, strict=True)
+    _, (scan, *later), beside, *columns = zip(*found, strict=True)
+    for each in filter(None, later):
+        scan.merge(each)
     computed = {id(x): joined(column) for x, column in zip(companions, columns, strict=True)}
     whole = joined(beside)
     # An index that starts again in each partition names nothing.
@@ -243,7 +252,7 @@ def _split_lazily(
     identities = {} if counting else index_variables(whole.index)
     shuffles = frozenset() if not shuffles or _settles_order(whole.index) else shuffles
     order = RowOrder("X", shuffles, True, [len(part) for part in beside])
-    return Frame(features, _names(labels), whole, identities, labels, computed, order)
+    return Frame(features, _names(labels), whole, identities, labels, scan, computed, order)
 
 
 def joined(parts: Sequence[Any]) -> Any:
@@ -270,17 +279,18 @@ def _read_partition(
 ) -> tuple[Any, ...]:
     """Read partition `number` of each frame, and write its features to `copy`, if any.
 
-    Return the features' checksum, the columns beside them, and each other frame's partition.
+    Return the features' checksum, their scan, the columns beside them, and each other frame's
+    partition.
     """
-    X, beside = split(parts[0])
+    X, beside, scan = split(parts[0], counts=True)
     if copy and X.size:
         copy.write(number, X)
     # A view would keep the whole partition alive.
-    return _checksum(X), *(part.copy() for part in (beside, *parts[1:]))
+    return _checksum(X), scan, *(part.copy() for part in (beside, *parts[1:]))
 
 
 def _features(parts: tuple[Any, ...], split: Splitter) -> np.ndarray:
-    return split(parts[0])[0]
+    return split(parts[0], counts=False)[0]
 
 
 def _checksum(X: np.ndarray) -> int:
@@ -308,8 +318,8 @@ def _settles_order(index: pd.Index) -> bool:
 
 
 def _split(
-    labels: tuple[Any, ...], beside: list[str], dtype: np.dtype, part: pd.DataFrame
-) -> tuple[np.ndarray, pd.DataFrame]:
+    labels: tuple[Any, ...], beside: list[str], dtype: np.dtype, part: pd.DataFrame, **_: bool
+) -> tuple[np.ndarray, pd.DataFrame, None]:
     """Return a partition's features, of shape (rows, d), and the columns `beside` them."""
     features = part.drop(columns=beside)
     if tuple(features.columns) != labels:  # Dask does not hold every partition to its description
@@ -319,7 +329,7 @@ def _split(
                 f"frame promises {list(labels)}."
             )
         features = features[list(labels)]
-    return _dense(features, dtype), part[beside]
+    return _dense(features, dtype), part[beside], None
 
 
 def _dtype(dtypes: pd.Series) -> np.dtype:
@@ -337,10 +347,10 @@ def _dtype(dtypes: pd.Series) -> np.dtype:
     return np.dtype(np.float32 if plain and all(each == np.float32 for each in plain) else float)
 
 
-def _matrix(frame: pd.DataFrame, dtype: np.dtype) -> Any:
-    """Return a frame as an (n, d) matrix, which is sparse if all its columns are."""
-    sparse = [isinstance(each, pd.SparseDtype) and each.fill_value == 0 for each in frame.dtypes]
-    return frame.sparse.to_coo() if sparse and all(sparse) else _dense(frame, dtype)
+def is_sparse(dtypes: pd.Series) -> bool:
+    """Tell whether columns of these types are a sparse matrix."""
+    sparse = [isinstance(each, pd.SparseDtype) and each.fill_value == 0 for each in dtypes]
+    return bool(sparse) and all(sparse)
 
 
 def _dense(frame: pd.DataFrame, dtype: np.dtype) -> np.ndarray:

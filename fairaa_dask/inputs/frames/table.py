@@ -12,8 +12,8 @@ from pandas.api import types
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.encoder.cells import Cells, Spelling
-from fairaa_dask.inputs.encoder.labels import Coder, label_like, one_hot
-from fairaa_dask.inputs.encoder.numbers import CellCounts
+from fairaa_dask.inputs.encoder.cells.labels import Coder, label_like, one_hot
+from fairaa_dask.inputs.encoder.cells.numbers import CellCounts
 from fairaa_dask.inputs.encoder.plan import Plan
 from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.encoder.table import HEAD_ROWS, Batch, Table
@@ -99,7 +99,9 @@ class FrameTable(Table):
         found = {x: known.labels[code] for x, code in coder.codes.items() if x not in new}
         found |= {text: text if label is None else label for text, label in new.items()}
         labels = pd.Series(np.array(list(map(found.get, texts)), object)[cells.rows], column.index)
-        unchanged = self.type_of(name) == "ENUM" and labels.dropna().equals(column.dropna().astype(object))
+        unchanged = self.type_of(name) == "ENUM" and labels.dropna().equals(
+            column.dropna().astype(object)
+        )
         return column if unchanged else labels.astype(object)
 
     @cached_property
@@ -163,7 +165,7 @@ def _type(dtype: Any) -> str:
 
 
 def _floats(column: pd.Series) -> np.ndarray:
-    """Return a column of numbers as floats, (rows,), with NaN in its gaps and durations in seconds."""
+    """Return a column as floats, (rows,), with NaN in its gaps and durations in seconds."""
     column = column.dt.total_seconds() if column.dtype.kind == "m" else column
     return column.to_numpy(np.float64, na_value=np.nan)
 

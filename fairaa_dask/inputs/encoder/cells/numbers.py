@@ -7,7 +7,7 @@ with a stray word from a column of text.
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cache
@@ -22,12 +22,10 @@ from fairaa_dask.inputs.encoder.cells import (
     CURRENCY,
     LOOKALIKE,
     Cells,
-    Spelling,
     as_floats,
     matches,
-    trimmed,
 )
-from fairaa_dask.inputs.encoder.labels import BOOLEANS
+from fairaa_dask.inputs.encoder.cells.labels import BOOLEANS
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.encoder.wording import shown
@@ -35,7 +33,9 @@ from fairaa_dask.inputs.encoder.wording import shown
 OTHER_MARK = {".": ",", ",": "."}
 _UNIT = re.compile(rf"{CURRENCY}|%")
 _SIGNED = re.compile(r"\((?P<bracketed>.+)\)|(?P<trailed>.+)-|-(?P<led>.+)|\+?(?P<plain>.+)")
-_BOOLEAN_OR_DURATION = r"^((?i:true|false)|-?[0-9]{1,5} days( \+?[0-9]{2}(:[0-5][0-9]){2}(\.[0-9]+)?)?)$"
+_BOOLEAN_OR_DURATION = (
+    r"^((?i:true|false)|-?[0-9]{1,5} days( \+?[0-9]{2}(:[0-5][0-9]){2}(\.[0-9]+)?)?)$"
+)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,9 @@ def _digits(decimal: str) -> re.Pattern[str]:
     other = re.escape(OTHER_MARK[decimal])
     thousands = rf"[1-9]\d{{0,2}}(?P<mark>[{other}'’ ])\d{{3}}((?P=mark)\d{{3}})*"
     whole = rf"(?P<whole>\d*|{thousands}|[1-9]\d?({other}\d\d)+{other}\d{{3}})"
-    return re.compile(rf"{whole}({re.escape(decimal)}(?P<fraction>\d+))?(?P<exponent>[eE][+-]?\d{{1,3}})?")
+    return re.compile(
+        rf"{whole}({re.escape(decimal)}(?P<fraction>\d+))?(?P<exponent>[eE][+-]?\d{{1,3}})?"
+    )
 
 
 def two_readings(text: str, mark: str) -> str:
@@ -134,7 +136,9 @@ class CellCounts:
             known = BOOLEANS.get(text.lower())
             values[place] = pd.Timedelta(text) / pd.Timedelta("1s") if known is None else known
         is_number = ~np.isnan(values)
-        self.add(replace(cells, is_number=is_number, is_word=cells.is_word & ~is_number), table, start)
+        self.add(
+            replace(cells, is_number=is_number, is_word=cells.is_word & ~is_number), table, start
+        )
         return values[cells.rows]
 
     def add(self, cells: Cells, table: Table, start: int) -> None:
@@ -163,7 +167,9 @@ class CellCounts:
         if not (word := self.first_word):
             return
         if word.other_mark and not options.in_python:
-            advice = f"If {word.other_mark!r} is the decimal mark, say --decimal {word.other_mark!r}."
+            advice = (
+                f"If {word.other_mark!r} is the decimal mark, say --decimal {word.other_mark!r}."
+            )
         elif word.is_lookalike:
             advice = "Write it in plain digits."
         elif shown(word.text) == repr(word.text):
