@@ -136,7 +136,7 @@ class Data:
 
     @property
     def precision(self) -> np.ndarray:
-        """The share of each column's size, (d,), that is rounding in a type narrower than float64."""
+        """The share of each column's size, (d,), that is rounding in less than double precision."""
         narrow = self.dtype == np.float32
         precision = np.full(self.X.shape[1], np.finfo(self.X.dtype).eps if narrow else 0.0, float)
         if (recipe := self.provenance.recipe) and recipe.constant:

@@ -108,7 +108,11 @@ def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
     for column in categorical:
         weights = scan.coder(column).totals(scan.seen[column.column].weights)
         fill.append(weights / (weights.sum() or np.nan))
-    decimals = {table.spelling.decimal for table in tables if table.separator}
+    decimals = {
+        table.spelling.decimal
+        for table in tables
+        if table.spelling.basis != "assumed" or table.separator
+    }
     constant = rounded_constants(scan.statistics) & options.infers
     used = {*plan.numeric, *plan.categorical}
     recipe = Recipe(

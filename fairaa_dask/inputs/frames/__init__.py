@@ -22,6 +22,7 @@ import zarr
 
 from fairaa_dask.errors import DataChangedError, InputError, InputTypeError, StoreError
 from fairaa_dask.inputs.arrays import DaskArray, RowArray
+from fairaa_dask.inputs.encoder.table import HEAD_ROWS
 from fairaa_dask.inputs.frames.table import FrameCoder
 from fairaa_dask.inputs.labels import index_variables
 from fairaa_dask.inputs.private_apis import order_varies, same_partitions, shuffles_in
@@ -35,6 +36,8 @@ FIX_THE_ORDER = "Fix the order first, with df = df.persist() or by writing df to
 Splitter = Callable[..., tuple[np.ndarray, pd.DataFrame, Any]]
 """Gives a partition's features, (rows, d), the columns beside them, and any `TableScan` of it."""
 
+_HEAD_PARTITIONS = 8
+"""Those that give their first rows. Few do, so that the driver holds no part of X that grows."""
 _COPY_CHUNK_ROWS = 2**18
 """Bounds the chunks of a partition's copy, since a codec takes a whole chunk at once."""
 
@@ -52,6 +55,8 @@ class Frame:
     """The labels of the features, whether or not they are text."""
     scan: Any = None
     """The `TableScan` of all the rows, if the encoder read them."""
+    head: pd.DataFrame | None = None
+    """The first rows of a Dask frame, by which its columns are judged."""
     companions: Mapping[int, Any] = field(default_factory=dict)
     """The Dask series that were computed from the same partitions, by their `id`."""
     order: "RowOrder | None" = None
@@ -234,7 +239,7 @@ def _split_lazily(
     read = dask.delayed(_read_partition)
     found = dask.compute(*(read(part, split, copy, i) for i, part in enumerate(parts)))
     blocks = []
-    for i, (part, (checksum, _, beside, *_)) in enumerate(zip(parts, found, strict=True)):
+    for i, (part, (checksum, _, _, beside, *_)) in enumerate(zip(parts, found, strict=True)):
         if len(beside):
             X = dask.delayed(_Copy.read)(copy, i) if copy else dask.delayed(_features)(part, split)
             same = dask.delayed(_unchanged)(X, checksum, i)
@@ -242,17 +247,17 @@ def _split_lazily(
     features = DaskArray(da.concatenate(blocks) if blocks else da.from_array(meta, chunks=-1))
     features.reads_to_open = 1
 
-    _, (scan, *later), beside, *columns = zip(*found, strict=True)
+    _, (scan, *later), heads, beside, *columns = zip(*found, strict=True)
     for each in filter(None, later):
         scan.merge(each)
     computed = {id(x): joined(column) for x, column in zip(companions, columns, strict=True)}
-    whole = joined(beside)
+    whole, head = joined(beside), joined(heads[:_HEAD_PARTITIONS])
     # An index that starts again in each partition names nothing.
     counting = all(part.index.equals(pd.RangeIndex(len(part))) for part in beside)
     identities = {} if counting else index_variables(whole.index)
     shuffles = frozenset() if not shuffles or _settles_order(whole.index) else shuffles
     order = RowOrder("X", shuffles, True, [len(part) for part in beside])
-    return Frame(features, _names(labels), whole, identities, labels, scan, computed, order)
+    return Frame(features, _names(labels), whole, identities, labels, scan, head, computed, order)
 
 
 def joined(parts: Sequence[Any]) -> Any:
@@ -279,14 +284,15 @@ def _read_partition(
 ) -> tuple[Any, ...]:
     """Read partition `number` of each frame, and write its features to `copy`, if any.
 
-    Return the features' checksum, their scan, the columns beside them, and each other frame's
-    partition.
+    Return the features' checksum, their scan, the first rows of an early partition, the columns
+    beside the features, and each other frame's partition.
     """
     X, beside, scan = split(parts[0], counts=True)
     if copy and X.size:
         copy.write(number, X)
     # A view would keep the whole partition alive.
-    return _checksum(X), scan, *(part.copy() for part in (beside, *parts[1:]))
+    head = parts[0].iloc[: HEAD_ROWS * (number < _HEAD_PARTITIONS)]
+    return _checksum(X), scan, *(part.copy() for part in (head, beside, *parts[1:]))
 
 
 def _features(parts: tuple[Any, ...], split: Splitter) -> np.ndarray:

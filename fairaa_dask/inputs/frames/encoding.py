@@ -1,6 +1,7 @@
 """Putting a frame through the encoder, so that it gives the X that its file would."""
 
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,8 +23,7 @@ from fairaa_dask.inputs.encoder.settling import (
     settled_scans,
 )
 from fairaa_dask.inputs.encoder.summary import left_out_lines, unseen_warning
-from fairaa_dask.inputs.encoder.table import HEAD_ROWS
-from fairaa_dask.inputs.frames import Frame, coded_frame, joined
+from fairaa_dask.inputs.frames import Frame, coded_frame
 from fairaa_dask.inputs.frames.table import FrameCoder, FrameTable
 from fairaa_dask.inputs.recipe import Categorical, Recipe, RecipeAttribute, fold
 from fairaa_dask.storage.locations import Location
@@ -44,30 +44,35 @@ class FrameEncoding:
 
     def fitted(self, options: TableOptions) -> tuple[Frame, Recipe]:
         """Decide what the columns mean, and warn of what the defaults did with them."""
-        table = self._first_rows(options, None)
-        beside = list(map(str, [*self.attributes, *self.weights, *self.ids]))
-        words = [x for x in map(str, self.attributes) if options.infers and table.holds_words(x)]
-        options = replace(options, exclude=(*options.exclude, *beside), sensitive=tuple(words))
-        plan = plan_from_options([table], options)
-        plan = replace(plan, id=None) if self.ids else plan
-        # A frame has its own mark for a missing value, so NA among its labels is Namibia.
-        given, labelled = table.spelling.na, [*words, *plan.categorical]
-        table = replace(table, spelling=replace(table.spelling, na=_keeping_words(given, labelled)))
+        beside = map(str, [*self.attributes, *self.weights, *self.ids])
+        options = replace(options, exclude=(*options.exclude, *beside))
+        table, plan = self._planned(self._rows_at_hand(), options)
         found: list[Frame] = []
+        if not isinstance(self.frame, pd.DataFrame):
+            # One read is all, unless its first rows tell more than the columns' types did.
+            found = [self._read(table, plan)]
+            head = pd.DataFrame(found[0].head)
+            head = head.reindex(columns=table.frame.columns).astype(
+                table.frame.dtypes.drop(head.columns)
+            )
+            spelling, (table, plan) = table.spelling, self._planned(head, options)
+            found *= spelling == table.spelling
 
         def read(plan: Plan) -> TableScan:
-            found[:] = [self._read(table, plan)]
+            if not (found and found[0].scan.plan == plan):
+                found[:] = [self._read(table, plan)]
             return found[0].scan
 
-        first, scan = settled_scans(_counting_all(plan), read)
+        first, scan = settled_scans(plan, read)
         check_numbers(scan, [table])
         recipe = make_recipe(scan, [table])
-        groups = {name: tuple(sorted(chosen_spellings(scan, name))) for name in words}
-        worded = [x for x in labelled if set(scan.seen[x].rows) & set(MARKERS)]
+        groups = {name: tuple(sorted(chosen_spellings(scan, name))) for name in scan.attributes}
+        plain = [x for x in scan.labelled if set(scan.seen[x].rows).isdisjoint(MARKERS)]
+        needless = set(_keeping_words((), plain)) - set(options.na)
         recipe = replace(
             recipe,
-            form=replace(recipe.form, na=_keeping_words(given, worded)),
-            missing=plan.missing,
+            form=replace(recipe.form, na=tuple(x for x in recipe.form.na if x not in needless)),
+            missing=options.missing or plan.missing,
             sensitive=tuple(
                 RecipeAttribute(x, x, "groups", own) for x, own in groups.items() if own
             ),
@@ -86,7 +91,8 @@ class FrameEncoding:
 
     def like(self, recipe: Recipe, options: TableOptions) -> tuple[Frame, dict[str, int]]:
         """Read the frame as a fit's table was read. Also count each column's unseen categories."""
-        table = self._first_rows(options, recipe)
+        table = FrameTable(self._rows_at_hand(), Spelling(na=recipe.form.na))
+        table = with_spelling(table, options, recipe)
         plan = plan_from_recipe([table], options, recipe, need_sensitive=False)
         known = {fold(each.column or "") for each in recipe.sensitive if each.labels}
         words = [x for x in map(str, self.attributes) if fold(x) in known and not table.is_typed(x)]
@@ -97,17 +103,21 @@ class FrameEncoding:
             warnings.warn(unseen_warning(unseen), DataWarning, stacklevel=2)
         return self._with_attributes(frame, table, recipe), unseen
 
-    def _first_rows(self, options: TableOptions, recipe: Recipe | None) -> FrameTable:
-        """Return a table of the first rows. Those of a Dask frame are read only if they matter."""
-        frame, spelling = self.frame, Spelling(na=recipe.form.na if recipe else options.na)
-        lazy = not isinstance(frame, pd.DataFrame)
-        table = FrameTable(_no_rows(frame) if lazy else frame, spelling)
-        if len(set(table.names)) < len(table.names):
-            twice = next(name for name in table.names if table.names.count(name) > 1)
-            raise InputError(f"X has several columns named {twice!r}.")
-        if lazy and not (recipe and all(x in table and table.is_typed(x) for x in recipe.numeric)):
-            table = FrameTable(_head(frame), spelling)
-        return with_spelling(table, options, recipe)
+    def _rows_at_hand(self) -> pd.DataFrame:
+        """Return the frame if it is in memory, and otherwise its columns without rows."""
+        rows = self.frame if isinstance(self.frame, pd.DataFrame) else _no_rows(self.frame)
+        if twice := [x for x, n in Counter(map(str, rows.columns)).items() if n > 1]:
+            raise InputError(f"X has several columns named {twice[0]!r}.")
+        return rows
+
+    def _planned(self, rows: pd.DataFrame, options: TableOptions) -> tuple[FrameTable, Plan]:
+        """Give each column its role, as far as these first rows tell."""
+        table = with_spelling(FrameTable(rows, Spelling(na=options.na)), options, None)
+        words = [x for x in map(str, self.attributes) if options.infers and table.holds_words(x)]
+        plan = plan_from_options([table], replace(options, sensitive=tuple(words)))
+        na = _keeping_words(table.spelling.na, [*words, *plan.categorical])
+        plan = _counting_all(replace(plan, id=None) if self.ids else plan)
+        return replace(table, spelling=replace(table.spelling, na=na)), plan
 
     def _read(
         self, table: FrameTable, plan: Plan, categorical: Sequence[Categorical] = ()
@@ -145,7 +155,10 @@ class FrameEncoding:
 
 
 def _keeping_words(markers: Sequence[str], columns: Sequence[str]) -> tuple[str, ...]:
-    """Add the markers by which NA and the like are no gaps in these columns."""
+    """Add the markers by which NA and the like are no gaps in these columns.
+
+    A frame has its own mark for a missing value, so NA among its labels is Namibia.
+    """
     return (*markers, *(f"{name}=" for name in columns))
 
 
@@ -159,14 +172,3 @@ def _no_rows(frame: Any) -> pd.DataFrame:
     from dask.dataframe.utils import make_meta
 
     return make_meta(frame)
-
-
-def _head(frame: Any) -> pd.DataFrame:
-    """Compute a Dask frame's first rows, from as few partitions as hold them."""
-    parts: list[pd.DataFrame] = []
-    start, stop = 0, 1
-    while start < frame.npartitions and sum(map(len, parts)) < HEAD_ROWS:
-        some = frame.partitions[start : min(stop, frame.npartitions)]
-        parts.append(some.map_partitions(pd.DataFrame.head, HEAD_ROWS, meta=frame).compute())
-        start, stop = stop, 4 * stop
-    return joined(parts)

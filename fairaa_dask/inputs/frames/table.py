@@ -58,9 +58,10 @@ class FrameTable(Table):
         return f"row {row:,} of {self}"
 
     def holds_words(self, name: str) -> bool:
-        """Tell whether a column's first values are all strings."""
+        """Tell by its type or its first values whether a column holds strings."""
         first = self._head[self.place(name)].dropna().astype(object)
-        return self.type_of(name) in ("VARCHAR", "ENUM") and types.infer_dtype(first) == "string"
+        is_text = isinstance(self._head[self.place(name)].dtype, pd.StringDtype)
+        return is_text or types.infer_dtype(first) == "string"
 
     def batch(self, scan: TableScan, dtype: str) -> Batch:
         """Return all the rows. Columns of one NumPy type are not copied."""

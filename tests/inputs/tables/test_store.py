@@ -10,7 +10,7 @@ from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.recipe import Recipe
 from fairaa_dask.inputs.tables import convert
-from fairaa_dask.inputs.tables import writing as rows
+from fairaa_dask.inputs.tables import row_writer as rows
 from fairaa_dask.storage.format import open_complete
 
 
