@@ -1,6 +1,6 @@
 """The methods that the four estimators share, and their link to a fit's `Spec` and result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Self
@@ -23,6 +23,7 @@ from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import for_pickling, save_result
 from fairaa_dask.fit.transform import features_among, mixtures_of, new_data
 from fairaa_dask.inputs.adapters import training_data
+from fairaa_dask.inputs.encoder.options import na_markers
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.values import as_list
 from fairaa_dask.numerics.kernels import KernelSpace
@@ -46,6 +47,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     na: Any = None
     as_is: Any = None
     log: Any = None
+    na: Any = None
     unseen: str = "error"
     trim: float | str = 0.0
     id: Any = None
@@ -512,9 +514,11 @@ def spec_of(estimator: Archetypes) -> Spec:
     ours = next(c for c in type(estimator).__mro__ if c.__module__.startswith("fairaa_dask."))
     assert issubclass(ours, Archetypes)
     params = {name: getattr(estimator, name) for name in ours._get_param_names()}
+    if isinstance(params["na"], Mapping):
+        params["na"] = na_markers(params["na"])
     lists = {
         name: as_list(params[name])
-        for name in ("categorical", "log", "id", "as_is")
+        for name in ("categorical", "log", "na", "id", "as_is")
         if params[name] is not None
     }
     return Spec(ours.__name__, params | lists)

@@ -74,7 +74,8 @@ class AA(Archetypes):
         For columns of a frame that hold answers on a scale, their words from the lowest to the
         highest, which count as 1, 2, 3 and so on: ``{"Q*": ["No", "Maybe", "Yes"]}``.
     na : value, list or dict, optional
-        Further values that mean "missing", such as "?" or -999. A dict gives them by column.
+        Further values that mean "missing", such as -1 or "?", in new rows too. A dict gives them by
+        column, as does "age=99".
     as_is : str or list of str, optional
         The columns of a frame in which no ID, no-data code or misspelt label is inferred.
     log : str or list of str, optional

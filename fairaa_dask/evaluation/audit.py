@@ -15,8 +15,8 @@ from fairaa_dask.fit.preparation import Sampling
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of, new_data
 from fairaa_dask.inputs.adapters import holds
-from fairaa_dask.inputs.attribute_kinds import kind_of
 from fairaa_dask.inputs.attributes import Attribute, is_unnamed
+from fairaa_dask.inputs.attributes.kinds import kind_of
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.frames import as_pandas
 from fairaa_dask.inputs.recipe import fold

@@ -26,7 +26,7 @@ from fairaa_dask.fit.checkpoint_format import (
 )
 from fairaa_dask.fit.options import DataOptions, ModelOptions
 from fairaa_dask.fit.preparation import Prepared, prepare
-from fairaa_dask.inputs.attribute_kinds import by_type
+from fairaa_dask.inputs.attributes.kinds import by_type
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.passes.reader import Reader, Scan
 from fairaa_dask.progress import Progress

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.attribute_kinds import KINDS, kinds_of
+from fairaa_dask.inputs.attributes.kinds import KINDS, kinds_of
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.limits import MAX_ARCHETYPES, MAX_LANDMARKS
 from fairaa_dask.numerics.kernels import CALLABLE, KERNELS, PRECOMPUTED, check_parameters

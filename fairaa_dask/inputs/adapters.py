@@ -17,6 +17,7 @@ from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.inputs import frames
 from fairaa_dask.inputs.annotated import AnnotatedObject, annotated_data, is_anndata
 from fairaa_dask.inputs.arrays import RowArray
+from fairaa_dask.inputs.attributes.recodings import left_out_copies
 from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.feature_weights import table_weights
@@ -37,7 +38,6 @@ from fairaa_dask.inputs.labels import (
 )
 from fairaa_dask.inputs.private_apis import order_varies, shuffles_in
 from fairaa_dask.inputs.recipe import Recipe
-from fairaa_dask.inputs.recodings import left_out_copies
 from fairaa_dask.inputs.values import (
     as_list,
     attribute_column,

@@ -9,7 +9,6 @@ import numpy as np
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.execution.graphs import reduce_spans
-from fairaa_dask.inputs.attribute_kinds import is_continuous, most_groups
 from fairaa_dask.inputs.attributes import (
     Attribute,
     AttributeColumn,
@@ -18,6 +17,7 @@ from fairaa_dask.inputs.attributes import (
     encode,
     factorize,
 )
+from fairaa_dask.inputs.attributes.kinds import is_continuous, most_groups
 from fairaa_dask.inputs.data import Data, Span
 from fairaa_dask.limits import MAX_GROUPS
 from fairaa_dask.passes.reader import missing_attribute

@@ -33,7 +33,9 @@ def continuous(model):
         ("donor_age_at_visit", EVEN, True),
         ("income", EVEN * 1000 + np.arange(N), True),
         ("v7", BELL, True),
-        ("donor", NUMBERED, False),
+        ("v7", NUMBERED, False),
+        ("v7", BY_SIZE, False),
+        ("donor", 100 + NUMBERED, False),
         ("siteID", BELL, False),
         ("age_group", NUMBERED, False),
     ],
@@ -46,7 +48,7 @@ def test_the_kind_follows_the_values_and_the_name(name, values, expected, dtype,
     assert ("labels" not in xr.open_zarr("t.zarr", consolidated=False)[name].attrs) == expected
 
 
-@pytest.mark.parametrize("values", [EVEN, NUMBERED, BY_SIZE])
+@pytest.mark.parametrize("values", [EVEN, 100 + NUMBERED])
 def test_a_doubt_is_an_error_that_names_the_option(values, command):
     frame = TABLE.assign(v7=values)
     with pytest.raises(InputError, match=r"sensitive_kind=\{'v7'"):

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from fairaa_dask.inputs.attributes.recodings import Recodings, comparable, copy_reason
 from fairaa_dask.inputs.encoder.cells import Cells
 from fairaa_dask.inputs.encoder.plan import Plan
 from fairaa_dask.inputs.recipe import FILE
-from fairaa_dask.inputs.recodings import Recodings, comparable, copy_reason
 
 
 class AttributeCopies:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self, get_args
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.attribute_kinds import KINDS, KindSetting
+from fairaa_dask.inputs.attributes.kinds import KINDS, KindSetting
 from fairaa_dask.inputs.encoder.wording import listed, setting_text
 from fairaa_dask.inputs.recipe import Missing, Unseen
 
@@ -55,7 +55,7 @@ class TableOptions:
     def __post_init__(self) -> None:
         for name in _LISTS:
             object.__setattr__(self, name, _texts(getattr(self, name)))
-        object.__setattr__(self, "na", _markers(self.na))
+        object.__setattr__(self, "na", na_markers(self.na))
         object.__setattr__(self, "ordinal", _orders(self.ordinal))
         _check_choice("--decimal", self.decimal, (".", ","))
         _check_choice("--missing", self.missing, get_args(Missing))
@@ -98,7 +98,7 @@ def _texts(given: Any) -> tuple[str, ...]:
     return () if given is None else tuple(map(str, given if several else [given]))
 
 
-def _markers(na: Any) -> tuple[str, ...]:
+def na_markers(na: Any) -> tuple[str, ...]:
     """Return the markers of missing values, with those of a dict as COLUMN=VALUE."""
     if not isinstance(na, Mapping):
         return _texts(na)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.inputs.attribute_kinds import kinds_of
+from fairaa_dask.inputs.attributes.kinds import kinds_of
 from fairaa_dask.inputs.encoder.cells import Cells
 from fairaa_dask.inputs.encoder.cells.labels import label_key
 from fairaa_dask.inputs.encoder.cells.numbers import CellCounts

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.attribute_kinds import kind_of
+from fairaa_dask.inputs.attributes.kinds import kind_of
 from fairaa_dask.inputs.encoder.cells import Cells
 from fairaa_dask.inputs.encoder.cells.labels import Coder, LabelCounts, label_like
 from fairaa_dask.inputs.encoder.cells.numbers import CellCounts

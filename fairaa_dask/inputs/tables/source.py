@@ -9,7 +9,7 @@ from itertools import count, takewhile
 import pyarrow as pa
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.attribute_kinds import kind_of
+from fairaa_dask.inputs.attributes.kinds import kind_of
 from fairaa_dask.inputs.encoder.cells import Spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.options import TableOptions

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.attributes import Label, is_unnamed
+from fairaa_dask.inputs.attributes import Label
 from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.limits import MAX_GROUPS
 
@@ -102,8 +102,8 @@ def is_continuous(
     values, rows = np.array(sorted(counts.items()), np.float64).T
     if _is_smooth(rows):
         return True
-    if is_unnamed(name) and values[0] in (0, 1) and values[-1] < 2 * len(values):
-        return False  # numbered groups, and an array has no name that could say more
+    if values[0] in (0, 1) and values[-1] < 2 * len(values):
+        return False  # groups that are numbered in turn
     raise InputError(
         f"The attribute {name!r} has {len(values):,} whole values from {values[0]:.0f} to "
         f"{values[-1]:.0f}, which may be a quantity or the codes of groups. Say which: "

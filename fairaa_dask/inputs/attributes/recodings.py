@@ -109,7 +109,7 @@ def left_out_copies(
         part = table.iloc[rows][[features[place] for place in places]]
         return np.column_stack([comparable(column) for _, column in part.items()])
 
-    found = {}
+    found: dict[str, str] = {}
     for name, values in attributes:
         found |= {x: name for x in features if fold(x) == fold(name) and not is_unnamed(name)}
         in_memory = isinstance(values, pd.Series | pd.Index | pd.Categorical | np.ndarray)
