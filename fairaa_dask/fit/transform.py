@@ -15,6 +15,7 @@ from fairaa_dask.fit.validation import warn_of_absent_chunks
 from fairaa_dask.inputs.adapters import Coding, as_data, holds
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, is_unnamed
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.encoder.cells.spellings import feature_markers
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import log_columns
 from fairaa_dask.inputs.frames import as_pandas, is_frame
@@ -61,9 +62,13 @@ def with_logarithms(
 def with_fitted_na(result: FitResult, data: Data) -> Data:
     """Return `data` with the codes in the model's `na` as gaps, if they have its features."""
     na, d = result.spec.params.get("na"), result.archetypes.shape[1]
-    if not na or result.provenance.table or data.X.shape[1] != d:
+    if data.provenance.table or data.X.shape[1] != d:
         return data
-    return replace(data, na=data.na.adding(na, result.feature_names, d))
+    if recipe := result.provenance.recipe:
+        na = feature_markers(recipe)
+    if not na:
+        return data
+    return replace(data, na=data.na.adding(na, None if recipe else result.feature_names, d))
 
 
 def new_data(

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fairaa_dask import AA, FairAA
-from fairaa_dask.errors import InputError
+from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.adapters import as_data
 
 FEATURES = list("abcd")
@@ -36,12 +36,12 @@ def test_names_and_columns_give_the_numpy_result(kind, people):
     people.loc[5, "b"], people.loc[9, "sex"] = np.nan, None
     X, z, w = (people[name].to_numpy() for name in (FEATURES, "sex", "w"))
     S = model(missing="drop").fit_transform(X, sensitive_features=z, sample_weight=w)
-    frame, named = FRAMES[kind](people), model(missing="drop")
+    frame, named = FRAMES[kind](people), model(missing="drop", scale="none")
     named.fit(frame, sensitive_features=["sex"], sample_weight="w")
     assert named.feature_names_in_.tolist() == FEATURES
     assert_allclose(np.asarray(named.transform(frame)), S, atol=1e-5)
     beside = {"sensitive_features": frame["sex"], "sample_weight": frame["w"]}
-    found = model(missing="drop").fit_transform(frame[FEATURES], **beside)
+    found = model(missing="drop", scale="none").fit_transform(frame[FEATURES], **beside)
     assert_allclose(np.asarray(found), S, atol=1e-5)
 
 
@@ -57,9 +57,9 @@ def test_indexes_that_disagree_raise(kind, argument, people):
 def test_wrong_names(people):
     with pytest.raises(InputError, match=r"nothing named 'gender'.*'sex'"):
         model().fit(people, sensitive_features="gender")
-    with pytest.raises(InputError, match="column 'sex' of X"):
+    with pytest.warns(DataWarning, match="Left out 'sex': text"):
         AA(2).fit(people)
-    with pytest.raises(InputError, match="missing: 'a'"):
+    with pytest.raises(InputError, match="no column 'a'"):
         model().fit(people, sensitive_features="sex").transform(people.drop(columns="a"))
 
 
@@ -74,9 +74,9 @@ def test_sparse_data_stay_sparse(people):
 
 
 def test_feature_weights_equal_scaled_columns(people):
-    weighted = AA(3, random_state=0).fit(people[FEATURES], feature_weights={"b": 4})
+    weighted = AA(3, scale="none", random_state=0).fit(people[FEATURES], feature_weights={"b": 4})
     assert weighted.rss_ == pytest.approx(
-        AA(3, random_state=0).fit(people[FEATURES] * [1, 2, 1, 1]).rss_
+        AA(3, scale="none", random_state=0).fit(people[FEATURES] * [1, 2, 1, 1]).rss_
     )
 
 

@@ -95,6 +95,7 @@ TIMES = {
 def test_a_time_is_a_continuous_attribute_in_days_since_1970(people):
     X, days = people[list("abcd")].to_numpy(), 18_262 + 1.5 * np.arange(120)
     model = FairAA(3, n_init=1, random_state=0, sensitive_kind="continuous")
+    model.set_params(scale="none", missing="error")
     S = model.fit_transform(X, sensitive_features=days)
     with pytest.raises(InputError, match="held numbers in the fit, but holds times"):
         model.transform(X, sensitive_features=DAYS)
@@ -113,7 +114,7 @@ def test_a_time_is_a_continuous_attribute_in_days_since_1970(people):
 def test_feature_weights_follow_their_labels(people):
     frame, weights = people[list("abcd")], pd.Series([1.0, 2, 3, 9], list("abcd"))
     numbered = frame.set_axis(range(4), axis=1), {3: 9, 2: 3, 1: 2}
-    model = AA(3, n_init=1, random_state=0)
+    model = AA(3, scale="none", n_init=1, random_state=0)
     expected = model.fit(frame, feature_weights=weights.to_numpy()).rss_
     for X, given in [(frame, xr.DataArray(weights[::-1])), numbered]:
         assert model.fit(X, feature_weights=given).rss_ == pytest.approx(expected)

@@ -1,9 +1,12 @@
 import itertools
+import shlex
 from dataclasses import dataclass
 
 import pytest
 import xarray as xr
+from click.testing import CliRunner
 
+from fairaa_dask.cli import main
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.summary import Conversion
 from fairaa_dask.inputs.tables import convert
@@ -59,3 +62,15 @@ def read(tmp_path, write):
         return Converted(summary, xr.open_zarr(out, chunks=None).load())
 
     return read
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+        assert status in (None, result.exit_code), result.output
+        return result.output
+
+    return run

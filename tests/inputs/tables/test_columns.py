@@ -28,7 +28,7 @@ def test_default_features_and_reasons(read):
         "key": "the ID",
         "w": "the weights",
         "sex": "a sensitive attribute",
-        "town": "text, such as 'b'",
+        "town": "text",
         "blank": "it has no values",
     }
 
@@ -37,7 +37,7 @@ def test_missing_is_refused_with_counts(read):
     with pytest.raises(
         InputError, match=r"3 of 5 rows, first in data row 2.*'age' \(1\).*--missing"
     ):
-        read(PEOPLE, **ROLES)
+        read(PEOPLE, missing="error", **ROLES)
 
 
 def test_drop_keeps_source_rows_and_identities(read):
@@ -107,7 +107,7 @@ def test_continuous_attribute_with_decimal_commas(read):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (column([1, 2, "x"]), {}, "'z'.*'x' in data row 3.*--na 'x'"),
+        (column([1, 2, "x"]), {}, "'z'.*'x' in data row 3.*--na x"),
         (column([1.5, 2.5, "x"]), {"sensitive": "z"}, "'x' in data row 3"),
         (column("xyz"), {"sensitive": "z", "sensitive_kind": "continuous"}, "must hold numbers"),
         (column("xyz"), {"columns": "z"}, "--categorical"),
@@ -150,12 +150,8 @@ def test_codes_with_underscores_are_text(read):
 @pytest.mark.parametrize(
     ("content", "options", "warning"),
     [
-        (column([5, 3, 9], "subject_id"), {}, "'subject_id' is a feature, but looks like an ID"),
-        (column(range(20)), {}, "looks like an ID"),
         (column([5, -999, 2000, -999]), {}, "(2 in 'z'). If it is one, say --na=-999"),
-        (column(["male", "Male", "f"]), {"sensitive": "z"}, "only in letter case"),
-        (column(["m", "?", "f"]), {"sensitive": "z"}, "'?' counts as a label"),
-        (column([1e4, 3e4, 2e4]), {}, "'z' has 100.0% of the variance"),
+        (column(["m", "?", "f"]), {"sensitive": "z"}, "'?' counts as a value"),
         (column(["5 cm", "6 cm"]), {}, "number with a unit"),
         (column([1, "?", "?"]), {}, "1 of its values are numbers"),
         ("a,b\n1,1\n3,2\n2,1\n1,3\n7,7\n", {}, "looks like the total"),

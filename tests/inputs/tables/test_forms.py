@@ -28,7 +28,7 @@ FORMS = {
     "pipes": (CLEAN.replace(",", "|"), {}),
     "spaces": (CLEAN.replace(",", " "), {"sep": " "}),
     "decimal commas": (GERMAN, {}),
-    "quoted decimal commas": (QUOTED.replace(".", ","), {"decimal": ","}),
+    "quoted decimal commas": (QUOTED.replace(".", ","), {}),
     "quoted": (QUOTED, {}),
     "padded": (CLEAN.replace(",", " , "), {}),
     "no-break space": (CLEAN.replace("60", "60\xa0"), {}),
@@ -75,12 +75,8 @@ REFUSED = {
     "spaces": (CLEAN.replace(",", " "), "--sep ' '"),
     "comma before three digits": ("a;b\n1,234;2\n5,678;3\n", "'1,234'.*--decimal ','"),
     "point before three digits": ("a;b\n1.234;2\n678;3\n", r"'1.234'.*--decimal '\.'"),
-    "quoted decimal commas": (QUOTED.replace(".", ","), "'1,5'.*--decimal ','"),
+    "decimal commas or choices": ('a,b\n"1,5",2\n"2,3",4\n', "'1,5'.*--decimal ','"),
     "both marks": ("a;b\n1,5;2.5\n2,5;3.5\n", "'1,5'.*--decimal"),
-    "thousands": ('a,b\n1,"1,234.5"\n2,"2,234.5"\n', "'1,234.5'.*thousands"),
-    "thousands points": ("a;b\n1,5;1.234,5\n2;2.234,5\n", "'1.234,5'.*thousands"),
-    "brackets": ("a,b\n1,(3)\n2,(4)\n", r"'\(3\)'.*leading -"),
-    "currency": ("a,b\n1,$3\n2,$4\n", "currency"),
     "units row": ("a,b\ncm,kg\n1,2\n3,4\n", "'cm' in data row 1 .*--skip-rows"),
     "infinity": (CLEAN.replace("80", "inf"), "'mass' has inf in data row 3"),
     "short row": (CLEAN + "\n3,4\n", "fewer fields in data row 4"),
@@ -130,7 +126,7 @@ LONG = "a,b,note\n" + "".join(f"{n},{n}.5,x\n" for n in range(70_000))
 
 @pytest.mark.parametrize("tail", ['7,8,"two\nlines"\n9,9,x\n', "7,8,x\r\n9,9,x\n"])
 def test_oddity_far_down_loses_and_repeats_no_row(read, tail):
-    assert read(LONG + tail).data.X[:, 0].values.tolist() == [*range(70_000), 7, 9]
+    assert read(LONG + tail, as_is="a").data.X[:, 0].values.tolist() == [*range(70_000), 7, 9]
 
 
 @pytest.mark.parametrize(

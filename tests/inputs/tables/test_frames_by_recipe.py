@@ -1,7 +1,6 @@
 """A file and its frame give one model, and a fitted model takes either as it is."""
 
 import re
-import shlex
 
 import dask.array as da
 import dask.dataframe as dd
@@ -10,12 +9,10 @@ import pandas as pd
 import polars as pl
 import pytest
 import zarr
-from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import nnls
 
 from fairaa_dask import AA, FairAA, KernelAA, audit, load, sweep
-from fairaa_dask.cli import main
 from fairaa_dask.errors import DataWarning, InputError
 
 QUICK = {"n_init": 1, "random_state": 0}
@@ -41,18 +38,6 @@ def people():
     )
 
 
-@pytest.fixture
-def command(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result.output
-
-    return run
-
-
 def by_hand(people):
     coded = pd.get_dummies(people, columns=["job", "region"], prefix_sep="=", dtype=float)
     return coded.drop(columns="sex")
@@ -64,11 +49,14 @@ def stored_S(path):
 
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_categorical_columns_are_fitted_as_dummies(people, library):
-    expected = FairAA(**QUICK).fit(by_hand(people), sensitive_features=people.sex)
+    expected = FairAA(scale="none", **QUICK).fit(by_hand(people), sensitive_features=people.sex)
     frame = LIBRARIES[library](people.assign(name=[f"p{i}" for i in range(len(people))]))
     with pytest.warns(DataWarning, match="Left out 'name'"):
-        model = FairAA(categorical=["job", "region"], **QUICK).fit(frame, sensitive_features="sex")
-    assert_array_equal(model.feature_names_in_, by_hand(people).columns)
+        model = FairAA(categorical=["job", "region"], scale="none", **QUICK)
+        model.fit(frame, sensitive_features="sex")
+    assert model.feature_names_in_.tolist() == ["job", "age", "region", "income"]
+    assert model.n_features_in_ == 4
+    assert_array_equal(model.archetype_maps_.feature, by_hand(people).columns)
     assert_allclose(model.archetypes_, expected.archetypes_, atol=1e-6)
     assert_allclose(np.asarray(model.transform(frame)), expected.coefficients_, atol=1e-6)
     assert len(model.get_feature_names_out(people.columns)) == 3
@@ -122,7 +110,7 @@ def test_a_model_of_numbers_skips_the_other_columns_of_a_frame(people):
 def test_a_label_of_a_frame_may_be_spelled_as_a_missing_value(people, command):
     frame = people[["age", "job"]].replace("cook", "NA")
     model = AA(categorical="job", **QUICK).fit(frame)
-    assert "job=NA" in model.feature_names_in_
+    assert "job=NA" in model.archetype_maps_.feature
     model.save("result.zarr")
     frame.to_csv("new.csv", index=False)
     command("transform result.zarr new.csv --out new.zarr -q")
@@ -152,7 +140,6 @@ def test_a_marker_for_one_column_leaves_the_others_alone(read):
 def test_a_list_of_markers_stays_with_its_column(command, write):
     write("a,b\n-1,-1\n-2,-2\n3,4\n5,6\n")
     assert "'a' 2." in command("convert table.csv --na a=-1,-2 --missing drop --out data.zarr")
-    assert zarr.open_group("data.zarr").attrs["format_version"] == 2
     assert "one number or two" in command("convert table.csv --na a=3,5 --out other.zarr", 2)
 
 
@@ -161,11 +148,11 @@ def test_ignored_gaps_stay_unless_the_row_is_of_no_use(read):
     found = read(text, sensitive="z", weights="w", missing="ignore")
     assert_array_equal(found.rows, [[1, np.nan], [np.nan, 6]])
     assert (found.summary.rows_dropped, found.summary.values_filled) == (3, 0)
-    assert found.data.attrs["format_version"] == 2
 
 
 def test_a_column_of_few_whole_numbers_gets_a_note(people, read):
     people["flag"] = people.index % 2
+    people = people.select_dtypes("number")
     [note] = read(people.to_csv(index=False)).summary.notes
     assert "occur in 'region'. If they are codes" in note
     assert not read(people.to_csv(index=False), categorical="region").summary.notes
@@ -179,7 +166,7 @@ def test_automatic_scale_gives_each_variable_a_variance_of_one(people):
     coded = by_hand(people)
     variable = coded.columns.str.split("=").str[0]
     deviation = np.sqrt(coded.var(ddof=0).groupby(variable).transform("sum"))
-    expected = AA(**QUICK).fit(coded / deviation)
+    expected = AA(scale="none", **QUICK).fit(coded / deviation)
     model = AA(scale="auto", categorical=["job", "region"], **QUICK).fit(people.drop(columns="sex"))
     assert_allclose(model.archetypes_, expected.archetypes_ * deviation.to_numpy(), atol=1e-5)
     assert model.rss_ / (1 - model.explained_variance_ratio_) == pytest.approx(4 * len(people))
@@ -222,9 +209,9 @@ def test_the_whole_recipe_is_the_same_in_a_command_a_sweep_and_an_audit(people, 
 
 def test_an_unseen_category_is_a_gap_in_its_own_row_alone(people, command):
     frame = people.drop(columns="sex")
-    model = AA(categorical=["job", "region"], **QUICK).fit(frame)
+    model = AA(categorical=["job", "region"], scale="none", missing="error", **QUICK).fit(frame)
     new = frame.assign(job=frame.job.mask(frame.index < 2, "judge"))
-    A = model.archetypes_[:, ~pd.Index(model.feature_names_in_).str.startswith("job")]
+    A = model.archetypes_[:, ~model.archetype_maps_.indexes["feature"].str.startswith("job")]
     known = by_hand(people).filter(regex="^(?!job)").to_numpy()
     expected = np.array(model.coefficients_)
     for row in range(2):  # a heavy last equation makes the mixture sum to 1

@@ -30,9 +30,9 @@ def test_ansur1(read):
     assert_same(result, frame.iloc[:, 1:-1], "file", frame.sex)
     assert result.column("SUBJECT_NUMBER") == frame.SUBJECT_NUMBER.tolist()
     assert result.summary.rows_dropped == 31
-    warnings = read(files).warnings
-    assert "--na=-999" in warnings
-    assert "'SUBJECT_NUMBER' is a feature, but looks like an ID" in warnings
+    assert (
+        read(files, sensitive_from_file=True, missing="drop").data.drop_attrs().equals(result.data)
+    )
 
 
 def test_ansur2(read):

@@ -38,7 +38,16 @@ def test_stored_form_is_stable(read):
         categorical="c",
         missing="mean",
     )
-    assert result.data.attrs["table"] == STORED
+    assert result.data.attrs["table"] == STORED | {
+        "version": 2,
+        "infers": True,
+        "ordinal": {},
+        "no_data": {},
+        "as_is": [],
+        "constant": [],
+        "id_is_declared": True,
+        "order": ["a", "c"],
+    }
 
 
 NEW_FILES = {
@@ -99,4 +108,4 @@ def test_model_whose_attribute_is_the_file(read, write):
 
 def test_newer_recipe_is_refused():
     with pytest.raises(StoreError, match="Upgrade"):
-        Recipe.from_json(STORED | {"version": 2})
+        Recipe.from_json(STORED | {"version": 3})

@@ -12,7 +12,19 @@ import pyarrow.compute as pc
 
 from fairaa_dask.inputs.recipe import column_marker, fold
 
-MARKERS: tuple[str, ...] = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
+MARKERS: tuple[str, ...] = (
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "NaN",
+    "nan",
+    "NULL",
+    "null",
+    "<NA>",
+    "-nan",
+    "-NaN",
+)
 MARKERS += ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!")
 """The words for a missing value, and the error values of a spreadsheet."""
 PADDING = " \t\r\n\x00\xa0\u2009\u202f\u200b\u3000\ufeff"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.encoder.cells import LOOKALIKE, matches, trimmed
+from fairaa_dask.inputs.encoder.cells import LOOKALIKE, Spelling, matches, trimmed
 from fairaa_dask.inputs.encoder.cells.numbers import OTHER_MARK, two_readings, written_number
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import selected
@@ -94,3 +94,15 @@ def doubtful_markers(tables: Sequence[Table], options: TableOptions) -> Iterator
                 f"--na {column}={value} may be one number or two. For two, say "
                 f"--na {column}={first} --na {column}={second}."
             )
+
+
+def feature_markers(recipe: Recipe) -> list[str]:
+    """List the numbers that are gaps in a recipe's features as POSITION=VALUE, for an array."""
+    spelling = Spelling(recipe.form.decimal or ".", recipe.form.na)
+    return [
+        f"{place}={code}"
+        for place, name in enumerate(recipe.numeric)
+        if name not in recipe.ordinal
+        for code in (*spelling.in_column(name).codes, recipe.no_data.get(name))
+        if code is not None
+    ]
