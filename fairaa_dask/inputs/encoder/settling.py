@@ -55,6 +55,7 @@ def _with_decided_columns(scan: TableScan) -> Plan:
             left_out[name] = "it has no values"
     numeric = {*plan.numeric, *plan.undecided} - left_out.keys()
     ordered = [name for name in plan.columns if name in numeric] if plan.undecided else plan.numeric
+    left_out = {name: left_out[name] for name in plan.columns if name in left_out}
     return replace(plan, numeric=ordered, undecided=[], left_out=left_out)
 
 

@@ -196,7 +196,7 @@ def test_the_spellings_of_a_label_are_one_label(base, rng, read):
     assert len(set(read(csv(table), as_is="a", **roles).groups("a"))) == 6
     model = FairAA(categorical="b", **QUICK)
     S = model.fit(clean, sensitive_features="a").transform(table)
-    with pytest.warns(DataWarning, match="counted .*'MARRIED'.* as 'Married'"):
+    with pytest.warns(DataWarning, match="counted .*'SINGLE', 'Single.' as 'Single'"):
         assert_allclose(model.fit_transform(table, sensitive_features="a"), S, atol=1e-9)
 
 

@@ -76,7 +76,8 @@ def _decimal_mark(table: Table, names: Iterable[str], recipe: Recipe | None) -> 
 
 def _may_be_choices(text: str) -> bool:
     """Tell whether a text such as 1,5 may list the boxes that a respondent ticked."""
-    return bool((codes := _SHORT_CODES.fullmatch(text)) and int(codes[1]) < int(codes[2]))
+    codes = _SHORT_CODES.fullmatch(text)
+    return bool(codes and (len(text) == 3 or int(codes[1]) < int(codes[2])))
 
 
 def doubtful_markers(tables: Sequence[Table], options: TableOptions) -> Iterator[str]:
