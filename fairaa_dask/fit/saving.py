@@ -150,6 +150,13 @@ def read_result(group: zarr.Group) -> FitResult:
     outcome = Outcome(**{field.name: attrs[field.name] for field in fields(Outcome)})
     members = record["member_weight"], (record["member_archetype"], record["member_row"])
     grid = read_grid(record)
+    may_be_table = "feature" in record.variables and not grid
+    if (
+        may_be_table
+        and "as_is" not in params
+        and not (params["standardize"] or params.get("scale"))
+    ):
+        params["scale"] = "none"  # the default when it was fitted, which a refit must keep
     return FitResult(
         spec=Spec(attrs["estimator"], params),
         reading=ReadOptions.of(params),

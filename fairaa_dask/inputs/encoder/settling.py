@@ -114,13 +114,14 @@ def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
         for table in tables
         if table.spelling.basis != "assumed" or table.separator
     }
+    matters = "," in decimals or any(x.has_thousands or x.doubtful for x in scan.number_counts)
     constant = rounded_constants(scan.statistics) & options.infers
     used = {*plan.numeric, *plan.categorical}
     recipe = Recipe(
         form=Form(
             options.encoding,
             options.sep,
-            options.decimal or ("," if decimals == {","} else None),
+            options.decimal or (decimals.pop() if len(decimals) == 1 and matters else None),
             options.skip_rows,
             options.names,
             tuple(dict.fromkeys(marker for table in tables for marker in table.spelling.na)),
