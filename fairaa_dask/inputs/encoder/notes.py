@@ -95,7 +95,7 @@ def fit_warnings(first: TableScan, scan: TableScan) -> Iterator[str]:
         if _WITH_UNIT.fullmatch(word.text):
             yield (
                 f"{name!r} is left out as text, but {shown(word.text)} looks like a number with "
-                "a unit. To use the column, save it without the unit."
+                "a unit. To use the column, give it one unit, and save it without."
             )
         elif 10 * counts.numbers > counts.words:
             yield (

@@ -46,6 +46,8 @@ class Plan:
     missing: Missing
     no_data: Mapping[str, float] = field(default_factory=dict)
     """The code that is a gap in each of some numeric columns."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    """The unit that a fit found in the cells of each of some numeric columns."""
     undecided: list[str] = field(default_factory=list)
     """Columns that are features if they prove numeric. Those that seem so are in `numeric`."""
     left_out: dict[str, str] = field(default_factory=dict)
@@ -53,6 +55,8 @@ class Plan:
     """The columns that a default left out or made categories of, with how to undo that."""
     file_groups: list[str] = field(default_factory=list)
     """Each file's group, if that is an attribute."""
+    writes_all_rows: bool
+    """Whether the rows that a fit cannot use are stored too, so that S has a place for each."""
     finds_copies: bool = False
     """Whether a feature that proves to be an attribute in another form is left out."""
 
@@ -155,6 +159,7 @@ def plan_from_options(tables: Sequence[Table], options: TableOptions) -> Plan:
         undecided=undecided,
         left_out={x: reasons[x] for x in columns if x in reasons and x not in used},
         guessed=guessed,
+        writes_all_rows=options.infers and options.missing in (None, "ignore"),
         finds_copies=options.infers and not options.in_python,
     )
 
@@ -225,6 +230,8 @@ def plan_from_recipe(
         id_is_declared=bool(options.id) or recipe.id_is_declared,
         weights=weights,
         missing=options.missing or recipe.missing,
+        writes_all_rows=(options.missing or recipe.missing) == "ignore",
+        units=recipe.units,
         no_data={x: code for x, code in recipe.no_data.items() if _spelled(tables, x) not in as_is},
         left_out={
             name: parts.get(fold(name), "not a feature of the model")

@@ -106,8 +106,8 @@ class TableScan:
             self._check_count(name, seen)
         return Decoded(numbers, cells, gaps, keep)
 
-    def count(self, table: Table, start: int, rows: Decoded, number: int = 0) -> np.ndarray:
-        """Count the rows of table `number` from row `start`. Return those kept, (kept, columns)."""
+    def count(self, table: Table, start: int, rows: Decoded, number: int = 0) -> None:
+        """Count a batch that begins in row `start` of the table with this `number`."""
         kept = rows.numbers if rows.keep.all() else rows.numbers[rows.keep]
         weights = kept[:, -1].copy() if self.plan.weights else np.ones(len(kept))
         self.statistics.add(kept[:, : len(self.plan.numeric)], weights, bool(rows.gaps))
@@ -121,7 +121,6 @@ class TableScan:
             self.first_missing = self.first_missing or table.where(start + int(incomplete.argmax()))
         if self.plan.missing == "mean":
             self.values_filled += sum(int((gap & rows.keep).sum()) for gap in rows.gaps.values())
-        return kept
 
     def merge(self, other: "TableScan") -> None:
         """Add what another scan by the same plan counted in later rows."""

@@ -15,7 +15,7 @@ def selected(wanted: Iterable[str], names: Sequence[str]) -> list[str]:
     A column's own name is never a pattern. What matches nothing stays, for the caller to refuse.
     """
     wanted = list(wanted)
-    if not any(set(each) & set("*?:") for each in wanted):
+    if not any(map(may_be_pattern, wanted)):
         return wanted
     keys = list(map(fold, names))
     found: list[str] = []
@@ -23,6 +23,11 @@ def selected(wanted: Iterable[str], names: Sequence[str]) -> list[str]:
         places = [] if fold(each) in keys else _places(fold(each), keys)
         found += [names[place] for place in places] or [each]
     return list(dict.fromkeys(found))
+
+
+def may_be_pattern(name: str) -> bool:
+    """Tell whether a name has the form of a pattern or a range."""
+    return not set(name).isdisjoint("*?:")
 
 
 def _places(wanted: str, keys: list[str]) -> Sequence[int]:

@@ -98,7 +98,9 @@ def check_numbers(scan: TableScan, tables: Sequence[Table]) -> None:
     whole = [*scan.statistics.whole, False]  # the weights come last
     for name, counts, is_whole in zip(scan.numeric, scan.number_counts, whole, strict=False):
         # Among fractions, 1,234 may be a slip for 1.234.
-        counts.refuse_doubts(name, scan.plan.options, trusted=seen and is_whole)
+        counts.refuse_doubts(
+            name, scan.plan.options, scan.plan.units.get(name, ""), trusted=seen and is_whole
+        )
 
 
 def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
@@ -137,6 +139,11 @@ def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
         infers=options.infers,
         ordinal={name: tuple(words) for name, words in plan.ordinal.items()},
         no_data=dict(plan.no_data),
+        units={
+            x: unit
+            for x, counts in zip(plan.numeric, scan.number_counts, strict=False)
+            if (unit := counts.unit)
+        },
         as_is=tuple(plan.as_is),
         constant=tuple(np.array(plan.numeric, object)[constant]),
         id_is_declared=plan.id_is_declared,

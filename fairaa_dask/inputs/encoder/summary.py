@@ -50,7 +50,12 @@ class Conversion:
             counts = [f"{name!r} {count:,}" for name, count in self.missing.items()]
             more = f" and {counted(len(counts) - 8, 'more column')}" if len(counts) > 8 else ""
             lines.append(f"Missing values: {', '.join(counts[:8])}{more}.")
-        if self.rows_dropped:
+        if self.rows_dropped and self.recipe.missing == "ignore":
+            unusable = counted(self.rows_dropped, "row")
+            lines.append(
+                f"No mixture for {unusable} without an attribute, a weight or any feature."
+            )
+        elif self.rows_dropped:
             dropped = counted(self.rows_dropped, "row")
             lines.append(f"Dropped {dropped} with missing values, and kept {self.rows_kept:,}.")
         if self.values_filled:

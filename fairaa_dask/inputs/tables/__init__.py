@@ -68,7 +68,6 @@ def convert(
         publishing(out, "data", overwrite=overwrite) as group,
     ):
         sources = [open_source(connection, file, options, recipe, scratch) for file in files]
-        sources = [with_spelling(source, options, recipe) for source in sources]
         warnings = list(doubtful_markers(sources, options))
         if recipe is None:
             plan = plan_from_options(sources, options)

@@ -65,7 +65,9 @@ def with_elements(source: Source, roles: Roles, recipe: Recipe | None, *, guess:
 
 def _has_numeric_feature(source: Source, roles: Roles) -> bool:
     """Whether any column with a name and without a role seems numeric from its first rows."""
-    named = (name for name in source.names if not source.is_unnamed(name))
+    named = (
+        name for name in source.names if not (source.is_unnamed(name) or source.about(name).origin)
+    )
     free = (name for name in named if roles.may_use(name) and not roles.names(name))
     return any(first_counts([source], name).is_numeric for name in free)
 

@@ -1,7 +1,7 @@
 """An opened file, and the roles that its columns are known to have before it is read."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, takewhile
@@ -13,6 +13,7 @@ from fairaa_dask.inputs.attributes.kinds import kind_of
 from fairaa_dask.inputs.encoder.cells import Spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.selection import selected
 from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import Recipe, fold, tidy
@@ -35,6 +36,8 @@ class Dialect:
     """The empty fields that trailing separators add to a row."""
     needs_copy: bool
     """Whether DuckDB would misread the file as it stands."""
+    end: int | None = None
+    """The lines above the totals or notes that follow the data, if there are any."""
 
 
 @dataclass(frozen=True)
@@ -121,22 +124,33 @@ class Roles:
     excluded: set[str]
     is_complete: bool
     """Whether these are all the columns in use, and no other can prove to be a feature."""
+    as_is: set[str]
+    """The columns of which nothing may be inferred."""
 
     @classmethod
-    def of(cls, options: TableOptions, recipe: Recipe | None) -> "Roles":
-        numbers = [*options.columns, options.weights]
-        others = [*options.categorical, options.id]
-        for name in options.sensitive:
+    def of(cls, options: TableOptions, recipe: Recipe | None, names: Sequence[str]) -> "Roles":
+        """Gather the roles, for a file whose columns have these `names`."""
+        numbers = [*selected(options.columns, names), options.weights]
+        others = [*selected([*options.categorical, *options.ordinal], names), options.id]
+        for name in selected(options.sensitive, names):
             continuous = kind_of(options.sensitive_kind, name) == "continuous"
             (numbers if continuous else others).append(name)
         if recipe is not None:
             numbers += recipe.numeric
-            others += [recipe.id, *(each.column for each in recipe.categorical)]
+            others += [recipe.id, *recipe.ordinal, *(each.column for each in recipe.categorical)]
             for each in recipe.sensitive:
                 (numbers if each.kind == "continuous" else others).append(each.column)
-        excluded = set(map(fold, options.exclude))
-        kept = [{fold(name) for name in names if name} for names in (numbers, others)]
-        return cls(kept[0] - kept[1], kept[1], excluded, bool(recipe or options.columns))
+        excluded = set(map(fold, selected(options.exclude, names)))
+        kept = [{fold(name) for name in each if name} for each in (numbers, others)]
+        # A recipe has what its fit inferred.
+        as_is = selected(options.as_is, names) if options.infers and not recipe else names
+        return cls(
+            kept[0] - kept[1],
+            kept[1],
+            excluded,
+            bool(recipe or options.columns),
+            set(map(fold, as_is)),
+        )
 
     def is_number(self, name: str) -> bool:
         return fold(name) in self.numbers
@@ -144,6 +158,10 @@ class Roles:
     def names(self, name: str) -> bool:
         """Whether the column is given a role."""
         return self.is_number(name) or fold(name) in self.others
+
+    def may_infer(self, name: str) -> bool:
+        """Whether a column's labels may make it a scale, and its codes gaps."""
+        return fold(name) not in self.as_is
 
     def may_use(self, name: str) -> bool:
         return self.names(name) or not (self.is_complete or fold(name) in self.excluded)

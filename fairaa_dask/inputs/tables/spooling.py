@@ -8,6 +8,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -72,9 +73,13 @@ class Spool:
                 totals, last = np.zeros(len(scan.numeric)), None
                 for batch in self._batches(source, scan):
                     rows = scan.decode(source, batch)
-                    kept = scan.count(source, batch.start, rows, number)
+                    scan.count(source, batch.start, rows, number)
+                    if plan.writes_all_rows:
+                        rows = replace(rows, keep=np.ones_like(rows.keep))
                     if width:
-                        writer.append(kept[:, :width])
+                        writer.append(
+                            rows.numbers[slice(None) if rows.keep.all() else rows.keep, :width]
+                        )
                     side.write_batch(
                         pa.record_batch(self._beside(scan, batch, rows, number), schema)
                     )

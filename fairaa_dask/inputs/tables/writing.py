@@ -21,6 +21,8 @@ from fairaa_dask.storage.format import create_array, write_array
 
 # The 1-D arrays that are written at once. Each writer holds a chunk in memory.
 _WRITERS = 4
+# The one label of all the groups in new rows that a model lacks.
+_UNSEEN_GROUP = "(unseen)"
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,11 @@ def _attribute(scan: TableScan, column: str | None, attribute: RecipeAttribute) 
     if column:
         merges = scan.plan.merges_labels(attribute.column or column)
         coder = Coder(scan.seen[column].rows, attribute.labels, merges=merges)
-        coder.refuse_unseen(column, "group")
+        if scan.plan.options.unseen != "missing":
+            coder.refuse_unseen(
+                column, "group", "To give its row no mixture, say --unseen missing."
+            )
+        attrs["labels"] += [_UNSEEN_GROUP] * bool(coder.unseen)
         return _Column(attribute.array, dtype, lambda rows: coder(rows[field]), attrs)
     places = {str(label): place for place, label in enumerate(attribute.labels)}
     # A file without kept rows has no group, and is never looked up.

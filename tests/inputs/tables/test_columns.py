@@ -152,7 +152,7 @@ def test_codes_with_underscores_are_text(read):
     [
         (column([5, -999, 2000, -999]), {}, "(2 in 'z'). If it is one, say --na=-999"),
         (column(["m", "?", "f"]), {"sensitive": "z"}, "'?' counts as a value"),
-        (column(["5 cm", "6 cm"]), {}, "number with a unit"),
+        (column(["5 cm", "6 ft"]), {}, "number with a unit"),
         (column([1, "?", "?"]), {}, "1 of its values are numbers"),
         ("a,b\n1,1\n3,2\n2,1\n1,3\n7,7\n", {}, "looks like the total"),
     ],

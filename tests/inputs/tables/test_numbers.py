@@ -30,6 +30,8 @@ SPELLED = {
     "12,50\xa0€ 3€ -1,25€": [12.5, 3, -1.25],
     "12% 0.5% -7%": [0.12, 0.005, -0.07],
     "39,1 40,25 7": [39.1, 40.25, 7],
+    "5cm 6.5\xa0cm 7": [5, 6.5, 7],
+    "1year 1,25\xa0years 3years": [1, 1.25, 3],
     "１２ '5 6": [12, 5, 6],
     "TRUE false True": [1, 0, 1],
     "#DIV/0! 4 #REF! -nan 5": [np.nan, 4, np.nan, np.nan, 5],
@@ -75,6 +77,20 @@ def test_a_spelling_far_down_is_read_too(read):
 def test_a_spelling_with_two_meanings_is_refused(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_new_rows_must_have_the_unit_of_the_fit(read):
+    recipe = read(table(["5 cm", "6 cm"])).summary.recipe
+    assert read(table(["7"]), recipe=recipe).rows == [[7, 2]]
+    with pytest.raises(InputError, match="is in mm, but was fitted in cm"):
+        read(table(["70 mm"]), recipe=recipe)
+
+
+def test_text_with_decimal_commas_may_stand_beside_a_sheets_true_numbers(read, tmp_path):
+    pd.DataFrame({"a": ["39,15", 40.5, "1.200,5"], "b": 1.234}).to_excel(
+        tmp_path / "t.xlsx", index=False
+    )
+    assert read(tmp_path / "t.xlsx").rows == [[39.15, 1.234], [40.5, 1.234], [1200.5, 1.234]]
 
 
 def test_labels_that_look_like_numbers_keep_their_spelling(read):

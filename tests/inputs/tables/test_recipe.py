@@ -43,6 +43,7 @@ def test_stored_form_is_stable(read):
         "infers": True,
         "ordinal": {},
         "no_data": {},
+        "units": {},
         "as_is": [],
         "constant": [],
         "id_is_declared": True,

@@ -30,6 +30,11 @@ from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.encoder.wording import shown
 
+MEASURE = (
+    r"[ \xa0]?([mckµ]?[mg]|lbs?|oz|in|ft|mi|[mcd]?[lL]|m?s|sec|min|h|hrs?|yrs?|° ?[CF]?|k?Wh?|k?Hz|V"
+    r"|(second|minute|hour|day|week|month|year)s?|km/h|mph|mmHg|bpm|kcal|k?m[²³]|EUR|USD|GBP|CHF)$"
+)
+"""The usual units of measure, at the end of a text."""
 OTHER_MARK = {".": ",", ",": "."}
 _UNIT = re.compile(rf"{CURRENCY}|%")
 _SIGNED = re.compile(r"\((?P<bracketed>.+)\)|(?P<trailed>.+)-|-(?P<led>.+)|\+?(?P<plain>.+)")
@@ -44,7 +49,7 @@ class Written:
 
     value: float
     unit: str = ""
-    """A currency sign, the percent sign, or nothing."""
+    """A currency sign, the percent sign, a unit of measure, or nothing."""
     grouped: bool = False
     """Whether a point or a comma separates its thousands."""
     doubtful: bool = False
@@ -116,7 +121,14 @@ class CellCounts:
 
     @property
     def is_numeric(self) -> bool:
-        return 2 * (self.numbers + self.lookalikes) > self.numbers + self.words
+        """Whether most cells are meant as numbers. Those in several measures count as text."""
+        measures = [unit for unit in self.units if unit and not _UNIT.fullmatch(unit)]
+        return 2 * (self.numbers + self.lookalikes) > self.numbers + self.words and not measures[1:]
+
+    @property
+    def unit(self) -> str:
+        """The one unit that the numbers have, if any has one."""
+        return max(self.units, default="")
 
     def read(self, cells: Cells, table: Table, start: int, *, infers: bool = True) -> np.ndarray:
         """Count cells that begin in data row `start`, and return their numbers, of shape (rows,).
@@ -125,10 +137,14 @@ class CellCounts:
         """
         values = as_floats(pc.if_else(cells.is_number, cells.texts, None)).copy()
         rows, spelling = np.bincount(cells.rows, minlength=len(values)), table.spelling
-        for place, text in _matching(cells, LOOKALIKE):
+        bare = pc.replace_substring_regex(cells.texts, MEASURE, "") if infers else cells.texts
+        found = _matching(replace(cells, texts=bare), LOOKALIKE)
+        whole = cells.texts.take(np.array([place for place, _ in found], int)).to_pylist()
+        for (place, text), full in zip(found, whole, strict=True):
             if number := written_number(text, spelling.decimal):
-                values[place] = number.value
-                self.units[number.unit] += int(rows[place])
+                values[place], measure = number.value, full[len(text) :].strip()
+                unit = measure.removesuffix("s") if len(measure) > 2 else measure
+                self.units[number.unit + unit] += int(rows[place])
                 self.has_thousands |= number.grouped and not number.doubtful
                 if number.doubtful and spelling.basis != "given" and not self.doubtful:
                     self.doubtful = _word(cells, place, table, start)
@@ -186,8 +202,17 @@ class CellCounts:
             f"{word.place}. {advice} {way_out}".strip()
         )
 
-    def refuse_doubts(self, column: str, options: TableOptions, *, trusted: bool) -> None:
-        """Raise if the numbers have two readings. A `trusted` decimal mark settles 1,234."""
+    def refuse_doubts(
+        self, column: str, options: TableOptions, fitted: str, *, trusted: bool
+    ) -> None:
+        """Raise if the numbers have two readings, or another unit than any that was `fitted`.
+
+        A `trusted` decimal mark settles 1,234.
+        """
+        if fitted and self.unit not in ("", fitted):
+            raise InputError(
+                f"The column {column!r} is in {self.unit}, but was fitted in {fitted}."
+            )
         units = sorted(unit for unit in self.units if unit)
         if len(units) > 1 or 0 < self.units["%"] < self.numbers:
             mixed = " and ".join(units if units[1:] else ["%", "without it"])

@@ -1,13 +1,20 @@
 """Deciding how a table writes its numbers and missing values: its decimal mark and its markers."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+import pyarrow.compute as pc
+
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.encoder.cells import LOOKALIKE, Spelling, matches, trimmed
-from fairaa_dask.inputs.encoder.cells.numbers import OTHER_MARK, two_readings, written_number
+from fairaa_dask.inputs.encoder.cells import LOOKALIKE, Spelling, matches, number_pattern, trimmed
+from fairaa_dask.inputs.encoder.cells.numbers import (
+    MEASURE,
+    OTHER_MARK,
+    two_readings,
+    written_number,
+)
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import selected
 from fairaa_dask.inputs.encoder.table import Table
@@ -26,10 +33,11 @@ def with_spelling(table: _Table, options: TableOptions, recipe: Recipe | None) -
     for marker in table.spelling.na:
         column, value = column_marker(marker) or (None, None)
         markers += [f"{x}={value}" for x in selected([column], table.names)] if column else [marker]
-    spelling = replace(table.spelling, na=tuple(markers), decimal=options.decimal, basis="given")
-    if options.decimal is None:
-        mark = _decimal_mark(table, _may_be_numbers(table, options, recipe), recipe)
-        spelling = replace(spelling, decimal=mark or ".", basis="seen" if mark else "assumed")
+    spelling = replace(table.spelling, na=tuple(dict.fromkeys(markers)))
+    if spelling.basis == "assumed" and options.decimal:
+        spelling = replace(spelling, decimal=options.decimal, basis="given")
+    elif spelling.basis == "assumed" and (mark := decimal_mark(table, options, recipe)):
+        spelling = replace(spelling, decimal=mark, basis="seen")
     return replace(table, spelling=spelling)  # type: ignore[type-var]  # each is a dataclass
 
 
@@ -49,16 +57,22 @@ def _may_be_numbers(table: Table, options: TableOptions, recipe: Recipe | None) 
             yield name
 
 
-def _decimal_mark(table: Table, names: Iterable[str], recipe: Recipe | None) -> str | None:
-    """Return the mark that these columns' first rows show, or else that of a fit's own table.
+def decimal_mark(
+    table: Table, options: TableOptions, recipe: Recipe | None, *, words_only: bool = False
+) -> str | None:
+    """Return the mark that a table's first rows show, or else that of a fit's own table.
 
-    A later number that this mark rules out is refused when it is read.
+    A later number that this mark rules out is refused when it is read. With `words_only`, plain
+    numbers show nothing, since we wrote them ourselves.
     """
     marked: list[str] = []
-    for name in names:
+    for name in _may_be_numbers(table, options, recipe):
         values = trimmed(table.first_values(name).drop_null())
+        if words_only:
+            values = values.filter(~matches(values, number_pattern(".")))
         if matches(values, _PLAIN_DECIMAL).any():
             return "."
+        values = pc.replace_substring_regex(values, MEASURE, "")
         numbers = matches(values, LOOKALIKE)
         if 2 * numbers.sum() > matches(values, "[0-9]").sum():
             marked += values.filter(numbers & matches(values, "[.,]")).unique().to_pylist()
