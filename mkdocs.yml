@@ -27,9 +27,9 @@ nav:
       - kernels.md
       - gradients.md
   - Data in:
-      - input.md
       - tables.md
       - formats.md
+      - input.md
       - missing.md
       - grids.md
       - anndata.md

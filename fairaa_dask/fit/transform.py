@@ -33,7 +33,6 @@ from fairaa_dask.inputs.recipe import (
     Missing,
     Recipe,
     RecipeAttribute,
-    Unseen,
     fold,
     logged,
     unlogged,

@@ -106,6 +106,8 @@ class Recipe:
     """The numeric columns in which only rounding varies."""
     id_is_declared: bool = True
     """Whether the user or its name said that `id` is an ID, and not only its values."""
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    """What the file said of each of some of `columns`, such as the text of a question."""
     order: tuple[str, ...] = ()
     """`columns`, in the order of the table."""
 

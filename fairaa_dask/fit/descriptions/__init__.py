@@ -13,6 +13,7 @@ from fairaa_dask.fit.descriptions.members import described_by_members, leading_m
 from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.fit.descriptions.variables import Trait, Variables
 from fairaa_dask.fit.result import FitResult
+from fairaa_dask.inputs.encoder.wording import shown
 from fairaa_dask.records.summary import Member
 
 __all__ = ["Description", "Trait", "descriptions", "legend", "traits"]
@@ -86,6 +87,9 @@ def legend(result: FitResult) -> str:
     )
     if result.log:
         text += " “Typical” is that mean taken on a log scale, where large values count for less."
+    if (recipe := result.provenance.recipe) and (known := recipe.descriptions):
+        named = dict.fromkeys(x.variable for each in descriptions(result) for x in each.traits)
+        text += "".join(f" {name} is {shown(known[name])}." for name in named if name in known)
     return text
 
 

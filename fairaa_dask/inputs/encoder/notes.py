@@ -5,15 +5,16 @@ perhaps not as meant.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from fairaa_dask.inputs.encoder.cells.labels import label_key
-from fairaa_dask.inputs.encoder.defaults import seems_survey_weight
+from fairaa_dask.inputs.encoder.defaults import holds_categories, seems_survey_weight
 from fairaa_dask.inputs.encoder.plan import TEXT
 from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.encoder.statistics import is_nines
+from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.encoder.wording import counted, listed, shown
 from fairaa_dask.inputs.recipe import Recipe
 from fairaa_dask.numerics.moments import stands_apart
@@ -54,11 +55,15 @@ def default_notes(scan: TableScan, recipe: Recipe) -> Iterator[str]:
         yield f"Only rounding varies in {listed(recipe.constant)}, which counts as constant."
 
 
-def column_hints(scan: TableScan) -> Iterator[str]:
-    """Point to the columns that the user may want to take in another way."""
+def column_hints(scan: TableScan, tables: Sequence[Table]) -> Iterator[str]:
+    """Say how a command's scales are numbered, and which columns it could take otherwise."""
     plan, statistics = scan.plan, scan.statistics
-    if TEXT in plan.left_out.values():
-        yield f"{plan.options.say('categorical', 'auto')} adds the text that has few labels."
+    texts = [name for name, reason in plan.left_out.items() if reason == TEXT]
+    if texts := [name for name in texts if holds_categories(tables, name)]:
+        yield f"--categorical auto would add {listed(texts)} as categories."
+    for words in dict.fromkeys(map(tuple, plan.ordinal.values())):
+        names = [name for name, own in plan.ordinal.items() if tuple(own) == words]
+        yield f"In {listed(names)}, {shown(words[0])} is 1 and {shown(words[-1])} is {len(words)}."
     codes = [
         plan.numeric[place]
         for place, values in statistics.few_values.items()

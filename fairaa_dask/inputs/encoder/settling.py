@@ -147,6 +147,11 @@ def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
         as_is=tuple(plan.as_is),
         constant=tuple(np.array(plan.numeric, object)[constant]),
         id_is_declared=plan.id_is_declared,
+        descriptions={
+            x: text
+            for x in plan.columns
+            if x in used and (text := tables[0].about(x).description) not in ("", x)
+        },
         order=tuple(name for name in plan.columns if name in used),
     )
     features = recipe.features

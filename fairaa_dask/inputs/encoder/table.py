@@ -14,7 +14,7 @@ from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.recipe import fold
 
 HEAD_ROWS = 1_000
-"""The first rows, from which the columns are judged before a table is read."""
+"""The first rows, by which a table is judged. More would mislead less often, and open slower."""
 NUMERIC_TYPE = re.compile(r"(U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\))")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.encoder import notes
-from fairaa_dask.inputs.encoder.cells.spellings import doubtful_markers, with_spelling
+from fairaa_dask.inputs.encoder.cells.spellings import doubtful_markers
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.plan import plan_from_options, plan_from_recipe
 from fairaa_dask.inputs.encoder.settling import (
@@ -94,7 +94,7 @@ def convert(
         remarks += notes.default_notes(scan, terms)
         warnings += [warning for source in sources for warning in source.warnings] + spool.warnings
         if recipe is None:
-            remarks += notes.column_hints(scan)
+            remarks += notes.column_hints(scan, sources)
             warnings += notes.fit_warnings(first, scan)
         if not fitted_next:
             warnings += notes.suspect_codes(scan)

@@ -18,6 +18,7 @@ from fairaa_dask.inputs.encoder.cells.spellings import decimal_mark, with_spelli
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata, Origin
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import may_be_pattern
+from fairaa_dask.inputs.encoder.table import HEAD_ROWS
 from fairaa_dask.inputs.recipe import Form, Recipe, fold
 from fairaa_dask.inputs.tables.files import TableFile, literal_path
 from fairaa_dask.inputs.tables.lists import with_elements
@@ -26,7 +27,7 @@ from fairaa_dask.inputs.tables.statistical import write_variables
 from fairaa_dask.inputs.tables.surveys import tool_columns
 from fairaa_dask.inputs.tables.text.footers import find_footer
 from fairaa_dask.inputs.tables.text.headers import find_header, given_header
-from fairaa_dask.inputs.tables.text.rows import HEAD_ROWS, can_skip, first_lines, separator, split
+from fairaa_dask.inputs.tables.text.rows import can_skip, first_lines, separator, split
 from fairaa_dask.inputs.tables.workbooks import write_sheet
 from fairaa_dask.storage.format import reading
 

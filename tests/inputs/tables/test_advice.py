@@ -21,7 +21,7 @@ def mostly(values, *others):
     return [*others, *(values * N)[len(others) : N]]
 
 
-# The cells of the column "the x", the options, the advice to follow, and the first row that results.
+# The cells of the column "the x", the options, the advice to follow, and the first row of X.
 CASES = {
     "a word": (mostly(MANY, "n, a"), {}, "na", [1, NAN]),
     "mostly one word": (mostly(["?", "?", "4"]), {}, "na", [1, NAN]),

@@ -51,8 +51,8 @@ def stored_S(path):
 def test_categorical_columns_are_fitted_as_dummies(people, library):
     expected = FairAA(scale="none", **QUICK).fit(by_hand(people), sensitive_features=people.sex)
     frame = LIBRARIES[library](people.assign(name=[f"p{i}" for i in range(len(people))]))
+    model = FairAA(categorical=["job", "region"], scale="none", **QUICK)
     with pytest.warns(DataWarning, match="Left out 'name'"):
-        model = FairAA(categorical=["job", "region"], scale="none", **QUICK)
         model.fit(frame, sensitive_features="sex")
     assert model.feature_names_in_.tolist() == ["job", "age", "region", "income"]
     assert model.n_features_in_ == 4

@@ -47,6 +47,7 @@ def test_stored_form_is_stable(read):
         "as_is": [],
         "constant": [],
         "id_is_declared": True,
+        "descriptions": {},
         "order": ["a", "c"],
     }
 

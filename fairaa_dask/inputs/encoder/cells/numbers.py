@@ -31,8 +31,9 @@ from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.encoder.wording import shown
 
 MEASURE = (
-    r"[ \xa0]?([mckµ]?[mg]|lbs?|oz|in|ft|mi|[mcd]?[lL]|m?s|sec|min|h|hrs?|yrs?|° ?[CF]?|k?Wh?|k?Hz|V"
-    r"|(second|minute|hour|day|week|month|year)s?|km/h|mph|mmHg|bpm|kcal|k?m[²³]|EUR|USD|GBP|CHF)$"
+    r"[ \xa0]?([mckµ]?[mg]|lbs?|oz|in|ft|mi|[mcd]?[lL]|m?s|sec|min|h|hrs?|yrs?|° ?[CF]?|k?Wh?|V"
+    r"|k?Hz|(second|minute|hour|day|week|month|year)s?|km/h|mph|mmHg|bpm|kcal|k?m[²³]"
+    r"|EUR|USD|GBP|CHF)$"
 )
 """The usual units of measure, at the end of a text."""
 OTHER_MARK = {".": ",", ",": "."}

@@ -18,11 +18,10 @@ import pyarrow as pa
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.encoder.cells import LOOKALIKE, PADDING, matches
+from fairaa_dask.inputs.encoder.table import HEAD_ROWS
 from fairaa_dask.inputs.tables.files import TableFile, literal_path, open_text, wrong_encoding
 from fairaa_dask.inputs.tables.source import MAX_COLUMNS, check_width
 
-HEAD_ROWS = 1_000
-"""The rows from which a file's form is judged. More would mislead less often, and open slower."""
 _HEAD_CHARACTERS = 2**20
 """Bounds the memory of a wide file's first lines."""
 _SNIFFED_LINES = 100
