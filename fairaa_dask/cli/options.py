@@ -323,7 +323,7 @@ def _orders(
     _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, list[str]]:
     """Gather each column's words from every use of --ordinal."""
-    orders = {}
+    orders: dict[str, list[str]] = {}
     for columns, equals, words in (text.partition("=") for text in given):
         if not (columns and equals):
             raise click.BadParameter("name the columns and their words, as in 'Q1=No,Maybe,Yes'.")

@@ -44,7 +44,6 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     scale: str | None = None
     categorical: Any = None
     ordinal: Any = None
-    na: Any = None
     as_is: Any = None
     log: Any = None
     na: Any = None

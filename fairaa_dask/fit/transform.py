@@ -91,7 +91,7 @@ def new_data(
     )
     if is_frame(frame := as_pandas(X)):
         if recipe := _recipe_for_frame(result, frame.columns):
-            options = TableOptions(unseen=cast(Unseen, result.reading.unseen), in_python=True)
+            options = TableOptions(unseen=cast(Any, result.reading.unseen), in_python=True)
             coding = replace(coding, options=options, recipe=recipe)
             names = [label_of(frame.columns, name) or name for name in names]
         else:

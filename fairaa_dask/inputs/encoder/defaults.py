@@ -97,7 +97,7 @@ def no_data_codes(statistics: NumberStatistics, usable: np.ndarray) -> dict[int,
     with np.errstate(over="ignore"):
         single = lowest.value.astype(np.float32)
     values = np.where(is_nines(lowest.value), np.round(lowest.value, 1), lowest.value)
-    conventional = is_nines(lowest.value) | np.isin(single, np.float32(_OTHER_CODES))
+    conventional = is_nines(lowest.value) | np.isin(single, np.array(_OTHER_CODES, "f4"))
     has_next = usable & (values < -1) & (lowest.value < lowest.next) & np.isfinite(lowest.next)
     mostly_zero = statistics.excess_zeros > 0
     found: dict[int, float] = {}

@@ -87,7 +87,7 @@ class TableScan:
     def decode(self, table: Table, batch: Batch, unusable: np.ndarray | None = None) -> Decoded:
         """Read a batch, and count its labels. No `unusable`, (rows,), row is kept."""
         numbers, has_gaps = self._numbers(table, batch)
-        cells = {}
+        cells: dict[str, Cells] = {}
         for name, values in zip(self.texts, batch.texts, strict=False):
             own, counts = Cells.of(values, table.spelling.in_column(name)), self.text_counts[name]
             if name in self.seen:

@@ -69,10 +69,11 @@ class FrameTable(Table):
         plain = [self.is_typed(x) and x not in scan.plan.ordinal for x in scan.numeric]
         whole = places == list(range(len(self.names)))
         columns = self.frame if whole else self.frame.iloc[:, places]
+        strays: dict[int, pa.Array] = {}
         if all(plain) and all(isinstance(x, np.dtype) and x.kind != "m" for x in columns.dtypes):
-            numbers, strays = columns.to_numpy(dtype), {}
+            numbers = columns.to_numpy(dtype)
         else:
-            numbers, strays = np.full(columns.shape, np.nan, dtype, order="F"), {}
+            numbers = np.full(columns.shape, np.nan, dtype, order="F")
             for j, (_, column) in enumerate(columns.items()):
                 if plain[j]:
                     numbers[:, j] = _floats(column)
