@@ -91,7 +91,7 @@ class FrameEncoding:
 
     def like(self, recipe: Recipe, options: TableOptions) -> tuple[Frame, dict[str, int]]:
         """Read the frame as a fit's table was read. Also count each column's unseen categories."""
-        table = FrameTable(self._rows_at_hand(), Spelling(na=recipe.form.na))
+        table = FrameTable(self._rows_at_hand(), Spelling(na=recipe.form.na), recipe.infers)
         table = with_spelling(table, options, recipe)
         plan = plan_from_recipe([table], options, recipe, need_sensitive=False)
         known = {fold(each.column or "") for each in recipe.sensitive if each.labels}
@@ -112,7 +112,9 @@ class FrameEncoding:
 
     def _planned(self, rows: pd.DataFrame, options: TableOptions) -> tuple[FrameTable, Plan]:
         """Give each column its role, as far as these first rows tell."""
-        table = with_spelling(FrameTable(rows, Spelling(na=options.na)), options, None)
+        table = with_spelling(
+            FrameTable(rows, Spelling(na=options.na), options.infers), options, None
+        )
         words = [x for x in map(str, self.attributes) if options.infers and table.holds_words(x)]
         plan = plan_from_options([table], replace(options, sensitive=tuple(words)))
         na = _keeping_words(table.spelling.na, [*words, *plan.categorical])

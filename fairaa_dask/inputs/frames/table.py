@@ -35,6 +35,8 @@ class FrameTable(Table):
 
     frame: pd.DataFrame
     spelling: Spelling
+    infers: bool
+    """Whether durations count as seconds."""
     title: str = "X"
 
     def __str__(self) -> str:
@@ -112,7 +114,7 @@ class FrameTable(Table):
 
     @cached_property
     def _types(self) -> list[str]:
-        known = {dtype: _type(dtype) for dtype in set(self.frame.dtypes)}
+        known = {dtype: _type(dtype, self.infers) for dtype in set(self.frame.dtypes)}
         return [known[dtype] for dtype in self.frame.dtypes]
 
 
@@ -137,7 +139,8 @@ class FrameCoder:
 
         Only with `counts` does the scan hold the figures from which a recipe is settled.
         """
-        table, scan = FrameTable(part, self.spelling, self.title), TableScan(self.plan)
+        table = FrameTable(part, self.spelling, self.plan.options.infers, self.title)
+        scan = TableScan(self.plan)
         if absent := [name for name in (*scan.numeric, *scan.texts) if name not in table]:
             raise InputError(f"{absent[0]!r} is promised by a Dask frame, but not in {table}.")
         needed = [table.attribute(label, None, merges=False).isna() for label in self.needed]
@@ -154,11 +157,15 @@ class FrameCoder:
         return X, part[list(dict.fromkeys([*self.needed, *self.ids]))], scan
 
 
-def _type(dtype: Any) -> str:
-    """Name a column's type as SQL does. Booleans and durations count as numbers."""
+def _type(dtype: Any, durations: bool) -> str:
+    """Name a column's type as SQL does. Booleans count as numbers, and `durations` may."""
     if types.is_complex_dtype(dtype):
         raise InputError("Complex data not supported: every column of X must be real.")
-    if types.is_numeric_dtype(dtype) or types.is_bool_dtype(dtype) or dtype.kind == "m":
+    if (
+        types.is_numeric_dtype(dtype)
+        or types.is_bool_dtype(dtype)
+        or (durations and dtype.kind == "m")
+    ):
         plain = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
         return "FLOAT" if plain == np.float32 else "DOUBLE"
     if isinstance(dtype, pd.CategoricalDtype) or "dictionary" in str(dtype):
