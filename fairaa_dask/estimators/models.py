@@ -469,7 +469,7 @@ def estimator_class(*, fair: bool, kernel: bool) -> type[Archetypes]:
 def estimator_for(result: FitResult) -> Archetypes:
     """Return the fitted estimator for a result that was loaded."""
     classes = {each.__name__: each for each in (AA, FairAA, KernelAA, FairKernelAA)}
-    kind, params = classes[result.spec.estimator], result.spec.params
+    kind, params = classes[result.spec.estimator], result.spec.given
     # The first release also stored the parameters that a subclass had added.
     estimator: Archetypes = kind(**{k: params[k] for k in kind._get_param_names() if k in params})
     set_result(estimator, result)

@@ -28,6 +28,8 @@ NO_ROW_ERRORS = "A precomputed kernel lacks k(x, x) for new rows, so it gives no
 
 _NOT_STORED = ("verbose", "work_dir", "checkpoint")
 """The parameters that say how a fit runs, and not what it finds."""
+_LEFT_TO_DEFAULT = "left_to_default"
+"""Among the stored parameters, the names of those that hold the default for their kind of input."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,19 +50,28 @@ class Spec:
         A table has defaults of its own, unless the fit `infers` nothing or the table's store is
         older than they are. The gaps of a table that was read with `--missing mean` are filled.
         """
-        params, recipe = dict(self.params), data.provenance.recipe if infers else None
-        if params["missing"] is None:
-            missing = recipe.missing if recipe else "error"
-            params["missing"] = (
-                "error" if missing == "ignore" and needs_whole_rows(params) else missing
-            )
+        params, recipe = dict(self.params), data.provenance.recipe
+        whole = needs_whole_rows(params)
+        usual = {"missing": "ignore" if recipe and not whole else "error"}
+        if recipe and not params["standardize"]:
+            # The chi-squared kernel compares counts, and takes no negative value.
+            usual["scale"] = "none" if params.get("kernel") == "chi2" else "auto"
+        chosen = dict(usual)
+        if recipe and not (infers and recipe.infers) and "scale" in usual:
+            chosen["scale"] = "none"
+        if recipe and not (infers and recipe.missing == "ignore"):
+            chosen["missing"] = recipe.missing if infers else "error"
+        unset = [name for name in chosen if params.get(name) is None]
+        params |= {name: chosen[name] for name in unset}
         if data.provenance.has_gaps and params["missing"] != "ignore":
             params["missing"] = "mean"
-        if data.provenance.recipe and params.get("scale") is None and not params["standardize"]:
-            # The chi-squared kernel compares counts, and takes no negative value.
-            scales = recipe and recipe.infers and params.get("kernel") != "chi2"
-            params["scale"] = "auto" if scales else "none"
+        params[_LEFT_TO_DEFAULT] = [name for name in unset if params[name] == usual[name]]
         return replace(self, params=params)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The parameters that ask for this fit: those that `for_data` chose as usual are None."""
+        return {**self.params, **dict.fromkeys(self.params.get(_LEFT_TO_DEFAULT, ()))}
 
     def with_equal_means(self) -> Self:
         """The spec of a fit from before `equalize`, which stopped at ZS = 0."""

@@ -109,9 +109,7 @@ def _settings(result: FitResult, without: tuple[str, ...] = ()) -> dict[str, str
     for name, parameter in signature.parameters.items():
         if name in without or name not in result.spec.params:
             continue
-        value = result.spec.params[name]
-        if name == "missing" and value == "error" and not result.provenance.table:
-            continue  # the default for arrays
+        value = result.spec.given[name]
         is_array = name == "init" and not isinstance(value, str)
         if is_array or (name == "kernel" and value == CALLABLE):
             found[name] = name

@@ -51,10 +51,7 @@ class FrameEncoding:
         if not isinstance(self.frame, pd.DataFrame):
             # One read is all, unless its first rows tell more than the columns' types did.
             found = [self._read(table, plan)]
-            head = pd.DataFrame(found[0].head)
-            head = head.reindex(columns=table.frame.columns).astype(
-                table.frame.dtypes.drop(head.columns)
-            )
+            head = _with_unread_columns(found[0].head, table.frame)
             spelling, (table, plan) = table.spelling, self._planned(head, options)
             found *= spelling == table.spelling
 
@@ -174,3 +171,9 @@ def _no_rows(frame: Any) -> pd.DataFrame:
     from dask.dataframe.utils import make_meta
 
     return make_meta(frame)
+
+
+def _with_unread_columns(head: Any, empty: pd.DataFrame) -> pd.DataFrame:
+    """Give a Dask frame's first rows all the columns of the `empty` frame, with gaps in the new."""
+    parts = [part.reset_index(drop=True) for part in (head, empty.drop(columns=head.columns))]
+    return pd.concat(parts, axis=1)[empty.columns]

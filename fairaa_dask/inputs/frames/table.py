@@ -115,7 +115,11 @@ class FrameTable(Table):
     @cached_property
     def _types(self) -> list[str]:
         known = {dtype: _type(dtype, self.infers) for dtype in set(self.frame.dtypes)}
-        return [known[dtype] for dtype in self.frame.dtypes]
+        found = [known[dtype] for dtype in self.frame.dtypes]
+        for place in np.flatnonzero(self.frame.dtypes == "O"):
+            if any(map(types.is_list_like, self.frame.iloc[:HEAD_ROWS, place])):
+                found[place] = "OTHER"
+        return found
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from fairaa_dask.errors import DataWarning, InputError
 
 N = 200
 QUICK = {"n_init": 1, "random_state": 0}
+FAIR = QUICK | {"equalize": "means"}
 FIT = "-k 3 --n-init 1 --seed 0 -q --no-audit --overwrite --out result.zarr"
 
 
@@ -66,7 +67,7 @@ def test_a_converted_store_remembers_its_policy(base, command, policy):
     command(f"convert table.csv --missing {policy} --out data.zarr")
     command(f"fit data.zarr {FIT}")
     model = load("result.zarr")
-    assert model.missing == policy
+    assert model.missing == (None if policy == "ignore" else policy)
     assert_allclose(model.archetypes_, expected.archetypes_)
     if policy != "error":
         assert_allclose(model.transform(gapped), expected.transform(gapped))
@@ -178,8 +179,8 @@ def test_na_in_python(base, rng, na):
     table = base.assign(pay=with_every(base.pay, 9, np.nan), sex=rng.choice(["f", "m", None], N))
     marked = table.astype({"pay": object}).fillna({"pay": 7, "sex": "?"})
     marked.loc[1, "pay"] = "?"
-    found = FairAA(na=na, **QUICK).fit(marked, sensitive_features="sex")
-    expected = FairAA(**QUICK).fit(table, sensitive_features="sex")
+    found = FairAA(na=na, **FAIR).fit(marked, sensitive_features="sex")
+    expected = FairAA(**FAIR).fit(table, sensitive_features="sex")
     assert_allclose(found.archetypes_, expected.archetypes_)
     assert_allclose(found.transform(marked), expected.transform(table))
 
@@ -194,7 +195,7 @@ def test_the_spellings_of_a_label_are_one_label(base, rng, read):
     assert result.groups("a") == status.tolist()
     assert read(csv(table), recipe=expected.summary.recipe).rows == expected.rows
     assert len(set(read(csv(table), as_is="a", **roles).groups("a"))) == 6
-    model = FairAA(categorical="b", **QUICK)
+    model = FairAA(categorical="b", **FAIR)
     S = model.fit(clean, sensitive_features="a").transform(table)
     with pytest.warns(DataWarning, match="counted .*'SINGLE', 'Single.' as 'Single'"):
         assert_allclose(model.fit_transform(table, sensitive_features="a"), S, atol=1e-9)
@@ -264,10 +265,12 @@ def test_answers_on_a_scale_are_numbers_in_their_order(rng, command):
     sex = rng.choice(["f", "m"], N)
     words = ranks.map(lambda rank: SCALE[int(rank) - 1], na_action="ignore").assign(Q4=sex)
     words.loc[5] = words.loc[5].str.upper().where(words.columns != "Q4", words.loc[5])
-    expected = FairAA(**QUICK).fit(ranks, sensitive_features=sex)
+    expected = FairAA(**FAIR).fit(ranks, sensitive_features=sex)
     words.to_csv("survey.csv", index=False)
-    command(f"fit survey.csv --ordinal 'Q*={','.join(SCALE)}' --sensitive Q4 {FIT}")
-    from_frame = FairAA(ordinal={"Q1:Q3": SCALE}, **QUICK).fit(words, sensitive_features="Q4")
+    command(
+        f"fit survey.csv --ordinal 'Q*={','.join(SCALE)}' --sensitive Q4 --equalize means {FIT}"
+    )
+    from_frame = FairAA(ordinal={"Q1:Q3": SCALE}, **FAIR).fit(words, sensitive_features="Q4")
     for model in (load("result.zarr"), from_frame):
         assert_allclose(model.archetypes_, expected.archetypes_, atol=1e-9)
         assert_allclose(model.transform(words), expected.coefficients_, atol=1e-9)

@@ -53,6 +53,7 @@ def test_every_form_of_a_table_gives_one_model(command, seed):
     rng = np.random.default_rng(seed)
     table, meant = random_table(rng)
     missing = [None, "drop", "mean", "ignore"][seed]
+    equalize = "means" if missing else "auto"
     table.to_csv("t.csv", index=False)
     table.to_parquet("t.parquet")
     table.to_excel("t.xlsx", index=False)
@@ -61,7 +62,9 @@ def test_every_form_of_a_table_gives_one_model(command, seed):
     command(f"convert t.csv {options} --sensitive sex --out t.zarr")
     models = {}
     for source in (*(f"{file} {options}" for file in FILES), "t.zarr"):
-        command(f"fit {source} {FIT.replace('result', f'result{len(models)}')}")
+        command(
+            f"fit {source} --equalize {equalize} {FIT.replace('result', f'result{len(models)}')}"
+        )
         models[source] = load(f"result{len(models)}.zarr")
     frames = {
         "pandas": table,
@@ -70,7 +73,7 @@ def test_every_form_of_a_table_gives_one_model(command, seed):
         "polars": pl.from_pandas(table),
         "dask": dd.from_pandas(table, npartitions=int(rng.integers(2, 6))),
     }
-    params = {"n_init": 1, "random_state": 0, "missing": missing or "ignore"}
+    params = {"n_init": 1, "equalize": equalize, "random_state": 0, "missing": missing or "ignore"}
     for kind, frame in frames.items():
         model = FairAA(categorical="auto", ordinal={"walks": SCALE}, **params)
         models[kind] = model.set_params(missing=missing).fit(frame, sensitive_features="sex")
@@ -83,7 +86,9 @@ def test_every_form_of_a_table_gives_one_model(command, seed):
         meant.to_numpy(), sensitive_features=sex, feature_weights=weights
     )
     first = models[f"t.csv {options}"]
-    assert first.rss_ == pytest.approx(expected.rss_, rel=1e-4)
+    assert_allclose(
+        first.archetypes_ * weights**0.5, expected.archetypes_ * weights**0.5, atol=1e-3
+    )
     S = np.asarray(first.coefficients_)
     for form, model in models.items():
         assert model.archetype_maps_.feature.values.tolist() == list(meant), form

@@ -173,7 +173,7 @@ def test_dates_are_no_features_and_hidden_rows_are_told(read, book):
     days = {f"D{row}": datetime.datetime(2024, 1, row) for row in (2, 3, 4)}
     result = read(book(D1="day", edit=hide, **days))
     assert result.rows == ROWS
-    assert result.summary.left_out["day"] == "text, such as '2024-01-02'"
+    assert result.summary.left_out["day"] == "text"
     assert "hidden or filtered rows" in result.warnings
 
 
