@@ -95,13 +95,15 @@ def fit_warnings(first: TableScan, scan: TableScan) -> Iterator[str]:
                 f"say {say('na', [label])}."
             )
     for name, counts in first.cell_counts.items():
-        if plan.left_out.get(name) != TEXT or not (word := counts.first_word):
+        if plan.left_out.get(name) != TEXT:
             continue
-        if _WITH_UNIT.fullmatch(word.text):
-            yield (
-                f"{name!r} is left out as text, but {shown(word.text)} looks like a number with "
-                "a unit. To use the column, give it one unit, and save it without."
-            )
+        word = counts.first_word
+        if word is None or _WITH_UNIT.fullmatch(word.text):
+            if word or counts.unit:
+                yield (
+                    f"{name!r} is left out as text, but its cells look like a number with a unit. "
+                    "To use the column, convert it to one unit, and save the numbers alone."
+                )
         elif 10 * counts.numbers > counts.words:
             yield (
                 f"{name!r} is left out as text, but {counts.numbers:,} of its values are numbers. "
