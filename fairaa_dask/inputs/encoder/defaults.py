@@ -6,7 +6,7 @@ Each rule errs towards leaving a column as it is, since a wrong guess is worse t
 import re
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -37,7 +37,7 @@ _WEIGHT_NAME = re.compile(
 _WHOLE = re.compile(r"([+-]?\d{1,40})(\.0*)?")
 _JUDGED_IDS = 200
 """The first values, which show whether a column is an ID. Every format has as many at hand."""
-_COUNTING_ROWS, _SKIPPING_ROWS = 10, 30
+COUNTING_ROWS, _SKIPPING_ROWS = 10, 30
 """The fewest rows that make a sequence if it has no holes, and if it has. A sorted count of that
 many rows would repeat a value."""
 _OTHER_CODES = (-666, -777, -888, -999.25, -999.99, -7777, -8888, -9998, -32767, -32768, -(2**31))
@@ -51,9 +51,9 @@ def id_kind(table: Table, name: str) -> IdKind | None:
     is_named = bool(_ID_NAME.fullmatch(words)) or table.about(name).origin == "respondent ID"
     is_counter = bool(_COUNTER_NAME.fullmatch(words))
     has_name = is_named or is_counter or bool(_NUMBER_NAME.fullmatch(words))
-    first = table.first_values(name)[:_JUDGED_IDS]
-    if not has_name and not (len(first) and _WHOLE.fullmatch((first[0].as_py() or "").strip())):
+    if not (has_name or _rises(table.first_cells(name, COUNTING_ROWS))):
         return None
+    first = table.first_values(name)[:_JUDGED_IDS]
     cells = Cells.of(first, table.spelling.in_column(name))
     texts = cells.values().drop_null().to_pylist()
     numbers = [int(whole[1]) for whole in map(_WHOLE.fullmatch, texts) if whole]
@@ -65,10 +65,16 @@ def id_kind(table: Table, name: str) -> IdKind | None:
     if has_name:
         return "sequence" if is_counter else "named"
     steps = np.array([min(after - before, 2) for before, after in pairwise(numbers)], float)
-    if is_text or len(texts) < _COUNTING_ROWS or steps.min() < 1:
+    if is_text or len(texts) < COUNTING_ROWS or steps.min() < 1:
         return None
     ones = (steps == 1).mean()
     return "sequence" if ones == 1 or (ones >= 0.5 and len(texts) >= _SKIPPING_ROWS) else None
+
+
+def _rises(cells: Sequence[Any]) -> bool:
+    """Tell whether cells are rising whole numbers, which quickly rules most columns out."""
+    numbers = [_WHOLE.fullmatch(str(cell).strip()) for cell in cells]
+    return all(a and b and int(a[1]) < int(b[1]) for a, b in pairwise(numbers))
 
 
 def holds_categories(tables: Sequence[Table], name: str) -> bool:

@@ -30,10 +30,10 @@ _FEW_NAMES = 4
 def default_notes(scan: TableScan, recipe: Recipe) -> Iterator[str]:
     """Say what the defaults made of the values and the labels, and how to undo it."""
     plan, say = scan.plan, scan.plan.options.say
-    if guessed := [name for name in plan.categorical if name in plan.guessed]:
+    if plan.has_only_text:
         ordinal = "ordinal" if plan.options.in_python else "--ordinal"
         yield (
-            f"No column holds numbers, so {listed(guessed)} count as categories. For answers on a "
+            f"No column holds numbers, so {listed(plan.categorical)} count as categories. For answers on a "
             f"scale, give their order with {ordinal}."
         )
     for code in dict.fromkeys(plan.no_data.values()):

@@ -2,7 +2,7 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from fairaa_dask.errors import DataWarning, InputError
@@ -10,7 +10,7 @@ from fairaa_dask.inputs.attributes.kinds import kinds_of
 from fairaa_dask.inputs.encoder.cells import Cells
 from fairaa_dask.inputs.encoder.cells.labels import label_key
 from fairaa_dask.inputs.encoder.cells.numbers import CellCounts
-from fairaa_dask.inputs.encoder.defaults import holds_categories, id_kind
+from fairaa_dask.inputs.encoder.defaults import IdKind, holds_categories, id_kind
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import selected
 from fairaa_dask.inputs.encoder.table import Table
@@ -20,6 +20,8 @@ from fairaa_dask.inputs.recipe import FILE, Missing, Recipe, fold
 TEXT = "text"
 """The reason for which a column of words, dates or lists is left out."""
 
+_AUTO = "auto"
+"""Among the categorical columns, this stands for all the text that has few labels."""
 _NAMES_SHOWN = 20
 """The most column names in a message: a few lines of a terminal."""
 _JUDGED_CELLS = 1_000
@@ -37,7 +39,7 @@ class Plan:
     ordinal: Mapping[str, Sequence[str]]
     """Those of `numeric` that hold words, with the words for 1, 2, 3 and so on."""
     categorical: list[str]
-    as_is: Sequence[str]
+    as_is: Set[str]
     sensitive: list[str | None]
     """None stands for the file that a row came from."""
     id: str | None
@@ -51,8 +53,8 @@ class Plan:
     undecided: list[str] = field(default_factory=list)
     """Columns that are features if they prove numeric. Those that seem so are in `numeric`."""
     left_out: dict[str, str] = field(default_factory=dict)
-    guessed: dict[str, str] = field(default_factory=dict)
-    """The columns that a default left out or made categories of, with how to undo that."""
+    has_only_text: bool = False
+    """Whether the categorical columns were taken because no column holds numbers."""
     file_groups: list[str] = field(default_factory=list)
     """Each file's group, if that is an attribute."""
     writes_all_rows: bool
@@ -67,6 +69,39 @@ class Plan:
 
 def plan_from_options(tables: Sequence[Table], options: TableOptions) -> Plan:
     """Assign the roles from the user's options, and guess the others from the first rows."""
+    plan = _named_roles(tables, _with_usual_roles(tables, options))
+    free = [name for name in plan.undecided if name not in plan.left_out]
+    numeric = {x for x in free if first_counts(tables, x, infers=options.infers).is_numeric}
+    plan = replace(plan, left_out=plan.left_out | _not_everywhere(tables, free, numeric))
+    ids = _likely_ids(tables, plan) if options.infers and not options.guesses else {}
+    has_features = bool(plan.numeric or plan.categorical or numeric - ids.keys())
+
+    asked = bool(options.guesses) or (_AUTO in options.categorical and _AUTO not in tables[0])
+    if asked or (options.infers and not has_features):
+        taken = {*numeric, *ids, *plan.left_out, *plan.ordinal}
+        texts = [x for x in (*plan.undecided, *plan.numeric) if x not in taken]
+        texts = [x for x in texts if not first_counts(tables, x).is_numeric]
+        found = [name for name in texts if holds_categories(tables, name)]
+        plan = replace(plan, categorical=plan.categorical + found, has_only_text=not asked)
+    if not (has_features or plan.categorical):
+        ids = {x: kind for x, kind in ids.items() if x not in numeric}  # or nothing would be left
+    plan = _without_ids(plan, ids, numeric)
+
+    taken = {*plan.left_out, *plan.categorical}
+    free = [name for name in plan.undecided if name not in taken]
+    undecided = [x for x in free if any(table.may_hold_numbers(x) for table in tables)]
+    left_out = plan.left_out | dict.fromkeys({*free} - {*undecided}, TEXT)
+    features = {*plan.numeric, *numeric} - taken
+    return replace(
+        plan,
+        numeric=[x for x in (plan.numeric if options.columns else plan.columns) if x in features],
+        undecided=undecided,
+        left_out={name: left_out[name] for name in plan.columns if name in left_out},
+    )
+
+
+def _named_roles(tables: Sequence[Table], options: TableOptions) -> Plan:
+    """Return the plan of the columns that the options name. The others are undecided."""
     columns = _column_order(tables)
 
     def find(option: str, names: Iterable[str | None]) -> list[str]:
@@ -74,94 +109,78 @@ def plan_from_options(tables: Sequence[Table], options: TableOptions) -> Plan:
         user = option if options.in_python else f"--{option.replace('_', '-')}"
         return list(dict.fromkeys(_find(tables, name, user) for name in wanted))
 
-    def anywhere(option: str, names: Sequence[str]) -> list[str]:
-        found = ((_spelled(tables, name), name) for name in selected(names, columns))
-        return [own or find(option, [name])[0] for own, name in found]
+    def anywhere(option: str, names: Sequence[str]) -> set[str]:
+        return {_spelled(tables, x) or find(option, [x])[0] for x in selected(names, columns)}
 
-    options = _with_usual_roles(tables, options)
     sensitive, weights = find("sensitive", options.sensitive), find("weights", [options.weights])
     kinds_of(options.sensitive_kind, [*sensitive, *[FILE] * options.sensitive_from_file])
-    identity, as_is = find("id", [options.id]), anywhere("as_is", options.as_is)
-    excluded = dict.fromkeys(anywhere("exclude", options.exclude), "in --exclude")
-    roles = {
+    identity, excluded = find("id", [options.id]), anywhere("exclude", options.exclude)
+
+    def features(option: str, names: Sequence[str]) -> list[str]:
+        """Find features. A pattern passes over the columns that have another role."""
+        barred = {*identity, *weights, *sensitive} - {_spelled(tables, name) for name in names}
+        barred |= {*excluded, *sensitive} if options.infers else excluded
+        return [name for name in find(option, names) if name not in barred]
+
+    named = [x for x in options.categorical if x != _AUTO or _AUTO in tables[0]]
+    categorical = features("categorical", named)
+    ordinal: dict[str, Sequence[str]] = {}
+    for pattern, words in options.ordinal.items():
+        ordinal |= dict.fromkeys(features("ordinal", [pattern]), words)
+    if both := [name for name in categorical if name in ordinal]:
+        raise InputError(f"{both[0]!r} cannot be both categorical and ordinal. Choose one.")
+    numeric = dict.fromkeys([*features("columns", options.columns), *ordinal])
+    used = {*numeric, *categorical}
+    reasons = {
+        **dict.fromkeys(columns if options.columns else [], "not in --columns"),
+        **_added_by_writer(tables, infers=options.infers),
+        **dict.fromkeys(excluded, "in --exclude"),
         **dict.fromkeys(identity, "the ID"),
         **dict.fromkeys(weights, "the weights"),
         **dict.fromkeys(sensitive, "a sensitive attribute"),
     }
-
-    def features(option: str, names: Sequence[str]) -> list[str]:
-        """Find features. A pattern passes over the columns that have another role."""
-        barred = {*excluded, *sensitive} if options.infers else {*excluded}
-        barred |= roles.keys() - {_spelled(tables, name) for name in names}
-        return [name for name in find(option, names) if name not in barred]
-
-    auto = "auto" in options.categorical and not _spelled(tables, "auto")
-    categorical = features(
-        "categorical", [x for x in options.categorical if x != "auto" or not auto]
-    )
-    ordinal = {
-        x: words for key, words in options.ordinal.items() for x in features("ordinal", [key])
-    }
-    if both := [name for name in categorical if name in ordinal]:
-        raise InputError(f"{both[0]!r} cannot be both categorical and ordinal. Choose one.")
-    chosen = features("columns", options.columns)
-    reasons = dict.fromkeys(columns if options.columns else [], "not in --columns")
-    reasons |= _added_by_writer(tables, infers=options.infers) | excluded | roles
-    named = {*chosen, *ordinal, *categorical}
-    free = [name for name in columns if name not in reasons and name not in named]
-    numeric = {x for x in free if first_counts(tables, x, infers=options.infers).is_numeric}
-    reasons |= _not_everywhere(tables, free, numeric)
-    free = [name for name in free if name not in reasons]
-
-    ids, guessed = {}, {}
-    if options.infers and not options.guesses:
-        marked = [x for x in columns if tables[0].about(x).origin in ("index", "respondent ID")]
-        others = [x for x in marked if x not in {*named, *excluded, *roles}]
-        ids = {
-            x: kind for x in (*others, *free) if x not in as_is and (kind := id_kind(tables[0], x))
-        }
-        ids = {x: kind for x, kind in ids.items() if all(x in table for table in tables)}
-    texts = [x for x in (*free, *chosen) if x not in {*numeric, *ordinal, *categorical, *ids}]
-    if auto or options.guesses or (options.infers and not named and numeric <= ids.keys()):
-        texts = [x for x in texts if not first_counts(tables, x).is_numeric]
-        found = [name for name in texts if holds_categories(tables, name)]
-        categorical = [*categorical, *found]
-        if not (auto or options.guesses):
-            guessed = dict.fromkeys(found, "taken for categories, as no column holds numbers")
-    if not (named or categorical or numeric - ids.keys()):
-        ids = {x: kind for x, kind in ids.items() if x not in numeric}  # or nothing would be left
-    unique = sorted((x for x in ids if ids[x] != "repeated"), key=lambda x: ids[x] != "named")
-    is_declared = bool(identity) or any(ids[x] == "named" for x in unique)
-    identity = identity or unique[:1]
-    for name in ids:
-        undo = f" ({options.say('as_is', [name])} makes it a feature)" * (name in numeric)
-        reasons[name] = ("taken for the ID" if name in identity else "it looks like an ID") + undo
-        guessed |= {name: reasons[name]} if undo else {}
-
-    used = {*named, *categorical}
-    free = [name for name in free if name not in reasons and name not in used]
-    undecided = [x for x in free if any(table.may_hold_numbers(x) for table in tables)]
-    reasons |= dict.fromkeys({*free} - {*undecided}, TEXT)
-    unordered = {*ordinal, *(numeric & {*undecided})} - {*chosen}
     return Plan(
         options=options,
         columns=columns,
-        numeric=[x for x in chosen if x not in categorical]
-        + [x for x in columns if x in unordered],
+        numeric=[name for name in numeric if name not in categorical],
         ordinal=ordinal,
         categorical=categorical,
-        as_is=as_is,
+        as_is=anywhere("as_is", options.as_is),
         sensitive=[*sensitive, *[None] * options.sensitive_from_file],
         id=next(iter(identity), None),
-        id_is_declared=is_declared,
+        id_is_declared=bool(identity),
         weights=next(iter(weights), None),
         missing=options.missing or ("ignore" if options.infers else "error"),
-        undecided=undecided,
-        left_out={x: reasons[x] for x in columns if x in reasons and x not in used},
-        guessed=guessed,
+        undecided=[name for name in columns if name not in used],
+        left_out={name: reason for name, reason in reasons.items() if name not in used},
         writes_all_rows=options.infers and options.missing in (None, "ignore"),
         finds_copies=options.infers and not options.in_python,
     )
+
+
+def _likely_ids(tables: Sequence[Table], plan: Plan) -> dict[str, IdKind]:
+    """Find the IDs among the columns that have no role, and those that a file's writer added."""
+
+    def may_be(name: str) -> bool:
+        about = tables[0].about(name)
+        marked = about.origin in ("index", "respondent ID")
+        is_free = name not in plan.left_out or (marked and plan.left_out[name] == about.reason)
+        return is_free and name not in plan.as_is and all(name in table for table in tables)
+
+    return {x: kind for x in filter(may_be, plan.undecided) if (kind := id_kind(tables[0], x))}
+
+
+def _without_ids(plan: Plan, ids: Mapping[str, IdKind], numeric: Set[str]) -> Plan:
+    """Leave these IDs out. Unless the user named one, the best of them names the rows."""
+    unique = sorted((x for x in ids if ids[x] != "repeated"), key=lambda x: ids[x] != "named")
+    if unique and not plan.id:
+        plan = replace(plan, id=unique[0], id_is_declared=ids[unique[0]] == "named")
+    left_out = dict(plan.left_out)
+    for name in ids:
+        left_out[name] = "taken for the ID" if name == plan.id else "it looks like an ID"
+        if name in numeric:
+            left_out[name] += f" ({plan.options.say('as_is', [name])} makes it a feature)"
+    return replace(plan, left_out=left_out)
 
 
 def _with_usual_roles(tables: Sequence[Table], options: TableOptions) -> TableOptions:
@@ -217,14 +236,14 @@ def plan_from_recipe(
         fold(weights or ""): "the weights",
         **{fold(name): "a sensitive attribute" for name in sensitive if name},
     }
-    as_is = [_spelled(tables, name) or name for name in selected(options.as_is, columns)]
+    as_is = {_spelled(tables, name) or name for name in selected(options.as_is, columns)}
     return Plan(
         options=replace(options, infers=recipe.infers),
         columns=columns,
         numeric=list(recipe.numeric),
         ordinal=recipe.ordinal,
         categorical=[column.column for column in recipe.categorical],
-        as_is=[*recipe.as_is, *as_is],
+        as_is={*recipe.as_is, *as_is},
         sensitive=sensitive,
         id=identity,
         id_is_declared=bool(options.id) or recipe.id_is_declared,
@@ -284,7 +303,7 @@ def _check_same_features(tables: Sequence[Table], options: TableOptions, recipe:
     orders = {fold(name): order(words) for name, words in recipe.ordinal.items()}
     changes = {
         "--columns": keys(options.columns) - features - others,
-        "--categorical": keys(options.categorical) - one_hot - others - {"auto"},
+        "--categorical": keys(options.categorical) - one_hot - others - {_AUTO},
         "--ordinal": {
             name
             for given, words in options.ordinal.items()

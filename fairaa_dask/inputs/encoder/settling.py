@@ -144,7 +144,7 @@ def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
             for x, counts in zip(plan.numeric, scan.number_counts, strict=False)
             if (unit := counts.unit)
         },
-        as_is=tuple(plan.as_is),
+        as_is=tuple(name for name in scan.labelled if name in plan.as_is),
         constant=tuple(np.array(plan.numeric, object)[constant]),
         id_is_declared=plan.id_is_declared,
         descriptions={

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +40,10 @@ class Table(ABC):
     @abstractmethod
     def where(self, row: int) -> str:
         """Describe a 0-based data row for a message."""
+
+    def first_cells(self, name: str, count: int) -> Sequence[Any]:
+        """Return a few of a column's first values, as text or as they are stored."""
+        return self.first_values(name)[:count].to_pylist()
 
     @property
     def separator(self) -> str | None:

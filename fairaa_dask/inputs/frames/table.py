@@ -14,6 +14,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.encoder.cells import Cells, Spelling
 from fairaa_dask.inputs.encoder.cells.labels import Coder, label_like, one_hot
 from fairaa_dask.inputs.encoder.cells.numbers import CellCounts
+from fairaa_dask.inputs.encoder.defaults import COUNTING_ROWS
 from fairaa_dask.inputs.encoder.plan import Plan
 from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.encoder.table import HEAD_ROWS, Batch, Table
@@ -51,7 +52,10 @@ class FrameTable(Table):
         return self.frame.columns[self.place(name)]
 
     def first_values(self, name: str) -> pa.Array:
-        return _texts(self._head[self.place(name)])
+        return _texts(self.frame.iloc[:HEAD_ROWS, self.place(name)])
+
+    def first_cells(self, name: str, count: int) -> Sequence[Any]:
+        return self._top[:count, self.place(name)].tolist()
 
     def type_of(self, name: str) -> str:
         return self._types[self.place(name)]
@@ -61,9 +65,9 @@ class FrameTable(Table):
 
     def holds_words(self, name: str) -> bool:
         """Tell by its type or its first values whether a column holds strings."""
-        first = self._head[self.place(name)].dropna().astype(object)
-        is_text = isinstance(self._head[self.place(name)].dtype, pd.StringDtype)
-        return is_text or types.infer_dtype(first) == "string"
+        first = self.frame.iloc[:HEAD_ROWS, self.place(name)]
+        is_text = isinstance(first.dtype, pd.StringDtype)
+        return is_text or types.infer_dtype(first.dropna().astype(object)) == "string"
 
     def batch(self, scan: TableScan, dtype: str) -> Batch:
         """Return all the rows. Columns of one NumPy type are not copied."""
@@ -109,8 +113,9 @@ class FrameTable(Table):
         return column if unchanged else labels.astype(object)
 
     @cached_property
-    def _head(self) -> list[pd.Series]:
-        return [column for _, column in self.frame.iloc[:HEAD_ROWS].items()]
+    def _top(self) -> np.ndarray:
+        """The first rows at once, since a wide frame is slow to take apart by columns."""
+        return self.frame.iloc[:COUNTING_ROWS].to_numpy(object)
 
     @cached_property
     def _types(self) -> list[str]:
