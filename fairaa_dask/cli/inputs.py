@@ -37,7 +37,7 @@ def opened(
 
     `beside` names the columns to read as attributes, in place of those that the model needs.
     """
-    from fairaa_dask.fit.checkpoint_format import predates_attribute_rules
+    from fairaa_dask.fit.checkpoint_format import predates_defaults
     from fairaa_dask.fit.options import needs_whole_rows
     from fairaa_dask.fit.transform import recipe_for
     from fairaa_dask.inputs.formats import FileRequest, format_of
@@ -47,7 +47,7 @@ def opened(
         raise InputError("The fit has settled the feature weights. Leave --feature-weights out.")
     if model is not None:
         values = {**values, "unseen": values["unseen"] or model.spec.params.get("unseen")}
-    elif predates_attribute_rules(values.get("checkpoint")):
+    elif predates_defaults(values.get("checkpoint")):
         values = {**values, "infers": False}
     elif needs_whole_rows(values):
         values = {**values, "missing": values["missing"] or "error"}

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fairaa_dask.fit import fit, labelling
 from fairaa_dask.fit.annotation import annotate
-from fairaa_dask.fit.checkpoint_format import predates_attribute_rules
+from fairaa_dask.fit.checkpoint_format import predates_defaults
 from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.mixtures import explained_variance
 from fairaa_dask.fit.options import ReadOptions, Spec
@@ -109,7 +109,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         ['arm', 'leg']
         """
         spec, layout = spec_of(self), (sample_dims, feature_weights)
-        infers = not predates_attribute_rules(spec.params["checkpoint"])
+        infers = not predates_defaults(spec.params["checkpoint"])
         data = training_data(
             X,
             sensitive_features,

@@ -23,7 +23,7 @@ from fairaa_dask.fit.checkpoint_format import (
     SavedState,
     check_same_fit,
     new_header,
-    predates_attribute_rules,
+    predates_defaults,
 )
 from fairaa_dask.fit.options import DataOptions, ModelOptions
 from fairaa_dask.fit.preparation import Prepared, prepare
@@ -133,7 +133,7 @@ def checkpointing(
         check_same_fit(files, ours, seeded=isinstance(params["random_state"], numbers.Integral))
         wild_rows = bool(files.header.settings.get(WILD_ROWS))
         options = replace(options, seed=files.header.seed, wild_rows=wild_rows)
-        if predates_attribute_rules(location):
+        if predates_defaults(location):
             names = [column.name for column in data.attributes]
             options = replace(options, sensitive_kind=by_type(options.sensitive_kind, names))
         if EQUALIZE not in files.header.settings and any(x.equalize == "auto" for x in models):

@@ -60,7 +60,7 @@ EQUALIZE = "equalize"
 GAPS_KEPT = "whether a table's gaps were kept"
 """In a header's outline of the data. The first release lacks it, and filled a table's gaps."""
 _BY_VALUES = "whether the attributes were judged by their values"
-"""In the outline too. Release 0.1 lacks it: see `predates_attribute_rules`."""
+"""In the outline too. Release 0.1 lacks it: see `predates_defaults`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,10 +199,11 @@ def new_header(data: Data, options: DataOptions, models: Sequence[ModelOptions])
     return Header(uuid.uuid4().hex, options.seed, plain(settings), _outline(data), __version__)
 
 
-def predates_attribute_rules(checkpoint: Any) -> bool:
+def predates_defaults(checkpoint: Any) -> bool:
     """Tell whether release 0.1 began a fit at `checkpoint`, so that it must go on by its rules.
 
-    That release took an attribute's kind from its type, and fitted a feature that is an attribute.
+    That release took an attribute's kind from its type, fitted a feature that is an attribute, and
+    took a table's columns as they stood.
     """
     is_place = isinstance(checkpoint, str | os.PathLike) and os.fspath(checkpoint)
     header = read_header(open_folder(checkpoint)) if is_place else None

@@ -6,8 +6,10 @@ from enum import StrEnum
 
 from fairaa_dask.records.audit import Score
 
-_CLEAR_LEAK = 0.04
+CLEAR_LEAK = 0.04
 """An interval that lies wholly this far above chance shows that the attribute was not hidden."""
+
+MEASURED = "This is measured, with a 95% interval; a bound from max_leak is counted."
 
 
 class Asked(StrEnum):
@@ -38,12 +40,14 @@ class Reading:
     @property
     def leaks(self) -> bool:
         """Whether the score is clearly above chance."""
-        return self.score.low > self.chance + _CLEAR_LEAK
+        return self.score.low > self.chance + CLEAR_LEAK
 
     def __str__(self) -> str:
         score = self.score
         if self.asked is Asked.VALUE:
-            return f"an R² of {score.value:.2f} ({score.low:.2f} to {score.high:.2f}; chance is 0)"
+            return (
+                f"an R² of {score.value:z.2f} ({score.low:z.2f} to {score.high:z.2f}; chance is 0)"
+            )
         return (
             f"{score.value:.1%} ({score.low:.1%} to {score.high:.1%}; chance is {self.chance:.1%})"
         )
@@ -129,7 +133,7 @@ class Hiding:
 
     def _details(self) -> Iterator[str]:
         if self.worst:
-            yield "This is measured, with a 95% interval; a bound from max_leak is counted."
+            yield MEASURED
         if failures := self.failures:
             yield f"The fit did not hide {' or '.join(each.name for each in failures)}."
         yield self.method

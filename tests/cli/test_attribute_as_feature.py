@@ -38,10 +38,14 @@ def test_the_fit_is_that_of_the_other_columns(people, form, blind):
     }[form]
     dims = "index" if form == "dataset" else None
     with pytest.warns(DataWarning, match="Left out 'sex'") as caught:
-        model = FairAA(2, blind=blind, **QUICK).fit(X, sensitive_features=given, sample_dims=dims)
+        model = FairAA(2, blind=blind, scale="none", **QUICK).fit(
+            X, sensitive_features=given, sample_dims=dims
+        )
     assert len(caught) == 1
     without = people.drop(columns="sex")
-    expected = FairAA(2, blind=blind, **QUICK).fit_transform(without, sensitive_features=z)
+    expected = FairAA(2, blind=blind, scale="none", **QUICK).fit_transform(
+        without, sensitive_features=z
+    )
     for new in (X, without.to_xarray() if dims else without):
         assert_allclose(model.transform(new, sensitive_features=given), expected, atol=1e-6)
 

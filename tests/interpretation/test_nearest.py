@@ -56,7 +56,7 @@ def test_sparse_rows(model, X):
 
 def test_distances_are_in_the_fitted_space_and_need_no_attribute(people):
     people["a"] = np.exp(people["a"] + 5)
-    model = FairAA(3, standardize=True, log=["a"], **QUICK)
+    model = FairAA(3, standardize=True, log=["a"], missing="error", **QUICK)
     model.fit(people.assign(sex=np.arange(120) % 2), sensitive_features="sex")
     model.set_archetype_names(["x", "y", "z"])
     rows, A = people.to_numpy(copy=True), model.archetypes_.copy()
