@@ -63,7 +63,7 @@ def assert_reads_as(text, value):
 def assert_true(model, table, weights=None):
     """Read each description as text, and check it against the table that was fitted."""
     weights = np.ones(len(table)) if weights is None else weights
-    names, found = list(model.feature_names_in_), texts(model)
+    names, found = list(model.archetype_maps_.feature.values), texts(model)
     assert len(set(found)) == len(found)
     for k, text in enumerate(found):
         every = [trait.text for trait in traits(result_of(model), k)]
