@@ -124,7 +124,7 @@ def test_a_subclass_with_a_parameter_of_its_own_loads_as_its_base(tmp_path):
     model = Tagged().fit(X)
     model.save(tmp_path / "model.zarr")
     again = load(tmp_path / "model.zarr")
-    assert again.get_params() == AA(3, **FAST).get_params()
+    assert again.get_params() == AA(3, missing="error", **FAST).get_params()
     assert_allclose(again.transform(X), model.coefficients_, atol=1e-9)
 
 
