@@ -214,7 +214,7 @@ def test_a_column_of_lists_is_left_out(model, X):
 def test_bad_input_is_named(model, X):
     endless = pd.DataFrame({"a": X[:, 0], "b": np.where(np.arange(120) == 7, np.inf, 0)})
     for data in (endless, endless.astype(pd.SparseDtype(float, 0))):
-        with pytest.raises(InputError, match="infinity in 'b', at row 7|'b' has inf in row 7"):
+        with pytest.raises(InputError, match=r"infinity in 'b', at row 7|'b' has inf in row 7"):
             describe(model, data)
     with pytest.raises(InputError, match="no value"):
         describe(model, X * np.nan)

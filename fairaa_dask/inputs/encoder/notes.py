@@ -33,8 +33,8 @@ def default_notes(scan: TableScan, recipe: Recipe) -> Iterator[str]:
     if plan.has_only_text:
         ordinal = "ordinal" if plan.options.in_python else "--ordinal"
         yield (
-            f"No column holds numbers, so {listed(plan.categorical)} count as categories. For answers on a "
-            f"scale, give their order with {ordinal}."
+            f"No column holds numbers, so {listed(plan.categorical)} count as categories. "
+            f"For answers on a scale, give their order with {ordinal}."
         )
     for code in dict.fromkeys(plan.no_data.values()):
         if names := [x for x in +scan.coded if plan.no_data[x] == code]:
