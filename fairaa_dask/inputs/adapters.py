@@ -363,6 +363,11 @@ class MatrixAdapter(Adapter):
 
     def to_data(self, X: Any, request: Request) -> Data:
         sensitive, weights = request.sensitive, request.weights
+        if isinstance(X, pd.Series | Mapping):
+            raise InputError(
+                f"X must have rows and columns, and is a {type(X).__name__}. For one row, pass "
+                "pandas.DataFrame([X]). For columns, pass pandas.DataFrame(X)."
+            )
         if name := next((x for x in (sensitive, weights) if isinstance(x, str)), None):
             raise InputError(f"X has no named columns, so there is no {name!r}. Pass the values.")
         order, feature_weights = _order("X", X), request.layout.feature_weights

@@ -28,6 +28,8 @@ def settled_scans(plan: Plan, read: Callable[[Plan], TableScan]) -> tuple[TableS
     if not plan.undecided:
         _check_features(plan)
     first = scan = read(plan)
+    if not scan.rows_read:
+        raise InputError("X has no rows: 0 sample(s), while a minimum of 1 is required.")
     plan = scan.copies.without(_with_decided_columns(scan))
     _check_features(plan)
     if (plan.numeric, plan.categorical) != (scan.plan.numeric, scan.plan.categorical):

@@ -106,11 +106,12 @@ class FrameTable(Table):
         new = {text: label_like(known.labels[0], text) for text in coder.unseen}
         found = {x: known.labels[code] for x, code in coder.codes.items() if x not in new}
         found |= {text: text if label is None else label for text, label in new.items()}
-        labels = pd.Series(np.array(list(map(found.get, texts)), object)[cells.rows], column.index)
+        values = np.array(list(map(found.get, texts)), object)[cells.rows]
+        labels = pd.Series(values, column.index, object)
         unchanged = self.type_of(name) == "ENUM" and labels.dropna().equals(
             column.dropna().astype(object)
         )
-        return column if unchanged else labels.astype(object)
+        return column if unchanged else labels
 
     @cached_property
     def _top(self) -> np.ndarray:
@@ -176,7 +177,7 @@ def _type(dtype: Any, durations: bool) -> str:
         or (durations and dtype.kind == "m")
     ):
         plain = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
-        return "FLOAT" if plain == np.float32 else "DOUBLE"
+        return "FLOAT" if plain in (np.float32, np.float16) else "DOUBLE"
     if isinstance(dtype, pd.CategoricalDtype) or "dictionary" in str(dtype):
         return "ENUM"
     return "VARCHAR" if types.is_string_dtype(dtype) or "string" in str(dtype) else "OTHER"

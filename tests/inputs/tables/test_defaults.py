@@ -333,3 +333,13 @@ def test_no_message_quotes_an_address(read):
     with pytest.raises(InputError) as error:
         read("a,b\n1,2\n3,4\n5,jo@example.org\n")
     assert "example" not in str(error.value)
+
+
+def test_one_row_or_none_is_told_from_a_table(base):
+    model = AA(**QUICK).fit(base)
+    for row in (base.iloc[0], base.iloc[0].to_dict()):
+        with pytest.raises(InputError, match=r"For one row, pass pandas.DataFrame\(\[X\]\)"):
+            model.transform(row)
+        assert_allclose(model.transform(pd.DataFrame([row])), model.coefficients_[:1])
+    with pytest.raises(InputError, match="no rows"):
+        model.fit(base[:0])
