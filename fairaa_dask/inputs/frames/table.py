@@ -106,12 +106,8 @@ class FrameTable(Table):
         new = {text: label_like(known.labels[0], text) for text in coder.unseen}
         found = {x: known.labels[code] for x, code in coder.codes.items() if x not in new}
         found |= {text: text if label is None else label for text, label in new.items()}
-        values = np.array(list(map(found.get, texts)), object)[cells.rows]
-        labels = pd.Series(values, column.index, object)
-        unchanged = self.type_of(name) == "ENUM" and labels.dropna().equals(
-            column.dropna().astype(object)
-        )
-        return column if unchanged else labels
+        labels = np.array(list(map(found.get, texts)), object)
+        return pd.Series(labels[cells.rows], column.index, object)
 
     @cached_property
     def _top(self) -> np.ndarray:
