@@ -363,7 +363,7 @@ class MatrixAdapter(Adapter):
 
     def to_data(self, X: Any, request: Request) -> Data:
         sensitive, weights = request.sensitive, request.weights
-        if isinstance(X, pd.Series | Mapping):
+        if isinstance(X, pd.Series) or type(X) is dict:  # a sparse DOK matrix is a dict too
             raise InputError(
                 f"X must have rows and columns, and is a {type(X).__name__}. For one row, pass "
                 "pandas.DataFrame([X]). For columns, pass pandas.DataFrame(X)."
