@@ -154,7 +154,7 @@ def test_another_index_is_no_identity_and_a_small_batch_without_one_warns(index)
     X, z = people()
     frame = pd.DataFrame(X, index)
     model = FairAA(3, max_leak=0.05, **FAST).fit(X, sensitive_features=z)
-    other = FairAA(3, max_leak=0.05, **FAST).fit(frame, sensitive_features=z)
+    other = FairAA(3, max_leak=0.05, scale="none", **FAST).fit(frame, sensitive_features=z)
     assert np.array_equal(model.coefficients_, other.coefficients_)
     with pytest.warns(DataWarning, match="fresh random numbers"):
         model.transform(X[:1], sensitive_features=z[:1])

@@ -39,7 +39,7 @@ def assert_plain_model(X, people):
     def check(model, factor=1):
         frame = pd.DataFrame(factor * X, columns=list("abcd"))
         frame["id"] = [f"cell{i}" for i in range(len(X))]
-        plain = FairAA(3, id="id", random_state=0, n_init=1)
+        plain = FairAA(3, id="id", scale="none", random_state=0, n_init=1)
         plain.fit(frame, sensitive_features=people["sex"], sample_weight=people["w"])
         np.testing.assert_allclose(model.archetypes_, plain.archetypes_, atol=1e-6)
         np.testing.assert_allclose(model.coefficients_, plain.coefficients_, atol=1e-6)

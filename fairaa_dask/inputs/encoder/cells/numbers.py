@@ -115,6 +115,7 @@ class CellCounts:
     first_word: Word | None = None
     units: Counter[str] = field(default_factory=Counter)
     """The numbers that have each unit."""
+    first_unit: Word | None = None
     doubtful: Word | None = None
     """The first number that has two readings."""
     has_thousands: bool = False
@@ -146,6 +147,8 @@ class CellCounts:
                 values[place], measure = number.value, full[len(text) :].strip()
                 unit = measure.removesuffix("s") if len(measure) > 2 else measure
                 self.units[number.unit + unit] += int(rows[place])
+                if (number.unit or unit) and not self.first_unit:
+                    self.first_unit = _word(cells, place, table, start)
                 self.has_thousands |= number.grouped and not number.doubtful
                 if number.doubtful and spelling.basis != "given" and not self.doubtful:
                     self.doubtful = _word(cells, place, table, start)
@@ -176,6 +179,7 @@ class CellCounts:
         self.lookalikes += other.lookalikes
         self.units += other.units
         self.first_word = self.first_word or other.first_word
+        self.first_unit = self.first_unit or other.first_unit
         self.doubtful = self.doubtful or other.doubtful
         self.has_thousands |= other.has_thousands
 
@@ -215,9 +219,14 @@ class CellCounts:
                 f"The column {column!r} is in {self.unit}, but was fitted in {fitted}."
             )
         units = sorted(unit for unit in self.units if unit)
-        if len(units) > 1 or 0 < self.units["%"] < self.numbers:
-            mixed = " and ".join(units if units[1:] else ["%", "without it"])
-            raise InputError(f"The column {column!r} has numbers with {mixed}. Give them one unit.")
+        # A sum of money is the same without its sign, but a bare 5 may be in any measure.
+        has_bare = self.units[self.unit] < self.numbers and not re.fullmatch(CURRENCY, self.unit)
+        if (word := self.first_unit) and (units[1:] or has_bare):
+            mixed = " and ".join(units if units[1:] else [self.unit, "without it"])
+            raise InputError(
+                f"The column {column!r} has numbers with {mixed}, such as {shown(word.text)} in "
+                f"{word.place}. Give them one unit."
+            )
         if (word := self.doubtful) and not (self.has_thousands or trusted):
             readings = two_readings(word.text, "," if "," in word.text else ".")
             if options.in_python:
