@@ -171,7 +171,7 @@ def test_an_unnamed_index_does_not_stand_in_for_an_id_called_id(declared):
 
 def test_rows_whose_values_tell_them_apart_have_one_mixture_in_any_batch():
     rows = PEOPLE.assign(d=np.random.default_rng(0).normal(size=190) / 100)
-    model = fit(rows, "sex")
+    model = fit(rows, "sex", scale="none")
     assert model.hiding_.leading_changes > 0
     assert_same(model.transform(rows[9:4:-1]), model.coefficients_[9:4:-1])
     single = model.transform(rows.astype({"d": np.float32}))
