@@ -9,8 +9,8 @@ from fairaa_dask.fit.descriptions.members import leading_members
 from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.fit.disclosures import disclosures
 from fairaa_dask.fit.result import FitResult
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import skewed_columns
-from fairaa_dask.inputs.tables.recipe import listed
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.records.audit import Audit, wrapped
 from fairaa_dask.records.hiding import MEASURED, Hiding
@@ -126,8 +126,14 @@ def lines(result: FitResult) -> list[str]:
         figures["landmarks"] = (
             f"{len(space.centre):,}, which capture {outcome.captured_variance:.1%}"
         )
+    if result.spec.params.get("scale") == "auto":
+        figures["scale"] = "each variable counts once (--scale none keeps the units)"
     if outcome.n_dropped or outcome.n_filled:
-        fate = "left out of the error" if result.model.space.linear.ignores_gaps else "filled"
+        fate = (
+            "left out of the error (see --missing)"
+            if result.model.space.linear.ignores_gaps
+            else "filled"
+        )
         figures["missing values"] = (
             f"{outcome.n_dropped:,} rows dropped, {outcome.n_filled:,} values {fate}"
         )

@@ -1,6 +1,6 @@
 """The methods that the four estimators share, and their link to a fit's `Spec` and result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Self
@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fairaa_dask.fit import fit, labelling
 from fairaa_dask.fit.annotation import annotate
-from fairaa_dask.fit.checkpoint_format import predates_attribute_rules
+from fairaa_dask.fit.checkpoint_format import predates_defaults
 from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.mixtures import explained_variance
 from fairaa_dask.fit.options import ReadOptions, Spec
@@ -23,6 +23,7 @@ from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import for_pickling, save_result
 from fairaa_dask.fit.transform import features_among, mixtures_of, new_data
 from fairaa_dask.inputs.adapters import training_data
+from fairaa_dask.inputs.encoder.options import na_markers
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.values import as_list
 from fairaa_dask.numerics.kernels import KernelSpace
@@ -34,7 +35,7 @@ from fairaa_dask.storage.locations import Location
 class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """The methods of `AA`, `FairAA`, `KernelAA` and `FairKernelAA`."""
 
-    missing: str
+    missing: str | None
     init: Any
     work_dir: Location | None
     _result: FitResult
@@ -42,6 +43,8 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     # A subclass that was written for the first release sets none of the later parameters.
     scale: str | None = None
     categorical: Any = None
+    ordinal: Any = None
+    as_is: Any = None
     log: Any = None
     na: Any = None
     unseen: str = "error"
@@ -106,9 +109,15 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         ['arm', 'leg']
         """
         spec, layout = spec_of(self), (sample_dims, feature_weights)
-        hiding = spec.fair and not predates_attribute_rules(spec.params["checkpoint"])
+        infers = not predates_defaults(spec.params["checkpoint"])
         data = training_data(
-            X, sensitive_features, sample_weight, *layout, spec.params, without_attributes=hiding
+            X,
+            sensitive_features,
+            sample_weight,
+            *layout,
+            spec.params,
+            fair=spec.fair,
+            infers=infers,
         )
         set_result(self, fit(spec, data))
         return self
@@ -494,7 +503,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = self.missing != "error"
+        tags.input_tags.allow_nan = self.missing not in (None, "error")
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -507,9 +516,11 @@ def spec_of(estimator: Archetypes) -> Spec:
     ours = next(c for c in type(estimator).__mro__ if c.__module__.startswith("fairaa_dask."))
     assert issubclass(ours, Archetypes)
     params = {name: getattr(estimator, name) for name in ours._get_param_names()}
+    if isinstance(params["na"], Mapping):
+        params["na"] = na_markers(params["na"])
     lists = {
         name: as_list(params[name])
-        for name in ("categorical", "log", "na", "id")
+        for name in ("categorical", "log", "na", "id", "as_is")
         if params[name] is not None
     }
     return Spec(ours.__name__, params | lists)
@@ -518,7 +529,9 @@ def spec_of(estimator: Archetypes) -> Spec:
 def result_of(estimator: Archetypes) -> FitResult:
     """Return a fitted estimator's result, set to read new rows as its parameters now say."""
     check_is_fitted(estimator)
-    return replace(estimator._result, reading=ReadOptions.of(vars(estimator)))
+    result = estimator._result
+    missing = estimator.missing or result.spec.params["missing"]
+    return replace(result, reading=ReadOptions.of(vars(estimator) | {"missing": missing}))
 
 
 def set_result(estimator: Archetypes, result: FitResult) -> None:
@@ -533,8 +546,8 @@ def set_result(estimator: Archetypes, result: FitResult) -> None:
     }
     figures = "rss explained_variance_ratio objective group_gap frank_wolfe_gap n_iter n_passes"
     fitted |= {f"{name}_": getattr(outcome, name) for name in (*figures.split(), "converged")}
-    if result.feature_names:
-        fitted["feature_names_in_"] = np.array(result.feature_names, object)
+    if columns := result.input_columns:
+        fitted |= {"feature_names_in_": np.array(columns, object), "n_features_in_": len(columns)}
     if result.spec.fair:
         fitted["hiding_"], fitted["leak_"] = result.hiding, result.hiding and result.hiding.leak
         fitted["leak_bound_"] = result.leak and result.leak.bound

@@ -28,6 +28,8 @@ NO_ROW_ERRORS = "A precomputed kernel lacks k(x, x) for new rows, so it gives no
 
 _NOT_STORED = ("verbose", "work_dir", "checkpoint")
 """The parameters that say how a fit runs, and not what it finds."""
+_LEFT_TO_DEFAULT = "left_to_default"
+"""Among the stored parameters, the names of those that hold the default for their kind of input."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +44,34 @@ class Spec:
         """Whether the estimator acts on the sensitive attributes."""
         return "fairness" in self.params
 
-    def for_data(self, data: Data) -> Self:
-        """The spec that fills gaps if the data are a table that was read with `--missing mean`."""
-        if self.params["missing"] == "ignore":
-            return self
-        mean = {"missing": "mean"} if data.provenance.has_gaps else {}
-        return replace(self, params={**self.params, **mean})
+    def for_data(self, data: Data, *, infers: bool = True) -> Self:
+        """The spec with the `scale` and the `missing` that suit these data, where it gives none.
+
+        A table has defaults of its own, unless the fit `infers` nothing or the table's store is
+        older than they are. The gaps of a table that was read with `--missing mean` are filled.
+        """
+        params, recipe = dict(self.params), data.provenance.recipe
+        whole = needs_whole_rows(params)
+        usual = {"missing": "ignore" if recipe and not whole else "error"}
+        if recipe and not params["standardize"]:
+            # The chi-squared kernel compares counts, and takes no negative value.
+            usual["scale"] = "none" if params.get("kernel") == "chi2" else "auto"
+        chosen = dict(usual)
+        if recipe and not (infers and recipe.infers) and "scale" in usual:
+            chosen["scale"] = "none"
+        if recipe and not (infers and recipe.missing == "ignore"):
+            chosen["missing"] = recipe.missing if infers else "error"
+        unset = [name for name in chosen if params.get(name) is None]
+        params |= {name: chosen[name] for name in unset}
+        if data.provenance.has_gaps and params["missing"] != "ignore":
+            params["missing"] = "mean"
+        params[_LEFT_TO_DEFAULT] = [name for name in unset if params[name] == usual[name]]
+        return replace(self, params=params)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The parameters that ask for this fit: those that `for_data` chose as usual are None."""
+        return {**self.params, **dict.fromkeys(self.params.get(_LEFT_TO_DEFAULT, ()))}
 
     def with_equal_means(self) -> Self:
         """The spec of a fit from before `equalize`, which stopped at ZS = 0."""
@@ -81,7 +105,9 @@ class ReadOptions:
         verbose, unseen = bool(params.get("verbose")), _unseen(params)
         kernel = params.get("kernel")
         errors = _flag("keep_errors", params.get("keep_errors", False))
-        return cls(params["missing"], params.get("work_dir"), verbose, kernel, unseen, errors)
+        return cls(
+            params["missing"] or "error", params.get("work_dir"), verbose, kernel, unseen, errors
+        )
 
 
 @dataclass(frozen=True)
@@ -152,7 +178,7 @@ def data_options(params: Mapping[str, Any]) -> DataOptions:
         raise InputError(NO_ROW_ERRORS)
     return DataOptions(
         *_scaling(params),
-        _choice("missing", params["missing"], MISSING),
+        _choice("missing", "error" if params["missing"] is None else params["missing"], MISSING),
         *_trimming(params),
         dict(kind) if isinstance(kind, Mapping) else kind,
         _bands(params.get("bands")),
@@ -169,7 +195,7 @@ def model_options(params: Mapping[str, Any]) -> ModelOptions:
     solver = _choice("solver", params["solver"], tuple(SOLVERS))
     init, max_iter = params["init"], params["max_iter"]
     max_leak = _max_leak(params)
-    if params["missing"] == "ignore" and (solver == "pgd" or "kernel" in params):
+    if params["missing"] == "ignore" and needs_whole_rows(params):
         raise InputError(
             "missing='ignore' (--missing ignore) cannot be used with "
             f"{'a kernel' if 'kernel' in params else 'the solver pgd'}, which needs every value of "
@@ -200,14 +226,20 @@ def model_options(params: Mapping[str, Any]) -> ModelOptions:
     )
 
 
+def needs_whole_rows(params: Mapping[str, Any]) -> bool:
+    """Tell whether a model cannot leave gaps out of its error."""
+    return params.get("solver") == "pgd" or params.get("kernel") is not None
+
+
 def _scaling(params: Mapping[str, Any]) -> tuple[bool, str | None]:
     """Whether the columns are scaled, and the value of `scale`."""
     standardize = _flag("standardize", params["standardize"])
-    if params.get("scale") is None:
+    scale = "none" if params.get("scale") is None else params["scale"]
+    if _choice("scale", scale, ("auto", "none"), " or None") == "none":
         return standardize, None
     if standardize:
         raise InputError("scale (--scale) and standardize both scale the columns; set only one.")
-    return True, _choice("scale", params["scale"], ("auto",), " or None")
+    return True, scale
 
 
 def _unseen(params: Mapping[str, Any]) -> str:
@@ -285,13 +317,15 @@ def _kernel(params: Mapping[str, Any]) -> KernelOptions:
         raise InputError(f"kernel_params must be a dict or None, not {settings!r}.")
     if not callable(function):
         check_parameters(function, settings or {})
-    if function == PRECOMPUTED and (params["standardize"] or params["missing"] != "error"):
+    if function == PRECOMPUTED and (
+        params["standardize"] or params["missing"] not in (None, "error")
+    ):
         raise InputError(
             "A precomputed kernel matrix cannot be standardised or have missing values."
         )
     if function == PRECOMPUTED and _trimming(params)[0]:
         raise InputError("trim needs the rows' features, so it cannot use a precomputed kernel.")
-    if function == PRECOMPUTED and (params.get("scale") or params.get("log")):
+    if function == PRECOMPUTED and (params.get("scale") == "auto" or params.get("log")):
         raise InputError("A precomputed kernel matrix has no features for scale or log to act on.")
     count = None if count is None else _count("n_landmarks", count, MAX_LANDMARKS)
     return KernelOptions(function, dict(settings or {}), count)

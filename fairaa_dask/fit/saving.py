@@ -157,7 +157,11 @@ def read_result(group: zarr.Group) -> FitResult:
     params |= {name: float(params[name]) for name in ("fairness", "lam") if params.get(name)}
     outcome = Outcome(**{field.name: attrs[field.name] for field in fields(Outcome)})
     members = record["member_weight"], (record["member_archetype"], record["member_row"])
-    grid, spec = read_grid(record), Spec(attrs["estimator"], params)
+    grid = read_grid(record)
+    is_scaled = params["standardize"] or params.get("scale")
+    if "as_is" not in params and "feature" in record.variables and not (grid or is_scaled):
+        params["scale"] = "none"  # a table's default when it was fitted, which a refit must keep
+    spec = Spec(attrs["estimator"], params)
     return FitResult(
         spec=spec if "equalize" in params else spec.with_equal_means(),
         reading=ReadOptions.of(params),

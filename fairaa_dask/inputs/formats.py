@@ -20,13 +20,14 @@ from fairaa_dask.inputs.annotated.files import (
 )
 from fairaa_dask.inputs.array_files.npy import is_npy, open_npy
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.summary import Conversion
 from fairaa_dask.inputs.grids.files import open_netcdf, open_zarr_grid
 from fairaa_dask.inputs.grids.labelled import Layout
 from fairaa_dask.inputs.grids.netcdf import is_netcdf, netcdf_names
 from fairaa_dask.inputs.recipe import OBSERVED, Recipe
 from fairaa_dask.inputs.tables import convert
 from fairaa_dask.inputs.tables.files import is_table
-from fairaa_dask.inputs.tables.recipe import Conversion, TableOptions
 from fairaa_dask.inputs.values import dimensions
 from fairaa_dask.inputs.zarr_stores import open_data, open_node
 from fairaa_dask.storage.format import KIND, reading
@@ -107,7 +108,7 @@ def _open_tables(request: FileRequest) -> Iterator[Data]:
             work_dir=folder,
             recipe=request.recipe,
             need_sensitive=request.need_sensitive,
-            standardized=request.standardized,
+            fitted_next=request.recipe is None and not (request.table and request.table.guesses),
             keep_gaps=request.keep_gaps,
         )
         request.on_conversion(conversion)

@@ -6,20 +6,20 @@ It is plain data with a JSON form, and does not depend on the library that reads
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
 import numpy as np
 
-from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.errors import StoreError
 from fairaa_dask.inputs.attributes import Label
 from fairaa_dask.storage.codec import from_json, to_json
 
 Missing = Literal["error", "ignore", "drop", "mean"]
 Unseen = Literal["error", "missing"]
 
-RECIPE_VERSION = 1
+RECIPE_VERSION = 2
 
 OBSERVED = "X_observed"
 """The array that has NaN where X has filled values. A store without such values lacks it."""
@@ -32,6 +32,9 @@ ROW_NUMBERS = ("sample", "source_file", "source_row")
 
 DECLARED_ID = {"role": "id"}
 """The metadata of an identity that the user declared to name each row, or each row's person."""
+
+ROUNDING = 4 * float(np.finfo(np.float32).eps)
+"""The share of its size by which a constant can vary after a few steps in single precision."""
 
 _HEAVY_SKEW = 3.0
 """An exponential distribution has a skewness of 2, and incomes have 5 or more."""
@@ -89,6 +92,24 @@ class Recipe:
     sensitive: tuple[RecipeAttribute, ...]
     id: str | None
     weights: str | None
+    infers: bool = False
+    """Whether a table's defaults applied. Version 1 lacks this field and those below it."""
+    ordinal: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The numeric columns that hold words, with the words for 1, 2, 3 and so on."""
+    no_data: Mapping[str, float] = field(default_factory=dict)
+    """The code that was taken for a gap in each of some numeric columns."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    """The unit, such as kg or $, that the cells of each of some numeric columns had."""
+    as_is: tuple[str, ...] = ()
+    """The columns in which every spelling is a label of its own."""
+    constant: tuple[str, ...] = ()
+    """The numeric columns in which only rounding varies."""
+    id_is_declared: bool = True
+    """Whether the user or its name said that `id` is an ID, and not only its values."""
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    """What the file said of each of some of `columns`, such as the text of a question."""
+    order: tuple[str, ...] = ()
+    """`columns`, in the order of the table."""
 
     @property
     def features(self) -> list[str]:
@@ -127,31 +148,16 @@ class Recipe:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
         """Rebuild a recipe from `to_json`, and refuse one that is damaged or of another version."""
-        if stored.get("version") != RECIPE_VERSION:
+        if stored.get("version") not in range(1, RECIPE_VERSION + 1):
             raise StoreError(
                 f"The stored way to read tables has version {stored.get('version')}, and this "
-                f"release reads version {RECIPE_VERSION}. Upgrade fairaa-dask."
+                f"release reads up to {RECIPE_VERSION}. Upgrade fairaa-dask."
             )
         fields = {key: value for key, value in stored.items() if key != "version"}
         try:
             return from_json(cls, fields, strict=True)
         except TypeError as error:
             raise StoreError(f"The stored way to read tables is damaged: {error}") from error
-
-
-def log_columns(log: Sequence[Any], names: Sequence[str] | None, d: int) -> tuple[int, ...]:
-    """Find the features that `log` names. If the d features have no `names`, it gives positions."""
-    if not log:
-        return ()
-    known = list(names or map(str, range(d)))
-    places = {fold(x): j for j, x in enumerate(known)} | {x: j for j, x in enumerate(known)}
-    found = [places.get(str(name), places.get(fold(str(name)), -1)) for name in log]
-    if -1 in found:
-        raise InputError(
-            f"log (--log) names {log[found.index(-1)]!r}, which is no numeric feature. The "
-            f"features are {', '.join(map(repr, known[:20]))}{' and more' * (d > 20)}."
-        )
-    return tuple(sorted(set(found)))
 
 
 def logged(X: np.ndarray, columns: Sequence[int]) -> np.ndarray:
@@ -210,7 +216,7 @@ class ArrayNames:
 def column_marker(marker: str) -> tuple[str, str] | None:
     """Split a marker of a missing value into its two parts, if it has the form COLUMN=VALUE."""
     column, equals, value = marker.rpartition("=")
-    return (column, value) if equals and re.search(r"\w", column) else None
+    return (column, value) if equals and re.search(r"[\w*]", column) else None
 
 
 def tidy(name: str) -> str:

@@ -15,8 +15,8 @@ from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import with_fitted_na
 from fairaa_dask.fit.validation import warn_of_absent_chunks
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.grids import Grid
-from fairaa_dask.inputs.tables.recipe import listed
 from fairaa_dask.interpretation.fitted_rows import Paired, paired_with
 from fairaa_dask.interpretation.matching import Match
 from fairaa_dask.interpretation.variables import in_given_order, variables_of
@@ -96,7 +96,7 @@ def describe(
     if match not in get_args(Match):
         raise InputError(f"match must be one of {listed(get_args(Match))}, not {match!r}.")
     result = result_of(model)
-    variables, columns = variables_of(
+    variables = variables_of(
         result,
         data,
         use_rep=use_rep,
@@ -104,13 +104,11 @@ def describe(
         sample_dims=sample_dims,
         sample_weight=sample_weight,
     )
-    return describe_rows(result, variables, columns, match)
+    return describe_rows(result, variables, match)
 
 
-def describe_rows(
-    result: FitResult, data: Data, columns: Sequence[str], match: Match
-) -> xr.Dataset:
-    """Describe a result by `data`. If those are a table's, `columns` gives its columns' order."""
+def describe_rows(result: FitResult, data: Data, match: Match) -> xr.Dataset:
+    """Describe a result by `data`."""
     if data.feature_names == result.feature_names:
         data = with_fitted_na(result, data)
     check_cluster(data)
@@ -125,7 +123,7 @@ def describe_rows(
     if not moments.count.any():
         raise InputError("The data have no value in any of the fit's rows that has a weight.")
 
-    order = in_given_order(data, columns)
+    order = in_given_order(data)
     statistics = _statistics(moments, order)
     if data.grid and not data.feature_names:
         described = _as_maps(statistics, data.grid)

@@ -45,7 +45,7 @@ ASSOCIATIONS = "associations"
 """The kind of store that `describe` writes."""
 
 DATA = "data"
-"""The kind that `convert` writes. It is version 1 unless its recipe needs more."""
+"""The kind that `convert` writes."""
 
 MANIFEST = "_manifest"
 """The group that holds a copy of the root's attributes. No array of ours begins with "_"."""
@@ -150,7 +150,7 @@ def own_attributes(root: Mapping[str, Any], manifest: Mapping[str, Any]) -> dict
 
 def marks(kind: str) -> dict[str, Any]:
     """Return the root attributes with which a store of this kind begins."""
-    return {KIND: kind, "format_version": 1 if kind == DATA else FORMAT_VERSION, "complete": False}
+    return {KIND: kind, "format_version": FORMAT_VERSION, "complete": False}
 
 
 def create_group(location: Location, attrs: Mapping[str, Any] | None = None) -> zarr.Group:

@@ -15,10 +15,10 @@ def run(tmp_path, content, *options):
 
 
 def test_summary_goes_to_stdout_and_warnings_to_stderr(tmp_path):
-    result = run(tmp_path, "id,a,sex,note\n1,5,f,x\n2,4,m,y\n", "--sensitive", "sex")
+    result = run(tmp_path, "pweight,a,sex,note\n1,5,f,x\n2,4,m,y\n", "--sensitive", "sex")
     assert "Sensitive: 'sex', 2 groups: 'f', 'm'." in result.stdout
     assert "Left out 'note': text" in result.stdout
-    assert "Warning: 'id' is a feature, but looks like an ID" in result.stderr
+    assert "Warning: 'pweight' is a feature, but its name" in result.stderr
 
 
 def test_lists_markers_and_separators(tmp_path):

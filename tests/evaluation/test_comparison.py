@@ -38,7 +38,7 @@ def people():
 
 @pytest.fixture(scope="module")
 def fair(people):
-    return FairAA(3, equalize="means", **QUICK).fit(
+    return FairAA(3, scale="none", equalize="means", **QUICK).fit(
         people[[*FEATURES, "sex"]], sensitive_features="sex"
     )
 

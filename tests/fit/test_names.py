@@ -63,6 +63,11 @@ def test_reordered_or_renamed_columns_are_refused(method, labels, tmp_path):
     FairAA(2, **FAST).fit(frame, sensitive_features="sex").save(tmp_path / "model.zarr")
     model = load(tmp_path / "model.zarr")
     assert_allclose(model.transform(frame), model.coefficients_, atol=1e-9)
+    if labels == list("abc"):  # names that are all text are looked up
+        assert_allclose(model.transform(frame.iloc[:, ::-1]), model.coefficients_, atol=1e-9)
+        with pytest.raises(InputError, match="no column 'a'"):
+            method(model, frame.rename(columns={"a": 7}))
+        return
     with pytest.raises(InputError, match="another order"):
         method(model, frame.iloc[:, ::-1])
     with pytest.raises(InputError, match="not seen: '7'"):

@@ -214,5 +214,7 @@ def test_skewed_and_counted_values_are_not_called_wild():
 
 def test_a_column_that_empties_every_row_is_named():
     frame = pd.DataFrame(X, columns=list("abcd")).assign(c=np.nan)
-    with pytest.raises(InputError, match="Column 'c' of X is missing in every row"):
+    with pytest.raises(InputError, match="Column 2 of X is missing in every row"):
+        AA(3, missing="drop").fit(frame.to_numpy())
+    with pytest.warns(DataWarning, match="Left out 'c': it has no values"):
         AA(3, missing="drop").fit(frame)

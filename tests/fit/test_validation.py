@@ -111,7 +111,7 @@ def test_transform_wants_what_the_fit_saw():
         (frame, z + 1, "group 2, which the fit did not see"),
         (da.from_array(X), da.from_array(z + 1), "group 2, which the fit did not see"),
         (X[:, :4], z, "4 features"),
-        (frame.rename(columns={"a": "A"}), z, "missing: 'a'"),
+        (frame.rename(columns={"a": "f"}), z, "no column 'a'"),
     ]:
         with pytest.raises(InputError, match=cause):
             model.transform(rows, sensitive_features=groups)

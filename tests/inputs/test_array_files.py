@@ -73,7 +73,7 @@ def test_a_zipped_converted_table(fairaa, X, people):
     people.to_csv("people.csv", index=False)
     fairaa("convert people.csv --sensitive sex --weights w --out data")
     shutil.make_archive("data.zarr", "zip", ".", "data")
-    fairaa("fit data.zarr.zip -k 3 --sensitive sex --out out.zarr")
+    fairaa("fit data.zarr.zip -k 3 --scale none --sensitive sex --out out.zarr")
     assert_plain_model(X, people)
 
 

@@ -20,7 +20,7 @@ def survey(people, command):
     table = people.assign(w=1.0 + np.arange(len(people)) % 3)
     table.iloc[3, 0] = np.nan
     table.to_csv("people.csv")
-    model = AA(3, missing="drop", **QUICK).fit(table, sample_weight="w")
+    model = AA(3, missing="drop", scale="none", **QUICK).fit(table, sample_weight="w")
     model.save("result.zarr")
     size = np.where(people["a"] > people["a"].median(), "=tall", "short")
     answers = pd.DataFrame({"=size": size, "pay": people["b"] ** 2, "w": table["w"]})
@@ -70,7 +70,10 @@ def test_files_without_an_id_go_by_position(people, command, agrees):
     people.iloc[3, 0] = np.nan
     people[:50].to_csv("one.csv", index=False)
     people[50:].to_csv("two.csv", index=False)
-    command("fit one.csv two.csv -k 3 --missing drop --seed 0 --n-init 1 --out result.zarr -q")
+    command(
+        "fit one.csv two.csv -k 3 --missing drop --scale none "
+        "--seed 0 --n-init 1 --out result.zarr -q"
+    )
     model, kept = load("result.zarr"), people.dropna()
     command("describe result.zarr one.csv two.csv --out d.zarr")
     agrees(load("d.zarr"), model.coefficients_, kept)

@@ -99,7 +99,7 @@ def test_a_table_and_its_store_give_the_model_of_their_array(tmp_path, monkeypat
     model = AA(3, **IGNORE).fit(X[:200])
     for given in ("t.csv", "d.zarr"):
         options = "-k 3 --missing ignore --seed 0 --n-init 2 --json --overwrite --out r.zarr"
-        facts = json.loads(CliRunner().invoke(main, f"fit {given} {options}").stdout)
+        facts = json.loads(CliRunner().invoke(main, f"fit {given} --scale none {options}").stdout)
         assert facts["rss"] == pytest.approx(model.rss_, rel=1e-4)
         assert facts["n_filled"] == np.isnan(X[:200]).sum()
 

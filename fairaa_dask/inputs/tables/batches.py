@@ -18,8 +18,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fairaa_dask.errors import FairAAError, InputError, StoreError
+from fairaa_dask.inputs.encoder.cells import PADDING
+from fairaa_dask.inputs.encoder.table import NUMERIC_TYPE, Batch
 from fairaa_dask.inputs.recipe import column_marker
-from fairaa_dask.inputs.tables.cells import PADDING
 from fairaa_dask.inputs.tables.files import (
     TableFile,
     literal_path,
@@ -28,7 +29,7 @@ from fairaa_dask.inputs.tables.files import (
     wrong_encoding,
 )
 from fairaa_dask.inputs.tables.opening import READ_PARQUET
-from fairaa_dask.inputs.tables.source import NUMERIC_TYPE, Batch, Dialect, Source, where
+from fairaa_dask.inputs.tables.source import Dialect, Source, where
 from fairaa_dask.storage.format import reading
 
 # The check for damage reads blocks that are small enough to stay in the processor's cache.

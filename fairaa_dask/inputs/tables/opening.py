@@ -12,18 +12,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder.cells import Cells, Spelling
+from fairaa_dask.inputs.encoder.cells.numbers import CellCounts
+from fairaa_dask.inputs.encoder.cells.spellings import decimal_mark, with_spelling
+from fairaa_dask.inputs.encoder.metadata import ColumnMetadata, Origin
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.selection import may_be_pattern
+from fairaa_dask.inputs.encoder.table import HEAD_ROWS
 from fairaa_dask.inputs.recipe import Form, Recipe, fold
-from fairaa_dask.inputs.tables.cells import LOOKALIKE, Cells, Spelling, matches
 from fairaa_dask.inputs.tables.files import TableFile, literal_path
 from fairaa_dask.inputs.tables.lists import with_elements
-from fairaa_dask.inputs.tables.metadata import ColumnMetadata, Origin
-from fairaa_dask.inputs.tables.recipe import TableOptions
 from fairaa_dask.inputs.tables.source import Dialect, Roles, Source, check_width
 from fairaa_dask.inputs.tables.statistical import write_variables
 from fairaa_dask.inputs.tables.surveys import tool_columns
 from fairaa_dask.inputs.tables.text.footers import find_footer
 from fairaa_dask.inputs.tables.text.headers import find_header, given_header
-from fairaa_dask.inputs.tables.text.rows import HEAD_ROWS, can_skip, first_lines, separator, split
+from fairaa_dask.inputs.tables.text.rows import can_skip, first_lines, separator, split
 from fairaa_dask.inputs.tables.workbooks import write_sheet
 from fairaa_dask.storage.format import reading
 
@@ -31,8 +35,6 @@ READ_PARQUET = "read_parquet($path, hive_partitioning = false)"
 _HEAD_CELLS = 100_000
 """Bounds the memory of a wide Parquet file's first rows."""
 _UNNAMED_INDEX = re.compile(r"__index_level_[0-9]+__|__null_dask_index__")
-_GROUPED = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
-"""1,234 or 1.234, in which the mark may as well separate thousands."""
 
 
 def open_source(
@@ -53,7 +55,7 @@ def open_source(
         fold(titles[title]): replace(source.about(titles[title]), origin=origin)
         for title, origin in tool_columns(list(titles)).items()
     }
-    return replace(source, metadata={**source.metadata, **added})
+    return with_spelling(replace(source, metadata={**source.metadata, **added}), options, recipe)
 
 
 def _open(
@@ -65,22 +67,30 @@ def _open(
 ) -> Source:
     if recipe is not None:
         options = replace(options, na=(*recipe.form.na, *options.na))
-    roles, copy = Roles.of(options, recipe), scratch / uuid4().hex
+    copy = scratch / uuid4().hex
     if file.is_parquet:
-        guess = not (roles.is_complete or options.categorical)
-        return with_elements(_open_parquet(connection, file, options), roles, recipe, guess=guess)
+        source = _open_parquet(connection, file, options)
+        roles = Roles.of(options, recipe, source.names)
+        return with_elements(
+            source, roles, recipe, guess=not (roles.is_complete or options.categorical)
+        )
     if file.statistical_format:
-        # A recipe has the codes that its fit took for gaps.
-        variables = write_variables(file, options, roles, copy, infers=lambda name: recipe is None)
+        variables = write_variables(file, options, recipe, copy)
         found = variables.findings
-        options = replace(options, na=(*options.na, *found.na))
-        source = _open_parquet(connection, file.read_from(copy), options)
+        spelling = Spelling(".", (*options.na, *found.na), "seen")
+        source = replace(
+            _open_parquet(connection, file.read_from(copy), options), spelling=spelling
+        )
         notes, warnings = tuple(found.notes), tuple(found.warnings)
         return replace(source, metadata=variables.metadata, notes=notes, warnings=warnings)
     if file.is_workbook:
         sheet = write_sheet(file, options, copy)
         as_csv = replace(options, encoding="utf-8", sep=",")
-        return sheet.checked(_open_text(connection, sheet.file, as_csv, recipe, scratch), roles)
+        source = _open_text(connection, sheet.file, as_csv, recipe, scratch)
+        if not options.decimal and decimal_mark(source, options, recipe, words_only=True) == ",":
+            # The sheet's true numbers must be written as its text is.
+            return _open(connection, file, replace(options, decimal=","), recipe, scratch)
+        return sheet.checked(source, Roles.of(options, recipe, source.names))
     return _open_text(connection, file, options, recipe, scratch)
 
 
@@ -94,7 +104,8 @@ def _open_text(
     if recipe is not None:
         return _open_like(connection, file, options, recipe, scratch)
     named = (*options.columns, *options.exclude, *options.categorical, *options.sensitive)
-    wanted = [name for name in (*named, options.id, options.weights) if name]
+    names = (*named, *options.ordinal, options.id, options.weights)
+    wanted = [name for name in names if name and name != "auto" and not may_be_pattern(name)]
     return _open_csv(connection, file, options, scratch, wanted)
 
 
@@ -153,11 +164,11 @@ def _open_like(
     errors: list[InputError] = []
     for form in _forms(replace(options, columns=recipe.numeric), recipe.form):
         try:
-            source = _open_csv(connection, file, form, scratch, sought, recipe.form.decimal)
+            source = _open_csv(connection, file, form, scratch, sought)
         except InputError as error:
             errors.append(error)
             continue
-        if all(name in source for name in wanted) and _starts_with_data(source, recipe.numeric):
+        if all(name in source for name in wanted) and _starts_with_data(source, recipe):
             if form.names and form.skip_rows is None and (skipped := recipe.form.skip_rows):
                 warning = (
                     f"The fit used --skip-rows {skipped}, but {file} does not seem to need it. "
@@ -185,11 +196,14 @@ def _forms(given: TableOptions, remembered: Form) -> Iterator[TableOptions]:
         yield replace(given, encoding=encoding, names=names, skip_rows=skip_rows, sep=sep)
 
 
-def _starts_with_data(source: Source, numeric: Sequence[str]) -> bool:
+def _starts_with_data(source: Source, recipe: Recipe) -> bool:
     """Whether the first row is data. One number makes it so, and a word beside it is an error."""
+    numeric = [name for name in recipe.numeric if name not in recipe.ordinal]
     first = [text for name in numeric for text in source.first_values(name)[:1].to_pylist()]
-    cells = Cells.of(pa.array(first, pa.string()), source.spelling)
-    return matches(cells.texts, LOOKALIKE).any().item() or not cells.is_word.any()
+    (counts := CellCounts()).read(
+        Cells.of(pa.array(first, pa.string()), source.spelling), source, 0
+    )
+    return bool(counts.numbers or counts.lookalikes or not counts.words)
 
 
 def _open_csv(
@@ -198,9 +212,8 @@ def _open_csv(
     options: TableOptions,
     scratch: Path,
     wanted: Sequence[str],
-    usual_decimal: str | None = None,
 ) -> Source:
-    """Find the separator, header and decimal mark of a text file, and refuse what is ambiguous.
+    """Find the separator and the header of a text file, and refuse what is ambiguous.
 
     `wanted` are column names that the user gave: a row that holds them is surely a header.
     """
@@ -228,54 +241,16 @@ def _open_csv(
         pa.array([row.fields[place] for row in body if place < len(row.fields)], pa.string())
         for place in range(len(names))
     )
-    decimal = options.decimal or _decimal_mark(file, sep, names, head, options, usual_decimal)
     described = zip(names, header.descriptions, strict=False)
     return Source(
         file,
         tuple(names),
         head,
-        Spelling(decimal, options.na),
+        Spelling(options.decimal, options.na, "given")
+        if options.decimal
+        else Spelling(na=options.na),
         dialect,
         notes=(*header.notes, *([footer.note] if footer else [])),
         warnings=tuple(header.warnings),
         metadata={fold(name): ColumnMetadata(text) for name, text in described if text},
     )
-
-
-def _decimal_mark(
-    file: TableFile,
-    sep: str,
-    names: Sequence[str],
-    head: Sequence[pa.Array],
-    options: TableOptions,
-    usual: str | None,
-) -> str:
-    """Decide from the first rows between a decimal point and a decimal comma.
-
-    A later number with the other mark is refused as a stray value. `usual` is the mark of the file
-    that a model was fitted on, and settles a doubt.
-    """
-    unused = set(map(fold, (*options.exclude, *options.categorical, options.id or "")))
-    chosen = set(map(fold, (*options.columns, *options.sensitive, options.weights or "")))
-    columns = [
-        values
-        for name, values in zip(names, head, strict=True)
-        if (fold(name) in chosen if options.columns else fold(name) not in unused)
-    ]
-    values = pa.concat_arrays(columns or [pa.array([], pa.string())])
-    doubtful = matches(values, _GROUPED)
-    points = matches(values, r"^[+-]?[0-9]*\.[0-9]+([eE][+-]?[0-9]+)?$")
-    commas = matches(values, r"^[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?$")
-    if (points & ~doubtful).any():
-        return "."
-    if (commas & ~doubtful).any():
-        # Between commas, a quoted "1,5" may as well be a list.
-        return "," if sep != "," else usual or "."
-    if usual is None and (commas.any() or (sep == ";" and points.any())):
-        example = values.filter(commas if commas.any() else points)[0].as_py()
-        mark = "," if commas.any() else "."
-        raise InputError(
-            f"In {file}, {example!r} may have a decimal mark or a thousands separator. If it is "
-            f"a decimal mark, say --decimal '{mark}'. If not, save the numbers without it."
-        )
-    return (usual or ".") if commas.any() or sep != "," else "."

@@ -1,29 +1,26 @@
-"""An opened file, the batches that are read from it, and the counts of what its columns hold.
+"""An opened file, and the roles that its columns are known to have before it is read."""
 
-The counts tell a numeric column with a stray word from a column of text.
-"""
-
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, takewhile
 
-import numpy as np
 import pyarrow as pa
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.attributes.kinds import kind_of
+from fairaa_dask.inputs.encoder.cells import Spelling
+from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.selection import selected
+from fairaa_dask.inputs.encoder.table import Table
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import Recipe, fold, tidy
-from fairaa_dask.inputs.tables.cells import LOOKALIKE, Cells, Spelling, matches, number_pattern
 from fairaa_dask.inputs.tables.files import TableFile
-from fairaa_dask.inputs.tables.metadata import ColumnMetadata
-from fairaa_dask.inputs.tables.recipe import TableOptions, listed, shown
 
 MAX_COLUMNS = 10_000
 """DuckDB holds 2,048 rows of every column at each step, which is gigabytes beyond this."""
-NUMERIC_TYPE = re.compile(r"(U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\))")
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Dialect:
 
 
 @dataclass(frozen=True)
-class Source:
+class Source(Table):
     """A file with what its first rows tell: its columns, and how to parse the rest."""
 
     file: TableFile
@@ -83,16 +80,18 @@ class Source:
         own = set(map(fold, self.own_names))
         return [(tidy(key), value) for key, value in self.file.partitions if fold(key) not in own]
 
-    @cached_property
-    def _places(self) -> dict[str, int]:
-        return {fold(name): place for place, name in enumerate(self.names)}
+    def __str__(self) -> str:
+        return str(self.file)
 
-    def __contains__(self, name: str) -> bool:
-        return fold(name) in self._places
+    @property
+    def separator(self) -> str | None:
+        return self.dialect.sep if self.dialect else None
 
-    def place(self, name: str) -> int:
-        """Return the index in `names` of a column, however its name is spelled."""
-        return self._places[fold(name)]
+    def where(self, row: int) -> str:
+        return where(self.file, row)
+
+    def is_unnamed(self, name: str) -> bool:
+        return self.own_names[self.place(name) : self.place(name) + 1] == ("",)
 
     def about(self, name: str) -> ColumnMetadata:
         """Return what the file says of a column, which may be nothing."""
@@ -125,22 +124,33 @@ class Roles:
     excluded: set[str]
     is_complete: bool
     """Whether these are all the columns in use, and no other can prove to be a feature."""
+    as_is: set[str]
+    """The columns of which nothing may be inferred."""
 
     @classmethod
-    def of(cls, options: TableOptions, recipe: Recipe | None) -> "Roles":
-        numbers = [*options.columns, options.weights]
-        others = [*options.categorical, options.id]
-        for name in options.sensitive:
+    def of(cls, options: TableOptions, recipe: Recipe | None, names: Sequence[str]) -> "Roles":
+        """Gather the roles, for a file whose columns have these `names`."""
+        numbers = [*selected(options.columns, names), options.weights]
+        others = [*selected([*options.categorical, *options.ordinal], names), options.id]
+        for name in selected(options.sensitive, names):
             continuous = kind_of(options.sensitive_kind, name) == "continuous"
             (numbers if continuous else others).append(name)
         if recipe is not None:
             numbers += recipe.numeric
-            others += [recipe.id, *(each.column for each in recipe.categorical)]
+            others += [recipe.id, *recipe.ordinal, *(each.column for each in recipe.categorical)]
             for each in recipe.sensitive:
                 (numbers if each.kind == "continuous" else others).append(each.column)
-        excluded = set(map(fold, options.exclude))
-        kept = [{fold(name) for name in names if name} for names in (numbers, others)]
-        return cls(kept[0] - kept[1], kept[1], excluded, bool(recipe or options.columns))
+        excluded = set(map(fold, selected(options.exclude, names)))
+        kept = [{fold(name) for name in each if name} for each in (numbers, others)]
+        # A recipe has what its fit inferred.
+        as_is = selected(options.as_is, names) if options.infers and not recipe else names
+        return cls(
+            kept[0] - kept[1],
+            kept[1],
+            excluded,
+            bool(recipe or options.columns),
+            set(map(fold, as_is)),
+        )
 
     def is_number(self, name: str) -> bool:
         return fold(name) in self.numbers
@@ -149,21 +159,12 @@ class Roles:
         """Whether the column is given a role."""
         return self.is_number(name) or fold(name) in self.others
 
+    def may_infer(self, name: str) -> bool:
+        """Whether a column's labels may make it a scale, and its codes gaps."""
+        return fold(name) not in self.as_is
+
     def may_use(self, name: str) -> bool:
         return self.names(name) or not (self.is_complete or fold(name) in self.excluded)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Consecutive data rows of one file."""
-
-    start: int
-    """The 0-based number of the first among the file's data rows."""
-    numbers: np.ndarray
-    """(rows, numeric columns), with NaN where a cell holds no number."""
-    strays: dict[int, pa.Array]
-    """For each numeric column with cells that are not numbers: their text, and null elsewhere."""
-    texts: Sequence[pa.Array]
 
 
 def unnamed(place: int) -> str:
@@ -187,71 +188,3 @@ def check_width(file: TableFile, width: int) -> None:
 def where(file: TableFile, row: int) -> str:
     """Describe a 0-based data row for a message, which counts from 1."""
     return f"data row {row + 1:,} of {file}"
-
-
-@dataclass(frozen=True)
-class Word:
-    """A value that is not a number, and where it stands."""
-
-    text: str
-    is_lookalike: bool
-    source: Source
-    row: int
-
-
-@dataclass
-class CellCounts:
-    """The counts of the numbers and the words in a column."""
-
-    numbers: int = 0
-    words: int = 0
-    lookalikes: int = 0
-    """Those of the words that their writer meant as numbers."""
-    first_word: Word | None = None
-
-    @property
-    def is_numeric(self) -> bool:
-        return 2 * (self.numbers + self.lookalikes) > self.numbers + self.words
-
-    def add(self, cells: Cells, source: Source, start: int) -> None:
-        """Count more cells, of which the first is in data row `start` of `source`."""
-        counts = np.bincount(cells.rows, minlength=len(cells.texts))
-        self.numbers += int(counts[cells.is_number].sum())
-        if not cells.is_word.any():
-            return
-        lookalike = cells.is_word & matches(cells.texts, LOOKALIKE)
-        self.words += int(counts[cells.is_word].sum())
-        self.lookalikes += int(counts[lookalike].sum())
-        if self.first_word is None:
-            row = int(cells.is_word[cells.rows].argmax())
-            place = int(cells.rows[row])
-            text = cells.texts[place].as_py()
-            self.first_word = Word(text, bool(lookalike[place]), source, start + row)
-
-    def refuse_words(self, column: str, way_out: str) -> None:
-        """Raise if the column holds any. `way_out` is advice that suits the column's role."""
-        if word := self.first_word:
-            raise InputError(
-                f"The column {column!r} must hold numbers, but has {shown(word.text)} in "
-                f"{where(word.source.file, word.row)}. {_advice(word)} {way_out}".strip()
-            )
-
-
-def _advice(word: Word) -> str:
-    """Say how to mend a word that stands where a number should."""
-    if word.is_lookalike:
-        other = "," if word.source.spelling.decimal == "." else "."
-        plainly = "without thousands separators, currency or percent signs, and with a leading -."
-        if word.source.dialect and re.match(number_pattern(other), word.text):
-            return (
-                f"If {other!r} is the decimal mark, say --decimal {other!r}. "
-                f"If not, save the numbers {plainly}"
-            )
-        return f"Save the numbers in plain digits, {plainly}"
-    advice = f"If it marks a missing value, say --na {shown(word.text)}."
-    if word.row == 0 and word.source.dialect:
-        advice += (
-            " If that row is a header or holds units, remove it, or use --skip-rows"
-            " (with --names, to skip the header too)."
-        )
-    return advice

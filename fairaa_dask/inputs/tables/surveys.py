@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fairaa_dask.inputs.tables.metadata import Origin
+from fairaa_dask.inputs.encoder.metadata import Origin
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
-"""Writing the arrays of the data store, which grow as the rows arrive."""
+"""Completing a data store from the rows that a read set aside, once their labels are known."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,76 +11,18 @@ import zarr
 from numpy.typing import DTypeLike
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder.cells import as_floats
+from fairaa_dask.inputs.encoder.cells.labels import Coder, one_hot
+from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.recipe import FILE, OBSERVED, ArrayNames, Recipe, RecipeAttribute
-from fairaa_dask.inputs.tables.cells import Coder, as_floats, one_hot
-from fairaa_dask.inputs.tables.scan import TableScan
+from fairaa_dask.inputs.tables.row_writer import RowWriter, chunk_rows
+from fairaa_dask.inputs.tables.spooling import Spool
 from fairaa_dask.storage.format import create_array, write_array
 
-# The size of a chunk of X trades the memory of each reader against the number of files.
-CHUNK_BYTES = 16 * 2**20
 # The 1-D arrays that are written at once. Each writer holds a chunk in memory.
 _WRITERS = 4
-# Keeps the chunks of the text arrays beside a narrow X small too.
-_MAX_CHUNK_ROWS = 2**20
 # The one label of all the groups in new rows that a model lacks.
 _UNSEEN_GROUP = "(unseen)"
-
-
-def chunk_rows(width: int, dtype: DTypeLike) -> int:
-    """Return the number of rows in a chunk of an X with `width` columns."""
-    return min(_MAX_CHUNK_ROWS, max(1, CHUNK_BYTES // (max(1, width) * np.dtype(dtype).itemsize)))
-
-
-class RowWriter:
-    """A writer of an array of shape (n,) or (n, width) that writes each chunk once and whole."""
-
-    def __init__(
-        self,
-        group: zarr.Group,
-        name: str,
-        dtype: DTypeLike,
-        rows_per_chunk: int,
-        width: int | None = None,
-        attrs: Mapping[str, Any] | None = None,
-    ) -> None:
-        self._group, self._name, self._dtype, self._attrs = group, name, dtype, attrs
-        self._row_shape = () if width is None else (width,)
-        held = np.dtypes.StringDType() if dtype is str else dtype
-        self._buffer = np.empty((rows_per_chunk, *self._row_shape), held)
-        self._filled = self._written = 0
-        self._array: zarr.Array | None = None
-
-    def append(self, rows: np.ndarray) -> None:
-        """Add rows of shape (rows,) or (rows, width)."""
-        while len(rows):
-            count = min(len(rows), len(self._buffer) - self._filled)
-            self._buffer[self._filled : self._filled + count] = rows[:count]
-            self._filled += count
-            rows = rows[count:]
-            if self._filled == len(self._buffer):
-                self._flush()
-
-    def close(self) -> zarr.Array:
-        """Write the rest and return the array. Less than a chunk gets one of its own size."""
-        array = self._flush() if self._filled or self._array is None else self._array
-        if array.shape[0] > self._written:
-            array.resize((self._written, *self._row_shape))
-        return array
-
-    def _flush(self) -> zarr.Array:
-        stop = self._written + self._filled
-        if self._array is None:
-            shape = (stop, *self._row_shape)
-            dims = ("sample", "feature")[: len(shape)]
-            self._array = create_array(
-                self._group, self._name, dims, shape, self._dtype, shape, self._attrs
-            )
-        elif stop > self._array.shape[0]:
-            # Zarr lists every chunk to resize an array, so it grows by doubling.
-            self._array.resize((2 * self._written, *self._row_shape))
-        self._array[self._written : stop] = self._buffer[: self._filled]
-        self._written, self._filled = stop, 0
-        return self._array
 
 
 @dataclass(frozen=True)
@@ -96,23 +37,25 @@ class _Column:
 
 def write_columns(
     group: zarr.Group,
-    side: Path,
+    spool: Spool,
     scan: TableScan,
-    attributes: Sequence[RecipeAttribute],
+    recipe: Recipe,
     files: Sequence[str],
     rows_per_chunk: int,
 ) -> None:
     """Write every array along `sample` but X, and list them in the group's attributes."""
     plan = scan.plan
+    attributes = recipe.sensitive if plan.sensitive else ()
     names = ArrayNames([attribute.array for attribute in attributes])
     sensitive = [
         _attribute(scan, column, attribute)
         for column, attribute in zip(plan.sensitive, attributes, strict=True)
     ]
     identities, weights = [], []
+    by_file = None in (*plan.sensitive, *(each.column for each in recipe.sensitive))
     if plan.id:
-        identities.append(_id(names.take(plan.id), plan.id, scan.ids_are_integers))
-    if plan.names_files:
+        identities.append(_id(names.take(plan.id), plan.id, spool.ids_are_integers))
+    if len(files) > 1 and not by_file:
         spelled = np.array(files, np.dtypes.StringDType())
         identities.append(
             _Column("source_file", str, lambda rows: spelled[rows["file"].to_numpy()])
@@ -126,7 +69,7 @@ def write_columns(
 
     def write(column: _Column) -> None:
         writer = RowWriter(group, column.name, column.dtype, rows_per_chunk, attrs=column.attrs)
-        for rows in _side_batches(side):
+        for rows in spool.side_batches():
             writer.append(column.values(rows))
         writer.close()
 
@@ -141,14 +84,12 @@ def write_columns(
     )
 
 
-def finish_features(
-    group: zarr.Group, numbers: zarr.Array | None, side: Path, scan: TableScan, recipe: Recipe
-) -> int:
+def finish_features(group: zarr.Group, spool: Spool, scan: TableScan, recipe: Recipe) -> int:
     """Complete X from the numeric features, with NaN in its gaps. Return the rows of a chunk."""
     write_array(group, "feature", ["feature"], np.array(recipe.features, object))
-    if numbers is not None and not recipe.categorical:
-        return numbers.chunks[0]
-    return _widen(group, numbers, side, scan, recipe).chunks[0]
+    if spool.numbers is not None and not recipe.categorical:
+        return spool.numbers.chunks[0]
+    return _widen(group, spool, scan, recipe).chunks[0]
 
 
 def fill_gaps(group: zarr.Group, fill: Sequence[float]) -> None:
@@ -162,16 +103,14 @@ def fill_gaps(group: zarr.Group, fill: Sequence[float]) -> None:
             X[rows] = np.where(gaps, fill, block)
 
 
-def _widen(
-    group: zarr.Group, numbers: zarr.Array | None, side: Path, scan: TableScan, recipe: Recipe
-) -> zarr.Array:
+def _widen(group: zarr.Group, spool: Spool, scan: TableScan, recipe: Recipe) -> zarr.Array:
     """Write X as the numeric features followed by the one-hot ones."""
     width = len(recipe.features)
     step = chunk_rows(width, recipe.dtype)
     writer = RowWriter(group, "X", recipe.dtype, step, width)
     coders = {str(scan.labelled.index(x.column)): scan.coder(x) for x in recipe.categorical}
-    take = _row_reader(numbers)
-    for batch in _side_batches(side):
+    take = _row_reader(spool.numbers)
+    for batch in spool.side_batches():
         for start in range(0, batch.num_rows, step):
             rows = batch.slice(start, step)
             parts = [take(rows.num_rows)]
@@ -206,9 +145,13 @@ def _attribute(scan: TableScan, column: str | None, attribute: RecipeAttribute) 
     attrs["labels"] = list(attribute.labels)
     dtype = np.int8 if len(attribute.labels) <= 127 else np.int16
     if column:
-        texts = scan.seen[column].rows
-        coder = Coder(column, texts, attribute.labels, "group", scan.plan.allow_unseen)
-        attrs["labels"] += [_UNSEEN_GROUP] * (coder.count in coder.codes.values())
+        merges = scan.plan.merges_labels(attribute.column or column)
+        coder = Coder(scan.seen[column].rows, attribute.labels, merges=merges)
+        if scan.plan.options.unseen != "missing":
+            coder.refuse_unseen(
+                column, "group", "To give its row no mixture, say --unseen missing."
+            )
+        attrs["labels"] += [_UNSEEN_GROUP] * bool(coder.unseen)
         return _Column(attribute.array, dtype, lambda rows: coder(rows[field]), attrs)
     places = {str(label): place for place, label in enumerate(attribute.labels)}
     # A file without kept rows has no group, and is never looked up.
@@ -233,11 +176,6 @@ def _id(name: str, column: str, integers: bool) -> _Column:
 
 def _copied(field: str) -> Callable[[pa.RecordBatch], np.ndarray]:
     return lambda rows: rows[field].to_numpy()
-
-
-def _side_batches(side: Path) -> Iterator[pa.RecordBatch]:
-    with side.open("rb") as stream:
-        yield from pa.ipc.open_stream(stream)
 
 
 def _chunks(array: zarr.Array) -> Iterator[slice]:

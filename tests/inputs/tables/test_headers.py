@@ -9,9 +9,9 @@ import pyreadstat
 import pytest
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.tables.files import TableFile, connect
 from fairaa_dask.inputs.tables.opening import open_source
-from fairaa_dask.inputs.tables.recipe import TableOptions
 
 RNG = np.random.default_rng(0)
 ANSWERS = RNG.integers(1, 6, (12, 6)).tolist()

@@ -17,11 +17,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairaa_dask.errors import InputError, StoreError
-from fairaa_dask.inputs.recipe import fold
-from fairaa_dask.inputs.tables.cells import Spelling
+from fairaa_dask.inputs.encoder.cells import Spelling
+from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.recipe import Recipe, fold
 from fairaa_dask.inputs.tables.files import TableFile, require, wrong_encoding
-from fairaa_dask.inputs.tables.metadata import ColumnMetadata
-from fairaa_dask.inputs.tables.recipe import TableOptions
 from fairaa_dask.inputs.tables.source import Roles, check_width
 from fairaa_dask.inputs.tables.statistical.value_labels import (
     LabelFindings,
@@ -51,12 +51,9 @@ class FileVariables:
 
 
 def write_variables(
-    file: TableFile, options: TableOptions, roles: Roles, copy: Path, infers: Callable[[str], bool]
+    file: TableFile, options: TableOptions, recipe: Recipe | None, copy: Path
 ) -> FileVariables:
-    """Write a file to `copy` as Parquet.
-
-    `infers` tells of a variable whether its labels may make it a scale, and its codes gaps.
-    """
+    """Write a file to `copy` as Parquet."""
     kind = file.statistical_format
     program, function = _READERS[kind]
     require("pyreadstat", program.lower(), file)
@@ -73,10 +70,11 @@ def write_variables(
             _, meta = read(metadataonly=True, **({"user_missing": True} if kind == "sav" else {}))
             check_width(file, len(meta.column_names))
             about = {name: _metadata(meta, name) for name in meta.column_names}
+            roles = Roles.of(options, recipe, meta.column_names)
             scales, spelling = scales_among(about), Spelling(na=options.na)
             variables = {
                 name: VariableCells(
-                    name, meta, about[name], roles, spelling, name in scales, infers(name)
+                    name, meta, about[name], roles, spelling, name in scales, roles.may_infer(name)
                 )
                 for name in list(filter(roles.may_use, about)) or meta.column_names[:1]
             }

@@ -18,10 +18,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.tables.cells import Cells, Spelling, flags
+from fairaa_dask.inputs.encoder.cells import Cells, Spelling, flags
+from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
+from fairaa_dask.inputs.encoder.wording import listed, shown
 from fairaa_dask.inputs.tables.files import TableFile
-from fairaa_dask.inputs.tables.metadata import ColumnMetadata
-from fairaa_dask.inputs.tables.recipe import listed, shown
 from fairaa_dask.inputs.tables.source import Roles
 from fairaa_dask.inputs.tables.text.rows import are_numbers
 

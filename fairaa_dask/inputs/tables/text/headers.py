@@ -12,10 +12,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder.cells import Spelling
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.wording import shown
 from fairaa_dask.inputs.recipe import fold
-from fairaa_dask.inputs.tables.cells import Spelling
 from fairaa_dask.inputs.tables.files import TableFile
-from fairaa_dask.inputs.tables.recipe import TableOptions, shown
 from fairaa_dask.inputs.tables.source import unnamed
 from fairaa_dask.inputs.tables.surveys import (
     PLAIN_ANSWER,

@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.inputs.tables.files import TableFile, require
-from fairaa_dask.inputs.tables.recipe import TableOptions, listed
 from fairaa_dask.inputs.tables.source import Roles, Source
 from fairaa_dask.inputs.tables.text.rows import are_numbers
 from fairaa_dask.inputs.tables.workbooks.sheet_facts import Cell, SheetFacts, cell_name, facts_of
