@@ -91,6 +91,8 @@ def for_batch(model: Model, data: Data) -> Model:
                 stacklevel=2,
             )
         return model
+    if not (data.streams or at_risk) and with_keys(data, draws).row_keys:
+        return model  # only rows with an empty ID go by position, which is not worth a whole read
     batch = _first_rows_digest(data)
     if at_risk and batch != draws.batch:
         warnings.warn(_FRESH, DataWarning, stacklevel=2)
@@ -162,16 +164,17 @@ def _identifies(sample: Rows, n_rows: int) -> bool:
     return len(np.unique(keys)) == len(keys) and not counts
 
 
-def _first_rows(array: RowArray) -> np.ndarray:
+def _first_rows(array: RowArray, *, streams: bool = True) -> np.ndarray:
     count = min(_FIRST_ROWS, array.shape[0])
-    if isinstance(array, SlicedArray):
+    if isinstance(array, SlicedArray) and streams:
         return array.piece(0, count).whole()
     return LoadedPiece(array.to_dask()[:count].compute()).whole()
 
 
 def _first_rows_digest(data: Data) -> int:
     """A digest of the first rows' values, whatever their chunks and their precision."""
-    return _digest([value_hashes(numbers(_first_rows(data.X), data.dtype, "X"))])
+    first = _first_rows(data.X, streams=data.streams)
+    return _digest([value_hashes(numbers(first, data.dtype, "X"))])
 
 
 def _digest(arrays: Sequence[np.ndarray]) -> int:
