@@ -25,7 +25,7 @@ from benchmarks.reporting import Check
 
 FEATURES = 30
 ROW_BYTES = 287
-MAX_GIB = 1.5
+MAX_GIB = 1.0
 MAX_RATIO = 2.0
 
 

@@ -15,7 +15,7 @@ def test_the_report_prints_years_as_years(command):
     command(f"fit t.csv -k 3 {options} --out r.zarr")
     command("report r.zarr")
     page = Path("report.html").read_text(encoding="utf-8")
-    assert re.search(r"up to 19\d\d\b", Path("r.zarr/zarr.json").read_text(encoding="utf-8"))
+    assert re.search(r"under 19\d\d\b", Path("r.zarr/zarr.json").read_text(encoding="utf-8"))
     assert re.search(r">19\d\d<", page)
     assert re.search(r">\d\d,\d\d\d<", page)
     assert not re.search(r"[> ]1,9\d\d\b", page)

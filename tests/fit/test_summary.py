@@ -114,8 +114,9 @@ def test_a_continuous_attribute_is_stored_only_as_round_bands():
     X, z = mixed(600)
     age = np.linspace(18.123, 77.987, len(X))
     splits = stored(fair(X, {"kind": z, "age": age, "paid": (age > 70) * age})).splits
-    assert [group.label for group in splits[1].groups] == ["up to 38", "38 to 58", "over 58"]
-    assert [group.label for group in splits[2].groups] == ["up to 0", "over 0"]
+    quartiles = ["under 33", "33 to under 48", "48 to under 63", "63 and over"]
+    assert [group.label for group in splits[1].groups] == quartiles
+    assert [group.label for group in splits[2].groups] == ["under 70", "70 and over"]
     colours = [group.colour for split in splits for group in split.groups]
     assert len(set(colours)) == len(colours)
 
