@@ -79,7 +79,7 @@ def test_the_objective_never_rises(seed):
     lam = scale**2 * rng.choice([0, 0.01, 1, 1000])
     rows[0] *= rng.choice([1, 100])
     rows = scale * (rows + rng.choice([0, 1e4]))
-    model = FairAA(K, lam=lam, max_iter=60, **PGD).fit(rows, sensitive_features=groups)
+    model = FairAA(K, lam=lam, trim=0, max_iter=60, **PGD).fit(rows, sensitive_features=groups)
     check(model, rows, groups, lam)
 
 
