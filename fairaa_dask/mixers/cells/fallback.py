@@ -47,7 +47,7 @@ class FallbackCells(CellMixer):
 
         cells = tree.cells_of(V, groups, ties)
         totals, *sums = (np.bincount(cells, rows.w * x, tree.n_cells) for x in (1.0, *rows.X.T))
-        mixtures = nearest((sums * reciprocal(totals)).T @ B.T).copy()
+        mixtures = nearest((np.array(sums) * reciprocal(totals)).T @ B.T).copy()
         seen = np.ones(grouping.n_groups, bool)  # any other group's rows go by coins
         return cls(grouping, seen, population.basis, tree, mixtures, population.draws)
 
