@@ -108,8 +108,14 @@ class Population:
 
     def sizes(self, attributes: Sequence[int]) -> np.ndarray:
         """The effective number of people in each crossing of these attributes."""
-        groups = self.grouping.crossed(self.rows.z, attributes)
-        return effective_sizes(groups, self.weights, self.people, self.grouping.count(attributes))
+        if (key := tuple(attributes)) not in self._sizes:
+            groups, count = self.grouping.crossed(self.rows.z, key), self.grouping.count(key)
+            self._sizes[key] = effective_sizes(groups, self.weights, self.people, count)
+        return self._sizes[key]
+
+    @cached_property
+    def _sizes(self) -> dict[tuple[int, ...], np.ndarray]:
+        return {}
 
     def halves(self, number: int) -> tuple[Self, Self]:
         """Divide the people at random, and each group evenly. Each `number` gives another split."""

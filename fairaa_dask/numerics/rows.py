@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse, vstack
 
-from fairaa_dask.numerics.compiled import IntegerMatrix, Integers, WordMatrix, Words, kernel
+from fairaa_dask.numerics.compiled import Block, IntegerMatrix, Integers, WordMatrix, Words, kernel
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 """SplitMix64's increment, 2⁶⁴ divided by the golden ratio."""
@@ -118,14 +118,28 @@ def value_hashes(X: Any) -> np.ndarray:
 
     The values count in single precision, and X may be sparse.
     """
+    if not issparse(X):
+        values = np.ascontiguousarray(X, X.dtype if X.dtype == np.float32 else np.float64)
+        return _value_hashes(values, _multipliers(X.shape[1]))
     with np.errstate(over="ignore"):
-        X = X.astype(np.float32)
-    if issparse(X):
-        return _sparse_row_sums(X).view(np.int64)
-    X += 0.0  # −0 becomes 0
-    X[np.isnan(X)] = np.nan
-    words = np.ascontiguousarray(X).view(np.uint32)
-    return np.einsum("ij,j->i", words, _multipliers(X.shape[1]), dtype=np.uint64).view(np.int64)
+        return _sparse_row_sums(X.astype(np.float32)).view(np.int64)
+
+
+@kernel(eager=True)
+def _value_hashes(X: Block, multipliers: Words) -> np.ndarray:
+    hashes, row = np.empty(len(X), np.int64), np.empty(X.shape[1], np.float32)
+    words = row.view(np.uint32)
+    for i in range(len(X)):
+        for j in range(len(row)):
+            row[j] = X[i, j]
+        total = np.uint64(0)
+        for j in range(len(row)):
+            size = words[j] & np.uint32(0x7FFFFFFF)
+            # −0 counts as 0, and every NaN as one.
+            word = np.uint32(0x7FC00000) if size > 0x7F800000 else words[j] if size else size
+            total += np.uint64(np.uint32(word)) * np.uint64(multipliers[j])
+        hashes[i] = np.int64(total)
+    return hashes
 
 
 def _sparse_row_sums(X: Any) -> np.ndarray:
