@@ -45,7 +45,7 @@ def test_another_matrix_needs_no_x(var, factor, cells, fairaa, assert_plain_mode
 
 def test_arrays_of_a_store_can_be_named_by_their_paths(cells, fairaa, assert_plain_model):
     write(cells, "cells.zarr")
-    fairaa("fit cells.zarr -k 3 --sensitive obs/sex/codes --weights obs/w --seed 0 --n-init 1 --out out.zarr")
+    fairaa("fit cells.zarr -k 3 --sensitive obs/sex/codes --weights obs/w --out out.zarr")
     assert_plain_model(load("out.zarr"), ids=False)
 
 
