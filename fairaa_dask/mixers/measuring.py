@@ -34,12 +34,13 @@ _REDRAWN_ROWS = 8_000
 
 def measure(
     fit: Fit,
+    mixer: Mixer,
     population: Population,
     attributes: Sequence[Attribute],
     asked: Sequence[Question],
     on_X: Callable[[Question, np.ndarray], Reading | None],
 ) -> Hiding:
-    """Say how well what `fit` learns hides the attributes, but not its method or its cost.
+    """Say how well `mixer`, which `fit` learnt, hides the attributes. Its cost is left at 0.
 
     `on_X` answers a question from the features, among the groups in a mask.
     """
@@ -56,7 +57,7 @@ def measure(
     small = _small_groups(population, attributes)
     hiding = Hiding(
         attributes=tuple(each.name for each in attributes),
-        method="",
+        method=mixer.sentence(),
         people=people,
         readings=tuple(answered.values()),
         bands={each.name: tuple(band_labels(each.edges)) for each in attributes if not each.groups},
@@ -66,6 +67,7 @@ def measure(
         ),
         n_small_groups=len(small),
         crossings_covered=covered,
+        leading_changes=_leading_changes(mixer, population),
     )
     if hiding.worst is None:
         return hiding
@@ -80,12 +82,6 @@ def measure(
         rows = np.concatenate([np.bincount(each.population.people) for each in repeated])
         hiding = replace(hiding, pooled=pooled, pooled_rows=float(rows.mean()))
     return hiding
-
-
-def with_method(hiding: Hiding, mixer: Mixer, population: Population) -> Hiding:
-    """Add what the final mixer says of itself, and what its noise does to the rows."""
-    changes = _leading_changes(mixer, population)
-    return replace(hiding, method=mixer.sentence(), leading_changes=changes)
 
 
 def read_among(question: Question, trials: Sequence[Trial], tested: np.ndarray) -> Reading | None:

@@ -6,7 +6,6 @@ one read gathers. Unless those are all the rows, one more read sums over the fin
 
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +18,7 @@ from fairaa_dask.fit.result import Fitted
 from fairaa_dask.inputs.attributes.bands import grouping_of
 from fairaa_dask.mixers import mixture_function
 from fairaa_dask.mixers.choosing import choose
-from fairaa_dask.mixers.measuring import measure, read_among, with_method
+from fairaa_dask.mixers.measuring import measure, read_among
 from fairaa_dask.mixers.population import CoordinateScan, Population
 from fairaa_dask.mixers.read_back import Question, Trial, questions
 from fairaa_dask.mixers.simplex import EqualMeans
@@ -155,11 +154,10 @@ class _Hider:
         population = Population.of(scan, rows, self._grouping, prepared.seed)
         asked = list(questions(prepared.attributes, rows.z, population.weights))
         ties = ties_in(self.sample, sample.X, self._people)
-        with one_thread(), ThreadPoolExecutor(1) as beside:
+        with one_thread():
             fit = choose(population, asked, ties, gaps=bool(self.has_gaps))
-            final = beside.submit(fit, population)
-            hiding = measure(fit, population, prepared.attributes, asked, self._read_from_X)
-            hiding = with_method(hiding, mixer := final.result(), population)
+            mixer = fit(population)
+            hiding = measure(fit, mixer, population, prepared.attributes, asked, self._read_from_X)
         for failure in hiding.failures[:1]:
             warnings.warn(
                 f"The fit of {len(fitted.model.A)} archetypes did not hide {failure.name}, "
