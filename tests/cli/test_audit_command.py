@@ -62,6 +62,7 @@ def test_the_report_includes_it(folder, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("source", ["new.csv", "new.zarr"])
+@pytest.mark.slow
 def test_a_model_from_python_takes_its_attribute_from_the_flag(folder, tmp_path, source):
     old, new = people(0), people(1)
     X, male = new[["a", "b"]].to_numpy(float), (new["sex"] == "m").astype(int)

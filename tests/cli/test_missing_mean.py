@@ -34,6 +34,7 @@ def one_hot(frame):
 @pytest.mark.parametrize(
     "extras", [pytest.param("", marks=pytest.mark.slow), "--weights w --categorical town"]
 )
+@pytest.mark.slow
 def test_a_table_its_store_and_its_frame_give_one_model(command, extras):
     frame = people()
     frame.to_csv("t.csv", index=False)

@@ -177,6 +177,7 @@ def test_an_audit_survives_save_and_load_and_can_be_repeated(X, halves, tmp_path
     assert model.fit(X, sensitive_features=z).audit_ is None
 
 
+@pytest.mark.slow
 def test_an_attribute_that_the_fit_was_not_given(X, halves):
     age = np.random.default_rng(6).normal(size=len(X))
     model = FairAA(3, **QUICK).fit(X, sensitive_features={"age": age})

@@ -150,6 +150,7 @@ def test_a_work_folder_on_s3(s3, client, tmp_path):
     assert s3.fs.find(work) == []
 
 
+@pytest.mark.slow
 def test_credentials_reach_no_graph_log_or_store(s3, store, client, monkeypatch, caplog):
     sent, run = [], graphs.run
 

@@ -51,6 +51,7 @@ def test_the_rest_fit_as_without_the_row(value, dtype, standardize):
 
 
 @pytest.mark.usefixtures("either_path")
+@pytest.mark.slow
 def test_several_wild_rows_do_not_hide_each_other():
     X, z = mixtures()
     X[[3, 4], 0], X[5, 0], X[6], X[8, 4], X[9, 4] = 99999, 1e15, -5e3, 400, np.nan

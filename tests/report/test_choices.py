@@ -19,6 +19,8 @@ from fairaa_dask.report import pictures, write_report
 from tests.internals import change_result
 from tests.report.reading import described, drawn, table_rows, visible, words
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"random_state": 0, "n_init": 1}
 
 

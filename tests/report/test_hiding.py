@@ -104,6 +104,7 @@ def test_a_command_from_before_the_default_changed_gives_the_same_model(run):
 
 
 @pytest.mark.parametrize("equalize", ["auto", "means"])
+@pytest.mark.slow
 def test_the_code_carries_equalize_bands_and_id(people, equalize, tmp_path):
     rng = np.random.default_rng(1)
     X = people.drop(columns="sex").assign(age=rng.uniform(20, 80, 500), who=rng.permutation(500))

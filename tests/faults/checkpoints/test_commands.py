@@ -85,6 +85,7 @@ def test_sigkill_costs_one_read_at_most(stage, store, uninterrupted, fairaa, spa
     assert_tidy()
 
 
+@pytest.mark.slow
 def test_sigkill_while_the_mixer_is_learnt(store, fairaa, tmp_path):
     args = command(store, *PLACES, equalize="auto")
     killed = Driver(tmp_path, args, Trap("fairaa_dask.fit.mixing.hiding:measure"))
@@ -250,6 +251,7 @@ def test_a_finished_command_changes_nothing(store, fairaa, spans_read):
     assert contents(".") == files
 
 
+@pytest.mark.slow
 def test_a_table_resumes_with_its_audit(fairaa):
     X, z = mixtures(800)
     pd.DataFrame(X, columns=list("abcd")).assign(z=np.where(z, "f", "m")).to_csv(
