@@ -1,4 +1,13 @@
-"""The package's exceptions and warnings. Each message names the cause."""
+"""The package's exceptions and warnings, and how their messages name an option."""
+
+
+def option(name: str, value: object) -> str:
+    """Write an option and its value for a message, as Python takes them: `missing='drop'`.
+
+    A message names an option between backticks, with or without a value, and never as a flag.
+    The command rewrites such names as its own flags when it prints them.
+    """
+    return f"`{name}={value!r}`"
 
 
 class FairAAError(Exception):
