@@ -22,7 +22,7 @@ from fairaa_dask.inputs.attributes import (
     unseen_group,
 )
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.encoder.cells.spellings import feature_markers
+from fairaa_dask.inputs.encoder.entries.spellings import feature_markers
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import log_columns
 from fairaa_dask.inputs.frames import as_pandas, is_frame

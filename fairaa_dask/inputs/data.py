@@ -159,10 +159,10 @@ class Data:
     @property
     def entries(self) -> int:
         """The values of X that a read goes through: all of them, or those of `sparse` rows."""
-        starts, cells = self.X.row_starts, math.prod(self.X.shape)
+        starts, size = self.X.row_starts, math.prod(self.X.shape)
         if starts is None or self.X.shape[1] < _SPARSE_COLUMNS:
-            return cells
-        return int(starts[-1]) if starts[-1] <= _SPARSE_DENSITY * cells else cells
+            return size
+        return int(starts[-1]) if starts[-1] <= _SPARSE_DENSITY * size else size
 
     @property
     def sparse(self) -> bool:
@@ -322,7 +322,7 @@ class Span:
 
 
 def _sparse_numbers(X: Any, dtype: np.dtype, log: Sequence[int]) -> Any:
-    """Return a CSR slab in `dtype`, with no cell stored twice, and the columns `log` logged."""
+    """Return a CSR slab in `dtype`, with no entry stored twice, and the columns `log` logged."""
     X = csr_array((numbers(X.data, dtype, "X"), X.indices, X.indptr), X.shape)
     if not X.has_canonical_format:
         X = X + csr_array(X.shape, dtype=dtype)  # unlike `sum_duplicates`, it need not sort

@@ -1,6 +1,6 @@
 """The numbers in an array that stand for a missing value, because `na` says so.
 
-A table's markers are not handled here, since they are matched as its cells are read.
+A table's markers are not handled here, since they are matched as its entries are read.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -32,7 +32,7 @@ _DEFAULT_FILLS = {
     "f4": 9.969209968386869e36,
     "f8": 9.969209968386869e36,
 }
-"""What an unwritten NetCDF cell holds if there is no `_FillValue`. Every byte counts as data."""
+"""What an unwritten NetCDF entry holds if there is no `_FillValue`. Every byte counts as data."""
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ class Recipe:
     no_data: Mapping[str, float] = field(default_factory=dict)
     """The code that was taken for a gap in each of some numeric columns."""
     units: Mapping[str, str] = field(default_factory=dict)
-    """The unit, such as kg or $, that the cells of each of some numeric columns had."""
+    """The unit, such as kg or $, that the entries of each of some numeric columns had."""
     as_is: tuple[str, ...] = ()
     """The columns in which every spelling is a label of its own."""
     constant: tuple[str, ...] = ()

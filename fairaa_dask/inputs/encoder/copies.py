@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fairaa_dask.inputs.attributes.recodings import Recodings, comparable, copy_reason
-from fairaa_dask.inputs.encoder.cells import Cells
+from fairaa_dask.inputs.encoder.entries import Entries
 from fairaa_dask.inputs.encoder.plan import Plan
 from fairaa_dask.inputs.recipe import FILE
 
@@ -20,12 +20,12 @@ class AttributeCopies:
         attributes = plan.sensitive if plan.finds_copies else []
         self._recodings = {name: Recodings(len(self._features)) for name in attributes}
 
-    def add(self, numbers: np.ndarray, cells: Mapping[str, Cells], file: int) -> None:
+    def add(self, numbers: np.ndarray, entries: Mapping[str, Entries], file: int) -> None:
         """Take in a batch of one file. The first columns of `numbers` are the numeric features."""
         width = len(self._plan.numeric)
 
         def block(rows: slice, places: np.ndarray) -> np.ndarray:
-            labelled = [cells[self._features[place]] for place in places[places >= width]]
+            labelled = [entries[self._features[place]] for place in places[places >= width]]
             labels = [comparable(x.texts.to_pandas())[x.rows[rows]] for x in labelled]
             return np.column_stack([numbers[rows, places[places < width]], *labels])
 
@@ -35,7 +35,7 @@ class AttributeCopies:
             if name is None:
                 recodings.add(pd.Series([self._plan.file_groups[file]] * len(numbers)), block)
             else:
-                recodings.add(cells[name].values().to_pandas(), block)
+                recodings.add(entries[name].values().to_pandas(), block)
 
     def without(self, plan: Plan) -> Plan:
         """Return a settled plan, less the features that have proved to be an attribute."""

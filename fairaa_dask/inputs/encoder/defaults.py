@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fairaa_dask.inputs.encoder.cells import Cells
+from fairaa_dask.inputs.encoder.entries import Entries
 from fairaa_dask.inputs.encoder.statistics import NumberStatistics, is_nines
 from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.recipe import ROUNDING
@@ -51,13 +51,13 @@ def id_kind(table: Table, name: str) -> IdKind | None:
     is_named = bool(_ID_NAME.fullmatch(words)) or table.about(name).origin == "respondent ID"
     is_counter = bool(_COUNTER_NAME.fullmatch(words))
     has_name = is_named or is_counter or bool(_NUMBER_NAME.fullmatch(words))
-    if not (has_name or _rises(table.first_cells(name, COUNTING_ROWS))):
+    if not (has_name or _rises(table.first_entries(name, COUNTING_ROWS))):
         return None
     first = table.first_values(name)[:_JUDGED_IDS]
-    cells = Cells.of(first, table.spelling.in_column(name))
-    texts = cells.values().drop_null().to_pylist()
+    entries = Entries.of(first, table.spelling.in_column(name))
+    texts = entries.values().drop_null().to_pylist()
     numbers = [int(whole[1]) for whole in map(_WHOLE.fullmatch, texts) if whole]
-    is_text = not cells.is_number.any()
+    is_text = not entries.is_number.any()
     if len(texts) < 3 or (len(numbers) < len(texts) and not is_text):
         return None
     if len(set(texts)) < len(first):
@@ -71,9 +71,9 @@ def id_kind(table: Table, name: str) -> IdKind | None:
     return "sequence" if ones == 1 or (ones >= 0.5 and len(texts) >= _SKIPPING_ROWS) else None
 
 
-def _rises(cells: Sequence[Any]) -> bool:
-    """Tell whether cells are rising whole numbers, which quickly rules most columns out."""
-    numbers = [_WHOLE.fullmatch(str(cell).strip()) for cell in cells]
+def _rises(entries: Sequence[Any]) -> bool:
+    """Tell whether entries are rising whole numbers, which quickly rules most columns out."""
+    numbers = [_WHOLE.fullmatch(str(entry).strip()) for entry in entries]
     return all(a and b and int(a[1]) < int(b[1]) for a, b in pairwise(numbers))
 
 
@@ -81,8 +81,8 @@ def holds_categories(tables: Sequence[Table], name: str) -> bool:
     """Tell by its first rows whether text has few labels, and is no ID, date or free text."""
     if any(table.type_of(name) not in ("VARCHAR", "ENUM") for table in tables):
         return False
-    cells = (Cells.of(x.first_values(name), x.spelling.in_column(name)) for x in tables)
-    values = [text for each in cells for text in each.values().drop_null().to_pylist()]
+    entries = (Entries.of(x.first_values(name), x.spelling.in_column(name)) for x in tables)
+    values = [text for each in entries for text in each.values().drop_null().to_pylist()]
     labels = set(values)
     most = min(MAX_GUESSED_CATEGORIES, len(values) - 1, max(_FEW_LABELS, len(values) // 2))
     return 0 < len(labels) <= most and not all(map(_DATE.fullmatch, labels))
@@ -117,9 +117,9 @@ def no_data_codes(statistics: NumberStatistics, usable: np.ndarray) -> dict[int,
         possible = usable & np.isfinite(low) & (~mostly_zero | (is_conventional and code < -99))
         shows = possible & holds & statistics.many_valued
         if is_conventional:
-            is_code = lowest.cells[shows & (far | ((low >= 0) & (code <= -99)))].sum() > 1
+            is_code = lowest.entries[shows & (far | ((low >= 0) & (code <= -99)))].sum() > 1
         else:
-            is_code = (shows & far & (lowest.cells > 1)).sum() > 1
+            is_code = (shows & far & (lowest.entries > 1)).sum() > 1
         if is_code:
             marked = np.flatnonzero(possible & (low > code) & (far | (low >= 0))).tolist()
             found |= {place: code for place in marked if holds[place] or place not in found}

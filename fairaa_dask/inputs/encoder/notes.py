@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fairaa_dask.inputs.encoder.cells.labels import label_key
 from fairaa_dask.inputs.encoder.defaults import holds_categories, seems_survey_weight
+from fairaa_dask.inputs.encoder.entries.labels import label_key
 from fairaa_dask.inputs.encoder.plan import TEXT
 from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.encoder.statistics import is_nines
@@ -38,11 +38,11 @@ def default_notes(scan: TableScan, recipe: Recipe) -> Iterator[str]:
         )
     for code in dict.fromkeys(plan.no_data.values()):
         if names := [x for x in +scan.coded if plan.no_data[x] == code]:
-            cells = counted(sum(scan.coded[name] for name in names), "cell")
+            entries = counted(sum(scan.coded[name] for name in names), "value")
             undo = (
                 f"{say('as_is', names[:_FEW_NAMES])} keeps it{' there' * bool(names[_FEW_NAMES:])}"
             )
-            yield f"Took {code:.10g} for no data, in {cells} of {listed(names)}. {undo}."
+            yield f"Took {code:.10g} for no data, in {entries} of {listed(names)}. {undo}."
     for name in filter(plan.merges_labels, scan.labelled):
         seen = scan.seen[name]
         if merged := [x for x in seen.spellings() if x[1:] and not seen.may_differ(x)]:
@@ -94,14 +94,14 @@ def fit_warnings(first: TableScan, scan: TableScan) -> Iterator[str]:
                 f"{label!r} counts as a value of {name!r}. If it marks a missing one, "
                 f"say {say('na', [label])}."
             )
-    for name, counts in first.cell_counts.items():
+    for name, counts in first.entry_counts.items():
         if plan.left_out.get(name) != TEXT:
             continue
         word = counts.first_word
         if word is None or _WITH_UNIT.fullmatch(word.text):
             if word or counts.unit:
                 yield (
-                    f"{name!r} is left out as text, but its cells look like a number with a unit. "
+                    f"{name!r} is left out as text, but it seems to hold numbers with a unit. "
                     "To use the column, convert it to one unit, and save the numbers alone."
                 )
         elif 10 * counts.numbers > counts.words:
@@ -119,9 +119,9 @@ def suspect_codes(scan: TableScan) -> Iterator[str]:
         for j in np.flatnonzero(is_nines(sign * end.value) & np.isfinite(end.next)):
             code, rest = sign * end.value[j], sorted([sign * end.next[j], -sign * other.value[j]])
             if stands_apart(code, *rest) and scan.plan.numeric[j] not in scan.plan.as_is:
-                found.setdefault(round(code, 1), {})[scan.plan.numeric[j]] = int(end.cells[j])
-    for code, cells in found.items():
+                found.setdefault(round(code, 1), {})[scan.plan.numeric[j]] = int(end.entries[j])
+    for code, rows in found.items():
         yield (
             f"{code:.10g} looks like a code for a missing value, and is used as a number "
-            f"({sum(cells.values()):,} in {listed(cells, 5)}). If it is one, say --na={code:.10g}."
+            f"({sum(rows.values()):,} in {listed(rows, 5)}). If it is one, say --na={code:.10g}."
         )

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.attributes.kinds import kinds_of
-from fairaa_dask.inputs.encoder.cells import Cells
-from fairaa_dask.inputs.encoder.cells.labels import label_key
-from fairaa_dask.inputs.encoder.cells.numbers import CellCounts
 from fairaa_dask.inputs.encoder.defaults import IdKind, holds_categories, id_kind
+from fairaa_dask.inputs.encoder.entries import Entries
+from fairaa_dask.inputs.encoder.entries.labels import label_key
+from fairaa_dask.inputs.encoder.entries.numbers import EntryCounts
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import selected
 from fairaa_dask.inputs.encoder.table import Table
@@ -24,7 +24,7 @@ _AUTO = "auto"
 """Among the categorical columns, this stands for all the text that has few labels."""
 _NAMES_SHOWN = 20
 """The most column names in a message: a few lines of a terminal."""
-_JUDGED_CELLS = 1_000
+_JUDGED_ENTRIES = 1_000
 """The values that suggest whether a column is numeric. A wrong guess costs a second read."""
 
 
@@ -49,7 +49,7 @@ class Plan:
     no_data: Mapping[str, float] = field(default_factory=dict)
     """The code that is a gap in each of some numeric columns."""
     units: Mapping[str, str] = field(default_factory=dict)
-    """The unit that a fit found in the cells of each of some numeric columns."""
+    """The unit that a fit found in the entries of each of some numeric columns."""
     undecided: list[str] = field(default_factory=list)
     """Columns that are features if they prove numeric. Those that seem so are in `numeric`."""
     left_out: dict[str, str] = field(default_factory=dict)
@@ -363,15 +363,15 @@ def _column_order(tables: Sequence[Table]) -> list[str]:
     return list(dict.fromkeys([*tables[0].names, *later]))
 
 
-def first_counts(tables: Sequence[Table], name: str, *, infers: bool = True) -> CellCounts:
+def first_counts(tables: Sequence[Table], name: str, *, infers: bool = True) -> EntryCounts:
     """Count the numbers and words among a column's first values."""
-    counts = CellCounts()
+    counts = EntryCounts()
     for table in (table for table in tables if name in table):
         if table.is_typed(name):
-            counts.numbers += _JUDGED_CELLS
+            counts.numbers += _JUDGED_ENTRIES
         elif not table.may_hold_numbers(name):
-            counts.words += _JUDGED_CELLS
-        elif counts.numbers + counts.words < _JUDGED_CELLS:
-            cells = Cells.of(table.first_values(name), table.spelling.in_column(name))
-            counts.read(cells, table, 0, infers=infers)
+            counts.words += _JUDGED_ENTRIES
+        elif counts.numbers + counts.words < _JUDGED_ENTRIES:
+            entries = Entries.of(table.first_values(name), table.spelling.in_column(name))
+            counts.read(entries, table, 0, infers=infers)
     return counts

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.attributes.kinds import kind_of
-from fairaa_dask.inputs.encoder.cells import Cells
-from fairaa_dask.inputs.encoder.cells.labels import Coder, LabelCounts, label_like
-from fairaa_dask.inputs.encoder.cells.numbers import CellCounts
 from fairaa_dask.inputs.encoder.copies import AttributeCopies
+from fairaa_dask.inputs.encoder.entries import Entries
+from fairaa_dask.inputs.encoder.entries.labels import Coder, LabelCounts, label_like
+from fairaa_dask.inputs.encoder.entries.numbers import EntryCounts
 from fairaa_dask.inputs.encoder.plan import Plan
 from fairaa_dask.inputs.encoder.statistics import NumberStatistics
 from fairaa_dask.inputs.encoder.table import Batch, Table
@@ -26,7 +26,7 @@ class Decoded:
 
     numbers: np.ndarray
     """The columns of `TableScan.numeric`, (rows, columns), with NaN in every gap."""
-    cells: dict[str, Cells]
+    entries: dict[str, Entries]
     """The columns of `TableScan.labelled`."""
     gaps: dict[str, np.ndarray]
     """For each of all those columns that has any, its missing values, as a mask (rows,)."""
@@ -49,14 +49,14 @@ class TableScan:
         self.numeric = [*plan.numeric, *filter(None, [plan.weights])]
         self.texts = self.labelled + [name for name in plan.undecided if name not in features]
 
-        self.number_counts = [CellCounts() for _ in self.numeric]
-        self.text_counts = {name: CellCounts() for name in self.texts}
+        self.number_counts = [EntryCounts() for _ in self.numeric]
+        self.text_counts = {name: EntryCounts() for name in self.texts}
         self.seen = {name: LabelCounts() for name in self.labelled}
         self.statistics = NumberStatistics(len(plan.numeric))
         self.copies = AttributeCopies(plan)
         self.missing: Counter[str] = Counter()
         self.coded: Counter[str] = Counter()
-        """The cells of each column that held its code for no data."""
+        """The entries of each column that held its code for no data."""
         self.first_missing: str | None = None
         self.rows_by_table: Counter[int] = Counter()
         self.rows_read = self.rows_with_gaps = self.values_filled = 0
@@ -67,7 +67,7 @@ class TableScan:
         return self.rows_by_table.total()
 
     @property
-    def cell_counts(self) -> dict[str, CellCounts]:
+    def entry_counts(self) -> dict[str, EntryCounts]:
         return self.text_counts | dict(zip(self.numeric, self.number_counts, strict=True))
 
     def coder(self, column: Categorical) -> Coder:
@@ -87,14 +87,14 @@ class TableScan:
     def decode(self, table: Table, batch: Batch, unusable: np.ndarray | None = None) -> Decoded:
         """Read a batch, and count its labels. No `unusable`, (rows,), row is kept."""
         numbers, has_gaps = self._numbers(table, batch)
-        cells: dict[str, Cells] = {}
+        entries: dict[str, Entries] = {}
         for name, values in zip(self.texts, batch.texts, strict=False):
-            own, counts = Cells.of(values, table.spelling.in_column(name)), self.text_counts[name]
+            own, counts = Entries.of(values, table.spelling.in_column(name)), self.text_counts[name]
             if name in self.seen:
-                counts.add(cells.setdefault(name, own), table, batch.start)
+                counts.add(entries.setdefault(name, own), table, batch.start)
             else:
                 counts.read(own, table, batch.start, infers=self.plan.options.infers)
-        gaps = {name: gap for name in self.labelled if (gap := cells[name].missing).any()}
+        gaps = {name: gap for name in self.labelled if (gap := entries[name].missing).any()}
         if has_gaps:
             absent = np.isnan(numbers)
             gaps |= {self.numeric[n]: absent[:, n] for n in np.flatnonzero(absent.any(axis=0))}
@@ -102,16 +102,16 @@ class TableScan:
         keep = keep if unusable is None else keep & ~unusable
         weights = numbers[keep, -1] if self.plan.weights else np.ones(keep.sum())
         for name, seen in self.seen.items():
-            seen.add(cells[name], keep, weights)
+            seen.add(entries[name], keep, weights)
             self._check_count(name, seen)
-        return Decoded(numbers, cells, gaps, keep)
+        return Decoded(numbers, entries, gaps, keep)
 
     def count(self, table: Table, start: int, rows: Decoded, number: int = 0) -> None:
         """Count a batch that begins in row `start` of the table with this `number`."""
         kept = rows.numbers if rows.keep.all() else rows.numbers[rows.keep]
         weights = kept[:, -1].copy() if self.plan.weights else np.ones(len(kept))
         self.statistics.add(kept[:, : len(self.plan.numeric)], weights, bool(rows.gaps))
-        self.copies.add(rows.numbers, rows.cells, number)
+        self.copies.add(rows.numbers, rows.entries, number)
         self.rows_read += len(rows.keep)
         self.rows_by_table[number] += len(kept)
         if rows.gaps:
@@ -168,12 +168,12 @@ class TableScan:
         return numbers, has_gaps
 
     def _written(self, table: Table, place: int, texts: pa.Array, start: int) -> np.ndarray:
-        """Read the cells of a numeric column that came as text, as floats of shape (rows,)."""
+        """Read the entries of a numeric column that came as text, as floats of shape (rows,)."""
         name, counts, options = self.numeric[place], self.number_counts[place], self.plan.options
         if name in self.plan.ordinal:
             return self._ranks(table, name, texts)
-        cells = Cells.of(texts, table.spelling.in_column(name))
-        values = counts.read(cells, table, start, infers=options.infers)
+        entries = Entries.of(texts, table.spelling.in_column(name))
+        values = counts.read(entries, table, start, infers=options.infers)
         if name in self._certain:
             way_out = f"If it is a column of categories, say {options.say('categorical', [name])}."
             is_feature = place < len(self.plan.numeric)
@@ -182,10 +182,10 @@ class TableScan:
 
     def _ranks(self, table: Table, name: str, texts: pa.Array) -> np.ndarray:
         """Number the answers in an ordinal column from 1, as floats of shape (rows,)."""
-        words, cells = self.plan.ordinal[name], Cells.of(texts, table.spelling.in_column(name))
+        words, entries = self.plan.ordinal[name], Entries.of(texts, table.spelling.in_column(name))
         labels = [word if (number := label_like(0, word)) is None else number for word in words]
         numbered = not any(isinstance(label, str) for label in labels)
-        found = cells.texts.drop_null().to_pylist()
+        found = entries.texts.drop_null().to_pylist()
         coder = Coder(found, labels if numbered else words, merges=self.plan.merges_labels(name))
         for word in coder.unseen:
             raise InputError(
@@ -193,7 +193,7 @@ class TableScan:
                 f"{listed(words, 12)}. Add it there or, if it is no answer, say "
                 f"{self.plan.options.say('na', [word])}."
             )
-        codes = coder(cells.texts)[cells.rows]
+        codes = coder(entries.texts)[entries.rows]
         return np.where(codes < 0, np.nan, codes + 1)
 
     def _refuse(

@@ -9,8 +9,8 @@ import numpy as np
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.attributes import Label
 from fairaa_dask.inputs.attributes.kinds import by_type, is_continuous, kind_of
-from fairaa_dask.inputs.encoder.cells.labels import label_like, typed_labels
 from fairaa_dask.inputs.encoder.defaults import no_data_codes, rounded_constants
+from fairaa_dask.inputs.encoder.entries.labels import label_like, typed_labels
 from fairaa_dask.inputs.encoder.plan import TEXT, Plan
 from fairaa_dask.inputs.encoder.scan import TableScan, too_many_labels
 from fairaa_dask.inputs.encoder.table import Table
@@ -44,10 +44,10 @@ def settled_scans(plan: Plan, read: Callable[[Plan], TableScan]) -> tuple[TableS
 
 def _with_decided_columns(scan: TableScan) -> Plan:
     """Return the plan with the columns that proved numeric over all the rows."""
-    plan, cell_counts = scan.plan, scan.cell_counts
+    plan, entry_counts = scan.plan, scan.entry_counts
     left_out = dict(plan.left_out)
     for name in plan.undecided:
-        counts = cell_counts[name]
+        counts = entry_counts[name]
         if counts.is_numeric:
             way_out = f"To leave the column out, say {plan.options.say('exclude', [name])}."
             counts.refuse_words(name, plan.options, way_out * (not plan.options.in_python))

@@ -14,14 +14,14 @@ _SAMPLED_ROWS = 512
 
 @dataclass(frozen=True)
 class Lowest:
-    """Each column's lowest value, the cells that hold it, and the next value. Each is (d,).
+    """Each column's lowest value, the entries that hold it, and the next value. Each is (d,).
 
     The last two are exact only where the lowest value could be a code, which spares most columns
     two passes. Elsewhere the next value repeats the lowest.
     """
 
     value: np.ndarray
-    cells: np.ndarray
+    entries: np.ndarray
     next: np.ndarray
 
     @classmethod
@@ -33,20 +33,20 @@ class Lowest:
         """Of `rows`, (rows, d), or of their negatives. NaN is left out."""
         sign, extreme = (-1, np.fmax) if negated else (1, np.fmin)
         value = extreme.reduce(rows, initial=sign * np.inf).astype(np.float64)
-        cells, following = np.ones(len(value)), value.copy()
+        entries, following = np.ones(len(value)), value.copy()
         is_round = (value < -1) & (value == np.round(value)) & (not negated)
         for place in np.flatnonzero(is_round | is_nines(value)):
             column = rows[:, place]
             others = column[column != value[place]]
-            cells[place] = len(column) - len(others)
+            entries[place] = len(column) - len(others)
             following[place] = extreme.reduce(others, initial=sign * np.inf)
-        return cls(sign * value, cells, sign * following)
+        return cls(sign * value, entries, sign * following)
 
     def __add__(self, other: "Lowest") -> "Lowest":
         value, both = np.minimum(self.value, other.value), (self, other)
-        cells = np.add(*(x.cells * (x.value == value) for x in both))
+        entries = np.add(*(x.entries * (x.value == value) for x in both))
         following = np.minimum(*(np.where(x.value == value, x.next, x.value) for x in both))
-        return Lowest(value, cells, following)
+        return Lowest(value, entries, following)
 
 
 def is_nines(values: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fairaa_dask.inputs.encoder.cells import Spelling
+from fairaa_dask.inputs.encoder.entries import Spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.recipe import fold
 
@@ -41,7 +41,7 @@ class Table(ABC):
     def where(self, row: int) -> str:
         """Describe a 0-based data row for a message."""
 
-    def first_cells(self, name: str, count: int) -> Sequence[Any]:
+    def first_entries(self, name: str, count: int) -> Sequence[Any]:
         """Return a few of a column's first values, as text or as they are stored."""
         return self.first_values(name)[:count].to_pylist()
 
@@ -90,7 +90,7 @@ class Batch:
     start: int
     """The 0-based number of the first among the table's data rows."""
     numbers: np.ndarray
-    """(rows, numeric columns), with NaN where a cell holds no plain number."""
+    """(rows, numeric columns), with NaN where an entry holds no plain number."""
     strays: dict[int, pa.Array]
-    """For each numeric column with cells that are no plain numbers: their text, else null."""
+    """For each numeric column with entries that are no plain numbers: their text, else null."""
     texts: Sequence[pa.Array]

@@ -10,8 +10,8 @@ import pandas as pd
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.encoder import notes
-from fairaa_dask.inputs.encoder.cells import MARKERS, Spelling
-from fairaa_dask.inputs.encoder.cells.spellings import doubtful_markers, with_spelling
+from fairaa_dask.inputs.encoder.entries import MARKERS, Spelling
+from fairaa_dask.inputs.encoder.entries.spellings import doubtful_markers, with_spelling
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.plan import Plan, plan_from_options, plan_from_recipe
 from fairaa_dask.inputs.encoder.scan import TableScan

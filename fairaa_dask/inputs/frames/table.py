@@ -11,10 +11,10 @@ import pyarrow as pa
 from pandas.api import types
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.encoder.cells import Cells, Spelling
-from fairaa_dask.inputs.encoder.cells.labels import Coder, label_like, one_hot
-from fairaa_dask.inputs.encoder.cells.numbers import CellCounts
 from fairaa_dask.inputs.encoder.defaults import COUNTING_ROWS
+from fairaa_dask.inputs.encoder.entries import Entries, Spelling
+from fairaa_dask.inputs.encoder.entries.labels import Coder, label_like, one_hot
+from fairaa_dask.inputs.encoder.entries.numbers import EntryCounts
 from fairaa_dask.inputs.encoder.plan import Plan
 from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.encoder.table import HEAD_ROWS, Batch, Table
@@ -54,7 +54,7 @@ class FrameTable(Table):
     def first_values(self, name: str) -> pa.Array:
         return _texts(self.frame.iloc[:HEAD_ROWS, self.place(name)])
 
-    def first_cells(self, name: str, count: int) -> Sequence[Any]:
+    def first_entries(self, name: str, count: int) -> Sequence[Any]:
         return self._top[:count, self.place(name)].tolist()
 
     def type_of(self, name: str) -> str:
@@ -96,18 +96,18 @@ class FrameTable(Table):
             return column.mask(column.isin(spelling.codes)) if spelling.codes else column
         if known is None:
             return column
-        cells = Cells.of(_texts(column), spelling)
+        entries = Entries.of(_texts(column), spelling)
         if known.kind == "continuous":
-            values = (counts := CellCounts()).read(cells, self, 0)
+            values = (counts := EntryCounts()).read(entries, self, 0)
             return column if counts.words else pd.Series(values, column.index)
-        texts = cells.texts.to_pylist()
+        texts = entries.texts.to_pylist()
         coder = Coder(filter(None, texts), known.labels, merges=merges)
         # A new group keeps its spelling, for the error that names it.
         new = {text: label_like(known.labels[0], text) for text in coder.unseen}
         found = {x: known.labels[code] for x, code in coder.codes.items() if x not in new}
         found |= {text: text if label is None else label for text, label in new.items()}
         labels = np.array(list(map(found.get, texts)), object)
-        return pd.Series(labels[cells.rows], column.index, object)
+        return pd.Series(labels[entries.rows], column.index, object)
 
     @cached_property
     def _top(self) -> np.ndarray:
@@ -156,9 +156,9 @@ class FrameCoder:
             scan.count(table, 0, rows)
         blocks = [rows.numbers]
         for column in self.categorical:
-            cells, merges = rows.cells[column.column], self.plan.merges_labels(column.column)
-            coder = Coder(cells.texts.drop_null().to_pylist(), column.labels, merges=merges)
-            blocks.append(one_hot(coder(cells.texts)[cells.rows], coder.count))
+            entries, merges = rows.entries[column.column], self.plan.merges_labels(column.column)
+            coder = Coder(entries.texts.drop_null().to_pylist(), column.labels, merges=merges)
+            blocks.append(one_hot(coder(entries.texts)[entries.rows], coder.count))
         X = np.hstack(blocks, dtype=self.dtype) if self.categorical else rows.numbers
         return X, part[list(dict.fromkeys([*self.needed, *self.ids]))], scan
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.encoder import notes
-from fairaa_dask.inputs.encoder.cells.spellings import doubtful_markers
+from fairaa_dask.inputs.encoder.entries.spellings import doubtful_markers
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.plan import plan_from_options, plan_from_recipe
 from fairaa_dask.inputs.encoder.settling import (

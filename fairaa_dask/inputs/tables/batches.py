@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fairaa_dask.errors import FairAAError, InputError, StoreError
-from fairaa_dask.inputs.encoder.cells import PADDING
+from fairaa_dask.inputs.encoder.entries import PADDING
 from fairaa_dask.inputs.encoder.table import NUMERIC_TYPE, Batch
 from fairaa_dask.inputs.recipe import column_marker
 from fairaa_dask.inputs.tables.files import (
@@ -225,7 +225,7 @@ def _number(column: str, kind: str, source: Source) -> str:
 def _not_missing(text: str, source: Source) -> str:
     """Return the SQL that tests whether a text is none of the common missing-value markers.
 
-    Rarer markers are left to `Cells`, to keep a wide table's query small.
+    Rarer markers are left to `Entries`, to keep a wide table's query small.
     """
     return " AND ".join(
         f"{text} <> $marker{n}"

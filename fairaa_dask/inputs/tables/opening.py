@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.encoder.cells import Cells, Spelling
-from fairaa_dask.inputs.encoder.cells.numbers import CellCounts
-from fairaa_dask.inputs.encoder.cells.spellings import decimal_mark, with_spelling
+from fairaa_dask.inputs.encoder.entries import Entries, Spelling
+from fairaa_dask.inputs.encoder.entries.numbers import EntryCounts
+from fairaa_dask.inputs.encoder.entries.spellings import decimal_mark, with_spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata, Origin
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import may_be_pattern
@@ -200,8 +200,8 @@ def _starts_with_data(source: Source, recipe: Recipe) -> bool:
     """Whether the first row is data. One number makes it so, and a word beside it is an error."""
     numeric = [name for name in recipe.numeric if name not in recipe.ordinal]
     first = [text for name in numeric for text in source.first_values(name)[:1].to_pylist()]
-    (counts := CellCounts()).read(
-        Cells.of(pa.array(first, pa.string()), source.spelling), source, 0
+    (counts := EntryCounts()).read(
+        Entries.of(pa.array(first, pa.string()), source.spelling), source, 0
     )
     return bool(counts.numbers or counts.lookalikes or not counts.words)
 

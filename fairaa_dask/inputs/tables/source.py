@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.attributes.kinds import kind_of
-from fairaa_dask.inputs.encoder.cells import Spelling
+from fairaa_dask.inputs.encoder.entries import Spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import selected

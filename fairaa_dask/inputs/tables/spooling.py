@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 import zarr
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.encoder.cells import Cells, flags, trimmed
+from fairaa_dask.inputs.encoder.entries import Entries, flags, trimmed
 from fairaa_dask.inputs.encoder.plan import Plan
 from fairaa_dask.inputs.encoder.scan import Decoded, TableScan
 from fairaa_dask.inputs.encoder.settling import dtype_of
@@ -134,7 +134,7 @@ class Spool:
             side.append(self._ids(batch.texts[-1].filter(rows.keep)))
         if scan.plan.weights:
             side.append(rows.numbers[kept, -1])
-        return side + [cells.texts.take(cells.rows[kept]) for cells in rows.cells.values()]
+        return side + [own.texts.take(own.rows[kept]) for own in rows.entries.values()]
 
     def _ids(self, values: pa.Array) -> pa.Array:
         """Trim the IDs, and note whether all so far can be stored as integers."""
@@ -159,7 +159,9 @@ def _side_schema(scan: TableScan) -> pa.Schema:
 def _is_plain(source: Source, name: str) -> bool:
     """Tell whether a column's first values are all plain numbers or missing."""
     spelling = source.spelling.in_column(name)
-    return source.is_typed(name) or not Cells.of(source.first_values(name), spelling).is_word.any()
+    return (
+        source.is_typed(name) or not Entries.of(source.first_values(name), spelling).is_word.any()
+    )
 
 
 def _ticks(source: Source, names: Sequence[str]) -> np.ndarray | None:

@@ -11,8 +11,8 @@ import zarr
 from numpy.typing import DTypeLike
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.encoder.cells import as_floats
-from fairaa_dask.inputs.encoder.cells.labels import Coder, one_hot
+from fairaa_dask.inputs.encoder.entries import as_floats
+from fairaa_dask.inputs.encoder.entries.labels import Coder, one_hot
 from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.recipe import FILE, OBSERVED, ArrayNames, Recipe, RecipeAttribute
 from fairaa_dask.inputs.tables.row_writer import RowWriter, chunk_rows

@@ -153,7 +153,7 @@ def test_another_code_is_a_gap_only_if_it_marks_several_columns(base, rng, read)
     two = one.assign(warmth=with_every(rng.normal(5, 9, N).round(1), 30, -200))
     result = read(csv(two))
     assert_array_equal(result.rows, two.replace(-200, np.nan))
-    assert "Took -200 for no data, in 12 cells of 'height', 'warmth'" in result.summary.notes[0]
+    assert "Took -200 for no data, in 12 values of 'height', 'warmth'" in result.summary.notes[0]
 
 
 def test_a_code_is_settled_at_the_fit_and_holds_for_any_new_rows(base, command):

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairaa_dask.errors import InputError, StoreError
-from fairaa_dask.inputs.encoder.cells import Spelling
+from fairaa_dask.inputs.encoder.entries import Spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.recipe import Recipe, fold

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.encoder.cells import Cells, Spelling, flags
+from fairaa_dask.inputs.encoder.entries import Entries, Spelling, flags
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.wording import listed, shown
 from fairaa_dask.inputs.tables.files import TableFile
@@ -151,8 +151,8 @@ class VariableCells:
         places = pc.index_in(texts, pa.array(list(self.labels)))
         labels = pa.array(list(self.labels.values())).take(places)
         labelled = flags(labels.is_valid())
-        missing = Cells.of(texts, self.spelling).missing
-        missing |= labelled & Cells.of(labels, self.spelling).missing
+        missing = Entries.of(texts, self.spelling).missing
+        missing |= labelled & Entries.of(labels, self.spelling).missing
         self.occurred.update(texts.filter(labelled & ~missing).unique().to_pylist())
         if len(plain := values[~labelled & ~missing]) and not (self.is_text or self.time_format):
             self.plain |= {float(plain.min()), float(plain.max())}

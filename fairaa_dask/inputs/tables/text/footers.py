@@ -13,7 +13,7 @@ from itertools import islice, takewhile
 
 import numpy as np
 
-from fairaa_dask.inputs.encoder.cells import number_pattern
+from fairaa_dask.inputs.encoder.entries import number_pattern
 from fairaa_dask.inputs.tables.files import TableFile, open_text
 from fairaa_dask.inputs.tables.source import Dialect
 from fairaa_dask.inputs.tables.text.rows import Row, are_numbers, set_apart, split

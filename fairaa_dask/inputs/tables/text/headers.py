@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.encoder.cells import Spelling
+from fairaa_dask.inputs.encoder.entries import Spelling
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.wording import shown
 from fairaa_dask.inputs.recipe import fold

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.encoder.cells import LOOKALIKE, PADDING, matches
+from fairaa_dask.inputs.encoder.entries import LOOKALIKE, PADDING, matches
 from fairaa_dask.inputs.encoder.table import HEAD_ROWS
 from fairaa_dask.inputs.tables.files import TableFile, literal_path, open_text, wrong_encoding
 from fairaa_dask.inputs.tables.source import MAX_COLUMNS, check_width

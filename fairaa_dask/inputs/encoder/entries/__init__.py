@@ -1,4 +1,4 @@
-"""Reading cells of text as missing values, numbers or words."""
+"""Reading entries of text as missing values, numbers or words."""
 
 import re
 import unicodedata
@@ -96,8 +96,8 @@ class Spelling:
 
 
 @dataclass(frozen=True)
-class Cells:
-    """Consecutive cells of a column, each classed as missing, a number or a word.
+class Entries:
+    """Consecutive entries of a column, each classed as missing, a number or a word.
 
     Each distinct text is judged once, however often it occurs.
     """
@@ -110,7 +110,7 @@ class Cells:
     """For each row, its place in the three arrays above."""
 
     @classmethod
-    def of(cls, values: pa.Array, spelling: Spelling) -> "Cells":
+    def of(cls, values: pa.Array, spelling: Spelling) -> "Entries":
         coded = pc.dictionary_encode(values, null_encoding="encode")
         texts = _composed(trimmed(coded.dictionary.fill_null("")))
         missing = flags(pc.is_in(texts, pa.array(spelling.markers, texts.type)))

@@ -18,14 +18,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.encoder.cells import (
+from fairaa_dask.inputs.encoder.entries import (
     CURRENCY,
     LOOKALIKE,
-    Cells,
+    Entries,
     as_floats,
     matches,
 )
-from fairaa_dask.inputs.encoder.cells.labels import BOOLEANS
+from fairaa_dask.inputs.encoder.entries.labels import BOOLEANS
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.encoder.wording import shown
@@ -94,7 +94,7 @@ def two_readings(text: str, mark: str) -> str:
 
 @dataclass(frozen=True)
 class Word:
-    """A cell that a message may quote, and where it stands."""
+    """An entry that a message may quote, and where it stands."""
 
     text: str
     place: str
@@ -105,7 +105,7 @@ class Word:
 
 
 @dataclass
-class CellCounts:
+class EntryCounts:
     """The counts of the numbers and the words in a column."""
 
     numbers: int = 0
@@ -123,7 +123,7 @@ class CellCounts:
 
     @property
     def is_numeric(self) -> bool:
-        """Whether most cells are meant as numbers. Those in several measures count as text."""
+        """Whether most entries are meant as numbers. Those in several measures count as text."""
         measures = [unit for unit in self.units if unit and not _UNIT.fullmatch(unit)]
         return 2 * (self.numbers + self.lookalikes) > self.numbers + self.words and not measures[1:]
 
@@ -132,47 +132,53 @@ class CellCounts:
         """The one unit that the numbers have, if any has one."""
         return max(self.units, default="")
 
-    def read(self, cells: Cells, table: Table, start: int, *, infers: bool = True) -> np.ndarray:
-        """Count cells that begin in data row `start`, and return their numbers, of shape (rows,).
+    def read(
+        self, entries: Entries, table: Table, start: int, *, infers: bool = True
+    ) -> np.ndarray:
+        """Count entries that begin in data row `start`, and return their numbers, of shape (rows,).
 
         Booleans are 0 and 1, and durations are seconds, if the encoder `infers`.
         """
-        values = as_floats(pc.if_else(cells.is_number, cells.texts, None)).copy()
-        rows, spelling = np.bincount(cells.rows, minlength=len(values)), table.spelling
-        bare = pc.replace_substring_regex(cells.texts, MEASURE, "") if infers else cells.texts
-        found = _matching(replace(cells, texts=bare), LOOKALIKE)
-        whole = cells.texts.take(np.array([place for place, _ in found], int)).to_pylist()
+        values = as_floats(pc.if_else(entries.is_number, entries.texts, None)).copy()
+        rows, spelling = np.bincount(entries.rows, minlength=len(values)), table.spelling
+        bare = pc.replace_substring_regex(entries.texts, MEASURE, "") if infers else entries.texts
+        found = _matching(replace(entries, texts=bare), LOOKALIKE)
+        whole = entries.texts.take(np.array([place for place, _ in found], int)).to_pylist()
         for (place, text), full in zip(found, whole, strict=True):
             if number := written_number(text, spelling.decimal):
                 values[place], measure = number.value, full[len(text) :].strip()
                 unit = measure.removesuffix("s") if len(measure) > 2 else measure
                 self.units[number.unit + unit] += int(rows[place])
                 if (number.unit or unit) and not self.first_unit:
-                    self.first_unit = _word(cells, place, table, start)
+                    self.first_unit = _word(entries, place, table, start)
                 self.has_thousands |= number.grouped and not number.doubtful
                 if number.doubtful and spelling.basis != "given" and not self.doubtful:
-                    self.doubtful = _word(cells, place, table, start)
-        for place, text in _matching(cells, _BOOLEAN_OR_DURATION) if infers else ():
+                    self.doubtful = _word(entries, place, table, start)
+        for place, text in _matching(entries, _BOOLEAN_OR_DURATION) if infers else ():
             known = BOOLEANS.get(text.lower())
             values[place] = pd.Timedelta(text) / pd.Timedelta("1s") if known is None else known
         is_number = ~np.isnan(values)
         self.add(
-            replace(cells, is_number=is_number, is_word=cells.is_word & ~is_number), table, start
+            replace(entries, is_number=is_number, is_word=entries.is_word & ~is_number),
+            table,
+            start,
         )
-        return values[cells.rows]
+        return values[entries.rows]
 
-    def add(self, cells: Cells, table: Table, start: int) -> None:
-        """Count cells that begin in data row `start`. Only a plain number counts as one."""
-        rows = np.bincount(cells.rows, minlength=len(cells.texts))
-        self.numbers += int(rows[cells.is_number].sum())
-        if not (is_word := cells.is_word & (rows > 0)).any():
+    def add(self, entries: Entries, table: Table, start: int) -> None:
+        """Count entries that begin in data row `start`. Only a plain number counts as one."""
+        rows = np.bincount(entries.rows, minlength=len(entries.texts))
+        self.numbers += int(rows[entries.is_number].sum())
+        if not (is_word := entries.is_word & (rows > 0)).any():
             return
         self.words += int(rows[is_word].sum())
-        self.lookalikes += int(rows[is_word & matches(cells.texts, LOOKALIKE)].sum())
+        self.lookalikes += int(rows[is_word & matches(entries.texts, LOOKALIKE)].sum())
         if self.first_word is None:
-            self.first_word = _word(cells, cells.rows[is_word[cells.rows].argmax()], table, start)
+            self.first_word = _word(
+                entries, entries.rows[is_word[entries.rows].argmax()], table, start
+            )
 
-    def merge(self, other: "CellCounts") -> None:
+    def merge(self, other: "EntryCounts") -> None:
         """Add the counts of later rows."""
         self.numbers += other.numbers
         self.words += other.words
@@ -196,7 +202,7 @@ class CellCounts:
         elif shown(word.text) == repr(word.text):
             advice = f"If it marks a missing value, say {options.say('na', [word.text])}."
         else:
-            advice = "Mend or empty that cell."
+            advice = "Mend or empty that entry."
         if word.in_first_line and not word.is_lookalike:
             advice += (
                 " If that row is a header or holds units, remove it, or use --skip-rows"
@@ -234,15 +240,15 @@ class CellCounts:
             raise InputError(f"In the column {column!r}, in {word.place}, {readings}")
 
 
-def _matching(cells: Cells, pattern: str) -> Sequence[tuple[int, str]]:
+def _matching(entries: Entries, pattern: str) -> Sequence[tuple[int, str]]:
     """List the distinct words that match a pattern, each with its index."""
-    places = np.flatnonzero(cells.is_word & matches(cells.texts, pattern))
-    return list(zip(places.tolist(), cells.texts.take(places).to_pylist(), strict=True))
+    places = np.flatnonzero(entries.is_word & matches(entries.texts, pattern))
+    return list(zip(places.tolist(), entries.texts.take(places).to_pylist(), strict=True))
 
 
-def _word(cells: Cells, place: int, table: Table, start: int) -> Word:
-    """Describe the first cell that holds the distinct text of this index."""
-    row, text = start + int((cells.rows == place).argmax()), cells.texts[int(place)].as_py()
+def _word(entries: Entries, place: int, table: Table, start: int) -> Word:
+    """Describe the first entry that holds the distinct text of this index."""
+    row, text = start + int((entries.rows == place).argmax()), entries.texts[int(place)].as_py()
     is_lookalike = bool(matches(pa.array([text]), LOOKALIKE)[0])
     own, other = table.spelling.decimal, OTHER_MARK[table.spelling.decimal]
     needs_other = is_lookalike and written_number(text, other) and not written_number(text, own)

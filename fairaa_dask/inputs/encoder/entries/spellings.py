@@ -8,8 +8,8 @@ from typing import TypeVar
 import pyarrow.compute as pc
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.encoder.cells import LOOKALIKE, Spelling, matches, number_pattern, trimmed
-from fairaa_dask.inputs.encoder.cells.numbers import (
+from fairaa_dask.inputs.encoder.entries import LOOKALIKE, Spelling, matches, number_pattern, trimmed
+from fairaa_dask.inputs.encoder.entries.numbers import (
     MEASURE,
     OTHER_MARK,
     two_readings,
@@ -101,7 +101,7 @@ def doubtful_markers(tables: Sequence[Table], options: TableOptions) -> Iterator
         if not any(selected([column], table.names)[0] in table for table in tables):
             yield (
                 f"{options.say('na', f'{column}={value}')} names no column of the table, so only "
-                "a cell with that whole text counts as missing."
+                "an entry with that whole text counts as missing."
             )
         elif re.fullmatch(r"-?\d+,\d+", value) and points and not options.in_python:
             first, second = value.split(",")

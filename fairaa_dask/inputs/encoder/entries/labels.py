@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.attributes import Label
-from fairaa_dask.inputs.encoder.cells import Cells, matches, number_pattern
+from fairaa_dask.inputs.encoder.entries import Entries, matches, number_pattern
 from fairaa_dask.inputs.encoder.wording import listed, shown
 from fairaa_dask.limits import MAX_GROUPS
 
@@ -36,17 +36,17 @@ class LabelCounts:
     too_many: bool = False
     all_integers: bool = True
 
-    def add(self, cells: Cells, keep: np.ndarray, weights: np.ndarray) -> None:
-        """Count the cells that `keep`, (rows,), selects. `weights` has shape (kept rows,)."""
-        places = cells.rows[keep]
-        counts = np.bincount(places, minlength=len(cells.texts))
-        present = (counts > 0) & (cells.is_number | cells.is_word)
-        texts = cells.texts.filter(present)
+    def add(self, entries: Entries, keep: np.ndarray, weights: np.ndarray) -> None:
+        """Count the entries that `keep`, (rows,), selects. `weights` has shape (kept rows,)."""
+        places = entries.rows[keep]
+        counts = np.bincount(places, minlength=len(entries.texts))
+        present = (counts > 0) & (entries.is_number | entries.is_word)
+        texts = entries.texts.filter(present)
         self.all_integers = self.all_integers and bool(matches(texts, _INTEGER).all())
         self.too_many = self.too_many or len(texts) > 2 * MAX_GROUPS
         if self.too_many:
             return
-        sums = np.bincount(places, weights, minlength=len(cells.texts))
+        sums = np.bincount(places, weights, minlength=len(entries.texts))
         for text, count, weight in zip(
             texts.to_pylist(), counts[present], sums[present], strict=True
         ):
