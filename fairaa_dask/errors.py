@@ -1,5 +1,13 @@
 """The package's exceptions and warnings, and how their messages name an option."""
 
+import re
+from collections.abc import Iterator
+
+_STRING = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
+_QUOTED_OR_OPTION = re.compile(
+    rf"(?<!\w)(?:{_STRING}|“[^”\n]*”)(?!\w)|(?P<option>`[a-z_]+(?:=(?:{_STRING}|[^`'\"\n])+)?`)"
+)
+
 
 def option(name: str, value: object) -> str:
     """Write an option and its value for a message, as Python takes them: `missing='drop'`.
@@ -8,6 +16,19 @@ def option(name: str, value: object) -> str:
     The command rewrites such names as its own flags when it prints them.
     """
     return f"`{name}={value!r}`"
+
+
+def around_options(text: str) -> Iterator[tuple[str, bool]]:
+    """Cut a message into parts, and say of each whether it names an option, backticks included.
+
+    What stands in quotes is the user's own text, and names none.
+    """
+    start = 0
+    for found in _QUOTED_OR_OPTION.finditer(text):
+        if found["option"]:
+            yield from ((text[start : found.start()], False), (found["option"], True))
+            start = found.end()
+    yield text[start:], False
 
 
 class FairAAError(Exception):

@@ -19,6 +19,7 @@ from fairaa_dask.cli.commands.report import report
 from fairaa_dask.cli.commands.sweep import sweep
 from fairaa_dask.cli.commands.transform import transform
 from fairaa_dask.cli.printing import warn
+from fairaa_dask.cli.spelling import spelled
 from fairaa_dask.errors import FairAAError
 
 
@@ -48,7 +49,7 @@ class _Commands(click.Group):
             try:
                 return super().invoke(ctx)
             except FairAAError as error:
-                raise _Mistake(str(error)) from error
+                raise _Mistake(spelled(str(error))) from error
 
 
 def _drop_unprintable() -> None:

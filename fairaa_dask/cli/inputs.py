@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairaa_dask.cli.options import to_table_options
-from fairaa_dask.cli.printing import say, warn
+from fairaa_dask.cli.printing import note, say, warn
 from fairaa_dask.errors import InputError
 
 if TYPE_CHECKING:
@@ -175,7 +175,7 @@ def _show_conversion(conversion: "Conversion") -> None:
         conversion = replace(conversion, sensitive=conversion.sensitive[:-1], left_out=left_out)
     summary = "\n".join([*conversion.lines(), ""])
     if command is not None and command.params.get("as_json"):
-        click.echo(summary, err=True)
+        note(summary)
     else:
         say(summary)
     for warning in conversion.warnings:

@@ -1,5 +1,6 @@
 """The findings of an audit, and how they are printed. The fields' names are a stored format."""
 
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,7 +35,7 @@ _DERIVED = ("size", "more_than_plain", "below_chance", "finding")
 """The properties of an attribute's findings that JSON holds beside the fields."""
 
 _LINE_WIDTH = 96
-_WHOLE_EQUALS = "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}"
+_KEPT_SPACE = "\0"
 
 
 class Verdict(StrEnum):
@@ -468,8 +469,9 @@ def lies_below(chance: Any, measure: Any, linear_high: Any, trees_high: Any) -> 
 
 def wrapped(text: str, indent: str = "") -> list[str]:
     """Break a paragraph into lines that fit a terminal. Options and "K = 3" stay whole."""
-    lines = textwrap.wrap(text.replace(" = ", _WHOLE_EQUALS), _LINE_WIDTH, break_on_hyphens=False)
-    return [indent + line.replace(_WHOLE_EQUALS, " = ") for line in lines]
+    text = re.sub(r"`[^`]*`| = ", lambda whole: whole[0].replace(" ", _KEPT_SPACE), text)
+    lines = textwrap.wrap(text, _LINE_WIDTH, break_on_hyphens=False, break_long_words=False)
+    return [indent + line.replace(_KEPT_SPACE, " ") for line in lines]
 
 
 def aligned(cells: Sequence[Sequence[str]]) -> list[str]:

@@ -7,7 +7,7 @@ import click
 
 from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.names import archetype_names_option
-from fairaa_dask.cli.printing import say, warn
+from fairaa_dask.cli.printing import note, say, warn
 
 if TYPE_CHECKING:
     from fairaa_dask.records.export.withholding import Withholding
@@ -39,8 +39,8 @@ def kept(values: Mapping[str, Any]) -> list[str]:
 
 def show_withheld(withholding: "Withholding") -> None:
     """Print to standard error what a table lacks, and what it still tells."""
-    for note in withholding.notes:
-        click.echo(note, err=True)
+    for text in withholding.notes:
+        note(text)
     for warning in withholding.warnings:
         warn(warning)
 
