@@ -41,6 +41,7 @@ from fairaa_dask.storage.format import (
     seal,
 )
 from fairaa_dask.storage.locations import Location, resolve
+from fairaa_dask.storage.migrations import lift_sweep
 from fairaa_dask.storage.publishing import publishing
 
 STRENGTHS = ("fairness", "lam", "max_leak")
@@ -354,18 +355,8 @@ def load_sweep(path: Location) -> Sweep:
         attrs = {name: record.attrs[name] for name in record.attrs["sweep_attrs"]}
         figures = xr.Dataset(variables, attrs=attrs)
         models = _Models({}, resolve(path), record.attrs[_SWEEP_ID])
-    if "leak_bound" in figures and "leak_left_out" not in figures:
-        _add_groups_left_out(figures, models)
+    lift_sweep(figures, models.groups_left_out, MEANINGS["leak_left_out"])
     return sweep_of(figures, models)
-
-
-def _add_groups_left_out(figures: xr.Dataset, models: "_Models") -> None:
-    """Name the groups outside each bound, which a sweep of format 2 has only in its cells."""
-    cells = figures["cell"]
-    leaks = [result_of(models[name]).leak for name in cells.values.flat]
-    if any(names := [each.names_left_out if each else "" for each in leaks]):
-        values = np.array(names, object).reshape(cells.shape)
-        figures["leak_left_out"] = cells.dims, values, {"long_name": MEANINGS["leak_left_out"]}
 
 
 @contextmanager
@@ -394,6 +385,11 @@ class _Models:
                 raise StoreError(f"{self.store} was replaced since it was loaded. Load it again.")
             self.models[name] = estimator_for(read_result(group))
         return self.models[name]
+
+    def groups_left_out(self, name: str) -> str:
+        """The groups that a model's bound on the leak does not cover, in words."""
+        leak = result_of(self[name]).leak
+        return leak.names_left_out if leak else ""
 
     def __getstate__(self) -> dict[str, Any]:
         """Like a sweep's store, its pickle holds no S."""

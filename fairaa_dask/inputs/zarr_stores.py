@@ -41,9 +41,8 @@ def open_node(location: Location) -> zarr.Group | zarr.Array:
         except (FileNotFoundError, NotADirectoryError):
             raise StoreError(f"There is no Zarr group or array at {location}.") from None
     group = with_own_attributes(group)
-    if KIND in group.attrs:
-        checked_complete(group, location, str(group.attrs[KIND]))
-    return group
+    kind = group.attrs.get(KIND)
+    return group if kind is None else checked_complete(group, location, str(kind))
 
 
 def _store_and_root(location: Location) -> tuple[Store, str]:

@@ -54,7 +54,7 @@ def read_grid(record: Record) -> Grid | None:
         each["name"]: _coordinate(record.variables[each["array"]], each["dims"])
         for each in stored["coords"]
     }
-    sizes = tuple(stored.get("sample_shape", ()))
+    sizes = tuple(stored["sample_shape"])
     return Grid(fields, coords, tuple(stored["sample_dims"]), stored["from_dataset"], sizes)
 
 

@@ -4,7 +4,7 @@ Chunks carry their own checksums. A model's numbers are in the metadata too, so 
 each array's layout has one as well; they are separate so that a user may add attributes and arrays.
 
 Appending with xarray replaces the root's attributes, so an empty group, the manifest, holds a copy.
-NetCDF takes only numbers and text, so from format version 2 the other values are one JSON text.
+NetCDF takes only numbers and text, so the other values are one JSON text.
 """
 
 import asyncio
@@ -26,8 +26,7 @@ from zarr.storage import StorePath, WrapperStore
 
 from fairaa_dask.errors import FairAAError, StoreError
 from fairaa_dask.storage.locations import Location, open_store
-
-FORMAT_VERSION = 3
+from fairaa_dask.storage.migrations import FORMAT_VERSION, check_version, lifted_store
 
 KIND = "fairaa_kind"
 """The root attribute that says which kind of store this is."""
@@ -84,21 +83,16 @@ def open_complete(location: Location, *kinds: str) -> zarr.Group:
 
 
 def checked_complete(group: zarr.Group, location: Location, *kinds: str) -> zarr.Group:
-    """Return the open store at `location`, or raise for the reasons that `open_complete` does."""
+    """Return the open store at `location` in today's form, or raise as `open_complete` does."""
     kind = group.attrs.get(KIND)
     if kind not in kinds:
         found = f"a fairaa {kind} store" if kind else "not a store that fairaa wrote"
         raise StoreError(f"{location} is {found}; a {' or '.join(kinds)} store is needed.")
-    version = group.attrs.get("format_version")
-    if not isinstance(version, int) or version > FORMAT_VERSION:
-        raise StoreError(
-            f"{location} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade fairaa-dask."
-        )
+    check_version(group.attrs, location)
     if group.attrs.get("complete") is not True:
         raise StoreError(f"{location} is not complete: the run that wrote it did not finish.")
     _verify_checksums(group, location)
-    return group
+    return _with_attributes(group, lifted_store(group.attrs))
 
 
 def read_array(group: zarr.Group, name: str) -> np.ndarray:
@@ -130,7 +124,10 @@ def with_own_attributes(group: zarr.Group) -> zarr.Group:
     """Return a view of a group for reading, with the root attributes as we wrote them."""
     with reading(str(group.store_path)):
         manifest = _member_metadata(group, [MANIFEST]).get(MANIFEST, {})
-        attributes = own_attributes(group.attrs, manifest.get("attributes", {}))
+        return _with_attributes(group, own_attributes(group.attrs, manifest.get("attributes", {})))
+
+
+def _with_attributes(group: zarr.Group, attributes: dict[str, Any]) -> zarr.Group:
     metadata = replace(group.metadata, attributes=attributes)
     return zarr.Group(zarr.AsyncGroup(metadata, group.store_path))
 

@@ -18,7 +18,7 @@ from fairaa_dask import AA, audit, load
 from fairaa_dask.cli import main
 from fairaa_dask.estimators.base import result_of
 from fairaa_dask.mixers.transport import Transport
-from fairaa_dask.storage.format import FORMAT_VERSION
+from fairaa_dask.storage.migrations import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 FITS = {

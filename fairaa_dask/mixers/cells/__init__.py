@@ -80,12 +80,11 @@ class CellMixer(Mixer):
         parents, directions, thresholds, shares = (
             arrays[f"split_{name}"] for name in ("parent", "direction", "threshold", "share")
         )
-        stored = facts.get("draws") or {"secret": facts["seed"], "format_2": True}
         return cls(
             Grouping.restored(facts),
             arrays["crossing_seen"],
             arrays["cell_basis"],
             CellTree(parents, directions, thresholds, shares, facts["jitter"]),
             arrays["cell_mixtures"],
-            RowDraws.restored(stored),
+            RowDraws.restored(facts["draws"]),
         )
