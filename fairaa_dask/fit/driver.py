@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +9,10 @@ import numpy as np
 
 from fairaa_dask.errors import DataChangedError
 from fairaa_dask.execution.preflight import check_writing
-from fairaa_dask.fit.checkpoint import Checkpoint, SLocation
+from fairaa_dask.fit.checkpoint import Checkpoint
 from fairaa_dask.fit.checkpoint_format import Run
-from fairaa_dask.fit.mixing.max_leak import bound_leaks
+from fairaa_dask.fit.mixing.residuals import with_exact_errors
+from fairaa_dask.fit.mixing.stage import mix
 from fairaa_dask.fit.options import ModelOptions
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import FitResult, Fitted
@@ -20,14 +20,13 @@ from fairaa_dask.inputs.recipe import logged
 from fairaa_dask.passes.archetypoids import NumberedRowsScan
 from fairaa_dask.passes.gradient_steps import LostSError, SFolder
 from fairaa_dask.passes.reader import MemoryReader, Reader
-from fairaa_dask.passes.s_update import ResidualScan, needs_residuals
-from fairaa_dask.solvers import SOLVERS, Solver, archetypoids
+from fairaa_dask.solvers import SOLVERS, Solver, archetypoids, pgd
 from fairaa_dask.solvers.problem import Pass, Problem, Solution, Steps
 
 _SECONDS_BETWEEN_SAVES = 1.0
 """For iterations on rows in memory, which take less time than a save."""
 _SHARED_FOLDER = (
-    "The gradient solver keeps S in the checkpoint, or else in --work-dir (work_dir in Python), "
+    "The gradient solver keeps S in the checkpoint, or else in `work_dir`, "
     "so every worker must see that place."
 )
 
@@ -41,46 +40,64 @@ def run_solver(
     solver: Solver, problems: Sequence[Problem], reader: Reader, checkpoint: Checkpoint
 ) -> list[tuple[Solution, int]]:
     """Solve problems that share their data. Return each solution with the reads it took."""
-    needs_folder = solver.HOLDS_S and not problems[0].base.complete
-    with checkpoint.s_location() if needs_folder else nullcontext() as s_location:
-        if s_location and not reader.data.X.on_driver:
-            check_writing(f"{s_location.parent}/S", s_location.parent, _SHARED_FOLDER)
+    if solver is pgd and not problems[0].base.complete:
+        runs = _run_storing_S(problems, reader, checkpoint)
+    else:
+        runs = _begun(solver, problems, reader, checkpoint)
+        loops = [solver.solve(each, run.state) for each, run in zip(problems, runs, strict=True)]
+        runs = _run(solver, problems, runs, loops, reader, checkpoint)
+    return [(run.solution, run.reads) for run in runs if run.solution]
+
+
+def _run_storing_S(
+    problems: Sequence[Problem], reader: Reader, checkpoint: Checkpoint
+) -> list[Run]:
+    """Run the gradient solver, which keeps the S of data larger than memory in a folder."""
+    with checkpoint.s_location() as location:
+        if not reader.data.X.on_driver:
+            check_writing(f"{location.parent}/S", location.parent, _SHARED_FOLDER)
         while True:
+            runs, loops = _begun(pgd, problems, reader, checkpoint), []
+            for i, run in enumerate(runs):
+                resumed = len(run.state.losses), location.place(i, run.s_location)
+                folder = SFolder(
+                    location.place(i), reader.data.edges, location.spare_states, resumed
+                )
+                loops.append(pgd.solve(problems[i], run.state, folder))
+            runs = [replace(run, s_location=location.name) for run in runs]
             try:
-                runs = _run(solver, problems, reader, checkpoint, s_location)
+                return _run(pgd, problems, runs, loops, reader, checkpoint)
             except LostSError as error:
                 if not checkpoint.distrust(error):  # else an earlier state's S may be whole
                     raise
-            else:
-                return [(run.solution, run.reads) for run in runs if run.solution]
+
+
+def _begun(
+    solver: Solver, problems: Sequence[Problem], reader: Reader, checkpoint: Checkpoint
+) -> list[Run]:
+    """Each model's progress as the checkpoint has it, or else its start."""
+    if not (runs := checkpoint.restore()):
+        runs = [Run(solver.start(problem), reader.reads) for problem in problems]
+        checkpoint.save(runs)
+    return runs
 
 
 def _run(
     solver: Solver,
     problems: Sequence[Problem],
+    runs: list[Run],
+    loops: Sequence[Steps[Solution]],
     stored: Reader,
     checkpoint: Checkpoint,
-    s_location: SLocation | None,
 ) -> list[Run]:
-    """Take every model from its checkpoint, or from its start, to its solution."""
-    reader = reader_of(problems[0], stored)
-    if not (runs := checkpoint.restore() or []):
-        runs = [Run(solver.start(problem), reader.reads) for problem in problems]
-        checkpoint.save(runs)
+    """Advance every model's loop to its solution, and save the states on the way."""
     if runs[0].solution is not None:
         return runs
-
-    def folder(i: int) -> SFolder | None:
-        if s_location is None:
-            return None
-        resumed = len(runs[i].state.losses), s_location.place(i, runs[i].s_location)
-        return SFolder(s_location.place(i), stored.data.edges, s_location.spare_states, resumed)
-
-    loops = {i: solver.solve(each, runs[i].state, folder(i)) for i, each in enumerate(problems)}
+    reader = reader_of(problems[0], stored)
     save_due = 0.0
     while going := _going(runs):
         for i, (state, _) in _serve({i: loops[i] for i in going}, reader).items():
-            runs[i] = Run(state, reader.reads, s_location.name if s_location else "")
+            runs[i] = replace(runs[i], state=state, reads=reader.reads)
         if reader is stored or time.monotonic() > save_due or not _going(runs):
             checkpoint.save(runs)
             save_due = time.monotonic() + _SECONDS_BETWEEN_SAVES
@@ -90,7 +107,7 @@ def _run(
             status if runs[1:] else solver.describe(problems[0], runs[0].state),
         )
 
-    ends = _serve(loops, reader)
+    ends = _serve(dict(enumerate(loops)), reader)
     runs = [
         Run(run.state, ends[i][1] or run.reads, solution=ends[i][0]) for i, run in enumerate(runs)
     ]
@@ -145,49 +162,15 @@ def finished(
     *,
     from_sample: bool,
 ) -> list[Fitted]:
-    """Take what `run_solver` gave through any further reads: for the error, and for mixers.
-
-    With `from_sample`, the mixers of `equalize="auto"` make no read.
-    """
-    errors = _measured_errors(problems, [solution for solution, _ in solved], reader)
+    """Take what `run_solver` gave through any further reads: for the error, and for mixers."""
     fitted = []
-    for i, (problem, (solution, reads)) in enumerate(zip(problems, solved, strict=True)):
+    for problem, (solution, reads) in zip(problems, solved, strict=True):
         model = problem.model(solution.point, solution.ridge)
         model = replace(model, outliers=prepared.outlier_rule)
-        rss = errors.get(i, max(0.0, solution.sums.rss(problem.tss, model.A)))
-        fitted.append(Fitted(model, solution, rss, reader.reads if i in errors else reads))
-    if budgets := {i: model.max_leak for i, model in enumerate(models) if model.max_leak}:
-        bounded = bound_leaks([(fitted[i], budgets[i]) for i in budgets], prepared, reader)
-        for i, each in zip(budgets, bounded, strict=True):
-            fitted[i] = each
-    if hidden := [i for i, model in enumerate(models) if model.equalize == "auto" and prepared.tss]:
-        from fairaa_dask.fit.mixing.hiding import hide  # its classifiers import slowly
-
-        mixed = hide([fitted[i] for i in hidden], prepared, None if from_sample else reader)
-        for i, each in zip(hidden, mixed, strict=True):
-            fitted[i] = each
-    return fitted
-
-
-def _measured_errors(
-    problems: Sequence[Problem], solutions: Sequence[Solution], stored: Reader
-) -> dict[int, float]:
-    """The RSS, by position, of each linear model for which TSS − (what it explains) is too coarse.
-
-    One wild value can make TSS so large that its rounding exceeds the whole error. Summing the
-    residuals themselves then takes one more read, unless the sample is all the rows.
-    """
-    scans = {
-        i: ResidualScan(problem.model(solution.point, solution.ridge))
-        for i, (problem, solution) in enumerate(zip(problems, solutions, strict=True))
-        if needs_residuals(
-            problem.base.space, solution.sums.rss(problem.tss, solution.point.A), problem.tss
-        )
-    }
-    if not scans:
-        return {}
-    found = reader_of(problems[0], stored).scan([*scans.values()], "score", "summing the residuals")
-    return dict(zip(scans, found, strict=True))
+        rss = max(0.0, solution.sums.rss(problem.tss, model.A))
+        fitted.append(Fitted(model, solution, rss, reads))
+    fitted = with_exact_errors(fitted, prepared.tss, reader_of(problems[0], reader))
+    return mix(fitted, models, prepared, reader, from_sample=from_sample)
 
 
 def with_values_as_given(

@@ -1,5 +1,6 @@
-"""The read that sums over a model's final mixtures, from which its error and group means follow."""
+"""The reads that sum over a model's final mixtures, for its error and its group means."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,3 +61,31 @@ class _MixtureSumsAccumulator(Accumulator[PassResult]):
         K, none = len(self._model.A), np.zeros(0)
         P, Q = self._P[:K, :K], self._model.space.push(self._QT.T[:K].copy())
         return PassResult(Sums(P, Q, none, none, self._group_sums[:, :K], self._filled), None)
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualScan(Scan[float]):
+    """Σ w_i ‖x_i − s_i A‖² in the fitted space, with each difference taken before it is squared."""
+
+    model: Model
+
+    def start(self) -> Accumulator[float]:
+        return _ResidualAccumulator(self.model)
+
+    @staticmethod
+    def combine(parts: Sequence[float]) -> float:
+        return sum(parts)
+
+
+class _ResidualAccumulator(Accumulator[float]):
+    def __init__(self, model: Model) -> None:
+        self._model, self._mix, self._total = model, mixture_function(model), 0.0
+
+    def add(self, rows: Rows) -> None:
+        residual = self._model.space.embed(rows.X) - self._mix(rows) @ self._model.A
+        if (gaps := self._model.space.gaps(rows.X)) is not None:
+            residual[gaps] = 0.0
+        self._total += float(rows.w @ np.einsum("ij,ij->i", residual, residual))
+
+    def result(self) -> float:
+        return self._total

@@ -1,10 +1,6 @@
-"""The reads that solve every row's mixture of archetypes.
+"""The S update of a slab of rows, and the default solver's pass, which reduces it to sums."""
 
-They are the default solver's pass, the read that gives S, and the squared error summed row by row,
-for fits whose error is lost in the rounding of TSS.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from operator import add
@@ -19,7 +15,6 @@ from fairaa_dask.numerics.products import add_sums, multiply
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.s_update import RowProblem, centre_rows, rows_below, scan_rows, solve_rows
 from fairaa_dask.numerics.simd import pad, padded
-from fairaa_dask.numerics.spaces import LinearSpace, Space
 from fairaa_dask.numerics.wide.sparse import CentredSparse
 from fairaa_dask.passes.reader import Accumulator, Scan
 
@@ -210,47 +205,3 @@ class _SUpdateAccumulator(Accumulator[PassResult]):
             s_update.filled,
         )
         return PassResult(sums, self._collector.result() if self._collector else None)
-
-
-_RESOLVED_SHARE = 1e-7
-"""An error of at least this share of TSS keeps seven digits when it is found by subtraction."""
-
-
-def needs_residuals(space: Space, rss: float, tss: float) -> bool:
-    """Whether an `rss` found as TSS − (what is explained) is too coarse, and can be summed."""
-    return isinstance(space, LinearSpace) and rss < _RESOLVED_SHARE * tss
-
-
-def _solved_mixtures(model: Model) -> Callable[[Rows], np.ndarray]:
-    s_update = SUpdate(model)
-    return lambda rows: s_update.mix(rows)[0][:, : len(model.A)]
-
-
-@dataclass(frozen=True, eq=False)
-class ResidualScan(Scan[float]):
-    """Σ w_i ‖x_i − s_i A‖² in the fitted space, with each difference taken before it is squared."""
-
-    model: Model
-    mixtures: Callable[[Model], Callable[[Rows], np.ndarray]] = _solved_mixtures
-    """What gives a model's function from rows to their S, of shape (rows, K)."""
-
-    def start(self) -> Accumulator[float]:
-        return _ResidualAccumulator(self.model, self.mixtures(self.model))
-
-    @staticmethod
-    def combine(parts: Sequence[float]) -> float:
-        return sum(parts)
-
-
-class _ResidualAccumulator(Accumulator[float]):
-    def __init__(self, model: Model, mix: Callable[[Rows], np.ndarray]) -> None:
-        self._model, self._mix, self._total = model, mix, 0.0
-
-    def add(self, rows: Rows) -> None:
-        residual = self._model.space.embed(rows.X) - self._mix(rows) @ self._model.A
-        if (gaps := self._model.space.gaps(rows.X)) is not None:
-            residual[gaps] = 0.0
-        self._total += float(rows.w @ np.einsum("ij,ij->i", residual, residual))
-
-    def result(self) -> float:
-        return self._total

@@ -7,7 +7,6 @@ from which a later run can go on.
 
 from typing import Any, Protocol
 
-from fairaa_dask.passes.gradient_steps import SFolder
 from fairaa_dask.solvers import few_pass, pgd
 from fairaa_dask.solvers.problem import Problem, Solution, Steps
 
@@ -17,13 +16,11 @@ class Solver(Protocol):
 
     MAX_ITER: int
     """The default limit on iterations over all rows."""
-    HOLDS_S: bool
-    """Whether it keeps S between passes, and so needs a folder for data larger than memory."""
 
     def start(self, problem: Problem) -> Any:
         """The state before the first iteration, found on the sample."""
 
-    def solve(self, problem: Problem, state: Any, folder: SFolder | None) -> Steps[Solution]:
+    def solve(self, problem: Problem, state: Any) -> Steps[Solution]:
         """Iterate from `state` until it is done, and return the solution."""
 
     def describe(self, problem: Problem, state: Any) -> str:

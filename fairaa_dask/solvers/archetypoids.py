@@ -20,7 +20,6 @@ from fairaa_dask.passes.archetypoids import (
     SwapRanking,
     may_be_archetypoids,
 )
-from fairaa_dask.passes.gradient_steps import SFolder
 from fairaa_dask.passes.s_update import Search
 from fairaa_dask.solvers import few_pass
 from fairaa_dask.solvers.alternation import Iterate
@@ -32,7 +31,6 @@ from fairaa_dask.solvers.starts import best_start, one_row_each
 from fairaa_dask.solvers.swaps import RowSet, SwapSearch
 
 MAX_ITER = few_pass.MAX_ITER
-HOLDS_S = False
 _CANDIDATES = 32
 """The most rows that a read brings for each score. A search would try hardly any more."""
 _PROXIMAL_WEIGHT = 0.1
@@ -52,8 +50,8 @@ def start(problem: Problem) -> State:
     return State(SampleBasis.bare(problem, sample).point(iterate), search, ridge, none)
 
 
-def solve(problem: Problem, state: State, folder: SFolder | None) -> Steps[Solution]:
-    """Minimise ‖X − SCX‖² + λ‖ZS‖² with a single 1 in each row of C. `folder` is unused."""
+def solve(problem: Problem, state: State) -> Steps[Solution]:
+    """Minimise ‖X − SCX‖² + λ‖ZS‖² with a single 1 in each row of C."""
     if state.best is None:
         state = yield from _first_rows(problem, state)
     while state.search is not None and not state.done:
@@ -61,7 +59,7 @@ def solve(problem: Problem, state: State, folder: SFolder | None) -> Steps[Solut
         earlier, state = state.best, few_pass.keep_better(problem, state, tried)
         state = _swap(problem, replace(state, pool=pool), tried, earlier)
         yield state
-    solution = yield from few_pass.solve(problem, state, folder)  # only U still moves
+    solution = yield from few_pass.solve(problem, state)  # only U still moves
     sample = Sample.of(problem.base, state.pool, problem.fairness)
     sample = replace(sample, X=sample.X[_eligible(problem, sample)])
     gap = few_pass.frank_wolfe_gap(sample, solution.point.A, solution.sums)

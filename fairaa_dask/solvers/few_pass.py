@@ -13,7 +13,6 @@ from fairaa_dask.numerics.dual import newton_step, typical_curvature, typical_ja
 from fairaa_dask.numerics.model import Sums
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.wide.subspace import Stack, Subspace
-from fairaa_dask.passes.gradient_steps import SFolder
 from fairaa_dask.passes.s_update import PassResult, Search, SUpdateScan
 from fairaa_dask.solvers.alternation import (
     Alternation,
@@ -29,7 +28,6 @@ from fairaa_dask.solvers.starts import best_start
 from fairaa_dask.solvers.wide import descend_wide
 
 MAX_ITER = 100
-HOLDS_S = False
 _CONSTRAINT_TOLERANCE = 3e-6
 """The largest dual residual, as a difference of means, at which a fit may stop. It is a third of
 the gap that the manual promises, which leaves room for S in single precision."""
@@ -118,8 +116,8 @@ def start(problem: Problem) -> State:
     return State(trial, _search(problem, X, slopes), ridge, problem.base.rows.none())
 
 
-def solve(problem: Problem, state: State, folder: SFolder | None) -> Steps[Solution]:
-    """Minimise ‖X − SCX‖² + λ‖ZS‖². S is never held, only sums over it, so `folder` is unused."""
+def solve(problem: Problem, state: State) -> Steps[Solution]:
+    """Minimise ‖X − SCX‖² + λ‖ZS‖². S is never held, only sums over it."""
     while not state.done:
         tried, candidates = yield from update_S(problem, state, "pass")
         earlier, state = state.best, keep_better(problem, state, tried)

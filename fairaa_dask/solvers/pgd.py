@@ -37,7 +37,6 @@ steps are short, and the progress comes from a rare long one."""
 _C_TRIALS = 16
 """The steps tried on C in an iteration. They cost no read, but gain ever less for one S."""
 MAX_ITER = 1000
-HOLDS_S = True
 _WINDOW = 10
 """The iterations whose joint gain is compared with `tol`, to span the rare long steps."""
 _NEWTON_READS = 60
@@ -98,7 +97,7 @@ class GradientState:
     done: bool = False
 
 
-def solve(problem: Problem, state: GradientState, folder: SFolder | None) -> Steps[Solution]:
+def solve(problem: Problem, state: GradientState, folder: SFolder | None = None) -> Steps[Solution]:
     """Minimise ‖X − SCX‖² + λ‖ZS‖². S is kept in `folder`, or without one in the state."""
     while not state.done:
         if folder is None:

@@ -12,11 +12,10 @@ import numpy as np
 
 from fairaa_dask.classifiers import one_thread
 from fairaa_dask.errors import DataWarning
-from fairaa_dask.fit.mixing.draws import with_keys
+from fairaa_dask.fit.mixing.residuals import with_exact_errors
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import Fitted
 from fairaa_dask.inputs.attributes.bands import grouping_of
-from fairaa_dask.mixers import mixture_function
 from fairaa_dask.mixers.choosing import choose
 from fairaa_dask.mixers.measuring import measure, read_among
 from fairaa_dask.mixers.population import CoordinateScan, Population
@@ -26,8 +25,7 @@ from fairaa_dask.mixers.sums import MixtureSumsScan
 from fairaa_dask.mixers.ties import ties_in
 from fairaa_dask.numerics.model import Model, Sums
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.reader import Reader
-from fairaa_dask.passes.s_update import ResidualScan, needs_residuals
+from fairaa_dask.passes.reader import MemoryReader, Reader
 from fairaa_dask.passes.statistics import PoissonSampler
 from fairaa_dask.records.hiding import Reading
 
@@ -42,35 +40,19 @@ _GATHER_STREAM = 0x6A74
 _EVERY_ROW = PoissonSampler(0, 1.0, 0.0, ())
 
 
-def hide(fits: Sequence[Fitted], prepared: Prepared, solvers_reader: Reader | None) -> list[Fitted]:
-    """Give each model at ZS = 0 its mixer. They share any reads, and without a reader make none.
+def hide(
+    fits: Sequence[Fitted], prepared: Prepared, reader: Reader, *, from_sample: bool
+) -> list[Fitted]:
+    """Give each model at ZS = 0 its mixer. They share any reads, and `from_sample` make none.
 
     The error and the group means of the final mixtures are then estimated on the sample.
     """
     hider = _Hider(prepared)
     complete = len(hider.sample) == prepared.n_weighted
-    if solvers_reader is None or (complete and not _has_many_outliers(prepared)):
-        reader = None
+    if from_sample or (complete and not _has_many_outliers(prepared)):
         mixed = [hider.corrected(hider.learn(each)[0], hider.sample) for each in fits]
-    else:
-        data = with_keys(solvers_reader.data, prepared.draws)
-        reader = prepared.reader(data, solvers_reader.progress)
-        reader.reads = solvers_reader.reads
-        mixed = _hide_by_reading(fits, prepared, hider, reader)
-
-    coarse = {
-        i: ResidualScan(each.model, mixture_function)
-        for i, each in enumerate(mixed)
-        if needs_residuals(each.model.space, each.rss, prepared.tss)
-    }
-    if reader is None or not coarse:
-        for i, scan in coarse.items():
-            mixed[i] = replace(mixed[i], rss=scan.over(hider.sample))
-        return mixed
-    errors = reader.scan([*coarse.values()], "score", "summing the residuals")
-    for i, rss in zip(coarse, errors, strict=True):
-        mixed[i] = replace(mixed[i], rss=rss, reads=reader.reads)
-    return mixed
+        return with_exact_errors(mixed, prepared.tss, MemoryReader(hider.sample, reader))
+    return with_exact_errors(_hide_by_reading(fits, prepared, hider, reader), prepared.tss, reader)
 
 
 def _hide_by_reading(
@@ -161,8 +143,7 @@ class _Hider:
         for failure in hiding.failures[:1]:
             warnings.warn(
                 f"The fit of {len(fitted.model.A)} archetypes did not hide {failure.name}, "
-                f"which is read back at {failure}. Use more rows, fewer archetypes or max_leak "
-                "(--max-leak).",
+                f"which is read back at {failure}. Use more rows, fewer archetypes or `max_leak`.",
                 DataWarning,
                 stacklevel=2,
             )
@@ -179,6 +160,8 @@ class _Hider:
 
         `model` is the one for these rows, if they are not in the fit's own space.
         """
+        if fitted.model.mixer == EqualMeans():
+            return self.with_sums(fitted, fitted.rss, fitted.solution.sums)
         model, observed = model or fitted.model, self._prepared.base.observed
         before, after = (
             MixtureSumsScan(replace(model, mixer=mixer), observed).over(rows).sums

@@ -14,7 +14,6 @@ import numpy as np
 from scipy.optimize import brentq
 
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import Fitted
 from fairaa_dask.inputs.attributes import Attribute
@@ -41,13 +40,9 @@ _BLIND_ROWS = 200_000
 
 
 def bound_leaks(
-    requests: Sequence[tuple[Fitted, float]], prepared: Prepared, solvers_reader: Reader
+    requests: Sequence[tuple[Fitted, float]], prepared: Prepared, reader: Reader
 ) -> list[Fitted]:
     """Give each model at ZS = 0 the cells that its `max_leak` allows. All share the two reads."""
-    reader = prepared.reader(
-        with_keys(solvers_reader.data, prepared.draws), solvers_reader.progress
-    )
-    reader.reads = solvers_reader.reads
     gathers = [_gather_scan(fitted.model, prepared) for fitted, _ in requests]
     gathered = reader.scan(gathers, "cells", "gathering rows for the cells")
     grown = [
