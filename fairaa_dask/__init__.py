@@ -9,6 +9,8 @@ finds the rows closest to them. `plot` draws results, and `gradients` has the pa
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fairaa_dask import notebooks
+
 if TYPE_CHECKING:
     from fairaa_dask.estimators.models import AA, FairAA, FairKernelAA, KernelAA
     from fairaa_dask.evaluation.audit import audit
@@ -45,6 +47,7 @@ _HOMES = {
     "nearest": "interpretation.nearest",
     "sweep": "evaluation.sweep",
 }
+notebooks.attach(lambda subject: import_module(f"{__name__}.report.displays").display(subject))
 
 
 def __getattr__(name: str) -> Any:

@@ -28,7 +28,7 @@ LAYERS = [
     {"inputs"},
     {"storage"},
     {"numerics"},
-    {"errors", "limits", "settings", "progress"},
+    {"errors", "limits", "settings", "progress", "notebooks"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 TREES = {

@@ -29,6 +29,23 @@ _FOR_PARSING = ("encoding", "sep", "decimal", "skip_rows", "sheet", "names")
 _FOR_ARRAYS: tuple[str, ...] = ("var", "sample_dim", "feature_weights")
 
 
+def reading_as_told(model: "FitResult", values: Mapping[str, Any]) -> "FitResult":
+    """Return a loaded model that reads rows, and names its archetypes, as a command's `values` say.
+
+    Where they say nothing of missing values or unseen labels, it does as its fit did.
+    """
+    reading = replace(
+        model.reading,
+        missing=values.get("missing") or model.reading.missing,
+        unseen=values.get("unseen") or model.reading.unseen,
+        work_dir=values["work_dir"],
+        verbose=not values["quiet"],
+        kernel=None,
+        keep_errors=values.get("keep_errors", False),
+    )
+    return replace(model.named(values.get("archetype_names") or model.names), reading=reading)
+
+
 @contextmanager
 def opened(
     values: Mapping[str, Any], model: "FitResult | None" = None, beside: Sequence[str] = ()

@@ -19,6 +19,16 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
+quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of words.")
+archetype_names_option = click.option(
+    "--archetype-names",
+    metavar="A,B,...",
+    callback=lambda _context, _option, text: None if text is None else _split(text),
+    help="Names for the archetypes, in their order. Put a name that has a comma in double quotes.",
+)
+
+
 def all_of(command: Command, *options: Callable[[Command], Command]) -> Command:
     """Add options to a command, so that its help lists them in this order."""
     for option in reversed(options):
@@ -35,7 +45,7 @@ def input_options(command: Command) -> Command:
             metavar="NAME",
             multiple=True,
             is_eager=True,  # --sensitive-kind looks at it
-            help="The column or array of a sensitive attribute. May be repeated.",
+            help="The column or array of a sensitive attribute, such as sex. May be repeated.",
         ),
         click.option(
             "--sensitive-kind",
@@ -65,13 +75,13 @@ def table_options(command: Command) -> Command:
     """Add the options that apply to tables alone."""
     return all_of(
         command,
-        _name_list(
+        name_list(
             "--columns",
             "The features. By default, every numeric column but an ID. Any list of columns may "
             "hold patterns and ranges, such as Q2_* and Q1:Q10.",
         ),
-        _name_list("--exclude", "Columns that are not features."),
-        _name_list(
+        name_list("--exclude", "Columns that are not features."),
+        name_list(
             "--categorical",
             "Columns to add as one-hot features, or auto for all text with few labels.",
         ),
@@ -83,9 +93,7 @@ def table_options(command: Command) -> Command:
             help="Answers on a scale, from the lowest to the highest, to count as 1, 2, 3 and so "
             "on: 'Q*=No,Maybe,Yes'. May be repeated.",
         ),
-        _name_list(
-            "--as-is", "Columns in which no ID, no-data code or misspelt label is inferred."
-        ),
+        name_list("--as-is", "Columns in which no ID, no-data code or misspelt label is inferred."),
         click.option("--id", metavar="NAME", help="The column that identifies a row."),
         click.option(
             "--sensitive-from-file",
@@ -104,7 +112,7 @@ def table_options(command: Command) -> Command:
             help="The lines to skip at the top of each file.",
         ),
         click.option("--sheet", metavar="NAME", help="The sheet of an Excel workbook."),
-        _name_list("--names", "The column names, for files without a header."),
+        name_list("--names", "The column names, for files without a header."),
         click.option(
             "--na",
             metavar="TEXT",
@@ -148,7 +156,7 @@ def data_options(command: Command) -> Command:
         click.option(
             "--feature-weights",
             metavar="NAME",
-            help="Weigh a grid's cells by this variable, or by their area with coslat.",
+            help="Weigh a grid's points by this variable, or by their area with coslat.",
         ),
         table_options,
         click.option(
@@ -171,9 +179,7 @@ def model_options(command: Command) -> Command:
             help="With auto, the default for tables, each variable counts once: a number gets unit "
             "variance, and a category's one-hot columns get it together.",
         ),
-        _name_list(
-            "--log", "Features to fit as the signed log(1 + |x|), such as amounts of money."
-        ),
+        name_list("--log", "Features to fit as the signed log(1 + |x|), such as amounts of money."),
         click.option("--archetypoids", is_flag=True, help="Make every archetype one real row."),
         click.option(
             "--equalize",
@@ -233,7 +239,11 @@ def model_options(command: Command) -> Command:
             help="The relative gain at which to stop.",
         ),
         click.option("--seed", metavar="N", type=int, help="Fixes the result."),
-        click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
+        click.option(
+            "--no-audit", is_flag=True, help="Do not test what S reveals of the attribute."
+        ),
+        json_option,
+        quiet_option,
     )
 
 
@@ -375,5 +385,6 @@ def _separator(_context: click.Context, _option: click.Parameter, given: str | N
     return given and _SEPARATORS.get(given.lower(), given)
 
 
-def _name_list(flag: str, description: str) -> Callable[[Command], Command]:
+def name_list(flag: str, description: str) -> Callable[[Command], Command]:
+    """Make an option that takes names between commas, and may be repeated."""
     return click.option(flag, metavar="A,B,...", multiple=True, callback=_names, help=description)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
 
+from fairaa_dask.notebooks import html_of
 from fairaa_dask.storage.codec import from_json, plain, to_json
 
 MARGIN = 0.02
@@ -454,9 +455,7 @@ class Audit:
         )
 
     def _repr_html_(self) -> str:
-        from fairaa_dask.report.displays import audit_html
-
-        return audit_html(self)
+        return html_of(self)
 
 
 def lies_below(chance: Any, measure: Any, linear_high: Any, trees_high: Any) -> Any:

@@ -1,6 +1,6 @@
 """The report is one HTML page that explains a model or a sweep to someone new to the method."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -32,19 +32,23 @@ _FOLDED_VARIABLES = 100
 
 @dataclass(frozen=True)
 class Choices:
-    """What the author of a report chose. The fields are the arguments of `write_report`."""
+    """What the author of a report chose. The first fields are `write_report`'s arguments."""
 
     title: str | None = None
     names: Sequence[str] | None = None
     features: Sequence[str] | None = None
     described: xr.Dataset | None = None
     real_dots: bool = False
+    spell: Callable[[str], str] = str
+    """Rewrites an option that the page names. By default it stays as Python takes it."""
+    complete: Callable[[str, Sequence[str]], str] | None = None
+    """Adds options to a command line. Without it, the page lists them beside the command."""
 
     def __post_init__(self) -> None:
         if self.title is not None and not (isinstance(self.title, str) and self.title.strip()):
             raise InputError(f"The title must be some text, not {self.title!r}.")
         if self.features is not None and not self.features:
-            raise InputError("features (--features) is empty: name at least one.")
+            raise InputError("`features` is empty: name at least one.")
 
 
 def write_report(
@@ -100,7 +104,13 @@ def write_report(
     """
     if features is not None:
         features = list(map(str, features)) if np.ndim(features) else [str(features)]
-    choices = Choices(title, names, features, described, real_dots)
+    write_page(
+        result, path, Choices(title, names, features, described, real_dots), overwrite=overwrite
+    )
+
+
+def write_page(result: Any, path: Location, choices: Choices, *, overwrite: bool) -> None:
+    """Write the report on a model or a sweep, so that a failure leaves any earlier one whole."""
     check_report(path, overwrite=overwrite)
     files, where = filesystem(path)
     content = page(result, choices).encode(errors="replace")
@@ -122,7 +132,7 @@ def check_report(path: Location, *, overwrite: bool) -> None:
         if not overwrite and exists(path) and _MARK not in files.cat_file(where, 0, 512):
             raise StoreError(
                 f"{path} exists and is not a report. Choose another name, or replace it with "
-                "--overwrite (overwrite=True)."
+                "`overwrite=True`."
             )
 
 
@@ -132,8 +142,8 @@ def page(result: Any, choices: Choices | None = None) -> str:
     if isinstance(result, Sweep):
         return _sweep_page(result, choices)
     view = _view(result, choices)
-    recipe = reproduction.of_model(view.result)
-    return render("result.html", recipe=recipe, **_model_values(view, choices))
+    again = reproduction.of_model(view.result)
+    return render("result.html", again=again, **_model_values(view, choices))
 
 
 def _sweep_page(sweep: Sweep, choices: Choices) -> str:
@@ -150,7 +160,7 @@ def _sweep_page(sweep: Sweep, choices: Choices) -> str:
         cells=findings.cells(sweep),
         curves=pictures.curves(sweep),
         tradeoffs=pictures.tradeoffs(figures),
-        recipe=reproduction.of_sweep(figures, view.result),
+        again=reproduction.of_sweep(figures, view.result),
     )
 
 
@@ -175,6 +185,8 @@ def _model_values(view: View, choices: Choices) -> dict[str, Any]:
     return findings.of_model(view) | {
         "version": __version__,
         "title": choices.title,
+        "spell": choices.spell,
+        "complete": choices.complete,
         "disclosures": disclosures(result, order_test_of(result) if result.spec.fair else None),
         "other_rows": reproduction.audited_other_rows(result),
         "real_rows": leading_members(result) if names_rows else None,

@@ -20,18 +20,18 @@ def checked(described: Any, result: FitResult) -> xr.Dataset:
     """Return `describe`'s output under the result's names, or raise if it is not of this model."""
     if not isinstance(described, xr.Dataset) or not fields_of(described):
         raise InputTypeError(
-            "described (--described) must be the output of describe, and this "
+            "`described` must be the output of describe, and this "
             f"{type(described).__name__} is not."
         )
     K, usage = len(result.archetypes), described.attrs.get("usage")
     if (count := described.sizes.get("archetype", 1)) != K:
         raise InputError(
-            f"described (--described) has {count} archetypes, and the report's model has {K}. Run "
+            f"`described` has {count} archetypes, and the report's model has {K}. Run "
             "describe on that model."
         )
     if usage is not None and not np.allclose(usage, result.usage, rtol=1e-6, atol=1e-9):
         raise InputError(
-            "described (--described) was made from another model, whose archetypes differ from "
+            "`described` was made from another model, whose archetypes differ from "
             "these. Run describe on the report's model."
         )
     found: xr.Dataset = described.drop_vars(NAME, errors="ignore").sortby("archetype")

@@ -3,11 +3,14 @@
 No display reads X or S. Every value is escaped, so users' names and labels stay text.
 """
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial, singledispatch
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
+from fairaa_dask.errors import around_options
 from fairaa_dask.estimators.base import Archetypes
 from fairaa_dask.evaluation.table import Sweep, left_out_note
 from fairaa_dask.fit.descriptions.numbers import share_text
@@ -22,27 +25,33 @@ _FEATURES = 10
 """A notebook's display lists this many variables at most, to stay short."""
 
 
+@singledispatch
+def display(subject: Any) -> str:
+    """Return what a notebook shows for a fitted model, a sweep or an audit."""
+    raise TypeError(f"There is no display of a {type(subject).__name__}.")
+
+
+@display.register
 def model_html(model: Archetypes) -> str:
-    """Return what a notebook shows for a fitted model."""
     view = View.of(model, shareable=True)
     table = value_table(view, _FEATURES) if is_tabular(view) else None
     name = type(model).__name__
     return render("model_display.html", name=name, table=table, **findings.of_model(view))
 
 
+@display.register
 def sweep_html(sweep: Sweep) -> str:
-    """Return what a notebook shows for a sweep."""
     return render("sweep_display.html", sweep=sweep, cells=findings.cells(sweep))
 
 
+@display.register
 def audit_html(audit: Audit) -> str:
-    """Return what a notebook shows for an audit."""
     return render("audit_display.html", audit=audit)
 
 
-def render(template: str, **values: Any) -> str:
-    """Fill in the template of this name, escaping every value."""
-    return _environment().get_template(template).render(**values).lstrip()
+def render(template: str, spell: Callable[[str], str] = str, **values: Any) -> str:
+    """Fill in a template, escaping every value. `spell` rewrites the options in sentences."""
+    return _environment(spell).get_template(template).render(**values).lstrip()
 
 
 def figure(value: float) -> str:
@@ -63,8 +72,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def _with_options(spell: Callable[[str], str], text: str) -> Markup:
+    """Set the options that a sentence names as code."""
+    return Markup().join(
+        Markup("<code>{}</code>").format(spell(part).strip("`")) if is_option else part
+        for part, is_option in around_options(text)
+    )
+
+
 @cache
-def _environment() -> Environment:
+def _environment(spell: Callable[[str], str]) -> Environment:
     environment = Environment(
         loader=PackageLoader("fairaa_dask.report"),
         autoescape=True,
@@ -73,7 +90,7 @@ def _environment() -> Environment:
     environment.filters |= {"figure": figure, "share": share, "gap": gap, "counted": counted}
     environment.filters |= {"colour": style.archetype_colour, "percent": share_text}
     environment.filters |= {"tone": findings.tone, "comparison": findings.comparison}
-    environment.filters["lay"] = findings.lay
+    environment.filters |= {"lay": findings.lay, "options": partial(_with_options, spell)}
     environment.globals |= {"sources": SOURCES, "least_share": LEAST_SHARE}
     environment.globals |= {"left_out_note": left_out_note, "measured": findings.lay(MEASURED)}
     return environment

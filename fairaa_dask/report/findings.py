@@ -20,7 +20,8 @@ _NAME = 60
 _LAY_WORDS = {
     "from X": "from the data themselves",
     "a bound from max_leak": "a bound on the leak, which a fit can have instead,",
-    " (--id)": "",
+    "a bound from `max_leak`": "a bound on the leak, which a fit can have instead,",
+    " (`id`)": "",
 }
 
 ANSWERS = {

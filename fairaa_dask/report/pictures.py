@@ -158,7 +158,7 @@ def _why_no_rows(view: View) -> str | None:
     elif view.K * view.result.outcome.n_samples > _MOST_VALUES_OF_S:
         reason = "S is large. Draw it with plot.series or plot.mixture_maps"
     elif not (impersonal or view.real_dots):
-        reason = "it would show single rows. Allow that with --real-dots (real_dots=True)"
+        reason = "it would show single rows. Allow that with `real_dots=True`"
     else:
         return None
     return f"There is no picture of the mixtures along the rows' coordinates, as {reason}."

@@ -3,13 +3,13 @@
 import ast
 import inspect
 import math
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import xarray as xr
 
+from fairaa_dask.errors import option
 from fairaa_dask.estimators import models
 from fairaa_dask.evaluation.table import STRENGTHS
 from fairaa_dask.fit.result import FitResult
@@ -40,6 +40,8 @@ class Reproduction:
     is_command: bool
     weights_unknown: bool = False
     """Whether the result is too old to say if its fit had weights."""
+    needed: tuple[str, ...] = ()
+    """The options that a command needs to give the same result, whether or not it has them."""
 
     @property
     def variables(self) -> dict[str, str]:
@@ -51,7 +53,7 @@ class Reproduction:
 def of_model(result: FitResult) -> Reproduction:
     """Say how to repeat a fit, and its audit if it has one."""
     if command := result.invocation.command:
-        return _completed(command, result)
+        return _of_command(command, result)
     name, data = result.spec.estimator, _data_arguments(result)
     lines = [f"model = {_call(name, **_settings(result))}", _call("model.fit", "X", **data)]
     if (audit := result.audit) and not audit.command:
@@ -79,7 +81,7 @@ def audited_other_rows(result: FitResult) -> bool:
 def of_sweep(sweep: xr.Dataset, result: FitResult) -> Reproduction:
     """Say how to repeat a sweep. `result` is that of any one of its cells."""
     if command := sweep.attrs.get("command"):
-        return _completed(command, result)
+        return _of_command(command, result)
     arguments = _data_arguments(result)
     if result.attributes:
         strength = strength_of(sweep)
@@ -92,15 +94,12 @@ def of_sweep(sweep: xr.Dataset, result: FitResult) -> Reproduction:
     return Reproduction(text, False, result.provenance.weights_given is None)
 
 
-def _completed(command: str, result: FitResult) -> Reproduction:
-    """Add what a command needs to give the same result: its seed, and any changed default."""
-    words, needed = shlex.split(command), {"--seed": str(result.outcome.seed)}
+def _of_command(command: str, result: FitResult) -> Reproduction:
+    """A command needs the seed that it drew, and any setting whose default has changed since."""
+    needed = [option("random_state", result.outcome.seed)]
     if result.spec.params.get("equalize") == "means":
-        needed["--equalize"] = "means"
-    for option, value in needed.items():
-        if not any(word.partition("=")[0] == option for word in words):
-            words[2:2] = [option, value]  # at the end it could follow "--", and be an input
-    return Reproduction(shlex.join(words), True)
+        needed.append(option("equalize", "means"))
+    return Reproduction(command, True, needed=tuple(needed))
 
 
 def _call(function: str, *positional: str, **named: str) -> str:

@@ -1,6 +1,7 @@
 """What is shown of a default fit leads with its measured leak, and never holds its secret."""
 
 import json
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -99,7 +100,9 @@ def test_a_command_from_before_the_default_changed_gives_the_same_model(run):
     model = load("r.zarr")
     S = np.asarray(model.coefficients_)
     change_result(model, invocation=Invocation(f"fairaa {FIT} --no-audit"))
-    run(reproduction.of_model(result_of(model)).text.removeprefix("fairaa "))
+    model.save("old.zarr")
+    run("report old.zarr")
+    run(re.search("<pre><code>fairaa (.*?)</code>", Path("report.html").read_text("utf-8"))[1])
     assert_array_equal(load("r.zarr").coefficients_, S)
 
 

@@ -65,10 +65,16 @@ def test_the_python_call_reproduces_the_model(table, tmp_path):
         (" --seed=5", "'a b.csv' --seed=5"),
     ],
 )
-def test_a_command_gets_the_seed_that_it_drew(model, given, shown):
+@pytest.mark.usefixtures("_undrawn")
+def test_a_command_gets_the_seed_that_it_drew(model, given, shown, tmp_path):
     model = copy.copy(model)
     change_result(model, invocation=Invocation(f"fairaa fit 'a b.csv'{given}"))
-    assert reproduction.of_model(result_of(model)).text == f"fairaa fit {shown}"
+    assert "The fit ran with random_state=5" in words(page_of(model))
+    model.save(tmp_path / "r.zarr")
+    CliRunner().invoke(main, ["report", f"{tmp_path}/r.zarr", "--out", f"{tmp_path}/r.html"])
+    text = words((tmp_path / "r.html").read_text("utf-8"))
+    assert f"fairaa fit {shown} The data" in text
+    assert "fit with --max-leak" in text
 
 
 def test_an_older_result_gets_the_sections_that_it_can_support(model, tmp_path):

@@ -94,7 +94,7 @@ def test_the_code_gives_the_same_sweep(shown):
     xr.testing.assert_identical(names["result"], result)
 
 
-def test_a_command_whose_input_follows_two_dashes_runs_again(shown, tmp_path, monkeypatch):
+def test_a_command_whose_input_follows_two_dashes_runs_again(tmp_path, monkeypatch):
     def run(command):
         monkeypatch.setattr(sys, "argv", shlex.split(command))
         done = CliRunner().invoke(main, sys.argv[1:])
@@ -104,4 +104,6 @@ def test_a_command_whose_input_follows_two_dashes_runs_again(shown, tmp_path, mo
     monkeypatch.chdir(tmp_path)
     FRAME.to_csv("-rows.csv", index=False)
     model = run("fairaa fit -k 2 --out model.zarr --overwrite -- -rows.csv")
-    assert_array_equal(run(shown(model)[0]).archetypes_, model.archetypes_)
+    run("fairaa report model.zarr")
+    command = re.search("<pre><code>(.*?)</code>", (tmp_path / "report.html").read_text("utf-8"))[1]
+    assert_array_equal(run(command).archetypes_, model.archetypes_)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
+from fairaa_dask.cli.help import Sectioned
 from fairaa_dask.cli.importing import quick_imports
-from fairaa_dask.cli.inputs import opened
-from fairaa_dask.cli.options import data_options
+from fairaa_dask.cli.inputs import opened, reading_as_told
+from fairaa_dask.cli.options import data_options, json_option, quiet_option
 from fairaa_dask.cli.printing import say
 from fairaa_dask.cli.stopping import command_line
 from fairaa_dask.errors import InputError
@@ -18,7 +19,12 @@ if TYPE_CHECKING:
     from fairaa_dask.fit.result import FitResult
 
 
-@click.command(short_help="Test what a result's mixtures reveal on new rows.")
+@click.command(
+    cls=Sectioned,
+    short_help="Test what a result's mixtures reveal on new rows.",
+    examples=["personas.zarr next_month.csv --outcome default --report audit.html"],
+    common=["--sensitive", "--seed"],
+)
 @click.argument("result")
 @click.option(
     "--outcome",
@@ -30,8 +36,8 @@ if TYPE_CHECKING:
 @data_options
 @click.option("--seed", metavar="N", type=int, help="Chooses the sample. By default, the fit's.")
 @cluster_options
-@click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
-@click.option("--json", "as_json", is_flag=True, help="Print the audit as JSON.")
+@quiet_option
+@json_option
 def audit(
     result: str,
     outcome: str | None,
@@ -48,22 +54,18 @@ def audit(
     with quick_imports():
         from fairaa_dask.cli import summary
         from fairaa_dask.cli.outputs import check_places
+        from fairaa_dask.cli.pages import write_report
         from fairaa_dask.estimators.models import estimator_for
         from fairaa_dask.evaluation.audit import audit_rows, check_outcome
         from fairaa_dask.execution.preflight import check_cluster
-        from fairaa_dask.fit.options import ReadOptions
         from fairaa_dask.inputs.recipe import FILE
         from fairaa_dask.loading import load_result
-        from fairaa_dask.report import check_report, write_report
+        from fairaa_dask.report import check_report
 
     if report is not None:
         check_places([result, *values["inputs"]], report, flag="--report")
         check_report(report, overwrite=overwrite)
-    model = _with_names(load_result(result), values["sensitive"])
-    missing = values["missing"] or model.reading.missing
-    unseen = values["unseen"] or model.reading.unseen
-    reading = ReadOptions(missing, values["work_dir"], not values["quiet"], None, unseen)
-    model = replace(model, reading=reading)
+    model = reading_as_told(_with_names(load_result(result), values["sensitive"]), values)
     own = model.provenance.sensitive or [each.name for each in model.attributes]
     if values["sensitive_from_file"] and not own:
         own = [FILE]

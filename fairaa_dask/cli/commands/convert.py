@@ -5,18 +5,24 @@ from typing import Any
 
 import click
 
+from fairaa_dask.cli.help import Sectioned
 from fairaa_dask.cli.importing import quick_imports
-from fairaa_dask.cli.options import input_options, table_options, to_table_options
+from fairaa_dask.cli.options import input_options, json_option, table_options, to_table_options
 from fairaa_dask.cli.printing import say, warn
 
 
-@click.command(short_help="Turn CSV, TSV or Parquet files into a Zarr store.")
+@click.command(
+    cls=Sectioned,
+    short_help="Turn CSV, TSV or Parquet files into a Zarr store.",
+    examples=["'customers/*.csv' --sensitive sex --id customer --out customers.zarr"],
+    common=["--sensitive", "--id", "--columns", "--exclude"],
+)
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("--out", metavar="STORE", required=True, help="The Zarr store to write.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier data store at --out.")
 @input_options
 @table_options
-@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+@json_option
 def convert(
     inputs: tuple[str, ...], out: str, overwrite: bool, as_json: bool, **values: Any
 ) -> None:

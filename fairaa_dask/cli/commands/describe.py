@@ -1,17 +1,16 @@
 """`fairaa describe` relates a saved model's archetypes to other variables of its rows."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
+from fairaa_dask.cli.help import Sectioned
 from fairaa_dask.cli.importing import quick_imports
-from fairaa_dask.cli.inputs import opened_variables, without_options
-from fairaa_dask.cli.names import archetype_names_option
-from fairaa_dask.cli.options import data_options
+from fairaa_dask.cli.inputs import opened_variables, reading_as_told, without_options
+from fairaa_dask.cli.options import archetype_names_option, data_options, json_option, quiet_option
 from fairaa_dask.cli.printing import say
 
 if TYPE_CHECKING:
@@ -23,7 +22,11 @@ if TYPE_CHECKING:
 @without_options(
     "sensitive", "sensitive_kind", "sensitive_from_file", "missing", "feature_weights", "unseen"
 )
-@click.command(short_help="Relate a result's archetypes to other variables of its rows.")
+@click.command(
+    cls=Sectioned,
+    short_help="Relate a result's archetypes to other variables of its rows.",
+    examples=["personas.zarr purchases.csv --top 10"],
+)
 @click.argument("result")
 @click.option(
     "--out", metavar="PLACE", help="A store, or a .csv, .tsv or .parquet file, for every variable."
@@ -47,8 +50,8 @@ if TYPE_CHECKING:
 @archetype_names_option
 @data_options
 @cluster_options
-@click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
-@click.option("--json", "as_json", is_flag=True, help="Print the leading variables as JSON.")
+@quiet_option
+@json_option
 def describe(
     result: str, out: str | None, overwrite: bool, top: int, as_json: bool, **values: Any
 ) -> None:
@@ -59,7 +62,6 @@ def describe(
     """
     with quick_imports():
         from fairaa_dask.cli.outputs import check_places
-        from fairaa_dask.fit.options import ReadOptions
         from fairaa_dask.inputs.tables.files import has_table_name
         from fairaa_dask.interpretation.associations import associations_table, save_associations
         from fairaa_dask.interpretation.describe import describe_rows
@@ -75,9 +77,7 @@ def describe(
             check_file(out, overwrite=overwrite)
         else:
             check_target(out, ASSOCIATIONS, overwrite=overwrite)
-    model = load_result(result)
-    reading = ReadOptions(model.reading.missing, values["work_dir"], not values["quiet"], None)
-    model = replace(model.named(values["archetype_names"] or model.names), reading=reading)
+    model = reading_as_told(load_result(result), values)
     with connected(values), opened_variables(values, model) as data:
         described = describe_rows(model, data, values["match"])
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairaa_dask.cli.importing import quick_imports
-from fairaa_dask.cli.names import archetype_names_option
+from fairaa_dask.cli.options import archetype_names_option
 from fairaa_dask.cli.printing import note, say, warn
 
 if TYPE_CHECKING:

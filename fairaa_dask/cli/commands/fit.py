@@ -5,15 +5,28 @@ from typing import Any
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
+from fairaa_dask.cli.help import Sectioned
 from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.inputs import opened
-from fairaa_dask.cli.names import archetype_names_option
-from fairaa_dask.cli.options import build_estimator, data_options, model_options
+from fairaa_dask.cli.options import (
+    archetype_names_option,
+    build_estimator,
+    data_options,
+    model_options,
+)
 from fairaa_dask.cli.stopping import command_line, resumable
 from fairaa_dask.errors import InputError
 
 
-@click.command(short_help="Find archetypes, and save them with every row's mixture.")
+@click.command(
+    cls=Sectioned,
+    short_help="Find archetypes, and save them with every row's mixture.",
+    examples=[
+        "customers.csv -k 4 --sensitive sex --out personas.zarr",
+        "survey.sav -k 5 --sensitive gender --columns 'Q*' --weights wt --out types.zarr",
+    ],
+    common=["--sensitive", "--id", "--columns", "--exclude", "--weights", "--seed"],
+)
 @click.option(
     "-k", "--n-archetypes", metavar="K", type=int, required=True, help="The number of archetypes."
 )
@@ -44,8 +57,6 @@ from fairaa_dask.errors import InputError
 )
 @click.option("--keep-sensitive", is_flag=True, help="Store each row's attribute in the result.")
 @click.option("--keep-errors", is_flag=True, help="Store each row's squared error in the result.")
-@click.option("--no-audit", is_flag=True, help="Do not test what S reveals of the attribute.")
-@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @cluster_options
 @resumable
 def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values: Any) -> None:

@@ -1,21 +1,24 @@
 """`fairaa nearest` finds the rows that lie closest to a saved model's archetypes."""
 
-from dataclasses import replace
 from textwrap import indent
 from typing import Any
 
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
+from fairaa_dask.cli.help import Sectioned
 from fairaa_dask.cli.importing import quick_imports
-from fairaa_dask.cli.inputs import opened, without_options
-from fairaa_dask.cli.names import archetype_names_option
-from fairaa_dask.cli.options import data_options
+from fairaa_dask.cli.inputs import opened, reading_as_told, without_options
+from fairaa_dask.cli.options import archetype_names_option, data_options, json_option, quiet_option
 from fairaa_dask.cli.printing import say
 
 
 @without_options("sensitive", "sensitive_kind", "sensitive_from_file", "weights", "feature_weights")
-@click.command(short_help="Find the real rows that lie closest to each archetype.")
+@click.command(
+    cls=Sectioned,
+    short_help="Find the real rows that lie closest to each archetype.",
+    examples=["personas.zarr customers.csv -n 3"],
+)
 @click.argument("result")
 @click.option(
     "-n",
@@ -30,8 +33,8 @@ from fairaa_dask.cli.printing import say
 @archetype_names_option
 @data_options
 @cluster_options
-@click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
-@click.option("--json", "as_json", is_flag=True, help="Print the rows as JSON.")
+@quiet_option
+@json_option
 def nearest(
     result: str, n: int, out: str | None, overwrite: bool, as_json: bool, **values: Any
 ) -> None:
@@ -41,7 +44,6 @@ def nearest(
     """
     with quick_imports():
         from fairaa_dask.cli.outputs import check_places
-        from fairaa_dask.fit.options import ReadOptions
         from fairaa_dask.interpretation.nearest import for_distances, nearest_rows
         from fairaa_dask.loading import load_result
         from fairaa_dask.records.names import NAME
@@ -51,10 +53,7 @@ def nearest(
     if out is not None:
         check_places([result, *values["inputs"]], out, work_dir=values["work_dir"])
         check_file(out, overwrite=overwrite)
-    model = for_distances(load_result(result))
-    missing = values["missing"] or model.reading.missing
-    reading = ReadOptions(missing, values["work_dir"], not values["quiet"], kernel=None)
-    model = replace(model.named(values["archetype_names"] or model.names), reading=reading)
+    model = reading_as_told(for_distances(load_result(result)), values)
     with connected(values), opened(values, model) as data:
         found = nearest_rows(model, data, n)
 

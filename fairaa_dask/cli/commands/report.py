@@ -1,12 +1,11 @@
 """`fairaa report` writes a result or a sweep as one HTML page."""
 
-import csv
 from typing import Any
 
 import click
 
 from fairaa_dask.cli.importing import quick_imports
-from fairaa_dask.cli.names import archetype_names_option
+from fairaa_dask.cli.options import archetype_names_option, name_list
 from fairaa_dask.cli.printing import say
 
 
@@ -17,11 +16,8 @@ from fairaa_dask.cli.printing import say
 )
 @click.option("--title", metavar="TEXT", help="The page's heading.")
 @archetype_names_option
-@click.option(
-    "--features",
-    metavar="A,B,...",
-    multiple=True,
-    help="The variables in the table and the profiles. By default, the most telling.",
+@name_list(
+    "--features", "The variables in the table and the profiles. By default, the most telling."
 )
 @click.option("--described", metavar="STORE", help="Add what `fairaa describe` wrote to STORE.")
 @click.option(
@@ -42,16 +38,15 @@ def report(
     """
     with quick_imports():
         from fairaa_dask.cli.outputs import check_places
+        from fairaa_dask.cli.pages import write_report
         from fairaa_dask.loading import load
-        from fairaa_dask.report import write_report
 
     check_places([result, *filter(None, [described])], out)
-    shown = [name for row in csv.reader(features, skipinitialspace=True) for name in row]
     write_report(
         load(result),
         out,
         names=archetype_names,
-        features=shown if features else None,
+        features=features or None,
         described=None if described is None else load(described),
         **choices,
     )

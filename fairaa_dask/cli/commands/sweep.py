@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
+from fairaa_dask.cli.help import Sectioned
 from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.inputs import opened
 from fairaa_dask.cli.options import build_estimator, data_options, model_options
@@ -45,7 +46,12 @@ def _amounts(
         raise click.BadParameter(f"{text!r} is not a list of numbers like 0,0.5,10,inf.") from None
 
 
-@click.command(short_help="Compare numbers of archetypes and strengths, sharing the reads.")
+@click.command(
+    cls=Sectioned,
+    short_help="Compare numbers of archetypes and strengths, sharing the reads.",
+    examples=["customers.csv -k 2:8 --sensitive sex --out sweep.zarr"],
+    common=["--sensitive", "--id", "--columns", "--exclude", "--weights", "--seed"],
+)
 @click.option(
     "-k",
     "--n-archetypes",
@@ -77,10 +83,8 @@ def _amounts(
     type=int,
     default=3,
     show_default=True,
-    help="Refit each cell N times on resampled rows of the sample. 0 skips it.",
+    help="Refit each model N times on resampled rows of the sample. 0 skips it.",
 )
-@click.option("--no-audit", is_flag=True, help="Do not test what S reveals of the attribute.")
-@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @cluster_options
 @resumable
 def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: Any) -> None:

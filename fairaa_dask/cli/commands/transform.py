@@ -2,20 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import click
 
 from fairaa_dask.cli.cluster import cluster_options, connected
 from fairaa_dask.cli.commands.export import keep_options, kept, show_withheld
+from fairaa_dask.cli.help import Sectioned
 from fairaa_dask.cli.importing import quick_imports
-from fairaa_dask.cli.inputs import opened
-from fairaa_dask.cli.options import data_options
+from fairaa_dask.cli.inputs import opened, reading_as_told
+from fairaa_dask.cli.options import data_options, json_option, quiet_option
 from fairaa_dask.cli.printing import say
 
 
-@click.command(short_help="Express new rows as mixtures of a result's archetypes.")
+@click.command(
+    cls=Sectioned,
+    short_help="Express new rows as mixtures of a result's archetypes.",
+    examples=["personas.zarr next_month.csv --out scores.csv"],
+)
 @click.argument("result")
 @click.option(
     "--out",
@@ -30,8 +34,8 @@ from fairaa_dask.cli.printing import say
 @click.option("--keep-errors", is_flag=True, help="Write each row's squared error too.")
 @keep_options("outliers", "order")
 @cluster_options
-@click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
-@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+@quiet_option
+@json_option
 def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: Any) -> None:
     """Write the mixtures S of the rows of INPUT, under the model in RESULT.
 
@@ -40,17 +44,12 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
     with quick_imports():
         from fairaa_dask.cli.outputs import check_places
         from fairaa_dask.execution.preflight import check_cluster
-        from fairaa_dask.fit.options import ReadOptions
         from fairaa_dask.fit.saving import save_mixtures
         from fairaa_dask.loading import load_result
         from fairaa_dask.storage import codec as records
 
     check_places([result, *values["inputs"]], out, work_dir=values["work_dir"])
-    model = load_result(result)
-    missing = values["missing"] or model.reading.missing
-    unseen = values["unseen"] or model.reading.unseen
-    reading = ReadOptions(missing, values["work_dir"], not values["quiet"], None, unseen)
-    model = replace(model, reading=replace(reading, keep_errors=values["keep_errors"]))
+    model = reading_as_told(load_result(result), values)
     with _store_for(out, values, overwrite=overwrite) as store, connected(values):
         check_cluster(out=store)
         with opened(values, model) as data:
