@@ -9,7 +9,7 @@ _NAMED_GROUPS = 12
 
 @dataclass(frozen=True)
 class LeftOutGroup:
-    """A group with too few rows to fill the cells evenly, which the bound does not cover."""
+    """A group with too few rows to fill the tree's leaves evenly, and outside the bound."""
 
     name: str
     rows: int
@@ -32,13 +32,13 @@ class Leak:
     """The same count with every row as one."""
     n_cells: int
     cost: float
-    """The explained variance ratio with equal mean mixtures, less that of the cells."""
+    """The explained variance ratio with equal mean mixtures, less that of the leaves."""
     attributes: tuple[str, ...]
     banded: tuple[str, ...] = ()
     """The continuous attributes, each of which was cut into bands."""
     left_out: tuple[LeftOutGroup, ...] = ()
     bands: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The names of those attributes' bands. A result of format 2 lacks them."""
+    """The names of those attributes' bands, if they are known."""
 
     @property
     def names_left_out(self) -> str:

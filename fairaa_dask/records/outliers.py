@@ -65,5 +65,5 @@ class Outliers:
             f"Set aside {count:,} wild row{'s' * (count != 1)}: {', '.join(map(str, named))}{more} "
             "(rows count from 0). Such a value alone holds most of its column's variance. Its row "
             "has a mixture, but does not shape the archetypes or count in the explained variance. "
-            "Correct the value if it is wrong; trim=0 (--trim 0) keeps every row."
+            "Correct the value if it is wrong; `trim=0` keeps every row."
         )

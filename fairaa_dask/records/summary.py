@@ -119,7 +119,7 @@ class Summary:
     splits: tuple[Split, ...]
     plain: PlainFit | None
     members: tuple[tuple[Member, ...], ...] = ()
-    """Each archetype's heaviest rows, if they describe it. A sweep's cell has no other record."""
+    """Each archetype's heaviest rows, if they describe it. A sweep's model has no other record."""
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **to_json(self)}

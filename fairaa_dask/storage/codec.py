@@ -54,8 +54,8 @@ def from_json(cls: type[T], stored: Mapping[str, Any], *, strict: bool = False) 
     """Build a dataclass from what `to_json` gave, guided by the type hints of its fields.
 
     A hint may be a scalar, an enum, `np.ndarray`, a dataclass, `X | None`, `tuple[X, ...]`, a list
-    or a mapping. An absent field takes its default, so a new field needs only a default for older
-    stores to open. An unknown key is ignored, or with `strict` raises TypeError.
+    or a mapping. An absent field takes its default. An unknown key is ignored, or with `strict`
+    raises TypeError.
     """
     hints = get_type_hints(cls)
     if strict and (unknown := stored.keys() - hints.keys()):

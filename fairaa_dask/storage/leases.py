@@ -155,7 +155,7 @@ def leases_beside(target: str) -> list[Lease]:
 def replacing_as_owner(target: Path) -> AbstractContextManager[Path]:
     """Like `replacing`, but first remove the drafts that killed runs left in the same folder.
 
-    A draft's name says which process owns it. Those of release 0.1 name none.
+    A draft's name says which process owns it. One that names no owner is taken for dead.
     """
     ownerless = re.compile(rf"{re.escape(draft_prefix(target))}[0-9a-f]{{32}}\.part")
     for draft in target.parent.glob(".*.part"):

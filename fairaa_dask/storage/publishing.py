@@ -124,9 +124,7 @@ def is_taken(location: Location, kind: str, overwrite: bool) -> bool:
         )
     unfinished = attributes.get("complete") is False
     if not overwrite and not unfinished:
-        raise StoreError(
-            f"{location} exists already. Replace it with --overwrite (overwrite=True in Python)."
-        )
+        raise StoreError(f"{location} exists already. Replace it with `overwrite=True`.")
     if others := others | (entries - {_ROOT, *attributes.get("members", ())}):
         more = f" and {len(others) - _NAMED:,} more" if len(others) > _NAMED else ""
         raise StoreError(
@@ -345,23 +343,23 @@ def _files(target: str) -> list[PurePosixPath]:
 def _foreign(store: str, attributes: Mapping[str, Any], files: list[PurePosixPath]) -> set[str]:
     """Return the files in a store that we did not write. A whole folder of them is named once."""
     members, others = attributes.get("members", ()), set()
-    cells: dict[str, list[PurePosixPath]] = {}
+    models: dict[str, list[PurePosixPath]] = {}
     for file in files:
         name, *rest = file.parts or (_ROOT,)
         if name not in members:
             others |= {name} - {_ROOT}
         elif name == CELLS and attributes[KIND] == SWEEP and len(rest) > 1:
-            cells.setdefault(f"{CELLS}/{rest[0]}", []).append(PurePosixPath(*rest[1:]))
+            models.setdefault(f"{CELLS}/{rest[0]}", []).append(PurePosixPath(*rest[1:]))
         elif not _IN_A_MEMBER.fullmatch("/".join(rest)):
             others.add(str(file))
-    if attributes.get("complete") is False:  # its cells were checked, and may be half removed
+    if attributes.get("complete") is False:  # its models were checked, and may be half removed
         return others
-    for cell, inside in cells.items():
-        own = root_attributes(f"{store}/{cell}")
+    for model, inside in models.items():
+        own = root_attributes(f"{store}/{model}")
         if KIND in own:
-            others |= {f"{cell}/{name}" for name in _foreign(f"{store}/{cell}", own, inside)}
+            others |= {f"{model}/{name}" for name in _foreign(f"{store}/{model}", own, inside)}
         else:
-            others.add(cell)
+            others.add(model)
     return others
 
 

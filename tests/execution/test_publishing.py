@@ -47,10 +47,14 @@ def put(location, content=b"mine"):
     fs.pipe_file(path, content)
 
 
-def test_only_overwrite_replaces(out):
+def test_only_overwrite_replaces_and_a_failed_run_leaves_the_old_result(out):
     write(out, 1)
     with pytest.raises(StoreError, match="exists already"):
         write(out, 2)
+    with pytest.raises(KeyboardInterrupt), publishing(out, KIND, overwrite=True) as group:  # noqa: PT012
+        fill(group, 2)
+        raise KeyboardInterrupt
+    assert beside(out) == []
     assert author(out) == 1
     write(out, 3, overwrite=True)
     assert author(out) == 3
@@ -67,15 +71,6 @@ def test_other_peoples_files_are_never_replaced(out):
     put(f"{out}/notes.txt")
     with pytest.raises(StoreError, match=r"holds notes\.txt"):
         write(out, 2, overwrite=True)
-
-
-def test_a_failed_run_leaves_the_old_result(out):
-    write(out, 1)
-    with pytest.raises(KeyboardInterrupt), publishing(out, KIND, overwrite=True) as group:  # noqa: PT012
-        fill(group, 2)
-        raise KeyboardInterrupt
-    assert author(out) == 1
-    assert beside(out) == []
 
 
 def test_a_second_run_leaves_a_live_draft_alone(out):
@@ -108,15 +103,22 @@ def test_racing_processes_do_not_mix_their_files(out):
     assert beside(out) == []
 
 
+@pytest.fixture(scope="module")
+def two_stores(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stores")
+    write(folder / "out.zarr", 1)
+    write(folder / "rival", 2)
+    return folder
+
+
 @pytest.mark.parametrize("step", range(4))
 @pytest.mark.parametrize("gap", [0, 1, 2])
 def test_a_store_that_is_replaced_while_it_is_checked_is_still_ours(
-    tmp_path, monkeypatch, step, gap
+    two_stores, tmp_path, monkeypatch, step, gap
 ):
     """Another run moves the store away before one read, and its own in `gap` reads later."""
     out, reads = tmp_path / "out.zarr", count()
-    write(out, 1)
-    write(tmp_path / "rival", 2)
+    shutil.copytree(two_stores, tmp_path, dirs_exist_ok=True)
 
     def interrupted(read):
         def call(*args, **kwargs):

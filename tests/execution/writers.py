@@ -1,6 +1,5 @@
 """Small stores whose every value tells which run wrote it, and processes that write them."""
 
-import multiprocessing
 import os
 import signal
 from itertools import count
@@ -10,11 +9,9 @@ import numpy as np
 from fairaa_dask.storage.format import create_array, open_complete, read_array
 from fairaa_dask.storage.leases import work_folder
 from fairaa_dask.storage.publishing import publishing
+from tests.processes import forkserver
 
 KIND = "result"
-
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload([__name__, "s3fs"])
 
 
 def fill(group, run):
@@ -44,7 +41,7 @@ def _run(environment, function, args):
 
 
 def started(function, *args):
-    process = _processes.Process(target=_run, args=(dict(os.environ), function, args))
+    process = forkserver.Process(target=_run, args=(dict(os.environ), function, args))
     process.start()
     return process
 

@@ -1,10 +1,6 @@
-"""Real `fairaa` processes that suffer a fault at a chosen moment.
-
-They are forked from a server that has imported the package, which saves seconds on each.
-"""
+"""Real `fairaa` processes that suffer a fault at a chosen moment."""
 
 import itertools
-import multiprocessing
 import os
 import pkgutil
 import resource
@@ -17,6 +13,8 @@ from pathlib import Path
 import dask
 import numpy as np
 import zarr
+
+from tests.processes import forkserver
 
 SPANS = 4
 BUDGETS = {"fairaa.sample-rows": 300, "fairaa.span-bytes": 16_000}
@@ -75,11 +73,9 @@ class Driver:
     """One run of the command, in `folder`."""
 
     def __init__(self, folder, args, trap=None, largest_file=None):
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["fairaa_dask.cli.summary", "fairaa_dask.loading"])
         self._log = Path(folder) / f"log-{time.monotonic_ns()}"
         job = str(folder), [*map(str, args)], dict(os.environ), self._log, trap, largest_file
-        self.process = context.Process(target=_drive, args=job)
+        self.process = forkserver.Process(target=_drive, args=job)
         self.process.start()
 
     def wait(self):

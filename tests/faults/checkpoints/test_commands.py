@@ -1,5 +1,6 @@
 """Real drivers that are killed, stopped or joined by another, and the rules for running again."""
 
+import contextlib
 import os
 import random
 import shutil
@@ -34,9 +35,15 @@ def S(result="result.zarr"):
 
 @pytest.fixture(scope="module")
 def uninterrupted(store, fairaa, tmp_path_factory):
-    out = tmp_path_factory.mktemp("uninterrupted") / "result.zarr"
-    fairaa(*command(store, "--seed", 0, "--out", out))
-    return out
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("finished")):
+        fairaa(*command(store, "--seed", 0, *PLACES))
+    return folder / "result.zarr"
+
+
+@pytest.fixture
+def _finished(uninterrupted):
+    """Put the result and the checkpoint of a finished command into the working folder."""
+    shutil.copytree(uninterrupted.parent, ".", dirs_exist_ok=True)
 
 
 def assert_no_part_of_a_result_loads(expected):
@@ -231,9 +238,9 @@ def test_of_two_runs_to_one_output_the_later_is_refused(store, uninterrupted, fa
     np.testing.assert_array_equal(S(), S(uninterrupted))
 
 
-def test_a_write_that_the_system_refuses_keeps_the_earlier_result(store, fairaa, tmp_path):
+@pytest.mark.usefixtures("_finished")
+def test_a_write_that_the_system_refuses_keeps_the_earlier_result(store, tmp_path):
     args = command(store, "--seed", 0, *PLACES)
-    fairaa(*args)
     earlier = contents("result.zarr")
     cramped = Driver(tmp_path, [*args, "--overwrite"], largest_file=4_000)
     assert cramped.wait() == 2, cramped.output
@@ -266,8 +273,8 @@ def test_a_table_resumes_with_its_audit(fairaa):
     assert load("result.zarr").audit_ == load("expected.zarr").audit_ is not None
 
 
+@pytest.mark.usefixtures("_finished")
 def test_its_own_output_is_written_again_if_it_is_not_what_is_asked(store, fairaa, spans_read):
-    fairaa(*command(store, *PLACES))
     expected = S()
     Path("result.zarr/coefficients/c/1/0").unlink()
     spans_read.clear()
@@ -278,16 +285,16 @@ def test_its_own_output_is_written_again_if_it_is_not_what_is_asked(store, faira
     assert len(spans_read) == 2 * SPANS
 
 
+@pytest.mark.usefixtures("_finished")
 def test_the_output_of_another_fit_still_needs_overwrite(store, fairaa):
-    fairaa(*command(store, *PLACES))
     other = command(store, "--out", "result.zarr", "--checkpoint", "other")
     assert "--overwrite" in fairaa(*other, status=2)
 
 
+@pytest.mark.usefixtures("_finished")
 @pytest.mark.parametrize("overwrite", [(), ("--overwrite",)])
 def test_a_finished_command_notices_changed_data(overwrite, fairaa):
     args = command(write_store("data.zarr", *mixtures()), *PLACES, *overwrite)
-    fairaa(*args)
     earlier = contents("result.zarr")
     zarr.open_array("data.zarr/X")[1_999, 3] += 1e-9
     assert "The data have changed" in fairaa(*args, status=2)

@@ -12,7 +12,14 @@ from fairaa_dask.storage.checkpoints import open_folder, read_header
 from fairaa_dask.storage.codec import write_tree
 from tests.faults.checkpoints.drivers import SPANS
 from tests.faults.checkpoints.stops import failing, flip_a_bit, slow_except, stopped_at_read
-from tests.faults.checkpoints.test_resuming import CASES, X, assert_same, fit
+from tests.faults.checkpoints.test_resuming import (
+    CASES,
+    X,
+    assert_same,
+    fit,
+    stop_at,
+    uninterrupted,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -37,9 +44,8 @@ def swap_for_another_fits(path):
 @pytest.fixture
 def expected():
     """The uninterrupted fit. The checkpoint is that of a run which made two passes."""
-    with stopped_at_read(5):
-        fit()
-    return fit(checkpoint=None)
+    stop_at(5)
+    return uninterrupted()
 
 
 @pytest.mark.parametrize("damage", [flip_a_bit, cut_short, empty, swap_for_another_fits])
@@ -83,8 +89,7 @@ def test_a_later_format_is_refused(expected):
 
 @pytest.mark.parametrize("damage", ["a flipped bit", "a lost chunk", "a lost array"])
 def test_a_damaged_S_of_the_gradient_solver_gives_way_to_the_one_before(damage):
-    with stopped_at_read(7):
-        fit(**CASES["gradients"])
+    stop_at(7, "gradients")
     array = SAVED / "S-0/0/S-2"
     chunk = array / "S/c/1/0"
     if damage == "a lost array":
@@ -93,13 +98,13 @@ def test_a_damaged_S_of_the_gradient_solver_gives_way_to_the_one_before(damage):
         (flip_a_bit if damage == "a flipped bit" else Path.unlink)(chunk)
     with pytest.warns(DataWarning, match=f"solver's S.*falls back.*{PREVIOUS.name}"):
         model = fit(**CASES["gradients"])
-    assert_same(model, fit(**CASES["gradients"], checkpoint=None))
+    assert_same(model, uninterrupted("gradients"))
 
 
 @pytest.mark.parametrize("sync", slow_except(range(1, 13), 1, 2, 5, 11, 12))
 def test_a_full_disk_is_an_error_that_loses_nothing_saved(sync):
     full = failing("os:fsync", sync, OSError(errno.ENOSPC, "No space left on device"))
     with full, pytest.raises(StoreError, match=r"Cannot write the checkpoint at .*No space left"):
-        fit(max_iter=3)
+        fit(**CASES["fair"])
     assert not list(SAVED.glob(".*.part"))
-    assert_same(fit(max_iter=3), fit(max_iter=3, checkpoint=None))
+    assert_same(fit(**CASES["fair"]), uninterrupted("fair"))

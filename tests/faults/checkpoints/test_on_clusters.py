@@ -11,16 +11,14 @@ import pytest
 from distributed import Client, LocalCluster
 
 from tests.faults.checkpoints.drivers import mixtures, write_store
-from tests.faults.checkpoints.stops import stopped_at_read
 from tests.faults.checkpoints.test_commands import PLACES, S, command
-from tests.faults.checkpoints.test_resuming import CASES, assert_same, fit
+from tests.faults.checkpoints.test_resuming import CASES, assert_same, fit, stop_at, uninterrupted
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("case", ["fair", "gradients"])
 def test_threads_hand_over_to_a_cluster(case):
-    with stopped_at_read(5):
-        fit(**CASES[case])
+    stop_at(5, case)
     with (
         LocalCluster(
             n_workers=2,
@@ -35,7 +33,7 @@ def test_threads_hand_over_to_a_cluster(case):
         Client(cluster),
     ):
         model = fit(**CASES[case])
-    assert_same(model, fit(**CASES[case], checkpoint=None))
+    assert_same(model, uninterrupted(case))
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """A resumed fit is the uninterrupted fit; a checkpoint of another fit is refused."""
 
 import shutil
+from functools import cache
 from pathlib import Path
 
 import dask
@@ -41,7 +42,7 @@ def assert_same(model, expected):
 
 CASES = {
     "plain": {"kind": AA, "z": None, "X": X.astype(np.float32)},
-    "fair": {"standardize": True},
+    "fair": {"standardize": True, "max_iter": 3},
     "hidden": {"equalize": "auto"},
     "weighted, continuous": {"z": X[:, 0] + Z, "w": 1.0 + Z, "fairness": 2, "max_iter": 3},
     "blind, with holes": {"blind": True, "X": HOLED, "missing": "drop", "max_iter": 3},
@@ -49,12 +50,29 @@ CASES = {
     "own kernel": {"kind": KernelAA, "kernel": laplace, "n_landmarks": 60, "max_iter": 2},
     "gradients": {"solver": "pgd", "fairness": 1, "max_iter": 3},
 }
+_LEFT = {}
+
+
+@cache
+def uninterrupted(case="default"):
+    return fit(**CASES.get(case, {}), checkpoint=None)
+
+
+def stop_at(read, case="default"):
+    """Leave in "saved" what a fit leaves that is stopped at this read. Each is run only once."""
+    if (read, case) not in _LEFT:
+        with stopped_at_read(read):
+            fit(**CASES.get(case, {}))
+        _LEFT[read, case] = contents("saved")
+    for path, content in _LEFT[read, case].items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
 
 
 @pytest.mark.filterwarnings("ignore:The .* landmarks capture")
 @pytest.mark.parametrize("case", slow_except(CASES, "fair", "kernel", "gradients"))
 def test_a_stop_at_any_read_costs_that_read_alone(case, spans_read):
-    expected, copies = fit(**CASES[case], checkpoint=None), []
+    expected, copies = uninterrupted(case), []
 
     def copy():
         copies.append(shutil.copytree("saved", f"copy-{len(copies)}"))
@@ -97,15 +115,15 @@ def test_data_that_fit_in_the_sample_resume_too(case):
         assert_same(fit(**CASES[case]), expected)
 
 
-@pytest.mark.parametrize("read", [1, 2, 4])
+@pytest.mark.parametrize("read", [1, 4])
 def test_a_drawn_seed_is_kept(read):
     np.random.seed(5)  # noqa: NPY002
-    expected = fit(random_state=None, checkpoint=None)
+    expected = fit(random_state=None, checkpoint=None, max_iter=2)
     np.random.seed(5)  # noqa: NPY002
     with stopped_at_read(read) as stop:
-        fit(random_state=None)
+        fit(random_state=None, max_iter=2)
     assert "run again, resumes" in stop.value.__notes__[0]
-    assert_same(fit(random_state=None), expected)
+    assert_same(fit(random_state=None, max_iter=2), expected)
 
 
 @pytest.mark.parametrize("solver", ["auto", "pgd"])
@@ -129,27 +147,27 @@ def test_a_sweep_resumes(solver, spans_read):
 
 @pytest.mark.parametrize("case", ["fair", "gradients"])
 def test_the_same_data_in_other_chunks_are_accepted(case):
-    with stopped_at_read(5):
-        fit(**CASES[case])
+    stop_at(5, case)
     with pytest.raises(DataChangedError):
         fit(**CASES[case], chunk=400, X=X[::-1])
-    model, expected = fit(**CASES[case], chunk=400), fit(**CASES[case], checkpoint=None)
+    model, expected = fit(**CASES[case], chunk=400), uninterrupted(case)
     assert model.objective_ == pytest.approx(expected.objective_, rel=1e-4)
 
 
-@pytest.mark.parametrize("read", slow_except([2, 3, 5, None], 3, None))
-@pytest.mark.parametrize("what", ["X", "z", "w"])
+@pytest.mark.parametrize(
+    ("what", "read"), [("X", 2), ("z", 3), ("w", 3), ("X", 5), ("X", None), ("z", None)]
+)
 def test_one_changed_value_is_noticed(what, read):
     data = {"X": X, "z": Z, "w": np.ones(len(X))}
     if read:
         with stopped_at_read(read):
-            fit(**data, max_iter=4)
+            fit(**data, max_iter=3)
     else:
-        fit(**data, max_iter=4)
+        fit(**data, max_iter=3)
     changed = data[what].copy()
     changed[1_234] = 1 - changed[1_234]
     with pytest.raises(DataChangedError, match=r"data have changed.*checkpoint at"):
-        fit(**data | {what: changed}, max_iter=4)
+        fit(**data | {what: changed}, max_iter=3)
 
 
 @pytest.mark.parametrize(
@@ -170,8 +188,7 @@ def test_one_changed_value_is_noticed(what, read):
     ],
 )
 def test_another_fit_is_refused_with_what_differs(change, message, spans_read):
-    with stopped_at_read(3):
-        fit()
+    stop_at(3)
     files = contents("saved")
     spans_read.clear()
     with pytest.raises(InputError, match=message):

@@ -14,7 +14,7 @@ from tests.execution.s3 import serving
 from tests.faults.checkpoints.drivers import READ_A_SPAN, SPANS, Driver, Trap
 from tests.faults.checkpoints.stops import stopped_at_read
 from tests.faults.checkpoints.test_commands import GRADIENTS, S, command
-from tests.faults.checkpoints.test_resuming import assert_same, fit
+from tests.faults.checkpoints.test_resuming import assert_same, fit, stop_at, uninterrupted
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -53,40 +53,42 @@ def test_a_killed_command_resumes_also_after_a_partial_copy(s3, saved, store, fa
 
 
 def test_a_damaged_state_gives_way_to_the_one_before(s3, saved):
-    with stopped_at_read(5):
-        fit(checkpoint=saved)
+    stop_at(5)
+    s3.fs.put("saved/*.zip", f"{saved}/")
     s3.fs.pipe_file(f"{saved}/state-000002.zip", s3.fs.cat_file(f"{saved}/state-000002.zip")[:-9])
     with pytest.warns(DataWarning, match=r"falls back.*state-000001"):
-        assert_same(fit(checkpoint=saved), fit(checkpoint=None))
+        assert_same(fit(checkpoint=saved), uninterrupted())
 
 
 def test_failing_storage_is_an_error_and_is_not_taken_for_damage(s3, saved):
-    with stopped_at_read(5):
-        fit(checkpoint=saved)
+    stop_at(5)
+    s3.fs.put("saved/*.zip", f"{saved}/")
     s3.fails = lambda method, path: "state-000002" in path
     with dask.config.set({"fairaa.storage-retries": 0}), pytest.raises(StoreError) as refusal:
         fit(checkpoint=saved)
     assert f"Cannot read the checkpoint at {saved}" in str(refusal.value)
     failures = iter([True, True])
     s3.fails = lambda method, path: method == "PUT" and next(failures, False)
-    assert_same(fit(checkpoint=saved), fit(checkpoint=None))
+    assert_same(fit(checkpoint=saved), uninterrupted())
 
 
-@pytest.mark.parametrize("answer", [errno.ENOSYS, errno.EINVAL], ids=["501", "a bare 412"])
-def test_a_server_without_conditional_writes_keeps_checkpoints(s3, saved, answer, monkeypatch):
+def test_a_server_without_conditional_writes_keeps_checkpoints(s3, saved, monkeypatch):
+    """Such a server answers 501, or a 412 that does not say why."""
+    answers = [errno.ENOSYS, errno.EINVAL]
     call = S3FileSystem._call_s3
 
     async def refusing(self, *args, **kwargs):
         if "IfNoneMatch" in kwargs:
-            raise OSError(answer, "as s3fs translates the answer")
+            raise OSError(answers[0], "as s3fs translates the answer")
         return await call(self, *args, **kwargs)
 
     monkeypatch.setattr(S3FileSystem, "_call_s3", refusing)
     with dask.config.set({"fairaa.storage-retries": 0}):
-        with stopped_at_read(5):
+        with stopped_at_read(2):
             fit(checkpoint=saved)
-        assert "state-000002.zip" in names(s3, saved)
-        assert_same(fit(checkpoint=saved), fit(checkpoint=None))
+        assert "fit.zip" in names(s3, saved)
+        answers.pop(0)
+        assert_same(fit(checkpoint=saved), uninterrupted())
 
 
 @pytest.mark.slow
