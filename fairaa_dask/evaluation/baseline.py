@@ -27,7 +27,7 @@ def plain_model(space: Space, K: int, rows: Rows, seed: int) -> Model:
     """Fit K plain archetypes in `space` to `rows`, whose weights stand for all the data.
 
     The fair model's own archetypes play no part, so a loaded model gets the same baseline as a
-    fresh one, and the cells of a sweep can share it.
+    fresh one, and the models of a sweep can share it.
     """
     width = max(rows.X.shape[1], len(space.centre))
     most = max(_ROWS_PER_ARCHETYPE * K, min(_MOST_ROWS, _MOST_VALUES // width))

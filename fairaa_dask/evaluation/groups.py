@@ -6,13 +6,13 @@ import numpy as np
 from sklearn.utils import gen_batches
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.fit.mixtures import row_errors
 from fairaa_dask.mixers import mixture_function
-from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, uniform
 
 _BLOCK_VALUES = 2**20
-"""Residuals are formed for this many values at once, which is 8 MiB in double precision."""
+"""Rows are embedded this many values at once, which is 8 MiB in double precision."""
 _DIGITS = 6
 """A group's share is rounded, since a loaded kernel model's sums can differ in the last bits."""
 _DRAW = 0xF11B
@@ -22,24 +22,14 @@ _DRAW = 0xF11B
 def row_squares(model: Model, rows: Rows, S: np.ndarray) -> np.ndarray:
     """Return each row's squared error and squared distance from the rows' mean, as (2, rows).
 
-    Both are in the fitted space, without any cells that the model leaves out of its error.
+    Both are in the fitted space, without any entries that the model leaves out of its error.
     """
-    space, squares = model.space, np.empty((2, len(rows)))
-    blocks = list(gen_batches(len(rows), max(1, _BLOCK_VALUES // len(space.centre))))
+    space = model.space
+    blocks = gen_batches(len(rows), max(1, _BLOCK_VALUES // len(space.centre)))
     first = space.embed(rows.X[:1])  # taken off, so that equal rows have exactly no spread
     total = sum(rows.w[at] @ (space.embed(rows.X[at]) - first) for at in blocks)
-    mean = first + total / rows.w.sum()
-    for at in blocks:
-        X = space.embed(rows.X[at])
-        differences = np.array([X - S[at] @ model.A, X - mean])
-        outside = 0.0
-        if isinstance(space, KernelSpace):  # what the landmarks do not span counts in both
-            lengths = np.square(X + space.push(space.centre)).sum(axis=1)
-            outside = space.diagonal(rows.X[at], None) - lengths
-        elif (gaps := space.gaps(rows.X[at])) is not None:
-            differences[:, gaps] = 0.0
-        squares[:, at] = np.square(differences).sum(axis=2) + outside
-    return squares
+    at_mean = replace(model, A=first + total / rows.w.sum())
+    return np.array([row_errors(model, rows, S), row_errors(at_mean, rows, np.ones((len(S), 1)))])
 
 
 def explained_by_group(squares: np.ndarray, codes: np.ndarray, w: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""The held-out error is a model's error on hidden cells of rows that it was not fitted to.
+"""The held-out error is a model's error on hidden entries of rows that it was not fitted to.
 
 A new row's own error would fall with every archetype, since the row chooses its mixture. Here the
-mixture is chosen without the cells that it must predict, so an archetype that fits noise does harm.
+mixture is chosen without the entries it must predict, so an archetype that fits noise does harm.
 """
 
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ _STREAM = 0x41DE
 
 @dataclass(frozen=True, eq=False)
 class HiddenCells:
-    """The rows, folds and hidden cells on which all the models of a sweep are compared."""
+    """The rows, folds and hidden entries on which all the models of a sweep are compared."""
 
     rows: Rows
     """The rows as the source has them."""
@@ -57,13 +57,13 @@ class HiddenCells:
     folds: np.ndarray
     """Each row's fold, of shape (rows,)."""
     rounds: np.ndarray
-    """The round in which each cell, (rows, d), is hidden, or -1 if it never is."""
+    """The round in which each entry, (rows, d), is hidden, or -1 if it never is."""
 
     @classmethod
     def of(cls, result: FitResult, most_archetypes: int) -> Self | None:
         """Draw them from the sample of a fit, with no read of X.
 
-        Return None for a kernel model, whose error is not one of cells, and for data with one
+        Return None for a kernel model, whose error is not one of entries, and for data with one
         variable or too few rows.
         """
         assert result.training is not None
@@ -85,7 +85,7 @@ class HiddenCells:
         return cls(problem.base.rows[positions], sample.X, sample.w, positions, folds, rounds)
 
     def errors(self, result: FitResult) -> np.ndarray:
-        """Return each row's squared error, (rows,), on its hidden cells."""
+        """Return each row's squared error, (rows,), on its hidden entries."""
         assert result.training is not None
         problem, errors = result.training.problem, np.zeros(len(self.w))
         sample = _sample_of(problem)
@@ -100,7 +100,7 @@ class HiddenCells:
     def share(self, errors: np.ndarray) -> tuple[float, float]:
         """Return `errors`, (rows,), as a share of the variance, with its standard error.
 
-        The variance is the error of the columns' means on the same cells. Given the difference of
+        The variance is the error of the columns' means on the same entries. Given the difference of
         two models' errors, it gives that of the paired difference.
         """
         of_means = np.einsum("ij,ij,ij->i", self.X, self.X, self.rounds >= 0)
@@ -109,12 +109,12 @@ class HiddenCells:
         return ratio, float(np.linalg.norm(self.w * (errors - ratio * of_means))) / total
 
     def _errors_of(self, refit: "_Refit", judged: np.ndarray) -> np.ndarray:
-        """Hide the cells of the `judged` rows round by round, and sum each row's squared errors."""
+        """Hide the entries of the `judged` rows round by round, and sum their squared errors."""
         rows, X, rounds = self.rows[judged], self.X[judged], self.rounds[judged]
         errors = np.zeros(len(X))
         for number in range(rounds.max() + 1):
             hidden = rounds == number
-            # Hidden in the source's rows, a cell is hidden from a blind model's predictor too.
+            # Hidden in the source's rows, an entry cannot help to predict the attribute either.
             residuals = X - refit.predict(replace(rows, X=np.where(hidden, np.nan, rows.X)))
             errors += np.einsum("ij,ij,ij->i", residuals, residuals, hidden)
         return errors
@@ -131,7 +131,7 @@ class _Refit:
     """Of shape (m, d): the mean residual that fairness leaves, for each column of `_expanded`."""
     prior: np.ndarray
     """Of shape (K, K). ‖s · prior‖² is the squared Mahalanobis distance of a mixture s from the
-    fitted rows' mixtures, times the variance of a cell's residual."""
+    fitted rows' mixtures, times the variance of an entry's residual."""
 
     @classmethod
     def of(cls, problem: Problem, sample: Sample, fitted: Model) -> Self:
@@ -143,15 +143,15 @@ class _Refit:
         observed = np.ones_like(X, bool) if sample.gaps is None else ~sample.gaps
         offsets *= reciprocal(w @ observed)  # a gap was completed, and so has no residual
         residuals -= E @ offsets
-        cells = w @ (observed & (np.ptp(X, axis=0) > 0)).sum(axis=1)
-        noise = w @ np.einsum("ij,ij,ij->i", residuals, residuals, observed) / (cells or 1.0)
+        entries = w @ (observed & (np.ptp(X, axis=0) > 0)).sum(axis=1)
+        noise = w @ np.einsum("ij,ij,ij->i", residuals, residuals, observed) / (entries or 1.0)
         usage = w @ S
         variances, directions = np.linalg.eigh((S - usage).T * w @ (S - usage))
         whitening = directions * np.sqrt(noise / (variances + _LEAST_VARIANCE))
         return cls(problem, A, fitted.ridge, offsets, (np.eye(len(A)) - usage) @ whitening)
 
     def predict(self, rows: Rows) -> np.ndarray:
-        """Return SA, (rows, d), for the most probable mixtures given the cells that `rows` have.
+        """Return SA, (rows, d), for the most probable mixtures given the entries that `rows` have.
 
         Least squares alone would be wild where an archetype stands out in the hidden variable only.
         The prior enters as K more columns, which every row has and in which it is 0. A fair model
@@ -189,7 +189,7 @@ def _variables(X: np.ndarray, one_hot: Sequence[slice]) -> np.ndarray:
 
 
 def _rounds(variables: np.ndarray, n_rows: int, rng: np.random.Generator) -> np.ndarray:
-    """Deal each row's variables out to the rounds, and return every cell's round, (rows, d)."""
+    """Deal each row's variables out to the rounds, and return every entry's round, (rows, d)."""
     count = int(variables.max()) + 1
     dealt = (np.arange(count) % _ROUNDS).astype(np.int8)
     dealt[dealt >= np.ceil(_ROUNDS * _ENOUGH_VARIABLES / count)] = -1

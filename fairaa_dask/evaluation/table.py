@@ -1,10 +1,10 @@
-"""A sweep's result is an xarray Dataset of figures, with every cell's model behind it.
+"""A sweep's result is an xarray Dataset of figures, with a model for each K and strength.
 
 It has this layout in memory and in its store, so these names are the stored format:
 
     dimensions   k; one of `STRENGTHS`; attribute (if audited); archetype (if refitted)
     root         the variables of `MEANINGS`
-    cells/NAME   each cell's model, as a result store that holds no S
+    cells/NAME   each model, as a result store that holds no S
 """
 
 import numbers
@@ -62,7 +62,7 @@ MEANINGS = {
     "group_gap": "largest difference between a group's mean of S and the overall mean",
     "converged": "whether the fit converged",
     "n_iter": "iterations over all rows",
-    "n_passes": "reads of X until this cell was done",
+    "n_passes": "reads of X until this model was done",
     "leak_expected": "expected balanced accuracy of the best classifier on S, for new rows",
     "leak_bound": "balanced accuracy of the best classifier on S, counted on the fitted rows",
     "leak_left_out": "groups with too few rows for these two figures to cover them",
@@ -180,7 +180,7 @@ class Sweep(xr.Dataset):
         lam: float | None = None,
         max_leak: float | None = None,
     ) -> Archetypes:
-        """Return the fitted model of one cell. Leave out a coordinate that has only one value.
+        """Return one of the fitted models. Leave out a coordinate that has only one value.
 
         A sweep's store holds no S, so after `load` use the model's `transform` in place of its
         `coefficients_`.
@@ -203,8 +203,7 @@ class Sweep(xr.Dataset):
         >>> import numpy as np
         >>> from fairaa_dask import sweep
         >>> X = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
-        >>> result = sweep(X, k=[2, 3], stability=0, random_state=0)
-        >>> result.model(2).archetypes_.shape
+        >>> sweep(X, k=[2, 3], stability=0, random_state=0).model(2).archetypes_.shape
         (2, 3)
         """
         given = stated_strengths(fairness, lam, max_leak)
@@ -220,7 +219,7 @@ class Sweep(xr.Dataset):
         return model
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
-        """Write the figures and every cell's model, but no S, to a Zarr store. X is not read.
+        """Write the figures and every model, but no S, to a Zarr store. X is not read.
 
         `load` opens it as a sweep, and `xarray.open_zarr` as its figures.
 
@@ -245,7 +244,7 @@ class Sweep(xr.Dataset):
         """
         whole, tag, results = with_both_dimensions(self), uuid.uuid4().hex, results_of(self)
         if not results:
-            raise InputError("This selection of the sweep has no cell to save.")
+            raise InputError("This selection of the sweep has no model to save.")
         invocation = next(iter(results.values())).invocation
         record = Record({**whole.attrs, "sweep_attrs": list(whole.attrs), _SWEEP_ID: tag})
         # By these, a command that is run again knows its own output.
@@ -259,8 +258,8 @@ class Sweep(xr.Dataset):
         with publishing(path, SWEEP, overwrite=overwrite) as group:
             write_record(group, record)
             for name, result in results.items():
-                with _writing_cell(group, name, {_SWEEP_ID: tag}) as cell:
-                    write_result(cell, result)
+                with _writing_model(group, name, {_SWEEP_ID: tag}) as own:
+                    write_result(own, result)
 
     def _repr_html_(self) -> str:
         from fairaa_dask.report.displays import sweep_html
@@ -278,12 +277,12 @@ def stated_strengths(fairness: Any, lam: Any, max_leak: Any) -> dict[str, Any]:
 
 
 def cell_name(k: int, strength: str, value: float) -> str:
-    """Name a cell's group in the store, as in "k3-fairness-inf"."""
+    """Name a model's group in the store, as in "k3-fairness-inf"."""
     return f"k{k}-{strength}-{repr(float(value)).removesuffix('.0')}"
 
 
 def sweep_of(figures: xr.Dataset, models: "Mapping[str, Archetypes] | _Models") -> Sweep:
-    """Make a sweep from its figures, and from its cells' models by name."""
+    """Make a sweep from its figures, and from its models by name."""
     sweep = Sweep(figures.data_vars, figures.coords, figures.attrs)
     sweep.encoding[_MODELS] = models if isinstance(models, _Models) else _Models(dict(models))
     sweep.encoding[_LAYOUT] = _layout(sweep)
@@ -291,7 +290,7 @@ def sweep_of(figures: xr.Dataset, models: "Mapping[str, Archetypes] | _Models") 
 
 
 def results_of(sweep: Sweep) -> dict[str, FitResult]:
-    """Return the result of each cell, by the cell's name."""
+    """Return the result of each model, by its name."""
     return {x: result_of(sweep.encoding[_MODELS][x]) for x in sweep["cell"].values.ravel()}
 
 
@@ -313,19 +312,21 @@ def with_both_dimensions(sweep: Sweep) -> xr.Dataset:
     return whole.transpose("k", sweep.strength, ...)
 
 
-def read_back_of(cell: xr.Dataset) -> Score | None:
-    """Return the balanced accuracy behind one cell's `leak`, if it has one."""
-    if "leak" not in cell or cell["leak"].isnull():
+def read_back_of(figures: xr.Dataset) -> Score | None:
+    """Return the balanced accuracy behind one model's `leak`, if it has one."""
+    if "leak" not in figures or figures["leak"].isnull():
         return None
-    return Score(*(float(cell[x] + cell["leak_chance"]) for x in ("leak", "leak_low", "leak_high")))
+    return Score(
+        *(float(figures[x] + figures["leak_chance"]) for x in ("leak", "leak_low", "leak_high"))
+    )
 
 
-def doubt_of(cell: xr.Dataset) -> str | None:
-    """Return `AttributeAudit.doubt` from the figures of one cell and one attribute."""
-    if hides(cell):
-        return None if read_back_of(cell) else UNCHECKED
+def doubt_of(figures: xr.Dataset) -> str | None:
+    """Return `AttributeAudit.doubt` from the figures of one model and one attribute."""
+    if hides(figures):
+        return None if read_back_of(figures) else UNCHECKED
     names = "chance", "measure", "linear_score_high", "trees_score_high"
-    return INCONCLUSIVE if lies_below(*(cell[name].values for name in names)) else None
+    return INCONCLUSIVE if lies_below(*(figures[name].values for name in names)) else None
 
 
 def left_out_note(figures: xr.Dataset) -> str:
@@ -360,7 +361,7 @@ def load_sweep(path: Location) -> Sweep:
 
 
 @contextmanager
-def _writing_cell(sweep: zarr.Group, name: str, attrs: Mapping[str, Any]) -> Iterator[zarr.Group]:
+def _writing_model(sweep: zarr.Group, name: str, attrs: Mapping[str, Any]) -> Iterator[zarr.Group]:
     """Give a group for one model, and then seal it as a result store of its own."""
     cells = sweep[CELLS] if CELLS in sweep else create_subgroup(sweep, CELLS, {})
     assert isinstance(cells, zarr.Group)
@@ -372,7 +373,7 @@ def _writing_cell(sweep: zarr.Group, name: str, attrs: Mapping[str, Any]) -> Ite
 
 @dataclass(eq=False, repr=False)
 class _Models:
-    """This holds the cells' models by name, and reads a stored one when first asked for it."""
+    """This holds the models by name, and reads a stored one when first asked for it."""
 
     models: dict[str, Archetypes]
     store: str = ""
@@ -416,6 +417,6 @@ def _position(coordinate: xr.DataArray, wanted: Any) -> int:
         near = np.flatnonzero(np.isclose(values, float(wanted), rtol=1e-12, atol=0))
         if len(near):
             return int(near[0])
-    problem = "Say which" if wanted is None else f"It has no cell at {wanted!r}"
+    problem = "Say which" if wanted is None else f"It has no model at {wanted!r}"
     listed = ", ".join(f"{value:.15g}" for value in values)
     raise InputError(f"The sweep's values of {coordinate.name} are {listed}. {problem}.")

@@ -85,7 +85,7 @@ def check_bootstrap(spec: Spec, n_resamples: int, level: float = 0.9) -> None:
     if not isinstance(n_resamples, Integral) or not least <= n_resamples <= most:
         raise InputError(f"The bootstrap takes {least} to {most:,} resamples, not {n_resamples!r}.")
     if not isinstance(level, Real) or not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")
+        raise InputError(f"`level` must lie between 0 and 1, such as 0.9, not {level!r}.")
     if spec.params.get("archetypoids"):
         raise InputError("Archetypoids are real rows, whose values have no bootstrap interval.")
 
@@ -96,7 +96,7 @@ def with_intervals(result: FitResult, n_resamples: int, level: float = 0.9) -> F
     if result.training is None:
         raise InputError(
             "A loaded or unpickled model holds no rows to resample. Call bootstrap after fit and "
-            "before save, or use fairaa fit --bootstrap."
+            "before save."
         )
     A, problem = result.archetypes_as_read, result.training.problem
     if n_resamples * A.size > _MOST_VALUES:

@@ -17,12 +17,12 @@ from fairaa_dask.fit.validation import warn_of_absent_chunks
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.grids import Grid
+from fairaa_dask.interpretation.associations import array_name, named_as
 from fairaa_dask.interpretation.fitted_rows import Paired, paired_with
 from fairaa_dask.interpretation.matching import Match
 from fairaa_dask.interpretation.variables import in_given_order, variables_of
 from fairaa_dask.passes.associations import JointMoments, joint_moments
 from fairaa_dask.progress import Progress
-from fairaa_dask.records.names import NAME
 
 _IN_THE_DATAS_UNITS = ("mean", "overall")
 
@@ -94,7 +94,7 @@ def describe(
     if not isinstance(model, Archetypes):
         raise InputTypeError(f"describe takes a fitted model first, not {type(model).__name__}.")
     if match not in get_args(Match):
-        raise InputError(f"match must be one of {listed(get_args(Match))}, not {match!r}.")
+        raise InputError(f"`match` must be one of {listed(get_args(Match))}, not {match!r}.")
     result = result_of(model)
     variables = variables_of(
         result,
@@ -133,9 +133,7 @@ def describe_rows(result: FitResult, data: Data, match: Match) -> xr.Dataset:
         arrays = {name: (dims[-x.ndim :], x) for name, x in statistics.items()}
         described = xr.Dataset(arrays, {"variable": names})
     described.coords["archetype"] = np.arange(len(result.archetypes))
-    if result.names:
-        described.coords[NAME] = "archetype", np.array(result.names, object)
-    return described.assign_attrs(
+    return named_as(described, result).assign_attrs(
         note=note,
         n_matched=paired.n_matched,
         n_only_in_data=paired.n_only_in_data,
@@ -163,10 +161,12 @@ def _as_maps(statistics: dict[str, np.ndarray], grid: Grid) -> xr.Dataset:
         raise InputError(f"The result has an array {taken[0]!r}. Rename the data's coordinate.")
     arrays = {}
     for statistic, values in statistics.items():
-        for field, cells in grid.unflatten(values, ["archetype"] * (values.ndim - 1), {}).items():
-            name = statistic if len(grid.fields) == 1 else f"{statistic}_{field}"
-            attrs = cells.attrs if statistic in _IN_THE_DATAS_UNITS else {}
-            arrays[name] = cells.dims, cells.values, attrs
+        for field, values_map in grid.unflatten(
+            values, ["archetype"] * (values.ndim - 1), {}
+        ).items():
+            name = array_name(statistic, field if len(grid.fields) > 1 else None)
+            attrs = values_map.attrs if statistic in _IN_THE_DATAS_UNITS else {}
+            arrays[name] = values_map.dims, values_map.values, attrs
     return xr.Dataset(arrays, grid.coords)
 
 
@@ -184,6 +184,6 @@ def _note(result: FitResult, paired: Paired) -> str:
         sentences.append("Rows count by their weights.")
     elif source.weights or (source.weights_given or {}).get("sample_weight"):
         sentences.append("The fit had weights, which its result does not hold: rows count equally.")
-        advice = "To weigh them, give sample_weight (--weights)."
+        advice = "To weigh them, give `sample_weight`."
         warnings.warn(f"{sentences[-1]} {advice}", DataWarning, stacklevel=2)
     return " ".join(sentences)

@@ -39,7 +39,7 @@ class RowLabels:
     shuffled: bool = False
     """Whether the rows came out of a shuffle, in an order that nobody chose."""
     files: tuple[str, ...] = ()
-    by_position: str = "say match='position' (--match position)"
+    by_position: str = "use `match='position'`"
     """How the caller asks that these rows be paired by position."""
 
     @property
@@ -232,10 +232,10 @@ def _warn_of_unused_index(fit: RowLabels, data: RowLabels) -> None:
 
 def _unequal_counts(fit: RowLabels, data: RowLabels) -> str:
     kept = "" if fit.kept is None else f", of which it kept {len(fit):,}"
-    advice = "Give the same rows in the same order, or give both an ID (an index, or --id)."
+    advice = "Give the same rows in the same order, or give both an ID (an index, or `id`)."
     if fit.identities:
         advice = (
-            f"To match them by {listed(fit.identities)}, give that as the data's index or --id."
+            f"To match them by {listed(fit.identities)}, give that as the data's index or as `id`."
         )
     return (
         f"The data have {data.n_source:,} rows and the fit had {fit.n_source:,}{kept}, so they "

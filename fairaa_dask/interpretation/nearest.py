@@ -7,18 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from fairaa_dask.errors import DataWarning, InputError, InputTypeError
 from fairaa_dask.estimators.base import Archetypes, result_of
-from fairaa_dask.execution.graphs import compute
 from fairaa_dask.execution.preflight import check_cluster
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of, new_data
-from fairaa_dask.inputs.arrays import MemoryArray, RowArray, SlicedArray
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.labels import with_times
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
+from fairaa_dask.passes.identities import identity_at
 from fairaa_dask.passes.nearest import Neighbours, NeighboursScan
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.names import NAME
@@ -67,7 +64,7 @@ def nearest(model: Archetypes, X: Any, n: int = 5) -> pd.DataFrame:
     if not isinstance(model, Archetypes):
         raise InputTypeError(f"nearest takes a fitted model first, not {type(model).__name__}.")
     if not isinstance(n, numbers.Integral) or isinstance(n, bool) or n < 1:
-        raise InputError(f"n must be a whole number of at least 1, not {n!r}.")
+        raise InputError(f"`n` must be a whole number of at least 1, not {n!r}.")
     result = for_distances(result_of(model))
     return nearest_rows(result, new_data(result, X), int(n))
 
@@ -101,22 +98,10 @@ def _frame(result: FitResult, data: Data, found: Neighbours) -> pd.DataFrame:
         columns["n_missing"] = found.gaps.ravel()
     columns["sample"] = rows
     for name, array in data.identities.items():
-        attrs = dict(data.identity_attrs.get(name, {}))
-        values = with_times(xr.Variable("row", _values_at(array, rows), attrs)).values
+        values = identity_at(array, data.identity_attrs.get(name, {}), rows)
         # A converted table's "sample" also counts the rows that the conversion dropped.
         columns[name if name == "sample" else free_name(name, columns)] = values
     return pd.DataFrame(columns)
-
-
-def _values_at(array: RowArray, rows: np.ndarray) -> np.ndarray:
-    """Read an (n,) array at some rows."""
-    if isinstance(array, MemoryArray):
-        values = array.values[rows]
-    elif isinstance(array, SlicedArray):
-        values = array.values_at(rows)
-    else:
-        values = compute({"values": array.to_dask()[rows]}, on_driver=array.on_driver)["values"]
-    return np.asarray(values.astype(object) if values.dtype.kind == "T" else values)
 
 
 def _note(result: FitResult, found: Neighbours) -> str:

@@ -172,7 +172,7 @@ class _MomentsTask:
 
 
 def _as_float64(Y: Any) -> Any:
-    """Return a slab as float64. A sparse one is a copy, in which no cell is stored twice."""
+    """Return a slab as float64. A sparse one is a copy, in which no entry is stored twice."""
     if not issparse(Y):
         return numbers(Y, np.dtype(np.float64), "The data")
     Y = csr_array(Y, dtype=np.float64, copy=True)

@@ -7,8 +7,9 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from fairaa_dask.errors import InputError, InputTypeError
+from fairaa_dask.errors import InputError
 from fairaa_dask.fit.descriptions.numbers import decimals_for, pair_texts
+from fairaa_dask.interpretation.associations import fields_of, of_field
 from fairaa_dask.plot import fields, style
 from fairaa_dask.plot.layout import Heading, subplots
 from fairaa_dask.plot.style import Canvas, styled
@@ -102,18 +103,11 @@ def draw_associations(
 
 def _of_field(described: Any, field: str | None) -> xr.Dataset:
     """Return the correlation, mean and overall mean of one field, with "archetype" first."""
-    held = list(map(str, described.data_vars)) if isinstance(described, xr.Dataset) else []
-    endings = [x.removeprefix("correlation") for x in held if x.startswith("correlation")]
-    endings = [x for x in endings if {f"mean{x}", f"overall{x}"} <= set(held)]
-    if not endings or "archetype" not in described.coords:
-        raise InputTypeError(
-            f"This plot needs what describe returns, not this {type(described).__name__}."
-        )
-    if field is not None and endings != [""] and f"_{field}" not in endings:
-        raise InputError(f"There is no field {field!r}; there are {[x[1:] for x in endings]}.")
-    ending = f"_{field}" if f"_{field}" in endings else endings[0]
-    names = {f"{name}{ending}": name for name in (*_STATISTICS, "overall")}
-    found: xr.Dataset = described[list(names)].rename(names).assign_attrs(field=ending[1:])
+    known = fields_of(described)
+    if field is not None and known != [None] and field not in known:
+        raise InputError(f"There is no field {field!r}; there are {known}.")
+    field = field if field in known else known[0]
+    found = of_field(described, field)[[*_STATISTICS, "overall"]].assign_attrs(field=field)
     # Selecting one variable or one archetype drops its dimension.
     if "variable" in found.coords and "variable" not in found.dims:
         found = found.expand_dims("variable")

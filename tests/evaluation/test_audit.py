@@ -24,7 +24,7 @@ def triangle(n, seed=0):
 
 @pytest.fixture(scope="module")
 def X():
-    return triangle(1_200)
+    return triangle(1_100)
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def test_a_linear_leak(plain, X, halves):
     assert found.attributes[0].on_S.linear.low > 0.95
     assert found.explained_variance == pytest.approx(plain.explained_variance_ratio_, abs=1e-9)
     assert "plain fit, which hides nothing" in found.advice
-    assert "--" not in found.advice
+    assert "`" not in found.advice
 
 
 def test_a_planted_nonlinear_leak(X):
@@ -79,8 +79,8 @@ def test_tied_rows_write_the_attribute_into_S_and_blind_mends_it():
     seeing = FairAA(3, equalize="means", **QUICK).fit(X, sensitive_features=z)
     found = audit(seeing, X, sensitive_features=z)
     assert found.verdict == Verdict.MORE_THAN_X
-    assert "leave out --equalize means" in found.advice
-    assert "--max-leak" not in found.advice
+    assert "leave out `equalize='means'`" in found.advice
+    assert "max_leak" not in found.advice
     blind = FairAA(3, blind=True, **QUICK).fit(X, sensitive_features=z)
     assert audit(blind, X, sensitive_features=z).attributes[0].excess.value < 0.02
 
@@ -155,7 +155,7 @@ def test_the_same_answer_in_and_out_of_core_from_one_read(X, halves, tmp_path):
     lazy = da.from_array(X, (77, 2)).map_blocks(counted, meta=X[:0])
     stored = zarr.create_array(tmp_path / "X.zarr", data=X, chunks=(130, 2))
     with dask.config.set({"fairaa.sample-rows": 300, "fairaa.span-bytes": 4_096}):
-        model = FairAA(3, **QUICK).fit(X, sensitive_features=halves)
+        model = FairAA(3, equalize="means", **QUICK).fit(X, sensitive_features=halves)
         answers = [audit(model, each, sensitive_features=halves) for each in (X, lazy, stored)]
     answers.append(Auditor.from_training(result_of(model)).audited(result_of(model)).audit)
     assert sum(reads) == len(X)
@@ -210,7 +210,7 @@ def test_new_rows_that_lack_a_group(X, halves):
     found = audit(model, X[:600], sensitive_features=z[:600])
     assert found.attributes[0].groups_left_out == ("a",)
     assert found.verdict == Verdict.LINEAR
-    assert "leave out --fairness" in found.advice
+    assert "leave out `fairness`" in found.advice
 
 
 @pytest.mark.parametrize(("missing", "rows"), [("drop", 270), ("mean", 300)])

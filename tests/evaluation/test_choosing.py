@@ -116,7 +116,7 @@ def test_a_sample_stands_for_large_data():
 
 def test_each_strength_is_judged_as_it_was_fitted():
     z = X[:, X.var(axis=0).argmax()] > np.median(X[:, X.var(axis=0).argmax()])
-    result = sweep(X, [2, 3], sensitive_features=z, fairness=[0, np.inf], **BARE)
+    result = sweep(X, [2, 3], sensitive_features=z, fairness=[0, np.inf], equalize="means", **BARE)
     plain, fair = result.held_out_error.sel(k=3).values
     assert plain < 1.2 * FLOOR
     assert fair == pytest.approx(1 - result.model(3, np.inf).explained_variance_ratio_, abs=0.1)

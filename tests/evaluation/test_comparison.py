@@ -110,7 +110,7 @@ def test_the_plain_column_is_what_a_plain_model_scores(found, people):
     assert found.worst.on_plain.best.value == pytest.approx(plain.on_S.best.value, abs=0.02)
     assert found.worst.more_than_plain
     assert not plain.more_than_plain
-    assert "leave out --equalize means" in found.advice
+    assert "leave out `equalize='means'`" in found.advice
     assert Audit.from_json(found.to_json()) == found
 
 
@@ -127,7 +127,7 @@ def test_gaps_that_the_model_ignores_count_in_no_groups_variance():
     rng = np.random.default_rng(3)
     X, z = rng.dirichlet([0.5] * 3, 200) @ rng.normal(size=(3, 5)), np.arange(200) % 2
     X[::3, 0] = np.nan
-    model = FairAA(2, missing="ignore", **QUICK).fit(X, sensitive_features=z)
+    model = FairAA(2, missing="ignore", equalize="means", **QUICK).fit(X, sensitive_features=z)
     errors = np.nansum(np.square(X - model.coefficients_ @ model.archetypes_), axis=1)
     spread = np.nansum(np.square(X - np.nanmean(X, axis=0)), axis=1)
     groups = audit(model, X, sensitive_features=z).worst.by_group

@@ -1,5 +1,6 @@
 """The audit and the sweep of fits that hide the attribute, and of continuous attributes."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -34,10 +35,18 @@ def read_back(S, z):
     return cross_val_score(trees, S, z, cv=2, scoring="balanced_accuracy").mean()
 
 
-@pytest.fixture
-def hiding():
+@pytest.fixture(scope="module")
+def sweeps():
     X, z = counts(1_000)
-    return FairAA(3, **QUICK).fit(X, sensitive_features=z), X, z
+    options = {"sensitive_features": z, "fairness": [0, np.inf], "stability": 1, **QUICK}
+    return [
+        sweep(X, [2, 3, 4], equalize=x, audit=x == "auto", **options) for x in ("auto", "means")
+    ]
+
+
+@pytest.fixture
+def hiding(sweeps):
+    return copy(sweeps[0].model(3, np.inf)), *counts(1_000)
 
 
 def test_a_default_fit_passes_its_audit_on_its_own_rows_and_on_new_ones(hiding):
@@ -110,15 +119,6 @@ def test_the_audit_its_parity_gaps_and_the_pictures_use_the_fits_bands():
     assert tuple(x.label for x in summary_of(result_of(model)).splits[0].groups) == bands
     rates = pd.Series(hired).groupby(np.digitize(age["age"], [25, 60])).mean()
     assert found.outcome.parity_gaps["age"] == pytest.approx(np.ptp(rates))
-
-
-@pytest.fixture(scope="module")
-def sweeps():
-    X, z = counts(1_000)
-    options = {"sensitive_features": z, "fairness": [0, np.inf], "stability": 1, **QUICK}
-    return [
-        sweep(X, [2, 3, 4], equalize=x, audit=x == "auto", **options) for x in ("auto", "means")
-    ]
 
 
 def test_k_is_chosen_as_with_equal_means(sweeps):

@@ -1,4 +1,4 @@
-"""A sweep's cells are the fits that one would get alone, for the reads of the slowest."""
+"""A sweep's models are the fits that one would get alone, for the reads of the slowest."""
 
 import pickle
 
@@ -42,7 +42,7 @@ def store(swept, tmp_path_factory):
 
 
 @pytest.mark.parametrize(("k", "fairness"), [(2, 0), (4, np.inf)])
-def test_a_cell_is_a_fit_of_its_own(swept, k, fairness):
+def test_a_model_is_a_fit_of_its_own(swept, k, fairness):
     alone = FairAA(k, fairness=fairness, **QUICK).fit(X, sensitive_features={"g": z})
     cell, model = swept.sel(k=k, fairness=fairness, attribute="g"), swept.model(k, fairness)
     np.testing.assert_array_equal(model.archetypes_, alone.archetypes_)
@@ -59,7 +59,7 @@ def test_a_cell_is_a_fit_of_its_own(swept, k, fairness):
     )
 
 
-def test_cells_share_their_reads():
+def test_models_share_their_reads():
     (X, z), reads = mixtures(3_000), []
 
     def counted(block):
@@ -173,7 +173,7 @@ def test_a_selection_is_saved_and_a_replaced_store_is_noticed(swept, tmp_path):
         ({"k": []}, "at least one"),
         ({"k": "2:5"}, "must be a number"),
         ({"k": [2.5]}, "whole number"),
-        ({"k": range(1, 10**12)}, "256 cells"),
+        ({"k": range(1, 10**12)}, "256 "),
         ({"fairness": [1, -1]}, "at least 0"),
         ({"fairness": [np.nan]}, "at least 0"),
         ({"fairness": 1, "lam": 1}, "only one"),
@@ -188,8 +188,8 @@ def test_mistakes_are_named(arguments, message):
         sweep(X, **{"sensitive_features": z, **arguments})
 
 
-def test_an_absent_cell_is_named(swept):
-    with pytest.raises(InputError, match=r"k are 2, 3, 4\. It has no cell at 9"):
+def test_an_absent_model_is_named(swept):
+    with pytest.raises(InputError, match=r"k are 2, 3, 4\. It has no model at 9"):
         swept.model(9, 0)
     with pytest.raises(InputError, match=r"fairness are 0, inf\. Say which"):
         swept.model(3)

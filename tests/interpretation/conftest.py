@@ -1,12 +1,11 @@
-import shlex
-
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 
 from fairaa_dask import AA
-from fairaa_dask.cli import main
+from tests.cli.conftest import command
+
+__all__ = ["command"]
 
 
 @pytest.fixture(scope="session")
@@ -58,16 +57,3 @@ def agrees():
             assert (np.diff(r[rank.argsort()]) <= tolerance).all()
 
     return check
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch):
-    """Run a command line in an empty folder, and check its exit status."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result
-
-    return run

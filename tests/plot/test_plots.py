@@ -305,7 +305,7 @@ def test_a_result_without_a_summary_shows_what_it_can(tmp_path):
         (lambda: plot.simplex(fitted(), attribute="age"), r"'age'.*'\$kind\$'"),
         (lambda: plot.profiles(fitted(), features=["age"]), "no feature named 'age'"),
         (lambda: plot.profiles(fitted(), features=0), "at least 1"),
-        (lambda: plot.associations(swept()), "what describe returns"),
+        (lambda: plot.associations(swept()), "the output of describe"),
         (lambda: plot.associations(describe(fitted(), table()[0]), top=0), "not both 0"),
         (lambda: plot.associations(describe(fitted(), table()[0]), field="a"), "for maps"),
         (lambda: plot.held_out(swept().drop_vars("held_out_error")), "no held-out error"),

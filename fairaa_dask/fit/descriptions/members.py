@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult
-from fairaa_dask.inputs.labels import kept_attrs, with_times
+from fairaa_dask.inputs.arrays import RowArray
+from fairaa_dask.inputs.values import row_array
 from fairaa_dask.numerics.kernels import PRECOMPUTED
+from fairaa_dask.passes.identities import identity_at
 from fairaa_dask.records.rows import COMPUTED, given_name
 from fairaa_dask.records.summary import Member
 
@@ -23,7 +23,7 @@ _TIME_PARTS = ("year", "month", "day", "hour", "minute", "second", "microsecond"
 
 
 def described_by_members(result: FitResult) -> bool:
-    """Whether single features would say little: they are a map's cells, or a kernel's values."""
+    """Whether single features would say little: they are grid points, or a kernel's values."""
     is_map = result.grid is not None and not result.grid.feature_names
     return is_map or result.spec.params.get("kernel") == PRECOMPUTED
 
@@ -56,26 +56,24 @@ def _row_labels(result: FitResult, rows: np.ndarray) -> list[str]:
     wanted = [dim for dim in dims if dim in names]
     if len(wanted) < len(dims) or not dims:
         wanted = [name for name in names if name not in ("source_file", "source_row")][:3]
-    places = rows if numbers is None else np.searchsorted(np.asarray(numbers), rows)
-    parts = []
-    for name in wanted:
-        stored = np.asarray(arrays[names[name]][places])
-        stored = stored.astype(object) if stored.dtype.kind == "T" else stored
-        values = with_times(xr.Variable("row", stored, kept_attrs(attrs.get(names[name], {}))))
-        parts.append(_texts(name, values.values))
+    places = rows if numbers is None else np.searchsorted(np.asarray(numbers.to_dask()), rows)
+    parts = [
+        _texts(name, identity_at(arrays[names[name]], attrs.get(names[name], {}), places))
+        for name in wanted
+    ]
     labels = [", ".join(texts) for texts in zip(*parts, strict=True)]
     if len(set(labels)) == len(rows):
         return labels
     return [", ".join([*(part[i] for part in parts), f"row {row}"]) for i, row in enumerate(rows)]
 
 
-def _identities(result: FitResult) -> tuple[dict[str, np.ndarray | da.Array], Mapping[str, Any]]:
+def _identities(result: FitResult) -> tuple[dict[str, RowArray], Mapping[str, Any]]:
     """Return the arrays, each (n,), that name the rows, and their metadata."""
     if isinstance(result.rows, Mixtures):
         data = result.rows.reader.data
-        return {name: x.to_dask() for name, x in data.identities.items()}, data.identity_attrs
+        return dict(data.identities), data.identity_attrs
     rows = result.rows.without_sensitive()
-    return {n: x for n, x in rows.arrays.items() if n not in COMPUTED}, rows.attrs
+    return {n: row_array(x) for n, x in rows.arrays.items() if n not in COMPUTED}, rows.attrs
 
 
 def _texts(name: str, values: np.ndarray) -> list[str]:

@@ -1,0 +1,23 @@
+"""Reads the IDs, dates and other coordinates by which a few rows are named."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from fairaa_dask.execution.graphs import compute
+from fairaa_dask.inputs.arrays import MemoryArray, RowArray, SlicedArray
+from fairaa_dask.inputs.labels import kept_attrs, with_times
+
+
+def identity_at(array: RowArray, attrs: Mapping[str, Any], rows: np.ndarray) -> np.ndarray:
+    """Read an (n,) array at some rows, as times if its metadata `attrs` say that it holds them."""
+    if isinstance(array, MemoryArray):
+        values = array.values[rows]
+    elif isinstance(array, SlicedArray):
+        values = array.values_at(rows)
+    else:
+        values = compute({"values": array.to_dask()[rows]}, on_driver=array.on_driver)["values"]
+    values = values.astype(object) if values.dtype.kind == "T" else values
+    return with_times(xr.Variable("row", values, kept_attrs(attrs))).values
