@@ -16,36 +16,21 @@ nav:
       - guides/mannequins.md
       - guides/cells.md
       - guides/climate.md
-  - Before you start:
-      - should-i-use-this.md
       - notebooks/README.md
-  - The method:
-      - model.md
+  - Data and fits:
+      - input.md
+      - scientific-data.md
+      - fitting.md
+      - choosing.md
+  - Fairness:
       - fairness.md
       - audit.md
-      - choosing.md
-      - kernels.md
-      - gradients.md
-  - Data in:
-      - tables.md
-      - formats.md
-      - input.md
-      - missing.md
-      - grids.md
-      - anndata.md
-      - outliers.md
-      - archetypoids.md
-  - Results out:
-      - descriptions.md
-      - describe.md
-      - intervals.md
-      - plots.md
+  - Results:
+      - interpreting.md
       - report.md
       - export.md
   - At scale:
       - clusters.md
-      - checkpoints.md
-      - performance.md
       - Deployment:
           - deploy/README.md
           - deploy/hosts/README.md
@@ -54,6 +39,8 @@ nav:
           - deploy/docker/README.md
   - Look-up:
       - reference.md
+      - model.md
+      - performance.md
       - stores.md
       - architecture.md
 

@@ -5,6 +5,9 @@
 The file has an integer ID, 30 columns of decimals and a text attribute. The scan takes the maximum
 of every column, so it parses them all and keeps nothing. Each run is a fresh process, timed from
 after its imports, with the file in the page cache.
+
+CPU time bounds a conversion. It costs more than the scan because it keeps each entry's text, which
+tells a stray word from a missing value without a second parse, and then checks and stores the rows.
 """
 
 import multiprocessing
