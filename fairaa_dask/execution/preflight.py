@@ -23,7 +23,7 @@ from fairaa_dask.storage.leases import Lease, leased
 from fairaa_dask.storage.locations import Location, resolve
 
 _SAME_STORAGE = "Every worker needs the same files under the same path or URL."
-_TABLES = " A table is converted into --work-dir, which they must share too."
+_TABLES = " A table is converted into `work_dir`, which they must share too."
 
 
 def check_cluster(data: Data | None = None, *, out: Location | None = None) -> None:

@@ -140,7 +140,7 @@ def wait_for_a_worker(client: Any) -> None:
         if time.monotonic() > deadline:
             raise ClusterError(
                 f"The scheduler at {client.scheduler.address} has had no workers for "
-                f"{patience():g} s. Start some, or allow more time with --wait SECONDS "
+                f"{patience():g} s. Start some, or allow more time with `wait=SECONDS` "
                 "(the Dask setting fairaa.wait in Python)."
             )
         time.sleep(_TICK)

@@ -15,7 +15,7 @@ from fairaa_dask.storage.format import create_array, create_group
 from fairaa_dask.storage.leases import SharedFolder, shared_folder
 from fairaa_dask.storage.locations import Location
 
-_ADVICE = "Name another folder with --work-dir (work_dir in Python)."
+_ADVICE = "Name another folder with `work_dir`."
 _SPANS_A_CHUNK = 4
 """Up to this many spans may each decode the same chunk of an array beside X, to spare a copy."""
 _SPAN_BYTES_A_VALUE = 32

@@ -9,13 +9,16 @@ import numpy as np
 
 from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.mixing.grouping import Grouping, effective_sizes
-from fairaa_dask.numerics.mixing.span import span_basis
+from fairaa_dask.numerics.mixing.span import in_span, span_basis
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, uniform
 from fairaa_dask.numerics.spaces import LinearSpace
-from fairaa_dask.passes.reader import Accumulator, Scan
-from fairaa_dask.passes.s_update import SUpdate
+from fairaa_dask.passes.reader import Accumulator
+from fairaa_dask.passes.s_update import ModelScan, SUpdate
 from fairaa_dask.passes.statistics import PoissonSampler
+
+GATHER_STREAM = 0x6A74
+"""Changes the seed, so that a mixer's gathered rows are independent of the solver's sample."""
 
 
 class Coordinates:
@@ -30,16 +33,11 @@ class Coordinates:
 
 
 @dataclass(frozen=True, eq=False)
-class CoordinateScan(Scan[Rows]):
+class CoordinateScan(ModelScan[Rows]):
     """Gathers the rows that `sampler` draws, with their coordinates for X and with their keys."""
 
-    model: Model
     draws: RowDraws
     sampler: PoissonSampler
-
-    @property
-    def takes_sparse(self) -> bool:
-        return self.model.takes_sparse
 
     @cached_property
     def basis(self) -> np.ndarray:
@@ -91,7 +89,7 @@ class Population:
         """The population of the `rows` that `scan` gathered."""
         A, r = scan.model.A, len(scan.basis)
         space = LinearSpace(np.zeros(r), np.ones(r))
-        model = replace(scan.model, space=space, A=A @ A.T @ scan.basis.T, outliers=None)
+        model = replace(scan.model, space=space, A=in_span(A, scan.basis), outliers=None)
         return cls(rows, model, scan.basis, grouping, scan.draws, seed)
 
     @property

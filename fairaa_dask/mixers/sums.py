@@ -7,26 +7,19 @@ import numpy as np
 
 from fairaa_dask.mixers import mixture_function
 from fairaa_dask.numerics.design import Design, add_group_sums
-from fairaa_dask.numerics.gaps import fill_gaps
 from fairaa_dask.numerics.model import Model, Sums
-from fairaa_dask.numerics.products import add_sums
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.simd import pad, padded
-from fairaa_dask.numerics.wide.sparse import CentredSparse
+from fairaa_dask.numerics.simd import pad
+from fairaa_dask.numerics.slabs import RunningSums, slab_of
 from fairaa_dask.passes.reader import Accumulator, Scan
-from fairaa_dask.passes.s_update import PassResult, SUpdateScan
+from fairaa_dask.passes.s_update import ModelScan, PassResult, SUpdateScan
 
 
 @dataclass(frozen=True, eq=False)
-class MixtureSumsScan(Scan[PassResult]):
+class MixtureSumsScan(ModelScan[PassResult]):
     """SᵀS and SᵀX for the mixtures of any mixer, and the sums of S in the `observed` groups."""
 
-    model: Model
     observed: Design
-
-    @property
-    def takes_sparse(self) -> bool:
-        return self.model.takes_sparse
 
     def start(self) -> Accumulator[PassResult]:
         return _MixtureSumsAccumulator(self.model, self.observed)
@@ -37,30 +30,19 @@ class MixtureSumsScan(Scan[PassResult]):
 class _MixtureSumsAccumulator(Accumulator[PassResult]):
     def __init__(self, model: Model, observed: Design) -> None:
         self._model, self._observed, self._mix = model, observed, mixture_function(model)
-        width, lifted = padded(len(model.A)), len(model.space.centre)
-        self._P, self._QT = np.zeros((width, width)), np.zeros((lifted, width))
-        self._group_sums, self._filled = np.zeros((len(observed.mean), width)), 0.0
+        self._sums = RunningSums.of(model)
+        self._group_sums = np.zeros((len(observed.mean), len(self._sums.P)))
 
     def add(self, rows: Rows) -> None:
-        space, observed, w = self._model.space, self._observed, rows.w
-        S, gaps = pad(self._mix(rows)), space.gaps(rows.X)
+        S, observed = pad(self._mix(rows)), self._observed
         if observed.levels:
-            add_group_sums(observed.layout, observed.complete(rows.z), w, S, self._group_sums)
-        if rows.sparse:
-            self._P += (S.T * w) @ S
-            self._QT += ((S.T * w) @ CentredSparse.of(rows.X, space.centre)).T
-            return
-        if gaps is not None:
-            AT, units = pad(self._model.A.T), space.linear.units
-        for at, X in space.centred_parts(rows):
-            if gaps is not None:
-                self._filled += fill_gaps(gaps[at], AT, S[at], w[at], units, X)
-            add_sums(X, S[at], w[at], self._P, self._QT)
+            add_group_sums(observed.layout, observed.complete(rows.z), rows.w, S, self._group_sums)
+        slab_of(self._model.space, rows).add_sums(self._model.A, S, self._sums)
 
     def result(self) -> PassResult:
-        K, none = len(self._model.A), np.zeros(0)
-        P, Q = self._P[:K, :K], self._model.space.push(self._QT.T[:K].copy())
-        return PassResult(Sums(P, Q, none, none, self._group_sums[:, :K], self._filled), None)
+        K, found, none = len(self._model.A), self._sums, np.zeros(0)
+        P, Q = found.P[:K, :K], self._model.space.push(found.QT.T[:K].copy())
+        return PassResult(Sums(P, Q, none, none, self._group_sums[:, :K], found.filled), None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -69,7 +69,7 @@ class Fairness:
     design: Design
     predictor: Predictor | None = None
     bands: Grouping | None = None
-    """With `max_leak`, what turns continuous attributes into groups."""
+    """What turns continuous attributes into groups, if Z takes them in bands."""
 
     @classmethod
     def none(cls) -> "Fairness":
@@ -175,7 +175,7 @@ class Sums:
         )
 
     def rss(self, tss: float, A: np.ndarray) -> float:
-        """‖X − SA‖² for archetypes A of shape (K, d), where `tss` is ‖X‖² over observed cells."""
+        """‖X − SA‖² for archetypes A of shape (K, d), where `tss` is ‖X‖² over observed entries."""
         return tss + self.filled + float(np.vdot(self.P @ A - 2 * self.Q, A))
 
     def slope(self, A: np.ndarray) -> np.ndarray:

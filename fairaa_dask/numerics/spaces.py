@@ -22,6 +22,8 @@ _LARGE_CONSTANT = 1e3
 """A constant column is scaled down to this size, so that its rounding stays small beside 1."""
 _PART_VALUES, _PART_ROWS = 2**15, 64
 """Rows are centred so many values at a time, which stay in cache, but at least so many rows."""
+_MIXED_VALUES = 2**22
+"""The most values that a product with C copies at a time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +54,17 @@ class Space(ABC):
         X, centre = as_dense(X), self.linear.centre
         return np.where(np.isnan(X) | np.isnan(centre), centre, X)
 
+    def mixed(self, C: np.ndarray, X: np.ndarray) -> np.ndarray:
+        """C, (K, rows), times the `filled` X, (rows, columns). It reads only the rows in use."""
+        used, total = np.flatnonzero(C.any(axis=0)), np.zeros((len(C), X.shape[1]))
+        for part in np.array_split(used, 1 + len(used) * X.shape[1] // _MIXED_VALUES):
+            mixed = C[:, part] @ X[part]
+            total += C[:, part] @ self.filled(X[part]) if np.isnan(mixed).any() else mixed
+        total[:, np.isnan(self.linear.centre)] = np.nan
+        return total
+
     def gaps(self, X: np.ndarray) -> np.ndarray | None:
-        """Which cells of X, (rows, columns), are left out of the error, or None if none is."""
+        """Which entries of X, (rows, columns), are left out of the error, or None if none is."""
         if not self.linear.ignores_gaps:
             return None
         if issparse(X) and not np.isnan(X.data).any():
@@ -66,8 +77,8 @@ class Space(ABC):
     def ignoring_gaps(self) -> "Space":
         """The same space, in which a missing value is left out of the error."""
         raise InputError(
-            "A kernel needs every value of a row, so it cannot leave gaps out. Use --missing mean "
-            "or --missing drop (missing='mean' or 'drop' in Python), or a model without a kernel."
+            "A kernel needs every value of a row, so it cannot leave gaps out. Use "
+            "`missing='mean'` or `missing='drop'`, or a model without a kernel."
         )
 
     def parts(self, rows: Rows) -> Iterator[Rows]:

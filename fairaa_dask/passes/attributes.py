@@ -113,7 +113,7 @@ def _attribute(column: AttributeColumn, kind: str, found: _AttributeCount, n: in
         raise InputError(
             f"The attribute {column.name!r} has {amount} groups in {n:,} rows, so it looks like "
             f"an ID (the limit is {MAX_GROUPS:,} groups, and one for every two rows). If it is a "
-            "quantity, use --sensitive-kind continuous (sensitive_kind='continuous' in Python)."
+            "quantity, use `sensitive_kind='continuous'`."
         )
     if any(isinstance(label, float) and np.isinf(label) for label in labels):
         raise InputError(f"The attribute {column.name!r} holds infinity.")

@@ -17,8 +17,8 @@ from fairaa_dask.numerics.c_update import TopK, TopKCollector
 from fairaa_dask.numerics.moments import Moments
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.spaces import LinearSpace, Scaling
+from fairaa_dask.numerics.wide.sparse import moments_of
 from fairaa_dask.passes.reader import Accumulator, Scan
-from fairaa_dask.passes.statistics import moments_of
 
 _SPARE = 2
 """The candidates for each row that is wanted. The surplus allows for the estimate's error."""

@@ -328,7 +328,7 @@ def _writing(place: str) -> Iterator[None]:
         raise StoreError(
             f"Cannot write the solver's S to {place}: {error}. It needs 16 bytes for each row and "
             "archetype, in a folder that all workers see: the checkpoint if there is one, and else "
-            "--work-dir (work_dir in Python)."
+            "`work_dir`."
         ) from error
 
 

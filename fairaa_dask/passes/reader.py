@@ -46,7 +46,7 @@ class Scan(ABC, Generic[T]):
 
     @property
     def takes_sparse(self) -> bool:
-        """Whether a slab's X may be a CSR array, which holds only finite values, each cell once.
+        """Whether a slab's X may be a CSR array, which holds only finite values, each entry once.
 
         Slabs of the same read may still be dense.
         """
@@ -353,9 +353,8 @@ def bad_value(row: int, column: int, names: Sequence[str] | None, infinite: bool
     if infinite:
         return InputError(f"X holds infinity in {place}.")
     return InputError(
-        f"X holds NaN in {place}. For data with missing values, use --missing ignore, which "
-        "leaves them out of the error, or else --missing drop or --missing mean "
-        "(missing='ignore', 'drop' or 'mean' in Python)."
+        f"X holds NaN in {place}. For data with missing values, use `missing='ignore'`, which "
+        "leaves them out of the error, or else `missing='drop'` or `missing='mean'`."
     )
 
 
@@ -374,7 +373,7 @@ def missing_attribute(name: str, row: int) -> InputError:
     """The error for a row that lacks an attribute."""
     return InputError(
         f"The attribute {name!r} is missing in row {row}. It is never filled in; "
-        "--missing drop (missing='drop' in Python) leaves such rows out."
+        "`missing='drop'` leaves such rows out."
     )
 
 

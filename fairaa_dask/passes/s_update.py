@@ -2,27 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import reduce
 from operator import add
 
 import numpy as np
 
 from fairaa_dask.numerics.c_update import TopK, TopKCollector
 from fairaa_dask.numerics.design import Design, add_group_sums
-from fairaa_dask.numerics.gaps import fill_gaps, solve_rows_with_gaps
+from fairaa_dask.numerics.gaps import fill_gaps
 from fairaa_dask.numerics.model import Model, Sums
-from fairaa_dask.numerics.products import add_sums, multiply
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.s_update import RowProblem, centre_rows, rows_below, scan_rows, solve_rows
-from fairaa_dask.numerics.simd import pad, padded
-from fairaa_dask.numerics.wide.sparse import CentredSparse
-from fairaa_dask.passes.reader import Accumulator, Scan
+from fairaa_dask.numerics.s_update import rows_below
+from fairaa_dask.numerics.simd import padded
+from fairaa_dask.numerics.slabs import ModelTerms, RunningSums, slab_of
+from fairaa_dask.passes.reader import Accumulator, Scan, T
 
 
 class SUpdate:
     """Solves slabs of rows for one model, in buffers that it reuses.
 
-    With `summing` it also adds up P, Q, ES and H. `directions` are projected on in the same
+    With `summing` it also adds up `sums`. `directions` are projected on in the same
     product as the archetypes. If the model's space ignores gaps, the sums and the products are
     those of the completed rows.
     """
@@ -30,98 +29,49 @@ class SUpdate:
     def __init__(
         self, model: Model, *, summing: bool = False, directions: np.ndarray | None = None
     ) -> None:
-        space, design = model.space, model.fairness.design
-        self._model, self._problem = model, RowProblem.of(model.A, model.ridge)
-        self._shifts = pad(design.shifts(model.U))
-        along = [model.A] if directions is None else [model.A, directions]
-        self._W = np.hstack([pad(space.pull(matrix).T) for matrix in along])
-        K, width = self._problem.G.shape
-        self.P = np.zeros((width * summing, width))
-        self.QT = np.zeros((len(space.centre) * summing, width))
-        self.ES = np.zeros((len(design.mean), width))
-        self.H = np.zeros((len(design.blocks) * summing, K, width))
-        self.filled = 0.0
-        """The weighted sum of the squares of all that was put in gaps."""
-        self._S, self._products = np.empty((0, width)), np.empty((0, self._W.shape[1]))
+        self._space, self._terms = model.space, ModelTerms(model, directions)
+        self.sums = RunningSums.of(model, summing=summing)
+        self._S = np.empty((0, padded(len(model.A))))
+        self._products = np.empty((0, self._terms.W.shape[1]))
 
     def mix(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The rows' S, (rows, width), and their products with the archetypes and directions.
 
         The products have `width` columns for each of the two. Both arrays last until the next call.
-        The rows may be sparse, with finite values, if the model's space is linear.
         """
         if len(rows) > len(self._S):
             self._S = np.empty((len(rows), self._S.shape[1]))
-            self._products = np.empty((len(rows), self._W.shape[1]))
+            self._products = np.empty((len(rows), self._products.shape[1]))
         S, products = self._S[: len(rows)], self._products[: len(rows)]
-        space, fairness, start = self._model.space, self._model.fairness, 0
-        if rows.sparse:
-            self._mix_sparse(rows, S, products)
-            return S, products
-        if (gaps := space.gaps(rows.X)) is not None:
-            self._mix_with_gaps(rows, gaps, S, products)
-            return S, products
-        layout = fairness.design.layout
-        scan = partial(scan_rows, *self._problem, layout, self._shifts, space.centre, self._W)
-        for part in space.parts(rows):
-            at = slice(start, start := start + len(part))
-            X, z = space.lift(part.X), fairness.z(part)
-            scan(X, z, part.w, products[at], S[at], self.P, self.QT, self.ES, self.H)
+        slab_of(self._space, rows).solve(self._terms, S, products, self.sums)
         return S, products
 
     def products(self, rows: Rows) -> np.ndarray:
         """The products that `mix` gives, for which only rows with gaps need their S."""
-        space = self._model.space
-        if rows.sparse:
-            return np.asarray(CentredSparse.of(rows.X, space.centre) @ self._W)
-        if space.gaps(rows.X) is not None:
-            return self.mix(rows)[1]
-        products = np.empty((len(rows), self._W.shape[1]))
-        for at, centred in space.centred_parts(rows):
-            multiply(centred, self._W, products[at])
-        return products
+        return slab_of(self._space, rows).products(self._terms)
 
     def completed(self, rows: Rows) -> Rows:
         """The rows with sA in the gaps that the model ignores, in the data's own units.
 
         Their X is float64 if there were any such gaps.
         """
-        space = self._model.space.linear
+        space = self._space.linear
         if (gaps := space.gaps(rows.X)) is None:
             return rows
         estimates = np.zeros(rows.X.shape)
-        fill_gaps(gaps, self._AT, self.mix(rows)[0], rows.w, space.units, estimates)
+        fill_gaps(gaps, self._terms.AT, self.mix(rows)[0], rows.w, space.units, estimates)
         return replace(rows, X=np.where(gaps, space.centre + estimates, rows.X))
 
-    @cached_property
-    def _AT(self) -> np.ndarray:
-        return pad(self._model.A.T)
 
-    def _mix_sparse(self, rows: Rows, S: np.ndarray, products: np.ndarray) -> None:
-        """Do the steps of `scan_rows` with sparse products."""
-        X, fairness = CentredSparse.of(rows.X, self._model.space.centre), self._model.fairness
-        products[:] = X @ self._W
-        shared = *self._problem, fairness.design.layout, self._shifts
-        solve_rows(*shared, products, fairness.z(rows), rows.w, False, S, self.ES, self.H)
-        if len(self.P):
-            weighted = S.T * rows.w
-            self.P += weighted @ S
-            self.QT += (weighted @ X).T
+@dataclass(frozen=True, eq=False)
+class ModelScan(Scan[T]):
+    """A scan that applies a model to the rows, in whatever form that model can take them."""
 
-    def _mix_with_gaps(
-        self, rows: Rows, gaps: np.ndarray, S: np.ndarray, products: np.ndarray
-    ) -> None:
-        """Do the steps of `scan_rows`, and complete the rows between their solve and their sums."""
-        space, fairness, w = self._model.space.linear, self._model.fairness, rows.w
-        X, z = np.empty(rows.X.shape), fairness.z(rows)
-        centre_rows(rows.X, space.centre, X)
-        multiply(X, self._W, products)
-        shared = self._AT, self._problem, fairness.design.layout, self._shifts
-        solve_rows_with_gaps(gaps, *shared, products, z, w, False, S, self.ES, self.H)
-        self.filled += fill_gaps(gaps, self._AT, S, w, space.units, X)
-        multiply(X, self._W, products)
-        if len(self.P):
-            add_sums(X, S, w, self.P, self.QT)
+    model: Model
+
+    @property
+    def takes_sparse(self) -> bool:
+        return self.model.takes_sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,10 +92,9 @@ class PassResult:
 
 
 @dataclass(frozen=True, eq=False)
-class SUpdateScan(Scan[PassResult]):
+class SUpdateScan(ModelScan[PassResult]):
     """The default solver's pass: the S update of every row, reduced to sums and candidates."""
 
-    model: Model
     observed: Design
     """The true attributes, whose gap is reported whether or not the model acts on them."""
     search: Search | None = None
@@ -188,20 +137,13 @@ class _SUpdateAccumulator(Accumulator[PassResult]):
         if self._collector:
             found = rows_below(products, width, self._collector.limits)
             scores = products[:, width : width + self._K]
-            if self._scan.sparse_rows and not rows.sparse:
+            if self._scan.sparse_rows:
                 rows, scores, found = rows[found].as_sparse(), scores[found], np.arange(len(found))
             self._collector.add(rows, found, scores)
 
     def result(self) -> PassResult:
-        K, s_update, model = self._K, self._s_update, self._scan.model
-        group_sums = s_update.ES if self._sees_truth else self._group_sums
-        ZS = model.fairness.design.ZS(s_update.ES[:, :K])
-        sums = Sums(
-            s_update.P[:K, :K],
-            model.space.push(s_update.QT.T[:K].copy()),
-            ZS,
-            s_update.H,
-            group_sums[:, :K],
-            s_update.filled,
-        )
+        K, found, model = self._K, self._s_update.sums, self._scan.model
+        group_sums = found.ES if self._sees_truth else self._group_sums
+        Q, ZS = model.space.push(found.QT.T[:K].copy()), model.fairness.design.ZS(found.ES[:, :K])
+        sums = Sums(found.P[:K, :K], Q, ZS, found.H, group_sums[:, :K], found.filled)
         return PassResult(sums, self._collector.result() if self._collector else None)

@@ -10,12 +10,11 @@ from functools import reduce
 from operator import add
 
 import numpy as np
-from scipy.sparse import issparse
 
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows, uniform
-from fairaa_dask.numerics.wide.sparse import sparse_moments
+from fairaa_dask.numerics.wide.sparse import moments_of
 from fairaa_dask.passes.attributes import AttributeSummary
 from fairaa_dask.passes.reader import Accumulator, Scan
 
@@ -142,11 +141,6 @@ class MomentsScan(Scan[Moments]):
 
 def _unchanged(X: np.ndarray) -> np.ndarray:
     return X
-
-
-def moments_of(X: np.ndarray, w: np.ndarray) -> Moments:
-    """The moments of X, (rows, d), which may be sparse, under the weights `w`, (rows,)."""
-    return sparse_moments(X, w) if issparse(X) else Moments.of(X, w)
 
 
 class _MomentsAccumulator(Accumulator[Moments]):

@@ -89,6 +89,11 @@ class Correction:
     Q: np.ndarray | float
     dual: DualTerms
 
+    @classmethod
+    def none(cls, problem: Problem) -> "Correction":
+        """What leaves the sample's own objective."""
+        return cls(0.0, 0.0, DualTerms(0.0, 1 / problem.lam))
+
 
 class FixedS(NamedTuple):
     """The objective as a function of A, once S and U are fixed. It is what the C update lowers.
@@ -124,7 +129,7 @@ class Alternation:
         atoms: np.ndarray | None = None,
     ) -> None:
         self._problem, self._sample, self._ridge = problem, sample, ridge
-        self._correction = correction or Correction(0.0, 0.0, DualTerms(0.0, 1 / problem.lam))
+        self._correction = correction or Correction.none(problem)
         self._atoms = sample.X[:0] if atoms is None else atoms
         self.s_update = SampleSUpdate(sample, problem.K, ridge, problem.base.unit)
         self._A, self._U, self._C = start.A, start.U, start.C
@@ -186,6 +191,11 @@ class Alternation:
             self._U_at(self._A), self._correction.dual, tolerance, gap
         )[0]
         self._U_solved_at = self._A
+
+    def slopes(self) -> np.ndarray:
+        """PA − Q with its correction, (K, d), for the S that was last solved."""
+        P, Q = self.s_update.products()
+        return np.asarray((P + self._correction.P) @ self._A - Q - self._correction.Q)
 
     def _U_at(self, A: np.ndarray) -> np.ndarray:
         return warm_start(self._U, self._U_solved_at, A, self._ridge)

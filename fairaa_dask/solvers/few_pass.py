@@ -194,11 +194,8 @@ def _move(
     correction = sample_correction(problem, sample, state, points)
     descent = Alternation(problem, sample, iterate, state.ridge, correction, basis.atoms)
     descent.run(steps_allowed(problem, sample), tolerance / _DESCENT_PRECISION, _NEGLIGIBLE_SHARE)
-    descent.settle(tolerance / _DESCENT_PRECISION, _CONSTRAINT_TOLERANCE / _CONSTRAINT_MARGIN)
-    trial = basis.point(descent.iterate)
+    slopes, trial = _settled_slopes(descent, tolerance), basis.point(descent.iterate)
 
-    P, Q = descent.s_update.products()
-    slopes = (P + correction.P) @ trial.A - Q - correction.Q
     completed = replace(sample, X=descent.s_update.X, gaps=None)
     if not problem.base.complete:
         pool = trimmed(problem, completed, [best.point, trial], slopes)
@@ -225,17 +222,20 @@ def _move_wide(
         return sample_correction(problem, narrow, replace(state, best=seen[0][1]), seen)
 
     found = descend_wide(problem, sample, subspace, iterate, state.ridge, tolerance, correct)
-    descent, correction, subspace = found.alternation, found.correction, found.subspace
-    descent.settle(tolerance / _DESCENT_PRECISION, _CONSTRAINT_TOLERANCE / _CONSTRAINT_MARGIN)
-    trial = basis.point(replace(found.iterate, U=descent.iterate.U))
+    slopes, subspace = _settled_slopes(found.alternation, tolerance), found.subspace
+    trial = basis.point(replace(found.iterate, U=found.alternation.iterate.U))
 
-    P, Q = descent.s_update.products()
-    slopes = (P + correction.P) @ descent.iterate.A - Q - correction.Q
     search = _wide_search(problem, slopes @ subspace.axes, slopes @ found.sample.X.T)
     seen = best.projected(subspace)
     hull_gap = frank_wolfe_gap(found.sample, seen.point.A, seen.sums)
     pool = wide_pool(problem, sample, [best.point, trial])
     return replace(state, trial=trial, search=search, pool=pool, hull_gap=hull_gap), found.gain
+
+
+def _settled_slopes(descent: Alternation, tolerance: float) -> np.ndarray:
+    """Make U right where a descent ended, and return its corrected PA − Q there, (K, d)."""
+    descent.settle(tolerance / _DESCENT_PRECISION, _CONSTRAINT_TOLERANCE / _CONSTRAINT_MARGIN)
+    return descent.slopes()
 
 
 def update_U(problem: Problem, state: State, tried: EvaluatedPoint) -> State:

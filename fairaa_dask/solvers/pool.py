@@ -75,17 +75,7 @@ class SampleBasis:
     def _in_units(self, C: np.ndarray) -> np.ndarray:
         """CX in the data's own units, (K, columns), for C of shape (K, sample rows)."""
         space, (base, extra) = self.problem.base.space, self.sample.parts
-        used = np.flatnonzero(C.any(axis=0))
-        total = np.zeros((len(C), self.atoms_in_units.shape[1]))
-        if extra.sparse and not np.isnan(extra.X.data).any():
-            total += C[:, len(base) :] @ extra.X
-            used = used[used < len(base)]
-        for part in np.array_split(used, 1 + len(used) * total.shape[1] // 2**22):
-            X = self.sample.source_rows(part).X
-            mixed = C[:, part] @ X
-            total += C[:, part] @ space.filled(X) if np.isnan(mixed).any() else mixed
-        total[:, np.isnan(space.linear.centre)] = np.nan
-        return total
+        return space.mixed(C[:, : len(base)], base.X) + space.mixed(C[:, len(base) :], extra.X)
 
 
 def with_candidates(pool: Rows, candidates: Rows) -> Rows:

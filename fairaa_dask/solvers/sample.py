@@ -183,7 +183,7 @@ class Sample:
     parts: tuple[Rows, Rows]
     """The same rows as the source has them: the base's, then the pool's."""
     gaps: np.ndarray | None = None
-    """The cells that are left out of the error, (rows, d), if there are any. X holds 0 there."""
+    """The entries that are left out of the error, (rows, d), if there are any. X holds 0 there."""
 
     @classmethod
     def of(

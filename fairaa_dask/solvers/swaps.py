@@ -13,7 +13,6 @@ from fairaa_dask.numerics.c_update import lowest_rows
 from fairaa_dask.passes.archetypoids import SwapRanking
 from fairaa_dask.solvers.alternation import (
     Correction,
-    DualTerms,
     SampleSUpdate,
     step_cost,
     warm_start,
@@ -67,7 +66,7 @@ class SwapSearch:
         correction: Correction | None = None,
     ) -> None:
         self._problem, self._sample, self._eligible, self._ridge = problem, sample, eligible, ridge
-        self._correction = correction or Correction(0.0, 0.0, DualTerms(0.0, 1 / problem.lam))
+        self._correction = correction or Correction.none(problem)
         self._s_update = SampleSUpdate(sample, problem.K, ridge, problem.base.unit)
         self._allowed = _SECONDS / step_cost(sample, problem.K)
         each = self._allowed / problem.K

@@ -16,7 +16,6 @@ from fairaa_dask.numerics.wide.subspace import Subspace
 from fairaa_dask.solvers.alternation import (
     Alternation,
     Correction,
-    DualTerms,
     FixedS,
     Iterate,
     steps_allowed,
@@ -48,7 +47,6 @@ class WideDescent:
     subspace: Subspace
     sample: Sample
     """The sample in the subspace."""
-    correction: Correction
     alternation: Alternation
     """It stands at `iterate`, in the subspace."""
 
@@ -101,15 +99,14 @@ def descend_wide(
     """
     n, fine = len(sample.w), tolerance / _STEP_PRECISION
 
-    def standing_at(iterate: Iterate) -> tuple[Sample, Correction, _Anchored, float]:
+    def standing_at(iterate: Iterate) -> tuple[Sample, _Anchored, float]:
         narrow = replace(sample, X=subspace.coordinates[:n])
-        none = Correction(0.0, 0.0, DualTerms(0.0, 1 / problem.lam))
-        correction = correct(narrow, subspace) if correct else none
+        correction = correct(narrow, subspace) if correct else Correction.none(problem)
         run = _Anchored(problem, narrow, subspace, iterate, ridge, correction)
-        return narrow, correction, run, run.evaluate(fine)
+        return narrow, run, run.evaluate(fine)
 
     best, stiffness = start, 1.0
-    narrow, correction, run, first = standing_at(best)
+    narrow, run, first = standing_at(best)
     least = first
     for _ in range(_ROUNDS):
         run.stiffness = stiffness
@@ -118,14 +115,14 @@ def descend_wide(
         A = found.C @ subspace.X
         stiffness = run.stiffness_for(A - found.A @ subspace.axes)
         subspace, trial = subspace.including(A), replace(found, A=A)
-        narrow, correction, run, value = standing_at(trial)
+        narrow, run, value = standing_at(trial)
         if value <= least:
             best, least = trial, value
         else:
-            narrow, correction, run, _ = standing_at(best)
+            narrow, run, _ = standing_at(best)
         if promised <= max(_ROUND_SHARE * (first - least), tolerance / 3):
             break
-    return WideDescent(best, first - least, subspace, narrow, correction, run)
+    return WideDescent(best, first - least, subspace, narrow, run)
 
 
 class _Anchored(Alternation):

@@ -138,7 +138,7 @@ def test_a_worker_that_cannot_write_the_work_folder(client, worker, tmp_path, no
     client.run(faults.refuse_files_over, 0, workers=[worker])
     with (
         dask.config.set({"fairaa.stream-bytes": 10**5}),
-        pytest.raises(ClusterError, match=f"Worker {worker} cannot write the work .*--work-dir"),
+        pytest.raises(ClusterError, match=f"Worker {worker} cannot write the work .*`work_dir`"),
     ):
         fit(store, work_dir=tmp_path / "work")
     assert not any((tmp_path / "work").iterdir())

@@ -30,7 +30,7 @@ _PLACEHOLDER_SHARE, _PLACEHOLDER_TIMES = 0.02, 20
 """An ID is nobody's if it has over this share of the rows, and so many times a typical ID's."""
 _FRESH = (
     "These few rows have no IDs, so they get fresh random numbers, and the same rows may get other "
-    "mixtures next time. Name a column of IDs with id (--id) to make them repeatable."
+    "mixtures next time. Name a column of IDs with `id` to make them repeatable."
 )
 
 

@@ -12,7 +12,7 @@ from fairaa_dask.mixers.cells.growing import grow_tree
 from fairaa_dask.mixers.population import Coordinates, Population
 from fairaa_dask.numerics.cells import blend
 from fairaa_dask.numerics.design import reciprocal
-from fairaa_dask.numerics.mixing.span import NearestMixtures
+from fairaa_dask.numerics.mixing.span import NearestMixtures, in_span
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
 
@@ -52,7 +52,7 @@ class FallbackCells(CellMixer):
         return cls(grouping, seen, population.basis, tree, mixtures, population.draws)
 
     def apply(self, model: Model) -> Callable[[Rows], np.ndarray]:
-        coordinates, B = Coordinates(model, self.basis), model.A @ model.A.T @ self.basis.T
+        coordinates, B = Coordinates(model, self.basis), in_span(model.A, self.basis)
         nearest = NearestMixtures(B, model.ridge)
         return lambda rows: self.mixtures[
             self.cells_of(rows, _blended(coordinates(rows), B, nearest))

@@ -6,16 +6,15 @@ from typing import Self
 
 import numpy as np
 
+from fairaa_dask.mixers.population import GATHER_STREAM
 from fairaa_dask.numerics.cells import blend
 from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.mixing.grouping import Grouping
+from fairaa_dask.numerics.mixing.span import in_span
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, uniform
 from fairaa_dask.passes.reader import Accumulator, Scan
 from fairaa_dask.passes.s_update import SUpdate
-
-_GATHER_STREAM = 0x6A74
-"""Changes the seed, so that the gathered rows are independent of the solver's sample."""
 
 
 class CellCoordinates:
@@ -23,7 +22,7 @@ class CellCoordinates:
 
     def __init__(self, model: Model, basis: np.ndarray) -> None:
         self._model, self.s_update = model, SUpdate(model)
-        self._of_products, self._of_mixture = basis.T.copy(), model.A @ model.A.T @ basis.T
+        self._of_products, self._of_mixture = basis.T.copy(), in_span(model.A, basis)
 
     def __call__(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The rows' coordinates, (rows, r), and their products with the archetypes, (rows, ≥ K).
@@ -98,7 +97,7 @@ class _GatherAccumulator(Accumulator[Points]):
         scan, w = self._scan, rows.untrimmed_weights
         groups = scan.grouping.crossed(rows.z)
         probabilities = scan.probabilities[groups] * (w > 0)
-        at = np.flatnonzero(uniform(scan.seed ^ _GATHER_STREAM, rows.ids) < probabilities)
+        at = np.flatnonzero(uniform(scan.seed ^ GATHER_STREAM, rows.ids) < probabilities)
         rows, groups, w = rows[at], groups[at].astype(np.int16), w[at] / probabilities[at]
         V = self._coordinates(rows)[0]
         self._parts.append(Points(V, groups, w, scan.draws.uniform(rows)))

@@ -16,7 +16,7 @@ from fairaa_dask.mixers.transport.trends import Trends
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.mixing.grouping import Grouping
-from fairaa_dask.numerics.mixing.span import NearestMixtures
+from fairaa_dask.numerics.mixing.span import NearestMixtures, in_span
 from fairaa_dask.numerics.mixing.transport import TransportMap
 from fairaa_dask.numerics.model import Mixer, Model, StoredArrays
 from fairaa_dask.numerics.rows import Rows
@@ -78,7 +78,7 @@ class Transport(Mixer):
         return cls(population.basis, stretch, float(share), noise, *parts)
 
     def apply(self, model: Model) -> Callable[[Rows], np.ndarray]:
-        coordinates, B = Coordinates(model, self.basis), model.A @ model.A.T @ self.basis.T
+        coordinates, B = Coordinates(model, self.basis), in_span(model.A, self.basis)
         nearest, to_products = NearestMixtures(B, model.ridge), self.regression @ B.T
 
         def mixtures(rows: Rows) -> np.ndarray:

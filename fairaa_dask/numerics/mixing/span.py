@@ -23,6 +23,11 @@ def span_basis(A: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray((axes[:, kept] / np.sqrt(variances[kept])).T)
 
 
+def in_span(A: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """The coordinates, (K, r), of the archetypes A, (K, d), themselves in their `span_basis`."""
+    return np.asarray(A @ A.T @ basis.T)
+
+
 class NearestMixtures:
     """Finds the mixtures of archetypes A, (K, d), that lie nearest to some points."""
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.moments import Moments
@@ -54,6 +54,11 @@ class CentredSparse:
         pulled = weights * self.offset
         lengths = _with_values(X, X.data**2) @ weights - 2 * (X @ pulled) + self.offset @ pulled
         return np.asarray(np.maximum(lengths, 0.0))
+
+
+def moments_of(X: Any, w: np.ndarray) -> Moments:
+    """The moments of X, (rows, d), which may be sparse, under the weights `w`, (rows,)."""
+    return sparse_moments(X, w) if issparse(X) else Moments.of(X, w)
 
 
 def sparse_moments(X: Any, w: np.ndarray) -> Moments:
