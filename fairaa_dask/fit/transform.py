@@ -25,8 +25,7 @@ from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.encoder.entries.spellings import feature_markers
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import log_columns
-from fairaa_dask.inputs.frames import as_pandas, is_frame
-from fairaa_dask.inputs.frames.table import label_of
+from fairaa_dask.inputs.frames import as_pandas, is_frame, label_of
 from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels
 from fairaa_dask.inputs.recipe import (
     ArrayNames,

@@ -21,14 +21,12 @@ from fairaa_dask.inputs.attributes.recodings import left_out_copies
 from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.feature_weights import table_weights
-from fairaa_dask.inputs.frames import RowOrder, check_pairing
-from fairaa_dask.inputs.frames.encoding import FrameEncoding
-from fairaa_dask.inputs.frames.table import label_of
+from fairaa_dask.inputs.frames.encoding import FrameEncoding, copied_once
+from fairaa_dask.inputs.frames.order import RowOrder, check_pairing, order_varies, paired
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.grids.labelled import Layout, Samples, as_labelled, labelled_data
 from fairaa_dask.inputs.labels import (
     check_ids,
-    check_indexes,
     check_same_labels,
     column_labels,
     index_of,
@@ -36,7 +34,6 @@ from fairaa_dask.inputs.labels import (
     with_declared_ids,
     with_identities,
 )
-from fairaa_dask.inputs.private_apis import order_varies, shuffles_in
 from fairaa_dask.inputs.recipe import Recipe
 from fairaa_dask.inputs.values import (
     as_list,
@@ -250,70 +247,41 @@ class FrameAdapter(Adapter):
         names = frames.column_names(sensitive, table.columns, n)
         weight = frames.column_names(weights, table.columns, n) if isinstance(weights, str) else []
         others = [*frames.members(sensitive), *frames.members(weights)]
-        beside, ids = list(dict.fromkeys(names + weight)), _labels(table, request.coding.ids)
-        if request.coding.without_attributes:
-            given = {x: table[x] for x in names} or sensitive
-            request = self._without_copies(table, [*beside, *ids], given, request)
-        encoding = FrameEncoding(table, names, weight, ids, others, request.work_dir)
-        frame, recipe, unseen = self._split(encoding, request)
-        conversion = {"unseen": unseen} if unseen else None
-        terms = {"table": recipe and recipe.to_json(), "conversion": conversion}
-        order = frame.order or _order("X", X)
+        coding, ignore = request.coding, layout.ignore
+        ids = _labels(table, coding.ids)
+        if coding.without_attributes:
+            given = {name: table[name] for name in names} or sensitive
+            ignore = self._copies(table, [*names, *weight, *ids], given)
+        encoding = FrameEncoding(table, request.work_dir, names, weight, ids, others)
+        frame = encoding.encoded(coding.options, coding.recipe, ignore)
+        beside, recipe, order = frame.beside, frame.recipe, frame.order or RowOrder.of("X", X)
         # Polars has no index, whatever pandas made up for it.
-        index = frame.beside.index if lazy else index_of(X)
-        z, w = _paired(order, index, None if names else sensitive, weights, frame.companions)
-        z, w = frame.beside[names] if names else z, frame.beside[weights] if weight else w
+        index = beside.index if lazy else index_of(X)
+        z, w = paired(order, index, None if names else sensitive, weights, frame.companions)
+        z, w = beside[names] if names else z, beside[weights] if weight else w
+        conversion = {"unseen": unseen} if (unseen := frame.unseen) else None
         data = replace(
             _table(frame.X, z, w, layout.feature_weights, list(frame.labels)),
             feature_names=frame.feature_names,
-            provenance=Provenance.named(names, weights, **terms),
+            provenance=Provenance.named(
+                names, weights, table=recipe and recipe.to_json(), conversion=conversion
+            ),
             shuffled=bool(order.shuffles),
         )
-        found = [] if ids or not recipe or not recipe.id else _labels(frame.beside, [recipe.id])
-        columns = {str(label): frame.beside[label] for label in (*ids, *found)}
-        identities = row_names(frame.beside.index, columns) if columns else frame.identities
-        data = with_identities(with_sources(data, z, w, layout.feature_weights), identities)
-        return (
-            with_declared_ids(data, [*columns])
-            if found and recipe and recipe.id_is_declared
-            else data
-        )
+        data = with_identities(with_sources(data, z, w, layout.feature_weights), frame.identities)
+        is_declared = frame.ids and recipe and recipe.id_is_declared
+        return with_declared_ids(data, list(map(str, frame.ids))) if is_declared else data
 
     def holds(self, X: Any, names: Sequence[str]) -> bool:
         return all(name in frames.as_pandas(X).columns for name in names)
 
     @staticmethod
-    def _without_copies(table: Any, beside: list[Any], sensitive: Any, request: Request) -> Request:
-        """Return the request that ignores the features which are one of these attributes."""
+    def _copies(table: Any, beside: list[Any], sensitive: Any) -> list[str]:
+        """List the features which are one of these attributes."""
         features = [label for label in table.columns if label not in beside]
         if table.columns.has_duplicates or not all(isinstance(x, str) for x in features):
-            return request  # new rows' features are found by position, so none can be left out
-        copies = left_out_copies(table, features, _named(sensitive))
-        return replace(request, layout=replace(request.layout, ignore=copies))
-
-    @staticmethod
-    def _split(
-        encoding: FrameEncoding, request: Request
-    ) -> tuple[frames.Frame, Recipe | None, dict[str, int]]:
-        """Split a frame. Also return its recipe, if any, and the counts of unseen categories."""
-        options, recipe, ignore = (
-            request.coding.options,
-            request.coding.recipe,
-            request.layout.ignore,
-        )
-        table, beside = encoding.frame, [*encoding.attributes, *encoding.weights, *encoding.ids]
-        if options and recipe:
-            frame, unseen = encoding.like(recipe, options)
-            return frame, recipe, unseen
-        features = table.dtypes[[label not in beside for label in table.columns]]
-        # A sparse matrix has one unit, as any array has.
-        if options and len(features) and not frames.is_sparse(features):
-            return *encoding.fitted(replace(options, exclude=tuple(ignore))), {}
-        return (
-            frames.split_frame(table, beside, ignore, encoding.others, request.work_dir),
-            None,
-            {},
-        )
+            return []  # new rows' features are found by position, so none can be left out
+        return left_out_copies(table, features, _named(sensitive))
 
 
 class AnnDataAdapter(Adapter):
@@ -323,7 +291,8 @@ class AnnDataAdapter(Adapter):
         return is_anndata(X)
 
     def to_data(self, X: Any, request: Request) -> Data:
-        z, w = _paired(_order("X", X.obs), X.obs_names, request.sensitive, request.weights, {})
+        order = RowOrder.of("X", X.obs)
+        z, w = paired(order, X.obs_names, request.sensitive, request.weights, {})
         source = AnnotatedObject(X)
         data = annotated_data(source, request.use_rep, z, w, request.layout)
         if ids := {str(x): source.column(x) for x in _labels(X.obs, request.coding.ids)}:
@@ -370,10 +339,10 @@ class MatrixAdapter(Adapter):
             )
         if name := next((x for x in (sensitive, weights) if isinstance(x, str)), None):
             raise InputError(f"X has no named columns, so there is no {name!r}. Pass the values.")
-        order, feature_weights = _order("X", X), request.layout.feature_weights
-        z, w = _paired(order, index_of(X), sensitive, weights, {})
+        order, feature_weights = RowOrder.of("X", X), request.layout.feature_weights
+        z, w = paired(order, index_of(X), sensitive, weights, {})
         if isinstance(X, da.Array) and X.ndim == 2 and order_varies(order.shuffles):
-            X = frames.copied_once(X, request.work_dir)
+            X = copied_once(X, request.work_dir)
         data = _table(row_array(frames.as_pandas(X)), z, w, feature_weights, None)
         data = replace(data, shuffled=bool(order.shuffles))
         return with_sources(data, X if isinstance(X, da.Array) else None, z, w, feature_weights)
@@ -403,7 +372,7 @@ def _named(sensitive: Any) -> list[tuple[str, Any]]:
 
 def _labels(table: Any, names: Sequence[Any]) -> list[Any]:
     """Return the labels of those of `names` that are columns of a frame."""
-    found = (label_of(table.columns, str(name)) for name in names)
+    found = (frames.label_of(table.columns, str(name)) for name in names)
     return [label for label in dict.fromkeys(found) if label is not None]
 
 
@@ -411,13 +380,12 @@ def _labelled(
     X: xr.DataArray | xr.Dataset, request: Request, stored: Mapping[str, RowArray] | None = None
 ) -> Data:
     """Read xarray data. `stored` has the variables that can be read without going through Dask."""
-    order = _order("X", X)
-    check_pairing(order, _orders(request.sensitive, request.weights))
-    z, w = frames.computed(request.sensitive, {}), frames.computed(request.weights, {})
+    order = RowOrder.of("X", X)
+    z, w = paired(order, None, request.sensitive, request.weights, {})
     data = labelled_data(X, frames.as_pandas(z), w, request.layout, stored)
     provenance = Provenance.named(Samples.names(X, z), w)
     if provenance.columns_beside:
-        check_pairing(order, [_order("the variables named in it", None)])
+        check_pairing(order, RowOrder.of("the variables named in it", None))
     return replace(data, provenance=provenance, shuffled=bool(order.shuffles))
 
 
@@ -433,39 +401,6 @@ def _table(
         weight_array(frames.as_pandas(weights), X.shape[0]),
         feature_weights=table_weights(feature_weights, labels, X.shape[1]),
     )
-
-
-def _paired(
-    order: RowOrder, index: pd.Index | None, sensitive: Any, weights: Any, known: Mapping[int, Any]
-) -> tuple[Any, Any]:
-    """Return attributes and weights with Dask series computed, if their rows pair with X's.
-
-    `order` and `index` are X's. `known` has the series that were computed with X, by their `id`.
-    """
-    check_pairing(order, _orders(sensitive, weights, known))
-    sensitive, weights = frames.computed(sensitive, known), frames.computed(weights, known)
-    indexes = {"the weights": index_of(weights), "sensitive_features": index_of(sensitive)}
-    if isinstance(sensitive, dict | list | tuple):
-        indexes |= {f"the attribute {x!r}": index_of(z) for x, z in named_attributes(sensitive)}
-    check_indexes({"X": index, **indexes})
-    return sensitive, weights
-
-
-def _order(what: str, values: Any) -> RowOrder:
-    """Describe the order of the rows of `values`, which a message calls `what`."""
-    indexed = frames.is_dask_frame(values) or isinstance(values, pd.Series | pd.DataFrame)
-    lengths = values.chunks[0] if isinstance(values, da.Array) and values.ndim else None
-    return RowOrder(what, shuffles_in(values), indexed, lengths)
-
-
-def _orders(sensitive: Any, weights: Any, known: Collection[int] = ()) -> list[RowOrder]:
-    """Describe the order of each attribute and weight array whose `id` is not in `known`."""
-    return [
-        _order(what, values)
-        for what, given in (("sensitive_features", sensitive), ("sample_weight", weights))
-        for values in frames.members(given)
-        if id(values) not in known
-    ]
 
 
 def _check_matrix(shape: tuple[int, ...]) -> None:

@@ -18,6 +18,7 @@ from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.inputs.arrays import Piece, RowArray, edges_by_entries
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, encode, may_be_rounded
 from fairaa_dask.inputs.declared_codes import DeclaredCodes
+from fairaa_dask.inputs.encoder.codebook import Codebook
 from fairaa_dask.inputs.grids import CellLabels, Grid
 from fairaa_dask.inputs.recipe import ROUNDING, Recipe, logged
 from fairaa_dask.inputs.row_keys import RowKeys
@@ -75,6 +76,11 @@ class Provenance:
     def recipe(self) -> Recipe | None:
         """How the data's columns became features, if they were a table."""
         return Recipe.from_json(self.table) if self.table else None
+
+    @cached_property
+    def codebook(self) -> Codebook:
+        """The labels by which a person knows the columns and their values."""
+        return self.recipe.codebook if self.recipe else Codebook()
 
     @property
     def one_hot(self) -> list[slice]:

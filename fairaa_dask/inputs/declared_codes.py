@@ -52,13 +52,11 @@ def _code(marker: str, names: Sequence[str] | None, d: int) -> tuple[float, int 
     try:
         code = float(value)
     except ValueError:
-        raise InputError(
-            f"An array holds only numbers, so na (--na) cannot be {marker!r}."
-        ) from None
+        raise InputError(f"An array holds only numbers, so `na` cannot be {marker!r}.") from None
     if not column:
         return code, None
     if names and column in names:
         return code, names.index(column)
     if column.isdecimal() and int(column) < d:
         return code, int(column)
-    raise InputError(f"na (--na) names the column {column!r}, which is not among the features.")
+    raise InputError(f"`na` names the column {column!r}, which is not among the features.")

@@ -14,6 +14,7 @@ from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.arrays import MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import AttributeColumn
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.encoder.wording import listed, shown
 from fairaa_dask.inputs.recipe import DECLARED_ID, fold
 from fairaa_dask.inputs.values import row_array
 from fairaa_dask.storage.codec import free_name, plain
@@ -53,7 +54,9 @@ def check_same_labels(expected: Sequence[str] | None, given: Labels | None, rule
     if not expected or not given or tuple(expected) == given:
         return
     differences = {"missing": set(expected) - set(given), "not seen": set(given) - set(expected)}
-    problems = [f"{kind}: {_some(labels)}" for kind, labels in differences.items() if labels]
+    problems = [
+        f"{kind}: {listed(sorted(labels))}" for kind, labels in differences.items() if labels
+    ]
     raise InputError(f"{rule}; {'; '.join(problems) or 'they are in another order'}.")
 
 
@@ -68,8 +71,8 @@ def archetype_order(S: Any, K: int) -> list[int]:
         if set(labels) == set(numbers):
             return [numbers[label] for label in labels]
         warnings.warn(
-            f"The mixtures' columns ({_some(labels)}) do not name the archetypes 0 to {K - 1}, so "
-            "they are taken by position.",
+            f"The mixtures' columns ({listed(labels)}) do not name the archetypes 0 to {K - 1}, "
+            "so they are taken by position.",
             DataWarning,
             stacklevel=2,
         )
@@ -152,7 +155,7 @@ def check_ids(data: Data, ids: Sequence[str]) -> None:
     for name, found in zip(ids, _identities_named(data, ids), strict=True):
         if found is None:
             raise InputError(
-                f"id names {name!r}, but X has no such column, index level or coordinate of its "
+                f"`id` names {name!r}, but X has no such column, index level or coordinate of its "
                 "rows, other than a sensitive attribute."
             )
 
@@ -200,10 +203,11 @@ def check_indexes(indexes: Mapping[str, pd.Index | None]) -> None:
         if len(index) == len(expected) and not index.equals(expected):
             pairs = enumerate(zip(index, expected, strict=True))
             row = next((row for row, (ours, theirs) in pairs if ours != theirs), 0)
+            ours, theirs = (shown(each[row : row + 1].tolist()[0]) for each in (expected, index))
             raise InputError(
-                f"The indexes of {first} and {what} disagree: row {row} is {expected[row]} in one "
-                f"and {index[row]} in the other. Align them, or pass plain arrays (.to_numpy()) "
-                "to pair the rows by position."
+                f"The indexes of {first} and {what} disagree: row {row} is {ours} in one and "
+                f"{theirs} in the other. Align them, or pass plain arrays (.to_numpy()) to pair "
+                "the rows by position."
             )
 
 
@@ -240,10 +244,6 @@ def _is_attribute(name: str, array: RowArray, column: AttributeColumn) -> bool:
     # A few rows with an ID each can have a group each too, without the ID being the group.
     is_id = len(distinct) == len(codes) and not set(distinct) <= set(column.labels)
     return np.array_equal(codes, own.values) and not is_id
-
-
-def _some(labels: Collection[str]) -> str:
-    return ", ".join(map(repr, sorted(labels)[:8])) + (", …" if len(labels) > 8 else "")
 
 
 def _as_text(value: Any) -> str:

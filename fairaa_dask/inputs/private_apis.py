@@ -1,46 +1,18 @@
 """Every use that the input adapters make of names that Dask, xarray and Zarr do not document.
 
-Any release may change them, and most would then fail silently: a shuffle or a lost chunk would go
+Any release may change them, and most would then fail silently: a lost chunk would go
 unnoticed. tests/inputs/test_private_apis.py therefore has a test for each.
 """
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
-import dask
 import dask.array as da
 import xarray as xr
 import zarr
 from dask.array.core import slices_from_chunks as slices_from_chunks
-from dask.highlevelgraph import HighLevelGraph
 from zarr.core.buffer import default_buffer_prototype as default_buffer_prototype
 from zarr.core.sync import sync as sync
-
-_ON_DISK = "zpartd"
-"""The task of a shuffle through local files, from which rows arrive in no fixed order."""
-_SHUFFLE_TASK = re.compile(
-    rf"({_ON_DISK}|shuffle-transfer|hash-join-transfer|split-(stage|\w+shuffle)"
-    r"|inter-broadcastjoin)-"
-)
-"""Dask names these tasks, and a frame's shuffle has one of them even once it is an array."""
-
-
-def shuffles_in(values: Any) -> frozenset[str]:
-    """Return a name for each shuffle of a frame that computing `values` would run."""
-    if not dask.is_dask_collection(values):
-        return frozenset()
-    graph = values.__dask_graph__()
-    layers = [graph]
-    if isinstance(graph, HighLevelGraph):
-        layers = [layer for layer in graph.layers.values() if layer.is_materialized()]
-    names = {key[0] if isinstance(key, tuple) else key for layer in layers for key in layer}
-    return frozenset(name for name in map(str, names) if _SHUFFLE_TASK.search(name))
-
-
-def order_varies(shuffles: frozenset[str]) -> bool:
-    """Tell whether any of these shuffles gives another order of rows at each read."""
-    return any(_ON_DISK in name for name in shuffles)
 
 
 def same_partitions(frame: Any, other: Any) -> bool:

@@ -14,12 +14,11 @@ import numpy as np
 
 from fairaa_dask.errors import StoreError
 from fairaa_dask.inputs.attributes import Label
+from fairaa_dask.inputs.encoder.codebook import Codebook
 from fairaa_dask.storage.codec import from_json, to_json
 
 Missing = Literal["error", "ignore", "drop", "mean"]
 Unseen = Literal["error", "missing"]
-
-RECIPE_VERSION = 2
 
 OBSERVED = "X_observed"
 """The array that has NaN where X has filled values. A store without such values lacks it."""
@@ -88,12 +87,12 @@ class Recipe:
     dtype: str
     missing: Missing
     fill: tuple[float, ...]
-    """Each feature's weighted mean, which `--missing mean` puts in place of a missing value."""
+    """Each feature's weighted mean, which `missing='mean'` puts in place of a missing value."""
     sensitive: tuple[RecipeAttribute, ...]
     id: str | None
     weights: str | None
-    infers: bool = False
-    """Whether a table's defaults applied. Version 1 lacks this field and those below it."""
+    infers: bool = True
+    """Whether a table's defaults applied, or its columns were taken as they stood."""
     ordinal: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The numeric columns that hold words, with the words for 1, 2, 3 and so on."""
     no_data: Mapping[str, float] = field(default_factory=dict)
@@ -107,7 +106,9 @@ class Recipe:
     id_is_declared: bool = True
     """Whether the user or its name said that `id` is an ID, and not only its values."""
     descriptions: Mapping[str, str] = field(default_factory=dict)
-    """What the file said of each of some of `columns`, such as the text of a question."""
+    """What the file said of some of the columns in use, such as the text of a question."""
+    value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The label of each code, written as text, of the numeric columns that have labels."""
     order: tuple[str, ...] = ()
     """`columns`, in the order of the table."""
 
@@ -127,6 +128,17 @@ class Recipe:
         sizes = (len(each.labels) for each in self.categorical)
         return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=len(self.numeric)))]
 
+    @property
+    def codebook(self) -> Codebook:
+        """The labels of the columns and of their codes."""
+        value_labels = {
+            name: {float(code): label for code, label in labels.items()}
+            for name, labels in self.value_labels.items()
+        }
+        categories = [(each.column, label) for each in self.categorical for label in each.labels]
+        by_feature = dict(zip(self.features[len(self.numeric) :], categories, strict=True))
+        return Codebook(self.descriptions, value_labels, by_feature)
+
     def with_attributes(self, names: Sequence[str], *, from_file: bool = False) -> "Recipe":
         """Return the recipe with these columns as its attributes. A new one has no groups yet.
 
@@ -143,16 +155,11 @@ class Recipe:
 
     def to_json(self) -> dict[str, Any]:
         """Return the form in which data stores and results keep the recipe."""
-        return {"version": RECIPE_VERSION, **to_json(self)}
+        return to_json(self)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
-        """Rebuild a recipe from `to_json`, and refuse one that is damaged or of another version."""
-        if stored.get("version") not in range(1, RECIPE_VERSION + 1):
-            raise StoreError(
-                f"The stored way to read tables has version {stored.get('version')}, and this "
-                f"release reads up to {RECIPE_VERSION}. Upgrade fairaa-dask."
-            )
+        """Rebuild a recipe from `to_json`, and refuse one that is damaged."""
         fields = {key: value for key, value in stored.items() if key != "version"}
         try:
             return from_json(cls, fields, strict=True)

@@ -17,7 +17,7 @@ from fairaa_dask.inputs.annotated import OBS, is_anndata
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.encoder.options import Guesses, TableOptions
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.frames.table import label_of
+from fairaa_dask.inputs.frames import label_of
 from fairaa_dask.inputs.labels import column_labels
 from fairaa_dask.inputs.values import dimensions, row_array
 from fairaa_dask.interpretation.fitted_rows import fit_weights, identity_names

@@ -106,7 +106,7 @@ def test_a_row_of_an_unseen_group_changes_no_other(people, missing):
     )
     expected, new = model.transform(people), people.copy()
     new.loc[EMPTY, "sex"] = ["x", "y", "x", "x"]
-    with pytest.raises(InputError, match=r"'x', which the fit did not see.*--unseen missing"):
+    with pytest.raises(InputError, match=r"'x', which the fit did not see.*`unseen='missing'`"):
         model.transform(new)
 
     model.set_params(unseen="missing")

@@ -76,5 +76,5 @@ def test_only_the_declared_names_are_the_id(visits):
 
 def test_an_id_that_is_not_there_is_refused(visits):
     for X in (visits[["a", "b"]], visits[["a", "b"]].to_numpy()):
-        with pytest.raises(InputError, match="id names 'pid'"):
+        with pytest.raises(InputError, match="`id` names 'pid'"):
             AA(2, id="pid").fit(X)

@@ -229,7 +229,7 @@ def test_mistakes_are_named(plain, X, halves):
         audit(X, plain, sensitive_features=halves)
     with pytest.raises(InputError, match="features"):
         audit(plain, X[:, :1], sensitive_features=halves)
-    with pytest.raises(InputError, match="sensitive_kind names 'sdie'"):
+    with pytest.raises(InputError, match="`sensitive_kind` names 'sdie'"):
         audit(plain, X, sensitive_features={"side": halves}, sensitive_kind={"sdie": "groups"})
     with pytest.raises(NotFittedError):
         audit(AA(), X, sensitive_features=halves)

@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fairaa_dask import AA, FairAA
+from fairaa_dask import AA, FairAA, KernelAA
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.adapters import as_data
 
@@ -71,6 +71,15 @@ def test_an_index_that_is_the_attribute_is_not_kept(people):
 def test_sparse_data_stay_sparse(people):
     frame = people[FEATURES].astype(pd.SparseDtype(float, 0))
     assert scipy.sparse.issparse(as_data(frame).X.values)
+
+
+def test_a_matrix_in_a_frame_is_taken_as_it_stands(people):
+    X = people[FEATURES].to_numpy()
+    K = pd.DataFrame(X @ X.T, columns=people.sex.to_numpy())
+    kernel = KernelAA(3, kernel="precomputed", n_init=1, random_state=0)
+    assert kernel.fit(K).rss_ == pytest.approx(kernel.fit(K.to_numpy()).rss_)
+    with pytest.raises(InputError, match="'sex' must hold numbers"):
+        AA(2).fit(X).transform(people[["a", "b", "c", "sex"]])
 
 
 def test_feature_weights_equal_scaled_columns(people):

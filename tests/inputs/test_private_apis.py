@@ -1,6 +1,7 @@
 """The undocumented names of Dask, xarray and Zarr on which the adapters rely still mean the same.
 
-A failure here after an upgrade is mended in fairaa_dask/inputs/private_apis.py.
+A failure here after an upgrade is mended in fairaa_dask/inputs/private_apis.py, or for shuffles in
+fairaa_dask/inputs/frames/order.py.
 """
 
 import dask.array as da
@@ -12,6 +13,7 @@ import xarray as xr
 import zarr
 
 from fairaa_dask.inputs import private_apis as apis
+from fairaa_dask.inputs.frames.order import order_varies, shuffles_in
 
 
 @pytest.fixture
@@ -27,18 +29,16 @@ def stored(tmp_path):
 
 @pytest.mark.parametrize("method", ["disk", "tasks", "p2p"])
 def test_a_shuffle_shows_in_the_names_of_tasks(frame, method):
-    found = apis.shuffles_in(frame.shuffle("key", shuffle_method=method).to_dask_array())
+    found = shuffles_in(frame.shuffle("key", shuffle_method=method).to_dask_array())
     assert found
-    assert apis.order_varies(found) == (method == "disk")
-    assert not apis.shuffles_in(frame + 1)
+    assert order_varies(found) == (method == "disk")
+    assert not shuffles_in(frame + 1)
 
 
 @pytest.mark.parametrize(("method", "broadcast"), [("p2p", False), ("tasks", True)])
 def test_a_join_shows_in_the_names_of_tasks(frame, method, broadcast):
     other = frame.repartition(npartitions=2)
-    assert apis.shuffles_in(
-        frame.merge(other, on="key", shuffle_method=method, broadcast=broadcast)
-    )
+    assert shuffles_in(frame.merge(other, on="key", shuffle_method=method, broadcast=broadcast))
 
 
 def test_a_column_shares_the_partitions_of_its_own_frame_only(frame):

@@ -12,6 +12,7 @@ import pandas as pd
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.arrays import RowArray
+from fairaa_dask.inputs.encoder.wording import listed, shown
 
 Label = str | int | float | bool
 _SECONDS_A_DAY = 86_400
@@ -123,7 +124,7 @@ def as_numbers(name: str, values: np.ndarray, labels: Sequence[Any] | None) -> n
         return values.astype(np.float64)
     codes, distinct = factorize(values, labels, _as_quantity)
     if words := [label for label in distinct if isinstance(label, str)]:
-        raise InputError(f"{name!r} is a continuous attribute, but it holds the text {words[0]!r}.")
+        raise InputError(f"{name!r} is a continuous attribute, but it holds {shown(words[0])}.")
     return np.array(distinct, np.float64)[codes]
 
 
@@ -144,9 +145,8 @@ def encode(attribute: Attribute, values: np.ndarray, labels: Sequence[Any] | Non
 
 def unseen_group(attribute: Attribute, label: Label | None) -> InputError:
     """Make the error for a row of a group that the fit did not see."""
-    groups = ", ".join(map(repr, (attribute.groups or ())[:20]))
     return InputError(
-        f"The attribute {attribute.name!r} has the group {label!r}, which the fit did not see. Its "
-        f"groups are {groups}{', …' if attribute.levels > 20 else ''}. To give such a row an empty "
-        "mixture, say --unseen missing (unseen='missing' in Python)."
+        f"The attribute {attribute.name!r} has the group {shown(label)}, which the fit did not "
+        f"see. Its groups are {listed(attribute.groups or (), 20)}. To give such a row an empty "
+        "mixture, say `unseen='missing'`."
     )

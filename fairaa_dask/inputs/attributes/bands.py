@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from fairaa_dask.errors import InputError
+from fairaa_dask.errors import InputError, option
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.rows import Rows
@@ -24,9 +24,8 @@ def check_bands(attributes: Sequence[Attribute], given: Mapping[str, Sequence[fl
     continuous = [each.name for each in attributes if not each.groups]
     for name in sorted(given.keys() - set(continuous)):
         raise InputError(
-            f"bands (--bands) names {name!r}, but the continuous attributes are {continuous}. "
-            "To cut an attribute into bands, make it continuous with sensitive_kind "
-            "(--sensitive-kind NAME=continuous)."
+            f"`bands` names {name!r}, but the continuous attributes are {continuous}. To cut an "
+            f"attribute into bands, say {option('sensitive_kind', {name: 'continuous'})}."
         )
 
 
@@ -49,7 +48,7 @@ def with_bands(
         own, low, high = tuple(given[attribute.name]), values.min(), values.max()
         if low < high and not any(low < edge <= high for edge in own):
             raise InputError(
-                f"The bands (--bands) of {attribute.name!r} put all rows in one band, so nothing "
+                f"The `bands` of {attribute.name!r} put all rows in one band, so nothing "
                 f"would be hidden. Give an edge among its values, from {low:g} to {high:g}."
             )
         return own

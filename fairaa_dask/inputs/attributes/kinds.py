@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairaa_dask.errors import InputError
+from fairaa_dask.errors import InputError, option
 from fairaa_dask.inputs.attributes import Label
 from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.limits import MAX_GROUPS
@@ -58,7 +58,7 @@ def kinds_of(setting: KindSetting, names: Sequence[str]) -> list[str]:
     named = () if isinstance(setting, str) else setting
     if unknown := [key for key in named if fold(str(key)) not in map(fold, names)]:
         raise InputError(
-            f"sensitive_kind names {unknown[0]!r}, but the attributes are {list(names)}."
+            f"`sensitive_kind` names {unknown[0]!r}, but the attributes are {list(names)}."
         )
     return [kind_of(setting, name) for name in names]
 
@@ -107,8 +107,8 @@ def is_continuous(
     raise InputError(
         f"The attribute {name!r} has {len(values):,} whole values from {values[0]:.0f} to "
         f"{values[-1]:.0f}, which may be a quantity or the codes of groups. Say which: "
-        f"--sensitive-kind {name}=continuous or --sensitive-kind {name}=groups "
-        f"(sensitive_kind={{{name!r}: ...}} in Python)."
+        + " or ".join(option("sensitive_kind", {name: x}) for x in ("continuous", "groups"))
+        + "."
     )
 
 

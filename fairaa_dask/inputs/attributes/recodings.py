@@ -13,6 +13,7 @@ import pandas as pd
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.attributes import Attribute, is_unnamed
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.limits import MAX_GROUPS
 from fairaa_dask.numerics.rows import Rows
@@ -25,8 +26,7 @@ _LEAST_ROWS = 5
 """The rows that must bear a recoding out, beyond those that any feature would fit."""
 _LINEAR = 1 - 1e-9
 """The correlation of two columns that differ only in unit, origin and rounding."""
-_NAMED = 8
-"""The most features that a warning names."""
+_WHY = "A fair model does not fit what it must hide."
 
 
 class Recodings:
@@ -124,8 +124,7 @@ def left_out_copies(
         columns = ", ".join(f"{x!r} ({copy_reason(x, name)})" for x, name in found.items())
         if len(found) == len(features):
             raise InputError(f"No column is left as a feature: {columns}.")
-        message = f"Left out {columns}. A fair model does not fit what it must hide."
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warnings.warn(f"Left out {columns}. {_WHY}", DataWarning, stacklevel=2)
     return list(found)
 
 
@@ -145,13 +144,9 @@ def weights_without_copies(
     if not weights.any():
         raise InputError("No column is left as a feature: each is a sensitive attribute.")
     if found:
-        names = (repr(labels[j]) if labels else f"column {j}" for j in sorted(found)[:_NAMED])
-        warnings.warn(
-            f"Gave no weight to {', '.join(names)}{' and others' * (len(found) > _NAMED)}: a "
-            "sensitive attribute in another form. A fair model does not fit what it must hide.",
-            DataWarning,
-            stacklevel=2,
-        )
+        names = listed(sorted(found), write=lambda j: repr(labels[j]) if labels else f"column {j}")
+        message = f"Gave no weight to {names}: a sensitive attribute in another form. {_WHY}"
+        warnings.warn(message, DataWarning, stacklevel=2)
     return weights
 
 

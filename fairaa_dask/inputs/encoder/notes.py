@@ -9,13 +9,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from fairaa_dask.errors import option
 from fairaa_dask.inputs.encoder.defaults import holds_categories, seems_survey_weight
 from fairaa_dask.inputs.encoder.entries.labels import label_key
 from fairaa_dask.inputs.encoder.plan import TEXT
 from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.encoder.statistics import is_nines
 from fairaa_dask.inputs.encoder.table import Table
-from fairaa_dask.inputs.encoder.wording import counted, listed, shown
+from fairaa_dask.inputs.encoder.wording import counted, listed, marker_advice, shown
 from fairaa_dask.inputs.recipe import Recipe
 from fairaa_dask.numerics.moments import stands_apart
 
@@ -29,27 +30,25 @@ _FEW_NAMES = 4
 
 def default_notes(scan: TableScan, recipe: Recipe) -> Iterator[str]:
     """Say what the defaults made of the values and the labels, and how to undo it."""
-    plan, say = scan.plan, scan.plan.options.say
+    plan = scan.plan
     if plan.has_only_text:
-        ordinal = "ordinal" if plan.options.in_python else "--ordinal"
         yield (
             f"No column holds numbers, so {listed(plan.categorical)} count as categories. "
-            f"For answers on a scale, give their order with {ordinal}."
+            "For answers on a scale, give their order with `ordinal`."
         )
     for code in dict.fromkeys(plan.no_data.values()):
         if names := [x for x in +scan.coded if plan.no_data[x] == code]:
-            entries = counted(sum(scan.coded[name] for name in names), "value")
-            undo = (
-                f"{say('as_is', names[:_FEW_NAMES])} keeps it{' there' * bool(names[_FEW_NAMES:])}"
-            )
-            yield f"Took {code:.10g} for no data, in {entries} of {listed(names)}. {undo}."
+            values = counted(sum(scan.coded[name] for name in names), "value")
+            undo = f"{option('as_is', names[:_FEW_NAMES])} keeps it"
+            there = " there" * (len(names) > _FEW_NAMES)
+            yield f"Took {code:.10g} for no data, in {values} of {listed(names)}. {undo}{there}."
     for name in filter(plan.merges_labels, scan.labelled):
         seen = scan.seen[name]
         if merged := [x for x in seen.spellings() if x[1:] and not seen.may_differ(x)]:
             more = f", and likewise for {len(merged) - 1:,} more" if merged[1:] else ""
             yield (
                 f"In {name!r}, counted {listed(merged[0][1:], 3)} as {shown(merged[0][0])}{more}. "
-                f"{say('as_is', [name])} keeps them apart."
+                f"{option('as_is', [name])} keeps them apart."
             )
     if recipe.constant:
         yield f"Only rounding varies in {listed(recipe.constant)}, which counts as constant."
@@ -60,7 +59,7 @@ def column_hints(scan: TableScan, tables: Sequence[Table]) -> Iterator[str]:
     plan, statistics = scan.plan, scan.statistics
     texts = [name for name, reason in plan.left_out.items() if reason == TEXT]
     if texts := [name for name in texts if holds_categories(tables, name)]:
-        yield f"--categorical auto would add {listed(texts)} as categories."
+        yield f"`categorical='auto'` would add {listed(texts)} as categories."
     for words in dict.fromkeys(map(tuple, plan.ordinal.values())):
         names = [name for name, own in plan.ordinal.items() if tuple(own) == words]
         yield f"In {listed(names)}, {shown(words[0])} is 1 and {shown(words[-1])} is {len(words)}."
@@ -72,29 +71,23 @@ def column_hints(scan: TableScan, tables: Sequence[Table]) -> Iterator[str]:
     if codes := [name for name in codes if name not in plan.ordinal]:
         yield (
             f"Only a few whole numbers occur in {listed(codes)}. If they are codes and not "
-            "amounts, name the column in --categorical."
+            "amounts, name the column in `categorical`."
         )
 
 
-def fit_warnings(first: TableScan, scan: TableScan) -> Iterator[str]:
-    """Warn of likely weights, labels that may be gaps, and text that may be meant as numbers.
-
-    `first` is the scan that counted the columns which were then left out.
-    """
-    plan, say = scan.plan, scan.plan.options.say
+def fit_warnings(scan: TableScan) -> Iterator[str]:
+    """Warn of likely weights, labels that may be gaps, and text that may be meant as numbers."""
+    plan = scan.plan
     weights = [name for name in plan.numeric if seems_survey_weight(name)]
     if weights and not plan.weights:
         yield (
             f"{weights[0]!r} is a feature, but its name is that of a survey's weight. If it is "
-            f"one, say {say('weights', weights[0])}."
+            f"one, say {option('sample_weight', weights[0])}."
         )
     for name, seen in scan.seen.items():
         for label in (x for x in seen.rows if _MARKER_LIKE.fullmatch(label_key(x))):
-            yield (
-                f"{label!r} counts as a value of {name!r}. If it marks a missing one, "
-                f"say {say('na', [label])}."
-            )
-    for name, counts in first.entry_counts.items():
+            yield f"{label!r} counts as a value of {name!r}. {marker_advice(label)}"
+    for name, counts in scan.entry_counts.items():
         if plan.left_out.get(name) != TEXT:
             continue
         word = counts.first_word
@@ -107,7 +100,7 @@ def fit_warnings(first: TableScan, scan: TableScan) -> Iterator[str]:
         elif 10 * counts.numbers > counts.words:
             yield (
                 f"{name!r} is left out as text, but {counts.numbers:,} of its values are numbers. "
-                f"If {shown(word.text)} marks a missing value, say {say('na', [word.text])}."
+                f"The first that is not is {shown(word.text)}. {marker_advice(word.text)}"
             )
 
 
@@ -123,5 +116,5 @@ def suspect_codes(scan: TableScan) -> Iterator[str]:
     for code, rows in found.items():
         yield (
             f"{code:.10g} looks like a code for a missing value, and is used as a number "
-            f"({sum(rows.values()):,} in {listed(rows, 5)}). If it is one, say --na={code:.10g}."
+            f"({sum(rows.values()):,} in {listed(rows, 5)}). If it is one, say `na=[{code:.10g}]`."
         )

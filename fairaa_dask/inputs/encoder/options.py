@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, get_args
 
-from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.attributes.kinds import KINDS, KindSetting
-from fairaa_dask.inputs.encoder.wording import listed, setting_text
+from fairaa_dask.errors import InputError, option
+from fairaa_dask.inputs.attributes.kinds import KindSetting
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import Missing, Unseen
 
 _LISTS = ("names", "columns", "exclude", "categorical", "as_is", "sensitive")
@@ -50,23 +50,15 @@ class TableOptions:
     infers: bool = True
     """Whether IDs, codes and the like are inferred: not for a fit that began before they were."""
     in_python: bool = False
-    """Whether messages name an estimator's parameters, and not a command's options."""
+    """Whether the table is a frame, whose user cannot follow advice that only a command takes."""
 
     def __post_init__(self) -> None:
         for name in _LISTS:
             object.__setattr__(self, name, _texts(getattr(self, name)))
         object.__setattr__(self, "na", na_markers(self.na))
         object.__setattr__(self, "ordinal", _orders(self.ordinal))
-        _check_choice("--decimal", self.decimal, (".", ","))
-        _check_choice("--missing", self.missing, get_args(Missing))
-        _check_choice("--unseen", self.unseen, get_args(Unseen))
-        kinds = self.sensitive_kind
-        for kind in [kinds] if isinstance(kinds, str) else kinds.values():
-            _check_choice("--sensitive-kind", kind, KINDS)
         if self.sep is not None and (len(self.sep) != 1 or self.sep in '"\r\n'):
-            raise InputError(f"--sep must be one character, such as ';' or tab, not {self.sep!r}.")
-        if self.skip_rows is not None and self.skip_rows < 0:
-            raise InputError(f"--skip-rows cannot be negative, and is {self.skip_rows}.")
+            raise InputError(f"`sep` must be one character, such as ';' or tab, not {self.sep!r}.")
         if self.encoding is not None:
             _check_encoding(self.encoding)
 
@@ -82,10 +74,6 @@ class TableOptions:
             infers=infers,
             in_python=True,
         )
-
-    def say(self, name: str, value: str | Sequence[str]) -> str:
-        """Write a setting for a message, as this user would type it."""
-        return setting_text(name, value, in_python=self.in_python)
 
     @property
     def is_utf8(self) -> bool:
@@ -107,20 +95,15 @@ def na_markers(na: Any) -> tuple[str, ...]:
 
 def _orders(ordinal: Any) -> dict[str, tuple[str, ...]]:
     if not isinstance(ordinal, Mapping):
-        raise InputError("ordinal must be a dict, such as {'Q1': ['No', 'Maybe', 'Yes']}.")
+        raise InputError("`ordinal` must be a dict, such as {'Q1': ['No', 'Maybe', 'Yes']}.")
     orders = {str(x): tuple(map(str.strip, _texts(words))) for x, words in ordinal.items()}
     for name, words in orders.items():
         if len(words) < 2 or len(set(words)) < len(words) or "" in words:
             raise InputError(
-                f"ordinal (--ordinal) needs two or more different words for {name!r}, from the "
+                f"`ordinal` needs two or more different words for {name!r}, from the "
                 f"lowest to the highest, and has {listed(words) or 'none'}."
             )
     return orders
-
-
-def _check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> None:
-    if value is not None and value not in choices:
-        raise InputError(f"{option} must be one of {listed(choices)}, not {value!r}.")
 
 
 def _check_encoding(encoding: str) -> None:
@@ -128,5 +111,5 @@ def _check_encoding(encoding: str) -> None:
         "text".encode(encoding)
     except LookupError:
         raise InputError(
-            f"--encoding {encoding!r} is not known. Common ones are cp1252, latin-1 and utf-16."
+            f"{option('encoding', encoding)} is not known. Try cp1252, latin-1 or utf-16."
         ) from None

@@ -4,8 +4,9 @@ import difflib
 import warnings
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
-from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.errors import DataWarning, InputError, option
 from fairaa_dask.inputs.attributes.kinds import kinds_of
 from fairaa_dask.inputs.encoder.defaults import IdKind, holds_categories, id_kind
 from fairaa_dask.inputs.encoder.entries import Entries
@@ -36,16 +37,16 @@ class Plan:
     columns: list[str]
     """All the columns, in the order in which they first appear."""
     numeric: list[str]
-    ordinal: Mapping[str, Sequence[str]]
+    ordinal: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Those of `numeric` that hold words, with the words for 1, 2, 3 and so on."""
-    categorical: list[str]
-    as_is: Set[str]
-    sensitive: list[str | None]
+    categorical: list[str] = field(default_factory=list)
+    as_is: Set[str] = frozenset()
+    sensitive: list[str | None] = field(default_factory=list)
     """None stands for the file that a row came from."""
-    id: str | None
-    id_is_declared: bool
-    weights: str | None
-    missing: Missing
+    id: str | None = None
+    id_is_declared: bool = False
+    weights: str | None = None
+    missing: Missing = "ignore"
     no_data: Mapping[str, float] = field(default_factory=dict)
     """The code that is a gap in each of some numeric columns."""
     units: Mapping[str, str] = field(default_factory=dict)
@@ -57,7 +58,7 @@ class Plan:
     """Whether the categorical columns were taken because no column holds numbers."""
     file_groups: list[str] = field(default_factory=list)
     """Each file's group, if that is an attribute."""
-    writes_all_rows: bool
+    writes_all_rows: bool = False
     """Whether the rows that a fit cannot use are stored too, so that S has a place for each."""
     finds_copies: bool = False
     """Whether a feature that proves to be an attribute in another form is left out."""
@@ -104,23 +105,22 @@ def _named_roles(tables: Sequence[Table], options: TableOptions) -> Plan:
     """Return the plan of the columns that the options name. The others are undecided."""
     columns = _column_order(tables)
 
-    def find(option: str, names: Iterable[str | None]) -> list[str]:
-        wanted = selected(_with_elements(tables, filter(None, names)), columns)
-        user = option if options.in_python else f"--{option.replace('_', '-')}"
-        return list(dict.fromkeys(_find(tables, name, user) for name in wanted))
+    def find(setting: str, names: Iterable[str | None]) -> list[str]:
+        return list(dict.fromkeys(_find(tables, x, f"`{setting}`") for x in _meant(tables, names)))
 
-    def anywhere(option: str, names: Sequence[str]) -> set[str]:
-        return {_spelled(tables, x) or find(option, [x])[0] for x in selected(names, columns)}
+    def anywhere(setting: str, names: Sequence[str]) -> set[str]:
+        return {_spelled(tables, x) or find(setting, [x])[0] for x in selected(names, columns)}
 
-    sensitive, weights = find("sensitive", options.sensitive), find("weights", [options.weights])
+    sensitive = find("sensitive_features", options.sensitive)
+    weights = find("sample_weight", [options.weights])
     kinds_of(options.sensitive_kind, [*sensitive, *[FILE] * options.sensitive_from_file])
     identity, excluded = find("id", [options.id]), anywhere("exclude", options.exclude)
 
-    def features(option: str, names: Sequence[str]) -> list[str]:
+    def features(setting: str, names: Sequence[str]) -> list[str]:
         """Find features. A pattern passes over the columns that have another role."""
         barred = {*identity, *weights, *sensitive} - {_spelled(tables, name) for name in names}
         barred |= {*excluded, *sensitive} if options.infers else excluded
-        return [name for name in find(option, names) if name not in barred]
+        return [name for name in find(setting, names) if name not in barred]
 
     named = [x for x in options.categorical if x != _AUTO or _AUTO in tables[0]]
     categorical = features("categorical", named)
@@ -132,9 +132,9 @@ def _named_roles(tables: Sequence[Table], options: TableOptions) -> Plan:
     numeric = dict.fromkeys([*features("columns", options.columns), *ordinal])
     used = {*numeric, *categorical}
     reasons = {
-        **dict.fromkeys(columns if options.columns else [], "not in --columns"),
+        **dict.fromkeys(columns if options.columns else [], "not in `columns`"),
         **_added_by_writer(tables, infers=options.infers),
-        **dict.fromkeys(excluded, "in --exclude"),
+        **dict.fromkeys(excluded, "in `exclude`"),
         **dict.fromkeys(identity, "the ID"),
         **dict.fromkeys(weights, "the weights"),
         **dict.fromkeys(sensitive, "a sensitive attribute"),
@@ -179,7 +179,7 @@ def _without_ids(plan: Plan, ids: Mapping[str, IdKind], numeric: Set[str]) -> Pl
     for name in ids:
         left_out[name] = "taken for the ID" if name == plan.id else "it looks like an ID"
         if name in numeric:
-            left_out[name] += f" ({plan.options.say('as_is', [name])} makes it a feature)"
+            left_out[name] += f" ({option('as_is', [name])} makes it a feature)"
     return replace(plan, left_out=left_out)
 
 
@@ -213,7 +213,7 @@ def _not_everywhere(tables: Sequence[Table], names: list[str], numeric: set[str]
     for name in (name for name in lacking if name in numeric):
         raise InputError(
             f"The files differ in their columns: {lacking[name]} has no {name!r}. "
-            "Rename it, or leave it out with --exclude."
+            "Rename it, or leave it out with `exclude`."
         )
     return {name: f"not in {table}" for name, table in lacking.items()}
 
@@ -226,11 +226,11 @@ def plan_from_recipe(
     _check_same_features(tables, options, recipe)
     features = {_find(tables, name, "the model") for name in recipe.columns}
     sensitive = _attribute_columns(tables, options, recipe) if need_sensitive else []
-    identity = _find(tables, options.id, "--id") if options.id else recipe.id
+    identity = _find(tables, options.id, "`id`") if options.id else recipe.id
     if identity and not all(identity in table for table in tables):
         identity = None
     # Weights shape a fit, but not a row's own result, so the remembered ones are not read.
-    weights = _find(tables, options.weights, "--weights") if options.weights else None
+    weights = _find(tables, options.weights, "`sample_weight`") if options.weights else None
     parts = {
         fold(identity or ""): "the ID",
         fold(weights or ""): "the weights",
@@ -282,7 +282,7 @@ def _attribute_columns(
             if name and own.column and name != own.column:
                 message = f"The column {name!r} is taken for the model's attribute {own.column!r}."
                 warnings.warn(message, DataWarning, stacklevel=2)
-    advice = " If another column holds that attribute, name it with --sensitive."
+    advice = " If another column holds that attribute, name it with `sensitive_features`."
     return [name and _find(tables, name, "the model", advice) for name in known]
 
 
@@ -290,8 +290,7 @@ def _check_same_features(tables: Sequence[Table], options: TableOptions, recipe:
     """Refuse options that would add a feature to a recipe's, change one, or remove one."""
 
     def keys(names: Iterable[str | None]) -> set[str]:
-        wanted = _with_elements(tables, filter(None, names))
-        return set(map(fold, selected(wanted, tables[0].names)))
+        return set(map(fold, _meant(tables, names)))
 
     def order(words: Sequence[str]) -> list[str]:
         return list(map(label_key, words))
@@ -302,27 +301,28 @@ def _check_same_features(tables: Sequence[Table], options: TableOptions, recipe:
     )
     orders = {fold(name): order(words) for name, words in recipe.ordinal.items()}
     changes = {
-        "--columns": keys(options.columns) - features - others,
-        "--categorical": keys(options.categorical) - one_hot - others - {_AUTO},
-        "--ordinal": {
+        "columns": keys(options.columns) - features - others,
+        "categorical": keys(options.categorical) - one_hot - others - {_AUTO},
+        "ordinal": {
             name
             for given, words in options.ordinal.items()
             for name in keys([given]) - others
             if orders.get(name) != order(words)
         },
-        "--exclude": keys(options.exclude) & features,
+        "exclude": keys(options.exclude) & features,
     }
-    for option, names in changes.items():
+    for setting, names in changes.items():
         if names:
             raise InputError(
-                f"{option} {listed(sorted(names))} would change the features, which the fit has "
-                "settled. Leave the option out."
+                f"`{setting}` would change the features in {listed(sorted(names))}, which the fit "
+                "has settled. Leave the option out."
             )
 
 
-def _with_elements(tables: Sequence[Table], names: Iterable[str]) -> list[str]:
-    """Replace the name of a column of lists with those of the longest lists' elements."""
-    return [x for name in names for x in max((table.elements(name) for table in tables), key=len)]
+def _meant(tables: Sequence[Table], names: Iterable[str | None]) -> list[str]:
+    """List the columns that names, patterns and ranges stand for. Lists give their elements."""
+    elements = (max((table.elements(x) for table in tables), key=len) for x in filter(None, names))
+    return selected(chain.from_iterable(elements), _column_order(tables))
 
 
 def _spelled(tables: Sequence[Table], name: str) -> str | None:
@@ -338,7 +338,7 @@ def _find(tables: Sequence[Table], name: str, user: str, advice: str = "") -> st
     for table in tables:
         if name not in table:
             if table.separator and not advice:
-                advice = " If those are not its names, see --sep, --skip-rows and --names."
+                advice = " If those are not its names, see `sep`, `skip_rows` and `names`."
             raise InputError(
                 f"{table} has no column {name!r}, which {user} needs. "
                 + (hint := _hint(table, name))

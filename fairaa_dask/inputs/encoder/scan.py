@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from fairaa_dask.errors import InputError
+from fairaa_dask.errors import InputError, option
 from fairaa_dask.inputs.attributes.kinds import kind_of
 from fairaa_dask.inputs.encoder.copies import AttributeCopies
 from fairaa_dask.inputs.encoder.entries import Entries
@@ -15,7 +15,7 @@ from fairaa_dask.inputs.encoder.entries.numbers import EntryCounts
 from fairaa_dask.inputs.encoder.plan import Plan
 from fairaa_dask.inputs.encoder.statistics import NumberStatistics
 from fairaa_dask.inputs.encoder.table import Batch, Table
-from fairaa_dask.inputs.encoder.wording import listed, shown
+from fairaa_dask.inputs.encoder.wording import listed, marker_advice, shown
 from fairaa_dask.inputs.recipe import Categorical
 from fairaa_dask.limits import MAX_GROUPS
 
@@ -75,8 +75,7 @@ class TableScan:
         name, options = column.column, self.plan.options
         coder = Coder(self.seen[name].rows, column.labels, merges=self.plan.merges_labels(name))
         if options.unseen != "missing":
-            advice = f"To take it as a gap, say {options.say('unseen', 'missing')}."
-            coder.refuse_unseen(name, "category", advice)
+            coder.refuse_unseen(name, "category", "To take it as a gap, say `unseen='missing'`.")
         return coder
 
     def unseen(self, columns: tuple[Categorical, ...]) -> dict[str, int]:
@@ -175,7 +174,7 @@ class TableScan:
         entries = Entries.of(texts, table.spelling.in_column(name))
         values = counts.read(entries, table, start, infers=options.infers)
         if name in self._certain:
-            way_out = f"If it is a column of categories, say {options.say('categorical', [name])}."
+            way_out = f"If it is a column of categories, say {option('categorical', [name])}."
             is_feature = place < len(self.plan.numeric)
             counts.refuse_words(name, options, way_out * (is_feature and not counts.is_numeric))
         return values
@@ -190,8 +189,7 @@ class TableScan:
         for word in coder.unseen:
             raise InputError(
                 f"The column {name!r} holds {shown(word)}, which is not on its scale: "
-                f"{listed(words, 12)}. Add it there or, if it is no answer, say "
-                f"{self.plan.options.say('na', [word])}."
+                f"{listed(words, 12)}. If it is an answer, add it there. {marker_advice(word)}"
             )
         codes = coder(entries.texts)[entries.rows]
         return np.where(codes < 0, np.nan, codes + 1)
@@ -206,7 +204,7 @@ class TableScan:
             value = f"{numbers[row, place]:.15g}"
             raise InputError(
                 f"The column {self.numeric[place]!r} has {value} in {table.where(start + row)}, "
-                f"{why}. If it marks a missing value, say {self.plan.options.say('na', [value])}."
+                f"{why}. {marker_advice(value)}"
             )
 
     def _keep(self, gaps: dict[str, np.ndarray], rows: int) -> np.ndarray:
@@ -241,7 +239,7 @@ def _all_finite(numbers: np.ndarray) -> bool:
 
 def too_many_labels(column: str, noun: str) -> InputError:
     """Make the error for a column with too many "groups" or "categories", as `noun` says."""
-    advice = " If it is a quantity, say --sensitive-kind continuous." if noun == "groups" else ""
+    advice = " If it is a quantity, say `sensitive_kind='continuous'`." * (noun == "groups")
     return InputError(
         f"The column {column!r} has over {MAX_GROUPS:,} different values, the limit for {noun}."
         + advice

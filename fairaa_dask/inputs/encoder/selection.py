@@ -51,7 +51,7 @@ def log_columns(log: Sequence[Any], names: Sequence[str] | None, d: int) -> tupl
     found = [places.get(name, places.get(fold(name), -1)) for name in wanted]
     if -1 in found:
         raise InputError(
-            f"log (--log) names {wanted[found.index(-1)]!r}, which is no numeric feature. The "
+            f"`log` names {wanted[found.index(-1)]!r}, which is no numeric feature. The "
             f"features are {listed(known, 20)}."
         )
     return tuple(sorted(set(found)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairaa_dask.errors import InputError
+from fairaa_dask.errors import InputError, option
 from fairaa_dask.inputs.attributes import Label
 from fairaa_dask.inputs.attributes.kinds import by_type, is_continuous, kind_of
 from fairaa_dask.inputs.encoder.defaults import no_data_codes, rounded_constants
@@ -19,8 +19,8 @@ from fairaa_dask.inputs.recipe import FILE, ArrayNames, Categorical, Form, Recip
 from fairaa_dask.limits import MAX_GROUPS
 
 
-def settled_scans(plan: Plan, read: Callable[[Plan], TableScan]) -> tuple[TableScan, TableScan]:
-    """Read the tables until the plan fits all their rows. Return the first scan and the last.
+def settled_scan(plan: Plan, read: Callable[[Plan], TableScan]) -> TableScan:
+    """Read the tables until the plan fits all their rows. Return the last read's scan.
 
     One read is all, unless the first rows misled about a column, a feature is an attribute in
     another form, or a value proves to be a code for no data.
@@ -39,7 +39,8 @@ def settled_scans(plan: Plan, read: Callable[[Plan], TableScan]) -> tuple[TableS
         plan = replace(plan, no_data={plan.numeric[place]: x for place, x in codes.items()})
         scan = read(plan)
     scan.plan = plan
-    return first, scan
+    scan.text_counts = first.entry_counts | scan.text_counts  # with those of the columns left out
+    return scan
 
 
 def _with_decided_columns(scan: TableScan) -> Plan:
@@ -49,7 +50,7 @@ def _with_decided_columns(scan: TableScan) -> Plan:
     for name in plan.undecided:
         counts = entry_counts[name]
         if counts.is_numeric:
-            way_out = f"To leave the column out, say {plan.options.say('exclude', [name])}."
+            way_out = f"To leave the column out, say {option('exclude', [name])}."
             counts.refuse_words(name, plan.options, way_out * (not plan.options.in_python))
         elif counts.numbers or counts.words:
             left_out[name] = TEXT
@@ -64,25 +65,23 @@ def _with_decided_columns(scan: TableScan) -> Plan:
 def _check_features(plan: Plan) -> None:
     """Refuse a plan without features, and say why each column was left out."""
     if not plan.numeric and not plan.categorical:
-        reasons = [f"{name!r} ({why})" for name, why in plan.left_out.items()]
-        misread = "If the file was misread, see --sep, --decimal and --skip-rows. "
+        reasons = listed(plan.left_out, write=lambda name: f"{name!r} ({plan.left_out[name]})")
+        misread = "If the file was misread, see `sep`, `decimal` and `skip_rows`. "
         raise InputError(
-            f"No column is left as a feature: {', '.join(reasons[:8]) or 'there is none'}"
-            f"{' and more' * (len(reasons) > 8)}. {misread * (not plan.options.in_python)}"
-            f"Name columns of categories in {'--' * (not plan.options.in_python)}categorical."
+            f"No column is left as a feature: {reasons or 'there is none'}. "
+            f"{misread * (not plan.options.in_python)}Name columns of categories in `categorical`."
         )
 
 
 def check_rows(scan: TableScan) -> None:
-    """Refuse missing values under the policy "error", and a table of which no row is left."""
-    counts = [f"{name!r} ({count:,})" for name, count in scan.missing.most_common()]
-    columns = ", ".join(counts[:8]) + f" and {len(counts) - 8:,} more" * (len(counts) > 8)
+    """Refuse missing values if `missing` is "error", and a table of which no row is left."""
+    columns = listed(scan.missing.most_common(), write=lambda pair: "{!r} ({:,})".format(*pair))
     if scan.missing and scan.plan.missing == "error":
         raise InputError(
             f"Values are missing in {scan.rows_with_gaps:,} of {scan.rows_read:,} rows, first in "
-            f"{scan.first_missing}. By column: {columns}. Say --missing drop to leave those rows "
-            "out, or --missing mean to fill features with their mean. Without a kernel or the "
-            "solver pgd, --missing ignore fits the values that are there. A missing attribute or "
+            f"{scan.first_missing}. By column: {columns}. Say `missing='drop'` to leave those rows "
+            "out, or `missing='mean'` to fill features with their mean. Without a kernel or the "
+            "solver pgd, `missing='ignore'` fits the values that are there. A missing attribute or "
             "weight is never filled: its row is dropped."
         )
     if not scan.rows_kept:
@@ -90,7 +89,7 @@ def check_rows(scan: TableScan) -> None:
         cause = f"there are no values in {listed(empty)}" if empty else "each has a missing value"
         raise InputError(
             f"No row is left, as {cause}. Missing, by column: {columns}. "
-            "Leave a column out with --exclude."
+            "Leave a column out with `exclude`."
         )
 
 
@@ -120,7 +119,7 @@ def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
     }
     matters = "," in decimals or any(x.has_thousands or x.doubtful for x in scan.number_counts)
     constant = rounded_constants(scan.statistics) & options.infers
-    used = {*plan.numeric, *plan.categorical}
+    used = dict.fromkeys([*plan.numeric, *plan.categorical])
     recipe = Recipe(
         form=Form(
             options.encoding,
@@ -151,9 +150,10 @@ def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
         id_is_declared=plan.id_is_declared,
         descriptions={
             x: text
-            for x in plan.columns
-            if x in used and (text := tables[0].about(x).description) not in ("", x)
+            for x in filter(None, [*used, *plan.sensitive, plan.id, plan.weights])
+            if (text := tables[0].about(x).description.strip()) not in ("", x)
         },
+        value_labels={x: own for x in plan.numeric if (own := _value_labels(tables, plan, x))},
         order=tuple(name for name in plan.columns if name in used),
     )
     features = recipe.features
@@ -161,6 +161,21 @@ def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
         twice = next(name for name in features if features.count(name) > 1)
         raise InputError(f"A category makes a second feature named {twice!r}. Rename one.")
     return recipe
+
+
+def _value_labels(tables: Sequence[Table], plan: Plan, name: str) -> dict[str, str]:
+    """Return the labels of a numeric column's codes, less gaps and any on which files disagree."""
+    if name in plan.ordinal:
+        return {str(rank): word for rank, word in enumerate(plan.ordinal[name], 1)}
+    if not (labels := tables[0].about(name).value_labels):
+        return {}
+    gaps = {*tables[0].spelling.in_column(name).codes, plan.no_data.get(name)}
+    return {
+        f"{code:.15g}": label
+        for code, label in labels.items()
+        if not isinstance(code, str) and code not in gaps
+        if all(table.about(name).value_labels.get(code, label) == label for table in tables)
+    }
 
 
 def dtype_of(tables: Sequence[Table], plan: Plan) -> str:
@@ -191,7 +206,7 @@ def settled_attributes(
     )
     for column, attribute in zip(columns, attributes, strict=True):
         if column and attribute.kind == "continuous":
-            way_out = "If its values are groups, say --sensitive-kind groups when fitting."
+            way_out = "If its values are groups, say `sensitive_kind='groups'` when fitting."
             scan.text_counts[column].refuse_words(column, scan.plan.options, way_out)
         elif column and scan.seen[column].too_many:
             raise too_many_labels(column, "groups")
@@ -210,7 +225,7 @@ def _attribute(scan: TableScan, column: str | None, array: str) -> RecipeAttribu
     # Bands such as 3+ or 1,000 are labels, so only true numbers count here.
     numeric = counted.numbers > counted.words
     if kind == "auto" and numeric:
-        counted.refuse_words(column, options, "If it is a group, say --sensitive-kind groups.")
+        counted.refuse_words(column, options, "If it is a group, say `sensitive_kind='groups'`.")
     floats = numeric and not seen.all_integers
     example = 0.0 if floats else next(iter(typed_labels(seen.rows)), "")
     counts: Counter[Label] = Counter()
@@ -243,7 +258,7 @@ def chosen_spellings(scan: TableScan, column: str) -> list[str]:
         if may_differ and not options.guesses:
             raise InputError(
                 f"In {column!r}, the labels {listed(spellings)} differ only in letter case. If "
-                f"they are different, as genotypes are, say {options.say('as_is', [column])}. If "
+                f"they are different, as genotypes are, say {option('as_is', [column])}. If "
                 "they are one label, spell it in one way."
             )
         chosen += spellings if may_differ else spellings[:1]

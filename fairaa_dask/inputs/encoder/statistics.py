@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from fairaa_dask.numerics.moments import NINES
 
@@ -54,6 +55,12 @@ def is_nines(values: np.ndarray) -> np.ndarray:
     return np.isin(values, NINES) | np.isin(values, NINES.astype(np.float32))
 
 
+def _distinct(column: np.ndarray) -> set[float]:
+    """Return the different values of a column, (rows,), or enough to show that they are many."""
+    values = pd.unique(column)
+    return set(values[~np.isnan(values)][: FEW_VALUES + 1].tolist())
+
+
 class NumberStatistics:
     """Figures on the d numeric features, each of shape (d,). NaN is left out."""
 
@@ -65,7 +72,7 @@ class NumberStatistics:
         self.excess_zeros = np.zeros(width)
         """The sampled zeros, less the other sampled values."""
         self.few_values: dict[int, set[float]] = {place: set() for place in range(width)}
-        """The sampled values of each column in which they are few."""
+        """The values of each column in which they are few."""
 
     def add(self, rows: np.ndarray, weights: np.ndarray, has_gaps: bool) -> None:
         """Take in `rows`, of shape (rows, d), with `weights` of shape (rows,)."""
@@ -79,7 +86,10 @@ class NumberStatistics:
         present = ~np.isnan(sample)
         self.whole &= ((sample == np.round(sample)) | ~present).all(axis=0)
         self.excess_zeros += 2 * (sample == 0).sum(axis=0) - present.sum(axis=0)
-        self._add_values({j: set(sample[present[:, j], j].tolist()) for j in self.few_values})
+        self._add_values({j: _distinct(sample[:, j]) for j in self.few_values})
+        # The sample may miss the rare values of a wide range, as in a column of mostly zeros.
+        wide = self.highest - self.lowest.value >= FEW_VALUES
+        self._add_values({j: _distinct(rows[:, j]) if wide[j] else set() for j in self.few_values})
 
     def merge(self, other: "NumberStatistics") -> None:
         """Add the figures of later rows."""

@@ -19,7 +19,7 @@ class Conversion:
     rows_dropped: int
     values_filled: int
     gaps_kept: bool
-    """Whether the store has NaN for the filled values, in X or beside it. Older stores lack it."""
+    """Whether the store has NaN for the filled values, in X or beside it."""
     missing: dict[str, int]
     """The count of missing values in each used column that has any."""
     unseen: dict[str, int]
@@ -47,9 +47,8 @@ class Conversion:
                 name = repr(attribute.column) if attribute.column else "the file"
                 lines.append(f"Sensitive: {name}, {groups if attribute.labels else 'continuous'}.")
         if self.missing:
-            counts = [f"{name!r} {count:,}" for name, count in self.missing.items()]
-            more = f" and {counted(len(counts) - 8, 'more column')}" if len(counts) > 8 else ""
-            lines.append(f"Missing values: {', '.join(counts[:8])}{more}.")
+            counts = listed(self.missing, write=lambda name: f"{name!r} {self.missing[name]:,}")
+            lines.append(f"Missing values: {counts}.")
         if self.rows_dropped and self.recipe.missing == "ignore":
             unusable = counted(self.rows_dropped, "row")
             lines.append(

@@ -1,18 +1,12 @@
-"""Quoting values, names and settings for a message."""
+"""Quoting a user's values and names in a message, and no more of them than it needs."""
 
 import re
-import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from fairaa_dask.errors import option
 
 _EMAIL = re.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+")
-_IN_PYTHON = {"weights": "sample_weight", "sensitive": "sensitive_features"}
-
-
-def listed(values: Iterable[object], most: int = 8) -> str:
-    """Quote the first few values for a message."""
-    items = list(values)
-    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(shown(item) for item in items[:most]) + rest
 
 
 def shown(value: object) -> str:
@@ -22,15 +16,19 @@ def shown(value: object) -> str:
     return repr(_EMAIL.sub("…@…", value[:60]) + "…" * (len(value) > 60))
 
 
+def listed(values: Iterable[Any], most: int = 8, write: Callable[[Any], str] = shown) -> str:
+    """Write the first few values, and count the rest."""
+    items = list(values)
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(write, items[:most])) + rest
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def setting_text(name: str, value: str | Sequence[str], *, in_python: bool) -> str:
-    """Write a setting and its value, or its list of values, as the user would type them."""
-    if in_python:
-        return f"{_IN_PYTHON.get(name, name)}={value if isinstance(value, str) else list(value)!r}"
-    flag = f"--{name.replace('_', '-')}"
-    if not isinstance(value, str):
-        value = ",".join('"' + x.replace('"', '""') + '"' if "," in x else x for x in value)
-    return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+def marker_advice(text: str) -> str:
+    """Advise how to make a gap of this text, unless that would quote too much of it."""
+    if shown(text) != repr(text):
+        return "If it is no value, empty that entry."
+    return f"If it marks a missing value, say {option('na', [text])}."

@@ -2,13 +2,14 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.encoder import notes
 from fairaa_dask.inputs.encoder.entries import MARKERS, Spelling
 from fairaa_dask.inputs.encoder.entries.spellings import doubtful_markers, with_spelling
@@ -20,12 +21,13 @@ from fairaa_dask.inputs.encoder.settling import (
     chosen_spellings,
     dtype_of,
     make_recipe,
-    settled_scans,
+    settled_scan,
 )
 from fairaa_dask.inputs.encoder.summary import left_out_lines, unseen_warning
-from fairaa_dask.inputs.frames import Frame, coded_frame
-from fairaa_dask.inputs.frames.table import FrameCoder, FrameTable
+from fairaa_dask.inputs.frames.partitions import read_partitions
+from fairaa_dask.inputs.frames.table import Frame, FrameCoder, FrameTable
 from fairaa_dask.inputs.recipe import Categorical, Recipe, RecipeAttribute, fold
+from fairaa_dask.inputs.values import row_array
 from fairaa_dask.storage.locations import Location
 
 
@@ -34,18 +36,48 @@ class FrameEncoding:
     """A pandas or Dask frame, with the labels of its columns that are no features."""
 
     frame: Any
-    attributes: Sequence[Any]
-    weights: Sequence[Any]
-    ids: Sequence[Any]
-    others: Sequence[Any]
-    """Attributes and weights that were given as values, and may share a Dask frame's read."""
     work_dir: Location | None
+    attributes: Sequence[Any] = ()
+    weights: Sequence[Any] = ()
+    ids: Sequence[Any] = ()
+    others: Sequence[Any] = ()
+    """Attributes and weights that were given as values, and may share a Dask frame's read."""
     _reads: int = 0
 
-    def fitted(self, options: TableOptions) -> tuple[Frame, Recipe]:
+    def encoded(
+        self, options: TableOptions | None, recipe: Recipe | None, ignore: Collection[Any]
+    ) -> Frame:
+        """Read the frame by a fit's `recipe`, or else by `options`, or else as it stands.
+
+        Unless there is a recipe, the columns in `ignore` are no features.
+        """
+        beside = {*self.attributes, *self.weights, *self.ids}
+        dtypes = self.frame.dtypes[[label not in beside for label in self.frame.columns]]
+        # A sparse matrix has one unit, as any array has.
+        is_table = options and (recipe or (len(dtypes) and not _is_sparse(dtypes)))
+        counts = Counter(str(x) for x in self.frame.columns if is_table or x in beside)
+        if twice := [name for name, count in counts.items() if count > 1]:
+            raise InputError(f"X has several columns named {twice[0]!r}.")
+        if not (options and is_table):
+            return self._as_it_stands({*beside, *ignore})
+        if recipe:
+            return self._like(recipe, options)
+        return self._fitted(replace(options, exclude=(*ignore, *beside)))
+
+    def _as_it_stands(self, others: Collection[Any]) -> Frame:
+        """Take every column but these `others` for a feature, as the columns of an array are."""
+        table = FrameTable(self._rows_at_hand(), Spelling(), infers=False)
+        places = [j for j, label in enumerate(table.frame.columns) if label not in others]
+        options = TableOptions(infers=False, in_python=True)
+        plan = Plan(options=options, columns=table.names, numeric=[table.names[j] for j in places])
+        if table.frame is self.frame and _is_sparse(table.frame.dtypes.iloc[places]):
+            matrix = table.frame.iloc[:, places]
+            frame = self._read(table, replace(plan, numeric=[]))
+            return replace(frame, X=row_array(matrix.sparse.to_coo()), labels=list(matrix.columns))
+        return self._read(table, plan)
+
+    def _fitted(self, options: TableOptions) -> Frame:
         """Decide what the columns mean, and warn of what the defaults did with them."""
-        beside = map(str, [*self.attributes, *self.weights, *self.ids])
-        options = replace(options, exclude=(*options.exclude, *beside))
         table, plan = self._planned(self._rows_at_hand(), options)
         found: list[Frame] = []
         if not isinstance(self.frame, pd.DataFrame):
@@ -60,7 +92,7 @@ class FrameEncoding:
                 found[:] = [self._read(table, plan)]
             return found[0].scan
 
-        first, scan = settled_scans(plan, read)
+        scan = settled_scan(plan, read)
         check_numbers(scan, [table])
         recipe = make_recipe(scan, [table])
         groups = {name: tuple(sorted(chosen_spellings(scan, name))) for name in scan.attributes}
@@ -80,32 +112,33 @@ class FrameEncoding:
         for message in (
             *doubtful_markers([table], options),
             " ".join([*left_out_lines(unasked), *notes.default_notes(scan, recipe)]),
-            *notes.fit_warnings(first, scan),
+            *notes.fit_warnings(scan),
         ):
             if message:
                 warnings.warn(message, DataWarning, stacklevel=2)
-        return self._with_attributes(found[0], table, recipe), recipe
+        return self._with_attributes(found[0], table, recipe)
 
-    def like(self, recipe: Recipe, options: TableOptions) -> tuple[Frame, dict[str, int]]:
-        """Read the frame as a fit's table was read. Also count each column's unseen categories."""
+    def _like(self, recipe: Recipe, options: TableOptions) -> Frame:
+        """Read the frame as a fit's table was read."""
         table = FrameTable(self._rows_at_hand(), Spelling(na=recipe.form.na), recipe.infers)
         table = with_spelling(table, options, recipe)
         plan = plan_from_recipe([table], options, recipe, need_sensitive=False)
         known = {fold(each.column or "") for each in recipe.sensitive if each.labels}
         words = [x for x in map(str, self.attributes) if fold(x) in known and not table.is_typed(x)]
         plan = _counting_all(replace(plan, sensitive=[*words]))
-        frame = self._read(table, plan, recipe.categorical)
+        frame = self._with_attributes(self._read(table, plan, recipe.categorical), table, recipe)
         check_numbers(frame.scan, [table])
-        if unseen := frame.scan.unseen(recipe.categorical):
+        if unseen := frame.unseen:
             warnings.warn(unseen_warning(unseen), DataWarning, stacklevel=2)
-        return self._with_attributes(frame, table, recipe), unseen
+        return frame
 
     def _rows_at_hand(self) -> pd.DataFrame:
         """Return the frame if it is in memory, and otherwise its columns without rows."""
-        rows = self.frame if isinstance(self.frame, pd.DataFrame) else _no_rows(self.frame)
-        if twice := [x for x, n in Counter(map(str, rows.columns)).items() if n > 1]:
-            raise InputError(f"X has several columns named {twice[0]!r}.")
-        return rows
+        if isinstance(self.frame, pd.DataFrame):
+            return self.frame
+        from dask.dataframe.utils import make_meta  # dask.dataframe is slow to import
+
+        return make_meta(self.frame)
 
     def _planned(self, rows: pd.DataFrame, options: TableOptions) -> tuple[FrameTable, Plan]:
         """Give each column its role, as far as these first rows tell."""
@@ -126,21 +159,20 @@ class FrameEncoding:
         title = "X" if isinstance(self.frame, pd.DataFrame) else "a partition of X"
         needed, dtype = [*self.attributes, *self.weights], dtype_of([table], plan)
         coder = FrameCoder(plan, table.spelling, categorical, dtype, needed, ids, title)
-        used = {
-            *map(table.label, [*plan.numeric, *plan.undecided, *plan.categorical]),
-            *needed,
-            *ids,
-        }
-        numeric = list(map(table.label, plan.numeric))
-        named = categorical or all(isinstance(label, str) for label in numeric)
-        one_hot = [name for column in categorical for name in column.features]
-        labels = pd.Index([*plan.numeric, *one_hot] if named else numeric)
-        whole = title == "X" or len(used) == len(table.names)
-        columns = self.frame if whole else self.frame[[x for x in self.frame.columns if x in used]]
-        frame = coded_frame(columns, coder, labels, self.others, self.work_dir)
-        if frame.order:
+        if isinstance(self.frame, pd.DataFrame):
+            X, beside, scan = coder(self.frame)
+            frame = Frame(row_array(X), beside, scan)
+        else:
+            names = [*plan.numeric, *plan.undecided, *plan.categorical]
+            used = {*map(table.label, names), *needed, *ids}
+            columns = [label for label in self.frame.columns if label in used]
+            source = self.frame if len(columns) == len(table.names) else self.frame[columns]
+            frame = read_partitions(source, coder, self.others, self.work_dir)
             frame.X.reads_to_open = self._reads = self._reads + 1
-        return frame
+        one_hot = [name for column in categorical for name in column.features]
+        own = list(map(table.label, plan.numeric))
+        by_name = one_hot or (len(set(own)) == len(own) and all(isinstance(x, str) for x in own))
+        return replace(frame, labels=[*plan.numeric, *one_hot] if by_name else own, ids=ids)
 
     def _with_attributes(self, frame: Frame, table: FrameTable, recipe: Recipe) -> Frame:
         """Return the frame with its attributes and weights in the recipe's terms."""
@@ -150,7 +182,14 @@ class FrameEncoding:
             own = known.get(fold(str(label)))
             merges = recipe.infers and (own is None or own.column not in recipe.as_is)
             beside[label] = table.attribute(label, own, merges=merges).array
-        return replace(frame, beside=beside)
+        return replace(frame, beside=beside, recipe=recipe)
+
+
+def copied_once(X: Any, work_dir: Location | None) -> RowArray:
+    """Copy an (n, d) Dask array whose order varies between reads, in the order of one read."""
+    import dask.dataframe as dd
+
+    return FrameEncoding(dd.from_dask_array(X), work_dir).encoded(None, None, ()).X
 
 
 def _keeping_words(markers: Sequence[str], columns: Sequence[str]) -> tuple[str, ...]:
@@ -166,11 +205,10 @@ def _counting_all(plan: Plan) -> Plan:
     return replace(plan, missing="mean") if plan.missing == "error" else plan
 
 
-def _no_rows(frame: Any) -> pd.DataFrame:
-    """Return an empty frame with a Dask frame's columns."""
-    from dask.dataframe.utils import make_meta
-
-    return make_meta(frame)
+def _is_sparse(dtypes: pd.Series) -> bool:
+    """Tell whether columns of these types are a sparse matrix."""
+    sparse = [isinstance(each, pd.SparseDtype) and each.fill_value == 0 for each in dtypes]
+    return bool(sparse) and all(sparse)
 
 
 def _with_unread_columns(head: Any, empty: pd.DataFrame) -> pd.DataFrame:

@@ -1,33 +1,30 @@
 """Reading a pandas frame, or a partition of a Dask frame, as a `Table`."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import xarray as xr
 from pandas.api import types
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.encoder.defaults import COUNTING_ROWS
 from fairaa_dask.inputs.encoder.entries import Entries, Spelling
 from fairaa_dask.inputs.encoder.entries.labels import Coder, label_like, one_hot
 from fairaa_dask.inputs.encoder.entries.numbers import EntryCounts
+from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.plan import Plan
 from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.encoder.table import HEAD_ROWS, Batch, Table
-from fairaa_dask.inputs.recipe import Categorical, RecipeAttribute, fold
-
-
-def label_of(columns: Iterable[Any], name: str) -> Any:
-    """Return a frame's label for the column `name`, in any letter case, or None if it has none."""
-    alike = [label for label in columns if fold(str(label)) == fold(name)]
-    found = [label for label in alike if str(label) == name] or alike
-    if len(found) > 1:
-        raise InputError(f"X has several columns named {name!r}.")
-    return next(iter(found), None)
+from fairaa_dask.inputs.frames.order import RowOrder
+from fairaa_dask.inputs.labels import row_names
+from fairaa_dask.inputs.recipe import Categorical, Recipe, RecipeAttribute
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +42,9 @@ class FrameTable(Table):
 
     @cached_property
     def names(self) -> list[str]:
-        return list(map(str, self.frame.columns))
+        names = list(map(str, self.frame.columns))
+        counts = Counter(names)  # the columns of a kernel matrix may share a name
+        return [x if counts[x] == 1 else f"{x} (column {j})" for j, x in enumerate(names)]
 
     def label(self, name: str) -> Any:
         """Return the frame's own label for a column, which need not be text."""
@@ -62,6 +61,14 @@ class FrameTable(Table):
 
     def where(self, row: int) -> str:
         return f"row {row:,} of {self}"
+
+    def about(self, name: str) -> ColumnMetadata:
+        """Return the variable label that `pandas.read_spss` keeps in a frame's `attrs`.
+
+        Its value labels are not taken, since they stay there even if the column is recoded.
+        """
+        labels = self.frame.attrs.get("column_names_to_labels", {})
+        return ColumnMetadata(description=labels.get(name) or "")
 
     def holds_words(self, name: str) -> bool:
         """Tell by its type or its first values whether a column holds strings."""
@@ -138,6 +145,11 @@ class FrameCoder:
     ids: Sequence[Any]
     title: str
 
+    @property
+    def width(self) -> int:
+        """The number of features, d."""
+        return len(self.plan.numeric) + sum(len(column.labels) for column in self.categorical)
+
     def __call__(
         self, part: pd.DataFrame, *, counts: bool = True
     ) -> tuple[np.ndarray, pd.DataFrame, TableScan]:
@@ -161,6 +173,46 @@ class FrameCoder:
             blocks.append(one_hot(coder(entries.texts)[entries.rows], coder.count))
         X = np.hstack(blocks, dtype=self.dtype) if self.categorical else rows.numbers
         return X, part[list(dict.fromkeys([*self.needed, *self.ids]))], scan
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A frame that has been read: its features, of shape (n, d), and the columns beside them."""
+
+    X: RowArray
+    beside: pd.DataFrame
+    """The attributes, the weights and the IDs that are columns, with the frame's index."""
+    scan: TableScan
+    labels: Sequence[Any] = ()
+    """The labels of the features, whether or not they are text."""
+    ids: Sequence[Any] = ()
+    """The labels of the columns that identify the rows."""
+    recipe: Recipe | None = None
+    """How the columns became features, unless each was taken as it stands."""
+    head: pd.DataFrame | None = None
+    """The first rows of a Dask frame, by which its columns are judged."""
+    companions: Mapping[int, Any] = field(default_factory=dict)
+    """The Dask series that were computed from the same partitions, by their `id`."""
+    order: RowOrder | None = None
+    """What is known of the order of a Dask frame's rows."""
+    index_restarts: bool = False
+    """Whether the index counts the rows of each partition anew, and so names nothing."""
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """The features' labels, if all are text."""
+        return tuple(self.labels) if all(isinstance(x, str) for x in self.labels) else None
+
+    @property
+    def identities(self) -> dict[str, xr.Variable]:
+        """The IDs and the levels of the index, each of shape (n,)."""
+        ids = {str(label): self.beside[label] for label in self.ids}
+        return row_names(self.beside.index, ids) if ids or not self.index_restarts else {}
+
+    @property
+    def unseen(self) -> dict[str, int]:
+        """The count of the categories that the recipe lacks, in each column that has any."""
+        return self.scan.unseen(self.recipe.categorical) if self.recipe else {}
 
 
 def _type(dtype: Any, durations: bool) -> str:

@@ -20,7 +20,7 @@ from fairaa_dask.inputs.encoder.settling import (
     check_rows,
     make_recipe,
     settled_attributes,
-    settled_scans,
+    settled_scan,
 )
 from fairaa_dask.inputs.encoder.summary import Conversion, unseen_warning
 from fairaa_dask.inputs.encoder.wording import listed
@@ -75,7 +75,7 @@ def convert(
             plan = plan_from_recipe(sources, options, recipe, need_sensitive)
         plan = replace(plan, file_groups=_file_groups(sources, plan.sensitive, recipe))
         spool = Spool(connection, sources, recipe, group, scratch)
-        first, scan = [spool.read(plan)] * 2 if recipe else settled_scans(plan, spool.read)
+        scan = spool.read(plan) if recipe else settled_scan(plan, spool.read)
         check_rows(scan)
         check_numbers(scan, sources)
 
@@ -95,7 +95,7 @@ def convert(
         warnings += [warning for source in sources for warning in source.warnings] + spool.warnings
         if recipe is None:
             remarks += notes.column_hints(scan, sources)
-            warnings += notes.fit_warnings(first, scan)
+            warnings += notes.fit_warnings(scan)
         if not fitted_next:
             warnings += notes.suspect_codes(scan)
         if unseen := scan.unseen(terms.categorical):
@@ -130,7 +130,7 @@ def _file_groups(
         return []
     if not (labels := recipe.sensitive[sensitive.index(None)].labels if recipe else ()):
         if len(sources) < 2:
-            raise InputError("--sensitive-from-file needs two files or more: one for each group.")
+            raise InputError("`sensitive_from_file` needs two files or more: one for each group.")
         return file_labels([source.file for source in sources])
     by_key = {fold(str(label)): str(label) for label in labels}
     groups = []
@@ -143,7 +143,7 @@ def _file_groups(
             raise InputError(
                 f"The group of a row is the name of its file, one of {listed(labels)}, and "
                 f"{source.file} is none of them. Give the file its group's name, or add a column "
-                "with these labels and name it with --sensitive."
+                "with these labels and name it with `sensitive_features`."
             )
         groups.append(found[0])
     return groups

@@ -35,7 +35,7 @@ def test_default_features_and_reasons(read):
 
 def test_missing_is_refused_with_counts(read):
     with pytest.raises(
-        InputError, match=r"3 of 5 rows, first in data row 2.*'age' \(1\).*--missing"
+        InputError, match=r"3 of 5 rows, first in data row 2.*'age' \(1\).*`missing="
     ):
         read(PEOPLE, missing="error", **ROLES)
 
@@ -107,16 +107,16 @@ def test_continuous_attribute_with_decimal_commas(read):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (column([1, 2, "x"]), {}, "'z'.*'x' in data row 3.*--na x"),
+        (column([1, 2, "x"]), {}, r"'z'.*'x' in data row 3.*`na=\['x'\]`"),
         (column([1.5, 2.5, "x"]), {"sensitive": "z"}, "'x' in data row 3"),
         (column("xyz"), {"sensitive": "z", "sensitive_kind": "continuous"}, "must hold numbers"),
-        (column("xyz"), {"columns": "z"}, "--categorical"),
+        (column("xyz"), {"columns": "z"}, "`categorical="),
         (column([1, -2]), {"weights": "z"}, "data row 2.*negative"),
-        (column(range(1001)), {"sensitive": "z"}, "1,000.*--sensitive-kind continuous"),
+        (column(range(1001)), {"sensitive": "z"}, "1,000.*`sensitive_kind='continuous'`"),
         (column(range(5000)), {"categorical": "z"}, "1,000"),
         (column(["", ""]), {"columns": ("a", "z"), "missing": "mean"}, "no values in 'z'"),
         (column(["", ""]), {"sensitive": "z", "missing": "drop"}, "No row is left"),
-        (column([1], "gender"), {"sensitive": "gendre"}, "--sensitive.*Did you mean 'gender'"),
+        (column([1], "gender"), {"sensitive": "gendre"}, "`sensitive_f.*Did you mean 'gender'"),
         (column([1]), {"exclude": "q"}, "no column 'q'"),
         (column([1]), {"sensitive_from_file": True}, "two files"),
     ],
@@ -126,11 +126,9 @@ def test_refusals(read, content, options, message):
         read(content, **options)
 
 
-@pytest.mark.parametrize(
-    "options", [{"sep": ";;"}, {"encoding": "klingon"}, {"missing": "zero"}, {"skip_rows": -1}]
-)
+@pytest.mark.parametrize("options", [{"sep": ";;"}, {"encoding": "klingon"}])
 def test_bad_options_name_themselves(options):
-    with pytest.raises(InputError, match="--" + next(iter(options)).replace("_", "-")):
+    with pytest.raises(InputError, match="`" + next(iter(options))):
         TableOptions(**options)
 
 
@@ -150,9 +148,9 @@ def test_codes_with_underscores_are_text(read):
 @pytest.mark.parametrize(
     ("content", "options", "warning"),
     [
-        (column([5, -999, 2000, -999]), {}, "(2 in 'z'). If it is one, say --na=-999"),
+        (column([5, -999, 2000, -999]), {}, "(2 in 'z'). If it is one, say `na=[-999]`"),
         (column(["m", "?", "f"]), {"sensitive": "z"}, "'?' counts as a value"),
-        (column(["5 cm", "6 ft"]), {}, "number with a unit"),
+        (column(["5 cm", "6 ft"]), {}, "numbers with a unit"),
         (column([1, "?", "?"]), {}, "1 of its values are numbers"),
         ("a,b\n1,1\n3,2\n2,1\n1,3\n7,7\n", {}, "looks like the total"),
     ],

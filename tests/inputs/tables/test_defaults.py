@@ -157,7 +157,7 @@ def test_another_code_is_a_gap_only_if_it_marks_several_columns(base, rng, read)
 
 
 def test_a_code_is_settled_at_the_fit_and_holds_for_any_new_rows(base, command):
-    with pytest.warns(DataWarning, match=r"Took -999 .* as_is=\['pay'\] keeps it"):
+    with pytest.warns(DataWarning, match=r"Took -999 .* `as_is=\['pay'\]` keeps it"):
         model = AA(**QUICK).fit(base.assign(pay=with_every(base.pay, 40, -999)))
     new = pd.DataFrame({"height": [-999, 1.9], "pay": [31_000, -999]})
     expected = model.transform(new.replace(-999, np.nan))
@@ -208,7 +208,7 @@ def test_ids_are_never_merged(read):
 @pytest.mark.parametrize("shares", [(0.25, 0.5, 0.25), (0.97, 0.03, 0)])
 def test_genotypes_as_letters_are_not_merged(base, rng, read, shares):
     table = base.assign(gene=rng.choice(["AA", "Aa", "aa"], N, p=shares))
-    with pytest.raises(InputError, match="--as-is gene"):
+    with pytest.raises(InputError, match=r"`as_is=\['gene'\]`"):
         read(csv(table), categorical="gene")
     kept = read(csv(table), categorical="gene", as_is="gene")
     assert kept.features[2:] == [f"gene={label}" for label in sorted(set(table.gene))]
@@ -324,15 +324,37 @@ def test_a_small_spread_in_double_precision_is_not_rounding(base, rng):
 
 def test_a_survey_weight_is_named_and_a_body_weight_is_not(base, read):
     for name in ("WTINT2YR", "fnlwgt", "sample_weight", "pweight"):
-        assert f"say --weights {name}" in read(csv(base.rename(columns={"pay": name}))).warnings
+        assert f"`sample_weight={name!r}`" in read(csv(base.rename(columns={"pay": name}))).warnings
     for name in ("BMXWT", "weight", "Weightlbs", "wt", "birth_weight"):
         assert not read(csv(base.rename(columns={"pay": name}))).warnings
 
 
-def test_no_message_quotes_an_address(read):
-    with pytest.raises(InputError) as error:
-        read("a,b\n1,2\n3,4\n5,jo@example.org\n")
-    assert "example" not in str(error.value)
+def test_no_message_quotes_an_address(base, read):
+    address, words = "jo@example.org", ["lo", "hi"] * (N // 2)
+    rare = base.assign(a=[address, *words[1:]])
+    model = FairAA(**FAIR).fit(base, sensitive_features=words)
+    for refused in (
+        lambda: read(f"a,b\n1,2\n3,4\n5,{address}\n"),
+        lambda: read(csv(rare), ordinal={"a": ["lo", "hi"]}),
+        lambda: model.transform(base, sensitive_features=rare.a.to_numpy()),
+        lambda: model.transform(base.set_index(rare.a), sensitive_features=rare.a),
+        lambda: FairAA(sensitive_kind="continuous").fit(base, sensitive_features=rare.a),
+    ):
+        with pytest.raises(InputError) as error:
+            refused()
+        assert "example" not in str(error.value)
+    warnings = read(f"a,b\n{address},2\n{address},4\n5,1\n").warnings
+    assert "left out as text" in warnings
+    assert "example" not in warnings
+
+
+def test_rare_values_among_zeros_are_not_a_few_codes(rng, read):
+    gain = np.zeros(6_000, int)
+    gain[rng.choice(len(gain), 31, replace=False)] = 9 * np.arange(1, 32)
+    gain[:2000:11] = 9
+    table = pd.DataFrame({"gain": gain, "region": rng.choice([10, 20, 30], len(gain))})
+    [note] = read(csv(table)).summary.notes
+    assert "whole numbers occur in 'region'. " in note
 
 
 def test_one_row_or_none_is_told_from_a_table(base):

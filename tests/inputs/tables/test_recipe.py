@@ -7,7 +7,6 @@ from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.inputs.recipe import Recipe
 
 STORED = {
-    "version": 1,
     "form": {
         "encoding": "latin-1",
         "sep": ";",
@@ -39,7 +38,6 @@ def test_stored_form_is_stable(read):
         missing="mean",
     )
     assert result.data.attrs["table"] == STORED | {
-        "version": 2,
         "infers": True,
         "ordinal": {},
         "no_data": {},
@@ -48,6 +46,7 @@ def test_stored_form_is_stable(read):
         "constant": [],
         "id_is_declared": True,
         "descriptions": {},
+        "value_labels": {},
         "order": ["a", "c"],
     }
 
@@ -80,7 +79,7 @@ def test_new_parquet_file(read, tmp_path):
     ("content", "options", "message"),
     [
         ("c,z\nx,1\n", {}, "no column 'a', which the model needs"),
-        ("a,c\n1,x\n", {}, "no column 'z'.*--sensitive"),
+        ("a,c\n1,x\n", {}, "no column 'z'.*`sensitive_features`"),
         ("a,c,z\n1,q,1\n", {}, "'c' holds 'q', a category.*'x', 'y'"),
         ("a,c,z\n1,x,3\n", {}, "'z' holds '3', a group"),
         ("a,c,z\nbig,x,1\n", {}, "'big' in data row 1"),
@@ -104,10 +103,10 @@ def test_model_whose_attribute_is_the_file(read, write):
     assert read(write("a\n3\n", "new/Women.tsv"), recipe=recipe).groups("file") == ["women"]
     assert read("a,g\n3,men\n", recipe=recipe, sensitive="g").groups("file") == ["men"]
     assert read(files, recipe=recipe, need_sensitive=False).data.attrs["identities"] == []
-    with pytest.raises(InputError, match=r"one of 'men', 'women'.*--sensitive"):
+    with pytest.raises(InputError, match=r"one of 'men', 'women'.*`sensitive_features`"):
         read("a\n3\n", recipe=recipe)
 
 
-def test_newer_recipe_is_refused():
-    with pytest.raises(StoreError, match="Upgrade"):
-        Recipe.from_json(STORED | {"version": 3})
+def test_a_damaged_recipe_is_refused():
+    with pytest.raises(StoreError, match="damaged"):
+        Recipe.from_json(STORED | {"numeric": 3})

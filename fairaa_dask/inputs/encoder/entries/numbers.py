@@ -28,7 +28,7 @@ from fairaa_dask.inputs.encoder.entries import (
 from fairaa_dask.inputs.encoder.entries.labels import BOOLEANS
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.table import Table
-from fairaa_dask.inputs.encoder.wording import shown
+from fairaa_dask.inputs.encoder.wording import marker_advice, shown
 
 MEASURE = (
     r"[ \xa0]?([mckµ]?[mg]|lbs?|oz|in|ft|mi|[mcd]?[lL]|m?s|sec|min|h|hrs?|yrs?|° ?[CF]?|k?Wh?|V"
@@ -87,8 +87,8 @@ def _digits(decimal: str) -> re.Pattern[str]:
 def two_readings(text: str, mark: str) -> str:
     """Write the question that a number such as 1,234 raises."""
     return (
-        f"{shown(text)} may have a decimal mark or a thousands separator. Say --decimal '{mark}' "
-        f"for the first, or --decimal '{OTHER_MARK[mark]}' for the second."
+        f"{shown(text)} may have a decimal mark or a thousands separator. Say `decimal={mark!r}` "
+        f"for the first, or `decimal={OTHER_MARK[mark]!r}` for the second."
     )
 
 
@@ -193,20 +193,16 @@ class EntryCounts:
         """Raise if the column holds any. `way_out` is advice that suits the column's role."""
         if not (word := self.first_word):
             return
-        if word.other_mark and not options.in_python:
-            advice = (
-                f"If {word.other_mark!r} is the decimal mark, say --decimal {word.other_mark!r}."
-            )
+        if (mark := word.other_mark) and not options.in_python:
+            advice = f"If {mark!r} is the decimal mark, say `decimal={mark!r}`."
         elif word.is_lookalike:
             advice = "Write it in plain digits."
-        elif shown(word.text) == repr(word.text):
-            advice = f"If it marks a missing value, say {options.say('na', [word.text])}."
         else:
-            advice = "Mend or empty that entry."
+            advice = marker_advice(word.text)
         if word.in_first_line and not word.is_lookalike:
             advice += (
-                " If that row is a header or holds units, remove it, or use --skip-rows"
-                " (with --names, to skip the header too)."
+                " If that row is a header or holds units, remove it, or use `skip_rows`"
+                " (with `names`, to skip the header too)."
             )
         raise InputError(
             f"The column {column!r} must hold numbers, but has {shown(word.text)} in "

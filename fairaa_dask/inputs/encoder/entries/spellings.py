@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import pyarrow.compute as pc
 
-from fairaa_dask.errors import InputError
+from fairaa_dask.errors import InputError, option
 from fairaa_dask.inputs.encoder.entries import LOOKALIKE, Spelling, matches, number_pattern, trimmed
 from fairaa_dask.inputs.encoder.entries.numbers import (
     MEASURE,
@@ -100,14 +100,14 @@ def doubtful_markers(tables: Sequence[Table], options: TableOptions) -> Iterator
     for column, value in filter(None, map(column_marker, options.na)):
         if not any(selected([column], table.names)[0] in table for table in tables):
             yield (
-                f"{options.say('na', f'{column}={value}')} names no column of the table, so only "
+                f"{option('na', [f'{column}={value}'])} names no column of the table, so only "
                 "an entry with that whole text counts as missing."
             )
         elif re.fullmatch(r"-?\d+,\d+", value) and points and not options.in_python:
-            first, second = value.split(",")
+            two = option("na", [f"{column}={each}" for each in value.split(",")])
             raise InputError(
-                f"--na {column}={value} may be one number or two. For two, say "
-                f"--na {column}={first} --na {column}={second}."
+                f"In `na`, {column!r} has {value!r}, which may be one number or two. For two, "
+                f"say {two}."
             )
 
 
