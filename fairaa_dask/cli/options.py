@@ -258,8 +258,8 @@ def _band_edges(text: str) -> tuple[str, list[float]]:
 
 def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> "Archetypes":
     """Make the estimator that a command's `values` describe, and check its settings."""
+    from fairaa_dask.estimators.base import spec_of
     from fairaa_dask.estimators.models import estimator_class
-    from fairaa_dask.fit import options
     from fairaa_dask.inputs.formats import is_anndata_input
 
     if values["var"] and is_anndata_input(values["inputs"]):
@@ -310,8 +310,7 @@ def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> 
         random_state=values["seed"],
         verbose=not values["quiet"],
     )
-    options.data_options(estimator.get_params())
-    options.model_options(estimator.get_params())
+    spec_of(estimator)  # refuses bad settings before any file is read
     return estimator
 
 

@@ -112,31 +112,12 @@ def lines(result: FitResult) -> list[str]:
     size = f"{outcome.n_samples:,} rows × {result.archetypes.shape[1]:,} features"
     text = [
         f"{result.spec.estimator}: {len(result.archetypes)} archetypes of {size}",
-        *wrapped(_fairness(result)),
+        *wrapped(result.describe_mixer()),
         *(wrapped(" ".join(result.hiding.details()), "  ") if result.hiding else ()),
         "",
         *_archetypes(result),
     ]
-    figures = {"explained variance": f"{outcome.explained_variance_ratio:.2%}"}
-    if outcome.group_gap is not None:
-        figures["group gap"] = f"{outcome.group_gap:.2g}"
-    if isinstance(space := result.model.space, KernelSpace):
-        params = "".join(f", {name} = {value:.4g}" for name, value in space.kernel.params.items())
-        figures["kernel"] = f"{space.kernel.function}{params}"
-        figures["landmarks"] = (
-            f"{len(space.centre):,}, which capture {outcome.captured_variance:.1%}"
-        )
-    if result.spec.params.get("scale") == "auto":
-        figures["scale"] = "each variable counts once (--scale none keeps the units)"
-    if outcome.n_dropped or outcome.n_filled:
-        fate = (
-            "left out of the error (see --missing)"
-            if result.model.space.linear.ignores_gaps
-            else "filled"
-        )
-        figures["missing values"] = (
-            f"{outcome.n_dropped:,} rows dropped, {outcome.n_filled:,} values {fate}"
-        )
+    figures = result.describe_core() | result.describe_encoder()
     figures["reads of X"] = f"{outcome.n_passes}, and one to write S"
     iterations = f"{outcome.n_iter} iteration{'s' * (outcome.n_iter != 1)}"
     figures["converged"] = f"{'yes' if outcome.converged else 'no'}, after {iterations}"
@@ -156,29 +137,10 @@ def _audit(audit: Audit, title: str) -> list[str]:
     return [*text, *([f"  {audit.advice}"] if audit.advice and not audit.leak else []), ""]
 
 
-def _fairness(result: FitResult) -> str:
-    """Say in a sentence which attributes the fit was fair to, and how strongly."""
-    if not result.spec.fair:
-        return "No --sensitive was given, so this is plain archetypal analysis."
-    if result.hiding:
-        return result.hiding.sentence()
-    settings = result.spec.params
-    names = " and ".join(repr(each.name) for each in result.attributes)
-    if result.leak:
-        blind = ", blind" * settings["blind"]
-        return f"Bounding the leak of {names}{blind}, with max_leak = {result.leak.max_leak:g}."
-    given = [
-        f"{name} = {settings[name]:g}" for name in ("fairness", "lam") if settings[name] is not None
-    ]
-    strength = f"with {given[0]}" if given else "as a strict constraint"
-    by = f"a prediction of {names}" if settings["blind"] else names
-    return f"Aiming at equal mean mixtures by {by}, {strength}."
-
-
 def _archetypes(result: FitResult) -> list[str]:
     """Return each archetype's name and share above its description, and then the legend."""
     text = []
-    rows = leading_members(result) if result.spec.params.get("archetypoids") else None
+    rows = leading_members(result) if result.spec.core.archetypoids else None
     for k, each in enumerate(descriptions(result)):
         real = f" is a real row: {rows[k][0].label}" if rows else ""
         text.append(f"  {result.labels[k]} ({share_text(result.usage[k])} of the mixtures){real}")
@@ -192,7 +154,7 @@ def _skew(result: FitResult) -> list[str]:
         return []
     assert result.training is not None
     prepared = result.training.prepared
-    columns = set(skewed_columns(prepared.random.X, prepared.estimated_weights)) - set(result.log)
+    columns = set(skewed_columns(prepared.sample.rows.X, prepared.sample.weights)) - set(result.log)
     if not (skewed := [names[j] for j in sorted(columns)]):
         return []
     advice = "A few large values decide the fit there. Consider --log for such a column."

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
 import xarray as xr
+from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, estimator_html_repr
@@ -18,7 +19,8 @@ from fairaa_dask.fit.annotation import annotate
 from fairaa_dask.fit.checkpoint_format import predates_defaults
 from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.mixtures import explained_variance
-from fairaa_dask.fit.options import ReadOptions, Spec
+from fairaa_dask.fit.options import Spec
+from fairaa_dask.fit.options.parsing import read_options
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import for_pickling, save_result
 from fairaa_dask.fit.transform import features_among, mixtures_of, new_data
@@ -32,30 +34,36 @@ from fairaa_dask.records.rows import COEFFICIENTS, ERROR, RowArrays
 from fairaa_dask.storage.locations import Location
 
 
+@dataclass(eq=False, repr=False)
 class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """The methods of `AA`, `FairAA`, `KernelAA` and `FairKernelAA`."""
+    """The shared parameters and methods of `AA`, `FairAA`, `KernelAA` and `FairKernelAA`."""
 
-    missing: str | None
-    init: Any
-    work_dir: Location | None
-    _result: FitResult
-
-    # A subclass that was written for the first release sets none of the later parameters.
-    scale: str | None = None
-    categorical: Any = None
-    ordinal: Any = None
-    as_is: Any = None
-    log: Any = None
-    na: Any = None
-    unseen: str = "error"
-    trim: float | str = 0.0
-    id: Any = None
-    use_rep: str | None = None
-    equalize: str = "auto"
-    bands: Any = None
-    max_leak: float | None = None
+    n_archetypes: int = 3
+    _: KW_ONLY
     archetypoids: bool = False
+    standardize: bool = False
+    scale: str | None = None
+    categorical: str | Sequence[str] | None = None
+    ordinal: Mapping[str, Sequence[Any]] | None = None
+    na: Any = None
+    as_is: str | Sequence[str] | None = None
+    log: str | Sequence[str | int] | None = None
+    unseen: str = "error"
+    missing: str | None = None
+    trim: float | str = 0.0
+    sensitive_kind: str | Mapping[str, str] = "auto"
+    id: str | Sequence[str] | None = None
+    use_rep: str | None = None
     keep_errors: bool = False
+    init: str | ArrayLike = "auto"
+    n_init: int | str = "auto"
+    max_iter: int | None = None
+    tol: float = 1e-5
+    solver: str = "auto"
+    random_state: Any = None
+    verbose: bool = False
+    checkpoint: Location | None = None
+    work_dir: Location | None = None
 
     def fit(
         self,
@@ -109,7 +117,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         ['arm', 'leg']
         """
         spec, layout = spec_of(self), (sample_dims, feature_weights)
-        infers = not predates_defaults(spec.params["checkpoint"])
+        infers = not predates_defaults(spec.run.checkpoint)
         data = training_data(
             X,
             sensitive_features,
@@ -159,7 +167,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             sample_dims=sample_dims,
             feature_weights=feature_weights,
         )
-        return self._output(X, self._result.grid, self._row_arrays())
+        return self._output(X, result_of(self).grid, self._row_arrays())
 
     def transform(self, X: Any, *, sensitive_features: Any = None) -> Any:
         """Find each row's mixture of the fitted archetypes. It does not depend on the other rows.
@@ -376,7 +384,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         >>> AA(2, random_state=0).fit(X).set_archetype_names(["Saver", "Spender"]).archetype_names_
         ('Saver', 'Spender')
         """
-        self._result = result_of(self).named(names)
+        self._result: FitResult = result_of(self).named(names)
         return self
 
     def save(
@@ -446,8 +454,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def archetypoid_rows_(self) -> np.ndarray | None:
         """With `archetypoids`, each archetype's position among the rows of X, (K,); else None."""
         result = result_of(self)
-        real = result.spec.params.get("archetypoids")
-        return result.C.indices.astype(np.int64) if real else None
+        return result.C.indices.astype(np.int64) if result.spec.core.archetypoids else None
 
     @property
     def audit_(self) -> Audit | None:
@@ -457,10 +464,6 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     @property
     def _n_features_out(self) -> int:
         return len(self._result.archetypes)
-
-    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
-        """Keep each argument of `__init__` unchanged under its own name, as scikit-learn asks."""
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _row_arrays(self) -> RowArrays:
         """Return S and the rows' labels. For data in memory, S is computed once and kept."""
@@ -473,6 +476,15 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if own.get("transform", get_config()["transform_output"]) == "default":
             return labelling.labelled_like(X, grid, rows)
         return labelling.as_frame(X, rows, self.get_feature_names_out())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Refuse to set a fitted attribute, which would change neither `transform` nor `save`."""
+        if name.endswith("_") and "_result" in vars(self) and name in _fitted(self._result):
+            raise AttributeError(
+                f"{name} is a result of the fit, and cannot be assigned. To fit from archetypes "
+                "of your own, give them as `init`."
+            )
+        super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the state to pickle, without anything that could hold the training data."""
@@ -523,22 +535,27 @@ def spec_of(estimator: Archetypes) -> Spec:
         for name in ("categorical", "log", "na", "id", "as_is")
         if params[name] is not None
     }
-    return Spec(ours.__name__, params | lists)
+    return Spec.of(ours.__name__, params | lists)
 
 
 def result_of(estimator: Archetypes) -> FitResult:
     """Return a fitted estimator's result, set to read new rows as its parameters now say."""
     check_is_fitted(estimator)
     result = estimator._result
-    missing = estimator.missing or result.spec.params["missing"]
-    return replace(result, reading=ReadOptions.of(vars(estimator) | {"missing": missing}))
+    missing = estimator.missing or result.spec.encoder.missing
+    return replace(result, reading=read_options(vars(estimator) | {"missing": missing}))
 
 
 def set_result(estimator: Archetypes, result: FitResult) -> None:
     """Make the estimator a fitted one, with scikit-learn's attributes taken from `result`."""
+    estimator.__dict__.pop("feature_names_in_", None)
+    estimator.__dict__.update(_fitted(result), _result=result)
+
+
+def _fitted(result: FitResult) -> dict[str, Any]:
+    """Return the fitted attributes that are no properties, by their names."""
     outcome, space = result.outcome, result.model.space
     fitted = {
-        "_result": result,
         "archetypes_": result.archetypes.copy(),
         "arch_coefficients_": scipy.sparse.csr_array(result.C),
         "loss_": result.loss,
@@ -555,5 +572,4 @@ def set_result(estimator: Archetypes, result: FitResult) -> None:
     if isinstance(space, KernelSpace):
         fitted["kernel_params_"] = dict(space.kernel.params)
         fitted["captured_variance_"] = outcome.captured_variance
-    estimator.__dict__.pop("feature_names_in_", None)
-    estimator.__dict__.update(fitted)
+    return fitted

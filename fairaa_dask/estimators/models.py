@@ -1,5 +1,6 @@
 """The four estimators, which differ only in their parameters.
 
+They are dataclasses, whose `__init__` keeps each argument unchanged, as scikit-learn asks.
 Each parameter and attribute is described once, in the first class that has it. `_with_entries_of`
 copies the descriptions, so that `help` shows all of them for every class.
 """
@@ -7,15 +8,14 @@ copies the descriptions, so that `help` shows all of them for every class.
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from fairaa_dask.estimators.base import Archetypes, set_result
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.numerics.kernels import PRECOMPUTED
-from fairaa_dask.storage.locations import Location
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -23,13 +23,14 @@ _Class = TypeVar("_Class", bound=type)
 def _with_entries_of(*others: type) -> Callable[[_Class], _Class]:
     """Make a decorator that adds the others' Parameters and Attributes to a class's docstring.
 
-    Parameters come in the order of the signature. Neither section may hold a blank line.
+    After `n_archetypes` come the parameters that AA lacks. Neither section may hold a blank line.
     """
 
     def decorate(cls: _Class) -> _Class:
         docs = [inspect.cleandoc(each.__doc__ or "") for each in (*others, cls)]
         described = _entries("Parameters", docs)
-        names = [name for name in inspect.signature(cls).parameters if name in described]
+        shared = list(_entries("Parameters", [inspect.cleandoc(AA.__doc__ or "")]))
+        names = sorted(described, key=lambda name: name in shared[1:])
         summary = re.split(r"\n\n\w+\n-+\n", docs[-1])[0]
         parameters = "Parameters\n----------\n" + "".join(described[name] for name in names)
         attributes = "Attributes\n----------\n" + "".join(_entries("Attributes", docs).values())
@@ -46,6 +47,34 @@ def _entries(section: str, docs: list[str]) -> dict[str, str]:
     return {name: entry for entry, name in re.findall(r"((\w+) : .+\n(?: .+\n)*)", text)}
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Fair(Archetypes):
+    """The parameters that the fair estimators add."""
+
+    equalize: str = "auto"
+    bands: Mapping[str, Sequence[float]] | None = None
+    fairness: float | None = None
+    lam: float | None = None
+    max_leak: float | None = None
+    blind: bool = False
+    trim: float | str = "auto"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Kernelised(Archetypes):
+    """The parameters that the kernel estimators add."""
+
+    kernel: str | Callable[..., Any] = "rbf"
+    kernel_params: Mapping[str, Any] | None = None
+    n_landmarks: int | None = None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == PRECOMPUTED
+        return tags
+
+
+@dataclass(eq=False, repr=False)
 class AA(Archetypes):
     """Archetypal analysis, which writes each row as a mixture of K extreme points of the data.
 
@@ -185,40 +214,10 @@ class AA(Archetypes):
     1.00
     """
 
-    def __init__(
-        self,
-        n_archetypes: int = 3,
-        *,
-        archetypoids: bool = False,
-        standardize: bool = False,
-        scale: str | None = None,
-        categorical: str | Sequence[str] | None = None,
-        ordinal: Mapping[str, Sequence[Any]] | None = None,
-        na: Any = None,
-        as_is: str | Sequence[str] | None = None,
-        log: str | Sequence[str | int] | None = None,
-        unseen: str = "error",
-        missing: str | None = None,
-        trim: float | str = 0.0,
-        sensitive_kind: str | Mapping[str, str] = "auto",
-        id: str | Sequence[str] | None = None,
-        use_rep: str | None = None,
-        keep_errors: bool = False,
-        init: str | ArrayLike = "auto",
-        n_init: int | str = "auto",
-        max_iter: int | None = None,
-        tol: float = 1e-5,
-        solver: str = "auto",
-        random_state: Any = None,
-        verbose: bool = False,
-        checkpoint: Location | None = None,
-        work_dir: Location | None = None,
-    ) -> None:
-        self._keep_parameters(locals())
-
 
 @_with_entries_of(AA)
-class FairAA(Archetypes):
+@dataclass(eq=False, repr=False)
+class FairAA(_Fair):
     """Archetypal analysis whose mixtures do not tell a row's group.
 
     It writes each row of X, of shape (n, d), as a mixture S of K archetypes CX, by minimising
@@ -279,56 +278,9 @@ class FairAA(Archetypes):
     (5, 3)
     """
 
-    def __init__(
-        self,
-        n_archetypes: int = 3,
-        *,
-        archetypoids: bool = False,
-        equalize: str = "auto",
-        bands: Mapping[str, Sequence[float]] | None = None,
-        fairness: float | None = None,
-        lam: float | None = None,
-        max_leak: float | None = None,
-        blind: bool = False,
-        standardize: bool = False,
-        scale: str | None = None,
-        categorical: str | Sequence[str] | None = None,
-        ordinal: Mapping[str, Sequence[Any]] | None = None,
-        na: Any = None,
-        as_is: str | Sequence[str] | None = None,
-        log: str | Sequence[str | int] | None = None,
-        unseen: str = "error",
-        missing: str | None = None,
-        trim: float | str = "auto",
-        sensitive_kind: str | Mapping[str, str] = "auto",
-        id: str | Sequence[str] | None = None,
-        use_rep: str | None = None,
-        keep_errors: bool = False,
-        init: str | ArrayLike = "auto",
-        n_init: int | str = "auto",
-        max_iter: int | None = None,
-        tol: float = 1e-5,
-        solver: str = "auto",
-        random_state: Any = None,
-        verbose: bool = False,
-        checkpoint: Location | None = None,
-        work_dir: Location | None = None,
-    ) -> None:
-        self._keep_parameters(locals())
-
-
-class _Kernelised(Archetypes):
-    """The base of the kernel estimators, which tells scikit-learn when X is a kernel matrix."""
-
-    kernel: str | Callable[..., Any]
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == PRECOMPUTED
-        return tags
-
 
 @_with_entries_of(AA)
+@dataclass(eq=False, repr=False)
 class KernelAA(_Kernelised):
     """Archetypal analysis in a kernel's feature space, approximated through landmark rows.
 
@@ -365,43 +317,10 @@ class KernelAA(_Kernelised):
     (5, 4)
     """
 
-    def __init__(
-        self,
-        n_archetypes: int = 3,
-        *,
-        archetypoids: bool = False,
-        kernel: str | Callable[..., Any] = "rbf",
-        kernel_params: Mapping[str, Any] | None = None,
-        n_landmarks: int | None = None,
-        standardize: bool = False,
-        scale: str | None = None,
-        categorical: str | Sequence[str] | None = None,
-        ordinal: Mapping[str, Sequence[Any]] | None = None,
-        na: Any = None,
-        as_is: str | Sequence[str] | None = None,
-        log: str | Sequence[str | int] | None = None,
-        unseen: str = "error",
-        missing: str | None = None,
-        trim: float | str = 0.0,
-        sensitive_kind: str | Mapping[str, str] = "auto",
-        id: str | Sequence[str] | None = None,
-        use_rep: str | None = None,
-        keep_errors: bool = False,
-        init: str | ArrayLike = "auto",
-        n_init: int | str = "auto",
-        max_iter: int | None = None,
-        tol: float = 1e-5,
-        solver: str = "auto",
-        random_state: Any = None,
-        verbose: bool = False,
-        checkpoint: Location | None = None,
-        work_dir: Location | None = None,
-    ) -> None:
-        self._keep_parameters(locals())
-
 
 @_with_entries_of(FairAA, KernelAA)
-class FairKernelAA(_Kernelised):
+@dataclass(eq=False, repr=False)
+class FairKernelAA(_Fair, _Kernelised):
     """Archetypal analysis in a kernel's feature space, whose mixtures do not tell a row's group.
 
     It writes each row of X, of shape (n, d), as a mixture S of K archetypes, which are mixtures C
@@ -419,46 +338,6 @@ class FairKernelAA(_Kernelised):
     >>> model.transform(X[:5], sensitive_features=moon[:5]).shape
     (5, 4)
     """
-
-    def __init__(
-        self,
-        n_archetypes: int = 3,
-        *,
-        archetypoids: bool = False,
-        equalize: str = "auto",
-        bands: Mapping[str, Sequence[float]] | None = None,
-        fairness: float | None = None,
-        lam: float | None = None,
-        max_leak: float | None = None,
-        blind: bool = False,
-        kernel: str | Callable[..., Any] = "rbf",
-        kernel_params: Mapping[str, Any] | None = None,
-        n_landmarks: int | None = None,
-        standardize: bool = False,
-        scale: str | None = None,
-        categorical: str | Sequence[str] | None = None,
-        ordinal: Mapping[str, Sequence[Any]] | None = None,
-        na: Any = None,
-        as_is: str | Sequence[str] | None = None,
-        log: str | Sequence[str | int] | None = None,
-        unseen: str = "error",
-        missing: str | None = None,
-        trim: float | str = "auto",
-        sensitive_kind: str | Mapping[str, str] = "auto",
-        id: str | Sequence[str] | None = None,
-        use_rep: str | None = None,
-        keep_errors: bool = False,
-        init: str | ArrayLike = "auto",
-        n_init: int | str = "auto",
-        max_iter: int | None = None,
-        tol: float = 1e-5,
-        solver: str = "auto",
-        random_state: Any = None,
-        verbose: bool = False,
-        checkpoint: Location | None = None,
-        work_dir: Location | None = None,
-    ) -> None:
-        self._keep_parameters(locals())
 
 
 def estimator_class(*, fair: bool, kernel: bool) -> type[Archetypes]:

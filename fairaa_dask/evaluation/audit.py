@@ -11,14 +11,14 @@ from fairaa_dask.estimators.base import Archetypes, result_of, set_result
 from fairaa_dask.evaluation.auditor import Auditor
 from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.mixtures import variance_ratio, variance_scans
-from fairaa_dask.fit.options import DROPPING, DataOptions, data_options
-from fairaa_dask.fit.preparation import Sampling
+from fairaa_dask.fit.options import DROPPING, EncoderOptions, parsing
+from fairaa_dask.fit.preparation.sampling import Sampling
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of, new_data
 from fairaa_dask.inputs.adapters import holds
 from fairaa_dask.inputs.attributes import Attribute, is_unnamed
 from fairaa_dask.inputs.attributes.bands import with_kept_bands
-from fairaa_dask.inputs.attributes.kinds import kind_of
+from fairaa_dask.inputs.attributes.kinds import kind_of, kinds_of
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.frames import as_pandas
 from fairaa_dask.inputs.recipe import fold
@@ -109,7 +109,7 @@ def audit_rows(
 
     With `outcome`, the last of the data's attributes is the outcome.
     """
-    options = _options(result, data, sensitive_kind, random_state)
+    options, seed = _options(result, data, sensitive_kind, random_state)
     count = len(data.attributes) - outcome
     predicted, data = data.attributes[count:], replace(data, attributes=data.attributes[:count])
     _check_attributes(data, result)
@@ -126,7 +126,7 @@ def audit_rows(
     variances = enumerate(variance_scans(mixtures.model))
     scans = {str(i): _FirstColumns(scan, len(needed)) for i, scan in variances}
     budget = _budget(summary, result)
-    sampling = Sampling(summary, budget, options.seed, scans, "audit", "auditing")
+    sampling = Sampling(summary, budget, seed, scans, "audit", "auditing")
     with replace(mixtures, reader=reader).streaming() as staged:
         drawn = sampling.draw(replace(reader, data=staged.data))
     sample, attributes = drawn.statistics.sample, list(summary.attributes)
@@ -138,7 +138,7 @@ def audit_rows(
     )
     if result.hiding and not draws:
         draws = RowDraws(0, by_values=values_identify(sample))
-    auditor = Auditor(banded, sample, drawn.probabilities, options.seed, last, own_rows)
+    auditor = Auditor(banded, sample, drawn.probabilities, seed, last, own_rows)
     # These rows get the noise that `transform` would give them.
     applied = replace(result, model=replace(result.model, mixer=mixtures.model.mixer))
     explained = variance_ratio(mixtures.model, *drawn.others.values())
@@ -181,16 +181,17 @@ def _with_outcome(result: FitResult, X: Any, sensitive: Any, weights: Any, outco
     return new_data(replace(result, provenance=beside), X, given, weights)
 
 
-def _options(result: FitResult, data: Data, sensitive_kind: Any, random_state: Any) -> DataOptions:
-    """Return the fit's options for reading data, with the audit's own arguments on top."""
-    given = {"random_state": random_state, "sensitive_kind": sensitive_kind}
-    # The kernel is settled, and a callable one is not among the settings that were kept.
-    settings = {k: v for k, v in result.spec.params.items() if k != "kernel"}
-    settings["missing"] = result.reading.missing
-    options = data_options(settings | {k: v for k, v in given.items() if v is not None})
+def _options(
+    result: FitResult, data: Data, sensitive_kind: Any, random_state: Any
+) -> tuple[EncoderOptions, int]:
+    """Return the fit's options for reading data and its seed, with the audit's own on top."""
+    options, run = replace(result.spec.encoder, missing=result.reading.missing), result.spec.run
     if sensitive_kind is not None:
-        options.kinds([column.name for column in data.attributes])  # refuses a misspelt name
-    return options
+        options = replace(options, sensitive_kind=parsing.sensitive_kinds(sensitive_kind))
+        kinds_of(sensitive_kind, [x.name for x in data.attributes])  # refuses a misspelt name
+    if random_state is not None:
+        run = replace(run, random_state=parsing.random_state(random_state))
+    return options, run.draw_seed()
 
 
 def _check_attributes(data: Data, result: FitResult) -> None:
@@ -216,7 +217,7 @@ def _attribute_summary(
     data: Data,
     result: FitResult,
     needed: tuple[Attribute, ...],
-    options: DataOptions,
+    options: EncoderOptions,
     undecided: Collection[str],
 ) -> AttributeSummary:
     """Summarise the attributes. The model's `needed` ones come first, and keep its codes.

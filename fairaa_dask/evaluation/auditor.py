@@ -86,9 +86,13 @@ class Auditor:
         """Make an auditor from the sample that a fit drew, with no read of X."""
         assert result.training is not None
         prepared = result.training.prepared
-        attributes = with_kept_bands(prepared.attributes, prepared.random, prepared.attributes)
-        auditor = cls(attributes, prepared.random, prepared.probabilities, prepared.seed)
-        return auditor.of_people(prepared.draws)
+        attributes = with_kept_bands(
+            prepared.source.attributes, prepared.sample.rows, prepared.source.attributes
+        )
+        auditor = cls(
+            attributes, prepared.sample.rows, prepared.sample.probabilities, prepared.sample.seed
+        )
+        return auditor.of_people(prepared.mixer.draws)
 
     def of_people(self, draws: RowDraws | None) -> "Auditor":
         """Keep a random row of each person, with all their weight. `draws` tell people apart.

@@ -68,8 +68,8 @@ def usage_before_hiding(result: FitResult) -> np.ndarray:
     assert result.training is not None
     prepared, models = result.training.prepared, (replace(result.model, mixer=None), result.model)
     with one_blas_thread():
-        before, after = (mixture_function(model)(prepared.random) for model in models)
-    change = prepared.estimated_weights @ (after - before) / prepared.base.observed.weight
+        before, after = (mixture_function(model)(prepared.sample.rows) for model in models)
+    change = prepared.sample.weights @ (after - before) / prepared.base.observed.weight
     return np.asarray((result.usage - change).clip(0.0))
 
 
@@ -84,7 +84,7 @@ def movement(result: FitResult, resamples: int) -> np.ndarray:
     problem = replace(problem, tol=max(problem.tol, _REFIT_TOL))
     with one_blas_thread():
         sample = Sample.of(problem.base, problem.base.rows.none(), problem.fairness)
-        if not problem.base.complete or result.spec.params.get("archetypoids"):
+        if not problem.base.complete or result.spec.core.archetypoids:
             # The sample lacks most of the data's extreme rows, and a refit's archetypes are not
             # single rows. Neither is instability.
             A = best_start(replace(problem, init=A), sample)[0].A

@@ -26,7 +26,6 @@ from fairaa_dask.evaluation.held_out import HiddenCells
 from fairaa_dask.evaluation.table import MEANINGS, Sweep, cell_name, stated_strengths, sweep_of
 from fairaa_dask.fit import fit_together
 from fairaa_dask.fit.checkpoint_format import predates_defaults
-from fairaa_dask.fit.options import model_options
 from fairaa_dask.fit.result import FitResult, Invocation
 from fairaa_dask.inputs.adapters import training_data
 from fairaa_dask.inputs.data import Data
@@ -169,7 +168,7 @@ def plan(
         build(n_archetypes=K, **({strength: value} if fair else {})) for K in ks for value in values
     ]
     for model in models:
-        model_options(model.get_params())
+        spec_of(model)
     return SweepGrid(tuple(map(int, ks)), strength, tuple(map(float, values)), models)
 
 
@@ -202,7 +201,7 @@ def swept(
             "n_samples": results[0].outcome.n_samples,
             "n_passes": max(each.outcome.n_passes for each in results),
             "n_resamples": int(stability),
-            "blind": bool(specs[0].params.get("blind")),
+            "blind": specs[0].core.blind,
             "seed": results[0].outcome.seed,
             **({"command": command} if command else {}),
         }

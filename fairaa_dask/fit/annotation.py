@@ -19,7 +19,7 @@ def annotate(result: FitResult, adata: Any, sensitive_features: Any, key: str) -
         raise InputTypeError(f"annotate needs an AnnData object, not {type(adata).__name__}.")
     if adata.is_view:
         raise InputError("This AnnData is a view of another. Annotate that one, or a copy.")
-    use_rep = result.spec.params.get("use_rep") or "X"
+    use_rep = result.spec.encoder.use_rep or "X"
     if use_rep.removeprefix("obsm/") == f"X_{key}":
         raise InputError(f"S would replace {use_rep}, which the model reads. Give another key.")
 

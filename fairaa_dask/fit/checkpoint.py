@@ -1,10 +1,8 @@
 """Saving a fit as it goes, and going on from what was saved."""
 
-import numbers
-import os
 import uuid
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -23,11 +21,11 @@ from fairaa_dask.fit.checkpoint_format import (
     SavedState,
     check_same_fit,
     new_header,
-    predates_defaults,
 )
 from fairaa_dask.fit.mixing.draws import with_keys
-from fairaa_dask.fit.options import DataOptions, ModelOptions
-from fairaa_dask.fit.preparation import Prepared, prepare
+from fairaa_dask.fit.options import Spec
+from fairaa_dask.fit.preparation import Prepared
+from fairaa_dask.fit.preparation.reads import prepare
 from fairaa_dask.inputs.attributes.kinds import by_type
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.mixing.draws import RowDraws
@@ -45,7 +43,6 @@ from fairaa_dask.storage.checkpoints import (
 )
 from fairaa_dask.storage.codec import DamagedError
 from fairaa_dask.storage.leases import shared_folder
-from fairaa_dask.storage.locations import Location
 
 _VERIFYING = "comparing the data with the checkpoint"
 
@@ -68,10 +65,10 @@ class SLocation:
 class Checkpoint:
     """The steps at which a fit can be saved and resumed. This base class keeps nothing."""
 
-    options: DataOptions
-    models: Sequence[ModelOptions]
+    specs: Sequence[Spec]
+    """The models as they are fitted, which is as their checkpoint began them."""
+    seed: int
     progress: Progress
-    work_dir: Location | None
 
     @property
     def id(self) -> str | None:
@@ -86,10 +83,10 @@ class Checkpoint:
     def prepare(self, staged: Staged) -> tuple[Prepared, Reader]:
         """What the reads before the solver find, and the reader for its passes."""
         data = staged.data
-        if self.predates_mixers and any(model.max_leak for model in self.models):
-            data = with_keys(data, RowDraws(self.options.seed, format_2=True))
+        if self.predates_mixers and any(spec.mixer.counts_groups for spec in self.specs):
+            data = with_keys(data, RowDraws(self.seed, format_2=True))
         reader = Reader(data, (), self.progress, reads=staged.reads)
-        prepared = prepare(reader, self.options, self.models)
+        prepared = prepare(reader, self.specs, self.seed)
         return prepared, prepared.reader(staged.data, self.progress)
 
     def restore(self) -> list[Run] | None:
@@ -109,7 +106,7 @@ class Checkpoint:
     @contextmanager
     def s_location(self) -> Iterator[SLocation]:
         """Room for the gradient solver's S, until the block ends."""
-        folder = shared_folder(self.work_dir)
+        folder = shared_folder(self.specs[0].run.work_dir)
         try:
             yield SLocation(folder.name, "S")
         finally:
@@ -117,35 +114,31 @@ class Checkpoint:
 
 
 @contextmanager
-def checkpointing(
-    params: Mapping[str, Any],
-    data: Data,
-    options: DataOptions,
-    models: Sequence[ModelOptions],
-    progress: Progress,
-) -> Iterator[Checkpoint]:
-    """Hold the checkpoint that an estimator's `params` name, if any, until the block ends."""
-    if (location := params["checkpoint"]) is None:
-        yield Checkpoint(options, models, progress, params["work_dir"])
+def checkpointing(specs: Sequence[Spec], data: Data, progress: Progress) -> Iterator[Checkpoint]:
+    """Hold the checkpoint that the specs name, if any, until the block ends."""
+    run, seed = specs[0].run, specs[0].run.draw_seed()
+    if run.checkpoint is None:
+        yield Checkpoint(specs, seed, progress)
         return
-    if not isinstance(location, str | os.PathLike) or not os.fspath(location):
-        raise InputError(f"checkpoint must be a folder's path or URL, or None, not {location!r}.")
-    folder, ours = open_folder(location), new_header(data, options, models)
+    folder, ours = open_folder(run.checkpoint), new_header(data, specs, seed)
     read_header(folder)  # before the lock, which would leave a file in a stranger's folder
     with folder.locked() as alone:
         files = CheckpointFiles(folder, settle_header(folder, ours), STORED)
-        check_same_fit(files, ours, seeded=isinstance(params["random_state"], numbers.Integral))
+        check_same_fit(files, ours, seeded=run.seeded)
         wild_rows = bool(files.header.settings.get(WILD_ROWS))
-        options = replace(options, seed=files.header.seed, wild_rows=wild_rows)
-        if predates_defaults(location):
+        specs = [replace(spec, core=replace(spec.core, wild_rows=wild_rows)) for spec in specs]
+        if not (encoder := specs[0].encoder).infers:
             names = [column.name for column in data.attributes]
-            kinds = by_type(options.sensitive_kind, names)
-            options = replace(options, sensitive_kind=kinds, keeps_copies=True)
-        if EQUALIZE not in files.header.settings and any(x.equalize == "auto" for x in models):
-            progress.say("An older release began this checkpoint, so the fit ends at equal means.")
-            models = [replace(model, equalize="means") for model in models]
+            encoder = replace(encoder, sensitive_kind=by_type(encoder.sensitive_kind, names))
+            specs = [replace(spec, encoder=encoder) for spec in specs]
+        if EQUALIZE not in files.header.settings:
+            if any(spec.mixer.equalize == "auto" for spec in specs):
+                progress.say(
+                    "An older release began this checkpoint, so the fit ends at equal means."
+                )
+            specs = [spec.with_equal_means() for spec in specs]
         try:
-            yield _StoredCheckpoint(options, models, progress, params["work_dir"], files, alone)
+            yield _StoredCheckpoint(specs, files.header.seed, progress, files, alone)
         except DataChangedError as error:
             raise DataChangedError(
                 f"{error} The checkpoint at {folder} is for the data as they were. {START_AFRESH}"
@@ -195,7 +188,8 @@ class _StoredCheckpoint(Checkpoint):
         if prepared is None:  # another run saved its sample first, and the states will be of that
             return self.prepare(staged)
         if self.predates_mixers:
-            prepared = replace(prepared, draws=RowDraws(prepared.seed, format_2=True))
+            mixer = replace(prepared.mixer, draws=RowDraws(prepared.sample.seed, format_2=True))
+            prepared = replace(prepared, mixer=mixer)
         self._reader = self._reader_of(prepared, staged.data)
         return prepared, self._reader
 
@@ -204,16 +198,16 @@ class _StoredCheckpoint(Checkpoint):
 
     def _reader_of(self, prepared: Prepared, data: Data) -> "_RememberingReader":
         reader = prepared.reader(data, self.progress)
-        return self._remembering(reader, prepared.checksums.fingerprint)
+        return self._remembering(reader, prepared.source.checksums.fingerprint)
 
     def _afresh(self, staged: Staged) -> Prepared | None:
         """Prepare the data and save the sample. None if another run has saved its own first."""
         data = staged.data
-        if self.predates_mixers and any(model.max_leak for model in self.models):
-            data = with_keys(data, RowDraws(self.options.seed, format_2=True))
+        if self.predates_mixers and any(spec.mixer.counts_groups for spec in self.specs):
+            data = with_keys(data, RowDraws(self.seed, format_2=True))
         reader = Reader(data, (), self.progress, reads=staged.reads)
         reader = self._remembering(reader, self._surviving_fingerprint())
-        prepared = prepare(reader, self.options, self.models)
+        prepared = prepare(reader, self.specs, self.seed)
         if SAMPLE not in self.files.folder.names():
             self.files.remove("state-")  # any that exist are in the terms of a lost sample
         if not self.files.save(SAMPLE, SavedSample.of(prepared, staged.data.edges), replace=False):
@@ -232,7 +226,7 @@ class _StoredCheckpoint(Checkpoint):
 
     def _resumed(self, saved: SavedSample, data: Data) -> Prepared:
         """What the saved sample holds, made to fit this run's kernel function and chunks."""
-        if (prepared := saved.with_kernel(self.options.kernel)) is None:
+        if (prepared := saved.with_kernel(self.specs[0].core.kernel)) is None:
             raise InputError(
                 f"The checkpoint at {self.files.folder} was made with other settings: the kernel "
                 f"now gives other values. {START_AFRESH}"
@@ -244,7 +238,7 @@ class _StoredCheckpoint(Checkpoint):
         reader.scan([], "verify", _VERIFYING)
         assert reader.checksums is not None
         self._verified = True
-        return replace(prepared, checksums=reader.checksums)
+        return replace(prepared, source=replace(prepared.source, checksums=reader.checksums))
 
     def restore(self) -> list[Run] | None:
         if (latest := self._latest()) is None:

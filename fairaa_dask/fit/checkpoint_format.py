@@ -10,14 +10,15 @@ import hashlib
 import os
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, fields, make_dataclass, replace
+from typing import Any, Self, get_type_hints
 
 import numpy as np
 
 from fairaa_dask import __version__
 from fairaa_dask.errors import InputError
-from fairaa_dask.fit.options import DataOptions, KernelOptions, ModelOptions
+from fairaa_dask.fit.options import Spec
+from fairaa_dask.fit.options.stages import KernelOptions
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
@@ -80,37 +81,55 @@ class SavedRead:
         return self.checksums.fingerprint
 
 
+_PARTS: dict[str, Any] = get_type_hints(Prepared)
+FlatPrepared = make_dataclass(
+    "FlatPrepared",
+    [(f"{part}_{x.name}", Any, None) for part, kind in _PARTS.items() for x in fields(kind)],
+)
+"""`Prepared` as it is stored, with its parts' fields side by side, such as `sample_rows`."""
+
+
 @dataclass(frozen=True, eq=False)
 class SavedSample:
     """What all the reads before the solver found."""
 
-    prepared: Prepared
+    flat: Any
     edges: np.ndarray
-    """The ends of the spans that `prepared.checksums` describe."""
+    """The ends of the spans that the checksums describe."""
     kernel_values: np.ndarray | None = None
     """A user's kernel is code, so it is not stored. It is known again by these values."""
 
     @classmethod
     def of(cls, prepared: Prepared, edges: tuple[int, ...]) -> Self:
         """The form to store, with some values of a user's kernel in place of the function."""
-        space = prepared.space
+        flat = FlatPrepared(
+            **{
+                f"{part}_{k}": x
+                for part in _PARTS
+                for k, x in vars(getattr(prepared, part)).items()
+            }
+        )
+        space = prepared.core.space
         if not (isinstance(space, KernelSpace) and callable(space.kernel.function)):
-            return cls(prepared, np.array(edges))
-        stand_in = replace(space, kernel=Kernel(CALLABLE, {}, space.kernel.rowwise))
-        return cls(replace(prepared, space=stand_in), np.array(edges), _probe(space))
+            return cls(flat, np.array(edges))
+        flat.core_space = replace(space, kernel=Kernel(CALLABLE, {}, space.kernel.rowwise))
+        return cls(flat, np.array(edges), _probe(space))
 
     def with_kernel(self, options: KernelOptions | None) -> Prepared | None:
-        """`prepared` with the user's kernel back in it, or None if that is another function."""
-        space = self.prepared.space
-        if self.kernel_values is None:
-            return self.prepared
-        assert options is not None
-        assert isinstance(space, KernelSpace)
-        kernel = Kernel.of(options.function, options.params, space.landmarks, np.ones(0))
-        space = replace(space, kernel=kernel)
-        error = np.abs(_probe(space) - self.kernel_values).max()
-        same = error <= 1e-9 * np.abs(self.kernel_values).max()
-        return replace(self.prepared, space=space) if same else None
+        """What was prepared, with the user's kernel back in it. None if that is another one."""
+        flat, space = self.flat, self.flat.core_space
+        if self.kernel_values is not None:
+            assert options is not None
+            kernel = Kernel.of(options.function, options.params, space.landmarks, np.ones(0))
+            flat = replace(flat, core_space=replace(space, kernel=kernel))
+            error = np.abs(_probe(flat.core_space) - self.kernel_values).max()
+            if not error <= 1e-9 * np.abs(self.kernel_values).max():
+                return None
+        parts = {
+            part: kind(*(getattr(flat, f"{part}_{x.name}") for x in fields(kind)))
+            for part, kind in _PARTS.items()
+        }
+        return Prepared(**parts)
 
 
 def _probe(space: KernelSpace) -> np.ndarray:
@@ -154,15 +173,34 @@ STORED = {
     "Findings": _stored(PassResult, "sums candidates"),
     "Products": _stored(Products, "StS StX ZS"),
     # The sample
-    "SavedSample": _stored(SavedSample, "prepared edges kernel_values"),
+    "SavedSample": _stored(SavedSample, "edges kernel_values", prepared="flat"),
     "Prepared": _stored(
-        Prepared,
-        "attributes reads n_rows n_weighted columns attribute_moments budget random far space tss "
-        "captured predictor predictions seed grouping group_sizes outlier_rule outlier_counts "
-        "wild_entries draws",
-        screen="policy",
-        marks="checksums",
-        chances="probabilities",
+        FlatPrepared,
+        "",
+        attributes="source_attributes",
+        screen="source_policy",
+        marks="source_checksums",
+        reads="source_reads",
+        n_rows="source_n_rows",
+        n_weighted="moments_n_weighted",
+        columns="moments_columns",
+        attribute_moments="moments_attributes",
+        budget="sample_budget",
+        random="sample_rows",
+        chances="sample_probabilities",
+        far="sample_far",
+        seed="sample_seed",
+        space="core_space",
+        tss="core_tss",
+        captured="core_captured",
+        predictor="core_predictor",
+        predictions="core_predictions",
+        grouping="mixer_grouping",
+        group_sizes="mixer_group_sizes",
+        draws="mixer_draws",
+        outlier_rule="outliers_rule",
+        outlier_counts="outliers_counts",
+        wild_entries="outliers_wild_entries",
     ),
     "Attribute": _stored(Attribute, "name groups origin edges"),
     "Screen": _stored(MissingPolicy, "drop masked feature_names keep_gaps", policy="missing"),
@@ -196,12 +234,12 @@ STORED = {
 }
 
 
-def new_header(data: Data, options: DataOptions, models: Sequence[ModelOptions]) -> Header:
+def new_header(data: Data, specs: Sequence[Spec], seed: int) -> Header:
     """The header that says which fit this is: its settings, and the outline of its data."""
-    settings, each = _shared_settings(options), [_model_settings(model) for model in models]
+    settings, each = _shared_settings(specs[0]), [_model_settings(spec) for spec in specs]
     settings |= {name: _one_or_all([model[name] for model in each]) for name in each[0]}
-    settings["the number of models"] = len(models)
-    return Header(uuid.uuid4().hex, options.seed, plain(settings), _outline(data), __version__)
+    settings["the number of models"] = len(specs)
+    return Header(uuid.uuid4().hex, seed, plain(settings), _outline(data), __version__)
 
 
 def predates_defaults(checkpoint: Any) -> bool:
@@ -213,6 +251,11 @@ def predates_defaults(checkpoint: Any) -> bool:
     is_place = isinstance(checkpoint, str | os.PathLike) and os.fspath(checkpoint)
     header = read_header(open_folder(checkpoint)) if is_place else None
     return header is not None and _BY_VALUES not in header.data
+
+
+def resumed(spec: Spec) -> Spec:
+    """Return the spec by whose rules the fit at its checkpoint, if there is one, goes on."""
+    return spec.with_params(infers=False) if predates_defaults(spec.run.checkpoint) else spec
 
 
 def check_same_fit(files: CheckpointFiles, ours: Header, *, seeded: bool) -> None:
@@ -240,30 +283,31 @@ def _differences(theirs: dict[str, Any], ours: dict[str, Any]) -> Iterator[str]:
             yield f"{name} was {value} and is now {ours.get(name)}"
 
 
-def _shared_settings(options: DataOptions) -> dict[str, Any]:
-    kernel = options.kernel
+def _shared_settings(spec: Spec) -> dict[str, Any]:
+    encoder, core, kernel = spec.encoder, spec.core, spec.core.kernel
     named = kernel if kernel and not callable(kernel.function) else None
     return {
-        "standardize": options.scale or options.standardize,
-        "missing": options.missing,
-        "trim": options.trim,
-        WILD_ROWS: options.wild_rows,
-        "sensitive_kind": options.sensitive_kind,
-        "bands": options.bands,
-        "blind": options.blind,
+        "standardize": encoder.scale or encoder.standardize,
+        "missing": encoder.missing,
+        "trim": core.trim,
+        WILD_ROWS: core.wild_rows,
+        "sensitive_kind": encoder.sensitive_kind,
+        "bands": encoder.bands,
+        "blind": core.blind,
         "kernel": named.function if named else kernel and "a callable",
         "kernel_params": named and named.params,
         "n_landmarks": kernel and kernel.n_landmarks,
     }
 
 
-def _model_settings(model: ModelOptions) -> dict[str, Any]:
+def _model_settings(spec: Spec) -> dict[str, Any]:
+    model = spec.core
     return {
         "n_archetypes (-k)": model.K,
         "fairness": None if model.paper_scale else model.strength,
         "lam": model.strength if model.paper_scale else None,
-        EQUALIZE: model.equalize,
-        "max_leak": model.max_leak,
+        EQUALIZE: spec.mixer.equalize,
+        "max_leak": spec.mixer.max_leak,
         "archetypoids": model.archetypoids,
         "solver": model.solver,
         "init": model.init if isinstance(model.init, str) else _digest(model.init),

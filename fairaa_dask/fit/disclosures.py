@@ -29,7 +29,7 @@ def disclosures(result: FitResult, order: OrderTest | None) -> list[str]:
         return []
     text = []
     if order and order.by_position:
-        cure = "shuffles them" if order.has_ids else "cannot shuffle rows without IDs (--id)"
+        cure = "shuffles them" if order.has_ids else "cannot shuffle rows without IDs (`id`)"
         text.append(
             f"The order of the stored rows tells {_listed(order.by_position)}, whatever their "
             f"mixtures are. An export (fairaa export) {cure}."
@@ -43,7 +43,7 @@ def disclosures(result: FitResult, order: OrderTest | None) -> list[str]:
                 "The outliers fall unevenly on the groups, so the stored mark of an outlier tells "
                 "something of its group. An export leaves the marks out, unless you ask for them."
             )
-    if result.spec.params.get("archetypoids"):
+    if result.spec.core.archetypoids:
         text.append(
             "Each archetype shows the values of one real row, from which that row's group may be "
             "read. The fit hides nothing of those rows."

@@ -5,22 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from fairaa_dask.errors import DataChangedError
 from fairaa_dask.execution.preflight import check_writing
 from fairaa_dask.fit.checkpoint import Checkpoint
 from fairaa_dask.fit.checkpoint_format import Run
 from fairaa_dask.fit.mixing.residuals import with_exact_errors
-from fairaa_dask.fit.mixing.stage import mix
-from fairaa_dask.fit.options import ModelOptions
 from fairaa_dask.fit.preparation import Prepared
-from fairaa_dask.fit.result import FitResult, Fitted
-from fairaa_dask.inputs.recipe import logged
-from fairaa_dask.passes.archetypoids import NumberedRowsScan
+from fairaa_dask.fit.result import Fitted
 from fairaa_dask.passes.gradient_steps import LostSError, SFolder
 from fairaa_dask.passes.reader import MemoryReader, Reader
-from fairaa_dask.solvers import SOLVERS, Solver, archetypoids, pgd
+from fairaa_dask.solvers import Solver, pgd
 from fairaa_dask.solvers.problem import Pass, Problem, Solution, Steps
 
 _SECONDS_BETWEEN_SAVES = 1.0
@@ -31,22 +24,28 @@ _SHARED_FOLDER = (
 )
 
 
-def solver_for(model: ModelOptions) -> Solver:
-    """The solver that these options ask for."""
-    return archetypoids if model.archetypoids else SOLVERS[model.solver]
-
-
 def run_solver(
-    solver: Solver, problems: Sequence[Problem], reader: Reader, checkpoint: Checkpoint
-) -> list[tuple[Solution, int]]:
-    """Solve problems that share their data. Return each solution with the reads it took."""
+    solver: Solver,
+    problems: Sequence[Problem],
+    prepared: Prepared,
+    reader: Reader,
+    checkpoint: Checkpoint,
+) -> list[Fitted]:
+    """Solve problems that share their data. Return each model with its error and its reads."""
     if solver is pgd and not problems[0].base.complete:
         runs = _run_storing_S(problems, reader, checkpoint)
     else:
         runs = _begun(solver, problems, reader, checkpoint)
         loops = [solver.solve(each, run.state) for each, run in zip(problems, runs, strict=True)]
         runs = _run(solver, problems, runs, loops, reader, checkpoint)
-    return [(run.solution, run.reads) for run in runs if run.solution]
+    fits = []
+    for problem, run in zip(problems, runs, strict=True):
+        assert run.solution is not None
+        model = problem.model(run.solution.point, run.solution.ridge)
+        model = replace(model, outliers=prepared.outliers.rule)
+        rss = max(0.0, run.solution.sums.rss(problem.tss, model.A))
+        fits.append(Fitted(model, run.solution, rss, run.reads))
+    return with_exact_errors(fits, prepared.core.tss, reader_of(problems[0], reader))
 
 
 def _run_storing_S(
@@ -151,43 +150,3 @@ def _going(runs: list[Run]) -> list[int]:
 def reader_of(problem: Problem, stored: Reader) -> Reader | MemoryReader:
     """What serves passes: the sample if that is all the rows, and otherwise the stored data."""
     return MemoryReader(problem.base.rows, stored) if problem.base.complete else stored
-
-
-def finished(
-    models: Sequence[ModelOptions],
-    problems: Sequence[Problem],
-    solved: Sequence[tuple[Solution, int]],
-    prepared: Prepared,
-    reader: Reader,
-    *,
-    from_sample: bool,
-) -> list[Fitted]:
-    """Take what `run_solver` gave through any further reads: for the error, and for mixers."""
-    fitted = []
-    for problem, (solution, reads) in zip(problems, solved, strict=True):
-        model = problem.model(solution.point, solution.ridge)
-        model = replace(model, outliers=prepared.outlier_rule)
-        rss = max(0.0, solution.sums.rss(problem.tss, model.A))
-        fitted.append(Fitted(model, solution, rss, reads))
-    fitted = with_exact_errors(fitted, prepared.tss, reader_of(problems[0], reader))
-    return mix(fitted, models, prepared, reader, from_sample=from_sample)
-
-
-def with_values_as_given(
-    results: Sequence[FitResult], fitted: Sequence[Fitted], prepared: Prepared, stored: Reader
-) -> list[FitResult]:
-    """Give archetypoids that were fitted under `log` the values that their rows have in the source.
-
-    Undoing the logarithm would change the last digits, so this takes one more read.
-    """
-    data, points = stored.data, [each.solution.point for each in fitted]
-    reader = Reader(replace(data, log=()), prepared.attributes, stored.progress, prepared.policy)
-    scans = [NumberedRowsScan(point.C.indices) for point in points]
-    found, exact = reader.scan(scans, "score", "fetching the archetypoids' rows"), []
-    for result, point, rows in zip(results, points, found, strict=True):
-        X = rows.X[np.nonzero(point.C.indices[:, None] == rows.ids)[1]]
-        if len(X) < len(point.A) or not np.allclose(logged(X, data.log), point.archetypes, atol=0):
-            raise DataChangedError("The data have changed since they were first read.")
-        outcome = replace(result.outcome, n_passes=result.outcome.n_passes + 1)
-        exact.append(replace(result, archetypes=X.astype(np.float64), outcome=outcome))
-    return exact

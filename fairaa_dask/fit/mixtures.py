@@ -16,7 +16,8 @@ from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.execution.graphs import Outputs, compute, deferred
 from fairaa_dask.execution.staging import Staged, stage
 from fairaa_dask.fit.mixing.draws import with_keys
-from fairaa_dask.fit.options import NO_ROW_ERRORS, ReadOptions
+from fairaa_dask.fit.options import ReadOptions
+from fairaa_dask.fit.options.conflicts import refuse_conflicts
 from fairaa_dask.inputs.arrays import MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.frames import FIX_THE_ORDER
@@ -108,7 +109,7 @@ class Mixtures:
         outputs = {COEFFICIENTS: (self.model.A.shape[:1], data.dtype)}
         if self.reading.keep_errors:
             if self.reading.kernel == PRECOMPUTED:
-                raise InputError(NO_ROW_ERRORS)
+                refuse_conflicts(["`keep_errors`", "a precomputed kernel"])
             if ERROR in data.identities:
                 raise InputError(f"The rows' errors are kept as {ERROR!r}, so rename that index.")
             outputs[ERROR] = (), np.dtype(np.float64)

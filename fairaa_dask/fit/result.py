@@ -1,23 +1,21 @@
 """`FitResult`: everything that a fit leaves behind, for the layers above to use."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.errors import InputError
 from fairaa_dask.fit import validation
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.options import ReadOptions, Spec
 from fairaa_dask.fit.preparation import Prepared
+from fairaa_dask.fit.stages import FittedCore, FittedEncoder, FittedMixer, Outcome
 from fairaa_dask.inputs.arrays import SlicedArray
-from fairaa_dask.inputs.attributes import Attribute
-from fairaa_dask.inputs.data import Data, Provenance
-from fairaa_dask.inputs.encoder.selection import log_columns
-from fairaa_dask.inputs.grids import Grid
+from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.recipe import logged, unlogged
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import CALLABLE, KernelSpace
@@ -28,34 +26,12 @@ from fairaa_dask.records.hiding import Hiding
 from fairaa_dask.records.intervals import Intervals
 from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.names import checked_names
-from fairaa_dask.records.outliers import OutlierCount, Outliers, WildEntry
 from fairaa_dask.records.rows import RowArrays
 from fairaa_dask.records.summary import PlainFit, Summary
 from fairaa_dask.solvers.problem import Problem, Solution
 
 _SMALLEST_GROUP = 10
 """A smaller group's mean would nearly match its rows of S, and so give their attribute away."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """The figures of a fit. The names are those of the JSON summary and of the result store."""
-
-    rss: float
-    tss: float
-    explained_variance_ratio: float
-    objective: float
-    group_gap: float | None
-    frank_wolfe_gap: float
-    captured_variance: float | None
-    n_iter: int
-    n_passes: int
-    converged: bool
-    n_samples: int
-    n_dropped: int
-    n_filled: int
-    seed: int
-    fingerprint: str
 
 
 @dataclass(frozen=True)
@@ -95,41 +71,14 @@ class Training:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FitResult:
-    """A fitted model with its figures, its labels and its S, whether fresh or loaded."""
+class FitResult(FittedEncoder, FittedCore, FittedMixer):
+    """A fitted model, which is its three stages, with its S and what was later learnt of it."""
 
-    spec: Spec
-    """The estimator and the parameters of the fit, as a store holds them."""
     reading: ReadOptions
     """How new rows are read. Unlike `spec`, this follows the estimator's `set_params`."""
-    model: Model
-    archetypes: np.ndarray
-    """A = CX, of shape (K, d), in the data's own units."""
-    C: csr_array
-    """Of shape (K, n), over all the rows of the source."""
     rows: Mixtures | RowArrays
     """S of the training rows, with what names them: at hand, or to be computed."""
-    loss: np.ndarray
-    outcome: Outcome
-    attributes: tuple[Attribute, ...]
-    group_shares: np.ndarray
-    """For each group of each attribute in turn, its share of the weight."""
-    group_means: np.ndarray
-    """Each such group's mean of S, of shape (groups, K), or NaN for a tiny group."""
-    usage: np.ndarray
-    """The mean of S over all rows, of shape (K,)."""
-    feature_names: tuple[str, ...] | None
-    grid: Grid | None
-    provenance: Provenance
-    deviations: np.ndarray | None = None
-    """Each feature's standard deviation as it was read, of shape (d,). Format 1 lacks them."""
     invocation: Invocation = Invocation()
-    leak: Leak | None = None
-    """What the mixtures reveal, if the fit had a `max_leak`."""
-    hiding: Hiding | None = None
-    """What they were measured to reveal, if `equalize` was "auto"."""
-    outliers: Outliers | None = None
-    """The rows that `trim` set aside, if it did."""
     names: tuple[str, ...] | None = None
     """The names that the user gave the archetypes."""
     intervals: Intervals | None = None
@@ -141,7 +90,9 @@ class FitResult:
     """The store that the result was loaded from."""
 
     @classmethod
-    def of(cls, spec: Spec, rows: Mixtures, training: Training, fitted: Fitted) -> Self:
+    def of(
+        cls, spec: Spec, rows: Mixtures, training: Training, fitted: Fitted, invocation: Invocation
+    ) -> Self:
         """The result of a fresh fit."""
         solution, rss = fitted.solution, fitted.rss
         data, prepared, problem = rows.reader.data, training.prepared, training.problem
@@ -149,51 +100,56 @@ class FitResult:
         validation.warn_of_doubtful_fit(problem, solution, rss)
 
         # Counts are of the user's tables, some of whose rows a conversion may have dropped.
-        conversion, kept = data.provenance.conversion or {}, int(prepared.checksums.counts.sum())
-        n = conversion.get("rows_read", prepared.n_rows)
-        filled = int(prepared.columns.absent[~np.isnan(point.archetypes[0])].sum())
+        conversion, kept = data.provenance.conversion or {}, prepared.source.n_kept
+        n = conversion.get("rows_read", prepared.source.n_rows)
+        filled = int(prepared.moments.columns.absent[~np.isnan(point.archetypes[0])].sum())
         outcome = Outcome(
             rss=rss,
-            tss=prepared.tss,
-            explained_variance_ratio=1 - rss / prepared.tss if prepared.tss else 1.0,
+            tss=prepared.core.tss,
+            explained_variance_ratio=1 - rss / prepared.core.tss if prepared.core.tss else 1.0,
             objective=rss + problem.penalty(sums),
             group_gap=observed.gap(sums.group_sums) if observed.levels else None,
             frank_wolfe_gap=solution.hull_gap,
-            captured_variance=prepared.captured,
+            captured_variance=prepared.core.captured,
             n_iter=len(solution.losses),
             n_passes=fitted.reads,
             converged=solution.converged,
             n_samples=kept,
             n_dropped=n - kept,
             n_filled=conversion.get("values_filled") or filled,
-            seed=prepared.seed,
-            fingerprint=prepared.checksums.fingerprint,
+            seed=prepared.sample.seed,
+            fingerprint=prepared.source.checksums.fingerprint,
         )
         last_loss = solution.losses[-1] if fitted.model.mixer else outcome.objective
         shares, means = _group_means(prepared, sums)
         usage, C = sums.P.sum(axis=0) / observed.weight, _over_source_rows(point.C, data, n)
-        validation.warn_of_rare_archetypes(usage, point.archetypes, C, prepared.columns, data)
+        validation.warn_of_rare_archetypes(
+            usage, point.archetypes, C, prepared.moments.columns, data
+        )
         return cls(
-            spec=spec.as_stored(prepared.seed),
-            reading=ReadOptions.of(spec.params),
+            spec=spec.as_stored(prepared.sample.seed),
+            reading=spec.reading,
             model=rows.model,
             archetypes=unlogged(point.archetypes, data.log),
             C=C,
             rows=rows,
             loss=np.array([*solution.losses[:-1], last_loss]),
             outcome=outcome,
-            attributes=prepared.attributes,
+            attributes=prepared.source.attributes,
             group_shares=shares,
             group_means=means,
             usage=usage,
             feature_names=data.feature_names,
             grid=data.grid,
             provenance=data.provenance,
-            deviations=np.sqrt(prepared.columns.variance),
+            deviations=np.sqrt(prepared.moments.columns.variance),
             leak=fitted.leak,
             hiding=fitted.hiding,
-            outliers=_outliers(prepared, data, n),
+            outliers=prepared.outliers.record(
+                prepared.source.attributes, data, partial(_source_rows, data=data, n=n)
+            ),
             training=training,
+            invocation=invocation,
         )
 
     def named(self, names: Any) -> Self:
@@ -206,41 +162,9 @@ class FitResult:
         return self.names or tuple(f"Archetype {k}" for k in range(len(self.archetypes)))
 
     @property
-    def mixer_cost(self) -> float:
-        """The explained variance ratio of the solver's mixtures, less that of the final ones."""
-        stated = self.leak or self.hiding
-        return stated.cost if stated else 0.0
-
-    @property
-    def needed_attributes(self) -> tuple[Attribute, ...]:
-        """The attributes that a row's mixture depends on: none in a plain or a blind model."""
-        return self.attributes if self.spec.fair and not self.spec.params["blind"] else ()
-
-    @property
-    def log(self) -> tuple[int, ...]:
-        """The features that were fitted as their signed logarithm."""
-        names = self.feature_names or self.provenance.column_labels
-        return log_columns(self.spec.params.get("log") or (), names, self.archetypes.shape[1])
-
-    @property
     def archetypes_as_read(self) -> np.ndarray:
         """`archetypes` in the units of the rows that a fit reads, which differ under `log`."""
         return logged(self.archetypes, self.log)
-
-    @property
-    def input_columns(self) -> Sequence[str] | None:
-        """The names of the columns that the features are made of, if they have names."""
-        recipe = self.provenance.recipe
-        return (
-            (recipe.order or recipe.columns)
-            if recipe and recipe.categorical
-            else self.feature_names
-        )
-
-    @property
-    def not_features(self) -> list[str]:
-        """The columns that the fit took for attributes and weights."""
-        return [x for x in self.provenance.columns_beside if x not in (self.feature_names or ())]
 
     @property
     def usable_model(self) -> Model:
@@ -276,34 +200,14 @@ class FitResult:
 def _group_means(prepared: Prepared, sums: Sums) -> tuple[np.ndarray, np.ndarray]:
     """Each group's share of the weight, and its mean of S, of shape (groups, K)."""
     observed = prepared.base.observed
-    grouped = [(u, each) for u, each in enumerate(prepared.attributes) if each.groups]
+    grouped = [(u, each) for u, each in enumerate(prepared.source.attributes) if each.groups]
     groups = np.r_[np.zeros(0, int), *(observed.rows[u] for u, _ in grouped)]
     shares = observed.mean[groups]
     means = sums.group_sums[groups] * reciprocal(shares * observed.weight)[:, None]
-    codes = prepared.random.z
+    codes = prepared.sample.rows.z
     sampled = [np.bincount(codes[:, u].astype(int), minlength=each.levels) for u, each in grouped]
     means[np.r_[np.zeros(0), *sampled] < _SMALLEST_GROUP] = np.nan
     return shares, means
-
-
-def _outliers(prepared: Prepared, data: Data, n: int) -> Outliers | None:
-    """The counts of outliers by group or, with a warning, the wild ones among `n` source rows."""
-    if prepared.outlier_counts is None:
-        return None
-    groups = (f"{each.name}={group}" for each in prepared.attributes for group in each.groups or ())
-    columns = zip(["all rows", *groups], *prepared.outlier_counts.astype(int).tolist(), strict=True)
-    total, *by_group = (OutlierCount(*column) for column in columns)
-    if prepared.wild_entries is None:
-        return Outliers(total, tuple(by_group))
-    rows, features = prepared.wild_entries[:, :2].T.astype(np.int64)
-    values = np.zeros((len(rows), data.X.shape[1]))
-    values[np.arange(len(rows)), features] = prepared.wild_entries[:, 2]
-    labels = data.column_labels or range(data.X.shape[1])
-    entries = zip(_source_rows(rows, data, n), features, unlogged(values, data.log), strict=True)
-    wild = sorted((int(row), labels[int(j)], float(x[j])) for row, j, x in entries)
-    found = Outliers(total, (), tuple(WildEntry(*entry) for entry in wild))
-    warnings.warn(found.sentence(), DataWarning, stacklevel=2)
-    return found
 
 
 def _over_source_rows(C: csr_array, data: Data, n: int) -> csr_array:

@@ -14,8 +14,9 @@ from fairaa_dask import __version__
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.execution.graphs import store
 from fairaa_dask.fit.mixtures import Mixtures
-from fairaa_dask.fit.options import ReadOptions, Spec
-from fairaa_dask.fit.result import FitResult, Invocation, Outcome
+from fairaa_dask.fit.options import Spec
+from fairaa_dask.fit.result import FitResult, Invocation
+from fairaa_dask.fit.stages import Outcome
 from fairaa_dask.fit.summary import summary_of
 from fairaa_dask.fit.transform import mixtures_of
 from fairaa_dask.inputs.attributes import Attribute
@@ -57,6 +58,15 @@ from fairaa_dask.storage.codec import (
 from fairaa_dask.storage.format import MIXTURES, RESULT, open_complete
 from fairaa_dask.storage.locations import Location
 from fairaa_dask.storage.publishing import publishing
+
+_ADDED_PARAMS = dict.fromkeys(("scale", "log", "na", "id", "use_rep")) | {
+    "unseen": "error",
+    "trim": 0.0,
+    "archetypoids": False,
+    "keep_errors": False,
+}
+_ADDED_FAIR_PARAMS = {"equalize": "means", "max_leak": None}
+"""The parameters that older stores lack, with the values that their fits had in effect."""
 
 
 def save_result(
@@ -161,10 +171,11 @@ def read_result(group: zarr.Group) -> FitResult:
     is_scaled = params["standardize"] or params.get("scale")
     if "as_is" not in params and "feature" in record.variables and not (grid or is_scaled):
         params["scale"] = "none"  # a table's default when it was fitted, which a refit must keep
-    spec = Spec(attrs["estimator"], params)
+    added = _ADDED_PARAMS | (_ADDED_FAIR_PARAMS if "fairness" in params else {})
+    spec = Spec.of(attrs["estimator"], added | params, stored=True)
     return FitResult(
-        spec=spec if "equalize" in params else spec.with_equal_means(),
-        reading=ReadOptions.of(params),
+        spec=spec,
+        reading=spec.reading,
         model=read_model(record, MIXERS),
         archetypes=flat_archetypes(record),
         C=csr_array(members, (len(record["archetype"]), outcome.n_samples + outcome.n_dropped)),

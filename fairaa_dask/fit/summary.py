@@ -13,7 +13,6 @@ from scipy.spatial.distance import cdist
 from sklearn.utils.extmath import randomized_svd
 
 from fairaa_dask.fit.descriptions.members import described_by_members, leading_members
-from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import FitResult, Training
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.attributes.bands import band_labels, grouping_of, with_kept_bands
@@ -22,6 +21,7 @@ from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.model import Fairness, Model
+from fairaa_dask.numerics.moments import Moments
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.s_update import SUpdate, SUpdateScan
 from fairaa_dask.progress import Progress
@@ -99,7 +99,7 @@ def summary_of(result: FitResult, bin_rows: int = BIN_ROWS) -> Summary | None:
 def _summarise(result: FitResult, training: Training, bin_rows: int) -> Summary:
     """Make the summary from the training sample, with at least `bin_rows` rows in a bin."""
     prepared = training.prepared
-    rows = replace(prepared.random, w=prepared.estimated_weights)
+    rows = prepared.sample.weighted
     with one_blas_thread():
         S, plain_S, plain = mixture_function(result.model)(rows), None, None
         if result.model.fairness.design.levels:
@@ -121,9 +121,9 @@ def _summarise(result: FitResult, training: Training, bin_rows: int) -> Summary:
                 projection=_binned(points, rows.w, division, bin_rows),
             )
         )
-    features = _features(result.archetypes_as_read, prepared, rows)
-    complete = bool(len(rows) == prepared.n_weighted)
-    named = described_by_members(result) or result.spec.params.get("archetypoids")
+    features = _features(result.archetypes_as_read, prepared.moments.columns, rows)
+    complete = bool(len(rows) == prepared.moments.n_weighted)
+    named = described_by_members(result) or result.spec.core.archetypoids
     members = leading_members(result) if named else ()
     return Summary(len(rows), complete, bin_rows, features, plane, tuple(splits), plain, members)
 
@@ -148,18 +148,18 @@ def _divisions(result: FitResult, rows: Rows) -> list[tuple[Division, np.ndarray
     return shown if shown and enough else [(undivided(len(rows)), result.usage[None])]
 
 
-def _features(archetypes: np.ndarray, prepared: Prepared, rows: Rows) -> Features:
+def _features(archetypes: np.ndarray, moments: Moments, rows: Rows) -> Features:
     """The features that tell the archetypes, of shape (K, d), apart, with their percentiles."""
-    columns = _most_telling(archetypes, prepared)
+    columns = _most_telling(archetypes, moments)
     some = _thinned(len(rows), _PERCENTILE_ROWS)
     X, w = rows.X[np.ix_(some, columns)], rows.w[some]
     found = [_percentiles(archetypes[:, j], X[:, i], w) for i, j in enumerate(columns)]
     return Features(columns, np.round(np.reshape(found, (-1, len(archetypes))).T * 4) / 4)
 
 
-def _most_telling(archetypes: np.ndarray, prepared: Prepared) -> np.ndarray:
+def _most_telling(archetypes: np.ndarray, moments: Moments) -> np.ndarray:
     """The columns in which the archetypes lie farthest from the mean, each choosing in turn."""
-    moments, known = prepared.columns, np.flatnonzero(~np.isnan(archetypes[0]))
+    known = np.flatnonzero(~np.isnan(archetypes[0]))
     distance = np.abs((archetypes - moments.mean) * reciprocal(np.sqrt(moments.variance)))[:, known]
     choices = [np.argsort(-row, kind="stable")[:_FEATURES].copy() for row in distance]
     in_turn = dict.fromkeys(np.transpose(choices).ravel().tolist())
@@ -230,7 +230,7 @@ def _fit_plain(result: FitResult, problem: Problem) -> tuple[Model, PlainFit]:
     attempts = [replace(plain, init=fair.A)]
     if step_cost(sample, problem.K) < _CHEAP_STEP:
         attempts.append(replace(plain, init="auto", n_init=_PLAIN_STARTS))
-    if result.spec.params.get("archetypoids"):  # else the cost of real rows would be fairness's
+    if result.spec.core.archetypoids:  # else the cost of real rows would be fairness's
         models = [plain_on_sample(attempts[-1], sample, fair.A)]
     else:
         models = [_solved(attempt, sample) for attempt in attempts]

@@ -10,16 +10,14 @@ from scipy.sparse import csr_array
 from sklearn.exceptions import ConvergenceWarning
 
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.fit.options import DataOptions, ModelOptions, Spec
-from fairaa_dask.fit.suspect_codes import warn_of_suspect_codes
+from fairaa_dask.fit.options import CoreOptions, Spec
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.attributes.bands import QUARTILES
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.limits import MAX_GROUPS, MAX_LANDMARKS, MAX_MAGNITUDE, MAX_MATRIX_BYTES
-from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
+from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.moments import Moments
-from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import AttributeSummary
 from fairaa_dask.passes.reader import bad_value
 from fairaa_dask.passes.statistics import NOWHERE, ColumnStatistics
@@ -40,83 +38,73 @@ _RARE_CATEGORY = 0.02
 """A category with a smaller share may be what such an archetype stands for."""
 
 
-def check_before_reading(
-    spec: Spec, data: Data, options: DataOptions, models: Sequence[ModelOptions]
-) -> None:
+def check_before_reading(specs: Sequence[Spec], data: Data) -> None:
     """Refuse what the settings and the data's shape alone show cannot be fitted."""
-    if spec.fair and not data.attributes:
+    if specs[0].fair and not data.attributes:
         raise InputError(
-            f"{spec.estimator} needs a sensitive attribute: pass sensitive_features "
-            "(--sensitive). For plain archetypal analysis, use AA or KernelAA."
+            f"{specs[0].estimator} needs a sensitive attribute: pass `sensitive_features`. "
+            "For plain archetypal analysis, use AA or KernelAA."
         )
-    if options.trim:
+    if specs[0].core.trim:
         check_outlier_name(data)
-    for model in models:
-        _check_shapes(data, options, model)
-    filled = (data.provenance.conversion or {}).get("values_filled")
-    if models[0].archetypoids and filled and not data.provenance.has_gaps:
-        raise InputError(
-            "An archetypoid must be a row without gaps, and this store does not record which of "
-            "its values were filled. Convert the table again."
-        )
+    for spec in specs:
+        _check_shapes(data, spec.core)
     warn_of_absent_chunks(data)
 
 
 def check_outlier_name(data: Data) -> None:
     """Refuse a row identity with the name of the array that marks outliers."""
     if OUTLIER in data.identities:
-        raise InputError(f"trim marks rows in {OUTLIER!r}, so rename the index of that name.")
+        raise InputError(f"`trim` marks rows in {OUTLIER!r}, so rename the index of that name.")
 
 
-def _check_shapes(data: Data, options: DataOptions, model: ModelOptions) -> None:
+def _check_shapes(data: Data, core: CoreOptions) -> None:
     """Refuse a model that does not suit the shape of X, or that passes a limit."""
-    (n, d), K = data.X.shape, model.K
+    (n, d), K = data.X.shape, core.K
     check_rows(K, n, "rows")
     if 8 * K * d > MAX_MATRIX_BYTES:
         raise InputError(
             f"{K} archetypes of {d:,} features cannot fit in a task's memory; the limit on "
             f"K × features is {MAX_MATRIX_BYTES // 8:,}."
         )
-    if isinstance(model.init, np.ndarray) and model.init.shape[1] != d:
-        raise InputError(f"init has {model.init.shape[1]} features, but X has {d}.")
-    if options.kernel and options.kernel.function == PRECOMPUTED:
+    if isinstance(core.init, np.ndarray) and core.init.shape[1] != d:
+        raise InputError(f"`init` has {core.init.shape[1]} features, but X has {d}.")
+    if core.kernel and core.precomputed:
         if n != d or not data.X.on_driver:
             raise InputError(
                 f"A precomputed kernel must be a square matrix in memory; X has the shape {(n, d)}."
             )
-        if n > MAX_LANDMARKS and options.kernel.n_landmarks is None:
+        if n > MAX_LANDMARKS and core.kernel.n_landmarks is None:
             raise InputError(
-                f"Set n_landmarks for a precomputed kernel of over {MAX_LANDMARKS:,} rows."
+                f"Set `n_landmarks` for a precomputed kernel of over {MAX_LANDMARKS:,} rows."
             )
 
 
-def check_attributes(
-    summary: AttributeSummary, models: Sequence[ModelOptions], *, blind: bool
-) -> None:
+def check_attributes(summary: AttributeSummary, specs: Sequence[Spec]) -> None:
     """Refuse attributes and weights that no read of X could make usable."""
     _check_total_weight(summary.weight)
     for attribute, rows in zip(summary.attributes, summary.group_rows, strict=True):
         _check_groups(attribute, rows)
-    for model in models:
-        if model.strength > 0:
-            _check_hessian(summary.attributes, model.K, blind=blind)
-        if model.max_leak:
-            _check_crossings(summary.attributes, blind=blind)
+    for spec in specs:
+        if spec.core.strength > 0:
+            _check_hessian(summary.attributes, spec.core.K, blind=spec.core.blind)
+        if spec.mixer.counts_groups:
+            _check_crossings(summary.attributes, blind=spec.core.blind)
 
 
 def _check_crossings(attributes: tuple[Attribute, ...], *, blind: bool) -> None:
     """Refuse attributes that `max_leak` cannot hide."""
     if blind and [attribute.levels for attribute in attributes] != [2]:
         raise InputError(
-            "max_leak (--max-leak) with blind (--blind) needs a single attribute of two groups. "
-            "For these attributes, leave out blind and give them to transform; or leave out "
-            "max_leak, for a blind model with equal mean mixtures."
+            "`max_leak` with `blind` needs a single attribute of two groups. "
+            "For these attributes, leave out `blind` and give them to transform; or leave out "
+            "`max_leak`, for a blind model with equal mean mixtures."
         )
     if (
         count := math.prod(attribute.levels or len(QUARTILES) + 1 for attribute in attributes)
     ) > MAX_GROUPS:
         raise InputError(
-            f"max_leak (--max-leak) hides every combination of the attributes' groups, and there "
+            f"`max_leak` hides every combination of the attributes' groups, and there "
             f"are {count:,}; the limit is {MAX_GROUPS:,}. Use fewer attributes, or merge groups."
         )
 
@@ -211,12 +199,6 @@ def _check_magnitudes(statistics: ColumnStatistics) -> None:
             )
 
 
-def warn_of_wild_values(data: Data, sample: Rows, far: Rows, options: DataOptions) -> None:
-    """Warn of values that look like "no data". Any that sways the fit is among these rows."""
-    for_gaps = "mean" if options.kernel else "ignore"
-    warn_of_suspect_codes(data, sample.X, far.X, for_gaps if options.missing == "error" else None)
-
-
 def warn_of_absent_chunks(data: Data) -> None:
     """Warn of each Zarr array behind the data that lacks chunks."""
     for array in data.arrays:
@@ -247,7 +229,7 @@ def warn_of_rare_archetypes(
         heaviest = members.col[np.argsort(-members.data, kind="stable")[:_SHOWN]].tolist()
         rows = f"row{'s' * (len(heaviest) > 1)} {', '.join(map(str, heaviest))} (counting from 0)"
         cause = f"It is made {'mostly ' * (members.nnz > _SHOWN)}of {rows}."
-        cure = "If that is a wild value or an outlier, trim=0.01 (--trim 0.01) sets such rows aside"
+        cure = "If that is a wild value or an outlier, `trim=0.01` sets such rows aside"
         # A column of zeros and ones has the variance p(1 − p).
         flags = np.isclose(columns.variance, columns.mean * (1 - columns.mean), 1e-6, 0)
         flags &= (columns.mean < _RARE_CATEGORY) & (archetypes[k] > _RARE_CATEGORY * 10)
@@ -256,7 +238,7 @@ def warn_of_rare_archetypes(
             cause = (
                 f"It stands for {data.feature_names[j]}, which is {columns.mean[j]:.2%} of rows."
             )
-            cure = "In place of standardize, scale='auto' (--scale auto) keeps a rare label small"
+            cure = "In place of `standardize`, `scale='auto'` keeps a rare label small"
         warnings.warn(
             f"Archetype {k} makes up only {usage[k]:.2%} of the mixtures. {cause} {cure}.",
             DataWarning,
@@ -271,8 +253,7 @@ def warn_of_doubtful_fit(problem: Problem, solution: Solution, rss: float) -> No
     if not solution.converged or gap > _CONSTRAINT_MET:
         warnings.warn(
             f"The fit of {problem.K} archetypes did not converge in {len(solution.losses)} "
-            f"iterations.{unmet * (gap > _CONSTRAINT_MET)} Raise max_iter (--max-iter), or tol "
-            "(--tol).",
+            f"iterations.{unmet * (gap > _CONSTRAINT_MET)} Raise `max_iter`, or `tol`.",
             ConvergenceWarning,
             stacklevel=2,
         )
@@ -284,7 +265,7 @@ def warn_of_doubtful_fit(problem: Problem, solution: Solution, rss: float) -> No
         if rounding > 1e-4 * max(rss, 1e-4 * weight * problem.base.unit):
             warnings.warn(
                 f"The kernel's values are so large that rss_ ({rss:.3g}) may be off by "
-                f"{rounding:.1g}. Look for wild values, or standardize (--standardize).",
+                f"{rounding:.1g}. Look for wild values, or use `standardize=True`.",
                 DataWarning,
                 stacklevel=2,
             )

@@ -101,7 +101,7 @@ def test_transform_writes_a_table_by_its_name(command, name):
         ("fit {} -k 2 --out n --seed -1", "random_state"),
         ("fit {} -k 2 --out n --kernel rbf --gamma -1", "gamma"),
         ("sweep {} -k 2 --out n --kernel cosine --gamma 1", "gamma"),
-        ("fit {} -k 2 --out n --kernel sigmoid", "kernel must be"),
+        ("fit {} -k 2 --out n --kernel sigmoid", "--kernel must be"),
         ("fit {} -k 2 --out n --kernel rbf --landmarks 0", "n_landmarks"),
         ("sweep {} -k 2 --out n --sensitive b --fairness 1,-1", "fairness"),
         ("sweep {} -k 2 --out n --memory-limit 1GiB", "--memory-limit"),

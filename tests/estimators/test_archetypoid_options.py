@@ -104,7 +104,7 @@ def test_a_masked_cell_of_a_grid_is_no_gap():
 def test_what_cannot_work_is_refused():
     with pytest.raises(InputError, match="needs the default solver"):
         AA(3, solver="pgd", **REAL).fit(X)
-    with pytest.raises(InputError, match="archetypoids must be True or False"):
+    with pytest.raises(InputError, match="`archetypoids` must be True or False"):
         AA(3, archetypoids="yes").fit(X)
 
 

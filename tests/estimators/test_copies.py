@@ -99,25 +99,20 @@ def test_a_sweep_computes_the_mixtures_of_a_cell_only_when_asked():
 
 
 class Tagged(AA):
-    def __init__(
-        self,
-        n_archetypes=3,
-        *,
-        tag="mine",
-        standardize=False,
-        missing="error",
-        sensitive_kind="auto",
-        init="auto",
-        n_init=1,
-        max_iter=None,
-        tol=1e-5,
-        solver="auto",
-        random_state=0,
-        verbose=False,
-        checkpoint=None,
-        work_dir=None,
-    ):
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+    def __init__(self, n_archetypes=3, *, tag="mine"):
+        super().__init__(n_archetypes, missing="error", **FAST)
+        self.tag = tag
+
+
+def test_a_fitted_attribute_cannot_be_assigned():
+    model = Tagged().fit(X)
+    fitted = [name for name in dir(model) if name.endswith("_") and not name.startswith("_")]
+    assert {"archetypes_", "rss_", "coefficients_"} < set(fitted)
+    for name in fitted:
+        with pytest.raises(AttributeError, match=name):
+            setattr(model, name, None)
+    model.own_ = 1
+    assert model.fit(2 * X).archetypes_.shape == (3, X.shape[1])
 
 
 def test_a_subclass_with_a_parameter_of_its_own_loads_as_its_base(tmp_path):

@@ -135,7 +135,7 @@ def test_the_sample_behind_plots_and_audits_has_the_mixtures_of_its_rows():
     X, z = people()
     frame = pd.DataFrame(X, pd.Index([f"id{i}" for i in range(len(X))], name="who"))
     model = FairAA(3, max_leak=0.05, **FAST).fit(frame, sensitive_features=z)
-    sample = model._result.training.prepared.random
+    sample = model._result.training.prepared.sample.rows
     S = mixture_function(model._result.model)(sample)
     assert np.array_equal(S, model.coefficients_[sample.ids])
 

@@ -38,7 +38,7 @@ def said(X, kind=AA, **params):
 
 def advised(text):
     """The parameters that a warning gives for Python."""
-    call = ast.parse(f"f({re.search(r'[(](na=.*) in Python', text)[1]})", mode="eval").body
+    call = ast.parse(f"f({', '.join(re.findall('`(.*?)`', text))})", mode="eval").body
     return {each.arg: ast.literal_eval(each.value) for each in call.keywords}
 
 
@@ -177,7 +177,8 @@ def test_the_commands_advice_works_and_is_remembered(name, tmp_path, monkeypatch
     xr.DataArray(X, name="X").to_netcdf("in.nc")
     pd.DataFrame(X).add_prefix("rs").to_csv("in.csv", index=False)
     fit = f"fit {name} -k 2 --seed 0 --n-init 1 --no-audit --out r.zarr --overwrite"
-    [flags] = re.findall(r"-1 looks like a code.* say (.*) \(na=", run(fit))
+    [advice] = re.findall(r"-1 looks like a code.* give (.*)[.]", run(fit))
+    flags = advice.replace(" and ", " ")
     assert "looks like a code" not in run(f"{fit} {flags}")
     model = load("r.zarr")
     assert model.archetypes_.min() > -0.01

@@ -80,7 +80,7 @@ def test_a_kernel_model_is_trimmed_by_its_features():
 
 @pytest.mark.parametrize("trim", [-0.1, 0.25, 2, "0.1"])
 def test_a_trim_that_is_no_small_share_is_refused(trim):
-    with pytest.raises(InputError, match="trim must be"):
+    with pytest.raises(InputError, match="`trim` must be"):
         AA(trim=trim).fit(np.eye(9))
 
 

@@ -130,5 +130,5 @@ def test_max_leak_names_a_small_group_that_its_bound_leaves_out():
 
 
 def test_blind_with_max_leak_and_two_attributes_names_what_to_use():
-    with pytest.raises(InputError, match=r"leave out blind.*or leave out max_leak"):
+    with pytest.raises(InputError, match=r"leave out `blind`.*or leave out `max_leak`"):
         fit(*at_sites(1_000), blind=True, max_leak=0.1)

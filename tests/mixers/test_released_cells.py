@@ -50,5 +50,5 @@ def test_a_checkpoint_ends_with_those_mixtures(released, stop):
         model = fit(table, "sex", max_leak=0.15, checkpoint=f"{place}-{stop}")
     np.testing.assert_allclose(model.coefficients_, S, atol=1e-6)
     result = result_of(model)  # the audit and the plots mix the sample
-    sample = result.training.prepared.random
+    sample = result.training.prepared.sample.rows
     np.testing.assert_allclose(mixture_function(result.model)(sample), S[sample.ids], atol=1e-6)

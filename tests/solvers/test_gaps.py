@@ -201,8 +201,8 @@ def test_the_audit_scores_the_observed_cells():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (KernelAA(3, missing="ignore"), "cannot be used with a kernel"),
-        (AA(3, missing="ignore", solver="pgd"), "cannot be used with the solver pgd"),
+        (KernelAA(3, missing="ignore"), "A kernel cannot be combined"),
+        (AA(3, missing="ignore", solver="pgd"), "pgd'` cannot be combined"),
         (AA(3), "For data with missing values, use --missing ignore"),
     ],
 )

@@ -168,7 +168,7 @@ def test_exact_fits_converge(rows):
 
 
 def test_an_infinite_strength_says_what_to_set():
-    with pytest.raises(InputError, match=r"finite strength: set fairness .* or lam"):
+    with pytest.raises(InputError, match=r"finite strength. Set `fairness` or `lam`"):
         FairAA(3, **PGD).fit(X, sensitive_features=z)
 
 

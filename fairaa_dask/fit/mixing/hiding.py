@@ -48,11 +48,13 @@ def hide(
     The error and the group means of the final mixtures are then estimated on the sample.
     """
     hider = _Hider(prepared)
-    complete = len(hider.sample) == prepared.n_weighted
+    complete = len(hider.sample) == prepared.moments.n_weighted
     if from_sample or (complete and not _has_many_outliers(prepared)):
         mixed = [hider.corrected(hider.learn(each)[0], hider.sample) for each in fits]
-        return with_exact_errors(mixed, prepared.tss, MemoryReader(hider.sample, reader))
-    return with_exact_errors(_hide_by_reading(fits, prepared, hider, reader), prepared.tss, reader)
+        return with_exact_errors(mixed, prepared.core.tss, MemoryReader(hider.sample, reader))
+    return with_exact_errors(
+        _hide_by_reading(fits, prepared, hider, reader), prepared.core.tss, reader
+    )
 
 
 def _hide_by_reading(
@@ -67,20 +69,20 @@ def _hide_by_reading(
             hider.learn(replace(each, reads=reader.reads), rows)
             for each, rows in zip(fits, gathered, strict=True)
         ]
-        if prepared.n_weighted <= _GATHERED_ROWS and not hider.has_gaps:
+        if prepared.moments.n_weighted <= _GATHERED_ROWS and not hider.has_gaps:
             return [hider.corrected(each, found.rows, found.model) for each, found in learnt]
         mixed = [each for each, _ in learnt]
 
     if changed := [i for i, each in enumerate(mixed) if each.model.mixer != EqualMeans()]:
         summing = [MixtureSumsScan(mixed[i].model, prepared.base.observed) for i in changed]
         for i, found in zip(changed, reader.scan(summing, "mixer", "scoring"), strict=True):
-            rss = found.sums.rss(prepared.tss, mixed[i].model.A)
+            rss = found.sums.rss(prepared.core.tss, mixed[i].model.A)
             mixed[i] = hider.with_sums(replace(mixed[i], reads=reader.reads), rss, found.sums)
     return mixed
 
 
 def _has_many_outliers(prepared: Prepared) -> bool:
-    counts = prepared.outlier_counts
+    counts = prepared.outliers.counts
     return counts is not None and bool(counts[0, 0] > _FEW_OUTLIERS * counts[1, 0])
 
 
@@ -90,39 +92,41 @@ def _sample_suffices(prepared: Prepared) -> bool:
         np.bincount(z.astype(np.intp), minlength=attribute.levels).min()
         if attribute.groups
         else len(z) / 2
-        for attribute, z in zip(prepared.attributes, prepared.random.z.T, strict=True)
+        for attribute, z in zip(prepared.source.attributes, prepared.sample.rows.z.T, strict=True)
     ]
     return min(counts) >= _GROUP_ROWS and not _has_many_outliers(prepared)
 
 
 def _gatherer(prepared: Prepared) -> PoissonSampler:
     """Draws all the rows, or about `_GATHERED_ROWS` with many of each small group."""
-    if (n := prepared.n_weighted) <= _GATHERED_ROWS:
+    if (n := prepared.moments.n_weighted) <= _GATHERED_ROWS:
         return _EVERY_ROW
-    per_group = _GATHERED_ROWS / 2 / max(1, sum(each.levels for each in prepared.attributes))
+    per_group = _GATHERED_ROWS / 2 / max(1, sum(each.levels for each in prepared.source.attributes))
     floors = tuple(
-        per_group / np.bincount(z.astype(np.intp), 1 / prepared.probabilities, each.levels).clip(1)
+        per_group
+        / np.bincount(z.astype(np.intp), 1 / prepared.sample.probabilities, each.levels).clip(1)
         if each.groups
         else np.zeros(0)
-        for each, z in zip(prepared.attributes, prepared.random.z.T, strict=True)
+        for each, z in zip(prepared.source.attributes, prepared.sample.rows.z.T, strict=True)
     )
-    third, weight = _GATHERED_ROWS / 3, prepared.attribute_moments.weight
-    return PoissonSampler(prepared.seed ^ _GATHER_STREAM, third / n, third / weight, floors)
+    third, weight = _GATHERED_ROWS / 3, prepared.moments.attributes.weight
+    return PoissonSampler(prepared.sample.seed ^ _GATHER_STREAM, third / n, third / weight, floors)
 
 
 class _Hider:
     """Learns and measures mixers for models of one data set."""
 
     def __init__(self, prepared: Prepared) -> None:
-        assert prepared.draws is not None
-        self._prepared, self._draws = prepared, prepared.draws
-        self._grouping = grouping_of(prepared.attributes)
-        self.sample = replace(prepared.random, w=prepared.estimated_weights, trimmed=None)
+        assert prepared.mixer.draws is not None
+        self._prepared, self._draws = prepared, prepared.mixer.draws
+        self._grouping = grouping_of(prepared.source.attributes)
+        self.sample = replace(prepared.sample.weighted, trimmed=None)
         self._people = self._draws.keys(self.sample)
         self._on_X: dict[tuple[str, bytes], Reading | None] = {}
-        masked = np.isnan(prepared.space.linear.centre)
+        masked = np.isnan(prepared.core.space.linear.centre)
         self.has_gaps = (
-            prepared.space.linear.ignores_gaps and prepared.columns.absent[~masked].any()
+            prepared.core.space.linear.ignores_gaps
+            and prepared.moments.columns.absent[~masked].any()
         )
 
     def scan(self, model: Model, sampler: PoissonSampler) -> CoordinateScan:
@@ -133,13 +137,15 @@ class _Hider:
         prepared, scan = self._prepared, self.scan(fitted.model, _EVERY_ROW)
         sample = scan.over(self.sample)
         rows = sample if gathered is None else gathered
-        population = Population.of(scan, rows, self._grouping, prepared.seed)
-        asked = list(questions(prepared.attributes, rows.z, population.weights))
+        population = Population.of(scan, rows, self._grouping, prepared.sample.seed)
+        asked = list(questions(prepared.source.attributes, rows.z, population.weights))
         ties = ties_in(self.sample, sample.X, self._people)
         with one_thread():
             fit = choose(population, asked, ties, gaps=bool(self.has_gaps))
             mixer = fit(population)
-            hiding = measure(fit, mixer, population, prepared.attributes, asked, self._read_from_X)
+            hiding = measure(
+                fit, mixer, population, prepared.source.attributes, asked, self._read_from_X
+            )
         for failure in hiding.failures[:1]:
             warnings.warn(
                 f"The fit of {len(fitted.model.A)} archetypes did not hide {failure.name}, "
@@ -151,7 +157,7 @@ class _Hider:
 
     def _read_from_X(self, question: Question, tested: np.ndarray) -> Reading | None:
         if (key := (question.name, tested.tobytes())) not in self._on_X:
-            trial = Trial.of(self.sample.X, self.sample, self._people, self._prepared.seed)
+            trial = Trial.of(self.sample.X, self.sample, self._people, self._prepared.sample.seed)
             self._on_X[key] = read_among(question, [trial], tested)
         return self._on_X[key]
 
@@ -177,6 +183,6 @@ class _Hider:
         """The fit with the error, SᵀS and group sums of its final mixtures."""
         assert fitted.hiding is not None
         rss, old = max(0.0, rss), fitted.solution
-        hiding = replace(fitted.hiding, cost=(rss - fitted.rss) / self._prepared.tss)
+        hiding = replace(fitted.hiding, cost=(rss - fitted.rss) / self._prepared.core.tss)
         solution = replace(old, sums=replace(old.sums, P=sums.P, group_sums=sums.group_sums))
         return replace(fitted, rss=rss, solution=solution, hiding=hiding)

@@ -46,7 +46,7 @@ def bound_leaks(
     gathers = [_gather_scan(fitted.model, prepared) for fitted, _ in requests]
     gathered = reader.scan(gathers, "cells", "gathering rows for the cells")
     grown = [
-        _grow(scan, gathered.pop(0).shuffled(prepared.seed), max_leak)
+        _grow(scan, gathered.pop(0).shuffled(prepared.sample.seed), max_leak)
         for scan, (_, max_leak) in zip(gathers, requests, strict=True)
     ]
     scans = [
@@ -64,7 +64,9 @@ def bound_leaks(
     summing = [MixtureSumsScan(each.model, Design.without_attributes()) for each in bounded]
     scored = reader.scan(summing, "cells", "scoring")
     return [
-        _with_rss(each, found.sums.rss(prepared.tss, each.model.A), prepared.tss, reader.reads)
+        _with_rss(
+            each, found.sums.rss(prepared.core.tss, each.model.A), prepared.core.tss, reader.reads
+        )
         for each, found in zip(bounded, scored, strict=True)
     ]
 
@@ -78,10 +80,10 @@ def _with_rss(fitted: Fitted, rss: float, tss: float, reads: int) -> Fitted:
 
 def _gather_scan(model: Model, prepared: Prepared) -> GatherScan:
     """The scan for as many rows as the bytes allow. Only the largest groups are thinned."""
-    assert prepared.grouping is not None
-    assert prepared.group_sizes is not None
-    assert prepared.draws is not None
-    basis, rows = span_basis(model.A), prepared.group_sizes[1]
+    assert prepared.mixer.grouping is not None
+    assert prepared.mixer.group_sizes is not None
+    assert prepared.mixer.draws is not None
+    basis, rows = span_basis(model.A), prepared.mixer.group_sizes[1]
     basis *= np.linalg.norm(basis[-1:])  # the longest axis has the shortest row
     room = max(setting("cell-bytes") / (4 * len(basis) + _BYTES_BESIDE), 2 * len(rows))
     room = min(room, _BLIND_ROWS) if model.fairness.predictor else room
@@ -89,7 +91,14 @@ def _gather_scan(model: Model, prepared: Prepared) -> GatherScan:
     if rows.sum() > room:
         most = brentq(lambda cap: np.minimum(rows, cap).sum() - room, 0, most)
     probabilities = np.minimum(1.0, most / np.maximum(rows, 1))
-    return GatherScan(model, basis, prepared.grouping, probabilities, prepared.seed, prepared.draws)
+    return GatherScan(
+        model,
+        basis,
+        prepared.mixer.grouping,
+        probabilities,
+        prepared.sample.seed,
+        prepared.mixer.draws,
+    )
 
 
 def _grow(scan: GatherScan, points: Points, max_leak: float) -> tuple[CellMixer, LeakBudget, bool]:
@@ -118,7 +127,7 @@ def _finish(
     products, totals = grown.merged(counts.products, splits), kept.sum(axis=1)
     S = NearestMixtures(A, model.ridge)(products * reciprocal(totals)[:, None]).copy()
     P, G = (S.T * totals) @ S, A @ A.T
-    rss = max(0.0, prepared.tss + float(np.vdot(P, G) - 2 * np.vdot(S, products)))
+    rss = max(0.0, prepared.core.tss + float(np.vdot(P, G) - 2 * np.vdot(S, products)))
     cells = replace(cells, seen=rows.any(axis=0), tree=grown.first(splits), mixtures=S)
 
     shares = weights[:, budget.counted].sum(axis=1) / weights[:, budget.counted].sum()
@@ -133,13 +142,13 @@ def _finish(
         bound=bound,
         bound_by_rows=best_accuracy(rows[:, budget.counted]),
         n_cells=splits + 1,
-        cost=(rss - fitted.rss) / (prepared.tss or np.inf),
-        attributes=tuple(each.name for each in prepared.attributes),
-        banded=tuple(each.name for each in prepared.attributes if not each.groups),
-        bands={x.name: tuple(band_labels(x.edges)) for x in prepared.attributes if x.edges},
+        cost=(rss - fitted.rss) / (prepared.core.tss or np.inf),
+        attributes=tuple(each.name for each in prepared.source.attributes),
+        banded=tuple(each.name for each in prepared.source.attributes if not each.groups),
+        bands={x.name: tuple(band_labels(x.edges)) for x in prepared.source.attributes if x.edges},
         left_out=tuple(
             LeftOutGroup(
-                _group_name(cells.grouping, prepared.attributes, group),
+                _group_name(cells.grouping, prepared.source.attributes, group),
                 int(rows[:, group].sum()),
                 best_accuracy(weights[:, [group, budget.sizes.argmax()]]),
                 _explained_variance(counts.left_out, group, S[grown.ancestors(splits)], G),

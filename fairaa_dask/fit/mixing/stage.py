@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.mixing.max_leak import bound_leaks
-from fairaa_dask.fit.options import ModelOptions
+from fairaa_dask.fit.options import MixerOptions
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import Fitted
 from fairaa_dask.passes.reader import Reader
@@ -13,7 +13,7 @@ from fairaa_dask.passes.reader import Reader
 
 def mix(
     fits: Sequence[Fitted],
-    models: Sequence[ModelOptions],
+    models: Sequence[MixerOptions],
     prepared: Prepared,
     reader: Reader,
     *,
@@ -28,7 +28,9 @@ def mix(
         requests = [(fits[i], budget) for i, budget in budgets.items()]
         bounded = bound_leaks(requests, prepared, _keyed(reader, prepared))
         mixed.update(zip(budgets, bounded, strict=True))
-    if chosen := [i for i, each in enumerate(models) if each.equalize == "auto" and prepared.tss]:
+    if chosen := [
+        i for i, each in enumerate(models) if each.equalize == "auto" and prepared.core.tss
+    ]:
         from fairaa_dask.fit.mixing.hiding import hide  # its classifiers import slowly
 
         keyed = _keyed(reader, prepared)
@@ -39,5 +41,5 @@ def mix(
 
 def _keyed(reader: Reader, prepared: Prepared) -> Reader:
     """A reader that goes on from the solver's, and gives the keys for the rows' random numbers."""
-    keyed = prepared.reader(with_keys(reader.data, prepared.draws), reader.progress)
+    keyed = prepared.reader(with_keys(reader.data, prepared.mixer.draws), reader.progress)
     return replace(keyed, reads=reader.reads)

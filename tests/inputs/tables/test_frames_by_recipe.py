@@ -237,12 +237,12 @@ def test_an_unseen_category_is_a_gap_in_its_own_row_alone(people, command):
     ("model", "message"),
     [
         (AA(scale="auto", standardize=True), "set only one"),
-        (AA(scale=True), "scale must be one of auto"),
+        (AA(scale=True), "`scale` must be one of auto"),
         (AA(log="wage"), "'wage', which is no numeric feature"),
         (AA(log="region=1", categorical="region"), "not for one-hot"),
-        (AA(unseen="skip"), "unseen must be one of"),
+        (AA(unseen="skip"), "`unseen` must be one of"),
         (KernelAA(unseen="missing"), "needs missing='mean'"),
-        (KernelAA(kernel="precomputed", log=[0]), "no features for scale or log"),
+        (KernelAA(kernel="precomputed", log=[0]), "`log` cannot be combined"),
     ],
 )
 def test_a_recipe_that_cannot_work_is_refused(people, model, message):

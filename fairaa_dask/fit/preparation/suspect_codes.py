@@ -3,14 +3,13 @@
 They stay numbers, since only the user can tell. Each warning gives the option that makes them gaps.
 """
 
-import shlex
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from fairaa_dask.errors import DataWarning
+from fairaa_dask.errors import DataWarning, option
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.recipe import unlogged
 from fairaa_dask.numerics.moments import stands_apart, wild_values
@@ -72,11 +71,8 @@ def _advice(
         names = data.feature_names
         markers = [f"{names[j] if names else j}={value}" for j in columns[:_FEW_VALUES]]
         more = ", and likewise for the other columns" * (len(columns) > len(markers))
-    flags = " ".join(f"--na={shlex.quote(marker)}" for marker in markers)
-    python = f"na={value if markers == [value] else markers}"
-    if missing:
-        flags, python = f"{flags} --missing {missing}", f"{python}, missing={missing!r}"
-    return f"say {flags} ({python} in Python){more}"
+    gaps = f" and {option('missing', missing)}" if missing else ""
+    return f"give `na={value if markers == [value] else markers}`{gaps}{more}"
 
 
 def _as_given(X: np.ndarray, log: Sequence[int]) -> np.ndarray:

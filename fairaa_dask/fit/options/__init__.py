@@ -1,0 +1,125 @@
+"""`Spec`: an estimator's parameters, checked once and sorted by the stage that they govern."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from fairaa_dask.fit.options import parsing
+from fairaa_dask.fit.options.conflicts import in_effect, refuse_conflicts
+from fairaa_dask.fit.options.parsing import Params
+from fairaa_dask.fit.options.stages import (
+    DROPPING,
+    CoreOptions,
+    EncoderOptions,
+    MixerOptions,
+    ReadOptions,
+    RunOptions,
+)
+from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.recipe import logged
+from fairaa_dask.numerics.kernels import CALLABLE
+
+__all__ = [
+    "DROPPING",
+    "CoreOptions",
+    "EncoderOptions",
+    "MixerOptions",
+    "ReadOptions",
+    "RunOptions",
+    "Spec",
+    "needs_whole_rows",
+]
+
+ModelOptions = CoreOptions
+_NOT_STORED = {"verbose": False, "work_dir": None, "checkpoint": None, "infers": True}
+"""The parameters that say how one fit ran, with the values that a stored model has for them."""
+_LEFT_TO_DEFAULT = "left_to_default"
+"""Among the stored parameters, the names of those that hold the default for their kind of input."""
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """One of the four estimators by name, with the options of each stage."""
+
+    estimator: str
+    params: Params
+    """The parameters by name, to be stored or repeated. What acts on one asks its stage."""
+    encoder: EncoderOptions
+    core: CoreOptions
+    mixer: MixerOptions
+    run: RunOptions
+    reading: ReadOptions
+
+    @classmethod
+    def of(cls, estimator: str, params: Params, *, stored: bool = False) -> Self:
+        """Check the parameters. Whether they can be combined is not asked again if `stored`."""
+        every = {**_NOT_STORED, **params} if stored else params
+        encoder, core = parsing.encoder_options(every), parsing.core_options(every, stored=stored)
+        mixer, run = parsing.mixer_options(every, core), parsing.run_options(every)
+        if not stored:
+            refuse_conflicts(in_effect(encoder, core, mixer, keep_errors=run.keep_errors))
+        return cls(estimator, params, encoder, core, mixer, run, parsing.read_options(every))
+
+    @property
+    def fair(self) -> bool:
+        """Whether the estimator acts on the sensitive attributes."""
+        return self.core.fair
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The parameters that ask for this fit: those that `for_data` chose as usual are None."""
+        return {**self.params, **dict.fromkeys(self.params.get(_LEFT_TO_DEFAULT, ()))}
+
+    def with_params(self, **changes: Any) -> Self:
+        """The spec with these parameters changed."""
+        return self.of(self.estimator, {**self.params, **changes})
+
+    def for_data(self, data: Data) -> Self:
+        """The spec with the `scale` and the `missing` that suit these data, where it gives none.
+
+        A table has defaults of its own, unless the fit infers nothing or the table's store is
+        older than they are. The gaps of a table that was read with `missing="mean"` are filled.
+        """
+        params, recipe, infers = dict(self.params), data.provenance.recipe, self.encoder.infers
+        usual = {"missing": "ignore" if recipe and not needs_whole_rows(params) else "error"}
+        if recipe and not self.encoder.standardize:
+            # The chi-squared kernel compares counts, and takes no negative value.
+            counts = self.core.kernel and self.core.kernel.function == "chi2"
+            usual["scale"] = "none" if counts else "auto"
+        chosen = dict(usual)
+        if recipe and not (infers and recipe.infers) and "scale" in usual:
+            chosen["scale"] = "none"
+        if recipe and not (infers and recipe.missing == "ignore"):
+            chosen["missing"] = recipe.missing if infers else "error"
+        unset = [name for name in chosen if params[name] is None]
+        params |= {name: chosen[name] for name in unset}
+        if data.provenance.has_gaps and params["missing"] != "ignore":
+            params["missing"] = "mean"
+        params[_LEFT_TO_DEFAULT] = [name for name in unset if params[name] == usual[name]]
+        return self.of(self.estimator, params)
+
+    def with_start_for(self, data: Data) -> Self:
+        """The spec whose starting archetypes, if it has any, are in the units that `data` give."""
+        init = self.core.init
+        start = init if isinstance(init, str) else logged(init, data.log)
+        return replace(self, core=replace(self.core, init=start))
+
+    def with_equal_means(self) -> Self:
+        """The spec of a fit from before `equalize`, which stopped at ZS = 0."""
+        params = {**self.params, "equalize": "means"} if self.fair else self.params
+        return replace(self, params=params, mixer=replace(self.mixer, equalize="means"))
+
+    def as_stored(self, seed: int) -> Self:
+        """The spec that repeats a fit with this seed, in values that a store can hold."""
+        params = {name: value for name, value in self.params.items() if name not in _NOT_STORED}
+        if not isinstance(params["init"], str):
+            params["init"] = np.array(params["init"], np.float64)
+        if self.core.kernel and callable(self.core.kernel.function):
+            params["kernel"] = CALLABLE
+        return self.of(self.estimator, params | {"random_state": seed}, stored=True)
+
+
+def needs_whole_rows(params: Params) -> bool:
+    """Tell from its parameters, or a command's, whether a model cannot leave gaps out."""
+    return params.get("solver") == "pgd" or params.get("kernel") is not None

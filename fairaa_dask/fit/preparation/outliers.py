@@ -1,0 +1,101 @@
+"""The step before the solver that sets outliers aside, and what a result says of them."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fairaa_dask.errors import DataWarning
+from fairaa_dask.fit import validation
+from fairaa_dask.fit.options import CoreOptions
+from fairaa_dask.fit.preparation.sampling import Drawn, Sampling
+from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.recipe import unlogged
+from fairaa_dask.numerics.model import OutlierRule
+from fairaa_dask.numerics.moments import Moments
+from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.spaces import LinearSpace
+from fairaa_dask.passes.outliers import OutlierCounts, TrimmingPolicy
+from fairaa_dask.passes.reader import MissingPolicy, Reader
+from fairaa_dask.passes.sums import SumScan
+from fairaa_dask.records.outliers import OutlierCount, Outliers, WildEntry
+from fairaa_dask.solvers.outliers import outlier_rule
+from fairaa_dask.solvers.wild_rows import wild_rule
+
+_WILD_ROUNDS = 3
+"""The most searches for wild rows that may find some. Each of those costs reads."""
+
+
+@dataclass(frozen=True, eq=False)
+class FoundOutliers:
+    """The rule that sets rows aside and the rows that it met, or nothing if none are."""
+
+    rule: OutlierRule | None = None
+    counts: np.ndarray | None = None
+    """As `OutlierCounts` gives them."""
+    wild_entries: np.ndarray | None = None
+    """As `wild_rule` gives them, if those are the outliers."""
+
+    def record(
+        self,
+        attributes: Sequence[Attribute],
+        data: Data,
+        source_rows: Callable[[np.ndarray], np.ndarray],
+    ) -> Outliers | None:
+        """The counts by group or, with a warning, the wild entries under their `source_rows`."""
+        if self.counts is None:
+            return None
+        groups = (f"{each.name}={group}" for each in attributes for group in each.groups or ())
+        columns = zip(["all rows", *groups], *self.counts.astype(int).tolist(), strict=True)
+        total, *by_group = (OutlierCount(*column) for column in columns)
+        if self.wild_entries is None:
+            return Outliers(total, tuple(by_group))
+        rows, features = self.wild_entries[:, :2].T.astype(np.int64)
+        values = np.zeros((len(rows), data.X.shape[1]))
+        values[np.arange(len(rows)), features] = self.wild_entries[:, 2]
+        labels = data.column_labels or range(data.X.shape[1])
+        entries = zip(source_rows(rows), features, unlogged(values, data.log), strict=True)
+        wild = sorted((int(row), labels[int(j)], float(x[j])) for row, j, x in entries)
+        found = Outliers(total, (), tuple(WildEntry(*entry) for entry in wild))
+        warnings.warn(found.sentence(), DataWarning, stacklevel=2)
+        return found
+
+
+@dataclass(eq=False)
+class OutlierSearch:
+    """Decides on a sample which rows are outliers, and then draws the sample again without them."""
+
+    options: CoreOptions
+    policy: MissingPolicy
+    """What a read does to the rows before any is set aside."""
+    sampling: Sampling
+    found: FoundOutliers = field(default_factory=FoundOutliers)
+    _wild: list[np.ndarray] = field(default_factory=list)
+
+    def trims(self, drawn: Drawn, space_of: Callable[[Moments], LinearSpace]) -> bool:
+        """Make the rule for the share `trim`, and tell whether there is one."""
+        if trim := self.options.trim:
+            rule = outlier_rule(drawn.weighted, space_of, self.options.K, trim, self.sampling.seed)
+            self.found = FoundOutliers(rule)
+        return bool(trim)
+
+    def finds_wild_rows(self, drawn: Drawn, far: Rows) -> bool:
+        """Add any wild rows among the sample and the `far` rows to the rule, and tell if so."""
+        if not self.options.wild_rows or len(self._wild) == _WILD_ROUNDS:
+            return False
+        if more := wild_rule(drawn.statistics, drawn.probabilities, far, self.found.rule):
+            self._wild.append(more[1])
+            self.found = FoundOutliers(more[0], wild_entries=np.vstack(self._wild))
+        return bool(more)
+
+    def draw_again(self, reader: Reader) -> tuple[Reader, Drawn]:
+        """Return the reader that follows the rule, and its sample. That read counts outliers."""
+        validation.check_outlier_name(reader.data)
+        reader = replace(reader, policy=TrimmingPolicy.around(self.policy, self.found.rule))
+        counting = SumScan(OutlierCounts(tuple(each.levels for each in reader.attributes)))
+        others = {"outliers": counting, **self.sampling.others}
+        drawn = replace(self.sampling, others=others, title="setting outliers aside").draw(reader)
+        self.found = replace(self.found, counts=drawn.others["outliers"])
+        return reader, drawn

@@ -1,0 +1,164 @@
+"""The three stages of a fitted model. A `FitResult` is all three, and a function asks for one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fairaa_dask.fit.options import Spec
+from fairaa_dask.inputs.attributes import Attribute
+from fairaa_dask.inputs.data import Provenance
+from fairaa_dask.inputs.encoder.selection import log_columns
+from fairaa_dask.inputs.grids import Grid
+from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.model import Model
+from fairaa_dask.records.hiding import Hiding
+from fairaa_dask.records.leak import Leak
+from fairaa_dask.records.outliers import Outliers
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The figures of a fit. The names are those of the JSON summary and of the result store."""
+
+    rss: float
+    tss: float
+    explained_variance_ratio: float
+    objective: float
+    group_gap: float | None
+    frank_wolfe_gap: float
+    captured_variance: float | None
+    n_iter: int
+    n_passes: int
+    converged: bool
+    n_samples: int
+    n_dropped: int
+    n_filled: int
+    seed: int
+    fingerprint: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FittedStage:
+    """What every stage knows of its fit."""
+
+    spec: Spec
+    """The estimator and the options of the fit, as a store holds them."""
+    outcome: Outcome
+    archetypes: np.ndarray
+    """A = CX, of shape (K, d), in the data's own units."""
+    attributes: tuple[Attribute, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FittedEncoder(FittedStage):
+    """How the input became numbers, so that new rows are read alike and results get its labels."""
+
+    feature_names: tuple[str, ...] | None
+    grid: Grid | None
+    provenance: Provenance
+    deviations: np.ndarray | None = None
+    """Each feature's standard deviation as it was read, of shape (d,). Format 1 lacks them."""
+
+    @property
+    def log(self) -> tuple[int, ...]:
+        """The features that were fitted as their signed logarithm."""
+        names = self.feature_names or self.provenance.column_labels
+        return log_columns(self.spec.encoder.log, names, self.archetypes.shape[1])
+
+    @property
+    def input_columns(self) -> Sequence[str] | None:
+        """The names of the columns that the features are made of, if they have names."""
+        recipe = self.provenance.recipe
+        return (
+            (recipe.order or recipe.columns)
+            if recipe and recipe.categorical
+            else self.feature_names
+        )
+
+    @property
+    def not_features(self) -> list[str]:
+        """The columns that the fit took for attributes and weights."""
+        return [x for x in self.provenance.columns_beside if x not in (self.feature_names or ())]
+
+    def describe_encoder(self) -> dict[str, str]:
+        """Say, under a few headings, what was done to the values."""
+        said, outcome, options = {}, self.outcome, self.spec.encoder
+        if options.scale:
+            said["scale"] = "each variable counts once (`scale='none'` keeps the units)"
+        if outcome.n_dropped or outcome.n_filled:
+            ignored = options.missing == "ignore"
+            fate = "left out of the error (see `missing`)" if ignored else "filled"
+            said["missing values"] = (
+                f"{outcome.n_dropped:,} rows dropped, {outcome.n_filled:,} values {fate}"
+            )
+        return said
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FittedCore(FittedStage):
+    """What the solver found."""
+
+    model: Model
+    C: csr_array
+    """Of shape (K, n), over all the rows of the source."""
+    loss: np.ndarray
+    outliers: Outliers | None = None
+    """The rows that `trim` set aside, if it did."""
+
+    def describe_core(self) -> dict[str, str]:
+        """Say, under a few headings, how well the model fits, and in which space."""
+        outcome = self.outcome
+        said = {"explained variance": f"{outcome.explained_variance_ratio:.2%}"}
+        if outcome.group_gap is not None:
+            said["group gap"] = f"{outcome.group_gap:.2g}"
+        if isinstance(space := self.model.space, KernelSpace):
+            params = "".join(f", {name} = {x:.4g}" for name, x in space.kernel.params.items())
+            said["kernel"] = f"{space.kernel.function}{params}"
+            said["landmarks"] = (
+                f"{len(space.centre):,}, which capture {outcome.captured_variance:.1%}"
+            )
+        return said
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FittedMixer(FittedStage):
+    """What the final mixtures are like, and what they reveal. The mixer itself is the model's."""
+
+    usage: np.ndarray
+    """The mean of S over all rows, of shape (K,)."""
+    group_shares: np.ndarray
+    """For each group of each attribute in turn, its share of the weight."""
+    group_means: np.ndarray
+    """Each such group's mean of S, of shape (groups, K), or NaN for a tiny group."""
+    leak: Leak | None = None
+    """What the mixtures reveal, if the fit had a bound on that."""
+    hiding: Hiding | None = None
+    """What they were measured to reveal, if `equalize` was "auto"."""
+
+    @property
+    def mixer_cost(self) -> float:
+        """The explained variance ratio of the solver's mixtures, less that of the final ones."""
+        stated = self.leak or self.hiding
+        return stated.cost if stated else 0.0
+
+    @property
+    def needed_attributes(self) -> tuple[Attribute, ...]:
+        """The attributes that a row's mixture depends on: none in a plain or a blind model."""
+        return self.attributes if self.spec.fair and not self.spec.core.blind else ()
+
+    def describe_mixer(self) -> str:
+        """Say in a sentence which attributes the fit was fair to, and how strongly."""
+        core, names = self.spec.core, " and ".join(repr(each.name) for each in self.attributes)
+        if not core.fair:
+            return "No `sensitive_features` was given, so this is plain archetypal analysis."
+        if self.hiding:
+            return self.hiding.sentence()
+        if self.leak:
+            blind = ", blind" * core.blind
+            return f"Bounding the leak of {names}{blind}, with max_leak = {self.leak.max_leak:g}."
+        stated = f"with {'lam' if core.paper_scale else 'fairness'} = {core.strength:g}"
+        strength = "as a strict constraint" if core.strength == np.inf else stated
+        by = f"a prediction of {names}" if core.blind else names
+        return f"Aiming at equal mean mixtures by {by}, {strength}."
