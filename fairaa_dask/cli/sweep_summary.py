@@ -17,7 +17,7 @@ from fairaa_dask.storage.format import CELLS
 _HIDING = (
     "Hiding: the balanced accuracy with which classifiers read the attribute back from the final "
     "mixtures of held-out rows, with its 95% interval. Quote this. It is measured, where a bound "
-    "from max_leak is counted. The cost is in points of explained variance, on the sample."
+    "from `max_leak` is counted. The cost is in points of explained variance, on the sample."
 )
 
 
@@ -27,13 +27,13 @@ def show_sweep(sweep: Sweep, out: str, *, as_json: bool) -> None:
         say(codec.as_json({**sweep_facts(sweep), "out": out}), out)
         return
     example = sweep["cell"].sel(k=sweep.suggested_k or sweep["k"].values[-1]).values[-1]
-    cell = f"{out.rstrip('/')}/{CELLS}/{example}"
-    ending = f"Wrote {out}. fairaa transform takes any cell's model, such as {cell}."
+    model = f"{out.rstrip('/')}/{CELLS}/{example}"
+    ending = f"Wrote {out}. fairaa transform takes any of its models, such as {model}."
     say("\n".join([*sweep_lines(sweep), "", ending]), out)
 
 
 def sweep_facts(sweep: Sweep) -> dict[str, Any]:
-    """Return a sweep's JSON summary: what all cells share, and a record for each cell."""
+    """Return a sweep's JSON summary: what all models share, and a record for each model."""
     varying = [name for name, variable in sweep.data_vars.items() if "k" in variable.dims]
     found = {**sweep.attrs, "elbow": sweep.elbow}
     found |= {"suggested_k": sweep.suggested_k, "reason": sweep.reason}
@@ -44,34 +44,34 @@ def sweep_facts(sweep: Sweep) -> dict[str, Any]:
     found.pop("archetype", None)
     found["conversion"] = next(iter(results_of(sweep).values())).provenance.conversion
     found["cells"] = [
-        {name: cell[name].values for name in ("k", sweep.strength, *varying)}
-        for cell in _cells(sweep)
+        {name: model[name].values for name in ("k", sweep.strength, *varying)}
+        for model in _models(sweep)
     ]
     return found
 
 
 def sweep_lines(sweep: Sweep) -> list[str]:
     """Return a sweep's summary in words: its models, each attribute's audits, and the K to take."""
-    attrs, cells = sweep.attrs, _cells(sweep)
+    attrs, models = sweep.attrs, _models(sweep)
     title = (
         f"{attrs['estimator']}: {sweep['cell'].size} models of {attrs['n_samples']:,} rows; "
         f"reads of X: {attrs['n_passes']}"
     )
-    text = [title, "", *_table([_row(cell, sweep.strength) for cell in cells]), ""]
+    text = [title, "", *_table([_row(model, sweep.strength) for model in models]), ""]
     text += [*(line for each in _legend(sweep) for line in wrapped(each)), ""]
-    if hiding := [_hiding_row(cell, sweep.strength) for cell in cells if hides(cell)]:
+    if hiding := [_hiding_row(model, sweep.strength) for model in models if hides(model)]:
         text += [*wrapped(_HIDING), "", *_table(hiding), ""]
     for u in range(sweep.sizes.get("attribute", 0)):
-        rows = [_audit_row(cell.isel(attribute=u), sweep.strength) for cell in cells]
+        rows = [_audit_row(model.isel(attribute=u), sweep.strength) for model in models]
         text += [*wrapped(_audit_title(sweep.isel(attribute=u))), "", *_table(rows), ""]
     return [*text, *_elbows(sweep), "", *_suggestions(sweep)]
 
 
-def _cells(sweep: Sweep) -> list[xr.Dataset]:
-    """Select each cell of a sweep, with K varying fastest."""
+def _models(sweep: Sweep) -> list[xr.Dataset]:
+    """Select each model of a sweep, with K varying fastest."""
     pairs = itertools.product(sweep[sweep.strength].values, sweep["k"].values)
-    cells = [sweep.sel({"k": k, sweep.strength: value}) for value, k in pairs]
-    return [cell.isel(archetype=slice(int(cell["k"])), missing_dims="ignore") for cell in cells]
+    models = [sweep.sel({"k": k, sweep.strength: value}) for value, k in pairs]
+    return [model.isel(archetype=slice(int(model["k"])), missing_dims="ignore") for model in models]
 
 
 def _table(rows: list[dict[str, str]]) -> list[str]:
@@ -79,37 +79,37 @@ def _table(rows: list[dict[str, str]]) -> list[str]:
     return aligned([list(rows[0]), *(list(row.values()) for row in rows)])
 
 
-def _place(cell: xr.Dataset, strength: str) -> dict[str, str]:
+def _place(model: xr.Dataset, strength: str) -> dict[str, str]:
     """Format the columns that say which model a row is about."""
-    row = {strength: f"{cell[strength].item():g}"} if "group_gap" in cell else {}
-    return row | {"K": str(cell["k"].item())}
+    row = {strength: f"{model[strength].item():g}"} if "group_gap" in model else {}
+    return row | {"K": str(model["k"].item())}
 
 
-def _row(cell: xr.Dataset, strength: str) -> dict[str, str]:
-    """Format one cell's figures, by the heading of their column."""
-    row = _place(cell, strength) | {"explained": f"{cell['explained_variance_ratio'].item():.2%}"}
-    if "held_out_error" in cell:
-        error, se = cell["held_out_error"].item(), cell["held_out_se"].item()
+def _row(model: xr.Dataset, strength: str) -> dict[str, str]:
+    """Format one model's figures, by the heading of their column."""
+    row = _place(model, strength) | {"explained": f"{model['explained_variance_ratio'].item():.2%}"}
+    if "held_out_error" in model:
+        error, se = model["held_out_error"].item(), model["held_out_se"].item()
         row["held-out error"] = f"{error:.1%} ± {100 * se:.{1 + (se < 0.001)}f}"
-    usage = cell["smallest_usage"].item()
+    usage = model["smallest_usage"].item()
     row["least used"] = f"{usage:.{1 + (usage < 0.01)}%}"
-    if "instability" in cell:
-        row["instability"] = f"{cell['instability'].item():.2f}"
-    if "group_gap" in cell:
-        row["gap"] = f"{cell['group_gap'].item():.2g}"
-    if "leak_expected" in cell:
-        row["expected"] = f"{cell['leak_expected'].item():.3f}"
-        row["counted"] = f"{cell['leak_bound'].item():.3f}"
-        row["cells"] = f"{cell['n_cells'].item():,}"
-    return row | {"converged": "yes" if cell["converged"] else "no"}
+    if "instability" in model:
+        row["instability"] = f"{model['instability'].item():.2f}"
+    if "group_gap" in model:
+        row["gap"] = f"{model['group_gap'].item():.2g}"
+    if "leak_expected" in model:
+        row["expected"] = f"{model['leak_expected'].item():.3f}"
+        row["counted"] = f"{model['leak_bound'].item():.3f}"
+        row["mixtures"] = f"{model['n_cells'].item():,}"
+    return row | {"converged": "yes" if model["converged"] else "no"}
 
 
-def _hiding_row(cell: xr.Dataset, strength: str) -> dict[str, str]:
-    """Format what one cell measured of its own leak, by the heading of the column."""
-    explained, cost = cell["explained_variance_ratio"].item(), cell["hiding_cost"].item()
-    row = _place(cell, strength) | {"of": "-", "read back": "unchecked", "chance": "-"}
-    if score := read_back_of(cell):
-        row["of"], row["chance"] = cell["leak_of"].item(), f"{cell['leak_chance'].item():.1%}"
+def _hiding_row(model: xr.Dataset, strength: str) -> dict[str, str]:
+    """Format what one model measured of its own leak, by the heading of the column."""
+    explained, cost = model["explained_variance_ratio"].item(), model["hiding_cost"].item()
+    row = _place(model, strength) | {"of": "-", "read back": "unchecked", "chance": "-"}
+    if score := read_back_of(model):
+        row["of"], row["chance"] = model["leak_of"].item(), f"{model['leak_chance'].item():.1%}"
         row["read back"] = f"{score.value:.1%} ({score.low:.1%} to {score.high:.1%})"
     return row | {
         "explained at equal means": f"{explained + cost:.2%}",
@@ -151,7 +151,7 @@ def _legend(sweep: Sweep) -> list[str]:
     if "leak_expected" in sweep:
         text.append(
             "expected: the best possible classifier's balanced accuracy on new rows. Quote this. "
-            "counted: the same on the fitted rows. cells: the number of distinct mixtures."
+            "counted: the same on the fitted rows. mixtures: how many distinct ones there are."
         )
         text += filter(None, [left_out_note(sweep)])
     return text
@@ -168,12 +168,12 @@ def _audit_title(one: xr.Dataset) -> str:
     return text + caveat * ("leak_expected" in one or hides(one))
 
 
-def _audit_row(cell: xr.Dataset, strength: str) -> dict[str, str]:
-    """Format one cell's audit of one attribute, by the heading of the column."""
-    verdict = Verdict(cell["verdict"].item())
-    doubt = doubt_of(cell) if verdict is Verdict.NO_LEAK else None
-    scores = {kind: _score(cell[f"{kind}_score"]) for kind in ("linear", "trees")}
-    return _place(cell, strength) | scores | {"verdict": doubt or verdict.words}
+def _audit_row(model: xr.Dataset, strength: str) -> dict[str, str]:
+    """Format one model's audit of one attribute, by the heading of the column."""
+    verdict = Verdict(model["verdict"].item())
+    doubt = doubt_of(model) if verdict is Verdict.NO_LEAK else None
+    scores = {kind: _score(model[f"{kind}_score"]) for kind in ("linear", "trees")}
+    return _place(model, strength) | scores | {"verdict": doubt or verdict.words}
 
 
 def _score(score: xr.DataArray) -> str:

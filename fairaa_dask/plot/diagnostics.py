@@ -13,14 +13,14 @@ from fairaa_dask.evaluation.choosing import explained_before_hiding, hides
 from fairaa_dask.evaluation.table import STRENGTHS, left_out_note
 from fairaa_dask.plot import style
 from fairaa_dask.plot.style import Canvas, styled
-from fairaa_dask.plot.view import View
+from fairaa_dask.plot.view import View, checked_name
 from fairaa_dask.records.audit import BALANCED_ACCURACY, AttributeAudit, Audit
 
 _RESOLUTION = 1e-4
 """Relative changes in the objective below this are drawn flat, so that rounding does not show."""
 
 _MOST_CURVES = 7
-"""The trade-off shows this many values of K at most, one for each colour of the palette."""
+"""The trade-off shows this many values of K at most, so that their labels have room."""
 
 STRENGTH_WORDS = {"fairness": "fairness", "lam": "penalty λ", "max_leak": "allowed leak"}
 
@@ -42,10 +42,6 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
         A fitted or loaded estimator.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -69,10 +65,6 @@ def elbow(sweep: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         What `sweep` returned, or a selection of it.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -101,10 +93,6 @@ def tradeoff(sweep: xr.Dataset, *, attribute: str | None = None, ax: Axes | None
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
-    Returns
-    -------
-    matplotlib.axes.Axes
-
     Examples
     --------
     >>> import numpy as np
@@ -126,10 +114,6 @@ def audit(subject: Any, *, ax: Axes | None = None) -> Axes:
         An audit, or a model that has had one.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -277,14 +261,14 @@ def checked_sweep(sweep: Any) -> xr.Dataset:
 
 
 def _leakage(sweep: xr.Dataset, attribute: str | None) -> tuple[xr.DataArray, str, float | None]:
-    """Return each cell's leakage, the axis's label, and the chance level if there is one."""
+    """Return each model's leakage, the axis's label, and the chance level if there is one."""
     if "attribute" in sweep.dims:
         known = sweep["attribute"].values.tolist()
-        if attribute not in (None, *known):
+        if checked_name(attribute) not in (None, *known):
             raise InputError(f"The sweep has no attribute {attribute!r}; it has {known}.")
         sweep = sweep.isel(attribute=0 if attribute is None else known.index(attribute))
     if "leak_expected" in sweep:
-        # The audit's scores would flatter these models: their cells balance the fitted rows.
+        # The audit's scores would flatter these models: their leaves balance the fitted rows.
         meaning = "the best classifier's expected balanced accuracy on new rows (chance is dashed)"
         return sweep["leak_expected"], f"Leakage: {meaning}", 0.5
     if "linear_score" in sweep:

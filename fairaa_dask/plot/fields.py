@@ -13,11 +13,13 @@ from matplotlib.ticker import FuncFormatter
 from fairaa_dask.errors import InputError
 from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.descriptions.members import described_by_members
+from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.plot import style
+from fairaa_dask.plot.colours import archetype_colour
 from fairaa_dask.plot.layout import Heading, subplots
 from fairaa_dask.plot.style import Canvas, styled
-from fairaa_dask.plot.view import EASTWARD, View
+from fairaa_dask.plot.view import EASTWARD, USAGE, View
 
 
 def maps(
@@ -76,7 +78,7 @@ def draw_maps(
 ) -> np.ndarray:
     """Draw the plot of `maps` on a canvas, or on `ax` if that is given."""
     values = _values(view, field, at, anomaly).isel(archetype=view.shown_archetypes)
-    meaning = f"{scale_label(values, anomaly)}.{view.which_archetypes}".rstrip(".")
+    meaning = f"{scale_label(values, anomaly)}. {USAGE}{view.which_archetypes}"
     titles = headings(view)
     if described_by_members(view.result):
         texts = descriptions(view.result)
@@ -87,7 +89,7 @@ def draw_maps(
 def headings(view: View) -> list[Heading]:
     """Head each shown archetype's panel with its name and its mean share of a row."""
     labels, usage = view.result.labels, view.result.usage
-    return [Heading(k, f"{labels[k]} ({style.percent(usage[k])})") for k in view.shown_archetypes]
+    return [Heading(k, f"{labels[k]} ({share_text(usage[k])})") for k in view.shown_archetypes]
 
 
 def draw_fields(
@@ -112,7 +114,7 @@ def draw_fields(
     norm = Normalize(0, 1) if shares else _scale(values.values, diverging)
     for panel, title, own in zip(axes, titles, values, strict=True):
         if values.ndim == 2:
-            panel.plot(_places(own, 0), own.values, color=style.archetype_colour(title.k))
+            panel.plot(_places(own, 0), own.values, color=archetype_colour(title.k))
             panel.update_datalim([(_places(own, 0)[0], y) for y in (norm.vmin, norm.vmax)])
         else:
             colours = "YlGnBu" if shares else "RdBu_r" if diverging else "viridis"
@@ -139,7 +141,7 @@ def draw_fields(
 
 
 def _scale(values: np.ndarray, diverging: bool) -> Normalize:
-    """Return a colour scale that a few extreme cells do not stretch."""
+    """Return a colour scale that a few extreme grid points do not stretch."""
     finite = values[np.isfinite(values)]
     low, high = np.quantile(finite, [0.002, 0.998]) if finite.size else (0.0, 1.0)
     reach = max(-low, high) or 1.0
@@ -181,7 +183,7 @@ def _places(values: xr.DataArray, axis: int) -> np.ndarray:
 
 def _map(ax: Axes, values: xr.DataArray, norm: Normalize, colours: str) -> Any:
     """Draw one map, of dimensions (up, across), and return its mesh."""
-    ax.set_facecolor(style.FAINT)  # what shows through masked cells
+    ax.set_facecolor(style.FAINT)  # what shows through masked grid points
     across, up = _places(values, 1), _places(values, 0)
     if values.dims[0] not in values.coords and not any(c.ndim == 2 for c in values.coords.values()):
         ax.invert_yaxis()  # with no coordinates it is an image, whose first row is at the top

@@ -9,7 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.plot import style
+from fairaa_dask.plot.colours import archetype_colour
 from fairaa_dask.plot.style import Canvas
 from fairaa_dask.plot.view import View
 
@@ -91,7 +93,7 @@ def _head(ax: Axes, heading: Heading, inches: float) -> None:
     """Write a heading above Axes that are so many inches wide."""
     title, remark = _wrapped(heading, inches)
     pad = 4 + 9.5 * len(remark.splitlines())
-    ax.set_title(title, color=style.archetype_colour(heading.k), size=9.5, pad=pad + 1)
+    ax.set_title(title, color=archetype_colour(heading.k), size=9.5, pad=pad + 1)
     if remark:
         place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
         ax.annotate(remark, (0.5, 1), (0, 2), ha="center", va="bottom", size=7.5, **place)
@@ -167,9 +169,9 @@ class Panels:
         canvas.names_key(ax, listed)
         panels = cls(ax, archetypes, columns, len(names), heading)
         for k in archetypes:
-            panels._frame(k, style.percent(view.result.usage[k]), ticks, row_inches)
+            panels._frame(k, share_text(view.result.usage[k]), ticks, row_inches)
         for k, title in titles.items():
-            (x, y), colour = panels.origin(k), style.archetype_colour(k)
+            (x, y), colour = panels.origin(k), archetype_colour(k)
             look: dict[str, Any] = {"color": colour, "weight": "bold", "size": 8.5}
             ax.text(x + 0.5, y - 0.5 - 0.32 / row_inches, title, ha="center", va="bottom", **look)
         names.write(ax, [number * band for number in range(bands)])

@@ -14,9 +14,10 @@ from fairaa_dask.fit.descriptions.variables import Trait, Variables
 from fairaa_dask.inputs.recipe import logged
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.plot import style
+from fairaa_dask.plot.colours import archetype_colour
 from fairaa_dask.plot.layout import Panels, RowNames
 from fairaa_dask.plot.style import Canvas, styled
-from fairaa_dask.plot.view import View
+from fairaa_dask.plot.view import USAGE, View
 from fairaa_dask.records.summary import Mixing
 
 FEATURES_SHOWN = 16
@@ -55,10 +56,6 @@ def profiles(
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
-    Returns
-    -------
-    matplotlib.axes.Axes
-
     Examples
     --------
     >>> import numpy as np
@@ -81,10 +78,6 @@ def distributions(model: Any, *, attribute: str | None = None, ax: Axes | None =
         The sensitive attribute to show. By default, the first.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -118,7 +111,7 @@ def draw_profiles(
         ax = _bars(view, canvas, names, traits)
         text = (
             "A bar runs from the mean of all rows, under “all”, to the archetype's value. Each "
-            "line has its own scale. Beside an archetype's number is its mean share of a row."
+            f"line has its own scale. {USAGE}"
         )
     if any(trait.logged for trait in first):
         text += " * A mean on a log scale, where large values count for less."
@@ -149,7 +142,7 @@ def draw_distributions(view: View, canvas: Canvas, attribute: str | None = None)
     colours = [style.series_marks(group.colour)["color"] for group in split.groups]
     text = (
         "Each archetype's share of a row. The bar spans the middle 50% of the rows and the line "
-        "the middle 80%. The ring is the mean."
+        "the middle 80%. The ring is the mean, and beside each archetype is that of all rows."
     )
     thickness = min(7.0, 26 * row_inches)
     if split.plain:
@@ -186,7 +179,7 @@ def _bars(view: View, canvas: Canvas, names: RowNames, traits: Mapping[int, list
     ax, spans = panels.ax, _spans(view, traits)
     outline: list[Any] = [withStroke(linewidth=2.0, foreground="white")]
     for (k, own), (lengths, lows, highs) in zip(traits.items(), spans, strict=True):
-        (x, y), colour = panels.origin(k), style.archetype_colour(k)
+        (x, y), colour = panels.origin(k), archetype_colour(k)
         middle, places = x + 0.5, y + np.arange(len(own))
         # That an archetype lacks a category says less than that it has one.
         absent = [
@@ -236,8 +229,8 @@ def _heat_map(
 ) -> Axes:
     """Draw the traits as a heat map of their scores, in as many bands as the width needs."""
     archetypes = list(traits)
-    cell = 0.1 + 0.062 * max(3, *(len(x.value_text) for own in traits.values() for x in own))
-    bands = -(-len(archetypes) // max(2, int((canvas.width - names.inches) / cell)))
+    inches = 0.1 + 0.062 * max(3, *(len(x.value_text) for own in traits.values() for x in own))
+    bands = -(-len(archetypes) // max(2, int((canvas.width - names.inches) / inches)))
     bands = canvas.bands(bands, 0.2 * (len(names) + 2))
     columns, band = -(-len(archetypes) // bands), len(names) + 1.7
     below = 0.6 + 0.35 * canvas.narrow + canvas.names_height(view.names)

@@ -11,6 +11,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.fit.descriptions.numbers import decimals_for, pair_texts
 from fairaa_dask.interpretation.associations import fields_of, of_field
 from fairaa_dask.plot import fields, style
+from fairaa_dask.plot.colours import archetype_colour
 from fairaa_dask.plot.layout import Heading, subplots
 from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import MOST_ARCHETYPES
@@ -125,11 +126,13 @@ def _maps(
     statistic: str,
     which: str,
 ) -> np.ndarray:
-    """Draw each archetype's correlation with every cell, or its mean less the overall one."""
+    """Draw each archetype's correlation with every grid point, or its mean less the overall one."""
     values = (
         found["correlation"] if statistic == "correlation" else found["mean"] - found["overall"]
     )
-    values = values.rename(found.attrs["field"] or "each cell").assign_attrs(found["mean"].attrs)
+    values = values.rename(found.attrs["field"] or "each grid point").assign_attrs(
+        found["mean"].attrs
+    )
     values = fields.selected(values, at)
     meaning = f"Correlation of {fields.field_name(values)} with the archetype's share"
     if statistic == "mean":
@@ -160,7 +163,7 @@ def _lists(
     end = next((end for end in (0.1, 0.2, 0.5) if largest <= end), 1.0)
     for i, (panel, own) in enumerate(zip(axes, chosen, strict=True)):
         lines = [_line(found["variable"].values[j], means[:, j], i, overall[j]) for j in own]
-        _list(panel, style.archetype_colour(titles[i].k), correlations[i, own], lines)
+        _list(panel, archetype_colour(titles[i].k), correlations[i, own], lines)
         ticks = [-end, 0, end] if bottom else [0, end / 2, end]
         panel.set(xlim=(ticks[0], end), ylim=(rows - 0.4, -0.6))
         panel.set_xticks(ticks, [f"{tick:g}".replace("-", "−") for tick in ticks])

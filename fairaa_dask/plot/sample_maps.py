@@ -1,4 +1,4 @@
-"""`mixture_maps` draws S as maps, where the samples are the cells of a grid."""
+"""`mixture_maps` draws S as maps, where the samples are grid points."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,20 +11,20 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.plot import means, style
 from fairaa_dask.plot.fields import draw_fields, headings
 from fairaa_dask.plot.style import Canvas, styled
-from fairaa_dask.plot.view import View
+from fairaa_dask.plot.view import USAGE, View
 
-_MOST_CELLS = 400
-"""A map has at most this many cells along a side, which is about one for each pixel."""
+_MOST_POINTS = 400
+"""A map has at most this many points along a side, which is about one for each pixel."""
 
 _EVEN = 0.1
 """Coordinates are evenly spaced if each step is this near to a multiple of the least, in steps."""
 
 
 def mixture_maps(model: Any, *, ax: Axes | Sequence[Axes] | np.ndarray | None = None) -> np.ndarray:
-    """Draw a map of each archetype's share, for a fit whose samples were the cells of a grid.
+    """Draw a map of each archetype's share, for a fit whose samples were grid points.
 
-    Cells that the fit dropped are grey. Any further sample dimension is averaged over, and so are
-    neighbouring cells if a side has over 400. This reads all of S once, in bounded memory.
+    Points that the fit dropped are grey. Any further sample dimension is averaged over, and so are
+    neighbouring points if a side has over 400. This reads all of S once, in bounded memory.
 
     Parameters
     ----------
@@ -58,23 +58,24 @@ def draw_mixture_maps(view: View, canvas: Canvas, ax: Any = None) -> np.ndarray:
     view.need_mixtures()
     if not (axes := view.mapped_samples) or view.grid is None:
         raise InputError(
-            "This plot needs samples that are the cells of a map, as after a fit with "
+            "This plot needs samples that are the grid points of a map, as after a fit with "
             'sample_dims=("lat", "lon"). For samples in time use series, and for archetypes that '
             "are maps use maps."
         )
     dims, dropped = [axis.name for axis in axes], view.result.outcome.n_dropped > 0
-    found = means.binned(view.result, axes, _MOST_CELLS)
+    found = means.binned(view.result, axes, _MOST_POINTS)
     sides = [_side(np.unique(centres), dropped) for centres in found.centres.T]
     up, across = map(np.searchsorted, sides, found.centres.T)
-    cells = np.full((len(view.shown_archetypes), *map(len, sides)), np.nan)
-    cells[:, up, across] = found.means[:, view.shown_archetypes].T
-    values = xr.DataArray(cells, dict(zip(dims, sides, strict=True)), ("archetype", *dims))
+    shares = np.full((len(view.shown_archetypes), *map(len, sides)), np.nan)
+    shares[:, up, across] = found.means[:, view.shown_archetypes].T
+    values = xr.DataArray(shares, dict(zip(dims, sides, strict=True)), ("archetype", *dims))
 
-    text = "Each archetype's share of a cell"
+    text = "Each archetype's share of a grid point"
     if others := [style.label(dim) for dim in view.grid.sample_dims if dim not in dims]:
         text += f", averaged over {' and '.join(others)}"
-    text += "." + " Neighbouring cells are averaged." * found.merged
-    text += " Grey cells have no data." * bool(np.isnan(cells).any()) + view.which_archetypes
+    text += "." + " Neighbouring points are averaged." * found.merged
+    text += " Grey points have no data." * bool(np.isnan(shares).any())
+    text += f" {USAGE}{view.which_archetypes}"
     panels = draw_fields(canvas, ax, values, headings(view), text, diverging=False, shares=True)
     if not any(axis.stored for axis in axes):
         for panel in panels:
@@ -85,7 +86,7 @@ def draw_mixture_maps(view: View, canvas: Canvas, ax: Any = None) -> np.ndarray:
 def _side(centres: np.ndarray, dropped: bool) -> np.ndarray:
     """Add to a side's sorted centres those that an even spacing lacks, so that they stay blank.
 
-    A whole line of cells is absent if the fit dropped it, or if longitudes pass through 360.
+    A whole line of points is absent if the fit dropped it, or if longitudes pass through 360.
     """
     if len(gaps := np.diff(centres)) < 2:
         return centres

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.spatial import ConvexHull, QhullError
 
+from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.plot import style
 from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import MOST_ARCHETYPES, View
@@ -47,10 +48,6 @@ def simplex(model: Any, *, attribute: str | None = None, ax: Axes | None = None)
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
-    Returns
-    -------
-    matplotlib.axes.Axes
-
     Examples
     --------
     >>> import numpy as np
@@ -76,10 +73,6 @@ def projection(model: Any, *, attribute: str | None = None, ax: Axes | None = No
         The sensitive attribute to show. By default, the first.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -289,7 +282,7 @@ def _key_labels(canvas: Canvas, split: Split) -> list[str]:
     if split.name is None:
         return []
     most = 17 if canvas.narrow and len(split.groups) > 4 else 28
-    return [f"{style.label(g.label, most)} ({style.percent(g.share)})" for g in split.groups]
+    return [f"{style.label(g.label, most)} ({share_text(g.share)})" for g in split.groups]
 
 
 def _key(ax: Axes, canvas: Canvas, split: Split) -> None:

@@ -8,13 +8,18 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.plot import means, style
+from fairaa_dask.plot.colours import archetype_colour
 from fairaa_dask.plot.coordinates import Coordinate, coordinate_of
 from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import View
 
 _MOST_BARS = 30
 """Beyond this many groups the smallest share a bar, so that the figure fits a page."""
+
+_TOLD_BY_COLOUR = 7
+"""More archetypes are hard to tell apart by colour alone, so the bars show their numbers."""
 
 _CHARACTER_INCHES = 0.085
 """The room that a character takes in a bar. A share is written only where it fits."""
@@ -65,10 +70,6 @@ def composition(model: Any, by: Any = None, *, ax: Axes | None = None) -> Axes:
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
-    Returns
-    -------
-    matplotlib.axes.Axes
-
     Examples
     --------
     >>> import numpy as np
@@ -86,7 +87,7 @@ def draw_composition(view: View, canvas: Canvas, by: Any = None) -> Axes:
     bars, archetypes = _bars(view, by).pooled(), view.shown_archetypes
     most = 16 if canvas.narrow else 34
     names = [
-        f"{style.label(label, most)} ({style.percent(share)})"
+        f"{style.label(label, most)} ({share_text(share)})"
         for label, share in zip(bars.labels, bars.shares, strict=True)
     ]
     keys = view.names or {k: view.result.labels[k] for k in archetypes}
@@ -95,10 +96,9 @@ def draw_composition(view: View, canvas: Canvas, by: Any = None) -> Axes:
     inches = canvas.width - 0.3 - 0.075 * max(map(len, names))
     left = np.zeros(len(places))
     for k in archetypes:
-        colour = style.archetype_colour(k)
+        colour = archetype_colour(k)
         drawn = ax.barh(places, shares[:, k], 0.78, left=left, color=colour, ec="white", lw=0.6)
-        # Colours repeat among many archetypes, so their numbers must tell them apart.
-        number = f"{k}: " * (view.K > style.N_ARCHETYPE_COLOURS)
+        number = f"{k}: " * (view.K > _TOLD_BY_COLOUR)
         texts = [_fitting([f"{number}{x:.0%}", number[:-2]], x * inches) for x in shares[:, k]]
         ax.bar_label(drawn, texts, label_type="center", color="white", size=8)
         left = left + shares[:, k]
@@ -106,7 +106,10 @@ def draw_composition(view: View, canvas: Canvas, by: Any = None) -> Axes:
     ax.set(xlim=(0, 1), ylim=(places[-1] + 0.6, -0.6), xticks=[], frame_on=False)
     canvas.names_key(ax, keys)
     group = f"by {style.label(bars.title, 40)}" if bars.title else "in each group"
-    text = f"The mean mixture {group}. In brackets is the group's share of the rows."
+    text = (
+        f"The mean mixture {group}: each archetype's share of the group's average row. In brackets "
+        "is the group's share of the rows."
+    )
     style.note(ax, canvas, text + bars.remark + view.which_archetypes)
     return ax
 

@@ -18,17 +18,12 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
+from fairaa_dask.plot.colours import archetype_colour, group_colour
 from fairaa_dask.records.summary import Group
 
 INK, MUTED, FAINT, PALE = "#1f2933", "#5c6773", "#c9cfd6", "#f1f3f5"
 
-# Okabe and Ito's colours for groups and Tol's muted ones for archetypes, both made for
-# colour-blind readers. No palette has twelve that all can tell apart, so a group has a shape too,
-# and an archetype its number.
-_GROUP_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#333333")
 _SHAPES = "o^sDvP"
-_ARCHETYPE_COLOURS = ("#332288", "#882255", "#117733", "#999933", "#44aa99", "#aa4499", "#cc6677")
-N_ARCHETYPE_COLOURS = len(_ARCHETYPE_COLOURS)
 
 WIDTH = 8.4
 """A figure's usual width in inches, which suits a page or a notebook."""
@@ -216,20 +211,11 @@ def as_percent(value: float, _: float) -> str:
     return f"{round(100 * value, 6) + 0:g}%"
 
 
-def percent(share: float) -> str:
-    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
-
-
-def archetype_colour(k: int) -> str:
-    return _ARCHETYPE_COLOURS[k % len(_ARCHETYPE_COLOURS)]
-
-
 def series_marks(place: int | None) -> dict[str, Any]:
     """Return the colour and marker of the series at this place, or grey for None."""
     if place is None:
         return {"color": "#74808c", "marker": "o"}
-    colour, shape = _GROUP_COLOURS[place % len(_GROUP_COLOURS)], _SHAPES[place % len(_SHAPES)]
-    return {"color": colour, "marker": shape}
+    return {"color": group_colour(place), "marker": _SHAPES[place % len(_SHAPES)]}
 
 
 def group_handles(groups: Sequence[Group]) -> list[Line2D]:

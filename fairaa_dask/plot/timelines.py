@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.plot import means, style
+from fairaa_dask.plot.colours import archetype_colour
 from fairaa_dask.plot.coordinates import ROW, Batch, Coordinate, coordinate_of, coordinates
 from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import View
@@ -45,10 +46,6 @@ def series(model: Any, along: Any = None, *, ax: Axes | None = None) -> Axes:
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
-    Returns
-    -------
-    matplotlib.axes.Axes
-
     Examples
     --------
     >>> import numpy as np
@@ -74,7 +71,7 @@ def draw_series(view: View, canvas: Canvas, along: Any = None) -> Axes:
     alone = np.array([0, *gaps])[alone]
     floors = -_PITCH * np.arange(len(archetypes))
     for floor, k in zip(floors, archetypes, strict=True):
-        colour, shares = style.archetype_colour(k), floor + found.means[:, k]
+        colour, shares = archetype_colour(k), floor + found.means[:, k]
         line = np.insert(x, gaps, x[gaps]), np.insert(shares, gaps, np.nan)
         ax.axhspan(floor, floor + 1, color=style.PALE, lw=0, zorder=0)
         ax.fill_between(*line, floor, color=colour, alpha=0.3, lw=0)

@@ -31,6 +31,19 @@ _DOTS = 3_000
 """At most this many rows of those blocks are drawn. More would cover one another."""
 
 
+USAGE = "The percentage beside an archetype is its share of the average row's mixture."
+
+
+def checked_name(name: Any) -> str | None:
+    """Return the name of an attribute, or raise if its values were given instead."""
+    if name is None or isinstance(name, str):
+        return name
+    raise InputTypeError(
+        f"attribute takes the name of one that the fit had, not a {type(name).__name__}. To "
+        "compare any other groups of the rows, use plot.composition(model, by=labels)."
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     """A view wraps a fit's result, and answers the questions that several plots ask of it."""
@@ -73,7 +86,7 @@ class View:
 
     @property
     def only_maps(self) -> bool:
-        """Whether every feature is a cell of a map, so that a list of features would say little."""
+        """Whether every feature is a grid point, so that a list of features would say little."""
         return self.grid is not None and len(self.mapped_fields) == len(self.grid.fields)
 
     @property
@@ -114,7 +127,7 @@ class View:
         return self.summary
 
     def feature_name(self, column: int) -> str:
-        """Return a column's name, its cell's label on a grid, or else its number."""
+        """Return a column's name, its grid point's label, or else its number."""
         return Variables(self.result).feature_name(int(column))
 
     def split(self, attribute: str | None) -> Split:
@@ -122,7 +135,7 @@ class View:
 
         With no summary, an undivided split is made from a little of S.
         """
-        if self.summary is None and attribute is None and self.has_mixtures:
+        if checked_name(attribute) is None and self.summary is None and self.has_mixtures:
             return self._undivided
         splits = self.needed_summary().splits
         for split in splits:
@@ -222,7 +235,7 @@ class View:
 
     @property
     def few_mixtures(self) -> str:
-        """A sentence for the note, if S takes only the values of its cells."""
+        """A sentence for the note, if S takes only the values of a tree's leaves."""
         leak = self.result.leak
         return f" The fair fit has only {leak.n_cells:,} different mixtures." if leak else ""
 

@@ -2,27 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from fairaa_dask import __version__
-from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.errors import InputError
 from fairaa_dask.evaluation.table import Sweep, with_both_dimensions
 from fairaa_dask.fit.descriptions.members import leading_members
 from fairaa_dask.fit.disclosures import disclosures, order_test_of
+from fairaa_dask.interpretation.associations import checked
 from fairaa_dask.plot.view import View
-from fairaa_dask.report import associations, findings, pictures, reproduction
+from fairaa_dask.report import findings, pictures, reproduction
 from fairaa_dask.report.displays import render
 from fairaa_dask.report.values import is_tabular, value_table
-from fairaa_dask.storage.files import attempting
-from fairaa_dask.storage.leases import replacing_as_owner
-from fairaa_dask.storage.locations import Location, exists, filesystem, is_url
-
-_MARK = b'<meta name="generator" content="fairaa-dask'
-"""Every report has this near its start, which tells it from a user's own file."""
+from fairaa_dask.report.writing import check_report, write_html
+from fairaa_dask.storage.locations import Location
 
 _LEADING_VARIABLES = 12
 """The table of values shows this many variables by default, which fit on a screen."""
@@ -110,30 +105,9 @@ def write_report(
 
 
 def write_page(result: Any, path: Location, choices: Choices, *, overwrite: bool) -> None:
-    """Write the report on a model or a sweep, so that a failure leaves any earlier one whole."""
+    """Write the report on a model or a sweep. The place is checked first, as drawing is slow."""
     check_report(path, overwrite=overwrite)
-    files, where = filesystem(path)
-    content = page(result, choices).encode(errors="replace")
-    with attempting(f"write {path}"):
-        if is_url(path) or (Path(where).exists() and not Path(where).is_file()):  # such as a pipe
-            files.pipe_file(where, content)
-        else:
-            Path(where).parent.mkdir(parents=True, exist_ok=True)
-            with replacing_as_owner(Path(where)) as draft:
-                draft.write_bytes(content)
-
-
-def check_report(path: Location, *, overwrite: bool) -> None:
-    """Raise if `path` is a folder or, without `overwrite`, a file that is not a report."""
-    files, where = filesystem(path)
-    with attempting(f"write {path}"):
-        if files.isdir(where):
-            raise StoreError(f"{path} is a folder. Name a file, such as report.html.")
-        if not overwrite and exists(path) and _MARK not in files.cat_file(where, 0, 512):
-            raise StoreError(
-                f"{path} exists and is not a report. Choose another name, or replace it with "
-                "`overwrite=True`."
-            )
+    write_html(page(result, choices), path, overwrite=overwrite)
 
 
 def page(result: Any, choices: Choices | None = None) -> str:
@@ -157,7 +131,7 @@ def _sweep_page(sweep: Sweep, choices: Choices) -> str:
         **_model_values(view, choices),
         sweep=sweep,
         suggested=suggested,
-        cells=findings.cells(sweep),
+        models=findings.sweep_rows(sweep),
         curves=pictures.curves(sweep),
         tradeoffs=pictures.tradeoffs(figures),
         again=reproduction.of_sweep(figures, view.result),
@@ -180,10 +154,9 @@ def _model_values(view: View, choices: Choices) -> dict[str, Any]:
         table = value_table(view, _LEADING_VARIABLES)
         folded = value_table(view, _FOLDED_VARIABLES) if table.n_others else None
     if described is not None:
-        described = associations.checked(described, result)
-    names_rows = choices.real_dots and result.spec.params.get("archetypoids")
+        described = checked(described, result)
+    names_rows = choices.real_dots and result.spec.core.archetypoids
     return findings.of_model(view) | {
-        "version": __version__,
         "title": choices.title,
         "spell": choices.spell,
         "complete": choices.complete,

@@ -10,15 +10,16 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from fairaa_dask import __version__
 from fairaa_dask.errors import around_options
 from fairaa_dask.estimators.base import Archetypes
 from fairaa_dask.evaluation.table import Sweep, left_out_note
 from fairaa_dask.fit.descriptions.numbers import share_text
-from fairaa_dask.plot import style
+from fairaa_dask.plot.colours import archetype_colour
 from fairaa_dask.plot.view import View
 from fairaa_dask.records.audit import SOURCES, Audit
 from fairaa_dask.records.hiding import MEASURED
-from fairaa_dask.report import findings
+from fairaa_dask.report import fairness, findings
 from fairaa_dask.report.values import LEAST_SHARE, is_tabular, value_table
 
 _FEATURES = 10
@@ -41,7 +42,7 @@ def model_html(model: Archetypes) -> str:
 
 @display.register
 def sweep_html(sweep: Sweep) -> str:
-    return render("sweep_display.html", sweep=sweep, cells=findings.cells(sweep))
+    return render("sweep_display.html", sweep=sweep, models=findings.sweep_rows(sweep))
 
 
 @display.register
@@ -52,11 +53,6 @@ def audit_html(audit: Audit) -> str:
 def render(template: str, spell: Callable[[str], str] = str, **values: Any) -> str:
     """Fill in a template, escaping every value. `spell` rewrites the options in sentences."""
     return _environment(spell).get_template(template).render(**values).lstrip()
-
-
-def figure(value: float) -> str:
-    """Format a number to about four digits. A year gets no comma."""
-    return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
 
 
 def share(value: float) -> str:
@@ -87,10 +83,11 @@ def _environment(spell: Callable[[str], str]) -> Environment:
         autoescape=True,
         undefined=StrictUndefined,
     )
-    environment.filters |= {"figure": figure, "share": share, "gap": gap, "counted": counted}
-    environment.filters |= {"colour": style.archetype_colour, "percent": share_text}
+    environment.filters |= {"share": share, "gap": gap, "counted": counted}
+    environment.filters |= {"colour": archetype_colour, "percent": share_text}
     environment.filters |= {"tone": findings.tone, "comparison": findings.comparison}
     environment.filters |= {"lay": findings.lay, "options": partial(_with_options, spell)}
-    environment.globals |= {"sources": SOURCES, "least_share": LEAST_SHARE}
+    environment.globals |= {"version": __version__, "title": None, "identity": None}
+    environment.globals |= {"sources": SOURCES, "least_share": LEAST_SHARE, "fairness": fairness}
     environment.globals |= {"left_out_note": left_out_note, "measured": findings.lay(MEASURED)}
     return environment

@@ -13,9 +13,7 @@ from fairaa_dask.plot.diagnostics import strength_name
 from fairaa_dask.plot.style import label
 from fairaa_dask.plot.view import View
 from fairaa_dask.records.audit import AttributeAudit, Score, Verdict
-
-_NAME = 60
-"""Longer names are shortened to this many characters, so that tables stay readable."""
+from fairaa_dask.report.fairness import NAME, attribute_names
 
 _LAY_WORDS = {
     "from X": "from the data themselves",
@@ -24,7 +22,7 @@ _LAY_WORDS = {
     " (`id`)": "",
 }
 
-ANSWERS = {
+_ANSWERS = {
     Verdict.NO_LEAK: ("good", "No leak found"),
     Verdict.NONLINEAR: ("mixed", "Yes, to a nonlinear classifier"),
     Verdict.PART: ("mixed", "Yes, a band or a tail of it"),
@@ -58,20 +56,20 @@ class Hidden:
 
 
 @dataclass(frozen=True)
-class Cell:
+class SweepRow:
     """This row of a table holds the figures of one model of a sweep."""
 
     k: int
     strength: str
     explained: float
     held_out: tuple[float, float] | None
-    """The error on hidden cells and its standard error."""
+    """The error on hidden entries and its standard error."""
     smallest_usage: float | None
     gap: float | None
     answers: dict[str, Answer]
     """By the attribute's name. It is empty if there was no audit."""
     expected_leak: float | None
-    """With `max_leak`, the best classifier's expected balanced accuracy on new rows."""
+    """If the leak is bounded, the best classifier's expected balanced accuracy on new rows."""
     hidden: Hidden | None
     notes: list[str]
 
@@ -96,21 +94,7 @@ def lay(text: str) -> str:
     return text
 
 
-def attribute_names(view: View) -> str:
-    """List the model's attributes as a phrase, such as “sex” and “age”."""
-    names = [f"“{label(attribute.name, _NAME)}”" for attribute in view.result.attributes]
-    if len(names) > 4:
-        names = [*names[:3], f"{len(names) - 3} more attributes"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def finite_strength(view: View) -> tuple[str, float] | None:
-    """Return the parameter that sets the fairness penalty and its value, or None for no penalty."""
-    given = ((name, view.result.spec.params.get(name)) for name in ("fairness", "lam"))
-    return next(((name, x) for name, x in given if x is not None and np.isfinite(x)), None)
-
-
-def cells(sweep: Sweep) -> list[Cell]:
+def sweep_rows(sweep: Sweep) -> list[SweepRow]:
     """Tabulate a sweep's models."""
     figures, strength, found = with_both_dimensions(sweep), sweep.strength, []
     suggested = sweep.suggested_k, figures[strength].max()
@@ -123,7 +107,7 @@ def cells(sweep: Sweep) -> list[Cell]:
             "not converged": not at["converged"],
         }
         found.append(
-            Cell(
+            SweepRow(
                 k=int(at["k"]),
                 strength=strength_name(float(at[strength])),
                 explained=float(at["explained_variance_ratio"]),
@@ -139,23 +123,23 @@ def cells(sweep: Sweep) -> list[Cell]:
     return found
 
 
-def _figure(cell: xr.Dataset, name: str) -> float | None:
-    """Return a figure of one cell of a sweep, or None if the sweep did not measure it."""
-    return float(cell[name]) if name in cell and cell[name].notnull() else None
+def _figure(model: xr.Dataset, name: str) -> float | None:
+    """Return a figure of one model of a sweep, or None if the sweep did not measure it."""
+    return float(model[name]) if name in model and model[name].notnull() else None
 
 
-def _hidden(cell: xr.Dataset) -> Hidden:
-    name, chance = label(cell["leak_of"].item(), _NAME), float(cell["leak_chance"])
-    return Hidden(float(cell["hiding_cost"]), read_back_of(cell), name, chance)
+def _hidden(model: xr.Dataset) -> Hidden:
+    name, chance = label(model["leak_of"].item(), NAME), float(model["leak_chance"])
+    return Hidden(float(model["hiding_cost"]), read_back_of(model), name, chance)
 
 
-def _answers(cell: xr.Dataset) -> dict[str, Answer]:
-    """Return what the audit of one cell of a sweep found, by the attribute's name."""
-    found, cell = {}, cell if "attribute" in cell.dims else cell.expand_dims("attribute")
-    for name in cell["attribute"].values.tolist():
-        at = cell.sel(attribute=name)
+def _answers(model: xr.Dataset) -> dict[str, Answer]:
+    """Return what the audit of one model of a sweep found, by the attribute's name."""
+    found, model = {}, model if "attribute" in model.dims else model.expand_dims("attribute")
+    for name in model["attribute"].values.tolist():
+        at = model.sel(attribute=name)
         verdict = Verdict(at["verdict"].item())
-        tone, words = ANSWERS[verdict]
+        tone, words = _ANSWERS[verdict]
         if verdict is Verdict.NO_LEAK and (doubt := doubt_of(at)):
             tone, words = "unknown", doubt.capitalize()
         found[name] = Answer(tone, words, max(float(at["linear_score"]), float(at["trees_score"])))
@@ -168,18 +152,14 @@ def of_model(view: View) -> dict[str, Any]:
         "view": view,
         "descriptions": descriptions(view.result),
         "legend": legend(view.result),
-        "archetypoids": bool(view.result.spec.params.get("archetypoids")),
-        "intervals": view.result.intervals,
+        "archetypoids": view.result.spec.core.archetypoids,
         "outcome": view.result.outcome,
         "summary": view.summary,
         "plain": view.summary.plain if view.summary else None,
         "n_features": view.result.archetypes.shape[1],
-        "attributes": attribute_names(view),
-        "strength": finite_strength(view),
-        "blind": view.result.model.fairness.predictor is not None,
+        "attributes": attribute_names(view.result),
         "leak": view.result.leak,
         "hiding": view.result.hiding,
         "outliers": view.result.outliers,
         "audit": view.result.audit,
-        "answers": ANSWERS,
     }

@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from fairaa_dask.evaluation.table import Sweep, with_both_dimensions
+from fairaa_dask.interpretation.associations import fields_of
 from fairaa_dask.plot import (
     choice,
     diagnostics,
@@ -28,7 +29,6 @@ from fairaa_dask.plot import (
 from fairaa_dask.plot.coordinates import coordinates
 from fairaa_dask.plot.style import Canvas
 from fairaa_dask.plot.view import View
-from fairaa_dask.report.associations import fields_of
 from fairaa_dask.report.values import is_tabular
 
 _PHONE_WIDTH = 3.8

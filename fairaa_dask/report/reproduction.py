@@ -79,7 +79,7 @@ def audited_other_rows(result: FitResult) -> bool:
 
 
 def of_sweep(sweep: xr.Dataset, result: FitResult) -> Reproduction:
-    """Say how to repeat a sweep. `result` is that of any one of its cells."""
+    """Say how to repeat a sweep. `result` is that of any one of its models."""
     if command := sweep.attrs.get("command"):
         return _of_command(command, result)
     arguments = _data_arguments(result)

@@ -7,15 +7,12 @@ import numpy as np
 
 from fairaa_dask.fit.descriptions.numbers import pair_texts
 from fairaa_dask.fit.descriptions.variables import Variables
-from fairaa_dask.numerics.kernels import PRECOMPUTED
 from fairaa_dask.plot.style import label
 from fairaa_dask.plot.view import View
+from fairaa_dask.report.fairness import NAME
 
 LEAST_SHARE = 0.05
 """A category gets a row if it has this share in some archetype, so that traces fill no table."""
-
-_NAME = 60
-"""Longer names are shortened to this many characters, so that tables stay readable."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +48,8 @@ class ValueTable:
 
 
 def is_tabular(view: View) -> bool:
-    """Whether single features mean something, unlike the cells of a map or a kernel's values."""
-    return not view.only_maps and view.result.spec.params.get("kernel") != PRECOMPUTED
+    """Whether single features mean something, unlike grid points or a kernel's values."""
+    return not view.only_maps and not view.result.spec.core.precomputed
 
 
 def value_table(view: View, features: int | Sequence[str]) -> ValueTable:
@@ -95,6 +92,6 @@ def _row(view: View, variables: Variables, column: int) -> ValueRow:
     first = traits[0]
     overall = max((trait.overall_text for trait in traits), key=len) + " (typical)" * first.logged
     if not first.is_share:
-        return ValueRow(None, label(first.label, _NAME), overall, values)
+        return ValueRow(None, label(first.label, NAME), overall, values)
     category = first.label.removeprefix(f"{first.variable} ")
-    return ValueRow(label(first.variable, _NAME), label(category, _NAME), overall, values)
+    return ValueRow(label(first.variable, NAME), label(category, NAME), overall, values)

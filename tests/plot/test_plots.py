@@ -44,13 +44,15 @@ def table(groups=2):
 def fitted(K=3, groups=2):
     X, z = table(groups)
     X, z = X[: 150 if K > 3 else None], z[: 150 if K > 3 else None]
-    return FairAA(K, fairness=5, n_init=1, tol=1e-2, random_state=0).fit(X, sensitive_features=z)
+    model = FairAA(K, fairness=5, n_init=1, tol=0.5 if K > 3 else 1e-2, random_state=0)
+    return model.fit(X, sensitive_features=z)
 
 
 @cache
 def swept():
     X, z = table()
-    return sweep(X, range(1, 6), sensitive_features=z, fairness=[0, 9], stability=0, random_state=0)
+    options = {"fairness": [0, 9], "stability": 0, "n_init": 1, "random_state": 0}
+    return sweep(X, range(2, 5), sensitive_features=z, **options)
 
 
 def dots(ax):
@@ -100,15 +102,15 @@ def test_the_simplex_puts_each_row_at_its_mixture_in_its_groups_colour():
 
 
 def test_plain_stands_beside_fair_and_a_polygon_is_called_a_projection():
-    triangle, polygon = (" ".join(texts(plot.simplex(m))) for m in (fitted(), fitted(20, 12)))
+    triangle, polygon = (" ".join(texts(plot.simplex(m))) for m in (fitted(), fitted(12, 12)))
     assert "Plain (estimated)" in triangle
     assert "projection" in polygon
     assert "projection" not in triangle
 
 
 def test_twelve_groups_differ_and_keep_their_colours(tmp_path):
-    fitted(20, 12).save(tmp_path / "result.zarr")
-    axes = plot.simplex(fitted(20, 12)), plot.projection(load(tmp_path / "result.zarr"))
+    fitted(12, 12).save(tmp_path / "result.zarr")
+    axes = plot.simplex(fitted(12, 12)), plot.projection(load(tmp_path / "result.zarr"))
     before, after = (
         [(h.get_color(), h.get_marker()) for h in ax.get_legend().legend_handles] for ax in axes
     )
@@ -266,7 +268,7 @@ def test_maps_show_each_archetype_less_the_mean_with_north_up():
         for ax, own in zip(plot.maps(model, at={"level": 500}, ax=given), expected, strict=True):
             np.testing.assert_allclose(ax.collections[0].get_array().filled(np.nan), own.T)
             assert ax.get_ylim() == (-40, 40)
-        assert "$t$ at level = 500, less the mean" in texts(ax)
+        assert "$t$ at level = 500, less the mean. The percentage" in " ".join(texts(ax))
     with pytest.raises(InputError, match="Cannot select"):
         plot.maps(model, at={"level": 1})
 

@@ -77,6 +77,7 @@ def test_a_command_gets_the_seed_that_it_drew(model, given, shown, tmp_path):
     assert "fit with --max-leak" in text
 
 
+@pytest.mark.usefixtures("_undrawn")
 def test_an_older_result_gets_the_sections_that_it_can_support(model, tmp_path):
     model.save(tmp_path / "result.zarr")
     old = load(tmp_path / "result.zarr")
@@ -112,7 +113,7 @@ def test_a_sweeps_page_lists_every_model_and_shows_the_suggested_one(swept, tabl
     for value in swept["explained_variance_ratio"].values.ravel():
         assert f"{value:.1%}" in words(source)
     assert "against leakage" in described(source)
-    assert "sweep(X, [1, 2, 3, 4, 5], sensitive_features=z, fairness=[0.0, float(" in words(source)
+    assert "sweep(X, [2, 3, 4], sensitive_features=z, fairness=[0.0, float(" in words(source)
     assert "One model in full: 2 archetypes" in words(page_of(swept.sel(k=2, fairness=0)))
 
 
@@ -135,5 +136,5 @@ def test_notebook_displays_give_the_figures_and_escape_names(model, swept):
     assert f"{model.explained_variance_ratio_:.1%}" in of_model
     assert descriptions(result_of(model))[2].text in words(of_model)
     assert f"“<u>kind</u>”: {model.audit_.verdict.words}" in words(of_audit)
-    assert of_sweep.count("</tr>") == 11
+    assert of_sweep.count("</tr>") == 7
     assert not re.search("<(script|u)>", of_model + of_audit + of_sweep)

@@ -60,7 +60,7 @@ def audit(
         from fairaa_dask.execution.preflight import check_cluster
         from fairaa_dask.inputs.recipe import FILE
         from fairaa_dask.loading import load_result
-        from fairaa_dask.report import check_report
+        from fairaa_dask.report.writing import check_report
 
     if report is not None:
         check_places([result, *values["inputs"]], report, flag="--report")
