@@ -2,7 +2,6 @@
 
 It starts from ordinary archetypes on the sample, and one read brings their nearest rows. Each pass
 then judges a set of rows on all the data, and brings the rows that could replace one of them.
-docs/archetypoids.md gives the method.
 """
 
 from dataclasses import replace

@@ -24,6 +24,22 @@ def test_the_index_links_to_every_page():
     assert pages <= set(re.findall(r"\]\(([\w/-]+\.md)", index))
 
 
+def test_links_into_the_manual_lead_to_a_page_and_a_heading():
+    kinds = "*.md", "notebooks/*.ipynb", "fairaa_dask/**/*.py", "benchmarks/**/*.py"
+    broken = []
+    for path in (path for kind in kinds for path in ROOT.glob(kind)):
+        text = path.read_text(encoding="utf-8")
+        for name, anchor in re.findall(r"(docs/[\w/-]+\.md)(?:#([\w-]+))?", text):
+            if not (ROOT / name).exists() or anchor not in {"", *anchors(ROOT / name)}:
+                broken.append((path.name, name, anchor))
+    assert broken == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+
 def test_the_citation_is_of_this_release():
     citation = yaml.safe_load((ROOT / "CITATION.cff").read_text(encoding="utf-8"))
     assert citation["version"] == fairaa_dask.__version__
