@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from fairaa_dask.estimators.base import result_of, set_result
 from fairaa_dask.fit.summary import summary_of
+from fairaa_dask.storage.codec import to_json
 
 
 def stored_summary(model):
     """The summary for plots, as the JSON that a store holds."""
-    return summary_of(result_of(model)).to_json()
+    return to_json(summary_of(result_of(model)))
 
 
 def change_result(model, **changes):

@@ -54,18 +54,17 @@ def opened(
 
     `beside` names the columns to read as attributes, in place of those that the model needs.
     """
-    from fairaa_dask.fit.checkpoint_format import predates_defaults
     from fairaa_dask.fit.options import needs_whole_rows
     from fairaa_dask.fit.transform import recipe_for
     from fairaa_dask.inputs.formats import FileRequest, format_of
     from fairaa_dask.inputs.grids.labelled import Layout
+    from fairaa_dask.storage.checkpoints import as_begun
 
+    values = as_begun(values)
     if model is not None and values.get("feature_weights"):
         raise InputError("The fit has settled the feature weights. Leave --feature-weights out.")
     if model is not None:
         values = {**values, "unseen": values["unseen"] or model.spec.params.get("unseen")}
-    elif predates_defaults(values.get("checkpoint")):
-        values = {**values, "infers": False}
     elif needs_whole_rows(values):
         values = {**values, "missing": values["missing"] or "error"}
     paths = values["inputs"]
@@ -88,7 +87,7 @@ def opened(
         table=to_table_options(values) if file_format.tabular else None,
         need_sensitive=model is None or bool(beside or model.needed_attributes),
         standardized=bool(values.get("standardize")) or values.get("scale") == "auto",
-        keep_gaps=_keeps_gaps(values.get("checkpoint")),
+        keep_gaps=values.get("keep_gaps", True),
         work_dir=values["work_dir"],
         on_conversion=_show_conversion,
         warn=warn,
@@ -169,15 +168,6 @@ def _with_na(data: "Data", values: Mapping[str, Any]) -> "Data":
     if values.get("na") and data.provenance.table:
         raise InputError("The store is a converted table. Convert it again, and give --na there.")
     return data.with_na(values.get("na"))
-
-
-def _keeps_gaps(checkpoint: str | None) -> bool:
-    """Keep a table's gaps, unless the checkpoint has checksums of the table with them filled."""
-    from fairaa_dask.cli.outputs import checkpoint_header
-    from fairaa_dask.fit.checkpoint_format import GAPS_KEPT
-
-    header = checkpoint_header(checkpoint)
-    return header is None or GAPS_KEPT in header.data
 
 
 def _show_conversion(conversion: "Conversion") -> None:

@@ -10,7 +10,7 @@ from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.inputs.tables.files import find_files, has_table_name, is_table
 from fairaa_dask.records.grid import feature_names, read_grid
 from fairaa_dask.records.table_files import SUFFIXES, column_names
-from fairaa_dask.storage.checkpoints import Header, open_folder, read_header
+from fairaa_dask.storage.checkpoints import header_at
 from fairaa_dask.storage.codec import read_record
 from fairaa_dask.storage.files import check_creatable
 from fairaa_dask.storage.format import KIND, MIXTURES, RESULT, open_complete
@@ -77,7 +77,7 @@ def claim_output(out: str, kind: str, values: Mapping[str, Any], *, overwrite: b
     check_places(values["inputs"], out, checkpoint, values["work_dir"])
     check_store_name(out)
     if checkpoint is not None:
-        if checkpoint_header(checkpoint) is None and not is_url(checkpoint):
+        if header_at(checkpoint) is None and not is_url(checkpoint):
             check_creatable(Path(resolve(checkpoint)), f"the checkpoint {checkpoint}")
         check_target(out, kind, overwrite=True)  # also ends a swap that a kill interrupted
         overwrite = overwrite or own_notes(out, checkpoint) is not None
@@ -100,15 +100,10 @@ def is_written(
 
 def own_notes(out: str, checkpoint: str | None) -> Mapping[str, Any] | None:
     """Return the notes in the store at `out`, if it was written from this checkpoint."""
-    if (header := checkpoint_header(checkpoint)) is None:
+    if (header := header_at(checkpoint)) is None:
         return None
     notes = root_attributes(resolve(out)).get("notes")
     return notes if isinstance(notes, dict) and notes.get("checkpoint") == header.id else None
-
-
-def checkpoint_header(checkpoint: str | None) -> Header | None:
-    """Return the header of the fit that began at `checkpoint`, or None if none has."""
-    return None if checkpoint is None else read_header(open_folder(checkpoint))
 
 
 def _sources(inputs: Sequence[str]) -> Iterator[str]:

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fairaa_dask.fit import fit, labelling
 from fairaa_dask.fit.annotation import annotate
-from fairaa_dask.fit.checkpoint_format import predates_defaults
+from fairaa_dask.fit.checkpoint_format import resumed
 from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.mixtures import explained_variance
 from fairaa_dask.fit.options import Spec
@@ -116,8 +116,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         >>> list(model.feature_names_in_)
         ['arm', 'leg']
         """
-        spec, layout = spec_of(self), (sample_dims, feature_weights)
-        infers = not predates_defaults(spec.run.checkpoint)
+        [spec], layout = resumed([spec_of(self)]), (sample_dims, feature_weights)
         data = training_data(
             X,
             sensitive_features,
@@ -125,7 +124,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             *layout,
             spec.params,
             fair=spec.fair,
-            infers=infers,
+            infers=spec.encoder.infers,
         )
         set_result(self, fit(spec, data))
         return self
@@ -434,6 +433,11 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def archetype_maps_(self) -> xr.DataArray | xr.Dataset:
         """`archetypes_` with labels: for a grid, maps with its coordinates and units."""
         return labelling.archetype_maps(result_of(self))
+
+    @property
+    def model_id_(self) -> str:
+        """A short identifier of the fitted model, which its exports and pages repeat."""
+        return result_of(self).identity.model_id
 
     @property
     def archetype_names_(self) -> tuple[str, ...] | None:

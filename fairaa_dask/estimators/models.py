@@ -192,6 +192,8 @@ class AA(Archetypes):
         The number of iterations.
     n_passes_ : int
         The number of reads of X by `fit`. Computing a lazy S takes one more.
+    model_id_ : str
+        A short identifier of the fitted model, which its exports and pages repeat.
     converged_ : bool
         Whether the fit met `tol`. If not, it also warned.
     audit_ : Audit or None
@@ -349,7 +351,6 @@ def estimator_for(result: FitResult) -> Archetypes:
     """Return the fitted estimator for a result that was loaded."""
     classes = {each.__name__: each for each in (AA, FairAA, KernelAA, FairKernelAA)}
     kind, params = classes[result.spec.estimator], result.spec.given
-    # The first release also stored the parameters that a subclass had added.
     estimator: Archetypes = kind(**{k: params[k] for k in kind._get_param_names() if k in params})
     set_result(estimator, result)
     return estimator

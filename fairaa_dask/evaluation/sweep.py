@@ -25,13 +25,13 @@ from fairaa_dask.evaluation.choosing import (
 from fairaa_dask.evaluation.held_out import HiddenCells
 from fairaa_dask.evaluation.table import MEANINGS, Sweep, cell_name, stated_strengths, sweep_of
 from fairaa_dask.fit import fit_together
-from fairaa_dask.fit.checkpoint_format import predates_defaults
 from fairaa_dask.fit.result import FitResult, Invocation
 from fairaa_dask.inputs.adapters import training_data
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.audit import AttributeAudit
 from fairaa_dask.records.hiding import Hiding
+from fairaa_dask.storage.checkpoints import as_begun
 
 _OUTCOMES = ("explained_variance_ratio", "rss", "objective", "converged", "n_iter", "n_passes")
 _OF_LEAK = {"leak_expected": "expected", "leak_bound": "bound", "n_cells": "n_cells"}
@@ -112,7 +112,7 @@ def sweep(
     3
     """
     given = X, sensitive_features, sample_weight, sample_dims, feature_weights, params
-    infers = not predates_defaults(params.get("checkpoint"))
+    infers = as_begun(params).get("infers", True)
     data = training_data(*given, fair=True, infers=infers)
     fair, kernel = bool(data.attributes), params.get("kernel") is not None
     kind = estimator_class(fair=fair, kernel=kernel)

@@ -26,6 +26,7 @@ from fairaa_dask.evaluation.choosing import hides
 from fairaa_dask.evaluation.suggestion import Suggestion, suggest
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import read_result, write_result
+from fairaa_dask.notebooks import html_of
 from fairaa_dask.records.audit import INCONCLUSIVE, UNCHECKED, Score, lies_below
 from fairaa_dask.records.rows import NoRows
 from fairaa_dask.storage.codec import Record, Variable, read_record, write_record
@@ -262,11 +263,9 @@ class Sweep(xr.Dataset):
                     write_result(own, result)
 
     def _repr_html_(self) -> str:
-        from fairaa_dask.report.displays import sweep_html
-
         # The display counts on the layout, so a selection gets xarray's own.
         if self.encoding.get(_LAYOUT) == _layout(self):
-            return sweep_html(self)
+            return html_of(self)
         return str(super()._repr_html_())
 
 

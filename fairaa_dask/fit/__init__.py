@@ -41,7 +41,7 @@ def fit_together(
     that saving can use them. If the block `reads_again`, that read is the one which compares the
     data with a finished checkpoint. With `from_sample`, `equalize="auto"` makes no read.
     """
-    specs = [resumed(spec).for_data(data) for spec in specs]
+    specs = [spec.for_data(data) for spec in resumed(specs)]
     data = specs[0].encoder.applied_to(data)
     run, placement = specs[0].run, placement_of(specs[0].core)
     validation.check_before_reading(specs, data)
@@ -54,7 +54,6 @@ def fit_together(
         checkpointing(specs, data, progress) as checkpoint,
         closing(stage(data, run.work_dir, progress)) as staged,
     ):
-        specs = checkpoint.specs
         with one_blas_thread():
             prepared, reader = checkpoint.prepare(staged)
             problems = [prepared.problem(spec) for spec in specs]

@@ -12,9 +12,7 @@ from dask.base import tokenize
 from fairaa_dask.errors import DataChangedError, DataWarning, InputError
 from fairaa_dask.execution.staging import Staged
 from fairaa_dask.fit.checkpoint_format import (
-    EQUALIZE,
     STORED,
-    WILD_ROWS,
     Run,
     SavedRead,
     SavedSample,
@@ -26,7 +24,6 @@ from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.options import Spec
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.preparation.reads import prepare
-from fairaa_dask.inputs.attributes.kinds import by_type
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.passes.reader import Reader, Scan
@@ -66,7 +63,6 @@ class Checkpoint:
     """The steps at which a fit can be saved and resumed. This base class keeps nothing."""
 
     specs: Sequence[Spec]
-    """The models as they are fitted, which is as their checkpoint began them."""
     seed: int
     progress: Progress
 
@@ -75,17 +71,9 @@ class Checkpoint:
         """What a result remembers of its checkpoint, so that a rerun knows its own output."""
         return None
 
-    @property
-    def predates_mixers(self) -> bool:
-        """Whether the fit began in a release without `equalize`, and must end at ZS = 0."""
-        return False
-
     def prepare(self, staged: Staged) -> tuple[Prepared, Reader]:
         """What the reads before the solver find, and the reader for its passes."""
-        data = staged.data
-        if self.predates_mixers and any(spec.mixer.counts_groups for spec in self.specs):
-            data = with_keys(data, RowDraws(self.seed, format_2=True))
-        reader = Reader(data, (), self.progress, reads=staged.reads)
+        reader = Reader(staged.data, (), self.progress, reads=staged.reads)
         prepared = prepare(reader, self.specs, self.seed)
         return prepared, prepared.reader(staged.data, self.progress)
 
@@ -125,18 +113,8 @@ def checkpointing(specs: Sequence[Spec], data: Data, progress: Progress) -> Iter
     with folder.locked() as alone:
         files = CheckpointFiles(folder, settle_header(folder, ours), STORED)
         check_same_fit(files, ours, seeded=run.seeded)
-        wild_rows = bool(files.header.settings.get(WILD_ROWS))
-        specs = [replace(spec, core=replace(spec.core, wild_rows=wild_rows)) for spec in specs]
-        if not (encoder := specs[0].encoder).infers:
-            names = [column.name for column in data.attributes]
-            encoder = replace(encoder, sensitive_kind=by_type(encoder.sensitive_kind, names))
-            specs = [replace(spec, encoder=encoder) for spec in specs]
-        if EQUALIZE not in files.header.settings:
-            if any(spec.mixer.equalize == "auto" for spec in specs):
-                progress.say(
-                    "An older release began this checkpoint, so the fit ends at equal means."
-                )
-            specs = [spec.with_equal_means() for spec in specs]
+        if note := files.header.note:
+            progress.say(note)
         try:
             yield _StoredCheckpoint(specs, files.header.seed, progress, files, alone)
         except DataChangedError as error:
@@ -169,8 +147,9 @@ class _StoredCheckpoint(Checkpoint):
         return self.files.header.id
 
     @property
-    def predates_mixers(self) -> bool:
-        return EQUALIZE not in self.files.header.settings
+    def _draws(self) -> RowDraws | None:
+        stored = self.files.header.draws
+        return RowDraws.restored(stored) if stored else None
 
     @property
     def _fingerprint(self) -> str:
@@ -187,9 +166,8 @@ class _StoredCheckpoint(Checkpoint):
         prepared = self._resumed(saved, staged.data) if saved else self._afresh(staged)
         if prepared is None:  # another run saved its sample first, and the states will be of that
             return self.prepare(staged)
-        if self.predates_mixers:
-            mixer = replace(prepared.mixer, draws=RowDraws(prepared.sample.seed, format_2=True))
-            prepared = replace(prepared, mixer=mixer)
+        if draws := self._draws:
+            prepared = replace(prepared, mixer=replace(prepared.mixer, draws=draws))
         self._reader = self._reader_of(prepared, staged.data)
         return prepared, self._reader
 
@@ -202,10 +180,7 @@ class _StoredCheckpoint(Checkpoint):
 
     def _afresh(self, staged: Staged) -> Prepared | None:
         """Prepare the data and save the sample. None if another run has saved its own first."""
-        data = staged.data
-        if self.predates_mixers and any(spec.mixer.counts_groups for spec in self.specs):
-            data = with_keys(data, RowDraws(self.seed, format_2=True))
-        reader = Reader(data, (), self.progress, reads=staged.reads)
+        reader = Reader(with_keys(staged.data, self._draws), (), self.progress, reads=staged.reads)
         reader = self._remembering(reader, self._surviving_fingerprint())
         prepared = prepare(reader, self.specs, self.seed)
         if SAMPLE not in self.files.folder.names():

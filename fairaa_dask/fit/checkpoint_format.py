@@ -1,13 +1,11 @@
 """What a checkpoint holds, the names under which it is stored, and which fit it belongs to.
 
-The strings in `STORED` are the format, and later releases must resume from it. The classes and
-their attributes may be renamed freely: only the table follows. A stored field may be added if its
-attribute has a default, and any other change needs a conversion of the older trees. Either raises
-the checkpoints' `FORMAT_VERSION`.
+The strings in `STORED` are the format. The classes and their attributes may be renamed freely: only
+the table follows. A stored field may be added if its attribute has a default. For any change to the
+format, see `storage/migrations.py`.
 """
 
 import hashlib
-import os
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, make_dataclass, replace
@@ -43,8 +41,7 @@ from fairaa_dask.storage.checkpoints import (
     START_AFRESH,
     CheckpointFiles,
     Header,
-    open_folder,
-    read_header,
+    header_at,
 )
 from fairaa_dask.storage.codec import StoredClass, plain
 
@@ -52,21 +49,6 @@ _PROBED_LANDMARKS = 8
 """The rows of the kernel matrix by which a user's function is known again."""
 _NAMES_SHOWN = 6
 """The feature names that a header lists, for a message. A checksum stands for the rest."""
-_ADDED_SETTINGS: dict[str, Any] = {
-    "trim": 0.0,
-    "max_leak": None,
-    "archetypoids": False,
-    "bands": {},
-}
-"""The settings that older headers lack, with the values that their fits had in effect."""
-WILD_ROWS = "whether trim is 'auto'"
-"""In a header's settings. Versions 1 and 2 lack it, and their fits kept every wild row."""
-EQUALIZE = "equalize"
-"""In the settings too. Versions 1 and 2 lack it, and their fits ended at ZS = 0 or with cells."""
-GAPS_KEPT = "whether a table's gaps were kept"
-"""In a header's outline of the data. The first release lacks it, and filled a table's gaps."""
-_BY_VALUES = "whether the attributes were judged by their values"
-"""In the outline too. Release 0.1 lacks it: see `predates_defaults`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,7 +191,7 @@ STORED = {
     "Budget": _stored(Budget, "random per_group far pool"),
     "Rows": _stored(Rows, "ids X z w keys trimmed"),
     "Grouping": _stored(Grouping, "levels cuts"),
-    "RowDraws": _stored(RowDraws, "secret index by_values batch format_2 placeholders"),
+    "RowDraws": _stored(RowDraws, "secret index by_values batch verbatim_keys placeholders"),
     "OutlierRule": _stored(OutlierRule, "space A ridge cutoff"),
     "Predictor": _stored(Predictor, "inputs levels coefficients intercept"),
     "LinearSpace": _stored(LinearSpace, "centre factor ignores_gaps"),
@@ -242,26 +224,16 @@ def new_header(data: Data, specs: Sequence[Spec], seed: int) -> Header:
     return Header(uuid.uuid4().hex, seed, plain(settings), _outline(data), __version__)
 
 
-def predates_defaults(checkpoint: Any) -> bool:
-    """Tell whether release 0.1 began a fit at `checkpoint`, so that it must go on by its rules.
-
-    That release took an attribute's kind from its type, fitted a feature that is an attribute, and
-    took a table's columns as they stood.
-    """
-    is_place = isinstance(checkpoint, str | os.PathLike) and os.fspath(checkpoint)
-    header = read_header(open_folder(checkpoint)) if is_place else None
-    return header is not None and _BY_VALUES not in header.data
-
-
-def resumed(spec: Spec) -> Spec:
-    """Return the spec by whose rules the fit at its checkpoint, if there is one, goes on."""
-    return spec.with_params(infers=False) if predates_defaults(spec.run.checkpoint) else spec
+def resumed(specs: Sequence[Spec]) -> Sequence[Spec]:
+    """Return the specs as they hold for their checkpoint, if they have begun one."""
+    header = header_at(specs[0].run.checkpoint)
+    return [x.with_params(**header.applied_to(x.params)) for x in specs] if header else specs
 
 
 def check_same_fit(files: CheckpointFiles, ours: Header, *, seeded: bool) -> None:
     """Refuse a checkpoint of another fit. Unless it is `seeded`, any stored seed will do."""
     theirs = files.header
-    settings = list(_differences(_ADDED_SETTINGS | theirs.settings, ours.settings))
+    settings = list(_differences(theirs.settings, ours.settings))
     if seeded:
         settings += _differences({"the seed": theirs.seed}, {"the seed": ours.seed})
     data = list(_differences(theirs.data, ours.data))
@@ -274,10 +246,7 @@ def check_same_fit(files: CheckpointFiles, ours: Header, *, seeded: bool) -> Non
 
 
 def _differences(theirs: dict[str, Any], ours: dict[str, Any]) -> Iterator[str]:
-    """Each entry of a stored header that differs from ours, as a phrase.
-
-    Only what the checkpoint names counts, since an older release knew fewer settings.
-    """
+    """Each entry of a stored header that differs from ours, as a phrase."""
     for name, value in theirs.items():
         if value != ours.get(name):
             yield f"{name} was {value} and is now {ours.get(name)}"
@@ -290,7 +259,7 @@ def _shared_settings(spec: Spec) -> dict[str, Any]:
         "standardize": encoder.scale or encoder.standardize,
         "missing": encoder.missing,
         "trim": core.trim,
-        WILD_ROWS: core.wild_rows,
+        "whether trim is 'auto'": core.wild_rows,
         "sensitive_kind": encoder.sensitive_kind,
         "bands": encoder.bands,
         "blind": core.blind,
@@ -306,7 +275,7 @@ def _model_settings(spec: Spec) -> dict[str, Any]:
         "n_archetypes (-k)": model.K,
         "fairness": None if model.paper_scale else model.strength,
         "lam": model.strength if model.paper_scale else None,
-        EQUALIZE: spec.mixer.equalize,
+        "equalize": spec.mixer.equalize,
         "max_leak": spec.mixer.max_leak,
         "archetypoids": model.archetypoids,
         "solver": model.solver,
@@ -337,8 +306,7 @@ def _outline(data: Data) -> dict[str, Any]:
         "the weighting of features": None if weights is None else _digest(np.float32(weights)),
         "the list of columns in log": list(data.log),
         "the list of codes in na": sorted(map(str, data.na.codes)),
-        _BY_VALUES: True,
-        GAPS_KEPT: data.provenance.has_gaps,
+        "whether a table's gaps were kept": data.provenance.has_gaps,
         "the masking of empty columns": data.mask_empty_columns,
     }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import partial
 from typing import Any, Self
 
@@ -17,18 +18,22 @@ from fairaa_dask.fit.stages import FittedCore, FittedEncoder, FittedMixer, Outco
 from fairaa_dask.inputs.arrays import SlicedArray
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.recipe import logged, unlogged
+from fairaa_dask.mixers import MIXERS
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.kernels import CALLABLE, KernelSpace
 from fairaa_dask.numerics.model import Model, Sums
 from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.records.hiding import Hiding
+from fairaa_dask.records.identity import Identity, data_name, model_id
 from fairaa_dask.records.intervals import Intervals
 from fairaa_dask.records.leak import Leak
+from fairaa_dask.records.model import add_model
 from fairaa_dask.records.names import checked_names
 from fairaa_dask.records.rows import RowArrays
 from fairaa_dask.records.summary import PlainFit, Summary
 from fairaa_dask.solvers.problem import Problem, Solution
+from fairaa_dask.storage.codec import Record
 
 _SMALLEST_GROUP = 10
 """A smaller group's mean would nearly match its rows of S, and so give their attribute away."""
@@ -44,6 +49,8 @@ class Invocation:
     """The ID of the checkpoint, if there was one."""
     contents: Mapping[str, Any] | None = None
     """The command's options that decide what its store holds."""
+    data: str | None = None
+    """The name of the command's input."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +85,7 @@ class FitResult(FittedEncoder, FittedCore, FittedMixer):
     """How new rows are read. Unlike `spec`, this follows the estimator's `set_params`."""
     rows: Mixtures | RowArrays
     """S of the training rows, with what names them: at hand, or to be computed."""
+    identity: Identity
     invocation: Invocation = Invocation()
     names: tuple[str, ...] | None = None
     """The names that the user gave the archetypes."""
@@ -148,6 +156,9 @@ class FitResult(FittedEncoder, FittedCore, FittedMixer):
             outliers=prepared.outliers.record(
                 prepared.source.attributes, data, partial(_source_rows, data=data, n=n)
             ),
+            identity=_identity(
+                rows.model, invocation.data or data_name(conversion.get("files", ()))
+            ),
             training=training,
             invocation=invocation,
         )
@@ -195,6 +206,12 @@ class FitResult(FittedEncoder, FittedCore, FittedMixer):
         if isinstance(self.rows, Mixtures) and self.rows.in_memory:
             return replace(self, rows=self.row_arrays(sensitive=True))
         return self
+
+
+def _identity(model: Model, data: str | None) -> Identity:
+    """The identity of a model that was fitted today."""
+    add_model(record := Record(), model, MIXERS)
+    return Identity(model_id(record), date.today().isoformat(), data)
 
 
 def _group_means(prepared: Prepared, sums: Sums) -> tuple[np.ndarray, np.ndarray]:

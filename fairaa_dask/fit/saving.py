@@ -1,38 +1,28 @@
 """A result in a store, and back. The names of arrays and attributes here are the stored format."""
 
 import warnings
-from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import asdict, fields, replace
-from typing import Any
+from dataclasses import asdict, replace
 
 import numpy as np
 import zarr
-from scipy.sparse import csr_array
 
 from fairaa_dask import __version__
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.execution.graphs import store
 from fairaa_dask.fit.mixtures import Mixtures
-from fairaa_dask.fit.options import Spec
 from fairaa_dask.fit.result import FitResult, Invocation
-from fairaa_dask.fit.stages import Outcome
 from fairaa_dask.fit.summary import summary_of
 from fairaa_dask.fit.transform import mixtures_of
-from fairaa_dask.inputs.attributes import Attribute
-from fairaa_dask.inputs.data import Data, Provenance
+from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.values import dimensions
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
-from fairaa_dask.mixers import MIXERS
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.audit import Audit
-from fairaa_dask.records.grid import add_grid, feature_names, flat_archetypes, read_grid
-from fairaa_dask.records.hiding import Hiding
+from fairaa_dask.records.grid import add_grid
+from fairaa_dask.records.identity import IDENTITY, read_identity
 from fairaa_dask.records.intervals import Intervals
-from fairaa_dask.records.leak import Leak
-from fairaa_dask.records.model import add_model, read_model
 from fairaa_dask.records.names import NAMES, read_names
-from fairaa_dask.records.outliers import Outliers
 from fairaa_dask.records.row_order import OrderTest, tested_arrays
 from fairaa_dask.records.rows import (
     COEFFICIENTS,
@@ -52,21 +42,11 @@ from fairaa_dask.storage.codec import (
     from_json,
     read_record,
     store_name,
-    to_json,
     write_record,
 )
 from fairaa_dask.storage.format import MIXTURES, RESULT, open_complete
 from fairaa_dask.storage.locations import Location
 from fairaa_dask.storage.publishing import publishing
-
-_ADDED_PARAMS = dict.fromkeys(("scale", "log", "na", "id", "use_rep")) | {
-    "unseen": "error",
-    "trim": 0.0,
-    "archetypoids": False,
-    "keep_errors": False,
-}
-_ADDED_FAIR_PARAMS = {"equalize": "means", "max_leak": None}
-"""The parameters that older stores lack, with the values that their fits had in effect."""
 
 
 def save_result(
@@ -136,24 +116,14 @@ def for_pickling(result: FitResult) -> FitResult:
 
 def write_result(group: zarr.Group, result: FitResult) -> None:
     """Write everything but S, with the summary that plots draw on."""
-    record = Record({"package_version": __version__, **asdict(result.outcome)})
-    record.attrs |= {
-        "estimator": result.spec.estimator,
-        "params": result.spec.params,
-        "attributes": [asdict(attribute) for attribute in result.attributes],
-        "notes": _notes(result),
-    }
-    members = result.C.tocoo()
-    record.add("member_archetype", "member_index", members.row.astype(np.int64))
-    record.add("member_row", "member_index", members.col.astype(np.int64))
-    record.add("member_weight", "member_index", members.data)
-    record.add("loss", "iteration", result.loss)
-    record.add("usage", "archetype", result.usage)
-    record.add("group_share", "group_index", result.group_shares)
-    record.add("group_mean", "group_index archetype", result.group_means)
-    if result.deviations is not None:
-        record.add("feature_deviation", "feature", result.deviations)
-    add_model(record, result.model, MIXERS)
+    record = Record({"package_version": __version__})
+    for save in (result.save_fit, result.save_encoder, result.save_core, result.save_mixer):
+        save(record)
+    record.add_notes(
+        **asdict(result.invocation),
+        audit=result.audit and result.audit.to_json(),
+        profile=summary_of(result),
+    )
     if result.intervals:
         result.intervals.add_to(record)
     _add_archetypes(record, result)
@@ -163,90 +133,27 @@ def write_result(group: zarr.Group, result: FitResult) -> None:
 def read_result(group: zarr.Group) -> FitResult:
     """The result that `group` holds. Its S, if it has one, is lazy."""
     record = read_record(group)
-    attrs, notes, params = record.attrs, record.attrs["notes"], record.attrs["params"]
-    params |= {name: float(params[name]) for name in ("fairness", "lam") if params.get(name)}
-    outcome = Outcome(**{field.name: attrs[field.name] for field in fields(Outcome)})
-    members = record["member_weight"], (record["member_archetype"], record["member_row"])
-    grid = read_grid(record)
-    is_scaled = params["standardize"] or params.get("scale")
-    if "as_is" not in params and "feature" in record.variables and not (grid or is_scaled):
-        params["scale"] = "none"  # a table's default when it was fitted, which a refit must keep
-    added = _ADDED_PARAMS | (_ADDED_FAIR_PARAMS if "fairness" in params else {})
-    spec = Spec.of(attrs["estimator"], added | params, stored=True)
+    shared = FitResult.load_fit(record)
     return FitResult(
-        spec=spec,
-        reading=spec.reading,
-        model=read_model(record, MIXERS),
-        archetypes=flat_archetypes(record),
-        C=csr_array(members, (len(record["archetype"]), outcome.n_samples + outcome.n_dropped)),
-        rows=read_rows(group) if attrs["row_arrays"] else NoRows(),
-        loss=record["loss"],
-        outcome=outcome,
-        attributes=tuple(
-            Attribute(
-                each["name"],
-                each["groups"] and tuple(each["groups"]),
-                each["origin"],
-                tuple(each.get("edges", ())),
-            )
-            for each in attrs["attributes"]
-        ),
-        group_shares=record["group_share"],
-        group_means=record["group_mean"],
-        usage=record["usage"],
-        feature_names=feature_names(record, grid),
-        grid=grid,
-        provenance=_provenance(notes),
-        deviations=record["feature_deviation"] if "feature_deviation" in record.variables else None,
-        invocation=Invocation(**{each.name: notes.get(each.name) for each in fields(Invocation)}),
-        leak=from_json(Leak, notes["leak"]) if "leak" in notes else None,
-        hiding=from_json(Hiding, notes["hiding"]) if "hiding" in notes else None,
-        outliers=from_json(Outliers, notes["outliers"]) if "outliers" in notes else None,
+        **shared,
+        **FitResult.load_encoder(record),
+        **FitResult.load_core(record),
+        **FitResult.load_mixer(record),
+        reading=shared["spec"].reading,
+        rows=read_rows(group) if record.attrs["row_arrays"] else NoRows(),
+        identity=read_identity(record),
+        invocation=from_json(Invocation, record.attrs["notes"]),
         names=read_names(record),
         intervals=Intervals.read(record),
-        audit=Audit.from_json(notes["audit"]) if notes.get("audit") else None,
-        summary=Summary.from_json(notes.get("profile")),
+        audit=record.note("audit", Audit),
+        summary=record.note("profile", Summary),
         location=str(group.store_path),
     )
 
 
-def _notes(result: FitResult) -> dict[str, Any]:
-    """The parts that not every result has, by their stored names."""
-    source, summary = result.provenance, summary_of(result)
-    notes = {
-        "named": source.columns_beside
-        and {"sensitive": source.sensitive, "weights": source.weights},
-        "weights": source.weights_given,
-        "column_labels": source.column_labels,
-        "times": source.times,
-        "table": source.table,
-        "conversion": source.conversion,
-        **asdict(result.invocation),
-        "leak": to_json(result.leak),
-        "hiding": to_json(result.hiding),
-        "outliers": to_json(result.outliers),
-        "audit": result.audit and result.audit.to_json(),
-        "profile": summary and summary.to_json(),
-    }
-    return {name: note for name, note in notes.items() if note}
-
-
-def _provenance(notes: Mapping[str, Any]) -> Provenance:
-    """What `_notes` stored of the source."""
-    named = notes.get("named", {})
-    return Provenance.named(
-        named.get("sensitive", ()),
-        named.get("weights"),
-        weights_given=notes.get("weights"),
-        column_labels=tuple(notes.get("column_labels", ())) or None,
-        times=tuple(notes.get("times", ())),
-        table=notes.get("table"),
-        conversion=notes.get("conversion"),
-    )
-
-
 def _add_archetypes(record: Record, result: FitResult) -> None:
-    """Add the archetypes in the data's units, with their features' names or their grid."""
+    """Add the archetypes in the data's units, with their identity, names and grid."""
+    record.attrs[IDENTITY] = asdict(result.identity)
     record.add("archetype", "archetype", np.arange(len(result.archetypes)))
     record.add("archetypes", "archetype feature", result.archetypes)
     if result.names:

@@ -1,7 +1,11 @@
-"""The three stages of a fitted model. A `FitResult` is all three, and a function asks for one."""
+"""The three stages of a fitted model. A `FitResult` is all three, and a function asks for one.
+
+Each stage saves and loads itself. The names of its arrays and attributes are the stored format.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -11,11 +15,15 @@ from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Provenance
 from fairaa_dask.inputs.encoder.selection import log_columns
 from fairaa_dask.inputs.grids import Grid
+from fairaa_dask.mixers import MIXERS
 from fairaa_dask.numerics.kernels import KernelSpace
 from fairaa_dask.numerics.model import Model
+from fairaa_dask.records.grid import feature_names, flat_archetypes, read_grid
 from fairaa_dask.records.hiding import Hiding
 from fairaa_dask.records.leak import Leak
+from fairaa_dask.records.model import add_model, read_model
 from fairaa_dask.records.outliers import Outliers
+from fairaa_dask.storage.codec import Record, from_json
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,26 @@ class FittedStage:
     """A = CX, of shape (K, d), in the data's own units."""
     attributes: tuple[Attribute, ...]
 
+    def save_fit(self, record: Record) -> None:
+        """Add the options and the figures to a record. The archetypes go last, with their grid."""
+        record.attrs |= asdict(self.outcome) | {
+            "estimator": self.spec.estimator,
+            "params": self.spec.params,
+            "attributes": [asdict(attribute) for attribute in self.attributes],
+        }
+
+    @staticmethod
+    def load_fit(record: Record) -> dict[str, Any]:
+        """Return this class's fields from a record."""
+        attrs, params = record.attrs, record.attrs["params"]
+        params |= {name: float(params[name]) for name in ("fairness", "lam") if params.get(name)}
+        return {
+            "spec": Spec.of(attrs["estimator"], params, stored=True),
+            "outcome": from_json(Outcome, attrs),
+            "archetypes": flat_archetypes(record),
+            "attributes": tuple(from_json(Attribute, each) for each in attrs["attributes"]),
+        }
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FittedEncoder(FittedStage):
@@ -59,7 +87,7 @@ class FittedEncoder(FittedStage):
     grid: Grid | None
     provenance: Provenance
     deviations: np.ndarray | None = None
-    """Each feature's standard deviation as it was read, of shape (d,). Format 1 lacks them."""
+    """Each feature's standard deviation as it was read, of shape (d,), if it is known."""
 
     @property
     def log(self) -> tuple[int, ...]:
@@ -81,6 +109,41 @@ class FittedEncoder(FittedStage):
     def not_features(self) -> list[str]:
         """The columns that the fit took for attributes and weights."""
         return [x for x in self.provenance.columns_beside if x not in (self.feature_names or ())]
+
+    def save_encoder(self, record: Record) -> None:
+        """Add to a record how the input was read."""
+        source = self.provenance
+        record.add_notes(
+            named=source.columns_beside
+            and {"sensitive": source.sensitive, "weights": source.weights},
+            weights=source.weights_given,
+            column_labels=source.column_labels,
+            times=source.times,
+            table=source.table,
+            conversion=source.conversion,
+        )
+        if self.deviations is not None:
+            record.add("feature_deviation", "feature", self.deviations)
+
+    @staticmethod
+    def load_encoder(record: Record) -> dict[str, Any]:
+        """Return this stage's own fields from a record."""
+        notes, grid = record.attrs["notes"], read_grid(record)
+        named, deviations = notes.get("named", {}), record.variables.get("feature_deviation")
+        return {
+            "feature_names": feature_names(record, grid),
+            "grid": grid,
+            "provenance": Provenance.named(
+                named.get("sensitive", ()),
+                named.get("weights"),
+                weights_given=notes.get("weights"),
+                column_labels=tuple(notes.get("column_labels", ())) or None,
+                times=tuple(notes.get("times", ())),
+                table=notes.get("table"),
+                conversion=notes.get("conversion"),
+            ),
+            "deviations": deviations and deviations.values,
+        }
 
     def describe_encoder(self) -> dict[str, str]:
         """Say, under a few headings, what was done to the values."""
@@ -106,6 +169,28 @@ class FittedCore(FittedStage):
     loss: np.ndarray
     outliers: Outliers | None = None
     """The rows that `trim` set aside, if it did."""
+
+    def save_core(self, record: Record) -> None:
+        """Add the model to a record, with C as a list of its entries."""
+        members = self.C.tocoo()
+        record.add("member_archetype", "member_index", members.row.astype(np.int64))
+        record.add("member_row", "member_index", members.col.astype(np.int64))
+        record.add("member_weight", "member_index", members.data)
+        record.add("loss", "iteration", self.loss)
+        record.add_notes(outliers=self.outliers)
+        add_model(record, self.model, MIXERS)
+
+    @staticmethod
+    def load_core(record: Record) -> dict[str, Any]:
+        """Return this stage's own fields from a record."""
+        members = record["member_weight"], (record["member_archetype"], record["member_row"])
+        shape = len(record["archetype"]), record.attrs["n_samples"] + record.attrs["n_dropped"]
+        return {
+            "model": read_model(record, MIXERS),
+            "C": csr_array(members, shape),
+            "loss": record["loss"],
+            "outliers": record.note("outliers", Outliers),
+        }
 
     def describe_core(self) -> dict[str, str]:
         """Say, under a few headings, how well the model fits, and in which space."""
@@ -147,6 +232,24 @@ class FittedMixer(FittedStage):
     def needed_attributes(self) -> tuple[Attribute, ...]:
         """The attributes that a row's mixture depends on: none in a plain or a blind model."""
         return self.attributes if self.spec.fair and not self.spec.core.blind else ()
+
+    def save_mixer(self, record: Record) -> None:
+        """Add the figures of the final mixtures to a record."""
+        record.add("usage", "archetype", self.usage)
+        record.add("group_share", "group_index", self.group_shares)
+        record.add("group_mean", "group_index archetype", self.group_means)
+        record.add_notes(leak=self.leak, hiding=self.hiding)
+
+    @staticmethod
+    def load_mixer(record: Record) -> dict[str, Any]:
+        """Return this stage's own fields from a record."""
+        return {
+            "usage": record["usage"],
+            "group_shares": record["group_share"],
+            "group_means": record["group_mean"],
+            "leak": record.note("leak", Leak),
+            "hiding": record.note("hiding", Hiding),
+        }
 
     def describe_mixer(self) -> str:
         """Say in a sentence which attributes the fit was fair to, and how strongly."""

@@ -36,8 +36,8 @@ class RowKeys:
         return [each.values for each in xr.decode_cf(xr.Dataset(variables)).variables.values()]
 
 
-class Format2RowKeys(RowKeys):
-    """The keys that a model of format 2 was fitted with, and must go on getting."""
+class VerbatimRowKeys(RowKeys):
+    """Makes keys from identities as they are written, so that 7.0 and "7" have different ones."""
 
     def __call__(self, stored: Mapping[str, np.ndarray]) -> np.ndarray | None:
         """The keys, (rows,), or None if any two are equal."""

@@ -1,13 +1,9 @@
 """The summary of a fit that plots and reports draw on. The fields' names are a stored format."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from fairaa_dask.storage.codec import from_json, to_json
-
-VERSION = 1
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 """The quantiles of each share that are kept: a box plot's median, box and whiskers."""
 
@@ -120,13 +116,3 @@ class Summary:
     plain: PlainFit | None
     members: tuple[tuple[Member, ...], ...] = ()
     """Each archetype's heaviest rows, if they describe it. A sweep's model has no other record."""
-
-    def to_json(self) -> dict[str, Any]:
-        return {"version": VERSION, **to_json(self)}
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any] | None) -> "Summary | None":
-        """Read a stored summary. Return None if there is none, or its version is unknown."""
-        if not stored or stored.get("version") != VERSION:
-            return None
-        return from_json(cls, stored)

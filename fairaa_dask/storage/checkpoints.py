@@ -6,11 +6,12 @@ and neither harms the other.
 """
 
 import io
+import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,6 +22,7 @@ from fairaa_dask.storage.codec import Classes, DamagedError, read_tree, write_tr
 from fairaa_dask.storage.files import attempting, replacing
 from fairaa_dask.storage.leases import remove_folder
 from fairaa_dask.storage.locations import Location, exists, filesystem, is_url, resolve
+from fairaa_dask.storage.migrations import FORMAT_VERSION, check_version, lifted_header
 
 Fill = Callable[[IO[bytes]], None]
 """A function that writes a file's contents to the stream that it is given."""
@@ -28,7 +30,6 @@ Fill = Callable[[IO[bytes]], None]
 _ONE_MACHINE = {"localflock", "nolock", "local_lock=all", "local_lock=flock", "nobrl"}
 """Mount options of Lustre, NFS and SMB under which other machines do not see a lock."""
 
-FORMAT_VERSION = 3
 HEADER, SAMPLE = "fit.zip", "sample.zip"
 START_AFRESH = "To start afresh, delete it or name another folder."
 _OURS = re.compile(r"(fit|sample|read-\w+|state-\d+)\.zip|S-[0-9a-f]+")
@@ -50,6 +51,17 @@ class Header:
     data: dict[str, Any]
     package_version: str
     format_version: int = FORMAT_VERSION
+    defaults: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    """For some parameters, the default and the value that this fit has in its place."""
+    draws: dict[str, Any] | None = None
+    """The source of the rows' random numbers, unless the fit's sample decides it."""
+    note: str = ""
+    """What the user is told of these on resuming."""
+
+    def applied_to(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the parameters with this fit's own values for those left to their defaults."""
+        own = {x: value for x, (usual, value) in self.defaults.items() if params.get(x) == usual}
+        return {**params, **own}
 
 
 class Folder:
@@ -196,12 +208,20 @@ def read_header(folder: Folder) -> Header | None:
         raise StoreError(
             f"The checkpoint at {folder} is damaged in {HEADER} ({error}). {START_AFRESH}"
         ) from error
-    if stored["format_version"] > FORMAT_VERSION:
-        raise StoreError(
-            f"The checkpoint at {folder} has format version {stored['format_version']}, and this "
-            f"release reads up to {FORMAT_VERSION}. Upgrade fairaa-dask."
-        )
-    return Header(**stored)
+    check_version(stored, f"The checkpoint at {folder}")
+    return Header(**lifted_header(stored))
+
+
+def header_at(location: Any) -> Header | None:
+    """Return the header of the fit that began at `location`, if that is a place and one has."""
+    is_place = isinstance(location, str | os.PathLike) and os.fspath(location)
+    return read_header(open_folder(location)) if is_place else None
+
+
+def as_begun(params: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return a fit's parameters as they hold for its checkpoint, if it has begun one."""
+    header = header_at(params.get("checkpoint"))
+    return header.applied_to(params) if header else params
 
 
 def settle_header(folder: Folder, proposed: Header) -> Header:

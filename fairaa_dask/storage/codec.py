@@ -140,6 +140,15 @@ class Record:
     def __getitem__(self, name: str) -> np.ndarray:
         return self.variables[name].values
 
+    def add_notes(self, **notes: Any) -> None:
+        """Add to the attribute "notes" those of these values and dataclasses that are not empty."""
+        self.attrs.setdefault("notes", {}).update({k: to_json(x) for k, x in notes.items() if x})
+
+    def note(self, name: str, cls: type[T]) -> T | None:
+        """Return the dataclass that `add_notes` stored under this name, if it stored one."""
+        stored = self.attrs["notes"].get(name)
+        return from_json(cls, stored) if stored else None
+
 
 def write_record(group: zarr.Group, record: Record) -> None:
     """Write a record's arrays and attributes into a Zarr group."""

@@ -31,6 +31,16 @@ _TABLE_AS_IT_STOOD: Json = {
 }
 """How release 0.1 read a table: it guessed at no ID, code for a gap, unit or spelling."""
 
+_PARAMETERS: Json = {
+    **dict.fromkeys(("scale", "log", "na", "id", "use_rep")),
+    "unseen": "error",
+    "trim": 0.0,
+    "archetypoids": False,
+    "keep_errors": False,
+}
+_FAIR_PARAMETERS: Json = {"equalize": "means", "max_leak": None}
+"""The parameters that a result may lack, with the values that its fit had in effect."""
+
 _CHECKPOINT_SETTINGS: Json = {
     "trim": 0.0,
     "whether trim is 'auto'": False,
@@ -64,6 +74,8 @@ def check_version(stored: Mapping[str, Any], what: object) -> None:
 def lifted_store(attributes: Mapping[str, Any]) -> Json:
     """Return the root attributes of a data store, a result or any other store in today's form."""
     attrs = deepcopy(dict(attributes))
+    if params := attrs.get("params"):
+        attrs["params"] = _PARAMETERS | (_FAIR_PARAMETERS if "fairness" in params else {}) | params
     if attrs["format_version"] < 3:
         _lift_table(attrs.get("notes", attrs))
         if "model" in attrs:
@@ -114,11 +126,8 @@ def _lift_table(holder: Json) -> None:
 
 def _lift_result(attrs: Json) -> None:
     params, notes = attrs["params"], attrs["notes"]
-    params.setdefault("trim", 0.0)
-    if "fairness" in params:
-        params["equalize"] = "means"
     has_named_columns = "feature" in attrs["record"] and "grid" not in attrs
-    if has_named_columns and not (params["standardize"] or params.get("scale")):
+    if has_named_columns and not (params["standardize"] or params["scale"]):
         params["scale"] = "none"
     for attribute in attrs["attributes"]:
         attribute["edges"] = []
@@ -130,4 +139,4 @@ def _lift_result(attrs: Json) -> None:
 
 def _draws(seed: int) -> Json:
     """The source of the rows' random numbers, which in release 0.1 was the seed itself."""
-    return {"secret": seed, "format_2": True}
+    return {"secret": seed, "verbatim_keys": True}

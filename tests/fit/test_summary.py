@@ -9,6 +9,7 @@ from scipy.stats import percentileofscore
 
 from fairaa_dask import AA, FairAA, FairKernelAA, load
 from fairaa_dask.records.summary import QUANTILES, Summary, corners
+from fairaa_dask.storage.codec import from_json
 from tests.internals import stored_summary
 
 
@@ -21,7 +22,7 @@ def mixed(rows, columns=5, groups=2, seed=0):
 
 
 def stored(model):
-    return Summary.from_json(json.loads(json.dumps(stored_summary(model), allow_nan=False)))
+    return from_json(Summary, json.loads(json.dumps(stored_summary(model), allow_nan=False)))
 
 
 def fair(X, z, K=3, equalize="means", **data):
@@ -136,8 +137,3 @@ def test_a_saved_kernel_model_keeps_its_summary(tmp_path):
     model.save(tmp_path / "result.zarr")
     assert stored_summary(load(tmp_path / "result.zarr")) == stored_summary(model)
     assert stored(model).plain.explained_variance_ratio > model.explained_variance_ratio_
-
-
-def test_a_summary_of_another_version_is_passed_over():
-    assert Summary.from_json({"version": 2}) is None
-    assert Summary.from_json({"sample_rows": 10}) is None

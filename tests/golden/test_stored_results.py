@@ -156,7 +156,9 @@ def test_a_result_saved_again_survives_an_append(stored, tmp_path):
     old = load(stored / "fair")
     old.save(tmp_path / "new")
     xr.Dataset({"mine": ("archetype", [1, 2, 3])}).to_zarr(tmp_path / "new", mode="a")
-    np.testing.assert_array_equal(load(tmp_path / "new").coefficients_, old.coefficients_)
+    new = load(tmp_path / "new")
+    np.testing.assert_array_equal(new.coefficients_, old.coefficients_)
+    assert new.model_id_ == old.model_id_ != load(stored / "blind-kernel").model_id_
 
 
 def test_a_store_can_be_replaced(stored, tmp_path):

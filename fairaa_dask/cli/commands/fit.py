@@ -75,6 +75,7 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
         from fairaa_dask.interpretation.bootstrap import check_bootstrap, with_intervals
         from fairaa_dask.loading import load_result
         from fairaa_dask.progress import Progress
+        from fairaa_dask.records.identity import data_name
         from fairaa_dask.records.names import checked_names
         from fairaa_dask.storage.format import RESULT
 
@@ -93,7 +94,7 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     extras = ("archetype_names", "bootstrap", "keep_errors")
     contents |= {name: values[name] for name in extras if values[name]}
     writing = overwrite or not is_written(out, values["checkpoint"], contents, load_result)
-    called = Invocation(command_line(), contents=contents)
+    called = Invocation(command_line(), contents=contents, data=data_name(values["inputs"]))
     with connected(values):
         check_cluster(out=out)
         with (

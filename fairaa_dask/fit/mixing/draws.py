@@ -14,7 +14,7 @@ from fairaa_dask.inputs.arrays import LoadedPiece, RowArray, SlicedArray
 from fairaa_dask.inputs.data import Data, numbers
 from fairaa_dask.inputs.labels import is_unnamed_index
 from fairaa_dask.inputs.recipe import DECLARED_ID, ROW_NUMBERS
-from fairaa_dask.inputs.row_keys import Format2RowKeys, RowKeys
+from fairaa_dask.inputs.row_keys import RowKeys, VerbatimRowKeys
 from fairaa_dask.mixers.ties import values_identify
 from fairaa_dask.numerics.mixing.draws import NO_KEY, RowDraws
 from fairaa_dask.numerics.model import Model
@@ -36,7 +36,7 @@ _FRESH = (
 
 def with_candidate_keys(data: Data) -> Data:
     """The training data, whose reads give keys from the ID or from an index that may be one."""
-    if isinstance(data.row_keys, Format2RowKeys):
+    if isinstance(data.row_keys, VerbatimRowKeys):
         return data
     if declared := _declared(data):
         return _keyed(data, declared)
@@ -49,8 +49,8 @@ def training_draws(data: Data, sample: Rows, seed: int) -> tuple[RowDraws, Rows]
 
     Also return the sample, without its keys if they turned out not to identify rows.
     """
-    if isinstance(data.row_keys, Format2RowKeys):
-        return RowDraws(seed, format_2=True), sample
+    if isinstance(data.row_keys, VerbatimRowKeys):
+        return RowDraws(seed, verbatim_keys=True), sample
     index: tuple[str, ...] = ()
     if data.row_keys and not _declared(data):
         if _identifies(sample, data.X.shape[0]):
@@ -68,9 +68,9 @@ def with_keys(data: Data, draws: RowDraws | None) -> Data:
     """The data, whose reads give the keys that these draws use."""
     if draws is None:
         return data
-    if draws.format_2:
+    if draws.verbatim_keys:
         named = [name for name in data.identities if name not in ROW_NUMBERS]
-        return _keyed(data, named or {"sample"} & set(data.identities), Format2RowKeys)
+        return _keyed(data, named or {"sample"} & set(data.identities), VerbatimRowKeys)
     has_index = set(draws.index) <= set(_named(data))
     return _keyed(data, _declared(data) or draws.index * has_index)
 
@@ -82,10 +82,10 @@ def for_batch(model: Model, data: Data) -> Model:
     if draws.by_values:
         return model
     at_risk = data.X.shape[0] < _SMALL_BATCH and not _all_have_ids(data, draws)
-    if draws.format_2:
+    if draws.verbatim_keys:
         if at_risk:
             warnings.warn(
-                "These few rows have no IDs, so this older model breaks their ties by position, "
+                "These few rows have no IDs, so this model breaks their ties by position, "
                 "which can reveal their groups. Give each row an ID, or fit the model again.",
                 DataWarning,
                 stacklevel=2,

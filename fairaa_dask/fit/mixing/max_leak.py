@@ -103,7 +103,7 @@ def _gather_scan(model: Model, prepared: Prepared) -> GatherScan:
 
 def _grow(scan: GatherScan, points: Points, max_leak: float) -> tuple[CellMixer, LeakBudget, bool]:
     """The cells without their mixtures, their budget, and whether budget or rows ended them."""
-    people = np.arange(len(points.w)) if scan.draws.format_2 else points.draws
+    people = np.arange(len(points.w)) if scan.draws.verbatim_keys else points.draws
     sizes = effective_sizes(points.groups, points.w, people, scan.grouping.n_groups)
     budget = LeakBudget.of(max_leak, sizes, blind=scan.model.fairness.predictor is not None)
     cells, limited = CellMixer.fit(scan, points, budget)

@@ -32,7 +32,13 @@ __all__ = [
 ]
 
 ModelOptions = CoreOptions
-_NOT_STORED = {"verbose": False, "work_dir": None, "checkpoint": None, "infers": True}
+_NOT_STORED = {
+    "verbose": False,
+    "work_dir": None,
+    "checkpoint": None,
+    "infers": True,
+    "keep_gaps": True,
+}
 """The parameters that say how one fit ran, with the values that a stored model has for them."""
 _LEFT_TO_DEFAULT = "left_to_default"
 """Among the stored parameters, the names of those that hold the default for their kind of input."""
@@ -78,20 +84,20 @@ class Spec:
     def for_data(self, data: Data) -> Self:
         """The spec with the `scale` and the `missing` that suit these data, where it gives none.
 
-        A table has defaults of its own, unless the fit infers nothing or the table's store is
-        older than they are. The gaps of a table that was read with `missing="mean"` are filled.
+        A table has defaults of its own, unless it was read without inferring anything. The gaps
+        of a table that was read with `missing="mean"` are filled.
         """
-        params, recipe, infers = dict(self.params), data.provenance.recipe, self.encoder.infers
+        params, recipe = dict(self.params), data.provenance.recipe
         usual = {"missing": "ignore" if recipe and not needs_whole_rows(params) else "error"}
         if recipe and not self.encoder.standardize:
             # The chi-squared kernel compares counts, and takes no negative value.
             counts = self.core.kernel and self.core.kernel.function == "chi2"
             usual["scale"] = "none" if counts else "auto"
         chosen = dict(usual)
-        if recipe and not (infers and recipe.infers) and "scale" in usual:
+        if recipe and not recipe.infers and "scale" in usual:
             chosen["scale"] = "none"
-        if recipe and not (infers and recipe.missing == "ignore"):
-            chosen["missing"] = recipe.missing if infers else "error"
+        if recipe and recipe.missing != "ignore":
+            chosen["missing"] = recipe.missing
         unset = [name for name in chosen if params[name] is None]
         params |= {name: chosen[name] for name in unset}
         if data.provenance.has_gaps and params["missing"] != "ignore":
@@ -104,11 +110,6 @@ class Spec:
         init = self.core.init
         start = init if isinstance(init, str) else logged(init, data.log)
         return replace(self, core=replace(self.core, init=start))
-
-    def with_equal_means(self) -> Self:
-        """The spec of a fit from before `equalize`, which stopped at ZS = 0."""
-        params = {**self.params, "equalize": "means"} if self.fair else self.params
-        return replace(self, params=params, mixer=replace(self.mixer, equalize="means"))
 
     def as_stored(self, seed: int) -> Self:
         """The spec that repeats a fit with this seed, in values that a store can hold."""

@@ -18,7 +18,7 @@ from fairaa_dask.limits import MAX_GROUPS
 
 KINDS = ("auto", "groups", "continuous")
 _BY_TYPE = "by type"
-"""What "auto" meant in the checkpoints of release 0.1: floats of over two values are continuous."""
+"""What "auto" means where nothing is inferred: floats of over two values are continuous."""
 
 KindSetting = str | Mapping[str, str]
 """One kind for all attributes, or the kinds of some by their names."""

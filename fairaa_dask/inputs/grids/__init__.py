@@ -33,7 +33,7 @@ class Grid:
     sample_dims: tuple[str, ...]
     from_dataset: bool
     sample_shape: tuple[int, ...] = ()
-    """The sizes of the sample dimensions. A result of format 1 does not hold them."""
+    """The sizes of the sample dimensions, if they are known."""
 
     @property
     def size(self) -> int:

@@ -30,8 +30,8 @@ class RowDraws:
     """Whether the values tell rows apart, so that equal rows may share their random numbers."""
     batch: int = field(default=0, repr=False)
     """Added to a row's position. It is a digest of the first rows of the row's batch."""
-    format_2: bool = False
-    """Whether the rows' keys are made as a model of format 2 made them."""
+    verbatim_keys: bool = False
+    """Whether a row's key is made of all its identities as they are written, IDs or not."""
     placeholders: tuple[int, ...] = ()
     """The keys of IDs that stand for no one in particular, such as 0 or "guest"."""
 

@@ -16,7 +16,8 @@ import numpy as np
 
 import fairaa_dask
 from fairaa_dask.fit.checkpoint_format import STORED
-from fairaa_dask.storage.checkpoints import FORMAT_VERSION, Header
+from fairaa_dask.storage.checkpoints import Header
+from fairaa_dask.storage.migrations import FORMAT_VERSION
 from tests.faults.checkpoints.drivers import mixtures
 from tests.faults.checkpoints.stops import stopped_at_read
 
