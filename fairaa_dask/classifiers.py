@@ -224,6 +224,19 @@ def one_thread() -> Iterator[None]:
         yield
 
 
+def one_row_per_person(
+    people: np.ndarray, ids: np.ndarray, w: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Choose a random row of each person, and return its position and the person's total weight.
+
+    Otherwise a classifier would recognise a person whom it was trained on, and seem to read the
+    attribute. The arrays given are (rows,), and those returned (people,).
+    """
+    order = uniform(seed, ids).argsort()
+    _, first, person = np.unique(people[order], return_index=True, return_inverse=True)
+    return order[first], np.bincount(person, w[order])
+
+
 def cross_validate(matrix: np.ndarray, target: Target) -> ClassifierScores:
     """Score both classifiers on `matrix`, of shape (the sample's rows, any columns)."""
     X = _standardised(matrix, target.rows)

@@ -32,9 +32,8 @@ def advice_for(found: AttributeAudit, spec: Spec, *, constrained: bool) -> str |
             f"This model was not asked to hide {found.name!r}. To hide it, fit again with it among "
             "the attributes of `sensitive_features`."
         )
-    settings = spec.params
-    if settings.get("max_leak") is not None:
-        return _under_a_bound(found, settings["max_leak"])
+    if spec.mixer.max_leak is not None:
+        return _under_a_bound(found, spec.mixer.max_leak)
     if options := _options_for_means(spec):
         blind = (
             f" If new rows will lack the attribute, keep `blind` and use {_BOUND}, with no other "
@@ -43,7 +42,7 @@ def advice_for(found: AttributeAudit, spec: Spec, *, constrained: bool) -> str |
         return (
             f"This fit aims at equal mean mixtures at most, and the groups can differ in more than "
             f"their means. Fit again and leave out {' and '.join(options)}: {_DEFAULT}."
-        ) + blind * settings["blind"]
+        ) + blind * spec.core.blind
     bands = ", give it narrower bands with `bands`" * (found.measure == R_SQUARED)
     return (
         f"The fit tried to hide {found.name!r}, and did not succeed. Fit on more rows like these, "
@@ -53,13 +52,13 @@ def advice_for(found: AttributeAudit, spec: Spec, *, constrained: bool) -> str |
 
 def _options_for_means(spec: Spec) -> list[str]:
     """Name the options by which a fair fit stops at equal means, or short of them."""
-    settings = spec.params
+    core = spec.core
     used = {
-        "`equalize='means'`": settings.get("equalize") == "means",
-        "`fairness`": settings.get("fairness") not in (None, float("inf")),
-        "`lam`": settings.get("lam") is not None,
-        "`solver='pgd'`": settings.get("solver") == "pgd",
-        "`blind`": settings.get("blind"),
+        "`equalize='means'`": spec.params["equalize"] == "means",
+        "`fairness`": core.fairness not in (None, float("inf")),
+        "`lam`": core.lam is not None,
+        "`solver='pgd'`": core.solver == "pgd",
+        "`blind`": core.blind,
     }
     return [name for name, given in used.items() if given]
 

@@ -153,7 +153,7 @@ def check_outcome(result: FitResult, name: str, attributes: Collection[str]) -> 
     if any(x == fold(name) or x.startswith(f"{fold(name)}=") for x in features):
         raise InputError(
             f"The outcome {name!r} is a feature of the model, so X holds the answer. Fit the model "
-            "without it (--exclude), or name another column."
+            "without that column, or name another."
         )
 
 
@@ -200,15 +200,13 @@ def _check_attributes(data: Data, result: FitResult) -> None:
     Matched by position alone, another attribute could be taken for one of the model's.
     """
     if not data.attributes:
-        raise InputError(
-            "An audit needs the attribute to test: pass sensitive_features (--sensitive)."
-        )
+        raise InputError("An audit needs the attribute to test: pass `sensitive_features`.")
     given = [column.name for column in data.attributes]
     needed = [each.name for each in result.needed_attributes]
     unnamed = any(all(map(is_unnamed, each)) for each in (given, needed))
     if not unnamed and not set(needed) <= set(given):
         raise InputError(
-            f"This model's S depends on {needed}, but sensitive_features holds {given}. Pass the "
+            f"This model's S depends on {needed}, but `sensitive_features` holds {given}. Pass the "
             "model's attributes under their names, together with any others to test."
         )
 

@@ -12,6 +12,7 @@ from fairaa_dask.classifiers import (
     Target,
     cross_validate,
     logistic_accuracy,
+    one_row_per_person,
     one_thread,
     squared_mmd,
     telling_columns,
@@ -27,7 +28,7 @@ from fairaa_dask.mixers import mixture_function
 from fairaa_dask.mixers.read_back import Question, questions
 from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.model import Model
-from fairaa_dask.numerics.rows import Rows, uniform
+from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.records.audit import (
     ACCURACY,
     BALANCED_ACCURACY,
@@ -66,7 +67,7 @@ class _Mixed:
 class Auditor:
     """An auditor holds a random sample, with the scores on X and on plain fits that models share.
 
-    Its models must all have one space, as the cells of a sweep do.
+    Its models must all have one space, as those of a sweep do.
     """
 
     attributes: tuple[Attribute, ...]
@@ -86,29 +87,20 @@ class Auditor:
         """Make an auditor from the sample that a fit drew, with no read of X."""
         assert result.training is not None
         prepared = result.training.prepared
-        attributes = with_kept_bands(
-            prepared.source.attributes, prepared.sample.rows, prepared.source.attributes
-        )
-        auditor = cls(
-            attributes, prepared.sample.rows, prepared.sample.probabilities, prepared.sample.seed
-        )
+        sample, attributes = prepared.sample, prepared.source.attributes
+        banded = with_kept_bands(attributes, sample.rows, attributes)
+        auditor = cls(banded, sample.rows, sample.probabilities, sample.seed)
         return auditor.of_people(prepared.mixer.draws)
 
     def of_people(self, draws: RowDraws | None) -> "Auditor":
-        """Keep a random row of each person, with all their weight. `draws` tell people apart.
-
-        Otherwise a classifier would recognise a person whom it was trained on, and seem to read
-        the attribute.
-        """
+        """Keep a random row of each person, with all their weight. `draws` tell people apart."""
         if draws is None:
             return self
-        sample, keys = self.sample, draws.keys(self.sample)
-        order = uniform(self.seed, sample.ids).argsort()
-        _, first, person = np.unique(keys[order], return_index=True, return_inverse=True)
-        if len(first) == len(sample):
+        sample, w = self.sample, self.sample.w / self.probabilities
+        chosen, totals = one_row_per_person(draws.keys(sample), sample.ids, w, self.seed)
+        if len(chosen) == len(sample):
             return self
-        totals = np.bincount(person, (sample.w / self.probabilities)[order])
-        chosen, totals = np.sort(order[first]), totals[order[first].argsort()]
+        chosen, totals = np.sort(chosen), totals[chosen.argsort()]
         probabilities = self.probabilities[chosen]
         sample = replace(sample[chosen], w=totals * probabilities)
         return replace(self, sample=sample, probabilities=probabilities)
@@ -131,7 +123,7 @@ class Auditor:
         """Return an audited attribute's position among the model's, if it is one of them."""
         known, audited = ([x.name for x in each] for each in (result.attributes, self.attributes))
         if len(audited) == len(known) and set(known).isdisjoint(audited):
-            return audited.index(name)  # a blind model's may come without their names
+            return audited.index(name)  # those that S does not depend on may come unnamed
         return known.index(name) if name in known else None
 
     @cached_property
@@ -364,6 +356,6 @@ def _stated(hiding: Hiding, asked: Sequence[Question]) -> tuple[Aspect, ...]:
 
 
 def _feature_name(result: FitResult, column: int) -> str:
-    cells = result.grid and CellLabels(result.grid)
-    names = result.feature_names or result.provenance.column_labels or cells
+    grid_points = result.grid and CellLabels(result.grid)
+    names = result.feature_names or result.provenance.column_labels or grid_points
     return names[column] if names else f"feature {column}"

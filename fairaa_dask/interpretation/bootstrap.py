@@ -86,7 +86,7 @@ def check_bootstrap(spec: Spec, n_resamples: int, level: float = 0.9) -> None:
         raise InputError(f"The bootstrap takes {least} to {most:,} resamples, not {n_resamples!r}.")
     if not isinstance(level, Real) or not 0 < level < 1:
         raise InputError(f"`level` must lie between 0 and 1, such as 0.9, not {level!r}.")
-    if spec.params.get("archetypoids"):
+    if spec.core.archetypoids:
         raise InputError("Archetypoids are real rows, whose values have no bootstrap interval.")
 
 

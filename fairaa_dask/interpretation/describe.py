@@ -164,7 +164,7 @@ def _as_maps(statistics: dict[str, np.ndarray], grid: Grid) -> xr.Dataset:
         for field, values_map in grid.unflatten(
             values, ["archetype"] * (values.ndim - 1), {}
         ).items():
-            name = array_name(statistic, field if len(grid.fields) > 1 else None)
+            name = array_name(statistic, str(field) if len(grid.fields) > 1 else None)
             attrs = values_map.attrs if statistic in _IN_THE_DATAS_UNITS else {}
             arrays[name] = values_map.dims, values_map.values, attrs
     return xr.Dataset(arrays, grid.coords)

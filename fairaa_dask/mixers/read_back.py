@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairaa_dask.classifiers import Estimate, Target, cross_validate
+from fairaa_dask.classifiers import Estimate, Target, cross_validate, one_row_per_person
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.attributes.bands import group_labels, grouping_of
 from fairaa_dask.limits import MAX_GROUPS
 from fairaa_dask.mixers import mixture_function
 from fairaa_dask.mixers.population import Population
 from fairaa_dask.numerics.model import Mixer
-from fairaa_dask.numerics.rows import Rows, uniform
+from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.records.audit import Score
 from fairaa_dask.records.hiding import Asked, Reading
 
@@ -87,9 +87,7 @@ class Trial:
     @classmethod
     def of(cls, matrix: np.ndarray, rows: Rows, people: np.ndarray, seed: int) -> "Trial":
         """Take a random row of `matrix` for each of `people`, (rows,), with all their weight."""
-        order = uniform(seed, rows.ids).argsort()
-        _, first, person = np.unique(people[order], return_index=True, return_inverse=True)
-        w, chosen = np.bincount(person, rows.untrimmed_weights[order]), order[first]
+        chosen, w = one_row_per_person(people, rows.ids, rows.untrimmed_weights, seed)
         if len(chosen) == len(rows):  # no copy of a matrix that may be wide
             return cls(Rows(rows.ids, matrix, rows.z, rows.untrimmed_weights), seed)
         return cls(Rows(rows.ids[chosen], matrix[chosen], rows.z[chosen], w), seed)

@@ -167,7 +167,7 @@ def test_the_same_answer_in_and_out_of_core_from_one_read(X, halves, tmp_path):
 
 def test_an_audit_survives_save_and_load_and_can_be_repeated(X, halves, tmp_path):
     X, z = X[:300], np.array(["é", "<b>"])[halves[:300]]
-    model = FairKernelAA(3, n_landmarks=30, **QUICK).fit(X, sensitive_features=z)
+    model = FairKernelAA(3, n_landmarks=30, equalize="means", **QUICK).fit(X, sensitive_features=z)
     assert model.audit_ is None
     found = audit(model, X, sensitive_features=z)
     model.save(tmp_path / "result.zarr")

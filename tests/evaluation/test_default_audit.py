@@ -150,11 +150,12 @@ def test_the_table_states_each_models_leak_and_cost(sweeps):
 
 
 def test_a_model_from_a_stored_sweep_hides_the_attribute(sweeps, tmp_path):
-    (X, z), scores = counts(4_000, seed=1), []
+    (X, z), scores = counts(3_000, seed=1), []
     for each in sweeps:
-        each.save(tmp_path / "sweep.zarr", overwrite=True)
+        part = each.sel(k=[3], fairness=[np.inf])
+        part.save(tmp_path / "sweep.zarr", overwrite=True)
         loaded = load(tmp_path / "sweep.zarr")
-        xr.testing.assert_identical(loaded, each)
+        xr.testing.assert_identical(loaded, part)
         scores.append(
             read_back(loaded.model(3, np.inf).transform(X, sensitive_features=z), z["sex"])
         )

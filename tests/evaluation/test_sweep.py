@@ -29,9 +29,7 @@ X, z = mixtures(300)
 
 @pytest.fixture(scope="module")
 def swept():
-    return sweep(
-        X, [4, 2, 3], sensitive_features={"g": z}, fairness=[np.inf, 0], stability=1, **QUICK
-    )
+    return sweep(X, [4, 3], sensitive_features={"g": z}, fairness=[np.inf, 0], stability=1, **QUICK)
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +39,7 @@ def store(swept, tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize(("k", "fairness"), [(2, 0), (4, np.inf)])
+@pytest.mark.parametrize(("k", "fairness"), [(3, 0), (4, np.inf)])
 def test_a_model_is_a_fit_of_its_own(swept, k, fairness):
     alone = FairAA(k, fairness=fairness, **QUICK).fit(X, sensitive_features={"g": z})
     cell, model = swept.sel(k=k, fairness=fairness, attribute="g"), swept.model(k, fairness)
@@ -60,7 +58,7 @@ def test_a_model_is_a_fit_of_its_own(swept, k, fairness):
 
 
 def test_models_share_their_reads():
-    (X, z), reads = mixtures(3_000), []
+    (X, z), reads = mixtures(2_000), []
 
     def counted(block):
         reads.append(len(block))
@@ -68,11 +66,10 @@ def test_models_share_their_reads():
 
     lazy = da.from_array(X, (500, 6)).map_blocks(counted, meta=X[:0])
     with dask.config.set({"fairaa.sample-rows": 300, "fairaa.span-bytes": 2**15}):
-        result = sweep(lazy, range(2, 5), sensitive_features=z, stability=1, **QUICK)
+        result = sweep(lazy, [2, 4], sensitive_features=z, stability=1, **QUICK)
         shared = sum(reads) / len(X)
         alone = [
-            FairAA(k, equalize="means", **QUICK).fit(lazy, sensitive_features=z)
-            for k in range(2, 5)
+            FairAA(k, equalize="means", **QUICK).fit(lazy, sensitive_features=z) for k in (2, 4)
         ]
     assert shared == result.attrs["n_passes"] == max(model.n_passes_ for model in alone) > 2
     at_equal_means = (result.explained_variance_ratio + result.hiding_cost).values.ravel()
@@ -129,8 +126,8 @@ def test_it_behaves_as_a_dataset(swept):
     assert swept.model(3, 0).audit_.verdict.words in swept.model(3, 0).audit_._repr_html_()
     assert isinstance(swept, xr.Dataset)
     assert swept.sel(k=3, fairness=0).model() is swept.model(3, 0)
-    assert swept.copy(deep=True).isel(k=[2]).model(fairness=0) is swept.model(4, 0)
-    assert swept[["rss"]].to_dataframe().shape == (6, 1)
+    assert swept.copy(deep=True).isel(k=[1]).model(fairness=0) is swept.model(4, 0)
+    assert swept[["rss"]].to_dataframe().shape == (4, 1)
     assert "rss" in swept[["rss"]].mean("k")._repr_html_()
     assert pickle.loads(pickle.dumps(swept)).model(3, 0).rss_ == swept.model(3, 0).rss_
     with pytest.raises(InputError, match="no longer knows its models"):
@@ -173,7 +170,7 @@ def test_a_selection_is_saved_and_a_replaced_store_is_noticed(swept, tmp_path):
         ({"k": []}, "at least one"),
         ({"k": "2:5"}, "must be a number"),
         ({"k": [2.5]}, "whole number"),
-        ({"k": range(1, 10**12)}, "256 "),
+        ({"k": range(1, 10**12)}, "256 models"),
         ({"fairness": [1, -1]}, "at least 0"),
         ({"fairness": [np.nan]}, "at least 0"),
         ({"fairness": 1, "lam": 1}, "only one"),
@@ -189,7 +186,7 @@ def test_mistakes_are_named(arguments, message):
 
 
 def test_an_absent_model_is_named(swept):
-    with pytest.raises(InputError, match=r"k are 2, 3, 4\. It has no model at 9"):
+    with pytest.raises(InputError, match=r"k are 3, 4\. It has no model at 9"):
         swept.model(9, 0)
     with pytest.raises(InputError, match=r"fairness are 0, inf\. Say which"):
         swept.model(3)

@@ -10,7 +10,6 @@ from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.values import row_array
-from fairaa_dask.numerics.kernels import PRECOMPUTED
 from fairaa_dask.passes.identities import identity_at
 from fairaa_dask.records.rows import COMPUTED, given_name
 from fairaa_dask.records.summary import Member
@@ -25,7 +24,7 @@ _TIME_PARTS = ("year", "month", "day", "hour", "minute", "second", "microsecond"
 def described_by_members(result: FitResult) -> bool:
     """Whether single features would say little: they are grid points, or a kernel's values."""
     is_map = result.grid is not None and not result.grid.feature_names
-    return is_map or result.spec.params.get("kernel") == PRECOMPUTED
+    return is_map or result.spec.core.precomputed
 
 
 def leading_members(result: FitResult) -> tuple[tuple[Member, ...], ...]:
