@@ -1,7 +1,9 @@
 """The package's exceptions and warnings, and how their messages name an option."""
 
+import importlib
 import re
 from collections.abc import Iterator
+from typing import Any
 
 _STRING = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 _QUOTED_OR_OPTION = re.compile(
@@ -16,6 +18,16 @@ def option(name: str, value: object) -> str:
     The command rewrites such names as its own flags when it prints them.
     """
     return f"`{name}={value!r}`"
+
+
+def required(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional library, or raise an error that names the extra which installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs {module}. Run: pip install 'fairaa-dask[{extra}]'"
+        ) from error
 
 
 def around_options(text: str) -> Iterator[tuple[str, bool]]:

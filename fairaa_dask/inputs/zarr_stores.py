@@ -22,7 +22,7 @@ from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.storage.format import KIND, checked_complete, reading, with_own_attributes
 from fairaa_dask.storage.locations import Location, is_url, open_store, resolve
 
-_NODE_METADATA = ("zarr.json", ".zgroup", ".zarray")
+NODE_METADATA = ("zarr.json", ".zgroup", ".zarray")
 """The files that mark a folder as a Zarr group or array."""
 
 
@@ -52,7 +52,7 @@ def _store_and_root(location: Location) -> tuple[Store, str]:
         return open_store(location), ""
     with zipfile.ZipFile(where) as archive:
         places = [name.rpartition("/") for name in archive.namelist()]
-    nodes = {folder for folder, _, name in places if name in _NODE_METADATA}
+    nodes = {folder for folder, _, name in places if name in NODE_METADATA}
     root = min(nodes, key=len, default="")
     if root and not all(f"{node}/".startswith(f"{root}/") for node in nodes):
         raise InputError(f"{location} holds several Zarr stores. Zip one by itself.")

@@ -1,7 +1,7 @@
 """Converting table files to a data store, which is then read like any other.
 
 `convert` finds the files (`files`), reads their first rows (`opening`), parses every row once
-(`batches`) and writes the store (`writing`). What the columns mean is the `encoder`'s to decide.
+(`spooling`) and writes the store (`writing`). What the columns mean is the `encoder`'s to decide.
 """
 
 from collections.abc import Sequence
@@ -25,11 +25,11 @@ from fairaa_dask.inputs.encoder.settling import (
 from fairaa_dask.inputs.encoder.summary import Conversion, unseen_warning
 from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import Recipe, fold
-from fairaa_dask.inputs.tables.files import connect, file_labels, find_files
+from fairaa_dask.inputs.tables.files import file_labels, find_files, spellings
 from fairaa_dask.inputs.tables.opening import open_source
 from fairaa_dask.inputs.tables.source import Source
 from fairaa_dask.inputs.tables.spooling import Spool
-from fairaa_dask.inputs.tables.writing import fill_gaps, finish_features, write_columns
+from fairaa_dask.inputs.tables.writing import fill_gaps, write_store
 from fairaa_dask.storage.leases import work_folder
 from fairaa_dask.storage.locations import Location
 from fairaa_dask.storage.publishing import check_target, publishing
@@ -62,19 +62,15 @@ def convert(
     options = options or TableOptions()
     files, remarks = find_files([inputs] if isinstance(inputs, str | PathLike) else inputs)
     check_target(out, "data", overwrite=overwrite)
-    with (
-        work_folder(work_dir) as folder,
-        connect(scratch := Path(folder)) as connection,
-        publishing(out, "data", overwrite=overwrite) as group,
-    ):
-        sources = [open_source(connection, file, options, recipe, scratch) for file in files]
+    with work_folder(work_dir) as folder, publishing(out, "data", overwrite=overwrite) as group:
+        sources = [open_source(file, options, recipe, Path(folder)) for file in files]
         warnings = list(doubtful_markers(sources, options))
         if recipe is None:
             plan = plan_from_options(sources, options)
         else:
             plan = plan_from_recipe(sources, options, recipe, need_sensitive)
         plan = replace(plan, file_groups=_file_groups(sources, plan.sensitive, recipe))
-        spool = Spool(connection, sources, recipe, group, scratch)
+        spool = Spool(sources, recipe, group, Path(folder))
         scan = spool.read(plan) if recipe else settled_scan(plan, spool.read)
         check_rows(scan)
         check_numbers(scan, sources)
@@ -85,10 +81,9 @@ def convert(
         attributes = settled_attributes(scan, terms.sensitive)
         terms = replace(terms, sensitive=attributes or terms.sensitive)
         names = file_labels([source.file for source in sources], with_suffix=True)
-        rows_per_chunk = finish_features(group, spool, scan, terms)
+        write_store(group, spool, scan, terms, names)
         if scan.values_filled and not keep_gaps:
             fill_gaps(group, terms.fill)
-        write_columns(group, spool, scan, terms, names, rows_per_chunk)
 
         remarks += [note for source in sources for note in source.notes]
         remarks += notes.default_notes(scan, terms)
@@ -135,9 +130,9 @@ def _file_groups(
     by_key = {fold(str(label)): str(label) for label in labels}
     groups = []
     for source in sources:
-        spellings = source.file.spellings()
-        found = [x for x in spellings if x in labels] + [
-            by_key[fold(x)] for x in spellings if fold(x) in by_key
+        names = spellings(source.file)
+        found = [x for x in names if x in labels] + [
+            by_key[x] for x in map(fold, names) if x in by_key
         ]
         if not found:
             raise InputError(

@@ -18,7 +18,7 @@ _FORMATS = (
         "vcf|bcf",
         rb"##fileformat=VCF|#CHROM\tPOS\t|BCF\x02",
         "Convert it with `plink2 --vcf FILE --export A --out genotypes` (--bcf for BCF), and give "
-        "genotypes.raw with --id IID --exclude FID,PAT,MAT,SEX,PHENOTYPE.",
+        "genotypes.raw with `id='IID'` `exclude=['FID', 'PAT', 'MAT', 'SEX', 'PHENOTYPE']`.",
     ),
     _Format(
         "PLINK's binary format",
@@ -55,6 +55,9 @@ _FORMATS = (
         "feather|arrow",
         rb"ARROW1|FEA1",
         "Read it with pandas.read_feather, and save it as Parquet.",
+    ),
+    _Format(
+        "an archive other than gzip", "zip|bz2|xz|zst|7z|rar|tar|tgz", None, "Unpack it first."
     ),
     _Format("R's own format", "rds|rda|rdata", None, "Save the table from R as CSV."),
     _Format("SQLite's format", "sqlite3?", rb"SQLite format 3", "Export the table as CSV."),

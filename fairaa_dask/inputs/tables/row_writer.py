@@ -49,12 +49,11 @@ class RowWriter:
             if self._filled == len(self._buffer):
                 self._flush()
 
-    def close(self) -> zarr.Array:
-        """Write the rest and return the array. Less than a chunk gets one of its own size."""
+    def close(self) -> None:
+        """Write the rest. Less than a chunk gets one of its own size."""
         array = self._flush() if self._filled or self._array is None else self._array
         if array.shape[0] > self._written:
             array.resize((self._written, *self._row_shape))
-        return array
 
     def _flush(self) -> zarr.Array:
         stop = self._written + self._filled

@@ -1,72 +1,166 @@
-"""An opened file, and the roles that its columns are known to have before it is read."""
+"""A table file, an opened one, and the roles that its columns have before it is read."""
 
+import gzip
+import zlib
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count, takewhile
+from pathlib import Path
+from typing import TextIO
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from fairaa_dask.errors import InputError
+from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.inputs.attributes.kinds import kind_of
-from fairaa_dask.inputs.encoder.entries import Spelling
+from fairaa_dask.inputs.encoder.entries import Entries, Spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import selected
-from fairaa_dask.inputs.encoder.table import Table
+from fairaa_dask.inputs.encoder.table import Batch, Table
 from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.recipe import Recipe, fold, tidy
-from fairaa_dask.inputs.tables.files import TableFile
 
 MAX_COLUMNS = 10_000
-"""DuckDB holds 2,048 rows of every column at each step, which is gigabytes beyond this."""
+"""Each column is judged and counted by itself in every batch, which is too slow beyond this."""
+# The size of a batch trades memory against the overhead of each. These are not powers of two:
+# columns of such a length collide in the cache, and are slow to transpose.
+_BATCH_ENTRIES = 500_000
+_MIN_BATCH_ROWS = 2_000
+_MAX_BATCH_ROWS = 60_000
+_MAX_BATCH_BYTES = 40_000_000
+_EXACT_INTEGERS = 2**53
 
 
 @dataclass(frozen=True)
-class Dialect:
-    """The way in which a text file was saved."""
+class TableFile:
+    """A local file that holds a table."""
 
-    sep: str
-    skip: int
-    """The lines above the first data row."""
-    encoding: str | None
-    """None for UTF-8."""
-    spare: int
-    """The empty fields that trailing separators add to a row."""
-    needs_copy: bool
-    """Whether DuckDB would misread the file as it stands."""
-    end: int | None = None
-    """The lines above the totals or notes that follow the data, if there are any."""
+    path: Path
+    partitions: tuple[tuple[str, str], ...] = ()
+    """The columns that folders named `column=value` stand for."""
+    original: Path | None = None
+    """The user's file, if `path` is a copy of it as CSV or Parquet."""
+
+    def __str__(self) -> str:
+        return str(self.original or self.path)
+
+    def read_from(self, copy: Path) -> "TableFile":
+        """Return a file that has this one's name, and the content of `copy`."""
+        return replace(self, path=copy, original=self.path)
+
+    @property
+    def signature(self) -> bytes:
+        """The first four bytes, or none if the file cannot be read."""
+        with suppress(OSError), self.path.open("rb") as stream:
+            return stream.read(4)
+        return b""
+
+    @property
+    def is_gzipped(self) -> bool:
+        return self.signature.startswith(b"\x1f\x8b")
+
+    @contextmanager
+    def open_text(self, encoding: str | None) -> Iterator[TextIO]:
+        """Open the file with line feeds for all line ends. A whole read checks a gzip's CRC."""
+        opener = gzip.open if self.is_gzipped else open
+        try:
+            with opener(self.path, "rt", encoding=encoding or "utf-8-sig") as text:
+                yield text
+        except UnicodeError:
+            raise self.wrong_encoding(encoding) from None
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise StoreError(f"{self} is damaged or cut short: {error}") from error
+
+    def check_width(self, width: int) -> None:
+        if width > MAX_COLUMNS:
+            raise InputError(
+                f"{self} has {width:,} columns, and a table may have {MAX_COLUMNS:,}. "
+                "Store wider data as Zarr or NetCDF."
+            )
+
+    def wrong_encoding(self, encoding: str | None) -> InputError:
+        return InputError(
+            f"{self} is not {encoding or 'UTF-8'} text. Name its encoding with `encoding`, "
+            "such as cp1252, latin-1 or utf-16."
+        )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Source(Table):
-    """A file with what its first rows tell: its columns, and how to parse the rest."""
+    """An opened file: its columns, its first rows, and the way to read the rest."""
 
     file: TableFile
     own_names: tuple[str, ...]
     """The columns that the file itself holds. A column without a name has an empty one."""
     head: tuple[pa.Array, ...]
-    """The first rows of those columns, as text."""
+    """The first rows of those columns."""
     spelling: Spelling
-    dialect: Dialect | None = None
-    """None for Parquet."""
-    types: tuple[str, ...] = ()
-    """DuckDB's type for each column of a Parquet file."""
-    origins: tuple[tuple[int, int | None], ...] = ()
-    """For each column of a Parquet file, its place there, and its place in a list or None."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    plain_digits: bool = False
-    """Whether the rows are known to hold no _ and no +, which spares a check of every cell."""
     metadata: Mapping[str, ColumnMetadata] = field(default_factory=dict)
     """What the file says of its columns, by folded name."""
+
+    @abstractmethod
+    def records(
+        self, numbers: Collection[int], texts: Collection[int], rows: int
+    ) -> Iterator[dict[int, pa.Array]]:
+        """Yield the columns at these places in the file, for about `rows` rows at a time.
+
+        Text in `numbers` may be parsed, and that in `texts` must stay as it is written.
+        """
+
+    def batches(
+        self, numeric: Sequence[str], texts: Sequence[str], as_written: Collection[str]
+    ) -> Iterator[Batch]:
+        """Yield the data rows in order. Of the `numeric` columns, `as_written` are not parsed."""
+        plain = {self.place(x) for x in numeric if x not in as_written and self._is_plain(x)}
+        words = {self.place(x) for x in numeric} - plain | set(map(self.place, texts))
+        width, start = len(self.head), 0
+        row_bytes = sum(column.nbytes / max(1, len(column)) for column in self.head)
+        rows = np.clip(_BATCH_ENTRIES // len(plain | words), _MIN_BATCH_ROWS, _MAX_BATCH_ROWS)
+        rows = 1 + int(min(rows - 1, _MAX_BATCH_BYTES // (1 + row_bytes)))
+        own = set(range(width))
+        # The first column tells the number of rows, even if only folders give the others.
+        for columns in _read_ahead(self.records(plain & own, words & own or {0} - plain, rows)):
+            if not (size := len(next(iter(columns.values())))):
+                continue
+            columns |= {n: pa.repeat(x, size) for n, (_, x) in enumerate(self.constants, width)}
+            numbers, strays = np.full((size, len(numeric)), np.nan, order="F"), {}
+            for j, place in enumerate(map(self.place, numeric)):
+                if place in plain and (values := self._floats(columns[place])) is not None:
+                    numbers[:, j] = values
+                else:
+                    strays[j] = as_text(columns[place])
+            yield Batch(start, numbers, strays, [as_text(columns[self.place(x)]) for x in texts])
+            start += size
+
+    def _is_plain(self, name: str) -> bool:
+        """Tell whether a column's first values are all plain numbers or missing."""
+        spelling = self.spelling.in_column(name)
+        return (
+            self.is_typed(name) or not Entries.of(self.first_values(name), spelling).is_word.any()
+        )
+
+    def _floats(self, values: pa.Array) -> np.ndarray | None:
+        """Return a column as floats, (rows,), unless some of it is not in plain digits."""
+        if pa.types.is_floating(values.type) or pa.types.is_integer(values.type):
+            return values.to_numpy(zero_copy_only=False)
+        if self.spelling.decimal == "." or pa.types.is_decimal(values.type):
+            with suppress(pa.ArrowInvalid):
+                return as_text(values).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return None
 
     def __post_init__(self) -> None:
         counts = Counter(map(fold, self.names))
         if twice := [name for name in self.names if counts[fold(name)] > 1]:
-            mend = "Rename them" + (", or give --names with --skip-rows 1" if self.dialect else "")
+            mend = "Rename them" + ", or give `names` with `skip_rows=1`" * bool(self.separator)
             raise InputError(f"{self.file} has columns of the same name: {listed(twice)}. {mend}.")
 
     @cached_property
@@ -83,12 +177,8 @@ class Source(Table):
     def __str__(self) -> str:
         return str(self.file)
 
-    @property
-    def separator(self) -> str | None:
-        return self.dialect.sep if self.dialect else None
-
     def where(self, row: int) -> str:
-        return where(self.file, row)
+        return f"data row {row + 1:,} of {self.file}"
 
     def is_unnamed(self, name: str) -> bool:
         return self.own_names[self.place(name) : self.place(name) + 1] == ("",)
@@ -101,7 +191,7 @@ class Source(Table):
         """Return a column's values in the first rows, as text."""
         place = self.place(name)
         if place < len(self.head):
-            return self.head[place]
+            return as_text(self.head[place])
         return pa.array([self.constants[place - len(self.head)][1]])
 
     def elements(self, name: str) -> list[str]:
@@ -111,7 +201,11 @@ class Source(Table):
 
     def type_of(self, name: str) -> str:
         place = self.place(name)
-        return self.types[place] if place < len(self.types) else "VARCHAR"
+        kind = self.head[place].type if place < len(self.head) else pa.string()
+        if is_numeric(kind):
+            return "FLOAT" if kind in (pa.float32(), pa.float16()) else "DOUBLE"
+        is_text = kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+        return "VARCHAR" if is_text else "BOOLEAN" if kind == pa.bool_() else "OTHER"
 
 
 @dataclass(frozen=True)
@@ -177,14 +271,33 @@ def element_name(column: str, place: int) -> str:
     return f"{column}[{place}]"
 
 
-def check_width(file: TableFile, width: int) -> None:
-    if width > MAX_COLUMNS:
-        raise InputError(
-            f"{file} has {width:,} columns, and a table may have {MAX_COLUMNS:,}. "
-            "Store wider data as Zarr or NetCDF."
+def is_numeric(kind: pa.DataType) -> bool:
+    return bool(
+        pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
+    )
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Write values as a text file would have them: 3 for 3.0, and no zeros after a time."""
+    if pa.types.is_floating(values.type):
+        # A float32's shortest spelling is another number once it is read as a float64.
+        values = values.cast(pa.float64())
+        whole = pc.and_(
+            pc.equal(values, pc.floor(values)), pc.less(pc.abs(values), float(_EXACT_INTEGERS))
         )
+        integers = pc.if_else(whole, values, None).cast(pa.int64())
+        return pc.coalesce(integers.cast(pa.string()), values.cast(pa.string()))
+    if pa.types.is_timestamp(values.type) or pa.types.is_time(values.type):
+        return pc.replace_substring_regex(values.cast(pa.string()), r"(\.\d*[1-9])0*|\.0+", r"\1")
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return values.cast(pa.string())
+    return pa.array([x if x is None else str(x) for x in values.to_pylist()], pa.string())
 
 
-def where(file: TableFile, row: int) -> str:
-    """Describe a 0-based data row for a message, which counts from 1."""
-    return f"data row {row + 1:,} of {file}"
+def _read_ahead(records: Iterator[dict[int, pa.Array]]) -> Iterator[dict[int, pa.Array]]:
+    """Yield the same records, while another thread reads the next."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(lambda: next(records, None))
+        while columns := pending.result():
+            pending = pool.submit(lambda: next(records, None))
+            yield columns

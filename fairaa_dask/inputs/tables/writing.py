@@ -1,7 +1,6 @@
 """Completing a data store from the rows that a read set aside, once their labels are known."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,31 +18,25 @@ from fairaa_dask.inputs.tables.row_writer import RowWriter, chunk_rows
 from fairaa_dask.inputs.tables.spooling import Spool
 from fairaa_dask.storage.format import create_array, write_array
 
-# The 1-D arrays that are written at once. Each writer holds a chunk in memory.
-_WRITERS = 4
 # The one label of all the groups in new rows that a model lacks.
 _UNSEEN_GROUP = "(unseen)"
 
 
 @dataclass(frozen=True)
-class _Column:
-    """A 1-D array, and how to get its values from the side columns."""
+class _Array:
+    """An array along `sample`, and how to get its values from the side columns."""
 
     name: str
     dtype: DTypeLike
     values: Callable[[pa.RecordBatch], np.ndarray]
     attrs: dict[str, Any] | None = None
+    width: int | None = None
 
 
-def write_columns(
-    group: zarr.Group,
-    spool: Spool,
-    scan: TableScan,
-    recipe: Recipe,
-    files: Sequence[str],
-    rows_per_chunk: int,
+def write_store(
+    group: zarr.Group, spool: Spool, scan: TableScan, recipe: Recipe, files: Sequence[str]
 ) -> None:
-    """Write every array along `sample` but X, and list them in the group's attributes."""
+    """Write the arrays that the read did not, and list them in the group's attributes."""
     plan = scan.plan
     attributes = recipe.sensitive if plan.sensitive else ()
     names = ArrayNames([attribute.array for attribute in attributes])
@@ -57,24 +50,24 @@ def write_columns(
         identities.append(_id(names.take(plan.id), plan.id, spool.ids_are_integers))
     if len(files) > 1 and not by_file:
         spelled = np.array(files, np.dtypes.StringDType())
-        identities.append(
-            _Column("source_file", str, lambda rows: spelled[rows["file"].to_numpy()])
-        )
-        identities.append(_Column("source_row", np.int64, _copied("row")))
+        identities.append(_Array("source_file", str, lambda rows: spelled[rows["file"].to_numpy()]))
+        identities.append(_Array("source_row", np.int64, _copied("row")))
     if plan.weights:
         attrs = {"long_name": plan.weights}
-        weights.append(_Column(names.take(plan.weights), np.float64, _copied("weights"), attrs))
+        weights.append(_Array(names.take(plan.weights), np.float64, _copied("weights"), attrs))
 
-    columns = [_Column("sample", np.int64, _copied("sample")), *sensitive, *identities, *weights]
-
-    def write(column: _Column) -> None:
-        writer = RowWriter(group, column.name, column.dtype, rows_per_chunk, attrs=column.attrs)
-        for rows in spool.side_batches():
-            writer.append(column.values(rows))
+    columns = [_Array("sample", np.int64, _copied("sample")), *sensitive, *identities, *weights]
+    if recipe.categorical:
+        columns.append(_features(scan, recipe))
+    step = chunk_rows(len(recipe.features), recipe.dtype)
+    writers = [RowWriter(group, x.name, x.dtype, step, x.width, x.attrs) for x in columns]
+    for batch in spool.side_batches():
+        for start in range(0, batch.num_rows, step):
+            for column, writer in zip(columns, writers, strict=True):
+                writer.append(column.values(batch.slice(start, step)))
+    for writer in writers:
         writer.close()
-
-    with ThreadPoolExecutor(_WRITERS) as pool:
-        list(pool.map(write, columns))
+    write_array(group, "feature", ["feature"], np.array(recipe.features, object))
     group.update_attributes(
         {
             "sensitive": [column.name for column in sensitive],
@@ -84,64 +77,36 @@ def write_columns(
     )
 
 
-def finish_features(group: zarr.Group, spool: Spool, scan: TableScan, recipe: Recipe) -> int:
-    """Complete X from the numeric features, with NaN in its gaps. Return the rows of a chunk."""
-    write_array(group, "feature", ["feature"], np.array(recipe.features, object))
-    if spool.numbers is not None and not recipe.categorical:
-        return spool.numbers.chunks[0]
-    return _widen(group, spool, scan, recipe).chunks[0]
-
-
 def fill_gaps(group: zarr.Group, fill: Sequence[float]) -> None:
     """Put each feature's value of `fill` in the gaps of X, and keep X as it was beside it."""
     X = group["X"]
     assert isinstance(X, zarr.Array)
     observed = create_array(group, OBSERVED, ("sample", "feature"), X.shape, X.dtype, X.chunks)
-    for rows in _chunks(X):
+    for start in range(0, X.shape[0], X.chunks[0]):
+        rows = slice(start, start + X.chunks[0])
         observed[rows] = block = np.asarray(X[rows])
         if (gaps := np.isnan(block)).any():
             X[rows] = np.where(gaps, fill, block)
 
 
-def _widen(group: zarr.Group, spool: Spool, scan: TableScan, recipe: Recipe) -> zarr.Array:
-    """Write X as the numeric features followed by the one-hot ones."""
-    width = len(recipe.features)
-    step = chunk_rows(width, recipe.dtype)
-    writer = RowWriter(group, "X", recipe.dtype, step, width)
+def _features(scan: TableScan, recipe: Recipe) -> _Array:
+    """Describe X as the numeric features followed by the one-hot ones."""
     coders = {str(scan.labelled.index(x.column)): scan.coder(x) for x in recipe.categorical}
-    take = _row_reader(spool.numbers)
-    for batch in spool.side_batches():
-        for start in range(0, batch.num_rows, step):
-            rows = batch.slice(start, step)
-            parts = [take(rows.num_rows)]
-            parts += [one_hot(coder(rows[field]), coder.count) for field, coder in coders.items()]
-            writer.append(np.hstack(parts))
-    return writer.close()
+
+    def values(rows: pa.RecordBatch) -> np.ndarray:
+        parts = [one_hot(coder(rows[field]), coder.count) for field, coder in coders.items()]
+        numbers = rows["numbers"].flatten().to_numpy() if recipe.numeric else np.empty(0)
+        return np.hstack([numbers.reshape(len(rows), len(recipe.numeric)), *parts])
+
+    return _Array("X", recipe.dtype, values, width=len(recipe.features))
 
 
-def _row_reader(array: zarr.Array | None) -> Callable[[int], np.ndarray]:
-    """Return a function that gives the array's next `count` rows, and decodes each chunk once."""
-    if array is None:
-        return lambda count: np.empty((count, 0))
-    blocks = (np.asarray(array[rows]) for rows in _chunks(array))
-    held = next(blocks)
-
-    def take(count: int) -> np.ndarray:
-        nonlocal held
-        while len(held) < count:
-            held = np.vstack([held, next(blocks)])
-        rows, held = held[:count], held[count:]
-        return rows
-
-    return take
-
-
-def _attribute(scan: TableScan, column: str | None, attribute: RecipeAttribute) -> _Column:
+def _attribute(scan: TableScan, column: str | None, attribute: RecipeAttribute) -> _Array:
     """Describe an attribute's array: float64 if it is continuous, and otherwise codes of groups."""
     attrs: dict[str, Any] = {"long_name": attribute.column or FILE}
     field = str(scan.labelled.index(column)) if column else "file"
     if attribute.kind == "continuous":
-        return _Column(attribute.array, np.float64, lambda x: _finite(x[field], column), attrs)
+        return _Array(attribute.array, np.float64, lambda x: _finite(x[field], column), attrs)
     attrs["labels"] = list(attribute.labels)
     dtype = np.int8 if len(attribute.labels) <= 127 else np.int16
     if column:
@@ -149,14 +114,14 @@ def _attribute(scan: TableScan, column: str | None, attribute: RecipeAttribute) 
         coder = Coder(scan.seen[column].rows, attribute.labels, merges=merges)
         if scan.plan.options.unseen != "missing":
             coder.refuse_unseen(
-                column, "group", "To give its row no mixture, say --unseen missing."
+                column, "group", "To give its row no mixture, say `unseen='missing'`."
             )
         attrs["labels"] += [_UNSEEN_GROUP] * bool(coder.unseen)
-        return _Column(attribute.array, dtype, lambda rows: coder(rows[field]), attrs)
+        return _Array(attribute.array, dtype, lambda rows: coder(rows[field]), attrs)
     places = {str(label): place for place, label in enumerate(attribute.labels)}
     # A file without kept rows has no group, and is never looked up.
     codes = np.array([places.get(label, -1) for label in scan.plan.file_groups])
-    return _Column(attribute.array, dtype, lambda rows: codes[rows[field].to_numpy()], attrs)
+    return _Array(attribute.array, dtype, lambda rows: codes[rows[field].to_numpy()], attrs)
 
 
 def _finite(texts: pa.Array, column: str | None) -> np.ndarray:
@@ -166,18 +131,13 @@ def _finite(texts: pa.Array, column: str | None) -> np.ndarray:
     return values
 
 
-def _id(name: str, column: str, integers: bool) -> _Column:
+def _id(name: str, column: str, integers: bool) -> _Array:
     def values(rows: pa.RecordBatch) -> np.ndarray:
         ids = rows["id"].cast(pa.int64()) if integers else rows["id"]
         return ids.to_numpy(zero_copy_only=False)
 
-    return _Column(name, np.int64 if integers else str, values, {"long_name": column})
+    return _Array(name, np.int64 if integers else str, values, {"long_name": column})
 
 
 def _copied(field: str) -> Callable[[pa.RecordBatch], np.ndarray]:
     return lambda rows: rows[field].to_numpy()
-
-
-def _chunks(array: zarr.Array) -> Iterator[slice]:
-    step = array.chunks[0]
-    return (slice(start, start + step) for start in range(0, array.shape[0], step))

@@ -62,7 +62,7 @@ def test_folder_and_glob_read_parts_in_their_order(read, write, tmp_path, patter
 
 def test_a_feature_must_be_in_every_file(read, write):
     files = [write("a\n1\n", "1.csv"), write("a,b,note\n2,3,x\n", "2.csv")]
-    with pytest.raises(InputError, match=r"1\.csv has no 'b'.*--exclude"):
+    with pytest.raises(InputError, match=r"1\.csv has no 'b'.*`exclude"):
         read(files)
     assert read(files, exclude="b").rows == [[1], [2]]
 

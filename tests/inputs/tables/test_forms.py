@@ -8,6 +8,7 @@ import random
 import pytest
 
 from fairaa_dask.errors import FairAAError, InputError
+from fairaa_dask.inputs.tables import source
 
 CLEAN = "height,mass,sex\n1.5,60,f\n-1.75,72.25,m\n2,80,é\n"
 ROWS = [[1.5, 60], [-1.75, 72.25], [2, 80]]
@@ -30,6 +31,8 @@ FORMS = {
     "decimal commas": (GERMAN, {}),
     "quoted decimal commas": (QUOTED.replace(".", ","), {}),
     "quoted": (QUOTED, {}),
+    "padded quotes": (QUOTED.replace(",", " , "), {}),
+    "trailing separators in some rows": (CLEAN.replace("f\n", "f,,,\n"), {}),
     "padded": (CLEAN.replace(",", " , "), {}),
     "no-break space": (CLEAN.replace("60", "60\xa0"), {}),
     "exponent": (CLEAN.replace("60", "+6.0E1"), {}),
@@ -69,21 +72,21 @@ def test_form_gives_the_clean_result(read, content, options):
 
 
 REFUSED = {
-    "no header": (BODY, "no header.*--names"),
-    "no header, whole numbers": ("1,2,3\n4,5,6\n", "no header.*--names"),
-    "latin-1": (CLEAN.encode("latin-1"), "--encoding"),
-    "utf-16": (CLEAN.encode("utf-16"), "--encoding"),
-    "utf-16 without a mark": ("a,b\n1,2\n".encode("utf-16-le"), "--encoding"),
-    "either separator": ("a,b;c\n1,x;2\n4,y;5\n", "--sep"),
-    "spaces": (CLEAN.replace(",", " "), "--sep ' '"),
-    "comma before three digits": ("a;b\n1,234;2\n5,678;3\n", "'1,234'.*--decimal ','"),
-    "point before three digits": ("a;b\n1.234;2\n678;3\n", r"'1.234'.*--decimal '\.'"),
-    "decimal commas or choices": ('a,b\n"1,5",2\n"2,3",4\n', "'1,5'.*--decimal ','"),
-    "both marks": ("a;b\n1,5;2.5\n2,5;3.5\n", "'1,5'.*--decimal"),
+    "no header": (BODY, "no header.*`names`"),
+    "no header, whole numbers": ("1,2,3\n4,5,6\n", "no header.*`names`"),
+    "latin-1": (CLEAN.encode("latin-1"), "`encoding`"),
+    "utf-16": (CLEAN.encode("utf-16"), "`encoding`"),
+    "utf-16 without a mark": ("a,b\n1,2\n".encode("utf-16-le"), "`encoding`"),
+    "either separator": ("a,b;c\n1,x;2\n4,y;5\n", "`sep="),
+    "spaces": (CLEAN.replace(",", " "), "`sep=' '`"),
+    "comma before three digits": ("a;b\n1,234;2\n5,678;3\n", "'1,234'.*`decimal=','"),
+    "point before three digits": ("a;b\n1.234;2\n678;3\n", r"'1.234'.*`decimal='\.'"),
+    "decimal commas or choices": ('a,b\n"1,5",2\n"2,3",4\n', "'1,5'.*`decimal=','"),
+    "both marks": ("a;b\n1,5;2.5\n2,5;3.5\n", "'1,5'.*`decimal"),
     "infinity": (CLEAN.replace("80", "inf"), "'mass' has inf in data row 3"),
-    "short row": (CLEAN + "\n3,4\n", "fewer fields in data row 4"),
+    "short row": (CLEAN + "\n3,4\n", "fewer fields in line 6"),
     "long row": (CLEAN + "3,4,m,5\n", "more fields|fewer fields"),
-    "row names": ('"a","b"\n"r1",1,2\n"r2",3,4\n', "more fields in data row 1"),
+    "row names": ('"a","b"\n"r1",1,2\n"r2",3,4\n', "more fields in line 2"),
     "open quote": (CLEAN.replace(",f", ',"f'), "quote"),
     "text after a quote": (CLEAN.replace("72.25", '"72"25'), "quote in line 3"),
     "same names": ("a,A \n1,2\n", "same name"),
@@ -130,11 +133,11 @@ def test_title_is_reported(read):
 
 def test_numbers_as_names_need_evidence(read):
     wide = "country,15,65\nx,1,2\ny,3,4\n"
-    with pytest.raises(InputError, match=r"line 1 holds numbers.*--skip-rows 0"):
+    with pytest.raises(InputError, match=r"line 1 holds numbers.*`skip_rows=0`"):
         read(wide)
     assert read(wide, id="country").features == ["15", "65"]
     assert read(wide, skip_rows=0).rows == [[1, 2], [3, 4]]
-    assert "--names" in read("0,1,2\n.5,.6,.7\n").warnings
+    assert "`names`" in read("0,1,2\n.5,.6,.7\n").warnings
 
 
 def test_hash_starts_no_comment(read):
@@ -142,7 +145,7 @@ def test_hash_starts_no_comment(read):
 
 
 def test_marked_utf8_is_not_taken_for_latin1(read):
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="`encoding`"):
         read("\ufeff" + CLEAN, encoding="latin-1")
 
 
@@ -154,14 +157,22 @@ def test_oddity_far_down_loses_and_repeats_no_row(read, tail):
     assert read(LONG + tail, as_is="a").data.X[:, 0].values.tolist() == [*range(70_000), 7, 9]
 
 
+def test_a_line_break_in_quotes_at_the_end_of_a_block_loses_no_row(read, monkeypatch):
+    monkeypatch.setattr(source, "_MAX_BATCH_ROWS", 4)
+    notes = [f'"x\n\n{n},{n}"' if n % 3 else f'{n} ft 2"' for n in range(20)]
+    result = read("a,note\n" + "".join(f"{n}.5,{x}\n" for n, x in enumerate(notes)), id="note")
+    assert result.rows == [[n + 0.5] for n in range(20)]
+    assert result.column("note")[3:5] == ['3 ft 2"', "x\n\n4,4"]
+
+
 @pytest.mark.parametrize(
     ("tail", "message"),
     [
         (b"1,oops,x\n", "'b'.*'oops' in data row 70,001"),
-        (b"1,2,\xe9\n", "--encoding"),
-        (b"1,2,x,y\n", "more fields in data row 70,001"),
+        (b"1,2,\xe9\n", "`encoding`"),
+        (b"1,2,x,y\n", "more fields in line 70,002"),
         (b"1,2,x,,,y\n", "more fields in line 70,002"),
-        (b"1,2", "fewer fields in data row 70,001"),
+        (b"1,2", "fewer fields in line 70,002"),
         (b'1,2,"a\nb"\n1,2,"x\n3,4,y\n', "quote"),
     ],
 )

@@ -10,8 +10,8 @@ import pytest
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.encoder.options import TableOptions
-from fairaa_dask.inputs.tables.files import TableFile, connect
 from fairaa_dask.inputs.tables.opening import open_source
+from fairaa_dask.inputs.tables.source import TableFile
 
 RNG = np.random.default_rng(0)
 ANSWERS = RNG.integers(1, 6, (12, 6)).tolist()
@@ -63,7 +63,7 @@ def test_qualtrics_gives_its_respondents_and_their_answers(read, save, more):
 
 def test_the_second_row_of_qualtrics_describes_the_columns(save, tmp_path):
     path = save([list(QUALTRICS), list(QUALTRICS.values()), IMPORT_IDS, *RESPONSES])
-    source = open_source(connect(tmp_path), TableFile(path), TableOptions(), None, tmp_path)
+    source = open_source(TableFile(path), TableOptions(), None, tmp_path)
     assert source.about("q1_2").description == "I like the - range"
     assert source.about("ResponseId").origin == "respondent ID"
 
@@ -129,7 +129,7 @@ def test_a_model_of_the_items_alone_still_finds_them(read, write):
 
 def test_spanning_names_above_numbers_alone_are_asked_about(read):
     text = "a,,,b,,\n" + "".join(",".join(map(str, row)) + "\n" for row in ANSWERS)
-    with pytest.raises(InputError, match="If line 1 is, say --skip-rows 0"):
+    with pytest.raises(InputError, match="If line 1 is, say `skip_rows=0`"):
         read(text)
     result = read(text, skip_rows=0)
     assert (result.features[2:4], result.rows) == (["a - 3", "b - 1"], ANSWERS)
@@ -213,10 +213,10 @@ def test_a_last_row_that_is_only_called_total_is_data(read):
 
 def test_a_last_row_near_the_means_is_not_skipped(write, tmp_path):
     text = "rating,year,heat\nGood,1994,36.8\nPoor,2015,37.4\nAverage,2001,36.9\n"
-    source = open_source(connect(tmp_path), TableFile(write(text)), TableOptions(), None, tmp_path)
+    source = open_source(TableFile(write(text)), TableOptions(), None, tmp_path)
     assert source.first_values("rating").to_pylist() == ["Good", "Poor", "Average"]
 
 
 def test_a_last_line_that_is_cut_short_is_no_note(read):
-    with pytest.raises(InputError, match="fewer fields in data row 4"):
+    with pytest.raises(InputError, match="fewer fields in line 5"):
         read(TABLE + "Dee")

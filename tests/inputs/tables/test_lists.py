@@ -55,7 +55,7 @@ def test_null_lists_and_elements_are_missing(read, parquet):
 def test_unclear_lists_are_refused(read, parquet):
     for columns, message in [
         ({"e": [[1, 2]] * 1500 + [[1, 2, 3]]}, "equally long .* data row 1,501 .* has 3"),
-        ({"e": ROWS, "f": ROWS}, "'e', 'f'.*--columns"),
+        ({"e": ROWS, "f": ROWS}, "'e', 'f'.*`columns`"),
         ({"e": pa.array([None], pa.list_(pa.int8()))}, "no values"),
     ]:
         with pytest.raises(InputError, match=message):

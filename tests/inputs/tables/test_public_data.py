@@ -43,7 +43,7 @@ def test_ansur2(read):
     result = read(files, sensitive="gender", id="subjectid", exclude=codes, encoding="latin-1")
     numbers = frame.select_dtypes("number").drop(columns=["subjectid", *codes])
     assert_same(result, numbers, "Gender", frame.gender)
-    with pytest.raises(InputError, match=r" MALE.*--encoding"):
+    with pytest.raises(InputError, match=r" MALE.*`encoding`"):
         read(files)
 
 

@@ -55,7 +55,7 @@ def test_awkward_names_get_safe_arrays(read):
 def test_failure_keeps_the_old_store_and_cleans_up(write, tmp_path):
     out, work = tmp_path / "out" / "t.zarr", tmp_path / "work"
     convert(write("a\n1\n"), out, work_dir=work)
-    with pytest.raises(StoreError, match="--overwrite"):
+    with pytest.raises(StoreError, match="overwrite=True"):
         convert(write("a\n2\n"), out)
     with pytest.raises(InputError):
         convert(write("a\n2\n3\nx\n"), out, overwrite=True, work_dir=work)

@@ -30,7 +30,7 @@ def save(request, tmp_path):
 
 
 def test_labels_name_groups_and_categories(read, save, monkeypatch):
-    monkeypatch.setattr(statistical, "_BATCH_CELLS", 4)
+    monkeypatch.setattr(statistical, "_BATCH_ENTRIES", 4)
     result = read(save(), sensitive="sex", categorical="mood", exclude="age")
     assert result.groups("sex") == ["female", "mâle", "mâle", "female"]
     assert result.features == ["mood=fair", "mood=high", "mood=low"]
@@ -54,7 +54,7 @@ def test_a_model_that_took_a_code_as_a_number_still_does(read, save):
 
 def test_another_partly_labelled_number_is_never_guessed(read, save):
     path = save(labels={**LABELS, "age": {30: "or younger"}})
-    with pytest.raises(InputError, match=r"'age' has .* 30 = 'or younger'.*--na age=30"):
+    with pytest.raises(InputError, match=r"'age' has .* 30 = 'or younger'.*na={'age': '30'}"):
         read(path)
     assert read(path, na="age=30", missing="drop").rows == [[99], [50], [41]]
     assert read(path, columns="age").rows == [[30], [99], [50], [41]]
@@ -149,7 +149,7 @@ def test_declared_missing_codes_of_spss_are_gaps(read, tmp_path):
 def test_a_wrong_encoding_is_named_and_can_be_overridden(read, tmp_path):
     pyreadstat.write_sav(pd.DataFrame({"a": [1, 2], "s": ["éa", "b"]}), path := tmp_path / "s.sav")
     path.write_bytes(path.read_bytes().replace("éa".encode(), "éab".encode("latin-1")))
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="`encoding`"):
         read(path, sensitive="s")
     assert read(path, sensitive="s", encoding="latin-1").groups("s") == ["éab", "b"]
 
@@ -198,7 +198,7 @@ def test_unreadable_files_are_explained(read, save, monkeypatch):
 
 @pytest.mark.parametrize("suffix", ["xpt", "sas7bdat"])
 def test_sas_files_give_their_table(read, tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(statistical, "_BATCH_CELLS", 8)
+    monkeypatch.setattr(statistical, "_BATCH_ENTRIES", 8)
     frame = pd.DataFrame({"a": [0.1, 0, np.nan, -7.25, 3], "sex": [*"fmmff"], "month": 23376.0})
     frame["day"] = datetime.date(2024, 5, 1)
     write = pyreadstat.write_xport if suffix == "xpt" else pyreadstat.write_sas7bdat

@@ -93,7 +93,7 @@ def test_a_sheet_gives_its_table(read, book, form):
         ({"XFD900000": 1}, "as far as XFD900000"),
         ({"C2": "=B2*40", "xml": [(b"<v />", b"<v>0</v>")]}, "C2 .* never calculated"),
         ({"B3": datetime.date(2024, 5, 1)}, "'2024-05-01' in data row 2 of .*book.xlsx"),
-        ({"B3": "1,5"}, "--decimal ','"),
+        ({"B3": "1,5"}, "`decimal=','"),
         ({"merge": ["B3:C3"]}, "B3:C3 .* merged across"),
         ({"merge": ["B1:C1"]}, "B1:C1 .* merged across"),
         ({"rows": []}, "is empty"),
@@ -191,7 +191,7 @@ def test_one_of_several_sheets_must_be_chosen(read, book):
     assert read(book(edit=add)).rows == ROWS
     path = book(edit=add_more)
     assert read(path, sheet="wave 2").rows == read(path, sheet="2").rows == [[7]]
-    with pytest.raises(InputError, match=r"'Sheet', 'Wave 2'.*--sheet"):
+    with pytest.raises(InputError, match=r"'Sheet', 'Wave 2'.*`sheet`"):
         read(path)
     with pytest.raises(InputError, match="no sheet 'Wave 3'"):
         read(path, sheet="Wave 3")

@@ -1,4 +1,4 @@
-"""Writing a file of Stata, SPSS or SAS as a Parquet file of text, which is read like any other.
+"""Reading a file of Stata, SPSS or SAS through a copy of it as a Parquet file of text.
 
 pyreadstat reads the values, and gives declared missing codes as gaps. `value_labels` decides
 whether a labelled variable is written as its codes or as its labels.
@@ -6,7 +6,7 @@ whether a labelled variable is written as its codes or as its labels.
 
 import codecs
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -16,49 +16,40 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.errors import InputError, StoreError, required
 from fairaa_dask.inputs.encoder.entries import Spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.recipe import Recipe, fold
-from fairaa_dask.inputs.tables.files import TableFile, require, wrong_encoding
-from fairaa_dask.inputs.tables.source import Roles, check_width
+from fairaa_dask.inputs.tables.parquet import open_parquet
+from fairaa_dask.inputs.tables.source import Roles, Source, TableFile
 from fairaa_dask.inputs.tables.statistical.value_labels import (
-    LabelFindings,
-    VariableCells,
+    LabelledVariable,
+    findings,
     scales_among,
 )
 from fairaa_dask.storage.format import reading
 
+SPSS_SIGNATURES = (b"$FL2", b"$FL3")
 _READERS = {
     "dta": ("Stata", "read_dta"),
     "sav": ("SPSS", "read_sav"),
     "xpt": ("SAS", "read_xport"),
     "sas7bdat": ("SAS", "read_sas7bdat"),
 }
-_BATCH_CELLS = 4_000_000
+_BATCH_ENTRIES = 4_000_000
 """Bounds the memory. Each batch of a compressed file unpacks the rows before it again."""
 _TRANSPORT_RECORD = 80
 """A SAS transport file does not state its rows, but consists of whole records of this size."""
 
 
-@dataclass(frozen=True)
-class FileVariables:
-    """What a file says of its variables, by folded name, and what their labels showed."""
-
-    metadata: dict[str, ColumnMetadata]
-    findings: LabelFindings
-
-
-def write_variables(
+def open_statistical(
     file: TableFile, options: TableOptions, recipe: Recipe | None, copy: Path
-) -> FileVariables:
-    """Write a file to `copy` as Parquet."""
-    kind = file.statistical_format
+) -> Source:
+    """Write a file to `copy` as Parquet, and open that with what the file says of its variables."""
+    kind = "sav" if file.signature in SPSS_SIGNATURES else file.path.suffix.lower().lstrip(".z")
     program, function = _READERS[kind]
-    require("pyreadstat", program.lower(), file)
-    import pyreadstat
-
+    pyreadstat = required("pyreadstat", program.lower(), f"Reading {file}")
     if kind == "xpt" and file.path.stat().st_size % _TRANSPORT_RECORD:
         raise StoreError(f"{file} is cut short, or is no SAS transport file.")
     # The library knows iso8859-1, but not every alias of Python's, such as latin-1.
@@ -68,25 +59,29 @@ def write_variables(
         try:
             # SPSS's missing codes are listed only if they are asked for as values.
             _, meta = read(metadataonly=True, **({"user_missing": True} if kind == "sav" else {}))
-            check_width(file, len(meta.column_names))
+            file.check_width(len(meta.column_names))
             about = {name: _metadata(meta, name) for name in meta.column_names}
             roles = Roles.of(options, recipe, meta.column_names)
             scales, spelling = scales_among(about), Spelling(na=options.na)
             variables = {
-                name: VariableCells(
-                    name, meta, about[name], roles, spelling, name in scales, roles.may_infer(name)
-                )
+                name: LabelledVariable(name, meta, about[name], roles, spelling, name in scales)
                 for name in list(filter(roles.may_use, about)) or meta.column_names[:1]
             }
             rows = _write(_frames(file, read, variables), meta.column_names, variables, copy)
         except (UnicodeError, pyreadstat.ReadstatError) as error:
             if isinstance(error, UnicodeError) or "encoding" in str(error):
-                raise wrong_encoding(file, options.encoding) from None
+                raise file.wrong_encoding(options.encoding) from None
             raise
     if rows < (meta.number_rows or 0):
         raise StoreError(f"{file} is cut short: it has {rows:,} of its {meta.number_rows:,} rows.")
-    metadata = {fold(name): each for name, each in about.items()}
-    return FileVariables(metadata, LabelFindings.of(file, list(variables.values())))
+    codes, notes, warnings = findings(file, list(variables.values()))
+    return replace(
+        open_parquet(file.read_from(copy), options, recipe, copy),
+        spelling=Spelling(".", (*options.na, *codes), "seen"),
+        metadata={fold(name): each for name, each in about.items()},
+        notes=tuple(notes),
+        warnings=tuple(warnings),
+    )
 
 
 def _metadata(meta: Any, name: str) -> ColumnMetadata:
@@ -109,10 +104,10 @@ def _metadata(meta: Any, name: str) -> ColumnMetadata:
 
 
 def _frames(
-    file: TableFile, read: Callable[..., Any], variables: Mapping[str, VariableCells]
+    file: TableFile, read: Callable[..., Any], variables: Mapping[str, LabelledVariable]
 ) -> Iterator[pd.DataFrame]:
     """Yield the variables in batches of rows."""
-    size = _BATCH_CELLS // len(variables)
+    size = _BATCH_ENTRIES // len(variables)
     for offset in count(0, size):
         batch = partial(read, row_offset=offset, row_limit=size)
         try:
@@ -126,7 +121,7 @@ def _frames(
 
 
 def _with_dates_apart(
-    file: TableFile, read: Callable[..., Any], variables: Mapping[str, VariableCells]
+    file: TableFile, read: Callable[..., Any], variables: Mapping[str, LabelledVariable]
 ) -> pd.DataFrame:
     """Read rows in which a date is out of range. That matters only in a variable with a role."""
     frame, _ = read(usecols=list(variables), disable_datetime_conversion=True)
@@ -142,7 +137,10 @@ def _with_dates_apart(
 
 
 def _write(
-    frames: Iterator[pd.DataFrame], names: list[str], used: Mapping[str, VariableCells], copy: Path
+    frames: Iterator[pd.DataFrame],
+    names: list[str],
+    used: Mapping[str, LabelledVariable],
+    copy: Path,
 ) -> int:
     """Write a column for each name, which is empty unless it is used, and count the rows."""
     rows = 0

@@ -8,7 +8,6 @@ for no answer, such as 99 for "refused", are gaps.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -17,12 +16,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairaa_dask.errors import InputError
+from fairaa_dask.errors import InputError, option
 from fairaa_dask.inputs.encoder.entries import Entries, Spelling, flags
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.wording import listed, shown
-from fairaa_dask.inputs.tables.files import TableFile
-from fairaa_dask.inputs.tables.source import Roles
+from fairaa_dask.inputs.tables.source import Roles, TableFile, as_text
 from fairaa_dask.inputs.tables.text.rows import are_numbers
 
 _TIME_FORMAT = re.compile(
@@ -30,7 +28,6 @@ _TIME_FORMAT = re.compile(
     r"|YYMM|MMDDYY|DDMMYY|MMYY|MONYY|YYMON|YYQ|WEEKDATE|WORDDATE|JULIAN|HHMM|TOD|(IS|[BE])8601"
 )
 """The display formats of Stata, SPSS and SAS for a number that stands for a date or a time."""
-_EXACT_INTEGERS = 2**53
 _NO_ANSWER = re.compile(
     r"\W*(refus(ed|al)|(don.?t|do not) know|dk|no (answer|response)|not (applicable|asked|stated)"
     r"|inapplicable|missing|prefer not to \w+)(\W*$|\s*[/,(])",
@@ -87,7 +84,7 @@ def no_answer_codes(labels: Mapping[float, str], plain: Collection[float]) -> se
     return gaps
 
 
-class VariableCells:
+class LabelledVariable:
     """One variable: how its values are spelled, and which of them have occurred."""
 
     def __init__(
@@ -98,15 +95,15 @@ class VariableCells:
         roles: Roles,
         spelling: Spelling,
         is_scale: bool,
-        infers: bool,
     ) -> None:
-        self.name, self.spelling, self.infers = name, spelling.in_column(name), infers
+        self.name, self.spelling = name, spelling.in_column(name)
+        self.infers = roles.may_infer(name)
         self.is_single = meta.readstat_variable_types[name] == "float"
         self.is_text = meta.readstat_variable_types[name] == "string"
         self.time_format = _TIME_FORMAT.match(meta.original_variable_types[name] or "")
         self.labels = self._distinct(about.value_labels)
         self.is_named = roles.names(name)
-        may_guess = infers and not (self.is_named or self.is_text)
+        may_guess = self.infers and not (self.is_named or self.is_text)
         self.is_scale = may_guess and is_scale
         is_amount = may_guess and all(
             code.startswith("-") or _USUAL_CODE.fullmatch(code) or _NO_ANSWER.match(label)
@@ -131,18 +128,16 @@ class VariableCells:
 
     def _spelled(self, values: pd.Series) -> pa.Array:
         """Spell values as the program's own export does: 3 for 3.0, and 1.1 for a float32's."""
-        if not pd.api.types.is_numeric_dtype(values):
-            values = values.infer_objects()
-        if not pd.api.types.is_numeric_dtype(values):
+        if not pd.api.types.is_numeric_dtype(values := values.infer_objects()):
             return pa.array(values.astype("string"), pa.string())
-        numbers = values.to_numpy(float)
-        whole = (numbers == np.round(numbers)) & (np.abs(numbers) < _EXACT_INTEGERS)
-        integers = pa.array(np.where(whole, numbers, 0).astype(np.int64))
-        floats = pa.array(numbers.astype("f4" if self.is_single else "f8"), from_pandas=True)
-        return pc.if_else(whole, integers.cast(pa.string()), floats.cast(pa.string()))
+        numbers = pa.array(values.to_numpy(float), from_pandas=True)
+        if self.is_single:
+            shortest = numbers.cast(pa.float32(), safe=False).cast(pa.string()).cast(pa.float64())
+            numbers = pc.if_else(pc.equal(numbers, pc.floor(numbers)), numbers, shortest)
+        return as_text(numbers)
 
     def texts(self, values: pd.Series) -> pa.Array:
-        """Return the cells of consecutive rows, with null where a value is missing."""
+        """Return the entries of consecutive rows, with null where a value is missing."""
         texts = self._spelled(values)
         if self.time_format and pd.api.types.is_numeric_dtype(values):
             return pc.binary_join_element_wise(texts, f"in the format {self.time_format[0]}", " ")
@@ -175,58 +170,52 @@ class VariableCells:
         return ", ".join(pairs if len(pairs) <= 8 else [*pairs[:3], "…", *pairs[-4:]])
 
 
-@dataclass(frozen=True)
-class LabelFindings:
-    """What the value labels of a file showed, once all its values were seen."""
+def findings(
+    file: TableFile, variables: Sequence[LabelledVariable]
+) -> tuple[list[str], list[str], list[str]]:
+    """Return the codes for no answer as COLUMN=CODE, notes and warnings, once all values are seen.
 
-    na: list[str]
-    """The codes that stand for no answer, as markers of the form COLUMN=CODE."""
-    notes: list[str]
-    warnings: list[str]
-
-    @classmethod
-    def of(cls, file: TableFile, variables: Sequence[VariableCells]) -> "LabelFindings":
-        """Gather the findings, each once for the variables that have the same labels."""
-        na: list[str] = []
-        scales, gapped, numbered = defaultdict(list), defaultdict(list), defaultdict(list)
-        doubtful = []
-        for each in (x for x in variables if x.labels and not x.is_text):
-            gaps = each.gaps()
-            na += [f"{each.name}={code}" for code in gaps]
-            if each.occurred.intersection(gaps):
-                gapped[each.legend(gaps)].append(each.name)
-            if not (answers := each.occurred.difference(gaps)):
-                continue
-            if each.is_scale:
-                scales[each.legend(each.labels.keys() - gaps)].append(each.name)
-            elif each.plain and not each.is_named:
-                doubtful.append(each)
-            elif each.keeps_codes:
-                numbered[each.legend(answers)].append(each.name)
-        if doubtful:
-            raise _partly_labelled(file, doubtful)
-        notes = [
-            f"Read {listed(names)} as numbers on a scale: {legend}. For categories, use "
-            "--categorical."
-            for legend, names in scales.items()
-        ]
-        notes += [f"Read as missing in {listed(names)}: {x}." for x, names in gapped.items()]
-        warnings = [
-            f"In {listed(names)} of {file}, labelled codes are used as numbers: {legend}. "
-            "If one marks a missing value, say --na COLUMN=CODE."
-            for legend, names in numbered.items()
-        ]
-        return cls(na, notes, warnings)
+    Variables that have the same labels share a note or a warning.
+    """
+    na: list[str] = []
+    scales, gapped, numbered = defaultdict(list), defaultdict(list), defaultdict(list)
+    doubtful = []
+    for each in (x for x in variables if x.labels and not x.is_text):
+        gaps = each.gaps()
+        na += [f"{each.name}={code}" for code in gaps]
+        if each.occurred.intersection(gaps):
+            gapped[each.legend(gaps)].append(each.name)
+        if not (answers := each.occurred.difference(gaps)):
+            continue
+        if each.is_scale:
+            scales[each.legend(each.labels.keys() - gaps)].append(each.name)
+        elif each.plain and not each.is_named:
+            doubtful.append(each)
+        elif each.keeps_codes:
+            numbered[each.legend(answers)].append(each.name)
+    if doubtful:
+        raise _partly_labelled(file, doubtful)
+    notes = [
+        f"Read {listed(names)} as numbers on a scale: {legend}. For categories, use `categorical`."
+        for legend, names in scales.items()
+    ]
+    notes += [f"Read as missing in {listed(names)}: {x}." for x, names in gapped.items()]
+    warnings = [
+        f"In {listed(names)} of {file}, labelled codes are used as numbers: {legend}. "
+        "If one marks a missing value, say `na=COLUMN=CODE`."
+        for legend, names in numbered.items()
+    ]
+    return na, notes, warnings
 
 
-def _partly_labelled(file: TableFile, doubtful: Sequence[VariableCells]) -> InputError:
+def _partly_labelled(file: TableFile, doubtful: Sequence[LabelledVariable]) -> InputError:
     """Refuse to guess whether 0 = "none" among plain numbers is a number, a gap or a category."""
     first, *others = doubtful
     codes = [x for x in first.labels if x in first.occurred and x not in first.gaps()]
     also = f" The same holds for {listed(x.name for x in others)}." if others else ""
     return InputError(
         f"In {file}, {first.name!r} has plain numbers and also the labelled {first.legend(codes)}. "
-        f"If such a code marks a missing value, say so, as in --na {first.name}={codes[-1]}. "
-        "If it is a number like the others, name the features with --columns. Or give the "
-        f"variable to --categorical or --exclude.{also}"
+        "If such a code marks a missing value, say so, as in "
+        f"{option('na', {first.name: codes[-1]})}. If it is a number like the others, name the "
+        f"features with `columns`. Or give the variable to `categorical` or `exclude`.{also}"
     )

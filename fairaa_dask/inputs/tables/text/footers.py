@@ -7,15 +7,13 @@ numbers bear that out, since Total and Mean are names too.
 import os
 import re
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice, takewhile
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 
 from fairaa_dask.inputs.encoder.entries import number_pattern
-from fairaa_dask.inputs.tables.files import TableFile, open_text
-from fairaa_dask.inputs.tables.source import Dialect
+from fairaa_dask.inputs.tables.text.body import Body
 from fairaa_dask.inputs.tables.text.rows import Row, are_numbers, set_apart, split
 
 _MOST_ROWS = 30
@@ -23,7 +21,7 @@ _MOST_ROWS = 30
 _TAIL_BYTES = 2**18
 _LARGEST_GZIP = 2**20
 """The end of a larger gzip file is not looked at, as that would take another decompression."""
-_TOTAL = re.compile(
+TOTAL = re.compile(
     r"(grand |sub)?(totals?|totale|totaal|sums?|summe|(ins)?gesamt|mean|average|avg)\W*", re.I
 )
 _STATISTIC = re.compile(r"(median|min(imum)?|max(imum)?|sd|std|count|n)\W*", re.I)
@@ -44,55 +42,48 @@ class Footer:
     note: str
 
 
-def find_footer(file: TableFile, dialect: Dialect, width: int, head: list[Row]) -> Footer | None:
-    """Find the rows below a table of `width` columns, whose first rows are `head`.
+def find_footer(body: Body, head: list[Row]) -> Footer | None:
+    """Find the rows below a table whose first rows are `head`.
 
     The whole file is read only if its last line is unlike the first rows.
     """
 
     def may_follow(row: Row) -> bool:
-        if (place := _label(row, _TOTAL, _STATISTIC)) is None:
-            return _is_remark(row, width)
+        if (place := _label(row, TOTAL, _STATISTIC)) is None:
+            return _is_remark(row, body.width)
         return sum(x.fields[place : place + 1] == [row.fields[place]] for x in head) < 2
 
-    last = next(split(file, _last_line(file, dialect), dialect.sep, 0), None)
-    if width < 2 or not head or last is None or not may_follow(last):
+    last = next(split(_last_line(body), body.sep), None)
+    if body.width < 2 or not head or last is None or not may_follow(last):
         return None
-    rows = list(deque(_rows(file, dialect), _MOST_ROWS))
+    rows = list(deque(split(body.lines(), body.sep, body.start), _MOST_ROWS))
     first = len(rows) - len(list(takewhile(may_follow, rows[:0:-1])))
     for row, is_apart in zip(rows[first:], set_apart(rows)[first:], strict=True):
-        if _sums_up(row, file, dialect):
+        if _sums_up(row, body):
             what = "the totals of the rows above"
-        elif _is_remark(row, width) and (
+        elif _is_remark(row, body.width) and (
             _NOTE.match(row.fields[0]) or (is_apart and not are_numbers(row.fields).any())
         ):
             what = "a note"
         else:
             continue
         lines = f"line {row.start + 1:,}" if row is rows[-1] else f"lines {row.start + 1:,} on"
-        return Footer(row.start, f"Skipped {lines} of {file} as {what}.")
+        return Footer(row.start, f"Skipped {lines} of {body.file} as {what}.")
     return None
 
 
-def _last_line(file: TableFile, dialect: Dialect) -> list[str]:
+def _last_line(body: Body) -> list[str]:
     """Return a list of the last line that holds more than separators, if it is cheap to find."""
-    size, blank = file.path.stat().st_size, f'{dialect.sep}"\r\n\t '
+    file, size, blank = body.file, body.file.path.stat().st_size, f'{body.sep}"\r\n\t '
     if file.is_gzipped and size > _LARGEST_GZIP:
         return []
-    if file.is_gzipped or dialect.encoding:
-        with open_text(file, dialect.encoding, newline=None) as text:
-            return list(deque((line for line in text if line.strip(blank)), 1))
+    if file.is_gzipped or body.encoding:
+        return list(deque((line for line in body.lines() if line.strip(blank)), 1))
     with file.path.open("rb") as stream:
         stream.seek(-min(size, _TAIL_BYTES), os.SEEK_END)
         lines = stream.read().splitlines()
     last = next((x for x in reversed(lines) if x.strip(blank.encode())), b"")
     return [last.decode(errors="replace")[: 2**16]]
-
-
-def _rows(file: TableFile, dialect: Dialect, end: int | None = None) -> Iterator[Row]:
-    """Yield the rows below the header, as far as line `end`."""
-    with open_text(file, dialect.encoding, newline="") as text:
-        yield from split(file, islice(text, dialect.skip, end), dialect.sep, dialect.skip)
 
 
 def _label(row: Row, *patterns: re.Pattern[str]) -> int | None:
@@ -107,9 +98,9 @@ def _is_remark(row: Row, width: int) -> bool:
     return is_line and not are_numbers(row.fields[:1])[0]
 
 
-def _sums_up(total: Row, file: TableFile, dialect: Dialect) -> bool:
+def _sums_up(total: Row, body: Body) -> bool:
     """Whether a row alone is labelled as a total, and mostly has the sums or the means above it."""
-    if (label := _label(total, _TOTAL)) is None:
+    if (label := _label(total, TOTAL)) is None:
         return False
     if not len(places := np.flatnonzero(are_numbers(total.fields))):
         # A script wrote formulas there, and nothing has calculated them.
@@ -121,7 +112,7 @@ def _sums_up(total: Row, file: TableFile, dialect: Dialect) -> bool:
 
     stated = numbers(total.fields)
     sums, counts = np.zeros_like(stated), np.zeros_like(stated)
-    for row in _rows(file, dialect, total.start):
+    for row in split(replace(body, end=total.start).lines(), body.sep):
         if (fields := row.padded(len(total.fields)))[label] == total.fields[label]:
             return False
         values = numbers(fields)

@@ -11,13 +11,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fairaa_dask.errors import InputError
+from fairaa_dask.errors import InputError, option
 from fairaa_dask.inputs.encoder.entries import Spelling
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.wording import shown
 from fairaa_dask.inputs.recipe import fold
-from fairaa_dask.inputs.tables.files import TableFile
-from fairaa_dask.inputs.tables.source import unnamed
+from fairaa_dask.inputs.tables.source import TableFile, unnamed
 from fairaa_dask.inputs.tables.surveys import (
     PLAIN_ANSWER,
     begins_with_respondent,
@@ -55,12 +54,12 @@ class TableHeader:
 
 
 def given_header(file: TableFile, rows: list[Row], names: Sequence[str]) -> TableHeader:
-    """Find the first row with a field for each of --names, which is data unless it repeats them."""
+    """Find the first row with a field for each of `names`, which is data unless it repeats them."""
     first = next((n for n, row in enumerate(rows) if len(row.fields) >= len(names)), None)
     if first is None:
         raise InputError(
-            f"--names gives {len(names)} names, but the rows of {file} have "
-            f"{len(rows[-1].fields)} fields. Check --names and --sep."
+            f"`names` gives {len(names)} names, but the rows of {file} have "
+            f"{len(rows[-1].fields)} fields. Check `names` and `sep`."
         )
     top = rows[first]
     repeats = list(map(fold, top.fields[: top.reach])) == list(map(fold, names))
@@ -96,7 +95,7 @@ def find_header(
         if options.skip_rows is None and not _count_columns(grid[first]):
             raise _no_header(file, rows[first], rows[first - 1] if spans else None)
         warnings = [
-            f"The names in the header of {file} are numbers. If it has no header, use --names."
+            f"The names in the header of {file} are numbers. If it has no header, use `names`."
         ]
 
     end = first + 1
@@ -313,9 +312,9 @@ def _titles(file: TableFile, rows: Sequence[Row]) -> list[str]:
 def _no_header(file: TableFile, row: Row, spanning: Row | None) -> InputError:
     message = (
         f"{file} seems to have no header: line {row.start + 1} holds numbers, like the lines "
-        f"below it. Name the columns with --names. If that line is the header, say --skip-rows "
-        f"{row.start}."
+        "below it. Name the columns with `names`. If that line is the header, say "
+        f"{option('skip_rows', row.start)}."
     )
     if spanning:
-        message += f" If line {spanning.start + 1} is, say --skip-rows {spanning.start}."
+        message += f" If line {spanning.start + 1} is, say {option('skip_rows', spanning.start)}."
     return InputError(message)

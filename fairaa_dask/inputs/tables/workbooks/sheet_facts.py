@@ -11,8 +11,10 @@ from typing import IO
 from xml.etree.ElementTree import Element, fromstring, iterparse
 from zipfile import ZipFile, is_zipfile
 
+from xlsxwriter.utility import xl_cell_to_rowcol, xl_rowcol_to_cell
+
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.tables.files import TableFile
+from fairaa_dask.inputs.tables.source import TableFile
 
 Cell = tuple[int, int]
 """A row and a column, from 0."""
@@ -29,7 +31,6 @@ class SheetFacts:
     """What a sheet holds besides its values. Nothing is known of other formats than .xlsx."""
 
     uncalculated: list[Cell] = field(default_factory=list)
-    errors: list[Cell] = field(default_factory=list)
     hidden_rows: int = 0
     totals: set[int] = field(default_factory=set)
     """The rows that the sheet's tables declare as their totals."""
@@ -51,24 +52,8 @@ def facts_of(file: TableFile, title: str) -> SheetFacts:
         for link in tables:
             table = fromstring(archive.read(_linked(archive, part, link)))
             if table.get("totalsRowCount", "0") != "0":
-                facts.totals.add(_cell(table.attrib["ref"].rpartition(":")[2])[0])
+                facts.totals.add(xl_cell_to_rowcol(table.attrib["ref"].rpartition(":")[2])[0])
     return facts
-
-
-def cell_name(cell: Cell) -> str:
-    """Return a cell's name, such as B3."""
-    letters, rest = "", cell[1] + 1
-    while rest:
-        rest, letter = divmod(rest - 1, 26)
-        letters = chr(ord("A") + letter) + letters
-    return f"{letters}{cell[0] + 1}"
-
-
-def _cell(name: str) -> Cell:
-    letters, column = name.rstrip("0123456789"), 0
-    for letter in letters:
-        column = 26 * column + ord(letter) - ord("A") + 1
-    return int(name[len(letters) :]) - 1, column - 1
 
 
 def _linked(archive: ZipFile, part: str, link: Element) -> str:
@@ -93,14 +78,12 @@ def _read_sheet(xml: IO[bytes], place: str, calculated: bool) -> tuple[SheetFact
         row, column = int(element.get("r", row + 2)) - 1, -1
         namespace, before = element.tag.removesuffix("row"), values
         for cell in element:
-            column = _cell(name)[1] if (name := cell.get("r")) else column + 1
+            column = xl_cell_to_rowcol(name)[1] if (name := cell.get("r")) else column + 1
             if not len(cell):
                 continue
             values, bottom, right = values + 1, row, max(right, column)
             result = cell.findtext(f"{namespace}v")
-            if cell.get("t") == "e":
-                facts.errors.append((row, column))
-            elif cell.find(f"{namespace}f") is not None:
+            if cell.get("t") != "e" and cell.find(f"{namespace}f") is not None:
                 is_absent = result is None or (not result and cell.get("t") != "str")
                 if is_absent or (not calculated and result in ("", "0")):
                     facts.uncalculated.append((row, column))
@@ -108,7 +91,7 @@ def _read_sheet(xml: IO[bytes], place: str, calculated: bool) -> tuple[SheetFact
         element.clear()
     if (bottom + 1) * (right + 1) - values > max(_MOST_EMPTY_CELLS, values):
         raise InputError(
-            f"The values in {place} reach as far as {cell_name((bottom, right))}, and most cells "
-            "in between are empty. Clear the cells outside the table, or save it as CSV."
+            f"The values in {place} reach as far as {xl_rowcol_to_cell(bottom, right)}, and most "
+            "cells in between are empty. Clear the cells outside the table, or save it as CSV."
         )
     return facts, tables
