@@ -90,12 +90,13 @@ def kept_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
 
 def storable(variable: xr.Variable) -> xr.Variable:
     """Return `variable` as numbers or text. Times become numbers with units, as in xarray."""
-    variable = xr.Variable(variable.dims, _plain_data(variable), kept_attrs(variable.attrs))
+    data = variable.values if variable.chunks is None else variable.data
+    variable = xr.Variable(variable.dims, data, kept_attrs(variable.attrs))
     if variable.dtype.kind == "O" and variable.chunks is None:
         if not type(next(iter(variable.data.flat), None)).__module__.startswith("cftime"):
             return variable.copy(data=np.frompyfunc(_as_text, 1, 1)(variable.data).astype(str))
     elif variable.dtype.kind not in "mM":
-        return variable if variable.dtype.kind in "biuf" else variable.astype(_text(variable))
+        return variable.astype(str) if variable.dtype.kind == "S" else variable
     coder = xr.coders.CFTimedeltaCoder if variable.dtype.kind == "m" else xr.coders.CFDatetimeCoder
     return coder().encode(variable)
 
@@ -248,11 +249,3 @@ def _is_attribute(name: str, array: RowArray, column: AttributeColumn) -> bool:
 
 def _as_text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
-
-
-def _plain_data(variable: xr.Variable) -> Any:
-    return variable.values if variable.chunks is None else variable.data
-
-
-def _text(variable: xr.Variable) -> Any:
-    return str if variable.dtype.kind == "S" else variable.dtype

@@ -42,9 +42,7 @@ def variables_of(
     given = _as_table(frames.as_pandas(given))
     if sample_weight is None and (name := lost_weights(result)) and holds(given, [name]):
         sample_weight = name
-    options = TableOptions(
-        categorical=categorical, missing="mean", guesses=Guesses(), in_python=True
-    )
+    options = TableOptions(categorical=categorical, missing="mean", guesses=Guesses())
     if frames.is_frame(given):
         given = _indexed(given, identities)
     elif sample_dims is None:

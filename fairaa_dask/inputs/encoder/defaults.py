@@ -10,7 +10,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fairaa_dask.inputs.encoder.entries import Entries
 from fairaa_dask.inputs.encoder.statistics import NumberStatistics, is_nines
 from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.recipe import ROUNDING
@@ -51,10 +50,10 @@ def id_kind(table: Table, name: str) -> IdKind | None:
     is_named = bool(_ID_NAME.fullmatch(words)) or table.about(name).origin == "respondent ID"
     is_counter = bool(_COUNTER_NAME.fullmatch(words))
     has_name = is_named or is_counter or bool(_NUMBER_NAME.fullmatch(words))
-    if not (has_name or _rises(table.first_entries(name, COUNTING_ROWS))):
+    if not (has_name or _rises(table.top(name, COUNTING_ROWS))):
         return None
     first = table.first_values(name)[:_JUDGED_IDS]
-    entries = Entries.of(first, table.spelling.in_column(name))
+    entries = table.entries(name, first)
     texts = entries.values().drop_null().to_pylist()
     numbers = [int(whole[1]) for whole in map(_WHOLE.fullmatch, texts) if whole]
     is_text = not entries.is_number.any()
@@ -81,8 +80,7 @@ def holds_categories(tables: Sequence[Table], name: str) -> bool:
     """Tell by its first rows whether text has few labels, and is no ID, date or free text."""
     if any(table.type_of(name) not in ("VARCHAR", "ENUM") for table in tables):
         return False
-    entries = (Entries.of(x.first_values(name), x.spelling.in_column(name)) for x in tables)
-    values = [text for each in entries for text in each.values().drop_null().to_pylist()]
+    values = [x for table in tables for x in table.entries(name).values().drop_null().to_pylist()]
     labels = set(values)
     most = min(MAX_GUESSED_CATEGORIES, len(values) - 1, max(_FEW_LABELS, len(values) // 2))
     return 0 < len(labels) <= most and not all(map(_DATE.fullmatch, labels))

@@ -49,8 +49,6 @@ class TableOptions:
     guesses: Guesses | None = None
     infers: bool = True
     """Whether IDs, codes and the like are inferred: not for a fit that began before they were."""
-    in_python: bool = False
-    """Whether the table is a frame, whose user cannot follow advice that only a command takes."""
 
     def __post_init__(self) -> None:
         for name in _LISTS:
@@ -72,7 +70,6 @@ class TableOptions:
             # The estimator refuses any other value, in its own words.
             missing=missing if missing in get_args(Missing) else None,
             infers=infers,
-            in_python=True,
         )
 
     @property

@@ -9,7 +9,6 @@ from itertools import chain
 from fairaa_dask.errors import DataWarning, InputError, option
 from fairaa_dask.inputs.attributes.kinds import kinds_of
 from fairaa_dask.inputs.encoder.defaults import IdKind, holds_categories, id_kind
-from fairaa_dask.inputs.encoder.entries import Entries
 from fairaa_dask.inputs.encoder.entries.labels import label_key
 from fairaa_dask.inputs.encoder.entries.numbers import EntryCounts
 from fairaa_dask.inputs.encoder.options import TableOptions
@@ -21,6 +20,7 @@ from fairaa_dask.inputs.recipe import FILE, Missing, Recipe, fold
 TEXT = "text"
 """The reason for which a column of words, dates or lists is left out."""
 
+_ATTRIBUTE = "a sensitive attribute"
 _AUTO = "auto"
 """Among the categorical columns, this stands for all the text that has few labels."""
 _NAMES_SHOWN = 20
@@ -62,6 +62,7 @@ class Plan:
     """Whether the rows that a fit cannot use are stored too, so that S has a place for each."""
     finds_copies: bool = False
     """Whether a feature that proves to be an attribute in another form is left out."""
+    of_frame: bool = False
 
     def merges_labels(self, column: str) -> bool:
         """Tell whether the spellings of a label count as one in this column."""
@@ -137,7 +138,7 @@ def _named_roles(tables: Sequence[Table], options: TableOptions) -> Plan:
         **dict.fromkeys(excluded, "in `exclude`"),
         **dict.fromkeys(identity, "the ID"),
         **dict.fromkeys(weights, "the weights"),
-        **dict.fromkeys(sensitive, "a sensitive attribute"),
+        **dict.fromkeys(sensitive, _ATTRIBUTE),
     }
     return Plan(
         options=options,
@@ -154,7 +155,8 @@ def _named_roles(tables: Sequence[Table], options: TableOptions) -> Plan:
         undecided=[name for name in columns if name not in used],
         left_out={name: reason for name, reason in reasons.items() if name not in used},
         writes_all_rows=options.infers and options.missing in (None, "ignore"),
-        finds_copies=options.infers and not options.in_python,
+        finds_copies=options.infers and not tables[0].is_frame,
+        of_frame=tables[0].is_frame,
     )
 
 
@@ -225,17 +227,15 @@ def plan_from_recipe(
     columns = _column_order(tables)
     _check_same_features(tables, options, recipe)
     features = {_find(tables, name, "the model") for name in recipe.columns}
+    others = [name for name in columns if name not in features]
     sensitive = _attribute_columns(tables, options, recipe) if need_sensitive else []
     identity = _find(tables, options.id, "`id`") if options.id else recipe.id
     if identity and not all(identity in table for table in tables):
         identity = None
     # Weights shape a fit, but not a row's own result, so the remembered ones are not read.
     weights = _find(tables, options.weights, "`sample_weight`") if options.weights else None
-    parts = {
-        fold(identity or ""): "the ID",
-        fold(weights or ""): "the weights",
-        **{fold(name): "a sensitive attribute" for name in sensitive if name},
-    }
+    roles = {identity: "the ID", weights: "the weights"} | dict.fromkeys(sensitive, _ATTRIBUTE)
+    reasons = {fold(name): reason for name, reason in roles.items() if name}
     as_is = {_spelled(tables, name) or name for name in selected(options.as_is, columns)}
     return Plan(
         options=replace(options, infers=recipe.infers),
@@ -252,11 +252,7 @@ def plan_from_recipe(
         writes_all_rows=(options.missing or recipe.missing) == "ignore",
         units=recipe.units,
         no_data={x: code for x, code in recipe.no_data.items() if _spelled(tables, x) not in as_is},
-        left_out={
-            name: parts.get(fold(name), "not a feature of the model")
-            for name in columns
-            if name not in features
-        },
+        left_out={x: reasons.get(fold(x), "not a feature of the model") for x in others},
     )
 
 
@@ -372,6 +368,5 @@ def first_counts(tables: Sequence[Table], name: str, *, infers: bool = True) -> 
         elif not table.may_hold_numbers(name):
             counts.words += _JUDGED_ENTRIES
         elif counts.numbers + counts.words < _JUDGED_ENTRIES:
-            entries = Entries.of(table.first_values(name), table.spelling.in_column(name))
-            counts.read(entries, table, 0, infers=infers)
+            counts.read(table.entries(name), table, 0, infers=infers)
     return counts

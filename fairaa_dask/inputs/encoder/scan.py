@@ -88,7 +88,7 @@ class TableScan:
         numbers, has_gaps = self._numbers(table, batch)
         entries: dict[str, Entries] = {}
         for name, values in zip(self.texts, batch.texts, strict=False):
-            own, counts = Entries.of(values, table.spelling.in_column(name)), self.text_counts[name]
+            own, counts = table.entries(name, values), self.text_counts[name]
             if name in self.seen:
                 counts.add(entries.setdefault(name, own), table, batch.start)
             else:
@@ -168,24 +168,25 @@ class TableScan:
 
     def _written(self, table: Table, place: int, texts: pa.Array, start: int) -> np.ndarray:
         """Read the entries of a numeric column that came as text, as floats of shape (rows,)."""
-        name, counts, options = self.numeric[place], self.number_counts[place], self.plan.options
+        name, counts = self.numeric[place], self.number_counts[place]
         if name in self.plan.ordinal:
             return self._ranks(table, name, texts)
-        entries = Entries.of(texts, table.spelling.in_column(name))
-        values = counts.read(entries, table, start, infers=options.infers)
+        values = counts.read(
+            table.entries(name, texts), table, start, infers=self.plan.options.infers
+        )
         if name in self._certain:
             way_out = f"If it is a column of categories, say {option('categorical', [name])}."
             is_feature = place < len(self.plan.numeric)
-            counts.refuse_words(name, options, way_out * (is_feature and not counts.is_numeric))
+            counts.refuse_words(name, way_out * (is_feature and not counts.is_numeric))
         return values
 
     def _ranks(self, table: Table, name: str, texts: pa.Array) -> np.ndarray:
         """Number the answers in an ordinal column from 1, as floats of shape (rows,)."""
-        words, entries = self.plan.ordinal[name], Entries.of(texts, table.spelling.in_column(name))
+        words, entries = self.plan.ordinal[name], table.entries(name, texts)
         labels = [word if (number := label_like(0, word)) is None else number for word in words]
         numbered = not any(isinstance(label, str) for label in labels)
-        found = entries.texts.drop_null().to_pylist()
-        coder = Coder(found, labels if numbered else words, merges=self.plan.merges_labels(name))
+        merges = self.plan.merges_labels(name)
+        coder = Coder(entries.distinct, labels if numbered else words, merges=merges)
         for word in coder.unseen:
             raise InputError(
                 f"The column {name!r} holds {shown(word)}, which is not on its scale: "

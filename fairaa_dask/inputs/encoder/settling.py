@@ -51,7 +51,7 @@ def _with_decided_columns(scan: TableScan) -> Plan:
         counts = entry_counts[name]
         if counts.is_numeric:
             way_out = f"To leave the column out, say {option('exclude', [name])}."
-            counts.refuse_words(name, plan.options, way_out * (not plan.options.in_python))
+            counts.refuse_words(name, way_out * (not plan.of_frame))
         elif counts.numbers or counts.words:
             left_out[name] = TEXT
         else:
@@ -69,7 +69,7 @@ def _check_features(plan: Plan) -> None:
         misread = "If the file was misread, see `sep`, `decimal` and `skip_rows`. "
         raise InputError(
             f"No column is left as a feature: {reasons or 'there is none'}. "
-            f"{misread * (not plan.options.in_python)}Name columns of categories in `categorical`."
+            f"{misread * (not plan.of_frame)}Name columns of categories in `categorical`."
         )
 
 
@@ -99,9 +99,7 @@ def check_numbers(scan: TableScan, tables: Sequence[Table]) -> None:
     whole = [*scan.statistics.whole, False]  # the weights come last
     for name, counts, is_whole in zip(scan.numeric, scan.number_counts, whole, strict=False):
         # Among fractions, 1,234 may be a slip for 1.234.
-        counts.refuse_doubts(
-            name, scan.plan.options, scan.plan.units.get(name, ""), trusted=seen and is_whole
-        )
+        counts.refuse_doubts(name, scan.plan.units.get(name, ""), trusted=seen and is_whole)
 
 
 def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
@@ -112,13 +110,10 @@ def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
     for column in categorical:
         weights = scan.coder(column).totals(scan.seen[column.column].weights)
         fill.append(weights / (weights.sum() or np.nan))
-    decimals = {
-        table.spelling.decimal
-        for table in tables
-        if table.spelling.basis != "assumed" or table.separator
-    }
+    decimals = {x.spelling.decimal for x in tables if x.spelling.basis != "assumed" or x.separator}
     matters = "," in decimals or any(x.has_thousands or x.doubtful for x in scan.number_counts)
     constant = rounded_constants(scan.statistics) & options.infers
+    counts = zip(plan.numeric, scan.number_counts, strict=False)  # the weights come last
     used = dict.fromkeys([*plan.numeric, *plan.categorical])
     recipe = Recipe(
         form=Form(
@@ -140,11 +135,7 @@ def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
         infers=options.infers,
         ordinal={name: tuple(words) for name, words in plan.ordinal.items()},
         no_data=dict(plan.no_data),
-        units={
-            x: unit
-            for x, counts in zip(plan.numeric, scan.number_counts, strict=False)
-            if (unit := counts.unit)
-        },
+        units={name: x.unit for name, x in counts if x.unit},
         as_is=tuple(name for name in (*scan.labelled, *plan.ordinal) if name in plan.as_is),
         constant=tuple(np.array(plan.numeric, object)[constant]),
         id_is_declared=plan.id_is_declared,
@@ -207,7 +198,7 @@ def settled_attributes(
     for column, attribute in zip(columns, attributes, strict=True):
         if column and attribute.kind == "continuous":
             way_out = "If its values are groups, say `sensitive_kind='groups'` when fitting."
-            scan.text_counts[column].refuse_words(column, scan.plan.options, way_out)
+            scan.text_counts[column].refuse_words(column, way_out)
         elif column and scan.seen[column].too_many:
             raise too_many_labels(column, "groups")
     if (groups := sum(len(attribute.labels) for attribute in attributes)) > MAX_GROUPS:
@@ -225,7 +216,7 @@ def _attribute(scan: TableScan, column: str | None, array: str) -> RecipeAttribu
     # Bands such as 3+ or 1,000 are labels, so only true numbers count here.
     numeric = counted.numbers > counted.words
     if kind == "auto" and numeric:
-        counted.refuse_words(column, options, "If it is a group, say `sensitive_kind='groups'`.")
+        counted.refuse_words(column, "If it is a group, say `sensitive_kind='groups'`.")
     floats = numeric and not seen.all_integers
     example = 0.0 if floats else next(iter(typed_labels(seen.rows)), "")
     counts: Counter[Label] = Counter()

@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from fairaa_dask.inputs.encoder.entries import Spelling
+from fairaa_dask.inputs.encoder.entries import Entries, Spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.recipe import fold
 
@@ -23,6 +23,8 @@ class Table(ABC):
     """The columns of a file or a frame. Its `str` is what messages call it."""
 
     spelling: Spelling
+    is_frame: ClassVar[bool] = False
+    """A frame's user cannot follow advice that names an option of the commands alone."""
 
     @property
     @abstractmethod
@@ -41,7 +43,12 @@ class Table(ABC):
     def where(self, row: int) -> str:
         """Describe a 0-based data row for a message."""
 
-    def first_entries(self, name: str, count: int) -> Sequence[Any]:
+    def entries(self, name: str, texts: pa.Array | None = None) -> Entries:
+        """Class some `texts` of a column, or else its first values, as gaps, numbers and words."""
+        texts = self.first_values(name) if texts is None else texts
+        return Entries.of(texts, self.spelling.in_column(name))
+
+    def top(self, name: str, count: int) -> Sequence[Any]:
         """Return a few of a column's first values, as text or as they are stored."""
         return self.first_values(name)[:count].to_pylist()
 

@@ -68,8 +68,8 @@ class FrameEncoding:
         """Take every column but these `others` for a feature, as the columns of an array are."""
         table = FrameTable(self._rows_at_hand(), Spelling(), infers=False)
         places = [j for j, label in enumerate(table.frame.columns) if label not in others]
-        options = TableOptions(infers=False, in_python=True)
-        plan = Plan(options=options, columns=table.names, numeric=[table.names[j] for j in places])
+        numeric = [table.names[j] for j in places]
+        plan = Plan(options=TableOptions(infers=False), columns=table.names, numeric=numeric)
         if table.frame is self.frame and _is_sparse(table.frame.dtypes.iloc[places]):
             matrix = table.frame.iloc[:, places]
             frame = self._read(table, replace(plan, numeric=[]))
@@ -142,9 +142,8 @@ class FrameEncoding:
 
     def _planned(self, rows: pd.DataFrame, options: TableOptions) -> tuple[FrameTable, Plan]:
         """Give each column its role, as far as these first rows tell."""
-        table = with_spelling(
-            FrameTable(rows, Spelling(na=options.na), options.infers), options, None
-        )
+        table = FrameTable(rows, Spelling(na=options.na), options.infers)
+        table = with_spelling(table, options, None)
         words = [x for x in map(str, self.attributes) if options.infers and table.holds_words(x)]
         plan = plan_from_options([table], replace(options, sensitive=tuple(words)))
         na = _keeping_words(table.spelling.na, [*words, *plan.categorical])

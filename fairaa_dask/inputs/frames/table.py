@@ -15,7 +15,7 @@ from pandas.api import types
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.encoder.defaults import COUNTING_ROWS
-from fairaa_dask.inputs.encoder.entries import Entries, Spelling
+from fairaa_dask.inputs.encoder.entries import Spelling
 from fairaa_dask.inputs.encoder.entries.labels import Coder, label_like, one_hot
 from fairaa_dask.inputs.encoder.entries.numbers import EntryCounts
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
@@ -36,6 +36,7 @@ class FrameTable(Table):
     infers: bool
     """Whether durations count as seconds."""
     title: str = "X"
+    is_frame = True
 
     def __str__(self) -> str:
         return self.title
@@ -53,7 +54,7 @@ class FrameTable(Table):
     def first_values(self, name: str) -> pa.Array:
         return _texts(self.frame.iloc[:HEAD_ROWS, self.place(name)])
 
-    def first_entries(self, name: str, count: int) -> Sequence[Any]:
+    def top(self, name: str, count: int) -> Sequence[Any]:
         return self._top[:count, self.place(name)].tolist()
 
     def type_of(self, name: str) -> str:
@@ -103,7 +104,7 @@ class FrameTable(Table):
             return column.mask(column.isin(spelling.codes)) if spelling.codes else column
         if known is None:
             return column
-        entries = Entries.of(_texts(column), spelling)
+        entries = self.entries(name, _texts(column))
         if known.kind == "continuous":
             values = (counts := EntryCounts()).read(entries, self, 0)
             return column if counts.words else pd.Series(values, column.index)
@@ -169,7 +170,7 @@ class FrameCoder:
         blocks = [rows.numbers]
         for column in self.categorical:
             entries, merges = rows.entries[column.column], self.plan.merges_labels(column.column)
-            coder = Coder(entries.texts.drop_null().to_pylist(), column.labels, merges=merges)
+            coder = Coder(entries.distinct, column.labels, merges=merges)
             blocks.append(one_hot(coder(entries.texts)[entries.rows], coder.count))
         X = np.hstack(blocks, dtype=self.dtype) if self.categorical else rows.numbers
         return X, part[list(dict.fromkeys([*self.needed, *self.ids]))], scan

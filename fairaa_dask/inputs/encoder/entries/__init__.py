@@ -12,20 +12,10 @@ import pyarrow.compute as pc
 
 from fairaa_dask.inputs.recipe import column_marker, fold
 
-MARKERS: tuple[str, ...] = (
-    "NA",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "NaN",
-    "nan",
-    "NULL",
-    "null",
-    "<NA>",
-    "-nan",
-    "-NaN",
+MARKERS = (
+    *("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "-nan", "-NaN"),
+    *("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!"),
 )
-MARKERS += ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!")
 """The words for a missing value, and the error values of a spreadsheet."""
 PADDING = " \t\r\n\x00\xa0\u2009\u202f\u200b\u3000\ufeff"
 
@@ -118,15 +108,19 @@ class Entries:
         if spelling.decimal != ".":
             texts = pc.if_else(is_number, pc.replace_substring(texts, ",", "."), texts)
         if spelling.codes:
-            missing = missing | np.isin(
-                as_floats(pc.if_else(is_number, texts, None)), spelling.codes
-            )
+            numbers = as_floats(pc.if_else(is_number, texts, None))
+            missing = missing | np.isin(numbers, spelling.codes)
         texts = pc.if_else(missing, None, texts)
         return cls(texts, is_number & ~missing, ~is_number & ~missing, coded.indices.to_numpy())
 
     @property
     def missing(self) -> np.ndarray:
         return ~(self.is_number | self.is_word)[self.rows]
+
+    @property
+    def distinct(self) -> list[str]:
+        """The different texts that are no gaps."""
+        return self.texts.drop_null().to_pylist()
 
     def values(self) -> pa.Array:
         return self.texts.take(self.rows)

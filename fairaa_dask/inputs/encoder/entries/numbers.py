@@ -26,7 +26,6 @@ from fairaa_dask.inputs.encoder.entries import (
     matches,
 )
 from fairaa_dask.inputs.encoder.entries.labels import BOOLEANS
-from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.encoder.wording import marker_advice, shown
 
@@ -41,6 +40,10 @@ _UNIT = re.compile(rf"{CURRENCY}|%")
 _SIGNED = re.compile(r"\((?P<bracketed>.+)\)|(?P<trailed>.+)-|-(?P<led>.+)|\+?(?P<plain>.+)")
 _BOOLEAN_OR_DURATION = (
     r"^((?i:true|false)|-?[0-9]{1,5} days( \+?[0-9]{2}(:[0-5][0-9]){2}(\.[0-9]+)?)?)$"
+)
+_HEADER_ADVICE = (
+    " If that row is a header or holds units, remove it, or use `skip_rows`"
+    " (with `names`, to skip the header too)."
 )
 
 
@@ -84,24 +87,24 @@ def _digits(decimal: str) -> re.Pattern[str]:
     )
 
 
-def two_readings(text: str, mark: str) -> str:
+def two_readings(text: str, table: Table) -> str:
     """Write the question that a number such as 1,234 raises."""
-    return (
-        f"{shown(text)} may have a decimal mark or a thousands separator. Say `decimal={mark!r}` "
-        f"for the first, or `decimal={OTHER_MARK[mark]!r}` for the second."
-    )
+    mark = "," if "," in text and "." not in text else "."
+    say = f"Say `decimal={mark!r}` for the first, or `decimal={OTHER_MARK[mark]!r}` for the second."
+    advice = "Convert the column to numbers." if table.is_frame else say
+    return f"{shown(text)} may have a decimal mark or a thousands separator. {advice}"
 
 
 @dataclass(frozen=True)
 class Word:
-    """An entry that a message may quote, and where it stands."""
+    """An entry that a message may quote, where it stands, and how to make a number of it."""
 
     text: str
     place: str
-    other_mark: str | None = None
-    """The decimal mark with which it would be a number, if the table's own makes it none."""
-    is_lookalike: bool = False
-    in_first_line: bool = False
+    advice: str
+
+    def __str__(self) -> str:
+        return f"{shown(self.text)} in {self.place}"
 
 
 @dataclass
@@ -116,8 +119,8 @@ class EntryCounts:
     units: Counter[str] = field(default_factory=Counter)
     """The numbers that have each unit."""
     first_unit: Word | None = None
-    doubtful: Word | None = None
-    """The first number that has two readings."""
+    doubtful: str | None = None
+    """What to ask about the first number that has two readings."""
     has_thousands: bool = False
     """Whether a number shows that the column has thousands separators."""
 
@@ -153,16 +156,14 @@ class EntryCounts:
                     self.first_unit = _word(entries, place, table, start)
                 self.has_thousands |= number.grouped and not number.doubtful
                 if number.doubtful and spelling.basis != "given" and not self.doubtful:
-                    self.doubtful = _word(entries, place, table, start)
+                    where = _word(entries, place, table, start).place
+                    self.doubtful = f"in {where}, {two_readings(full, table)}"
         for place, text in _matching(entries, _BOOLEAN_OR_DURATION) if infers else ():
             known = BOOLEANS.get(text.lower())
             values[place] = pd.Timedelta(text) / pd.Timedelta("1s") if known is None else known
         is_number = ~np.isnan(values)
-        self.add(
-            replace(entries, is_number=is_number, is_word=entries.is_word & ~is_number),
-            table,
-            start,
-        )
+        words = entries.is_word & ~is_number
+        self.add(replace(entries, is_number=is_number, is_word=words), table, start)
         return values[entries.rows]
 
     def add(self, entries: Entries, table: Table, start: int) -> None:
@@ -174,9 +175,8 @@ class EntryCounts:
         self.words += int(rows[is_word].sum())
         self.lookalikes += int(rows[is_word & matches(entries.texts, LOOKALIKE)].sum())
         if self.first_word is None:
-            self.first_word = _word(
-                entries, entries.rows[is_word[entries.rows].argmax()], table, start
-            )
+            first = entries.rows[is_word[entries.rows].argmax()]
+            self.first_word = _word(entries, first, table, start)
 
     def merge(self, other: "EntryCounts") -> None:
         """Add the counts of later rows."""
@@ -189,29 +189,13 @@ class EntryCounts:
         self.doubtful = self.doubtful or other.doubtful
         self.has_thousands |= other.has_thousands
 
-    def refuse_words(self, column: str, options: TableOptions, way_out: str = "") -> None:
+    def refuse_words(self, column: str, way_out: str = "") -> None:
         """Raise if the column holds any. `way_out` is advice that suits the column's role."""
-        if not (word := self.first_word):
-            return
-        if (mark := word.other_mark) and not options.in_python:
-            advice = f"If {mark!r} is the decimal mark, say `decimal={mark!r}`."
-        elif word.is_lookalike:
-            advice = "Write it in plain digits."
-        else:
-            advice = marker_advice(word.text)
-        if word.in_first_line and not word.is_lookalike:
-            advice += (
-                " If that row is a header or holds units, remove it, or use `skip_rows`"
-                " (with `names`, to skip the header too)."
-            )
-        raise InputError(
-            f"The column {column!r} must hold numbers, but has {shown(word.text)} in "
-            f"{word.place}. {advice} {way_out}".strip()
-        )
+        if word := self.first_word:
+            problem = f"The column {column!r} must hold numbers, but has {word}."
+            raise InputError(f"{problem} {word.advice} {way_out}".strip())
 
-    def refuse_doubts(
-        self, column: str, options: TableOptions, fitted: str, *, trusted: bool
-    ) -> None:
+    def refuse_doubts(self, column: str, fitted: str, *, trusted: bool) -> None:
         """Raise if the numbers have two readings, or another unit than any that was `fitted`.
 
         A `trusted` decimal mark settles 1,234.
@@ -226,14 +210,11 @@ class EntryCounts:
         if (word := self.first_unit) and (units[1:] or has_bare):
             mixed = " and ".join(units if units[1:] else [self.unit, "without it"])
             raise InputError(
-                f"The column {column!r} has numbers with {mixed}, such as {shown(word.text)} in "
-                f"{word.place}. Give them one unit."
+                f"The column {column!r} has numbers with {mixed}, such as {word}. "
+                "Give them one unit."
             )
-        if (word := self.doubtful) and not (self.has_thousands or trusted):
-            readings = two_readings(word.text, "," if "," in word.text else ".")
-            if options.in_python:
-                readings = f"{readings.partition(' Say')[0]} Convert the column to numbers."
-            raise InputError(f"In the column {column!r}, in {word.place}, {readings}")
+        if self.doubtful and not (self.has_thousands or trusted):
+            raise InputError(f"In the column {column!r}, {self.doubtful}")
 
 
 def _matching(entries: Entries, pattern: str) -> Sequence[tuple[int, str]]:
@@ -245,8 +226,11 @@ def _matching(entries: Entries, pattern: str) -> Sequence[tuple[int, str]]:
 def _word(entries: Entries, place: int, table: Table, start: int) -> Word:
     """Describe the first entry that holds the distinct text of this index."""
     row, text = start + int((entries.rows == place).argmax()), entries.texts[int(place)].as_py()
-    is_lookalike = bool(matches(pa.array([text]), LOOKALIKE)[0])
     own, other = table.spelling.decimal, OTHER_MARK[table.spelling.decimal]
-    needs_other = is_lookalike and written_number(text, other) and not written_number(text, own)
-    in_first_line = row == 0 and table.separator is not None
-    return Word(text, table.where(row), other if needs_other else None, is_lookalike, in_first_line)
+    if not matches(pa.array([text]), LOOKALIKE)[0]:
+        advice = marker_advice(text) + _HEADER_ADVICE * (row == 0 and table.separator is not None)
+    elif written_number(text, other) and not (written_number(text, own) or table.is_frame):
+        advice = f"If {other!r} is the decimal mark, say `decimal={other!r}`."
+    else:
+        advice = "Write it in plain digits."
+    return Word(text, table.where(row), advice)

@@ -84,7 +84,7 @@ def decimal_mark(
     if usual and (table.separator != "," or any("," in text for text in marked)):
         return usual
     if table.separator == ";" and (points := [text for text in marked if "." in text]):
-        raise InputError(f"In {table}, {two_readings(points[0], '.')}")
+        raise InputError(f"In {table}, {two_readings(points[0], table)}")
     return None
 
 
@@ -103,7 +103,7 @@ def doubtful_markers(tables: Sequence[Table], options: TableOptions) -> Iterator
                 f"{option('na', [f'{column}={value}'])} names no column of the table, so only "
                 "an entry with that whole text counts as missing."
             )
-        elif re.fullmatch(r"-?\d+,\d+", value) and points and not options.in_python:
+        elif re.fullmatch(r"-?\d+,\d+", value) and points and not tables[0].is_frame:
             two = option("na", [f"{column}={each}" for each in value.split(",")])
             raise InputError(
                 f"In `na`, {column!r} has {value!r}, which may be one number or two. For two, "
