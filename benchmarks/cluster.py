@@ -211,7 +211,7 @@ def print_projection(size: int, two: Run, goal: float, goal_tasks: int) -> None:
     per_task = two.per_pass("driver_cpu") / tasks
     serial = two.seconds - sum(read.seconds for read in two.reads)
     workers = [read.worker_cpu * scale / WORKERS for read in two.reads]
-    # A task that writes S holds one span at any size, so their number grows with the data.
+    # A task that writes S holds one block at any size, so their number grows with the data.
     counts = [read.tasks * scale if read is two.reads[-1] else goal_tasks for read in two.reads]
     scheduler = [count * per_task for count in counts]
     total = serial + sum(map(max, workers, scheduler))

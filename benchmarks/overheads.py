@@ -20,7 +20,7 @@ from benchmarks.processes import measure
 from benchmarks.reporting import Check, figure, parser, progress, report, scratch
 from benchmarks.stores import MIXTURE, ROW_BYTES
 from fairaa_dask.cli.cluster import connected
-from fairaa_dask.execution.graphs import reduce_spans
+from fairaa_dask.execution.graphs import reduce_blocks
 from fairaa_dask.inputs.adapters import as_data
 
 LIBRARIES = "import dask.array, xarray, zarr, sklearn.base, numba, duckdb"
@@ -41,7 +41,7 @@ def start(folder: Path, runs: int) -> Check:
 
 
 def empty_pass(folder: Path, size: float, runs: int) -> tuple[float, int, int]:
-    """The CPU seconds, the tasks and the spans of a pass over `size` bytes that reads nothing."""
+    """The CPU seconds, the tasks and the blocks of a pass over `size` bytes that reads nothing."""
     store, rows = zarr.open_group(folder / "empty.zarr", mode="w"), int(size / ROW_BYTES)
     shape, chunks = (rows, MIXTURE.columns), (CHUNK_ROWS, MIXTURE.columns)
     X = store.create_array("X", shape=shape, chunks=chunks, dtype="float32")
@@ -51,16 +51,16 @@ def empty_pass(folder: Path, size: float, runs: int) -> tuple[float, int, int]:
     with connected(values | {"workers": 2, "threads": 1, "quiet": True}):
         for _ in range(runs):
             began = time.process_time()
-            spans = reduce_spans(data, len, sum, lambda share: None)
+            blocks = reduce_blocks(data, len, sum, lambda share: None)
             seconds.append(time.process_time() - began)
         tasks = default_client().cluster.scheduler.n_tasks // runs
-    return statistics.median(seconds), tasks, spans
+    return statistics.median(seconds), tasks, blocks
 
 
 def scheduling(folder: Path, size: float, runs: int) -> Check:
-    median, tasks, spans = empty_pass(folder, size, runs)
+    median, tasks, blocks = empty_pass(folder, size, runs)
     work = f"the scheduler's and client's CPU time in a pass of {size / 1e12:g} TB"
-    measured = f"{figure(median)} s, for {tasks:,} tasks and {spans:,} spans"
+    measured = f"{figure(median)} s, for {tasks:,} tasks and {blocks:,} blocks"
     return Check(work, "under 10 s", measured, median < 10, timed=True)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import dask
 
 DEFAULTS: dict[str, Any] = {
-    # The rows that share a checksum and a chunk of S. Smaller spans mean more bookkeeping.
+    # The rows that share a checksum and a chunk of S. Smaller blocks mean more bookkeeping.
     "span-bytes": 64 * 2**20,
     # A larger row of chunks is copied into row blocks, which costs a read but bounds memory.
     "stream-bytes": 160 * 2**20,

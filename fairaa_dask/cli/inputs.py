@@ -55,7 +55,7 @@ def opened(
     `beside` names the columns to read as attributes, in place of those that the model needs.
     """
     from fairaa_dask.fit.options import needs_whole_rows
-    from fairaa_dask.fit.transform import recipe_for
+    from fairaa_dask.fit.transform import encoder_for
     from fairaa_dask.inputs.formats import FileRequest, format_of
     from fairaa_dask.inputs.grids.labelled import Layout
     from fairaa_dask.storage.checkpoints import as_begun
@@ -70,9 +70,9 @@ def opened(
     paths = values["inputs"]
     file_format = format_of(paths)
     _refuse_other_formats(values, tabular=file_format.tabular)
-    recipe = recipe_for(model, values["columns"]) if model and file_format.tabular else None
-    if recipe and beside:
-        recipe = recipe.with_attributes(beside, from_file=values["sensitive_from_file"])
+    encoder = encoder_for(model, values["columns"]) if model and file_format.tabular else None
+    if encoder and beside:
+        encoder = encoder.with_attributes(beside, from_file=values["sensitive_from_file"])
     request = FileRequest(
         paths=paths,
         sensitive=beside or values.get("sensitive") or _attributes_of(model),
@@ -83,7 +83,7 @@ def opened(
             variables=values["var"],
             like=None if model is None else model.grid,
         ),
-        recipe=recipe,
+        encoder=encoder,
         table=to_table_options(values) if file_format.tabular else None,
         need_sensitive=model is None or bool(beside or model.needed_attributes),
         standardized=bool(values.get("standardize")) or values.get("scale") == "auto",
@@ -128,7 +128,7 @@ def opened_variables(values: Mapping[str, Any], model: "FitResult") -> Iterator[
             sample_dims=values["sample_dim"] or usual_sample_dims(model, outline.grid_dims),
             variables=values["var"],
         ),
-        recipe=None,
+        encoder=None,
         # With `keep_gaps` this fills nothing, and unlike "ignore" it keeps a row without values.
         table=to_table_options({**values, "missing": "mean", "guesses": guesses}),
         need_sensitive=False,
@@ -172,7 +172,7 @@ def _with_na(data: "Data", values: Mapping[str, Any]) -> "Data":
 
 def _show_conversion(conversion: "Conversion") -> None:
     """Print a conversion's summary and warnings, leaving standard output to --json if given."""
-    from fairaa_dask.inputs.recipe import fold
+    from fairaa_dask.inputs.encoder import fold
 
     command = click.get_current_context(silent=True)
     if command is not None and (outcome := command.params.get("outcome")):

@@ -341,7 +341,7 @@ def _markers(_context: click.Context, _option: click.Parameter, given: tuple[str
     """
     if not given:
         return ()
-    from fairaa_dask.inputs.recipe import column_marker
+    from fairaa_dask.inputs.encoder import column_marker
 
     markers = []
     for text in given:

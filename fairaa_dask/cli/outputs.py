@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fairaa_dask.errors import InputError, StoreError
-from fairaa_dask.inputs.recipe import fold
+from fairaa_dask.inputs.encoder import fold
 from fairaa_dask.inputs.tables.files import find_files, has_table_name, is_table
 from fairaa_dask.records.grid import feature_names, read_grid
 from fairaa_dask.records.table_files import SUFFIXES, column_names

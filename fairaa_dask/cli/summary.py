@@ -9,9 +9,9 @@ from fairaa_dask.fit.descriptions.members import leading_members
 from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.fit.disclosures import disclosures
 from fairaa_dask.fit.result import FitResult
+from fairaa_dask.inputs.encoder import skewed_columns
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.recipe import skewed_columns
-from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.records.audit import Audit, wrapped
 from fairaa_dask.records.hiding import MEASURED, Hiding
 from fairaa_dask.records.leak import Leak
@@ -91,8 +91,8 @@ def facts(result: FitResult) -> dict[str, Any]:
     found = {"estimator": result.spec.estimator, "n_archetypes": len(result.archetypes)}
     found |= asdict(result.outcome) | {"n_features_in": result.archetypes.shape[1]}
     found |= {"loss": result.loss, "sensitive": [each.name for each in result.attributes]}
-    if isinstance(result.model.space, KernelSpace):
-        found["kernel_params"] = result.model.space.kernel.params
+    if isinstance(result.model.feature_map, KernelMap):
+        found["kernel_params"] = result.model.feature_map.kernel.params
     return found | {
         "leak": _stated(result.leak),
         "hiding": _hiding(result.hiding),

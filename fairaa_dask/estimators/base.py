@@ -28,7 +28,7 @@ from fairaa_dask.inputs.adapters import training_data
 from fairaa_dask.inputs.encoder.options import na_markers
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.values import as_list
-from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.records.rows import COEFFICIENTS, ERROR, RowArrays
 from fairaa_dask.storage.locations import Location
@@ -558,7 +558,7 @@ def set_result(estimator: Archetypes, result: FitResult) -> None:
 
 def _fitted(result: FitResult) -> dict[str, Any]:
     """Return the fitted attributes that are no properties, by their names."""
-    outcome, space = result.outcome, result.model.space
+    outcome, feature_map = result.outcome, result.model.feature_map
     fitted = {
         "archetypes_": result.archetypes.copy(),
         "arch_coefficients_": scipy.sparse.csr_array(result.C),
@@ -573,7 +573,7 @@ def _fitted(result: FitResult) -> dict[str, Any]:
         fitted["hiding_"], fitted["leak_"] = result.hiding, result.hiding and result.hiding.leak
         fitted["leak_bound_"] = result.leak and result.leak.bound
         fitted["n_cells_"] = result.leak and result.leak.n_cells
-    if isinstance(space, KernelSpace):
-        fitted["kernel_params_"] = dict(space.kernel.params)
+    if isinstance(feature_map, KernelMap):
+        fitted["kernel_params_"] = dict(feature_map.kernel.params)
         fitted["captured_variance_"] = outcome.captured_variance
     return fitted

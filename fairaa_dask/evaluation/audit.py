@@ -20,12 +20,12 @@ from fairaa_dask.inputs.attributes import Attribute, is_unnamed
 from fairaa_dask.inputs.attributes.bands import with_kept_bands
 from fairaa_dask.inputs.attributes.kinds import kind_of, kinds_of
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.encoder import fold
 from fairaa_dask.inputs.frames import as_pandas
-from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.inputs.values import name_of, named_attributes
 from fairaa_dask.mixers import mixer_of
 from fairaa_dask.mixers.ties import values_identify
-from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import AttributeSummary, summarise_attributes
@@ -244,9 +244,9 @@ def _attribute_summary(
 
 def _budget(summary: AttributeSummary, result: FitResult) -> Budget:
     """Size the sample as a fit does, so that the training rows give the fit's own sample."""
-    space, width = result.model.space, result.archetypes.shape[1]
-    if isinstance(space, KernelSpace):
-        width = max(width, len(space.centre))
+    feature_map, width = result.model.feature_map, result.archetypes.shape[1]
+    if isinstance(feature_map, KernelMap):
+        width = max(width, len(feature_map.centre))
     return Budget.of(summary.rows, width, sum(each.levels for each in summary.attributes))
 
 

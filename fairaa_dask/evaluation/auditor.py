@@ -194,7 +194,7 @@ class Auditor:
         if not result.model.fairness.design.levels or not any(own.scores):
             return own
         if (K := len(result.archetypes)) not in self._plain:
-            model = plain_model(result.usable_model.space, K, self._rows(0), self.seed)
+            model = plain_model(result.usable_model.feature_map, K, self._rows(0), self.seed)
             self._plain[K] = self._mixed(model, 0)
         return self._plain[K]
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from fairaa_dask.numerics.design import Design
+from fairaa_dask.numerics.feature_maps import FeatureMap
 from fairaa_dask.numerics.model import Fairness, Model
 from fairaa_dask.numerics.rows import Rows, uniform
-from fairaa_dask.numerics.spaces import Space
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import BaseSample, Budget, Sample
 from fairaa_dask.solvers.starts import best_start
@@ -23,18 +23,20 @@ _DRAW = 0xBA5E
 """Changes the seed, so that this draw is independent of the one that chose the sample."""
 
 
-def plain_model(space: Space, K: int, rows: Rows, seed: int) -> Model:
-    """Fit K plain archetypes in `space` to `rows`, whose weights stand for all the data.
+def plain_model(feature_map: FeatureMap, K: int, rows: Rows, seed: int) -> Model:
+    """Fit K plain archetypes in `feature_map` to `rows`, whose weights stand for all the data.
 
     The fair model's own archetypes play no part, so a loaded model gets the same baseline as a
     fresh one, and the models of a sweep can share it.
     """
-    width = max(rows.X.shape[1], len(space.centre))
+    width = max(rows.X.shape[1], len(feature_map.centre))
     most = max(_ROWS_PER_ARCHETYPE * K, min(_MOST_ROWS, _MOST_VALUES // width))
     rows = rows[np.sort(np.argsort(uniform(seed ^ _DRAW, rows.ids))[:most])]
     n = len(rows)
     rows = replace(rows, z=np.zeros((n, 0)), w=rows.w / rows.w.mean())
-    base = BaseSample.of(rows, np.ones(n), rows.none(), space, Design.without_attributes(n), n)
+    base = BaseSample.of(
+        rows, np.ones(n), rows.none(), feature_map, Design.without_attributes(n), n
+    )
     sample = Sample.of(base, rows.none(), Fairness.none())
     problem = Problem(
         K=K,
@@ -51,4 +53,4 @@ def plain_model(space: Space, K: int, rows: Rows, seed: int) -> Model:
         seed=seed,
     )
     found, ridge = best_start(problem, sample)
-    return Model(space, problem.fairness, found.A, found.U, ridge)
+    return Model(feature_map, problem.fairness, found.A, found.U, ridge)

@@ -24,10 +24,10 @@ def row_squares(model: Model, rows: Rows, S: np.ndarray) -> np.ndarray:
 
     Both are in the fitted space, without any entries that the model leaves out of its error.
     """
-    space = model.space
-    blocks = gen_batches(len(rows), max(1, _BLOCK_VALUES // len(space.centre)))
-    first = space.embed(rows.X[:1])  # taken off, so that equal rows have exactly no spread
-    total = sum(rows.w[at] @ (space.embed(rows.X[at]) - first) for at in blocks)
+    feature_map = model.feature_map
+    blocks = gen_batches(len(rows), max(1, _BLOCK_VALUES // len(feature_map.centre)))
+    first = feature_map.embed(rows.X[:1])  # taken off, so that equal rows have exactly no spread
+    total = sum(rows.w[at] @ (feature_map.embed(rows.X[at]) - first) for at in blocks)
     at_mean = replace(model, A=first + total / rows.w.sum())
     return np.array([row_errors(model, rows, S), row_errors(at_mean, rows, np.ones((len(S), 1)))])
 

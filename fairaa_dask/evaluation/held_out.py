@@ -13,9 +13,9 @@ import numpy as np
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.design import Design, reciprocal
+from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.solvers.alternation import Alternation, Iterate, SampleSUpdate
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
@@ -67,8 +67,8 @@ class HiddenCells:
         variable or too few rows.
         """
         assert result.training is not None
-        problem, space = result.training.problem, result.model.space
-        if not isinstance(space, LinearSpace):
+        problem, feature_map = result.training.problem, result.model.feature_map
+        if not isinstance(feature_map, LinearMap):
             return None
         sample, rng = _sample_of(problem), np.random.default_rng([problem.seed, _STREAM])
         size = min(_MOST_ROWS, _MOST_VALUES // sample.X.shape[1])
@@ -158,8 +158,8 @@ class _Refit:
         shifts a row by its offset here, since its U suits whole rows and would shift this too far.
         """
         K, fairness, none = len(self.A), self.problem.fairness, rows.none()
-        space, more = self.problem.base.space, ((0, 0), (0, K))
-        X = space.embed(rows.X) - _expanded(fairness.z(rows), fairness.design) @ self.offsets
+        feature_map, more = self.problem.base.feature_map, ((0, 0), (0, K))
+        X = feature_map.embed(rows.X) - _expanded(fairness.z(rows), fairness.design) @ self.offsets
         gaps = np.isnan(rows.X)
         X, gaps = np.pad(np.where(gaps, 0.0, X), more), np.pad(gaps, more)
         z, strata = np.zeros((len(X), 0)), np.zeros(len(X), np.intp)

@@ -29,7 +29,7 @@ from fairaa_dask.execution.schedulers import (
     stop_if_cancelled,
 )
 from fairaa_dask.inputs.arrays import LoadedPiece, Piece, RowArray, SlicedArray
-from fairaa_dask.inputs.data import Data, Span
+from fairaa_dask.inputs.data import Block, Data
 from fairaa_dask.inputs.zarr_arrays import Handle
 from fairaa_dask.progress import Advance
 
@@ -44,47 +44,47 @@ _Picked = list[tuple[int, np.ndarray]]
 
 _FAN_IN = 8
 """The results that one task combines. More make a shallower tree, but wait longer in memory."""
-_SPANS_PER_TASK = 4
-"""The spans that share a task, which spares the scheduler but coarsens the progress."""
+_BLOCKS_PER_TASK = 4
+"""The blocks that share a task, which spares the scheduler but coarsens the progress."""
 _TASKS_PER_ROOT = 6
-"""A store of s spans has at most this many times √s tasks: some 750 for 1 TB. The scheduler's time
+"""A store of s blocks has at most this many times √s tasks: some 750 for 1 TB. The scheduler's time
 then grows slowly, and there are still enough tasks for the cluster that such a store calls for."""
 _FEWEST_TASKS = 32
-"""Spans share tasks only while this many remain, so that every core has work."""
+"""Blocks share tasks only while this many remain, so that every core has work."""
 
 
-def reduce_spans(
+def reduce_blocks(
     data: Data,
-    function: Callable[[list[Span]], T],
+    function: Callable[[list[Block]], T],
     combine: Callable[[list[T]], T],
     advance: Advance,
     *,
     features: bool = True,
 ) -> T:
-    """Apply `function` to runs of spans, and combine its results in the order of the rows."""
+    """Apply `function` to runs of blocks, and combine its results in the order of the rows."""
     shared, name = _unique("parameters"), _unique("read")
     graph: Graph = {shared: DataNode(shared, function)}
-    spans = _spans(data, graph, features=features, identities=False)
-    # Spans that a task streams cost no memory to put together. Those of a Dask array would.
-    most = max(_SPANS_PER_TASK, math.ceil(math.sqrt(len(spans)) / _TASKS_PER_ROOT))
+    blocks = _blocks(data, graph, features=features, identities=False)
+    # Blocks that a task streams cost no memory to put together. Those of a Dask array would.
+    most = max(_BLOCKS_PER_TASK, math.ceil(math.sqrt(len(blocks)) / _TASKS_PER_ROOT))
     most = most if isinstance(data.X, SlicedArray) else 1
-    size = int(np.clip(len(spans) // _FEWEST_TASKS, 1, most))
+    size = int(np.clip(len(blocks) // _FEWEST_TASKS, 1, most))
     steps: list[Key] = []
-    for i in range(0, len(spans), size):
-        run_of_spans = _node(_call(_listed, *spans[i : i + size]))
-        graph[name, i] = Task((name, i), _apply, __version__, TaskRef(shared), run_of_spans)
+    for i in range(0, len(blocks), size):
+        run_of_blocks = _node(_call(_listed, *blocks[i : i + size]))
+        graph[name, i] = Task((name, i), _apply, __version__, TaskRef(shared), run_of_blocks)
         steps.append((name, i))
     result = _tree(graph, steps, combine)
     return run(_needed(graph, [result]), result, steps, advance, on_driver=data.X.on_driver)
 
 
-def map_spans(
+def map_blocks(
     data: Data,
-    function: Callable[[Span], dict[str, np.ndarray]],
+    function: Callable[[Block], dict[str, np.ndarray]],
     sizes: Sequence[int],
     outputs: Outputs,
 ) -> dict[str, da.Array]:
-    """Lazy arrays with one chunk per span, of `sizes` rows. Computed together, they share a read.
+    """Lazy arrays with one chunk per block, of `sizes` rows. Computed together, they share a read.
 
     `outputs` gives the trailing shape and the dtype of each array that `function` returns.
     """
@@ -92,8 +92,8 @@ def map_spans(
         load_release_once(client)  # the user may be the one to compute these arrays
     shared, name = _unique("parameters"), _unique("read")
     graph: Graph = {shared: DataNode(shared, function)}
-    for i, span in enumerate(_spans(data, graph, features=True, identities=True)):
-        graph[name, i] = Task((name, i), _apply, __version__, TaskRef(shared), _node(span))
+    for i, block in enumerate(_blocks(data, graph, features=True, identities=True)):
+        graph[name, i] = Task((name, i), _apply, __version__, TaskRef(shared), _node(block))
     graph = _needed(graph, [(name, i) for i in range(len(sizes))])
     arrays = {}
     for output, (shape, dtype) in outputs.items():
@@ -169,8 +169,8 @@ def store(
     return [_joined(*(x for owner, x in picked if owner == number)) for number in range(len(picks))]
 
 
-def _spans(data: Data, graph: Graph, *, features: bool, identities: bool) -> list[Any]:
-    """Each `Span`, or the task that gives it. What such tasks depend on is added to `graph`."""
+def _blocks(data: Data, graph: Graph, *, features: bool, identities: bool) -> list[Any]:
+    """Each `Block`, or the task that gives it. What such tasks depend on is added to `graph`."""
     edges, count = data.edges, len(data.edges) - 1
 
     def pieces(array: RowArray | None) -> list[Any]:
@@ -182,12 +182,12 @@ def _spans(data: Data, graph: Graph, *, features: bool, identities: bool) -> lis
     wanted = data.identities if identities else keyed
     names = {name: pieces(data.identities[name]) for name in wanted}
 
-    def span(i: int) -> Any:
+    def block(i: int) -> Any:
         z = _call(_listed, *(column[i] for column in attributes))
         named = _call(_by_name, tuple(names), *(column[i] for column in names.values()))
-        return _call(Span, i, edges[i], edges[i + 1], X[i], z, weights[i], named)
+        return _call(Block, i, edges[i], edges[i + 1], X[i], z, weights[i], named)
 
-    return [span(i) for i in range(count)]
+    return [block(i) for i in range(count)]
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:
@@ -213,7 +213,7 @@ def _by_name(names: Sequence[str], *values: Any) -> dict[str, Any]:
 
 
 def _pieces(array: RowArray, edges: Sequence[int], graph: Graph) -> list[Any]:
-    """For each span, its `Piece` or the task that gives it."""
+    """For each block, its `Piece` or the task that gives it."""
     if isinstance(array, SlicedArray):
         return [array.piece(*ends) for ends in itertools.pairwise(edges)]
     whole_rows = (tuple(np.diff(edges).tolist()), *(-1 for _ in array.shape[1:]))
@@ -277,9 +277,9 @@ def _tree(graph: Graph, keys: list[Key], combine: Callable[[list[T]], T]) -> Key
     return keys[0]
 
 
-def _apply(release: str, function: Callable[..., T], spans: Span | list[Span]) -> T:
-    """Run a read's function on its spans. It can be cancelled, and its errors name the worker."""
-    given = _stoppable(spans) if isinstance(spans, Span) else [*map(_stoppable, spans)]
+def _apply(release: str, function: Callable[..., T], blocks: Block | list[Block]) -> T:
+    """Run a read's function on its blocks. It can be cancelled, and its errors name the worker."""
+    given = _stoppable(blocks) if isinstance(blocks, Block) else [*map(_stoppable, blocks)]
     return on_a_worker(release, lambda: function(given))
 
 
@@ -299,8 +299,8 @@ class _Stoppable(Piece):
             yield slab
 
 
-def _stoppable(span: Span) -> Span:
-    return span if span.X is None else replace(span, X=_Stoppable(span.X))
+def _stoppable(block: Block) -> Block:
+    return block if block.X is None else replace(block, X=_Stoppable(block.X))
 
 
 def _optimised(arrays: Iterable[da.Array]) -> Graph:
@@ -324,7 +324,7 @@ def _write(release: str, target: Handle, region: tuple[slice, ...], values: Any)
 
 
 def _pick(number: int, rows: np.ndarray, values: Any) -> _Picked:
-    return [(number, LoadedPiece(values).whole()[rows])]
+    return [(number, LoadedPiece(values[rows]).whole())]
 
 
 def _chained(parts: list[_Picked]) -> _Picked:

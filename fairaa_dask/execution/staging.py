@@ -16,11 +16,11 @@ from fairaa_dask.storage.leases import SharedFolder, shared_folder
 from fairaa_dask.storage.locations import Location
 
 _ADVICE = "Name another folder with `work_dir`."
-_SPANS_A_CHUNK = 4
-"""Up to this many spans may each decode the same chunk of an array beside X, to spare a copy."""
-_SPAN_BYTES_A_VALUE = 32
-"""A shared chunk is also let be if it has at most one value for so many bytes of a span's budget,
-since it is then cheap to decode beside the span's X."""
+_BLOCKS_A_CHUNK = 4
+"""Up to this many blocks may each decode the same chunk of an array beside X, to spare a copy."""
+_BLOCK_BYTES_A_VALUE = 32
+"""A shared chunk is also let be if it has at most one value for so many bytes of a block's budget,
+since it is then cheap to decode beside the block's X."""
 
 
 @dataclass(eq=False)
@@ -54,19 +54,19 @@ def stage(data: Data, work_dir: Location | None, progress: Progress) -> Staged:
             folder = staged.folder.name
             check_writing(f"{folder}/copy", f"the work folder {folder}", _ADVICE)
         location = f"{staged.folder.name}/{next(numbers)}.zarr"
-        return _copy(array, rows, data.span_bytes, location, progress, title)
+        return _copy(array, rows, data.block_bytes, location, progress, title)
 
     def beside(array: RowArray) -> RowArray:
-        """Copy an array beside X if many spans would each decode the same large chunk."""
+        """Copy an array beside X if many blocks would each decode the same large chunk."""
         rows = staged.data.edges[1]
-        limit = max(_SPANS_A_CHUNK * rows, data.span_bytes // _SPAN_BYTES_A_VALUE)
+        limit = max(_BLOCKS_A_CHUNK * rows, data.block_bytes // _BLOCK_BYTES_A_VALUE)
         if isinstance(array, ZarrArray) and array.row_chunks > limit and not array.on_driver:
             return copy(array, rows, "copying an array beside X")
         return array
 
     try:
         if not data.streams and not data.X.on_driver:
-            X = data.X.copied(copy, data.span_rows)
+            X = data.X.copied(copy, data.block_rows)
             staged.data, staged.reads = replace(data, X=X), staged.reads + 1
         staged.data = staged.data.map_beside(beside)
     except BaseException:
@@ -76,7 +76,7 @@ def stage(data: Data, work_dir: Location | None, progress: Progress) -> Staged:
 
 
 def _copy(
-    array: RowArray, rows: int, span_bytes: int, location: str, progress: Progress, title: str
+    array: RowArray, rows: int, block_bytes: int, location: str, progress: Progress, title: str
 ) -> RowArray:
     """Copy an (n,) or (n, d) array to `location`, in chunks of `rows` rows.
 
@@ -87,7 +87,7 @@ def _copy(
     width: list[Any] = []
     if source.ndim == 2:
         strip = min(height, source.shape[0]) * source.chunksize[1] * source.dtype.itemsize
-        width = [min(source.shape[1], source.chunksize[1] * max(1, span_bytes // strip))]
+        width = [min(source.shape[1], source.chunksize[1] * max(1, block_bytes // strip))]
     dtype = str if source.dtype.kind in "OSTU" else source.dtype.newbyteorder("=")
     dims = ("sample", "feature")[: source.ndim]
     try:

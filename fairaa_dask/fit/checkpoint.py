@@ -303,7 +303,7 @@ class _RememberingReader(Reader):
         if cache.unsaved:
             cache.files.save(*cache.unsaved)
             cache.unsaved = None
-        asked = self.reads, self.data.edges, self.attributes, self.policy, self.checksums
+        asked = self.reads, self.data.edges, self.attributes, self.row_filter, self.checksums
         name = read_name(tokenize(asked, scans))
         with suppress(DamagedError):
             if saved := cache.files.load(name):

@@ -21,16 +21,16 @@ from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.c_update import TopK
-from fairaa_dask.numerics.kernels import CALLABLE, Kernel, KernelSpace
+from fairaa_dask.numerics.feature_maps import LinearMap
+from fairaa_dask.numerics.kernels import CALLABLE, Kernel, KernelMap
 from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.model import OutlierRule, Predictor, Sums
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.passes.farthest import FarCandidates
 from fairaa_dask.passes.gradient_steps import Products
-from fairaa_dask.passes.reader import MissingPolicy, SpanChecksums
+from fairaa_dask.passes.reader import BlockChecksums, RowFilter
 from fairaa_dask.passes.s_update import PassResult, Search
 from fairaa_dask.passes.statistics import ColumnStatistics
 from fairaa_dask.solvers import few_pass
@@ -56,7 +56,7 @@ class SavedRead:
     """A read whose results are not yet part of the sample or of a state."""
 
     results: list[Any]
-    checksums: SpanChecksums
+    checksums: BlockChecksums
 
     @property
     def fingerprint(self) -> str:
@@ -77,7 +77,7 @@ class SavedSample:
 
     flat: Any
     edges: np.ndarray
-    """The ends of the spans that the checksums describe."""
+    """The ends of the blocks that the checksums describe."""
     kernel_values: np.ndarray | None = None
     """A user's kernel is code, so it is not stored. It is known again by these values."""
 
@@ -91,20 +91,22 @@ class SavedSample:
                 for k, x in vars(getattr(prepared, part)).items()
             }
         )
-        space = prepared.core.space
-        if not (isinstance(space, KernelSpace) and callable(space.kernel.function)):
+        feature_map = prepared.core.feature_map
+        if not (isinstance(feature_map, KernelMap) and callable(feature_map.kernel.function)):
             return cls(flat, np.array(edges))
-        flat.core_space = replace(space, kernel=Kernel(CALLABLE, {}, space.kernel.rowwise))
-        return cls(flat, np.array(edges), _probe(space))
+        flat.core_feature_map = replace(
+            feature_map, kernel=Kernel(CALLABLE, {}, feature_map.kernel.rowwise)
+        )
+        return cls(flat, np.array(edges), _probe(feature_map))
 
     def with_kernel(self, options: KernelOptions | None) -> Prepared | None:
         """What was prepared, with the user's kernel back in it. None if that is another one."""
-        flat, space = self.flat, self.flat.core_space
+        flat, feature_map = self.flat, self.flat.core_feature_map
         if self.kernel_values is not None:
             assert options is not None
-            kernel = Kernel.of(options.function, options.params, space.landmarks, np.ones(0))
-            flat = replace(flat, core_space=replace(space, kernel=kernel))
-            error = np.abs(_probe(flat.core_space) - self.kernel_values).max()
+            kernel = Kernel.of(options.function, options.params, feature_map.landmarks, np.ones(0))
+            flat = replace(flat, core_feature_map=replace(feature_map, kernel=kernel))
+            error = np.abs(_probe(flat.core_feature_map) - self.kernel_values).max()
             if not error <= 1e-9 * np.abs(self.kernel_values).max():
                 return None
         parts = {
@@ -114,8 +116,8 @@ class SavedSample:
         return Prepared(**parts)
 
 
-def _probe(space: KernelSpace) -> np.ndarray:
-    return space.kernel(space.landmarks[:_PROBED_LANDMARKS], space.landmarks)
+def _probe(feature_map: KernelMap) -> np.ndarray:
+    return feature_map.kernel(feature_map.landmarks[:_PROBED_LANDMARKS], feature_map.landmarks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,10 +150,10 @@ def _stored(cls: type, same: str, **renamed: str) -> StoredClass:
 STORED = {
     # A remembered read
     "SavedRead": _stored(SavedRead, "results", marks="checksums"),
-    "Marks": _stored(SpanChecksums, "counts", checksums="values"),
+    "Marks": _stored(BlockChecksums, "counts", checksums="values"),
     "Survey": _stored(ColumnStatistics, "columns attributes sample rows first_bad"),
     "Shortlist": _stored(TopK, "rows scores size distinct"),
-    "FarCandidates": _stored(FarCandidates, "rows space radius moments"),
+    "FarCandidates": _stored(FarCandidates, "rows radius moments", space="feature_map"),
     "Findings": _stored(PassResult, "sums candidates"),
     "Products": _stored(Products, "StS StX ZS"),
     # The sample
@@ -160,7 +162,7 @@ STORED = {
         FlatPrepared,
         "",
         attributes="source_attributes",
-        screen="source_policy",
+        screen="source_row_filter",
         marks="source_checksums",
         reads="source_reads",
         n_rows="source_n_rows",
@@ -172,7 +174,7 @@ STORED = {
         chances="sample_probabilities",
         far="sample_far",
         seed="sample_seed",
-        space="core_space",
+        space="core_feature_map",
         tss="core_tss",
         captured="core_captured",
         predictor="core_predictor",
@@ -185,17 +187,17 @@ STORED = {
         wild_entries="outliers_wild_entries",
     ),
     "Attribute": _stored(Attribute, "name groups origin edges"),
-    "Screen": _stored(MissingPolicy, "drop masked feature_names keep_gaps", policy="missing"),
+    "Screen": _stored(RowFilter, "drop masked feature_names keep_gaps", policy="missing"),
     "Moments": _stored(Moments, "weight mean squares absent"),
     "AttributeMoments": _stored(AttributeMoments, "levels weight groups values"),
     "Budget": _stored(Budget, "random per_group far pool"),
     "Rows": _stored(Rows, "ids X z w keys trimmed"),
     "Grouping": _stored(Grouping, "levels cuts"),
     "RowDraws": _stored(RowDraws, "secret index by_values batch verbatim_keys placeholders"),
-    "OutlierRule": _stored(OutlierRule, "space A ridge cutoff"),
+    "OutlierRule": _stored(OutlierRule, "A ridge cutoff", space="feature_map"),
     "Predictor": _stored(Predictor, "inputs levels coefficients intercept"),
-    "LinearSpace": _stored(LinearSpace, "centre factor ignores_gaps"),
-    "KernelSpace": _stored(KernelSpace, "centre inputs standardized kernel landmarks basis"),
+    "LinearSpace": _stored(LinearMap, "centre factor ignores_gaps"),
+    "KernelSpace": _stored(KernelMap, "centre inputs standardized kernel landmarks basis"),
     "Kernel": _stored(Kernel, "function params rowwise"),
     # The solvers' states
     "SavedState": _stored(SavedState, "runs fingerprint"),

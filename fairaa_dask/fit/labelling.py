@@ -12,9 +12,9 @@ import xarray as xr
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.fit.result import FitResult
+from fairaa_dask.inputs.encoder import unlogged
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.labels import archetype_order, kept_attrs, with_times
-from fairaa_dask.inputs.recipe import unlogged
 from fairaa_dask.records.names import NAME
 from fairaa_dask.records.rows import COEFFICIENTS, ERROR, RowArrays, given_name
 from fairaa_dask.settings import setting

@@ -24,16 +24,18 @@ from fairaa_dask.inputs.frames import FIX_THE_ORDER
 from fairaa_dask.mixers import mixer_of, mixture_function
 from fairaa_dask.mixers.sums import MixtureSumsScan
 from fairaa_dask.numerics.design import Design
-from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
+from fairaa_dask.numerics.feature_maps import LinearMap
+from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelMap
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace
-from fairaa_dask.passes.outliers import TrimmingPolicy
+from fairaa_dask.passes.outliers import TrimmingFilter
 from fairaa_dask.passes.reader import Reader, RowFunction, Scan
 from fairaa_dask.passes.s_update import PassResult, SUpdateScan
 from fairaa_dask.passes.statistics import MomentsScan, TraceScan
 from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, SENSITIVE, RowArrays
 
+_WEIGHT = "weight/"
+"""The key of the rows' weights among the outputs."""
 _ROUNDING = 1e-12
 """Long sums of float64 that differ by less than this fraction count as equal."""
 _CANCELLED = 1e-14
@@ -53,22 +55,24 @@ class ComputedRows(RowArrays):
 
     weights: RowArray | None = None
     """The weights of all the data's rows, dropped ones too. No store or pickle holds them."""
+    row_weights: Any = None
+    """Those of S's rows, (n,), if the attributes were asked for. Outliers have theirs."""
 
 
 def row_errors(model: Model, rows: Rows, S: np.ndarray) -> np.ndarray:
     """Return ‖x − sA‖² in the fitted space, of shape (rows,), for the mixtures S, (rows, K)."""
-    space, errors = model.space, np.empty(len(rows))
+    feature_map, errors = model.feature_map, np.empty(len(rows))
     step = max(1, _ERROR_VALUES // max(rows.X.shape[1], model.A.shape[1]))
     for start in range(0, len(rows), step):
         at = slice(start, start + step)
-        X = space.embed((part := rows[at].dense()).X)
+        X = feature_map.embed((part := rows[at].dense()).X)
         residual = X - S[at] @ model.A
-        if (gaps := space.gaps(part.X)) is not None:
+        if (gaps := feature_map.gaps(part.X)) is not None:
             residual[gaps] = 0.0
         errors[at] = np.einsum("ij,ij->i", residual, residual)
-        if isinstance(space, KernelSpace):  # what the landmarks do not span is error too
-            spanned = np.square(X + space.push(space.centre)).sum(axis=1)
-            errors[at] += np.maximum(space.diagonal(part.X, None) - spanned, 0.0)
+        if isinstance(feature_map, KernelMap):  # what the landmarks do not span is error too
+            spanned = np.square(X + feature_map.push(feature_map.centre)).sum(axis=1)
+            errors[at] += np.maximum(feature_map.diagonal(part.X, None) - spanned, 0.0)
     return errors
 
 
@@ -84,8 +88,8 @@ class Mixtures:
     """The data in row blocks, for as long as the fit or a `streaming` block keeps them."""
 
     def __post_init__(self) -> None:
-        policy = TrimmingPolicy.around(self.reader.policy, self.model.outliers)
-        self.reader = replace(self.reader, policy=policy)
+        row_filter = TrimmingFilter.around(self.reader.row_filter, self.model.outliers)
+        self.reader = replace(self.reader, row_filter=row_filter)
         draws = mixer_of(self.model).draws
         self.reader.data = with_keys(self.reader.data, draws)
         if self.staged:
@@ -101,7 +105,7 @@ class Mixtures:
         A copy that it needs lives as long as the arrays do. If a read has counted the rows, the
         copy is made only when the arrays are computed.
         """
-        if self.reader.checksums is None and self.reader.policy.shortens:
+        if self.reader.checksums is None and self.reader.row_filter.shortens:
             self.scan([], "survey", "counting the complete rows")  # for the shape of S
         reader, data = self.reader, self.reader.data
         if data.shuffled:
@@ -117,13 +121,15 @@ class Mixtures:
             outputs[OUTLIER] = (), np.dtype(bool)
         if sum(reader.map_sizes) < data.X.shape[0]:
             outputs["sample"] = (), np.dtype(np.int64)
+        if sensitive and data.weights is not None:
+            outputs[_WEIGHT] = (), np.dtype(np.float64)
         attrs = {}
         for u, attribute in enumerate(reader.attributes if sensitive else ()):
             outputs[f"{SENSITIVE}{u}"] = (), np.dtype(np.int16 if attribute.groups else np.float64)
             attrs[f"{SENSITIVE}{u}"] = _attribute_attrs(attribute)
         must_copy = self.staged is None and not data.streams
         arrays: dict[str, Any] = {}
-        # The spans are the copy's, so only counts that cover all of S tell its chunks in advance.
+        # The blocks are the copy's, so only counts that cover all of S tell its chunks in advance.
         sizes = [] if reader.checksums is None else reader.checksums.counts.tolist()
         if must_copy and sum(sizes) == sum(reader.map_sizes):
             identities = {name: ((), array.dtype) for name, array in data.identities.items()}
@@ -135,7 +141,8 @@ class Mixtures:
         for name, attribute in zip(attrs, reader.attributes, strict=False):
             arrays[name] = arrays[name] + attribute.origin if attribute.origin else arrays[name]
         described = {**data.identity_attrs, **attrs}
-        return ComputedRows(arrays, data.X.on_driver, described, tuple(attrs), data.weights)
+        w = arrays.pop(_WEIGHT, None)
+        return ComputedRows(arrays, data.X.on_driver, described, tuple(attrs), data.weights, w)
 
     def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
         """Serve `scans` with one read of these rows."""
@@ -174,37 +181,37 @@ def explained_variance(mixtures: Mixtures) -> float:
 
 def variance_scans(model: Model) -> list[Scan[Any]]:
     """Return the scans whose two results `variance_ratio` takes."""
-    space = model.space
+    feature_map = model.feature_map
     mixing = (MixtureSumsScan if model.mixer else SUpdateScan)(model, Design.without_attributes())
-    if isinstance(space, KernelSpace):
-        if space.kernel.function == PRECOMPUTED:
+    if isinstance(feature_map, KernelMap):
+        if feature_map.kernel.function == PRECOMPUTED:
             warnings.warn(
                 "A precomputed matrix lacks k(x, x) for new rows, so the explained variance counts "
                 "only what the landmarks span, and may be too high.",
                 DataWarning,
                 stacklevel=2,
             )
-        return [mixing, TraceScan(space, training=False)]
+        return [mixing, TraceScan(feature_map, training=False)]
     return [mixing, MomentsScan.of_columns()]
 
 
 def variance_ratio(model: Model, found: PassResult, moments: Any) -> float:
     """Return 1 − RSS/TSS from the results of `variance_scans`."""
-    space = model.space
+    feature_map = model.feature_map
     weight, offset = found.sums.P.sum(), found.sums.Q.sum(axis=0)
     if not weight and model.outliers:
         raise InputError("Every one of these rows is an outlier to this model, so none is scored.")
-    if isinstance(space, LinearSpace):
-        shift = np.nan_to_num(moments.mean - space.centre)
-        squares = (moments.squares + moments.weight * shift**2) * space.factor**2
+    if isinstance(feature_map, LinearMap):
+        shift = np.nan_to_num(moments.mean - feature_map.centre)
+        squares = (moments.squares + moments.weight * shift**2) * feature_map.factor**2
         # A missing value sits at the centre. Taken apart like this, no digits cancel.
         spread = moments.squares + moments.weight * shift**2 * (1 - moments.weight / weight)
         spread[moments.constant & np.isclose(moments.weight, weight, _ROUNDING, 0)] = 0.0
-        spread = moments.squares * ~moments.constant if space.ignores_gaps else spread
-        known = ~np.isnan(space.centre)
-        total, tss = squares[known].sum(), (spread * space.factor**2)[known].sum()
+        spread = moments.squares * ~moments.constant if feature_map.ignores_gaps else spread
+        known = ~np.isnan(feature_map.centre)
+        total, tss = squares[known].sum(), (spread * feature_map.factor**2)[known].sum()
     else:
-        mean = space.push(space.centre)
+        mean = feature_map.push(feature_map.centre)
         total = moments[-1] - 2 * mean @ offset - weight * mean @ mean
         tss = total - offset @ offset / weight
         tss *= tss > _CANCELLED * total
@@ -225,11 +232,11 @@ class _Solve:
         mixtures = mixture_function(self.model)
 
         def solve(rows: Rows) -> dict[str, np.ndarray]:
-            found = {COEFFICIENTS: mixtures(rows), "sample": rows.ids}
+            found = {COEFFICIENTS: mixtures(rows), "sample": rows.ids, _WEIGHT: rows.w}
             if ERROR in self.outputs:
                 found[ERROR] = row_errors(self.model, rows, found[COEFFICIENTS])
             if rows.trimmed is not None:
-                found[OUTLIER] = rows.trimmed > 0
+                found |= {OUTLIER: rows.trimmed > 0, _WEIGHT: rows.w + rows.trimmed}
             found |= {f"{SENSITIVE}{u}": column for u, column in enumerate(rows.z.T)}
             return {name: found[name] for name in self.outputs}
 

@@ -17,12 +17,12 @@ from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.stages import FittedCore, FittedEncoder, FittedMixer, Outcome
 from fairaa_dask.inputs.arrays import SlicedArray
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.recipe import logged, unlogged
+from fairaa_dask.inputs.encoder import logged, unlogged
 from fairaa_dask.mixers import MIXERS
 from fairaa_dask.numerics.design import reciprocal
-from fairaa_dask.numerics.kernels import CALLABLE, KernelSpace
+from fairaa_dask.numerics.feature_maps import LinearMap
+from fairaa_dask.numerics.kernels import CALLABLE, KernelMap
 from fairaa_dask.numerics.model import Model, Sums
-from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.records.hiding import Hiding
 from fairaa_dask.records.identity import Identity, data_name, model_id
@@ -180,20 +180,20 @@ class FitResult(FittedEncoder, FittedCore, FittedMixer):
     @property
     def usable_model(self) -> Model:
         """`model` for new rows: it follows `missing`, and has the user's kernel function in it."""
-        space = self.model.space
+        feature_map = self.model.feature_map
         if self.reading.missing == "ignore":
-            return replace(self.model, space=space.ignoring_gaps())
-        if isinstance(space, LinearSpace):
-            return replace(self.model, space=replace(space, ignores_gaps=False))
-        if not isinstance(space, KernelSpace) or space.kernel.function != CALLABLE:
+            return replace(self.model, feature_map=feature_map.ignoring_gaps())
+        if isinstance(feature_map, LinearMap):
+            return replace(self.model, feature_map=replace(feature_map, ignores_gaps=False))
+        if not isinstance(feature_map, KernelMap) or feature_map.kernel.function != CALLABLE:
             return self.model
         if not callable(self.reading.kernel):
             raise InputError(
                 "This model was fitted with a callable kernel, which a store cannot hold. "
                 "Give it again with set_params(kernel=...)."
             )
-        kernel = replace(space.kernel, function=self.reading.kernel)
-        return replace(self.model, space=replace(space, kernel=kernel))
+        kernel = replace(feature_map.kernel, function=self.reading.kernel)
+        return replace(self.model, feature_map=replace(feature_map, kernel=kernel))
 
     def row_arrays(self, *, sensitive: bool = False) -> RowArrays:
         """S with what names its rows and, if `sensitive`, each row's attributes."""

@@ -16,7 +16,7 @@ from fairaa_dask.inputs.data import Provenance
 from fairaa_dask.inputs.encoder.selection import log_columns
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.mixers import MIXERS
-from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.records.grid import feature_names, flat_archetypes, read_grid
 from fairaa_dask.records.hiding import Hiding
@@ -98,10 +98,10 @@ class FittedEncoder(FittedStage):
     @property
     def input_columns(self) -> Sequence[str] | None:
         """The names of the columns that the features are made of, if they have names."""
-        recipe = self.provenance.recipe
+        encoder = self.provenance.encoder
         return (
-            (recipe.order or recipe.columns)
-            if recipe and recipe.categorical
+            (encoder.order or encoder.columns)
+            if encoder and encoder.categorical
             else self.feature_names
         )
 
@@ -198,11 +198,11 @@ class FittedCore(FittedStage):
         said = {"explained variance": f"{outcome.explained_variance_ratio:.2%}"}
         if outcome.group_gap is not None:
             said["group gap"] = f"{outcome.group_gap:.2g}"
-        if isinstance(space := self.model.space, KernelSpace):
-            params = "".join(f", {name} = {x:.4g}" for name, x in space.kernel.params.items())
-            said["kernel"] = f"{space.kernel.function}{params}"
+        if isinstance(feature_map := self.model.feature_map, KernelMap):
+            params = "".join(f", {name} = {x:.4g}" for name, x in feature_map.kernel.params.items())
+            said["kernel"] = f"{feature_map.kernel.function}{params}"
             said["landmarks"] = (
-                f"{len(space.centre):,}, which capture {outcome.captured_variance:.1%}"
+                f"{len(feature_map.centre):,}, which capture {outcome.captured_variance:.1%}"
             )
         return said
 

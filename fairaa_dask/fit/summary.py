@@ -4,8 +4,7 @@ A result stores every row's S, so a figure that came from one row would give tha
 Every stored figure by group is a rounded mean of several rows, and small groups are pooled.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -13,13 +12,11 @@ from scipy.spatial.distance import cdist
 from sklearn.utils.extmath import randomized_svd
 
 from fairaa_dask.fit.descriptions.members import described_by_members, leading_members
+from fairaa_dask.fit.divisions import Division, divisions, most_telling, undivided
 from fairaa_dask.fit.result import FitResult, Training
-from fairaa_dask.inputs.attributes import Attribute
-from fairaa_dask.inputs.attributes.bands import band_labels, grouping_of, with_kept_bands
 from fairaa_dask.mixers import mixture_function
 from fairaa_dask.numerics.compiled import one_blas_thread
-from fairaa_dask.numerics.design import reciprocal
-from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.numerics.model import Fairness, Model
 from fairaa_dask.numerics.moments import Moments
 from fairaa_dask.numerics.rows import Rows
@@ -29,7 +26,6 @@ from fairaa_dask.records.summary import (
     QUANTILES,
     Bins,
     Features,
-    Group,
     Mixing,
     PlainFit,
     Plane,
@@ -45,19 +41,12 @@ from fairaa_dask.solvers.starts import best_start
 
 BIN_ROWS = 5
 """The fewest rows behind a stored dot, so that none can be matched with one row of S."""
-_GROUP_ROWS = 10
-"""A smaller group is pooled with others or left out, for the same reason."""
-_MOST_GROUPS = 12
-"""As many as a legend's colours can tell apart."""
 _BINS = 1600
 """The dots of one picture, which are shared out by the groups' sizes."""
 _GROUP_BINS = 60
 """The dots that even a small group gets, to show its shape."""
 _STEPS = 256
 """Stored positions are rounded to this many steps: finer than a picture shows, coarser than S."""
-_FEATURES = 256
-_ATTRIBUTES = 6
-"""The most features and attributes that are summarised, which keeps the stored summary small."""
 _PERCENTILE_ROWS = 8_000
 """Enough rows for percentiles to about one point."""
 _PLANE_VALUES = 2**22
@@ -67,19 +56,6 @@ _PLAIN_TOL = 1e-3
 """The plain fit serves only to compare with, so it gets few starts and a loose tolerance."""
 _CHEAP_STEP = 0.004
 """The cost of a step, in seconds, above which it gets no fresh starts at all."""
-
-
-@dataclass(frozen=True, eq=False)
-class Division:
-    """The sample's rows in the groups that are shown."""
-
-    name: str | None
-    groups: tuple[Group, ...]
-    members: tuple[np.ndarray, ...]
-    """Each group's positions in the sample."""
-    n_omitted: int = 0
-    codes: tuple[int, ...] = ()
-    """The attribute's codes of the leading groups. A pool of the rest has none."""
 
 
 def summary_of(result: FitResult, bin_rows: int = BIN_ROWS) -> Summary | None:
@@ -131,39 +107,21 @@ def _summarise(result: FitResult, training: Training, bin_rows: int) -> Summary:
 def _divisions(result: FitResult, rows: Rows) -> list[tuple[Division, np.ndarray]]:
     """Each attribute's groups, with the means of S that the fit knows over all rows."""
 
-    def each_attribute() -> Iterator[tuple[Division, np.ndarray]]:
-        first = colour = 0
-        attributes = with_kept_bands(result.attributes, rows, result.attributes)
-        for attribute, z in zip(attributes[:_ATTRIBUTES], rows.z.T, strict=False):
-            own = slice(first, first := first + attribute.levels)
-            if attribute.groups:
-                division = _by_groups(attribute, z, result.group_shares[own], colour)
-            else:
-                division = _by_bands(attribute, z, rows.w, colour)
-            colour += min(attribute.levels or len(attribute.edges) + 1, _MOST_GROUPS)
-            yield division, result.group_means[own][list(division.codes)]
-
-    shown = [found for found in each_attribute() if found[0].groups]
-    enough = len(rows) >= _GROUP_ROWS
-    return shown if shown and enough else [(undivided(len(rows)), result.usage[None])]
+    firsts = np.cumsum([0, *(each.levels for each in result.attributes)])
+    shown = [
+        (each, result.group_means[firsts[each.column] :][list(each.codes)])
+        for each in divisions(result.attributes, result.group_shares, rows)
+    ]
+    return shown or [(undivided(len(rows)), result.usage[None])]
 
 
 def _features(archetypes: np.ndarray, moments: Moments, rows: Rows) -> Features:
     """The features that tell the archetypes, of shape (K, d), apart, with their percentiles."""
-    columns = _most_telling(archetypes, moments)
+    columns = most_telling(archetypes, moments)
     some = _thinned(len(rows), _PERCENTILE_ROWS)
     X, w = rows.X[np.ix_(some, columns)], rows.w[some]
     found = [_percentiles(archetypes[:, j], X[:, i], w) for i, j in enumerate(columns)]
     return Features(columns, np.round(np.reshape(found, (-1, len(archetypes))).T * 4) / 4)
-
-
-def _most_telling(archetypes: np.ndarray, moments: Moments) -> np.ndarray:
-    """The columns in which the archetypes lie farthest from the mean, each choosing in turn."""
-    known = np.flatnonzero(~np.isnan(archetypes[0]))
-    distance = np.abs((archetypes - moments.mean) * reciprocal(np.sqrt(moments.variance)))[:, known]
-    choices = [np.argsort(-row, kind="stable")[:_FEATURES].copy() for row in distance]
-    in_turn = dict.fromkeys(np.transpose(choices).ravel().tolist())
-    return known[list(in_turn)[:_FEATURES]]
 
 
 def _percentiles(values: np.ndarray, column: np.ndarray, w: np.ndarray) -> np.ndarray:
@@ -185,8 +143,8 @@ def _plane(result: FitResult, rows: Rows) -> tuple[Plane, np.ndarray]:
 
     It is the features themselves if there are at most two, else the first principal components.
     """
-    space = result.model.space
-    inputs = space.inputs if isinstance(space, KernelSpace) else space
+    feature_map = result.model.feature_map
+    inputs = feature_map.inputs if isinstance(feature_map, KernelMap) else feature_map
     if rows.X.shape[1] <= 2:
         widen = ((0, 0), (0, 2 - rows.X.shape[1]))
         points, archetypes = (
@@ -245,47 +203,13 @@ def _fit_plain(result: FitResult, problem: Problem) -> tuple[Model, PlainFit]:
 def _solved(problem: Problem, sample: Sample) -> Model:
     """The best model on the sample."""
     found, ridge = best_start(problem, sample)
-    return Model(problem.base.space, problem.fairness, found.A, found.U, ridge)
+    return Model(problem.base.feature_map, problem.fairness, found.A, found.U, ridge)
 
 
 def _in_order_of(like: np.ndarray, plain: Model) -> Model:
     """The plain model, with its archetypes in the order of the nearest of `like`, (K, d)."""
     order = linear_sum_assignment(cdist(like, plain.A, "sqeuclidean"))[1]
     return replace(plain, A=plain.A[order])
-
-
-def undivided(rows: int) -> Division:
-    """The division of so many rows into a single group."""
-    return Division(None, (Group("all rows", 1.0, None),), (np.arange(rows),))
-
-
-def _by_groups(attribute: Attribute, z: np.ndarray, shares: np.ndarray, colour: int) -> Division:
-    """The largest groups, and a pool of the rest. Their colours begin at `colour`."""
-    labels, codes = attribute.groups or (), z.astype(np.intp)
-    large = np.flatnonzero(np.bincount(codes, minlength=len(labels)) >= _GROUP_ROWS)
-    shown = np.sort(large[np.argsort(-shares[large], kind="stable")[:_MOST_GROUPS]]).tolist()
-    places = shown if len(labels) <= _MOST_GROUPS else range(len(shown))
-    groups = [
-        Group(str(labels[code]), float(shares[code]), colour + place)
-        for code, place in zip(shown, places, strict=True)
-    ]
-    members = [np.flatnonzero(codes == code) for code in shown]
-    rest, others = np.flatnonzero(~np.isin(codes, shown)), np.delete(shares, shown)
-    n_others = int(np.count_nonzero(others))
-    if len(rest) >= _GROUP_ROWS:
-        label = f"{n_others:,} other groups" if n_others > 1 else str(labels[codes[rest[0]]])
-        groups.append(Group(label, float(others.sum()), None))
-        members.append(rest)
-        n_others = 0
-    return Division(attribute.name, tuple(groups), tuple(members), n_others, tuple(shown))
-
-
-def _by_bands(attribute: Attribute, z: np.ndarray, w: np.ndarray, colour: int) -> Division:
-    """A continuous attribute in the bands by which it is hidden and audited."""
-    bands, labels = grouping_of([attribute]).crossed(z[:, None]), band_labels(attribute.edges)
-    shares = np.round(np.bincount(bands, w, len(labels)) / w.sum(), 2)
-    division = _by_groups(Attribute(attribute.name, tuple(labels)), bands, shares, colour)
-    return replace(division, codes=())
 
 
 def mixing(S: np.ndarray, w: np.ndarray, division: Division, bin_rows: int) -> Mixing:
@@ -312,9 +236,9 @@ def _binned(points: np.ndarray, w: np.ndarray, division: Division, bin_rows: int
     found = np.array(centres)
     if bin_rows > 1:
         # The range of the middle rows sets the step, so that one far row cannot blur the rest.
-        span = np.ptp(np.quantile(points, [0.02, 0.98], axis=0), axis=0)
-        span = np.where(span > 0, span, np.ptp(points, axis=0))
-        found = _rounded(found, 2 ** np.floor(np.log2(np.where(span > 0, span, 1.0))) / _STEPS)
+        block = np.ptp(np.quantile(points, [0.02, 0.98], axis=0), axis=0)
+        block = np.where(block > 0, block, np.ptp(points, axis=0))
+        found = _rounded(found, 2 ** np.floor(np.log2(np.where(block > 0, block, 1.0))) / _STEPS)
     return Bins(found, _rounded(np.array(weights), 1 / 8), np.array(groups))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit.mixing.draws import for_batch
 from fairaa_dask.fit.mixtures import Mixtures
-from fairaa_dask.fit.options import DROPPING, ModelOptions
+from fairaa_dask.fit.options import DROPPING
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.validation import warn_of_absent_chunks
 from fairaa_dask.inputs.adapters import Coding, as_data, holds
@@ -22,58 +22,39 @@ from fairaa_dask.inputs.attributes import (
     unseen_group,
 )
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.encoder.entries.spellings import feature_markers
-from fairaa_dask.inputs.encoder.options import TableOptions
-from fairaa_dask.inputs.encoder.selection import log_columns
-from fairaa_dask.inputs.frames import as_pandas, is_frame, label_of
-from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels
-from fairaa_dask.inputs.recipe import (
+from fairaa_dask.inputs.encoder import (
     ArrayNames,
+    EncodedAttribute,
+    Encoder,
     Form,
     Missing,
-    Recipe,
-    RecipeAttribute,
     fold,
-    logged,
     unlogged,
 )
-from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.inputs.encoder.entries.spellings import feature_markers
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.frames import as_pandas, is_frame, label_of
+from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels
+from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import count_groups
-from fairaa_dask.passes.reader import MissingPolicy, Reader, Unseen
+from fairaa_dask.passes.reader import Reader, RowFilter, Unseen
 from fairaa_dask.progress import Progress
 
 _SAME_FEATURES = "The feature names should match those that were passed during fit"
 
 
-def with_logarithms(
-    data: Data, models: list[ModelOptions], log: Sequence[Any] | None
-) -> tuple[Data, list[ModelOptions]]:
-    """Return the data and the models' starts, with the features in `log` read as logarithms."""
-    if not log:
-        return data, models
-    if data.grid:
-        raise InputError("log (--log) names columns of a table. Take a grid's logarithm first.")
-    names = data.feature_names or data.provenance.column_labels
-    columns = log_columns(log, names, data.X.shape[1])
-    if (blocks := data.provenance.one_hot) and columns[-1] >= blocks[0].start:
-        raise InputError("log (--log) is for numeric features, and not for one-hot ones.")
-    return replace(data, log=columns), [
-        model if isinstance(model.init, str) else replace(model, init=logged(model.init, columns))
-        for model in models
-    ]
-
-
 def with_fitted_na(result: FitResult, data: Data) -> Data:
     """Return `data` with the codes in the model's `na` as gaps, if they have its features."""
-    na, d = result.spec.params.get("na"), result.archetypes.shape[1]
+    na: Sequence[Any] = result.spec.encoder.na
+    d = result.archetypes.shape[1]
     if data.provenance.table or data.X.shape[1] != d:
         return data
-    if recipe := result.provenance.recipe:
-        na = feature_markers(recipe)
+    if encoder := result.provenance.encoder:
+        na = feature_markers(encoder)
     if not na:
         return data
-    return replace(data, na=data.na.adding(na, None if recipe else result.feature_names, d))
+    return replace(data, na=data.na.adding(na, None if encoder else result.feature_names, d))
 
 
 def new_data(
@@ -90,9 +71,9 @@ def new_data(
         Coding(ids=_ids(result)),
     )
     if is_frame(frame := as_pandas(X)):
-        if recipe := _recipe_for_frame(result, frame.columns):
-            options = TableOptions(unseen=cast(Any, result.reading.unseen), in_python=True)
-            coding = replace(coding, options=options, recipe=recipe)
+        if encoder := _encoder_for_frame(result, frame.columns):
+            options = TableOptions(unseen=cast(Any, result.reading.unseen))
+            coding = replace(coding, options=options, encoder=encoder)
             names = [label_of(frame.columns, name) or name for name in names]
         else:
             ignore = _unused(result, frame.columns)
@@ -106,7 +87,7 @@ def new_data(
         ignore=ignore,
         coding=coding,
         work_dir=result.reading.work_dir,
-        use_rep=result.spec.params.get("use_rep"),
+        use_rep=result.spec.encoder.use_rep,
     )
     if result.grid is None or result.feature_names:
         beside = [*result.not_features, *data.provenance.columns_beside, *coding.ids]
@@ -118,7 +99,7 @@ def new_data(
 def features_among(result: FitResult, columns: list[Any]) -> list[Any]:
     """Return the names of the columns that a model would take from a frame with these columns."""
     present, used = {fold(str(x)) for x in columns}, list(result.input_columns or ())
-    by_name = result.provenance.recipe and present >= set(map(fold, used))
+    by_name = result.provenance.encoder and present >= set(map(fold, used))
     if used and (
         by_name or (result.provenance.one_hot and set(result.feature_names or ()) <= set(columns))
     ):
@@ -129,9 +110,9 @@ def features_among(result: FitResult, columns: list[Any]) -> list[Any]:
 
 def _ids(result: FitResult) -> list[Any]:
     """List the names of the ID that the fit was given, by `id` or when its table was read."""
-    recipe = result.provenance.recipe
-    converted = recipe.id if recipe and recipe.id_is_declared else None
-    return list(result.spec.params.get("id") or filter(None, [converted]))
+    encoder = result.provenance.encoder
+    converted = encoder.id if encoder and encoder.id_is_declared else None
+    return list(result.spec.encoder.id or filter(None, [converted]))
 
 
 def _unused(result: FitResult, columns: Collection[Any]) -> list[Any]:
@@ -142,17 +123,17 @@ def _unused(result: FitResult, columns: Collection[Any]) -> list[Any]:
     return result.not_features
 
 
-def _recipe_for_frame(result: FitResult, columns: Collection[Any]) -> Recipe | None:
-    """Return the fit's recipe, unless it had none or the frame has its one-hot features already."""
-    if not (recipe := result.provenance.recipe):
+def _encoder_for_frame(result: FitResult, columns: Collection[Any]) -> Encoder | None:
+    """Return the fit's encoder, unless it had none or the frame is one-hot already."""
+    if not (encoder := result.provenance.encoder):
         return None
-    if recipe.categorical and set(recipe.features) <= set(columns):
+    if encoder.categorical and set(encoder.features) <= set(columns):
         return None
     numbered = not any(isinstance(label, str) for label in columns)
-    absent = set(recipe.columns) - set(map(str, columns))
-    if (numbered and absent == set(recipe.columns)) or (absent and not result.feature_names):
+    absent = set(encoder.columns) - set(map(str, columns))
+    if (numbered and absent == set(encoder.columns)) or (absent and not result.feature_names):
         return None  # its columns count by position
-    return replace(recipe, missing=cast(Missing, result.reading.missing))
+    return replace(encoder, missing=cast(Missing, result.reading.missing))
 
 
 def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None) -> Mixtures:
@@ -166,7 +147,7 @@ def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None)
     data, model = replace(with_fitted_na(result, data), log=result.log), result.usable_model
     unseen = data.provenance.one_hot if (data.provenance.conversion or {}).get("unseen") else []
     if unseen and missing != "mean":
-        model = replace(model, space=model.space.ignoring_gaps())
+        model = replace(model, feature_map=model.feature_map.ignoring_gaps())
     warn_of_absent_chunks(data)
     counts = count_groups(data, known, drop=missing in DROPPING)
     weightless = _weightless_groups(known, result.group_shares)
@@ -176,7 +157,7 @@ def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None)
     else:
         _refuse_unseen_groups(known, counts)
     masked = np.isnan(result.archetypes[0])
-    policy = _NewRowsPolicy(
+    row_filter = _NewRowsFilter(
         missing in DROPPING,
         masked if masked.any() else None,
         missing,
@@ -185,29 +166,29 @@ def mixtures_of(result: FitResult, data: Data, progress: Progress | None = None)
         weightless=[each for each in weightless if each[0] not in unseen_groups],
         unseen=unseen,
     )
-    reader = Reader(data, known, progress or Progress(), policy, unseen=unseen_groups)
+    reader = Reader(data, known, progress or Progress(), row_filter, unseen=unseen_groups)
     return Mixtures(for_batch(model, data), reader, result.reading)
 
 
-def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
-    """Return the recipe by which to read a table for this model.
+def encoder_for(result: FitResult, columns: Sequence[str]) -> Encoder:
+    """Return the encoder by which to read a table for this model.
 
-    A model that was not fitted on files gets one made from its frame's recipe, from its feature
+    A model that was not fitted on files gets one made from its frame's encoder, from its feature
     names, or from `columns` if it has neither.
     """
-    stored = result.provenance.recipe
+    stored = result.provenance.encoder
     if stored and result.provenance.conversion:
         return stored
-    d, space = result.archetypes.shape[1], result.model.space
+    d, feature_map = result.archetypes.shape[1], result.model.feature_map
     if len(names := result.feature_names or tuple(columns)) != d:
         raise InputError(
             f"The model's {d:,} features have no names, so they cannot be found in a table. "
-            "List the columns that hold them, in order, with --columns."
+            "List the columns that hold them, in order, with `columns`."
         )
-    centre = (space.inputs if isinstance(space, KernelSpace) else space).centre
+    centre = (feature_map.inputs if isinstance(feature_map, KernelMap) else feature_map).centre
     if not (stored and result.feature_names):
         form = Form(None, None, None, None, (), ())
-        stored = Recipe(form, names, (), "float64", "error", (), (), None, None, infers=True)
+        stored = Encoder(form, names, (), "float64", "error", (), (), None, None, infers=True)
     arrays, ids = ArrayNames(), _ids(result)
     return replace(
         stored,
@@ -215,7 +196,7 @@ def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
         missing=cast(Missing, result.reading.missing),
         fill=tuple(np.nan_to_num(unlogged(centre, result.log)).tolist()),
         sensitive=tuple(
-            RecipeAttribute(
+            EncodedAttribute(
                 arrays.take(each.name),
                 each.name,
                 "groups" if each.groups else "continuous",
@@ -229,8 +210,8 @@ def recipe_for(result: FitResult, columns: Sequence[str]) -> Recipe:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _NewRowsPolicy(MissingPolicy):
-    """A missing-value policy that also refuses rows of groups that had no weight in the fit."""
+class _NewRowsFilter(RowFilter):
+    """A row filter that also refuses rows of groups that had no weight in the fit."""
 
     weightless: list[tuple[int, Attribute, np.ndarray]]
     unseen: list[slice]
@@ -347,7 +328,7 @@ def _matched(
     if not given:
         raise InputError(
             f"This {owner} needs each row's {' and '.join(map(repr, names))}: pass "
-            "sensitive_features (--sensitive). Only a model fitted with blind=True does without."
+            "`sensitive_features`. Only a model fitted with `blind=True` does without."
         )
     misplaced = any(
         column.name in names and column.name != name

@@ -16,7 +16,7 @@ from fairaa_dask.inputs.attributes.bands import QUARTILES
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.limits import MAX_GROUPS, MAX_LANDMARKS, MAX_MAGNITUDE, MAX_MATRIX_BYTES
-from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.numerics.moments import Moments
 from fairaa_dask.passes.attributes import AttributeSummary
 from fairaa_dask.passes.reader import bad_value
@@ -257,9 +257,9 @@ def warn_of_doubtful_fit(problem: Problem, solution: Solution, rss: float) -> No
             ConvergenceWarning,
             stacklevel=2,
         )
-    space, weight = problem.base.space, problem.base.observed.weight
-    if isinstance(space, KernelSpace) and problem.tss:
-        mean = space.push(space.centre)
+    feature_map, weight = problem.base.feature_map, problem.base.observed.weight
+    if isinstance(feature_map, KernelMap) and problem.tss:
+        mean = feature_map.push(feature_map.centre)
         rounding = _KERNEL_ROUNDING * (problem.tss + weight * mean @ mean)
         # An exact fit has no digits of error to lose.
         if rounding > 1e-4 * max(rss, 1e-4 * weight * problem.base.unit):

@@ -19,6 +19,7 @@ from fairaa_dask.inputs.annotated import AnnotatedObject, annotated_data, is_ann
 from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.attributes.recodings import left_out_copies
 from fairaa_dask.inputs.data import Data, Provenance
+from fairaa_dask.inputs.encoder import Encoder
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.feature_weights import table_weights
 from fairaa_dask.inputs.frames.encoding import FrameEncoding, copied_once
@@ -34,7 +35,6 @@ from fairaa_dask.inputs.labels import (
     with_declared_ids,
     with_identities,
 )
-from fairaa_dask.inputs.recipe import Recipe
 from fairaa_dask.inputs.values import (
     as_list,
     attribute_column,
@@ -55,7 +55,7 @@ class Coding:
 
     options: TableOptions | None = None
     """What the user says of the columns. Without it, each is a feature as it stands."""
-    recipe: Recipe | None = None
+    encoder: Encoder | None = None
     """For new rows, what the fit did."""
     ids: Sequence[Any] = ()
     """The columns, levels of an index or coordinates that identify the rows, if X has them."""
@@ -253,8 +253,8 @@ class FrameAdapter(Adapter):
             given = {name: table[name] for name in names} or sensitive
             ignore = self._copies(table, [*names, *weight, *ids], given)
         encoding = FrameEncoding(table, request.work_dir, names, weight, ids, others)
-        frame = encoding.encoded(coding.options, coding.recipe, ignore)
-        beside, recipe, order = frame.beside, frame.recipe, frame.order or RowOrder.of("X", X)
+        frame = encoding.encoded(coding.options, coding.encoder, ignore)
+        beside, encoder, order = frame.beside, frame.encoder, frame.order or RowOrder.of("X", X)
         # Polars has no index, whatever pandas made up for it.
         index = beside.index if lazy else index_of(X)
         z, w = paired(order, index, None if names else sensitive, weights, frame.companions)
@@ -264,12 +264,12 @@ class FrameAdapter(Adapter):
             _table(frame.X, z, w, layout.feature_weights, list(frame.labels)),
             feature_names=frame.feature_names,
             provenance=Provenance.named(
-                names, weights, table=recipe and recipe.to_json(), conversion=conversion
+                names, weights, table=encoder and encoder.to_json(), conversion=conversion
             ),
             shuffled=bool(order.shuffles),
         )
         data = with_identities(with_sources(data, z, w, layout.feature_weights), frame.identities)
-        is_declared = frame.ids and recipe and recipe.id_is_declared
+        is_declared = frame.ids and encoder and encoder.id_is_declared
         return with_declared_ids(data, list(map(str, frame.ids))) if is_declared else data
 
     def holds(self, X: Any, names: Sequence[str]) -> bool:

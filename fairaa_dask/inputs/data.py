@@ -1,7 +1,7 @@
 """`Data`, the one form that every input takes, and how it is cut up for reading.
 
-A span is the range of rows that one task reads. A slab is the part of a span that the task holds as
-numbers at one time.
+A block is the range of rows that one task reads. A slab is the part of a block that the task holds
+as numbers at one time.
 """
 
 import itertools
@@ -18,19 +18,19 @@ from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.inputs.arrays import Piece, RowArray, edges_by_entries
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, encode, may_be_rounded
 from fairaa_dask.inputs.declared_codes import DeclaredCodes
+from fairaa_dask.inputs.encoder import ROUNDING, Encoder, logged
 from fairaa_dask.inputs.encoder.codebook import Codebook
 from fairaa_dask.inputs.grids import CellLabels, Grid
-from fairaa_dask.inputs.recipe import ROUNDING, Recipe, logged
 from fairaa_dask.inputs.row_keys import RowKeys
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.settings import setting
 
-_MAX_SPAN_ROWS = 2**18
+_MAX_BLOCK_ROWS = 2**18
 """Bounds what a task holds for each row besides X, such as S, when X has few columns."""
-_SPANS_OF_SMALL_DATA = 8
-"""Small data are cut into this many spans, so that several threads have work."""
-_SPAN_SIZE_RANGE = 16
-"""No span is cut below this fraction of the budget, where a task's overhead would show."""
+_BLOCKS_OF_SMALL_DATA = 8
+"""Small data are cut into this many blocks, so that several threads have work."""
+_BLOCK_SIZE_RANGE = 16
+"""No block is cut below this fraction of the budget, where a task's overhead would show."""
 _SLAB_BYTES = 2**21
 """A slab should stay in the processor's cache while every scan of a pass reads it."""
 _MIN_SLAB_ROWS = 32
@@ -58,7 +58,7 @@ class Provenance:
     times: tuple[str, ...] = ()
     """The attributes that were given as times, and not as numbers."""
     table: Mapping[str, Any] | None = None
-    """A converted table's `Recipe`, as JSON."""
+    """A converted table's `Encoder`, as JSON."""
     conversion: Mapping[str, Any] | None = None
     """A converted table's `Conversion`, as JSON."""
 
@@ -73,23 +73,23 @@ class Provenance:
         return [name for name in (*self.sensitive, self.weights) if name]
 
     @cached_property
-    def recipe(self) -> Recipe | None:
+    def encoder(self) -> Encoder | None:
         """How the data's columns became features, if they were a table."""
-        return Recipe.from_json(self.table) if self.table else None
+        return Encoder.from_json(self.table) if self.table else None
 
     @cached_property
     def codebook(self) -> Codebook:
         """The labels by which a person knows the columns and their values."""
-        return self.recipe.codebook if self.recipe else Codebook()
+        return self.encoder.codebook if self.encoder else Codebook()
 
     @property
     def one_hot(self) -> list[slice]:
         """The columns of X that each categorical column of a table became."""
-        return self.recipe.one_hot if self.recipe else []
+        return self.encoder.one_hot if self.encoder else []
 
     def unused(self, X: Any) -> list[Any]:
-        """List the labels of a frame's columns of which the recipe makes no feature."""
-        used = set(self.recipe.columns) if self.recipe else None
+        """List the labels of a frame's columns of which the encoder makes no feature."""
+        used = set(self.encoder.columns) if self.encoder else None
         return [x for x in getattr(X, "columns", ()) if used and str(x) not in used]
 
     @property
@@ -126,8 +126,8 @@ class Data:
     """Whether the rows are in an order that the user's own read of X need not repeat."""
     row_keys: RowKeys | None = None
     """What makes each row's key from its identity, if reads are to give one."""
-    span_bytes: int = field(default_factory=lambda: setting("span-bytes"))
-    """The most of X that a span should hold. It is fixed here, since checksums are kept by span."""
+    block_bytes: int = field(default_factory=lambda: setting("span-bytes"))
+    """The most of X that a block should hold. It is fixed, since checksums are kept by block."""
     stream_bytes: int = field(default_factory=lambda: setting("stream-bytes"))
     """The most of X that a task may decode to get at one row. Beyond it, X is copied first."""
 
@@ -147,8 +147,8 @@ class Data:
         """The share of each column's size, (d,), that is rounding in less than double precision."""
         narrow = self.dtype == np.float32
         precision = np.full(self.X.shape[1], np.finfo(self.X.dtype).eps if narrow else 0.0, float)
-        if (recipe := self.provenance.recipe) and recipe.constant:
-            precision[np.isin(self.feature_names or recipe.features, recipe.constant)] = ROUNDING
+        if (encoder := self.provenance.encoder) and encoder.constant:
+            precision[np.isin(self.feature_names or encoder.features, encoder.constant)] = ROUNDING
         return precision
 
     @property
@@ -176,30 +176,30 @@ class Data:
         return self.entries < math.prod(self.X.shape)
 
     @property
-    def span_rows(self) -> int:
-        """The rows to aim for in a span of dense rows."""
+    def block_rows(self) -> int:
+        """The rows to aim for in a block of dense rows."""
         row_bytes = math.prod(self.X.shape[1:]) * self.dtype.itemsize
-        return max(1, min(_MAX_SPAN_ROWS, self._per_span(self.X.shape[0], row_bytes)))
+        return max(1, min(_MAX_BLOCK_ROWS, self._per_block(self.X.shape[0], row_bytes)))
 
-    def _per_span(self, count: int, size: int) -> int:
-        """How many of `count` items of `size` bytes make a span.
+    def _per_block(self, count: int, size: int) -> int:
+        """How many of `count` items of `size` bytes make a block.
 
         They are many beside a task's overhead, and few enough to share out.
         """
-        share = count * size // _SPANS_OF_SMALL_DATA
-        return min(self.span_bytes, max(self.span_bytes // _SPAN_SIZE_RANGE, share)) // size
+        share = count * size // _BLOCKS_OF_SMALL_DATA
+        return min(self.block_bytes, max(self.block_bytes // _BLOCK_SIZE_RANGE, share)) // size
 
     @cached_property
     def edges(self) -> tuple[int, ...]:
-        """The first row of each span, and then n.
+        """The first row of each block, and then n.
 
-        They depend on `span_bytes` and on X's shape, dtype and chunks alone, or on where its
+        They depend on `block_bytes` and on X's shape, dtype and chunks alone, or on where its
         non-zeros are, so that every run adds up the same numbers in the same order.
         """
         if self.sparse and self.X.row_starts is not None:
-            entries = self._per_span(self.entries, self.dtype.itemsize + _INDEX_BYTES)
-            return tuple(edges_by_entries(self.X.row_starts, entries, _MAX_SPAN_ROWS))
-        n, target, chunks = self.X.shape[0], self.span_rows, self.X.row_chunks
+            entries = self._per_block(self.entries, self.dtype.itemsize + _INDEX_BYTES)
+            return tuple(edges_by_entries(self.X.row_starts, entries, _MAX_BLOCK_ROWS))
+        n, target, chunks = self.X.shape[0], self.block_rows, self.X.row_chunks
         if isinstance(chunks, int):
             return (*range(0, n, chunks * max(1, target // chunks)), n)
         edges = [0]
@@ -226,7 +226,7 @@ class Data:
 
 @dataclass(frozen=True, eq=False)
 class Decoder:
-    """Turns the pieces of a span into slabs of numbers, inside a task."""
+    """Turns the pieces of a block into slabs of numbers, inside a task."""
 
     dtype: np.dtype
     attributes: tuple[Attribute, ...]
@@ -261,10 +261,10 @@ class Decoder:
             sparse and data.sparse,
         )
 
-    def slabs(self, span: "Span") -> Iterator[Rows]:
-        """Yield the span's rows, a slab at a time. A slab's X may be overwritten by the next."""
-        z = np.empty((len(span), len(self.attributes)))
-        for u, (attribute, piece) in enumerate(zip(self.attributes, span.attributes, strict=True)):
+    def slabs(self, block: "Block") -> Iterator[Rows]:
+        """Yield the block's rows, a slab at a time. A slab's X may be overwritten by the next."""
+        z = np.empty((len(block), len(self.attributes)))
+        for u, (attribute, piece) in enumerate(zip(self.attributes, block.attributes, strict=True)):
             values = piece.whole()
             if attribute.groups and not self.floats[u] and may_be_rounded(values):
                 raise InputError(
@@ -273,18 +273,18 @@ class Decoder:
                     "the groups smaller codes or text labels."
                 )
             z[:, u] = encode(attribute, values, self.labels[u])
-        w, keys = span.read_weights(), None
+        w, keys = block.read_weights(), None
         if self.row_keys:
-            keys = self.row_keys({x: span.identities[x].whole() for x in self.row_keys.attrs})
-        ids, start = np.arange(span.start, span.stop), 0
-        assert span.X is not None
-        for X in self._features(span.X):
+            keys = self.row_keys({x: block.identities[x].whole() for x in self.row_keys.attrs})
+        ids, start = np.arange(block.start, block.stop), 0
+        assert block.X is not None
+        for X in self._features(block.X):
             rows = slice(start, start + X.shape[0])
             yield Rows(ids[rows], X, z[rows], w[rows], None if keys is None else keys[rows])
             start = rows.stop
-        if start != len(span):
+        if start != len(block):
             raise InputError(
-                f"A chunk of X has {start:,} rows where its Dask array promises {len(span):,}."
+                f"A chunk of X has {start:,} rows where its Dask array promises {len(block):,}."
             )
 
     def slabs_with_gaps(self, piece: Piece, rows: int) -> Iterator[Any]:
@@ -306,7 +306,7 @@ class Decoder:
 
 
 @dataclass(frozen=True, eq=False)
-class Span:
+class Block:
     """Holds the pieces of one range of rows, as a task receives them."""
 
     index: int

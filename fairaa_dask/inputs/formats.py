@@ -20,12 +20,12 @@ from fairaa_dask.inputs.annotated.files import (
 )
 from fairaa_dask.inputs.array_files.npy import is_npy, open_npy
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.encoder import OBSERVED, Encoder
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.summary import Conversion
 from fairaa_dask.inputs.grids.files import open_netcdf, open_zarr_grid
 from fairaa_dask.inputs.grids.labelled import Layout
 from fairaa_dask.inputs.grids.netcdf import is_netcdf, netcdf_names
-from fairaa_dask.inputs.recipe import OBSERVED, Recipe
 from fairaa_dask.inputs.tables import convert
 from fairaa_dask.inputs.tables.files import is_table
 from fairaa_dask.inputs.values import dimensions
@@ -43,7 +43,7 @@ class FileRequest:
     weights: str | None
     layout: Layout
     table: TableOptions | None
-    recipe: Recipe | None
+    encoder: Encoder | None
     need_sensitive: bool
     standardized: bool
     keep_gaps: bool
@@ -106,9 +106,9 @@ def _open_tables(request: FileRequest) -> Iterator[Data]:
             store := f"{folder}/table.zarr",
             request.table,
             work_dir=folder,
-            recipe=request.recipe,
+            encoder=request.encoder,
             need_sensitive=request.need_sensitive,
-            fitted_next=request.recipe is None and not (request.table and request.table.guesses),
+            fitted_next=request.encoder is None and not (request.table and request.table.guesses),
             keep_gaps=request.keep_gaps,
         )
         request.on_conversion(conversion)

@@ -14,8 +14,8 @@ from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.arrays import MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import AttributeColumn
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.encoder import DECLARED_ID, fold
 from fairaa_dask.inputs.encoder.wording import listed, shown
-from fairaa_dask.inputs.recipe import DECLARED_ID, fold
 from fairaa_dask.inputs.values import row_array
 from fairaa_dask.storage.codec import free_name, plain
 

@@ -30,8 +30,8 @@ from fairaa_dask.inputs.zarr_arrays import (
 )
 from fairaa_dask.settings import setting
 
-_CHUNKS_A_SPAN = 4
-"""Chunks that we choose are this fraction of a span: small enough to fill spans evenly."""
+_CHUNKS_A_BLOCK = 4
+"""Chunks that we choose are this fraction of a block: small enough to fill blocks evenly."""
 
 
 def row_array(values: Any) -> RowArray:
@@ -163,12 +163,12 @@ def lazy_variable(variable: xr.Variable, order: Sequence[Any]) -> xr.Variable:
 
 
 def grown_chunks(
-    shape: Sequence[int], chunks: Sequence[int], itemsize: int, span_bytes: int
+    shape: Sequence[int], chunks: Sequence[int], itemsize: int, block_bytes: int
 ) -> tuple[int, ...]:
     """Return whole multiples of `chunks` that are worth a task. The last axis grows first."""
     grown = [max(1, min(pair)) for pair in zip(shape, chunks, strict=True)]
     for axis in reversed(range(len(shape))):
-        factor = span_bytes // _CHUNKS_A_SPAN // (math.prod(grown) * itemsize)
+        factor = block_bytes // _CHUNKS_A_BLOCK // (math.prod(grown) * itemsize)
         grown[axis] = max(grown[axis], min(shape[axis], grown[axis] * factor))
     return tuple(grown)
 

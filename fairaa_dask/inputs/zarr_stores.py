@@ -15,8 +15,8 @@ from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.inputs.adapters import checked
 from fairaa_dask.inputs.attributes import AttributeColumn
 from fairaa_dask.inputs.data import Data, Provenance
+from fairaa_dask.inputs.encoder import DECLARED_ID, ROW_NUMBERS
 from fairaa_dask.inputs.labels import identity_name, kept_attrs
-from fairaa_dask.inputs.recipe import DECLARED_ID, ROW_NUMBERS
 from fairaa_dask.inputs.values import attribute_column, columns_of, dimensions, with_sources
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.storage.format import KIND, checked_complete, reading, with_own_attributes
@@ -188,9 +188,9 @@ def _with_identities(data: Data, arrays: dict[str, zarr.Array], sensitive: Seque
     """
     arrays = {name: array for name, array in arrays.items() if array.basename not in sensitive}
     attrs = {name: kept_attrs(array.attrs) for name, array in arrays.items()}
-    recipe = data.provenance.recipe
+    encoder = data.provenance.encoder
     for name, array in arrays.items():
-        if recipe and recipe.id_is_declared and array.basename not in ROW_NUMBERS:
+        if encoder and encoder.id_is_declared and array.basename not in ROW_NUMBERS:
             attrs[name] |= DECLARED_ID
     return replace(
         data,

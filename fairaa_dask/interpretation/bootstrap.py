@@ -18,7 +18,7 @@ from fairaa_dask.estimators.base import Archetypes, result_of, set_result
 from fairaa_dask.fit.labelling import labelled_intervals
 from fairaa_dask.fit.options import Spec
 from fairaa_dask.fit.result import FitResult
-from fairaa_dask.inputs.recipe import unlogged
+from fairaa_dask.inputs.encoder import unlogged
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.intervals import Intervals

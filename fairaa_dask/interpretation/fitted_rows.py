@@ -15,8 +15,8 @@ from fairaa_dask.fit.mixtures import ComputedRows, Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.arrays import DaskArray, LoadedPiece, MemoryArray, RowArray
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.encoder import ROW_NUMBERS
 from fairaa_dask.inputs.labels import index_variables, may_number_rows, storable
-from fairaa_dask.inputs.recipe import ROW_NUMBERS
 from fairaa_dask.interpretation.matching import Match, Pairing, RowLabels, pair_rows
 from fairaa_dask.records.rows import (
     COEFFICIENTS,

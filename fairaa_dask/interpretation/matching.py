@@ -13,9 +13,9 @@ import pandas as pd
 import xarray as xr
 
 from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.inputs.encoder import fold
 from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.labels import may_number_rows, with_times
-from fairaa_dask.inputs.recipe import fold
 
 Match = Literal["auto", "position"]
 

@@ -14,7 +14,7 @@ from fairaa_dask.execution.preflight import check_cluster
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of, new_data
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelSpace
+from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelMap
 from fairaa_dask.passes.identities import identity_at
 from fairaa_dask.passes.nearest import Neighbours, NeighboursScan
 from fairaa_dask.progress import Progress
@@ -80,7 +80,7 @@ def nearest_rows(result: FitResult, data: Data, n: int) -> pd.DataFrame:
     if data.shuffled:
         warnings.warn(_SHUFFLED, DataWarning, stacklevel=2)
     mixtures = mixtures_of(result, data, Progress(result.reading.verbose))
-    scan = NeighboursScan(mixtures.model.space, mixtures.model.A, n)
+    scan = NeighboursScan(mixtures.model.feature_map, mixtures.model.A, n)
     [found] = mixtures.scan([scan], "nearest", "finding the nearest rows")
     frame = _frame(result, data, found)
     frame.attrs["note"] = _note(result, found)
@@ -106,10 +106,10 @@ def _frame(result: FitResult, data: Data, found: Neighbours) -> pd.DataFrame:
 
 def _note(result: FitResult, found: Neighbours) -> str:
     """Say what the distances measure."""
-    space = result.model.space
+    feature_map = result.model.feature_map
     note = "Distances are in the fitted space: the features after the fit's scaling and weights."
-    if isinstance(space, KernelSpace):
+    if isinstance(feature_map, KernelMap):
         note = "Distances are in the kernel's feature space."
-        if space.kernel.function == PRECOMPUTED:
+        if feature_map.kernel.function == PRECOMPUTED:
             note += " They leave out any part of a row that the training rows do not span."
     return note + " A missing value counts as its column's mean." * bool(found.gaps.any())

@@ -79,12 +79,12 @@ def usual_sample_dims(result: FitResult, dims: Collection[Any]) -> tuple[str, ..
 def in_given_order(data: Data) -> np.ndarray:
     """Return the order of the d features that puts each one where its column stood in a table.
 
-    A recipe puts the one-hot features last.
+    An encoder puts the one-hot features last.
     """
-    if not (recipe := data.provenance.recipe):
+    if not (encoder := data.provenance.encoder):
         return np.arange(data.X.shape[1])
-    columns = recipe.order or (data.provenance.conversion or {}).get("columns") or recipe.columns
-    sources = [*recipe.numeric, *(x.column for x in recipe.categorical for _ in x.labels)]
+    columns = encoder.order or (data.provenance.conversion or {}).get("columns") or encoder.columns
+    sources = [*encoder.numeric, *(x.column for x in encoder.categorical for _ in x.labels)]
     places = {name: place for place, name in enumerate(columns)}
     return np.argsort([places[name] for name in sources], kind="stable")
 

@@ -7,12 +7,12 @@ from typing import Self
 
 import numpy as np
 
+from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.mixing.grouping import Grouping, effective_sizes
 from fairaa_dask.numerics.mixing.span import in_span, span_basis
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, uniform
-from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.passes.reader import Accumulator
 from fairaa_dask.passes.s_update import ModelScan, SUpdate
 from fairaa_dask.passes.statistics import PoissonSampler
@@ -88,8 +88,10 @@ class Population:
     def of(cls, scan: CoordinateScan, rows: Rows, grouping: Grouping, seed: int) -> Self:
         """The population of the `rows` that `scan` gathered."""
         A, r = scan.model.A, len(scan.basis)
-        space = LinearSpace(np.zeros(r), np.ones(r))
-        model = replace(scan.model, space=space, A=in_span(A, scan.basis), outliers=None)
+        feature_map = LinearMap(np.zeros(r), np.ones(r))
+        model = replace(
+            scan.model, feature_map=feature_map, A=in_span(A, scan.basis), outliers=None
+        )
         return cls(rows, model, scan.basis, grouping, scan.draws, seed)
 
     @property

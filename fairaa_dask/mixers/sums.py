@@ -37,11 +37,11 @@ class _MixtureSumsAccumulator(Accumulator[PassResult]):
         S, observed = pad(self._mix(rows)), self._observed
         if observed.levels:
             add_group_sums(observed.layout, observed.complete(rows.z), rows.w, S, self._group_sums)
-        slab_of(self._model.space, rows).add_sums(self._model.A, S, self._sums)
+        slab_of(self._model.feature_map, rows).add_sums(self._model.A, S, self._sums)
 
     def result(self) -> PassResult:
         K, found, none = len(self._model.A), self._sums, np.zeros(0)
-        P, Q = found.P[:K, :K], self._model.space.push(found.QT.T[:K].copy())
+        P, Q = found.P[:K, :K], self._model.feature_map.push(found.QT.T[:K].copy())
         return PassResult(Sums(P, Q, none, none, self._group_sums[:, :K], found.filled), None)
 
 
@@ -64,8 +64,8 @@ class _ResidualAccumulator(Accumulator[float]):
         self._model, self._mix, self._total = model, mixture_function(model), 0.0
 
     def add(self, rows: Rows) -> None:
-        residual = self._model.space.embed(rows.X) - self._mix(rows) @ self._model.A
-        if (gaps := self._model.space.gaps(rows.X)) is not None:
+        residual = self._model.feature_map.embed(rows.X) - self._mix(rows) @ self._model.A
+        if (gaps := self._model.feature_map.gaps(rows.X)) is not None:
             residual[gaps] = 0.0
         self._total += float(rows.w @ np.einsum("ij,ij->i", residual, residual))
 

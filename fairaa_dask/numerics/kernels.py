@@ -13,8 +13,8 @@ from scipy.sparse import issparse
 from scipy.spatial.distance import cdist
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.numerics.feature_maps import FeatureMap, LinearMap
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace, Space
 
 KERNELS = ("rbf", "laplacian", "chi2", "poly", "polynomial", "linear", "cosine")
 """scikit-learn's kernels that are positive semi-definite."""
@@ -174,14 +174,14 @@ class _Gaussian:
 
 
 @dataclass(frozen=True, eq=False)
-class KernelSpace(Space):
+class KernelMap(FeatureMap):
     """The space of a kernel's Nyström features, from the landmarks L.
 
     `centre`, (landmarks,), is the mean of k(x, L). `basis`, (landmarks, rank), is k(L, L)^(−1/2)
     less its tiny eigenvalues.
     """
 
-    inputs: LinearSpace
+    inputs: LinearMap
     standardized: bool
     """Whether the kernel sees centred rows."""
     kernel: Kernel
@@ -204,7 +204,7 @@ class KernelSpace(Space):
         return Q @ self.basis
 
     @property
-    def linear(self) -> LinearSpace:
+    def linear(self) -> LinearMap:
         return self.inputs
 
     def parts(self, rows: Rows) -> Iterator[Rows]:
@@ -219,11 +219,11 @@ class KernelSpace(Space):
             return self.kernel.diagonal(kernel_inputs(self.inputs, self.standardized, X))
         if ids is not None:
             return X[np.arange(len(X)), ids]
-        # A new precomputed row comes without k(x, x), so what lies outside the span is unknown.
+        # A new precomputed row comes without k(x, x), so what lies outside the block is unknown.
         return np.square(X @ self.basis).sum(axis=1)
 
 
-def kernel_inputs(inputs: LinearSpace, centred: bool, X: np.ndarray) -> np.ndarray:
+def kernel_inputs(inputs: LinearMap, centred: bool, X: np.ndarray) -> np.ndarray:
     """The rows X, (rows, d), as the kernel sees them: filled, scaled, and centred if asked.
 
     Rows that are not centred keep their exact values, which a kernel may use as codes.

@@ -14,11 +14,11 @@ from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 
 from fairaa_dask.numerics.design import Design, reciprocal
+from fairaa_dask.numerics.feature_maps import FeatureMap, LinearMap
 from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace, Space
 
 StoredArrays = dict[str, tuple[str, np.ndarray]]
 """Arrays by their names in a store, each with the names of its dimensions."""
@@ -31,13 +31,13 @@ _RULED_OUT = -1e3
 class Predictor:
     """Gives each group's probability (logistic) and each continuous attribute's value (linear)."""
 
-    inputs: LinearSpace
+    inputs: LinearMap
     levels: tuple[int, ...]
     coefficients: np.ndarray
     intercept: np.ndarray
 
     @classmethod
-    def fit(cls, inputs: LinearSpace, levels: tuple[int, ...], sample: Rows) -> "Predictor":
+    def fit(cls, inputs: LinearMap, levels: tuple[int, ...], sample: Rows) -> "Predictor":
         """Fit on `sample`. `inputs` must standardise, so the penalty treats all columns alike."""
         X, w = inputs.embed(sample.X), sample.w / sample.w.mean()
         parts = [
@@ -90,7 +90,7 @@ class Fairness:
 class OutlierRule:
     """A row is an outlier if its squared error in a plain linear model is above `cutoff`."""
 
-    space: LinearSpace
+    feature_map: LinearMap
     A: np.ndarray
     """That model's archetypes in its own space, of shape (K, d)."""
     ridge: float
@@ -133,7 +133,7 @@ class Mixer(ABC):
 class Model:
     """What turns a row into its mixture: the archetypes A, (K, d), and multipliers U, (m, K)."""
 
-    space: Space
+    feature_map: FeatureMap
     fairness: Fairness
     A: np.ndarray
     U: np.ndarray
@@ -146,7 +146,9 @@ class Model:
     @property
     def takes_sparse(self) -> bool:
         """Whether sparse rows get their mixtures without being made dense."""
-        return isinstance(self.space, LinearSpace) and (not self.mixer or self.mixer.takes_sparse)
+        return isinstance(self.feature_map, LinearMap) and (
+            not self.mixer or self.mixer.takes_sparse
+        )
 
     def without_fairness(self) -> Self:
         """The model with the same archetypes, whose solver ignores a row's attributes."""

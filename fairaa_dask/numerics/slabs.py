@@ -11,13 +11,13 @@ from typing import Self
 
 import numpy as np
 
+from fairaa_dask.numerics.feature_maps import FeatureMap
 from fairaa_dask.numerics.gaps import fill_gaps, solve_rows_with_gaps
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.products import add_sums, multiply
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.s_update import RowProblem, centre_rows, scan_rows, solve_rows
 from fairaa_dask.numerics.simd import pad, padded
-from fairaa_dask.numerics.spaces import Space
 from fairaa_dask.numerics.wide.sparse import CentredSparse
 
 
@@ -29,7 +29,7 @@ class ModelTerms:
         design = model.fairness.design
         self.shifts = design.layout, pad(design.shifts(model.U))
         along = [model.A] if directions is None else [model.A, directions]
-        self.W = np.hstack([pad(model.space.pull(matrix).T) for matrix in along])
+        self.W = np.hstack([pad(model.feature_map.pull(matrix).T) for matrix in along])
         """What a centred row is multiplied by: `width` columns for A, and for the directions."""
 
     @cached_property
@@ -57,7 +57,7 @@ class RunningSums:
         K, design, width = len(model.A), model.fairness.design, padded(len(model.A))
         return cls(
             np.zeros((width * summing, width)),
-            np.zeros((len(model.space.centre) * summing, width)),
+            np.zeros((len(model.feature_map.centre) * summing, width)),
             np.zeros((len(design.mean), width)),
             np.zeros((len(design.blocks) * summing, K, width)),
         )
@@ -67,7 +67,7 @@ class RunningSums:
 class Slab(ABC):
     """Some rows, as a model's space sees them."""
 
-    space: Space
+    feature_map: FeatureMap
     rows: Rows
 
     @abstractmethod
@@ -83,12 +83,12 @@ class Slab(ABC):
         """Add to P and QT the terms of any mixtures S, (rows, width), of archetypes A, (K, d)."""
 
 
-def slab_of(space: Space, rows: Rows) -> Slab:
+def slab_of(feature_map: FeatureMap, rows: Rows) -> Slab:
     """The slab for these rows. Sparse ones must have finite values, and a linear space."""
     if rows.sparse:
-        return _SparseSlab(space, rows)
-    gaps = space.gaps(rows.X)
-    return _DenseSlab(space, rows) if gaps is None else _GappedSlab(space, rows, gaps)
+        return _SparseSlab(feature_map, rows)
+    gaps = feature_map.gaps(rows.X)
+    return _DenseSlab(feature_map, rows) if gaps is None else _GappedSlab(feature_map, rows, gaps)
 
 
 class _DenseSlab(Slab):
@@ -96,22 +96,22 @@ class _DenseSlab(Slab):
 
     def products(self, terms: ModelTerms) -> np.ndarray:
         B = np.empty((len(self.rows), terms.W.shape[1]))
-        for at, centred in self.space.centred_parts(self.rows):
+        for at, centred in self.feature_map.centred_parts(self.rows):
             multiply(centred, terms.W, B[at])
         return B
 
     def solve(self, terms: ModelTerms, S: np.ndarray, B: np.ndarray, sums: RunningSums) -> None:
         scan, start = (
-            partial(scan_rows, *terms.problem, *terms.shifts, self.space.centre, terms.W),
+            partial(scan_rows, *terms.problem, *terms.shifts, self.feature_map.centre, terms.W),
             0,
         )
-        for part in self.space.parts(self.rows):
+        for part in self.feature_map.parts(self.rows):
             at = slice(start, start := start + len(part))
-            X, z = self.space.lift(part.X), terms.model.fairness.z(part)
+            X, z = self.feature_map.lift(part.X), terms.model.fairness.z(part)
             scan(X, z, part.w, B[at], S[at], sums.P, sums.QT, sums.ES, sums.H)
 
     def add_sums(self, A: np.ndarray, S: np.ndarray, sums: RunningSums) -> None:
-        for at, centred in self.space.centred_parts(self.rows):
+        for at, centred in self.feature_map.centred_parts(self.rows):
             add_sums(centred, S[at], self.rows.w[at], sums.P, sums.QT)
 
 
@@ -120,7 +120,7 @@ class _SparseSlab(Slab):
 
     @cached_property
     def _centred(self) -> CentredSparse:
-        return CentredSparse.of(self.rows.X, self.space.centre)
+        return CentredSparse.of(self.rows.X, self.feature_map.centre)
 
     def products(self, terms: ModelTerms) -> np.ndarray:
         return self._centred @ terms.W
@@ -150,17 +150,17 @@ class _GappedSlab(Slab):
 
     def solve(self, terms: ModelTerms, S: np.ndarray, B: np.ndarray, sums: RunningSums) -> None:
         X, z, w = np.empty(self.rows.X.shape), terms.model.fairness.z(self.rows), self.rows.w
-        centre_rows(self.rows.X, self.space.centre, X)
+        centre_rows(self.rows.X, self.feature_map.centre, X)
         multiply(X, terms.W, B)
         shared = self.gaps, terms.AT, terms.problem, *terms.shifts
         solve_rows_with_gaps(*shared, B, z, w, False, S, sums.ES, sums.H)
-        sums.filled += fill_gaps(self.gaps, terms.AT, S, w, self.space.linear.units, X)
+        sums.filled += fill_gaps(self.gaps, terms.AT, S, w, self.feature_map.linear.units, X)
         multiply(X, terms.W, B)
         if len(sums.P):
             add_sums(X, S, w, sums.P, sums.QT)
 
     def add_sums(self, A: np.ndarray, S: np.ndarray, sums: RunningSums) -> None:
-        AT, units, w = pad(A.T), self.space.linear.units, self.rows.w
-        for at, centred in self.space.centred_parts(self.rows):
+        AT, units, w = pad(A.T), self.feature_map.linear.units, self.rows.w
+        for at, centred in self.feature_map.centred_parts(self.rows):
             sums.filled += fill_gaps(self.gaps[at], AT, S[at], w[at], units, centred)
             add_sums(centred, S[at], w[at], sums.P, sums.QT)

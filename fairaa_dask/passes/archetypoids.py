@@ -7,19 +7,19 @@ import numpy as np
 from scipy.linalg import orth
 
 from fairaa_dask.numerics.c_update import TopK, TopKCollector
+from fairaa_dask.numerics.feature_maps import FeatureMap
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import Space
 from fairaa_dask.passes.reader import Accumulator, Scan
 from fairaa_dask.passes.s_update import PassResult, SUpdateScan
 
-SPAN_WEIGHTS = np.array([1.0, 0.3, 0.05])
+BLOCK_WEIGHTS = np.array([1.0, 0.3, 0.05])
 """What a move within the archetypes' span costs beside one out of it. With S fixed the weight is 1,
 but most rows make up for such a move by changing their mixtures, so smaller ones are tried too."""
 
 
 @dataclass(frozen=True, eq=False)
 class SwapRanking:
-    """Scores rows as replacements for each archetype, once for each of the `SPAN_WEIGHTS`.
+    """Scores rows as replacements for each archetype, once for each of the `BLOCK_WEIGHTS`.
 
     With S fixed, the objective grows with ‖x − a_k‖² + 2⟨x − a_k, (PA − Q)_k⟩ / P_kk when the row x
     replaces archetype k. A score is that less a constant, so a lower one is better.
@@ -34,7 +34,7 @@ class SwapRanking:
     def of(cls, A: np.ndarray, slopes: np.ndarray) -> "SwapRanking":
         """The ranking at the archetypes A. It and the `slopes`, (PA − Q)_k / P_kk, are (K, d)."""
         axes = orth((A - A[0]).T, rcond=1e-9)
-        in_span = (1 - SPAN_WEIGHTS)[:, None] * (A @ axes @ axes.T)[:, None]
+        in_span = (1 - BLOCK_WEIGHTS)[:, None] * (A @ axes @ axes.T)[:, None]
         return cls(axes, 2 * ((slopes - A)[:, None] + in_span))
 
     def scores(self, X: np.ndarray, archetypes: slice = slice(None)) -> np.ndarray:
@@ -42,13 +42,13 @@ class SwapRanking:
         linear, Y = self.linear[archetypes], X @ self.axes
         lengths, in_span = np.einsum("ij,ij->i", X, X), np.einsum("ij,ij->i", Y, Y)
         scores = X @ linear.reshape(-1, X.shape[1]).T
-        scores += np.tile(lengths[:, None] - np.outer(in_span, 1 - SPAN_WEIGHTS), len(linear))
+        scores += np.tile(lengths[:, None] - np.outer(in_span, 1 - BLOCK_WEIGHTS), len(linear))
         return scores
 
 
-def may_be_archetypoids(rows: Rows, space: Space) -> np.ndarray:
+def may_be_archetypoids(rows: Rows, feature_map: FeatureMap) -> np.ndarray:
     """Which of the rows, (rows,), have weight and lack no value. An outlier has no weight."""
-    gaps = np.isnan(rows.X) & ~np.isnan(space.linear.centre)
+    gaps = np.isnan(rows.X) & ~np.isnan(feature_map.linear.centre)
     return np.asarray((rows.w > 0) & ~gaps.any(axis=1))
 
 
@@ -56,7 +56,7 @@ def may_be_archetypoids(rows: Rows, space: Space) -> np.ndarray:
 class CandidatesScan(Scan[TopK]):
     """The `size` best rows that may be archetypoids, for each score, if they are below `limits`."""
 
-    space: Space
+    feature_map: FeatureMap
     ranking: SwapRanking
     limits: np.ndarray
     """Of shape (K × weights,)."""
@@ -70,15 +70,17 @@ class CandidatesScan(Scan[TopK]):
 
 class _CandidatesAccumulator(Accumulator[TopK]):
     def __init__(self, scan: CandidatesScan) -> None:
-        self._space, self._ranking = scan.space, scan.ranking
+        self._feature_map, self._ranking = scan.feature_map, scan.ranking
         self._collector = TopKCollector(scan.limits, scan.size, distinct=True)
 
     def add(self, rows: Rows) -> None:
-        for part in self._space.parts(rows):
-            scores = self._ranking.scores(self._space.embed(part.X))
+        for part in self._feature_map.parts(rows):
+            scores = self._ranking.scores(self._feature_map.embed(part.X))
             below = np.flatnonzero(scores < self._collector.limits)
             found = np.unique(below // scores.shape[1])
-            self._collector.add(part, found[may_be_archetypoids(part[found], self._space)], scores)
+            self._collector.add(
+                part, found[may_be_archetypoids(part[found], self._feature_map)], scores
+            )
 
     def result(self) -> TopK:
         return self._collector.result()

@@ -12,10 +12,10 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.execution.graphs import reduce_spans
+from fairaa_dask.execution.graphs import reduce_blocks
 from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.attributes import AttributeColumn
-from fairaa_dask.inputs.data import MAX_SLAB_ROWS, Data, Decoder, Span, numbers
+from fairaa_dask.inputs.data import MAX_SLAB_ROWS, Block, Data, Decoder, numbers
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.progress import Progress
@@ -115,7 +115,7 @@ def joint_moments(data: Data, S: RowArray, progress: Progress) -> JointMoments:
     task = _MomentsTask(decoder, slab_rows, data.X.shape[1], data.column_labels)
     beside = replace(data, attributes=(AttributeColumn("S", S, True),))
     with progress.read("describe", "describing") as advance:
-        moments = reduce_spans(beside, task, _total, advance)
+        moments = reduce_blocks(beside, task, _total, advance)
     for array in data.arrays:  # this was the only read, so no later one can notice lost chunks
         array.check_intact()
     return moments
@@ -127,41 +127,41 @@ def _total(parts: Sequence[JointMoments]) -> JointMoments:
 
 @dataclass(frozen=True, eq=False)
 class _MomentsTask:
-    """The task that gives the moments of some spans, whose one attribute is S."""
+    """The task that gives the moments of some blocks, whose one attribute is S."""
 
     decoder: Decoder
     slab_rows: int
     d: int
     labels: Sequence[str] | None
 
-    def __call__(self, spans: list[Span]) -> JointMoments:
+    def __call__(self, blocks: list[Block]) -> JointMoments:
         with one_blas_thread():
-            return _total([self._moments(span) for span in spans])
+            return _total([self._moments(block) for block in blocks])
 
-    def _moments(self, span: Span) -> JointMoments:
-        S, w = span.attributes[0].whole().astype(np.float64), span.read_weights()
+    def _moments(self, block: Block) -> JointMoments:
+        S, w = block.attributes[0].whole().astype(np.float64), block.read_weights()
         if (w < 0).any() or np.isinf(w).any():
             raise InputError("The weights must be finite, and none may be negative.")
         total = JointMoments.none(S.shape[1], self.d)
-        for rows, Y in self._slabs(span):
+        for rows, Y in self._slabs(block):
             if (counted := w[rows] > 0).any():
                 rows, Y = (rows, Y) if counted.all() else (rows[counted], Y[counted])
-                self._refuse_infinity(Y, span.start + rows)
+                self._refuse_infinity(Y, block.start + rows)
                 total += JointMoments.of(Y, S[rows], w[rows])
         return total
 
-    def _slabs(self, span: Span) -> Iterator[tuple[np.ndarray, Any]]:
-        """Yield each slab of the span as float64, after its rows' places in the span."""
-        assert span.X is not None
+    def _slabs(self, block: Block) -> Iterator[tuple[np.ndarray, Any]]:
+        """Yield each slab of the block as float64, after its rows' places in the block."""
+        assert block.X is not None
         start = 0
-        for Y in self.decoder.slabs_with_gaps(span.X, self.slab_rows):
-            if (stop := start + Y.shape[0]) <= len(span):
+        for Y in self.decoder.slabs_with_gaps(block.X, self.slab_rows):
+            if (stop := start + Y.shape[0]) <= len(block):
                 yield np.arange(start, stop), _as_float64(Y)
             start = stop
-        if start != len(span):
+        if start != len(block):
             raise InputError(
                 f"A chunk of the data has {start:,} rows where its Dask array promises "
-                f"{len(span):,}."
+                f"{len(block):,}."
             )
 
     def _refuse_infinity(self, Y: Any, rows: np.ndarray) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.execution.graphs import reduce_spans
+from fairaa_dask.execution.graphs import reduce_blocks
 from fairaa_dask.inputs.attributes import (
     Attribute,
     AttributeColumn,
@@ -17,7 +17,7 @@ from fairaa_dask.inputs.attributes import (
     factorize,
 )
 from fairaa_dask.inputs.attributes.kinds import is_continuous, most_groups
-from fairaa_dask.inputs.data import Data, Span
+from fairaa_dask.inputs.data import Block, Data
 from fairaa_dask.limits import MAX_GROUPS
 from fairaa_dask.passes.reader import missing_attribute
 
@@ -86,7 +86,7 @@ def _count(data: Data, kinds: Sequence[str], drop: bool) -> _Count:
         [kind == "continuous" or (kind != "groups" and column.floats) for column, kind in columns],
         drop,
     )
-    count = reduce_spans(data, counter, _merge, lambda share: None, features=False)
+    count = reduce_blocks(data, counter, _merge, lambda share: None, features=False)
     if count.first_bad_weight:
         row, value = count.first_bad_weight
         problem = "negative" if value < 0 else "not finite"
@@ -124,7 +124,7 @@ def _attribute(column: AttributeColumn, kind: str, found: _AttributeCount, n: in
 
 @dataclass(frozen=True)
 class _Counter:
-    """The task that counts the attributes and weights of some spans."""
+    """The task that counts the attributes and weights of some blocks."""
 
     names: list[str]
     labels: list[tuple[Any, ...] | None]
@@ -132,22 +132,22 @@ class _Counter:
     """Whether each attribute is known to hold numbers that may be continuous."""
     drop: bool
 
-    def __call__(self, spans: list[Span]) -> _Count:
-        return _merge([self._count(span) for span in spans])
+    def __call__(self, blocks: list[Block]) -> _Count:
+        return _merge([self._count(block) for block in blocks])
 
-    def _count(self, span: Span) -> _Count:
-        if span.weights is None:
-            columns = [self._column(u, span, None) for u in range(len(self.names))]
-            return _Count(columns, len(span), float(len(span)), None)
-        w = span.read_weights()
+    def _count(self, block: Block) -> _Count:
+        if block.weights is None:
+            columns = [self._column(u, block, None) for u in range(len(self.names))]
+            return _Count(columns, len(block), float(len(block)), None)
+        w = block.read_weights()
         bad = np.flatnonzero((w < 0) | np.isinf(w) | (np.isnan(w) & (not self.drop)))
-        first_bad = (span.start + int(bad[0]), float(w[bad[0]])) if len(bad) else None
+        first_bad = (block.start + int(bad[0]), float(w[bad[0]])) if len(bad) else None
         used = w > 0
-        columns = [self._column(u, span, used) for u in range(len(self.names))]
+        columns = [self._column(u, block, used) for u in range(len(self.names))]
         return _Count(columns, int(used.sum()), float(w.sum(where=used)), first_bad)
 
-    def _column(self, u: int, span: Span, used: np.ndarray | None) -> _AttributeCount:
-        values, labels, first_value = span.attributes[u].whole(), self.labels[u], None
+    def _column(self, u: int, block: Block, used: np.ndarray | None) -> _AttributeCount:
+        values, labels, first_value = block.attributes[u].whole(), self.labels[u], None
         if self.numeric[u]:
             numbers = as_numbers(self.names[u], values, labels)
             absent = np.isnan(numbers)
@@ -156,7 +156,7 @@ class _Counter:
             distinct = np.unique(present[: 4 * MAX_GROUPS])
             fractions = len(distinct) > 2 and (distinct != np.round(distinct)).any()
             if fractions or len(distinct) > MAX_GROUPS:  # continuous, so spare the count
-                missing = span.start + int(absent.argmax()) if absent.any() else None
+                missing = block.start + int(absent.argmax()) if absent.any() else None
                 return _AttributeCount(Counter(distinct.tolist()), first_value, missing)
         codes, found = factorize(values, labels)
         first = _first(found)  # the labels come in the order of the rows
@@ -169,7 +169,7 @@ class _Counter:
         for label, count in zip(found[: MAX_GROUPS + 2], rows.tolist(), strict=False):
             if label is not None:
                 counts[label] += count
-        missing = span.start + int(absent.argmax()) if absent.any() else None
+        missing = block.start + int(absent.argmax()) if absent.any() else None
         return _AttributeCount(counts, first_value, missing)
 
 

@@ -42,7 +42,7 @@ class LostSError(StoreError):
 class StoredS:
     """One iteration's S, (n, K), in a Zarr array whose chunks have `height` rows.
 
-    Each span of rows begins a chunk of its own, so no two tasks write the same chunk.
+    Each block of rows begins a chunk of its own, so no two tasks write the same chunk.
     """
 
     handle: Handle
@@ -131,7 +131,7 @@ class SFolder:
 
     location: str
     edges: tuple[int, ...]
-    """Where the spans of rows begin and end."""
+    """Where the blocks of rows begin and end."""
     spare: int
     """How many iterations before the latest must keep their S, for a checkpoint to fall back on."""
     resumed: tuple[int, str]
@@ -228,7 +228,7 @@ class _Stepper:
 
     def __init__(self, model: Model, source: SStorage | None) -> None:
         self._model, self._cursor = model, source.cursor() if source else None
-        self._At, self._AAt = pad(model.space.pull(model.A).T), pad(model.A @ model.A.T)
+        self._At, self._AAt = pad(model.feature_map.pull(model.A).T), pad(model.A @ model.A.T)
         self._shifts = pad(model.fairness.design.shifts(model.U))
         K = len(model.A)
         self._problem = _projection(K) if source else RowProblem.of(model.A, model.ridge)
@@ -236,12 +236,12 @@ class _Stepper:
 
     def tiles(self, rows: Rows) -> Iterator[tuple[Rows, np.ndarray]]:
         """Yield each tile with its centred X, (rows, d). `moved` applies to the latest one."""
-        space = self._model.space
-        size = max(256, _TILE_VALUES // (len(space.centre) + 2 * len(self._AAt)))
+        feature_map = self._model.feature_map
+        size = max(256, _TILE_VALUES // (len(feature_map.centre) + 2 * len(self._AAt)))
         for start in range(0, len(rows), size):
             tile = rows[start : start + size]
-            X = np.empty((len(tile), len(space.centre)))
-            centre_rows(space.lift(tile.X), space.centre, X)
+            X = np.empty((len(tile), len(feature_map.centre)))
+            centre_rows(feature_map.lift(tile.X), feature_map.centre, X)
             self._z, self._w, self._XAt = self._model.fairness.z(tile), tile.w, times(X, self._At)
             if self._cursor:
                 S = self._cursor.read(tile.ids)
@@ -269,7 +269,7 @@ class _TrialAccumulator(Accumulator[list[Products]]):
         self._scan, self._stepper = scan, _Stepper(scan.model, scan.source)
         count, m, width = len(scan.steps), len(scan.model.U), padded(len(scan.model.A))
         self._StS, self._ES = np.zeros((count, width, width)), np.zeros((count, m, width))
-        self._XtS = np.zeros((count, len(scan.model.space.centre), width))
+        self._XtS = np.zeros((count, len(scan.model.feature_map.centre), width))
 
     def add(self, rows: Rows) -> None:
         for tile, X in self._stepper.tiles(rows):
@@ -280,9 +280,9 @@ class _TrialAccumulator(Accumulator[list[Products]]):
 
     def result(self) -> list[Products]:
         model = self._scan.model
-        K, space, design = len(model.A), model.space, model.fairness.design
+        K, feature_map, design = len(model.A), model.feature_map, model.fairness.design
         return [
-            Products(StS[:K, :K].copy(), space.push(XtS.T[:K].copy()), design.ZS(ES[:, :K]))
+            Products(StS[:K, :K].copy(), feature_map.push(XtS.T[:K].copy()), design.ZS(ES[:, :K]))
             for StS, XtS, ES in zip(self._StS, self._XtS, self._ES, strict=True)
         ]
 
@@ -291,7 +291,7 @@ class _StepAccumulator(Accumulator[TopK]):
     def __init__(self, scan: StepScan) -> None:
         self._step, self._stepper = scan.step, _Stepper(scan.model, scan.source)
         self._target, self._K = scan.target.cursor(), len(scan.limits)
-        self._directions = pad(scan.model.space.pull(scan.gradient_A).T)
+        self._directions = pad(scan.model.feature_map.pull(scan.gradient_A).T)
         limits = np.append(scan.limits, [-np.inf] * (padded(self._K) - self._K))
         self._lowest = TopKCollector(limits, scan.size, distinct=True)
 

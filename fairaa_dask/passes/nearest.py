@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.feature_maps import FeatureMap
+from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import Space
 from fairaa_dask.passes.reader import Accumulator, Scan
 
 _KERNEL_RESOLUTION = 2.0**-32
@@ -39,12 +39,12 @@ class Neighbours:
 
 @dataclass(frozen=True, eq=False)
 class NeighboursScan(Scan[Neighbours]):
-    """The `n` rows nearest to each of the archetypes A, of shape (K, d), in `space`.
+    """The `n` rows nearest to each of the archetypes A, of shape (K, d), in `feature_map`.
 
     A missing value counts as its column's mean.
     """
 
-    space: Space
+    feature_map: FeatureMap
     A: np.ndarray
     n: int
 
@@ -58,12 +58,12 @@ class NeighboursScan(Scan[Neighbours]):
 
     def squared_distances(self, X: np.ndarray) -> np.ndarray:
         """Return ‖a − φ(x)‖², of shape (K, rows), for X of shape (rows, columns)."""
-        space, points = self.space, self.space.embed(X)
+        feature_map, points = self.feature_map, self.feature_map.embed(X)
         squares = np.asarray(cdist(self.A, points, "sqeuclidean"))
-        if isinstance(space, KernelSpace):
+        if isinstance(feature_map, KernelMap):
             # The archetypes lie in the span of the landmarks, and a row may reach out of it.
-            spanned = np.square(points + space.push(space.centre)).sum(axis=1)
-            squares += np.maximum(space.diagonal(X, None) - spanned, 0)
+            spanned = np.square(points + feature_map.push(feature_map.centre)).sum(axis=1)
+            squares += np.maximum(feature_map.diagonal(X, None) - spanned, 0)
             step = _KERNEL_RESOLUTION * (np.square(self.A).sum(axis=1).max() or 1.0)
             squares = np.round(squares / step) * step
         return squares
@@ -72,12 +72,12 @@ class NeighboursScan(Scan[Neighbours]):
 class _NeighboursAccumulator(Accumulator[Neighbours]):
     def __init__(self, scan: NeighboursScan) -> None:
         self._scan = scan
-        self._counted = ~np.isnan(scan.space.linear.centre)
+        self._counted = ~np.isnan(scan.feature_map.linear.centre)
         self._found: list[Neighbours] = []
 
     def add(self, rows: Rows) -> None:
         scan = self._scan
-        for part in scan.space.parts(rows):
+        for part in scan.feature_map.parts(rows):
             gaps = (np.isnan(part.X) & self._counted).sum(axis=1)
             found = Neighbours.among(scan.n, scan.squared_distances(part.X), part.ids, gaps)
             self._found = [scan.combine([*self._found, found])]

@@ -7,37 +7,39 @@ import numpy as np
 
 from fairaa_dask.numerics.model import Fairness, Model, OutlierRule
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.reader import MissingPolicy
+from fairaa_dask.passes.reader import RowFilter
 from fairaa_dask.passes.s_update import SUpdate
 
 
 def squared_errors(rule: OutlierRule, rows: Rows) -> np.ndarray:
     """Each row's squared error in the rule's model, of shape (rows,)."""
-    space, A = rule.space, rule.A
+    feature_map, A = rule.feature_map, rule.A
     if not A.any():  # every mixture is the centre
-        return space.squared_lengths(rows.X)
-    s_update = SUpdate(Model(space, Fairness.none(), A, np.zeros((0, len(A))), rule.ridge))
+        return feature_map.squared_lengths(rows.X)
+    s_update = SUpdate(Model(feature_map, Fairness.none(), A, np.zeros((0, len(A))), rule.ridge))
     S, products = (each[:, : len(A)] for each in s_update.mix(rows))
     explained = np.einsum("ij,ij->i", S, 2 * products - S @ (A @ A.T))
-    if (gaps := space.gaps(rows.X)) is not None:  # the products are those of the completed rows
+    if (
+        gaps := feature_map.gaps(rows.X)
+    ) is not None:  # the products are those of the completed rows
         explained -= np.square(gaps * (S @ A)).sum(axis=1)
-    return space.squared_lengths(rows.X) - explained
+    return feature_map.squared_lengths(rows.X) - explained
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class TrimmingPolicy(MissingPolicy):
-    """Applies another policy, and then takes the weight from the outliers among what is left."""
+class TrimmingFilter(RowFilter):
+    """Applies another filter, and then takes the weight from the outliers among what is left."""
 
-    first: MissingPolicy
+    first: RowFilter
     rule: OutlierRule
 
     @classmethod
-    def around(cls, policy: MissingPolicy, rule: OutlierRule | None) -> MissingPolicy | Self:
-        """`policy`, followed by the rule if there is one."""
-        if rule is None or isinstance(policy, cls):
-            return policy
-        shared = {each.name: getattr(policy, each.name) for each in fields(MissingPolicy)}
-        return cls(**shared, first=policy, rule=rule)
+    def around(cls, row_filter: RowFilter, rule: OutlierRule | None) -> RowFilter | Self:
+        """`row_filter`, followed by the rule if there is one."""
+        if rule is None or isinstance(row_filter, cls):
+            return row_filter
+        shared = {each.name: getattr(row_filter, each.name) for each in fields(RowFilter)}
+        return cls(**shared, first=row_filter, rule=rule)
 
     def __call__(self, rows: Rows) -> Rows:
         if not len(rows := self.first(rows)) or np.isnan(rows.z).any():

@@ -1,8 +1,8 @@
 """Reads of X: each is counted, and each after the first checks that the data are unchanged.
 
-A `Reader` decodes each span of rows, applies the policy for missing values, and feeds what is left
+A `Reader` decodes each block of rows, applies the filter for missing values, and feeds what is left
 to `Scan`s, which reduce it, or to a function, which maps it. In a map, a row that cannot be used
-keeps its place with empty values, unless the policy is to drop every row with a gap.
+keeps its place with empty values, unless the filter drops every row with a gap.
 """
 
 from abc import ABC, abstractmethod
@@ -14,9 +14,9 @@ import dask.array as da
 import numpy as np
 
 from fairaa_dask.errors import DataChangedError, InputError
-from fairaa_dask.execution.graphs import Outputs, map_spans, reduce_spans
+from fairaa_dask.execution.graphs import Outputs, map_blocks, reduce_blocks
 from fairaa_dask.inputs.attributes import Attribute
-from fairaa_dask.inputs.data import Data, Decoder, Span
+from fairaa_dask.inputs.data import Block, Data, Decoder
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.rows import Rows, checksum
 from fairaa_dask.progress import Progress
@@ -67,7 +67,7 @@ class Scan(ABC, Generic[T]):
 
 
 @dataclass(frozen=True, eq=False)
-class MissingPolicy:
+class RowFilter:
     """Drops or refuses rows with missing values. The model's space deals with those it passes."""
 
     drop: bool = False
@@ -111,12 +111,12 @@ class MissingPolicy:
 
 
 @dataclass(frozen=True, eq=False)
-class SpanChecksums:
-    """The checksum of each span, as the first read saw it. Both fields have shape (spans,)."""
+class BlockChecksums:
+    """The checksum of each block, as the first read saw it. Both fields have shape (blocks,)."""
 
     values: np.ndarray
     counts: np.ndarray
-    """The rows that passed the policy."""
+    """The rows that passed the filter."""
 
     @property
     def fingerprint(self) -> str:
@@ -126,43 +126,43 @@ class SpanChecksums:
 
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """Decodes a span's rows, applies the policy, and compares them with the first read."""
+    """Decodes a block's rows, applies the filter, and compares them with the first read."""
 
     decoder: Decoder
-    policy: MissingPolicy
+    row_filter: RowFilter
     expected: np.ndarray | None
     unseen: Unseen
 
     def feed(
-        self, span: Span, consume: Callable[[Rows], None], gaps: np.ndarray | None = None
+        self, block: Block, consume: Callable[[Rows], None], gaps: np.ndarray | None = None
     ) -> tuple[int, np.ndarray]:
-        """Return the span's checksum, and which of its rows passed the policy, of shape (rows,).
+        """Return the block's checksum, and which of its rows passed the filter, of shape (rows,).
 
         The missing values of slabs that lose every row are added to `gaps`, of shape (d,).
         """
-        total, passed = 0, np.zeros(len(span), bool)
+        total, passed = 0, np.zeros(len(block), bool)
         with one_blas_thread():
-            for slab in self.decoder.slabs(span):
+            for slab in self.decoder.slabs(block):
                 total += checksum(slab)
-                rows = self.policy(slab)
+                rows = self.row_filter(slab)
                 # A code that has become NaN must not reach the kernels, which index by it.
                 if np.isnan(rows.z).any():
-                    self._refuse_missing_attribute(span, rows)
-                passed[rows.ids - span.start] = True
+                    self._refuse_missing_attribute(block, rows)
+                passed[rows.ids - block.start] = True
                 for u, codes in self.unseen.items():
                     rows = rows[~np.isin(rows.z[:, u], codes)]
                 if len(rows):
                     consume(rows)
                 elif gaps is not None and not slab.sparse:
-                    gaps += self.policy.absent(slab.X).sum(axis=0)
+                    gaps += self.row_filter.absent(slab.X).sum(axis=0)
         total %= 2**64
-        if self.expected is not None and total != self.expected[span.index]:
-            raise _changed(span)
+        if self.expected is not None and total != self.expected[block.index]:
+            raise _changed(block)
         return total, passed
 
-    def _refuse_missing_attribute(self, span: Span, rows: Rows) -> None:
+    def _refuse_missing_attribute(self, block: Block, rows: Rows) -> None:
         if self.expected is not None:
-            raise _changed(span)
+            raise _changed(block)
         row, u = np.argwhere(np.isnan(rows.z))[0]
         raise missing_attribute(self.decoder.attributes[u].name, rows.ids[row])
 
@@ -174,8 +174,8 @@ class Reader:
     data: Data
     attributes: tuple[Attribute, ...]
     progress: Progress = field(default_factory=Progress)
-    policy: MissingPolicy = field(default_factory=MissingPolicy)
-    checksums: SpanChecksums | None = None
+    row_filter: RowFilter = field(default_factory=RowFilter)
+    checksums: BlockChecksums | None = None
     reads: int = 0
     unseen: Unseen = field(default_factory=dict)
     """The rows of these groups are not used, but keep their places in a map."""
@@ -183,12 +183,12 @@ class Reader:
     @property
     def leaves_empty_rows(self) -> bool:
         """Whether `map` may give empty values for some rows."""
-        return bool(self.unseen) or (self.policy.drop and not self.policy.shortens)
+        return bool(self.unseen) or (self.row_filter.drop and not self.row_filter.shortens)
 
     @property
     def map_sizes(self) -> list[int]:
-        """The number of rows that `map` gives for each span."""
-        if not self.policy.shortens:
+        """The number of rows that `map` gives for each block."""
+        if not self.row_filter.shortens:
             return list(np.diff(self.data.edges).tolist())
         assert self.checksums is not None, "a read must count the rows first"
         return list(self.checksums.counts.tolist())
@@ -196,7 +196,7 @@ class Reader:
     def _stream(self, sparse: bool = False) -> Stream:
         expected = None if self.checksums is None else self.checksums.values
         decoder = Decoder.of(self.data, self.attributes, sparse)
-        return Stream(decoder, self.policy, expected, self.unseen)
+        return Stream(decoder, self.row_filter, expected, self.unseen)
 
     def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
         """Serve all `scans` with one read, and return their results."""
@@ -204,13 +204,13 @@ class Reader:
         task = _ScanTask(stream, scans, self.data.X.shape[1])
         combiner = _Combiner([scan.combine for scan in scans])
         with self.progress.read(stage, title) as advance:
-            total = reduce_spans(self.data, task, combiner, advance)
+            total = reduce_blocks(self.data, task, combiner, advance)
         self.reads += 1
         if self.checksums is None:
             for array in self.data.arrays:
                 array.check_intact()
         checksums, counts = zip(*total.checksums, strict=True)
-        self.checksums = SpanChecksums(np.array(checksums, np.uint64), np.array(counts))
+        self.checksums = BlockChecksums(np.array(checksums, np.uint64), np.array(counts))
         if total.gaps is not None:
             raise no_row_left(total.gaps, self.data.X.shape[0], self.data.column_labels)
         return total.results
@@ -230,7 +230,7 @@ class Reader:
         """
         identities = {name: ((), array.dtype) for name, array in self.data.identities.items()}
         task = _MapTask(self._stream(takes_sparse), make, outputs, keep_alive)
-        return map_spans(self.data, task, self.map_sizes, {**outputs, **identities})
+        return map_blocks(self.data, task, self.map_sizes, {**outputs, **identities})
 
 
 @dataclass(frozen=True, eq=False)
@@ -253,7 +253,7 @@ class MemoryReader:
 
 @dataclass(frozen=True)
 class _Partial:
-    """The results of some spans, with each span's checksum and count of rows."""
+    """The results of some blocks, with each block's checksum and count of rows."""
 
     results: list[Any]
     """One for each scan; empty if every row was dropped."""
@@ -264,13 +264,13 @@ class _Partial:
 
 @dataclass(frozen=True, eq=False)
 class _ScanTask:
-    """The task that feeds some spans to all the scans of a read."""
+    """The task that feeds some blocks to all the scans of a read."""
 
     stream: Stream
     scans: Sequence[Scan[Any]]
     n_features: int
 
-    def __call__(self, spans: list[Span]) -> _Partial:
+    def __call__(self, blocks: list[Block]) -> _Partial:
         with one_blas_thread():
             accumulators = [scan.start() for scan in self.scans]
             pairs = list(zip(self.scans, accumulators, strict=True))
@@ -289,7 +289,7 @@ class _ScanTask:
                         accumulator.add(slab)
 
             gaps = np.zeros(self.n_features, np.int64)
-            fed = (self.stream.feed(span, consume, gaps) for span in spans)
+            fed = (self.stream.feed(block, consume, gaps) for block in blocks)
             checksums = [(total, int(passed.sum())) for total, passed in fed]
             # A read that only counts the rows has no use for them.
             if used or (not self.scans and any(count for _, count in checksums)):
@@ -317,32 +317,32 @@ class _Combiner:
 
 @dataclass(frozen=True, eq=False)
 class _MapTask:
-    """The task that applies a function to a span's rows, slab by slab."""
+    """The task that applies a function to a block's rows, slab by slab."""
 
     stream: Stream
     make: Callable[[], RowFunction]
     outputs: Outputs
     keep_alive: Any = None
 
-    def __call__(self, span: Span) -> dict[str, np.ndarray]:
+    def __call__(self, block: Block) -> dict[str, np.ndarray]:
         with one_blas_thread():
             function = self.make()
         arrays = {
-            name: np.full((len(span), *shape), _EMPTY[np.dtype(dtype).kind], dtype)
+            name: np.full((len(block), *shape), _EMPTY[np.dtype(dtype).kind], dtype)
             for name, (shape, dtype) in self.outputs.items()
         }
 
         def consume(rows: Rows) -> None:
-            first, last = rows.ids[[0, -1]] - span.start
-            at = slice(first, last + 1) if last - first < len(rows) else rows.ids - span.start
+            first, last = rows.ids[[0, -1]] - block.start
+            at = slice(first, last + 1) if last - first < len(rows) else rows.ids - block.start
             for name, values in function(rows).items():
                 arrays[name][at] = values
 
-        _, passed = self.stream.feed(span, consume)
+        _, passed = self.stream.feed(block, consume)
         if "sample" in arrays:  # a row without values has a number too
-            arrays["sample"] = np.arange(span.start, span.stop)
-        arrays |= {name: piece.whole() for name, piece in span.identities.items()}
-        if self.stream.policy.shortens and not passed.all():
+            arrays["sample"] = np.arange(block.start, block.stop)
+        arrays |= {name: piece.whole() for name, piece in block.identities.items()}
+        if self.stream.row_filter.shortens and not passed.all():
             return {name: values[passed] for name, values in arrays.items()}
         return arrays
 
@@ -377,8 +377,8 @@ def missing_attribute(name: str, row: int) -> InputError:
     )
 
 
-def _changed(span: Span) -> DataChangedError:
+def _changed(block: Block) -> DataChangedError:
     return DataChangedError(
-        f"The data have changed since they were first read, in rows {span.start:,} to "
-        f"{span.stop - 1:,}: values were rewritten, or chunks have vanished."
+        f"The data have changed since they were first read, in rows {block.start:,} to "
+        f"{block.stop - 1:,}: values were rewritten, or chunks have vanished."
     )

@@ -29,7 +29,7 @@ class SUpdate:
     def __init__(
         self, model: Model, *, summing: bool = False, directions: np.ndarray | None = None
     ) -> None:
-        self._space, self._terms = model.space, ModelTerms(model, directions)
+        self._feature_map, self._terms = model.feature_map, ModelTerms(model, directions)
         self.sums = RunningSums.of(model, summing=summing)
         self._S = np.empty((0, padded(len(model.A))))
         self._products = np.empty((0, self._terms.W.shape[1]))
@@ -43,24 +43,24 @@ class SUpdate:
             self._S = np.empty((len(rows), self._S.shape[1]))
             self._products = np.empty((len(rows), self._products.shape[1]))
         S, products = self._S[: len(rows)], self._products[: len(rows)]
-        slab_of(self._space, rows).solve(self._terms, S, products, self.sums)
+        slab_of(self._feature_map, rows).solve(self._terms, S, products, self.sums)
         return S, products
 
     def products(self, rows: Rows) -> np.ndarray:
         """The products that `mix` gives, for which only rows with gaps need their S."""
-        return slab_of(self._space, rows).products(self._terms)
+        return slab_of(self._feature_map, rows).products(self._terms)
 
     def completed(self, rows: Rows) -> Rows:
         """The rows with sA in the gaps that the model ignores, in the data's own units.
 
         Their X is float64 if there were any such gaps.
         """
-        space = self._space.linear
-        if (gaps := space.gaps(rows.X)) is None:
+        feature_map = self._feature_map.linear
+        if (gaps := feature_map.gaps(rows.X)) is None:
             return rows
         estimates = np.zeros(rows.X.shape)
-        fill_gaps(gaps, self._terms.AT, self.mix(rows)[0], rows.w, space.units, estimates)
-        return replace(rows, X=np.where(gaps, space.centre + estimates, rows.X))
+        fill_gaps(gaps, self._terms.AT, self.mix(rows)[0], rows.w, feature_map.units, estimates)
+        return replace(rows, X=np.where(gaps, feature_map.centre + estimates, rows.X))
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +144,9 @@ class _SUpdateAccumulator(Accumulator[PassResult]):
     def result(self) -> PassResult:
         K, found, model = self._K, self._s_update.sums, self._scan.model
         group_sums = found.ES if self._sees_truth else self._group_sums
-        Q, ZS = model.space.push(found.QT.T[:K].copy()), model.fairness.design.ZS(found.ES[:, :K])
+        Q, ZS = (
+            model.feature_map.push(found.QT.T[:K].copy()),
+            model.fairness.design.ZS(found.ES[:, :K]),
+        )
         sums = Sums(found.P[:K, :K], Q, ZS, found.H, group_sums[:, :K], found.filled)
         return PassResult(sums, self._collector.result() if self._collector else None)

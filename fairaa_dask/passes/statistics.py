@@ -11,7 +11,7 @@ from operator import add
 
 import numpy as np
 
-from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows, uniform
 from fairaa_dask.numerics.wide.sparse import moments_of
@@ -161,7 +161,7 @@ class _MomentsAccumulator(Accumulator[Moments]):
 class TraceScan(Scan[np.ndarray]):
     """Σ w k(x, L), and after it Σ w k(x, x): the mean and the trace in a kernel's space."""
 
-    space: KernelSpace
+    feature_map: KernelMap
     training: bool = True
 
     def start(self) -> Accumulator[np.ndarray]:
@@ -174,13 +174,13 @@ class TraceScan(Scan[np.ndarray]):
 
 class _TraceAccumulator(Accumulator[np.ndarray]):
     def __init__(self, scan: TraceScan) -> None:
-        self._space, self._training = scan.space, scan.training
-        self._sums = np.zeros(len(scan.space.centre) + 1)
+        self._feature_map, self._training = scan.feature_map, scan.training
+        self._sums = np.zeros(len(scan.feature_map.centre) + 1)
 
     def add(self, rows: Rows) -> None:
-        for part in self._space.parts(rows):
-            self._sums[:-1] += part.w @ self._space.lift(part.X)
-            self._sums[-1] += part.w @ self._space.diagonal(
+        for part in self._feature_map.parts(rows):
+            self._sums[:-1] += part.w @ self._feature_map.lift(part.X)
+            self._sums[-1] += part.w @ self._feature_map.diagonal(
                 part.X, part.ids if self._training else None
             )
 

@@ -293,10 +293,10 @@ def _leakage(sweep: xr.Dataset, attribute: str | None) -> tuple[xr.DataArray, st
 
 def _name_points(ax: Axes, xs: np.ndarray, ys: np.ndarray, strengths: np.ndarray) -> None:
     """Label each point with its strength, the extremes first, unless it would cover another."""
-    spans, taken = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1), np.zeros((0, 2))
+    blocks, taken = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1), np.zeros((0, 2))
     for i in dict.fromkeys([0, len(strengths) - 1, *range(len(strengths))]):
         for place in np.column_stack([xs[:, i], ys[:, i]]):
-            if np.isfinite(place).all() and (np.abs(taken - place) > 0.04 * spans).any(1).all():
+            if np.isfinite(place).all() and (np.abs(taken - place) > 0.04 * blocks).any(1).all():
                 text = strength_name(strengths[i]).split()[0]
                 ax.annotate(text, tuple(place), (-3, 4), textcoords="offset points", ha="right")
                 taken = np.vstack([taken, place])

@@ -14,7 +14,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.descriptions.members import described_by_members
 from fairaa_dask.fit.descriptions.numbers import share_text
-from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.plot import style
 from fairaa_dask.plot.colours import archetype_colour
 from fairaa_dask.plot.layout import Heading, subplots
@@ -150,12 +150,12 @@ def _scale(values: np.ndarray, diverging: bool) -> Normalize:
 
 def _values(view: View, field: str | None, at: Mapping[str, Any], anomaly: bool) -> xr.DataArray:
     """Return one field's archetypes, over "archetype" and one or two more dimensions."""
-    known, space = view.mapped_fields, view.result.model.space
+    known, feature_map = view.mapped_fields, view.result.model.feature_map
     if not known or view.grid is None:
         raise InputError("This model was not fitted to a grid. For a table, use profiles.")
     if field not in (None, *known):
         raise InputError(f"The grid has no field {field!r}; it has {known}.")
-    mean = (space.inputs if isinstance(space, KernelSpace) else space).centre
+    mean = (feature_map.inputs if isinstance(feature_map, KernelMap) else feature_map).centre
     values = view.grid.maps(view.result.archetypes - anomaly * mean)[field or known[0]]
     return selected(values, at)
 

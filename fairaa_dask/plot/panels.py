@@ -11,7 +11,7 @@ from matplotlib.patheffects import withStroke
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.fit.descriptions.variables import Trait, Variables
-from fairaa_dask.inputs.recipe import logged
+from fairaa_dask.inputs.encoder import logged
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.plot import style
 from fairaa_dask.plot.colours import archetype_colour
@@ -176,9 +176,9 @@ def _chosen_columns(view: View, variables: Variables, features: int | Sequence[s
 def _bars(view: View, canvas: Canvas, names: RowNames, traits: Mapping[int, list[Trait]]) -> Axes:
     """Draw each archetype's traits as bars from the middle of its panel, with their values."""
     panels = Panels.of(view, canvas, names, 0.23 + names.extra_inches, ())
-    ax, spans = panels.ax, _spans(view, traits)
+    ax, blocks = panels.ax, _blocks(view, traits)
     outline: list[Any] = [withStroke(linewidth=2.0, foreground="white")]
-    for (k, own), (lengths, lows, highs) in zip(traits.items(), spans, strict=True):
+    for (k, own), (lengths, lows, highs) in zip(traits.items(), blocks, strict=True):
         (x, y), colour = panels.origin(k), archetype_colour(k)
         middle, places = x + 0.5, y + np.arange(len(own))
         # That an archetype lacks a category says less than that it has one.
@@ -209,13 +209,13 @@ def _bars(view: View, canvas: Canvas, names: RowNames, traits: Mapping[int, list
     return ax
 
 
-def _spans(view: View, traits: Mapping[int, list[Trait]]) -> np.ndarray:
+def _blocks(view: View, traits: Mapping[int, list[Trait]]) -> np.ndarray:
     """Return the ends of the bars and of their intervals, (archetypes, 3, features), in ±0.5."""
     result, first = view.result, next(iter(traits.values()))
     columns, intervals = [trait.column for trait in first], result.intervals
     bounds = (intervals.lower, intervals.upper) if intervals else (result.archetypes,) * 2
     ends = np.stack([logged(x, result.log)[:, columns] for x in (result.archetypes, *bounds)], 1)
-    offsets = ends[list(traits)] - result.model.space.linear.centre[columns]
+    offsets = ends[list(traits)] - result.model.feature_map.linear.centre[columns]
     scores = np.abs([[trait.score for trait in own] for own in traits.values()]).max(axis=0)
     filled = (scores / _FULL_SCORE).clip(max=1)
     reach = np.abs(offsets[:, 0]).max(axis=0) * reciprocal(filled)

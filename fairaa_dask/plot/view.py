@@ -13,7 +13,7 @@ from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.summary import mixing, summary_of, undivided
 from fairaa_dask.inputs.grids import Grid
-from fairaa_dask.numerics.kernels import KernelSpace
+from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.plot.coordinates import Coordinate, coordinates, sample_axes
 from fairaa_dask.records.rows import COEFFICIENTS, NoRows, with_mixtures
 from fairaa_dask.records.summary import Bins, Split, Summary, corners
@@ -91,7 +91,7 @@ class View:
 
     @property
     def kernel(self) -> bool:
-        return isinstance(self.result.model.space, KernelSpace)
+        return isinstance(self.result.model.feature_map, KernelMap)
 
     @property
     def shown_archetypes(self) -> list[int]:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from fairaa_dask.numerics.design import Design
-from fairaa_dask.numerics.kernels import CALLABLE, Kernel, KernelSpace
+from fairaa_dask.numerics.feature_maps import FeatureMap, LinearMap
+from fairaa_dask.numerics.kernels import CALLABLE, Kernel, KernelMap
 from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.model import Fairness, Mixer, Model, OutlierRule, Predictor
-from fairaa_dask.numerics.spaces import LinearSpace, Space
 from fairaa_dask.storage.codec import Record
 
 
@@ -17,22 +17,31 @@ def add_model(record: Record, model: Model, mixers: Mapping[str, type[Mixer]]) -
 
     `mixers` holds each kind of mixer by the name under which it is stored.
     """
-    design, predictor, space = model.fairness.design, model.fairness.predictor, model.space
+    design, predictor, feature_map = (
+        model.fairness.design,
+        model.fairness.predictor,
+        model.feature_map,
+    )
     facts: dict[str, Any] = {"ridge": model.ridge, "levels": design.levels, "weight": design.weight}
     record.attrs["model"] = facts
     record.add("model_archetypes", "archetype component", model.A)
     record.add("model_multipliers", "z_row archetype", model.U)
     record.add("model_z", "z_moment z_row", [design.mean, design.variance, design.scale])
-    inputs = space.linear
+    inputs = feature_map.linear
     record.add("model_centre", "feature", inputs.centre)
     record.add("model_factor", "feature", inputs.factor)
-    if isinstance(space, KernelSpace):
-        function = CALLABLE if callable(space.kernel.function) else space.kernel.function
-        facts["kernel"] = {"function": function, "params": space.kernel.params}
-        facts["kernel"] |= {"rowwise": space.kernel.rowwise, "standardized": space.standardized}
-        record.add("kernel_landmarks", "landmark_row landmark_column", space.landmarks)
-        record.add("kernel_centre", "landmark", space.centre)
-        record.add("kernel_basis", "landmark component", space.basis)
+    if isinstance(feature_map, KernelMap):
+        function = (
+            CALLABLE if callable(feature_map.kernel.function) else feature_map.kernel.function
+        )
+        facts["kernel"] = {"function": function, "params": feature_map.kernel.params}
+        facts["kernel"] |= {
+            "rowwise": feature_map.kernel.rowwise,
+            "standardized": feature_map.standardized,
+        }
+        record.add("kernel_landmarks", "landmark_row landmark_column", feature_map.landmarks)
+        record.add("kernel_centre", "landmark", feature_map.centre)
+        record.add("kernel_basis", "landmark component", feature_map.basis)
     if predictor:
         facts["predictor_levels"] = predictor.levels
         record.add("predictor_factor", "feature", predictor.inputs.factor)
@@ -51,11 +60,11 @@ def read_model(record: Record, mixers: Mapping[str, type[Mixer]]) -> Model:
     """The model that `add_model` stored."""
     facts, predictor = record.attrs["model"], None
     ignores_gaps = record.attrs["params"]["missing"] == "ignore"
-    inputs = LinearSpace(record["model_centre"], record["model_factor"], ignores_gaps)
-    space: Space = inputs
+    inputs = LinearMap(record["model_centre"], record["model_factor"], ignores_gaps)
+    feature_map: FeatureMap = inputs
     if stored := facts.get("kernel"):
         kernel = Kernel(stored["function"], stored["params"], stored["rowwise"])
-        space = KernelSpace(
+        feature_map = KernelMap(
             centre=record["kernel_centre"],
             inputs=inputs,
             standardized=stored["standardized"],
@@ -65,7 +74,7 @@ def read_model(record: Record, mixers: Mapping[str, type[Mixer]]) -> Model:
         )
     if "predictor_levels" in facts:
         predictor = Predictor(
-            LinearSpace(inputs.centre, record["predictor_factor"]),
+            LinearMap(inputs.centre, record["predictor_factor"]),
             tuple(facts["predictor_levels"]),
             record["predictor_coefficients"],
             record["predictor_intercept"],
@@ -76,7 +85,7 @@ def read_model(record: Record, mixers: Mapping[str, type[Mixer]]) -> Model:
     grouping = Grouping.restored(stored) if (stored := facts.get("cells")) else None
     bands = grouping if grouping and grouping.has_bands else None
     return Model(
-        space,
+        feature_map,
         Fairness(design, predictor, bands),
         record["model_archetypes"],
         record["model_multipliers"],
@@ -88,11 +97,11 @@ def read_model(record: Record, mixers: Mapping[str, type[Mixer]]) -> Model:
 
 def _add_outlier_rule(record: Record, rule: OutlierRule) -> None:
     record.attrs["model"]["outliers"] = {"ridge": rule.ridge, "cutoff": rule.cutoff}
-    record.add("trim_centre", "feature", rule.space.centre)
-    record.add("trim_factor", "feature", rule.space.factor)
+    record.add("trim_centre", "feature", rule.feature_map.centre)
+    record.add("trim_factor", "feature", rule.feature_map.factor)
     record.add("trim_archetypes", "trim_archetype feature", rule.A)
 
 
-def _outlier_rule(record: Record, inputs: LinearSpace) -> OutlierRule:
-    space = replace(inputs, centre=record["trim_centre"], factor=record["trim_factor"])
-    return OutlierRule(space, record["trim_archetypes"], **record.attrs["model"]["outliers"])
+def _outlier_rule(record: Record, inputs: LinearMap) -> OutlierRule:
+    feature_map = replace(inputs, centre=record["trim_centre"], factor=record["trim_factor"])
+    return OutlierRule(feature_map, record["trim_archetypes"], **record.attrs["model"]["outliers"])

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chi2, hypergeom
 
+from fairaa_dask.inputs.encoder import ROW_NUMBERS
 from fairaa_dask.inputs.labels import may_number_rows
-from fairaa_dask.inputs.recipe import ROW_NUMBERS
 from fairaa_dask.records.rows import COEFFICIENTS, COMPUTED, RowArrays, as_lazy, given_name
 
 ORDER_TEST = "fairaa_order_test"

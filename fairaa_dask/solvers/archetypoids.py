@@ -13,7 +13,7 @@ from fairaa_dask.numerics.c_update import entry_scores
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.archetypoids import (
-    SPAN_WEIGHTS,
+    BLOCK_WEIGHTS,
     CandidatesScan,
     SwapPassScan,
     SwapRanking,
@@ -79,7 +79,9 @@ def plain_on_sample(problem: Problem, sample: Sample, others: np.ndarray) -> Mod
     )
     search = SwapSearch(problem, sample.in_own_span(), eligible, ridge)
     found = search.from_archetypes(np.pad(ordinary.C, [(0, 0), (0, K)]), ordinary.U)
-    return Model(problem.base.space, problem.fairness, sample.X[found.positions], found.U, ridge)
+    return Model(
+        problem.base.feature_map, problem.fairness, sample.X[found.positions], found.U, ridge
+    )
 
 
 def _first_rows(problem: Problem, state: State) -> Steps[State]:
@@ -155,7 +157,7 @@ def _search(problem: Problem, sample: Sample, A: np.ndarray, slopes: np.ndarray)
     if problem.base.complete:
         return Search(slopes, np.zeros(0), 0)
     eligible = _eligible(problem, sample)
-    size = min(_CANDIDATES, max(1, problem.budget.candidates(problem.K) // len(SPAN_WEIGHTS)))
+    size = min(_CANDIDATES, max(1, problem.budget.candidates(problem.K) // len(BLOCK_WEIGHTS)))
     if len(eligible) < problem.K:  # then the read must show whether the data have enough
         size = max(size, problem.K)
     scores = SwapRanking.of(A, slopes).scores(sample.X)[eligible]
@@ -165,7 +167,7 @@ def _search(problem: Problem, sample: Sample, A: np.ndarray, slopes: np.ndarray)
 def _candidates_scan(problem: Problem, state: State) -> CandidatesScan:
     assert state.search is not None
     ranking = SwapRanking.of(state.trial.A, state.search.directions)
-    return CandidatesScan(problem.base.space, ranking, state.search.limits, state.search.size)
+    return CandidatesScan(problem.base.feature_map, ranking, state.search.limits, state.search.size)
 
 
 def _eligible(problem: Problem, sample: Sample, chosen: np.ndarray | None = None) -> np.ndarray:
@@ -174,7 +176,9 @@ def _eligible(problem: Problem, sample: Sample, chosen: np.ndarray | None = None
     Of equal rows only one counts: that among the positions `chosen`, or else the first.
     """
     contents = [hash(x.tobytes()) for part in sample.parts for x in part.X]
-    allowed = np.concatenate([may_be_archetypoids(x, problem.base.space) for x in sample.parts])
+    allowed = np.concatenate(
+        [may_be_archetypoids(x, problem.base.feature_map) for x in sample.parts]
+    )
     ordered = [*np.flatnonzero(allowed)[::-1], *(() if chosen is None else chosen)]
     return np.array(sorted({contents[i]: i for i in ordered}.values()), np.intp)
 

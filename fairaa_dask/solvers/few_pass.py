@@ -212,7 +212,7 @@ def _move_wide(
     # Archetypes may use most of the random rows, which must go on standing for the others.
     pool = state.pool[~np.isin(state.pool.ids, base.rows.ids)]
     sample = Sample.of(base, pool, problem.fairness, embedded=False)
-    held = [base.operand, base.space.linear.operand(pool.X)]
+    held = [base.operand, base.feature_map.linear.operand(pool.X)]
     basis, iterate = SampleBasis.around(problem, sample, best.point, Stack(held))
     directions = [best.sums.slope(iterate.A), *(each.point.A for _, each in points)]
     subspace = Subspace.of(Stack([*held, basis.atoms]), base.axes(problem.K), *directions)

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from fairaa_dask.numerics.design import Design, reciprocal
+from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.numerics.model import Fairness, OutlierRule
 from fairaa_dask.numerics.moments import Moments, squared_lengths
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.passes.outliers import squared_errors
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import BaseSample, Budget, Sample
@@ -30,18 +30,18 @@ _EXACT = 1e-6
 
 
 def outlier_rule(
-    sample: Rows, space_of: Callable[[Moments], LinearSpace], K: int, trim: float, seed: int
+    sample: Rows, feature_map_of: Callable[[Moments], LinearMap], K: int, trim: float, seed: int
 ) -> OutlierRule:
     """The rule that sets aside the share `trim` of the sample's weight.
 
-    `space_of` gives the space for columns with the given moments.
+    `feature_map_of` gives the space for columns with the given moments.
     """
     sample = replace(sample, z=np.zeros((len(sample), 0)))
     distances = _robust_distances(sample.X)
     kept = sample[distances <= _upper_end(distances, sample.w, 1 - 2 * trim)]
-    space, rule = space_of(Moments.of(kept.X, kept.w)), None
+    feature_map, rule = feature_map_of(Moments.of(kept.X, kept.w)), None
     for _ in range(1 + _REFITS):
-        rule = _fitted(kept, space, min(K, len(kept)), rule, seed)
+        rule = _fitted(kept, feature_map, min(K, len(kept)), rule, seed)
         errors = squared_errors(rule, sample)
         rule = replace(rule, cutoff=max(rule.cutoff, _upper_end(errors, sample.w, 1 - trim)))
         kept = sample[errors <= rule.cutoff]
@@ -71,11 +71,11 @@ def _upper_end(values: np.ndarray, w: np.ndarray, share: float) -> float:
 
 
 def _fitted(
-    rows: Rows, space: LinearSpace, K: int, previous: OutlierRule | None, seed: int
+    rows: Rows, feature_map: LinearMap, K: int, previous: OutlierRule | None, seed: int
 ) -> OutlierRule:
     """A plain model of `rows`, as a rule whose cut-off is the least that is allowed."""
     n, plain, observed = len(rows), Fairness.none(), Design.without_attributes(rows.w.sum())
-    base = BaseSample.of(rows, np.ones(n), rows.none(), space, observed, n)
+    base = BaseSample.of(rows, np.ones(n), rows.none(), feature_map, observed, n)
     sample = Sample.of(base, rows.none(), plain)
     problem = Problem(
         K=K,
@@ -92,4 +92,4 @@ def _fitted(
         seed=seed,
     )
     found, ridge = best_start(problem, sample)
-    return OutlierRule(space, found.A, ridge, _EXACT * base.unit)
+    return OutlierRule(feature_map, found.A, ridge, _EXACT * base.unit)

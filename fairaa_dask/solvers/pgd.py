@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
+from fairaa_dask.numerics.feature_maps import FeatureMap, LinearMap
 from fairaa_dask.numerics.model import Fairness, Model
 from fairaa_dask.numerics.products import gradient_A, onto_simplex
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace, Space
 from fairaa_dask.passes.gradient_steps import (
     InMemory,
     Products,
@@ -59,7 +59,7 @@ _RIDGE_DECAY = 30
 class Objective:
     """‖X − SCX‖² + λ‖ZS‖² on some rows: all of them, or the sample."""
 
-    space: Space
+    feature_map: FeatureMap
     fairness: Fairness
     lam: float
     """0 for a plain model."""
@@ -136,7 +136,7 @@ def update_S(
 
     Return α, which is 0 if no step descends, the new S's products, and the rows of lowest ∇C.
     """
-    A, model = state.A, Model(f.space, f.fairness, state.A, state.U, state.ridge)
+    A, model = state.A, Model(f.feature_map, f.fairness, state.A, state.U, state.ridge)
     title = f"iteration {len(state.losses) + 1}"
     steps = tuple(state.alpha * multiple for multiple in _TRIALS) if old else (state.alpha,)
     trials = yield Pass(TrialScan(model, old, steps), f"{title}: line search")
@@ -146,7 +146,9 @@ def update_S(
 
     # A row whose entry of ∇C is above those of all members cannot enter the projection.
     slope = gradient_A(sums.StS, sums.StX, A)
-    limits = np.where(state.C > 0, slope @ f.space.embed(state.members.X).T, -np.inf).max(axis=1)
+    limits = np.where(state.C > 0, slope @ f.feature_map.embed(state.members.X).T, -np.inf).max(
+        axis=1
+    )
     scan = StepScan(model, old, new, alpha, slope, limits, f.entering)
     lowest = yield Pass(scan, f"{title}: step")
     return alpha, sums, lowest.rows
@@ -158,7 +160,7 @@ def update_C(f: Objective, state: GradientState, sums: Products, rows: Rows) -> 
     With these rows on the driver a trial costs no read, so several steps are taken. Each
     archetype's is divided by its share of SᵀS, or a rarely used archetype would hardly move.
     """
-    X, A, beta = f.space.embed(rows.X), state.A, state.beta
+    X, A, beta = f.feature_map.embed(rows.X), state.A, state.beta
     C = np.hstack([state.C, np.zeros((len(A), len(rows) - len(state.members)))])
     usage = np.maximum(sums.StS.diagonal(), 1e-12 * sums.StS.trace())[:, None]
     value, gradient = f(A, sums), gradient_A(sums.StS, sums.StX, A) @ X.T
@@ -203,11 +205,11 @@ def describe(problem: Problem, state: GradientState) -> str:
 
 def objective(problem: Problem) -> Objective:
     """The objective over all rows, with limits that keep the driver's rows within the budget."""
-    space, budget, K = problem.base.space, problem.budget, problem.K
+    feature_map, budget, K = problem.base.feature_map, problem.budget, problem.K
     lam = problem.lam if problem.fairness.design.levels else 0.0
-    support = int(np.clip(budget.pool // K, 2, len(space.centre) + _SPARE_MEMBERS))
+    support = int(np.clip(budget.pool // K, 2, len(feature_map.centre) + _SPARE_MEMBERS))
     entering = min(_ENTERING_ROWS, budget.candidates(K))
-    return Objective(space, problem.fairness, lam, problem.tss, entering, support)
+    return Objective(feature_map, problem.fairness, lam, problem.tss, entering, support)
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,7 +226,7 @@ class OnSample:
         n, d = sample.X.shape
         f = replace(
             objective(problem),
-            space=LinearSpace(np.zeros(d), np.ones(d)),
+            feature_map=LinearMap(np.zeros(d), np.ones(d)),
             fairness=Fairness(sample.design),
             tss=problem.tss if problem.base.complete else sample.tss,
         )
@@ -319,4 +321,4 @@ def _point(problem: Problem, state: GradientState, members: Rows) -> Point:
     archetype, member = np.nonzero(state.C)
     entries = state.C[archetype, member], (archetype, members.ids[member])
     C = csr_array(entries, (problem.K, problem.n_rows))
-    return Point(state.A, state.U, C, state.C @ problem.base.space.filled(members.X))
+    return Point(state.A, state.U, C, state.C @ problem.base.feature_map.filled(members.X))

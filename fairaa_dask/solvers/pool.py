@@ -26,14 +26,14 @@ class SampleBasis:
     atoms: np.ndarray
     """Of shape (atoms, d), in the fitted space."""
     atoms_in_units: np.ndarray
-    recipes: csr_array
+    atom_weights: csr_array
     """Each atom's mixture of the source's rows, of shape (atoms, n)."""
 
     @classmethod
     def bare(cls, problem: Problem, sample: Sample) -> "SampleBasis":
         """The basis of the sample's rows alone, with no atoms."""
-        recipes = csr_array((0, problem.n_rows))
-        return cls(problem, sample, problem.base.X[:0], sample.parts[0].X[:0], recipes)
+        atom_weights = csr_array((0, problem.n_rows))
+        return cls(problem, sample, problem.base.X[:0], sample.parts[0].X[:0], atom_weights)
 
     @classmethod
     def around(
@@ -64,18 +64,22 @@ class SampleBasis:
         size = len(self.sample.X)
         used = np.flatnonzero(iterate.C[:, :size].any(axis=0))
         entries = (np.ones(len(used)), (np.arange(len(used)), self.sample.ids[used]))
-        recipes = vstack([csr_array(entries, (len(used), self.problem.n_rows)), self.recipes])
-        C = _product(np.hstack([iterate.C[:, used], iterate.C[:, size:]]), csr_array(recipes))
+        atom_weights = vstack(
+            [csr_array(entries, (len(used), self.problem.n_rows)), self.atom_weights]
+        )
+        C = _product(np.hstack([iterate.C[:, used], iterate.C[:, size:]]), csr_array(atom_weights))
         in_units = self._in_units(iterate.C[:, :size]) + iterate.C[:, size:] @ self.atoms_in_units
         if (gaps := self.sample.gaps) is not None:
-            space, filled = self.problem.base.space.linear, gaps[used].any(axis=0)
-            in_units[:, filled] = (space.centre + iterate.A * space.units)[:, filled]
+            feature_map, filled = self.problem.base.feature_map.linear, gaps[used].any(axis=0)
+            in_units[:, filled] = (feature_map.centre + iterate.A * feature_map.units)[:, filled]
         return Point(iterate.A, iterate.U, C, in_units)
 
     def _in_units(self, C: np.ndarray) -> np.ndarray:
         """CX in the data's own units, (K, columns), for C of shape (K, sample rows)."""
-        space, (base, extra) = self.problem.base.space, self.sample.parts
-        return space.mixed(C[:, : len(base)], base.X) + space.mixed(C[:, len(base) :], extra.X)
+        feature_map, (base, extra) = self.problem.base.feature_map, self.sample.parts
+        return feature_map.mixed(C[:, : len(base)], base.X) + feature_map.mixed(
+            C[:, len(base) :], extra.X
+        )
 
 
 def with_candidates(pool: Rows, candidates: Rows) -> Rows:
@@ -119,12 +123,14 @@ def _on_sample(C: csr_array, sample: Sample) -> np.ndarray:
     return dense
 
 
-def _product(weights: np.ndarray, recipes: csr_array) -> csr_array:
-    """The sparse product, (K, n), of `weights`, (K, r), and `recipes`, (r, n).
+def _product(weights: np.ndarray, atom_weights: csr_array) -> csr_array:
+    """The sparse product, (K, n), of `weights`, (K, r), and `atom_weights`, (r, n).
 
     SciPy's own product would allocate for every row of the source.
     """
-    columns, compact = np.unique(recipes.indices, return_inverse=True)
-    narrow = csr_array((recipes.data, compact, recipes.indptr), (recipes.shape[0], len(columns)))
+    columns, compact = np.unique(atom_weights.indices, return_inverse=True)
+    narrow = csr_array(
+        (atom_weights.data, compact, atom_weights.indptr), (atom_weights.shape[0], len(columns))
+    )
     C = csr_array(weights @ narrow)
-    return csr_array((C.data, columns[C.indices], C.indptr), (len(weights), recipes.shape[1]))
+    return csr_array((C.data, columns[C.indices], C.indptr), (len(weights), atom_weights.shape[1]))

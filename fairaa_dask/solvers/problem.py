@@ -89,7 +89,7 @@ class Problem:
         return self.lam * float(np.square(sums.ZS).sum()) if np.isfinite(self.lam) else 0.0
 
     def model(self, point: "Point", ridge: float) -> Model:
-        return Model(self.base.space, self.fairness, point.A, point.U, ridge)
+        return Model(self.base.feature_map, self.fairness, point.A, point.U, ridge)
 
 
 @dataclass(frozen=True, eq=False)

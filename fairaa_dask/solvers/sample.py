@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from fairaa_dask.numerics.design import Design, reciprocal
+from fairaa_dask.numerics.feature_maps import FeatureMap, LinearMap
 from fairaa_dask.numerics.model import Fairness
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace, Space
 from fairaa_dask.numerics.wide.subspace import Block, principal_axes
 from fairaa_dask.settings import setting
 
@@ -84,7 +84,7 @@ class BaseSample:
     """The rows in the fitted space, of shape (rows, d)."""
     sampling_weights: np.ndarray
     """How many rows each one represents."""
-    space: Space
+    feature_map: FeatureMap
     observed: Design
     complete: bool
     """Whether these are all the rows that have weight."""
@@ -95,7 +95,7 @@ class BaseSample:
         random: Rows,
         probabilities: np.ndarray,
         far: Rows,
-        space: Space,
+        feature_map: FeatureMap,
         observed: Design,
         n: int,
     ) -> "BaseSample":
@@ -104,7 +104,9 @@ class BaseSample:
         sampling_weights = np.where(np.isin(random.ids, far.ids), 1.0, 1 / probabilities)
         rows = Rows.join([random, extra]) if len(extra) else random
         sampling_weights = np.append(sampling_weights, np.ones(len(extra)))
-        return cls(rows, space.embed(rows.X), sampling_weights, space, observed, len(rows) == n)
+        return cls(
+            rows, feature_map.embed(rows.X), sampling_weights, feature_map, observed, len(rows) == n
+        )
 
     def calibrated(self, squares: np.ndarray) -> "BaseSample":
         """Reweight the random rows a little, to match the true means and sums of `squares`, (d,).
@@ -132,9 +134,9 @@ class BaseSample:
 
     def is_wide(self, K: int) -> bool:
         """Whether descents with K archetypes take place in a subspace. Gaps rule that out."""
-        (n, d), space = self.X.shape, self.space
+        (n, d), feature_map = self.X.shape, self.feature_map
         large = n >= _WIDE_ROWS and d >= max(_WIDE_COLUMNS, _COLUMNS_PER_AXIS * _axes_for(K))
-        return large and isinstance(space, LinearSpace) and not space.ignores_gaps
+        return large and isinstance(feature_map, LinearMap) and not feature_map.ignores_gaps
 
     @cached_property
     def size_share(self) -> float:
@@ -145,7 +147,11 @@ class BaseSample:
     @cached_property
     def operand(self) -> Block:
         """X for use in matrix products: the sparse form of a wide sample, if that is smaller."""
-        return self.space.linear.operand(self.rows.as_sparse().X) if self.size_share < 1 else self.X
+        return (
+            self.feature_map.linear.operand(self.rows.as_sparse().X)
+            if self.size_share < 1
+            else self.X
+        )
 
     def axes(self, K: int) -> np.ndarray:
         """The principal axes, (r, d), along which K archetypes are first looked for."""
@@ -200,11 +206,11 @@ class Sample:
         w = _shared_out(w, np.append(sampling_weights, np.ones(len(extra))), strata, totals)
         X, z = base.X if embedded else np.zeros((len(w), 0)), fairness.z(base.rows)
         if len(extra):
-            X = np.vstack([X, base.space.embed(extra.X)]) if embedded else X
+            X = np.vstack([X, base.feature_map.embed(extra.X)]) if embedded else X
             z = np.vstack([z, fairness.z(extra)])
         parts, gaps = (base.rows, extra), None
-        if base.space.linear.ignores_gaps:
-            gaps = base.space.gaps(Rows.join(parts).X)
+        if base.feature_map.linear.ignores_gaps:
+            gaps = base.feature_map.gaps(Rows.join(parts).X)
         return cls(X, z, w, strata, fairness.design.centred_on(z, w), parts, gaps)
 
     @cached_property

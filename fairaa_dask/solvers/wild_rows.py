@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.numerics.model import OutlierRule
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.passes.statistics import ColumnStatistics
 
 _FEWEST_ROWS = 10
@@ -138,7 +138,7 @@ def _rule(found: list[_WildColumn], d: int, earlier: OutlierRule | None) -> Outl
     """The rule that limits each of these columns, as a model whose one archetype is the median."""
     centre, factor = np.zeros((2, d))
     if earlier:
-        centre[:], factor[:] = earlier.space.centre, earlier.space.factor
+        centre[:], factor[:] = earlier.feature_map.centre, earlier.feature_map.factor
     for each in found:
         centre[each.index], factor[each.index] = each.median, 1 / (_MARGIN * each.deviation)
-    return OutlierRule(LinearSpace(centre, factor), np.zeros((1, d)), ridge=1.0, cutoff=1.0)
+    return OutlierRule(LinearMap(centre, factor), np.zeros((1, d)), ridge=1.0, cutoff=1.0)

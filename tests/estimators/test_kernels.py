@@ -39,8 +39,8 @@ def dense_tss(gram):
 
 
 def landmarks(model):
-    space = result_of(model).model.space
-    return space.landmarks + space.inputs.centre
+    feature_map = result_of(model).model.feature_map
+    return feature_map.landmarks + feature_map.inputs.centre
 
 
 @pytest.fixture(scope="module")
@@ -179,7 +179,7 @@ def test_a_precomputed_matrix_with_few_landmarks_counts_what_they_miss():
     model = FairKernelAA(4, equalize="means", kernel="precomputed", n_landmarks=12, **QUICK)
     model.fit(GRAM, sensitive_features=z)
     assert 0.9 < model.captured_variance_ < 0.999
-    L = np.flatnonzero(result_of(model).model.space.basis.any(axis=1))
+    L = np.flatnonzero(result_of(model).model.feature_map.basis.any(axis=1))
     spanned = GRAM[:, L] @ np.linalg.solve(GRAM[np.ix_(L, L)], GRAM[L])
     rss = dense_rss(spanned, model)
     assert model.rss_ == pytest.approx(rss + GRAM.trace() - spanned.trace())

@@ -95,19 +95,19 @@ def refuse_files_over(size):
     _limit_files(size)
 
 
-def crawl(folder, spans):
+def crawl(folder, blocks):
     """The first task ends once another is under way. Any other takes 40 s."""
-    (span,) = spans
+    (block,) = blocks
     with suppress(FileExistsError):
         Path(folder, "first").touch(exist_ok=False)
         while not any(Path(folder).glob("running-*")):
             time.sleep(0.01)
         return
-    mark = Path(folder, f"running-{span.index}")
+    mark = Path(folder, f"running-{block.index}")
     mark.touch()
     try:
-        for _ in span.X.slabs(1):
+        for _ in block.X.slabs(1):
             time.sleep(0.01)
-        Path(folder, f"finished-{span.index}").touch()
+        Path(folder, f"finished-{block.index}").touch()
     finally:
         mark.unlink()

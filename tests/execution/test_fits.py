@@ -106,7 +106,7 @@ def test_small_chunks_do_not_add_tasks(tmp_path, monkeypatch, lazy):
 
     monkeypatch.setattr(graphs, "run", measured)
     largest = []
-    for rows in (1000, 200):  # both divide a span
+    for rows in (1000, 200):  # both divide a block
         group = zarr.open_group(write_data(tmp_path / f"{rows}.zarr", chunks=(rows, COLUMNS)))
         X = da.from_zarr(group["X"]) + 0 if lazy else group["X"]
         estimator(max_iter=1).fit(X, sensitive_features=group["z"])

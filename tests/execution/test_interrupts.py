@@ -8,7 +8,7 @@ import dask
 import pytest
 import zarr
 
-from fairaa_dask.execution.graphs import reduce_spans
+from fairaa_dask.execution.graphs import reduce_blocks
 from fairaa_dask.inputs.adapters import as_data
 from fairaa_dask.inputs.zarr_arrays import Handle
 from tests.execution.faults import crawl
@@ -26,7 +26,7 @@ def test_running_tasks_are_cancelled(place, request, reference, tmp_path):
         request.getfixturevalue("client")
     data = as_data(zarr.open_array(reference.store / "X", mode="r"))
     with dask.config.set(num_workers=6), pytest.raises(KeyboardInterrupt):
-        reduce_spans(data, partial(crawl, tmp_path), len, interrupt)
+        reduce_blocks(data, partial(crawl, tmp_path), len, interrupt)
     assert [path.name for path in tmp_path.iterdir()] == ["first"]
 
 

@@ -123,7 +123,7 @@ def personas():
 
 def with_archetypes(result, **columns):
     """The result with archetypes at the overall mean, except in these columns."""
-    A = np.tile(result.model.space.centre, (3, 1))
+    A = np.tile(result.model.feature_map.centre, (3, 1))
     for name, values in columns.items():
         A[:, result.feature_names.index(name.replace("_", "="))] = values
     return replace(result, archetypes=A)

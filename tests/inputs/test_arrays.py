@@ -42,7 +42,7 @@ def z(people):
 
 
 @pytest.fixture(autouse=True)
-def many_spans():
+def many_blocks():
     with dask.config.set({"fairaa.span-bytes": 1500, "fairaa.stream-bytes": 2000}):
         yield
 

@@ -43,10 +43,12 @@ def awkward_columns(X, seed):
     seed=st.integers(0, 99),
     kind=st.sampled_from(["numpy", "dask", "zarr", "csr", "csc"]),
     chunks=st.tuples(st.integers(9, 120), st.integers(4, 10)),
-    span_bytes=st.integers(800, 12_000),
+    block_bytes=st.integers(800, 12_000),
     weighted=st.booleans(),
 )
-def test_any_chunking_agrees_with_numpy(model, X, agrees, seed, kind, chunks, span_bytes, weighted):
+def test_any_chunking_agrees_with_numpy(
+    model, X, agrees, seed, kind, chunks, block_bytes, weighted
+):
     Y = awkward_columns(X, seed)
     w = np.random.default_rng(seed).integers(0, 4, len(X)) * 0.3 if weighted else None
     data = {
@@ -56,7 +58,7 @@ def test_any_chunking_agrees_with_numpy(model, X, agrees, seed, kind, chunks, sp
         "csr": lambda: scipy.sparse.csr_array(Y),
         "csc": lambda: scipy.sparse.csc_matrix(Y),
     }[kind]()
-    with dask.config.set({"fairaa.span-bytes": span_bytes}):
+    with dask.config.set({"fairaa.span-bytes": block_bytes}):
         agrees(describe(model, data, sample_weight=w), model.coefficients_, Y, w, 1e-7)
 
 

@@ -36,12 +36,12 @@ def kernel_model(X):
 @settings(max_examples=15)
 @given(
     chunks=st.tuples(st.integers(15, 240), st.integers(2, 4)),
-    span_bytes=st.integers(500, 9_000),
+    block_bytes=st.integers(500, 9_000),
     n=st.integers(1, 40),
 )
-def test_any_chunking_gives_the_same_rows(model, kernel_model, X, chunks, span_bytes, n):
+def test_any_chunking_gives_the_same_rows(model, kernel_model, X, chunks, block_bytes, n):
     twice = np.vstack([X, X])  # so that every distance is tied
-    with dask.config.set({"fairaa.span-bytes": span_bytes}):
+    with dask.config.set({"fairaa.span-bytes": block_bytes}):
         found, by_kernel = (
             nearest(x, da.from_array(twice, chunks), n) for x in (model, kernel_model)
         )

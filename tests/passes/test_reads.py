@@ -123,14 +123,14 @@ def test_chunks_without_a_file_are_counted(tmp_path, compressors):
 
 
 @pytest.mark.parametrize("params", [{}, {"standardize": True}, {"max_leak": 0.1}, {"trim": 0.01}])
-def test_long_spans_spare_the_read_for_the_far_rows(params):
+def test_long_blocks_spare_the_read_for_the_far_rows(params):
     x, z = mixture(30_000, 4, groups=2)
 
-    def fit(span_rows):
+    def fit(block_rows):
         settings = {"fairaa.far-rows": 100, "fairaa.span-bytes": 32 * 3_000}
         with dask.config.set(settings):
             model = FairAA(3, equalize="means", n_init=1, random_state=0, **params)
-            return model.fit(da.from_array(x, (span_rows, 4)), sensitive_features=z)
+            return model.fit(da.from_array(x, (block_rows, 4)), sensitive_features=z)
 
     long, short = fit(6_000), fit(3_000)
     assert long.n_passes_ == short.n_passes_ - 1

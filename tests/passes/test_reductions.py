@@ -10,8 +10,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fairaa_dask.inputs.adapters import as_data
+from fairaa_dask.numerics.feature_maps import LinearMap, Scaling
 from fairaa_dask.numerics.model import Fairness, Model
-from fairaa_dask.numerics.spaces import LinearSpace, Scaling
 from fairaa_dask.passes.attributes import summarise_attributes
 from fairaa_dask.passes.farthest import FarCandidatesScan, FarthestRowsScan
 from fairaa_dask.passes.reader import Reader
@@ -28,7 +28,7 @@ X, z = mixture(N, D, K, groups=3)
 X += 1e4
 w = np.random.default_rng(1).integers(4, size=N).astype(float)
 MEAN = np.average(X, axis=0, weights=w)
-SPACE = LinearSpace(MEAN, np.array([1.0, 2.0, 0.5, 1.0]))
+SPACE = LinearMap(MEAN, np.array([1.0, 2.0, 0.5, 1.0]))
 FITTED = (X - MEAN) * SPACE.factor
 
 
@@ -42,8 +42,8 @@ chunkings = st.tuples(cuts(N), cuts(D), cuts(N), cuts(N), st.sampled_from([64, 6
 
 
 def read(chunking, make_scans, values=X):
-    rows, columns, z_rows, w_rows, span_bytes = chunking
-    with dask.config.set({"fairaa.span-bytes": span_bytes}):
+    rows, columns, z_rows, w_rows, block_bytes = chunking
+    with dask.config.set({"fairaa.span-bytes": block_bytes}):
         data = as_data(
             da.from_array(values, (rows, columns)),
             da.from_array(z, (z_rows,)),
@@ -102,10 +102,12 @@ def test_no_row_beyond_the_far_candidates_exceeds_their_bound(chunking, standard
     (candidates, moments), _ = read(
         chunking, lambda _: [FarCandidatesScan(scaling, size), MomentsScan.of_columns()], x
     )
-    space = scaling.space(moments)
-    distances = np.sqrt(np.nansum(np.square((x - space.centre) * space.factor), axis=1)) * (w > 0)
-    assert np.delete(distances, candidates.rows.ids).max() <= candidates.radius_in(space)
-    if found := FarthestRowsScan(space, size, 0.0).among(candidates):
+    feature_map = scaling.feature_map(moments)
+    distances = np.sqrt(
+        np.nansum(np.square((x - feature_map.centre) * feature_map.factor), axis=1)
+    ) * (w > 0)
+    assert np.delete(distances, candidates.rows.ids).max() <= candidates.radius_in(feature_map)
+    if found := FarthestRowsScan(feature_map, size, 0.0).among(candidates):
         assert found.rows.ids.tolist() == sorted(np.argsort(-distances)[:size])
 
 

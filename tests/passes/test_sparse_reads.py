@@ -55,8 +55,8 @@ def test_a_slab_with_a_gap_is_dense():
     assert read(holed)[0][-1] == 0
 
 
-def test_spans_follow_the_non_zeros():
+def test_blocks_follow_the_non_zeros():
     uneven = csr_array(X.toarray() * (np.arange(300) < 100)[:, None])
-    edges = np.array(Data(row_array(uneven), span_bytes=2400).edges)
+    edges = np.array(Data(row_array(uneven), block_bytes=2400).edges)
     assert np.diff(uneven.indptr[edges]).max() <= 200
     assert edges[-2] < 100 < edges[-1] == 300

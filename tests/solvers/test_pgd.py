@@ -28,7 +28,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 PGD = {"solver": "pgd", "random_state": 0, "n_init": 2}
 PASSES = {"fairaa.sample-rows": 100}
-SPANS = {**PASSES, "fairaa.span-bytes": 4000}
+BLOCKS = {**PASSES, "fairaa.span-bytes": 4000}
 
 
 def mixtures(n=400, d=4, seed=0):
@@ -134,7 +134,7 @@ def test_options_mean_what_they_do_to_the_default_solver(settings, attributes):
     if "missing" in settings:
         rows[[3, *range(100, 230)], 1] = np.nan
     rows = da.from_array(rows, ((110, 120, 0, 170), 2))
-    with dask.config.set(SPANS):
+    with dask.config.set(BLOCKS):
         model, default = (
             FairAA(3, fairness=0.3, **settings, **solver).fit(rows, sensitive_features=attributes)
             for solver in ({"max_iter": 30, **PGD}, {"random_state": 0})
@@ -234,7 +234,7 @@ def test_threads_and_a_cluster_give_the_same_bits(tmp_path):
         return model.fit(source, sensitive_features=groups)
 
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
-    with dask.config.set(SPANS):
+    with dask.config.set(BLOCKS):
         threaded = fit()
         with Client(processes=False, n_workers=2, threads_per_worker=1, **local):
             clustered = fit()

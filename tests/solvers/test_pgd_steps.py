@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import brentq
 
 from fairaa_dask.numerics.design import Design
+from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.numerics.model import Fairness
 from fairaa_dask.numerics.products import onto_simplex
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.passes import gradient_steps
 from fairaa_dask.passes.gradient_steps import InMemory, LostSError, SFolder
 from fairaa_dask.solvers import pgd
@@ -60,8 +60,8 @@ def test_an_iteration_is_the_papers_pair_of_steps(K, monkeypatch):
 
     rows = Rows(np.arange(n), X, z[:, None].astype(float), np.ones(n))
     design = Design((3,), n, members.mean(axis=1), members.var(axis=1), np.ones(3))
-    space = LinearSpace(np.zeros(5), np.ones(5))
-    f = pgd.Objective(space, Fairness(design), lam, gram.trace(), entering=32, support=n)
+    feature_map = LinearMap(np.zeros(5), np.ones(5))
+    f = pgd.Objective(feature_map, Fairness(design), lam, gram.trace(), entering=32, support=n)
     state = pgd.GradientState(rows[:K], np.eye(K), C @ X, lam * Z @ S, 0.0, alpha=0.01, beta=0.01)
     state = pgd.over(rows, pgd.iteration(f, state, InMemory(S), InMemory(np.empty_like(S))))
 
@@ -80,16 +80,16 @@ def test_an_iteration_is_the_papers_pair_of_steps(K, monkeypatch):
 
 @settings(max_examples=10, deadline=None, derandomize=True)
 @given(st.sets(st.integers(1, 29), max_size=3), st.sets(st.integers(0, 29), min_size=1))
-def test_a_stored_S_returns_what_any_spans_wrote(tmp_path_factory, cuts, kept):
+def test_a_stored_S_returns_what_any_blocks_wrote(tmp_path_factory, cuts, kept):
     edges, ids = [0, *sorted(cuts), 30], np.array(sorted(kept))
     folder = s_folder(tmp_path_factory.mktemp("S"), edges)
     S = np.random.default_rng(0).random((30, 2))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gradient_steps, "_CHUNK_VALUES", 14)
         generation = folder.create(1, 2)
-    for span in reversed(np.split(ids, np.searchsorted(ids, edges[1:-1]))):
+    for block in reversed(np.split(ids, np.searchsorted(ids, edges[1:-1]))):
         cursor = generation.cursor()
-        for part in np.array_split(span, 2):
+        for part in np.array_split(block, 2):
             cursor.write(part, S[part])
         cursor.flush()
     assert_array_equal(folder.open(1).cursor().read(ids), S[ids])

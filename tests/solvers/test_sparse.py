@@ -83,8 +83,8 @@ def test_a_wide_fit_is_exact_and_as_good_as_a_descent_in_all_columns(config, for
 def test_a_seed_fixes_a_sparse_fit_and_no_slab_is_made_dense(monkeypatch):
     kinds, slabs = set(), Decoder.slabs
 
-    def recorded(decoder, span):
-        for rows in slabs(decoder, span):
+    def recorded(decoder, block):
+        for rows in slabs(decoder, block):
             kinds.add(rows.sparse)
             yield rows
 

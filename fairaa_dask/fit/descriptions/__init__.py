@@ -87,7 +87,7 @@ def legend(result: FitResult) -> str:
     )
     if result.log:
         text += " “Typical” is that mean taken on a log scale, where large values count for less."
-    if (recipe := result.provenance.recipe) and (known := recipe.descriptions):
+    if (encoder := result.provenance.encoder) and (known := encoder.descriptions):
         named = dict.fromkeys(x.variable for each in descriptions(result) for x in each.traits)
         text += "".join(f" {name} is {shown(known[name])}." for name in named if name in known)
     return text

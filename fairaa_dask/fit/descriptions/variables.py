@@ -14,9 +14,9 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.fit.descriptions.numbers import decimals_for, decimals_of, pair_texts
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.attributes import Label
+from fairaa_dask.inputs.encoder import fold, unlogged
 from fairaa_dask.inputs.encoder.selection import selected
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.recipe import fold, unlogged
 from fairaa_dask.numerics.design import reciprocal
 
 _RIVAL = 0.5
@@ -56,8 +56,10 @@ class Variables:
     """The variables of a result, which compare its archetypes with all the rows."""
 
     def __init__(self, result: FitResult) -> None:
-        self.result, recipe = result, result.provenance.recipe
-        categorical = list(zip(recipe.categorical, recipe.one_hot, strict=True)) if recipe else []
+        self.result, encoder = result, result.provenance.encoder
+        categorical = (
+            list(zip(encoder.categorical, encoder.one_hot, strict=True)) if encoder else []
+        )
         self._blocks = {each.column: np.r_[block] for each, block in categorical}
         self._categories = {
             int(j): (each.column, label)
@@ -65,7 +67,7 @@ class Variables:
             for j, label in zip(np.r_[block], each.labels, strict=True)
         }
         self._log = result.log
-        self._A, self._mean = result.archetypes_as_read, result.model.space.linear.centre
+        self._A, self._mean = result.archetypes_as_read, result.model.feature_map.linear.centre
         self._deviations = _deviations(result)
 
     @cached_property
@@ -170,11 +172,11 @@ def _deviations(result: FitResult) -> np.ndarray:
     """
     if result.deviations is not None:
         return result.deviations
-    A, space = result.archetypes_as_read, result.model.space.linear
-    ranges = np.nan_to_num(np.ptp(np.vstack([A, space.centre]), axis=0))
-    ranges[ranges <= 1e-12 * np.abs(space.centre)] = 0  # the rounding of a constant
+    A, feature_map = result.archetypes_as_read, result.model.feature_map.linear
+    ranges = np.nan_to_num(np.ptp(np.vstack([A, feature_map.centre]), axis=0))
+    ranges[ranges <= 1e-12 * np.abs(feature_map.centre)] = 0  # the rounding of a constant
     if result.spec.params["standardize"]:
-        return np.where(ranges > 0, space.units, 0)
+        return np.where(ranges > 0, feature_map.units, 0)
     if result.summary is None:
         return ranges / 2
     # Take the summary's features as normally distributed. It left the others out as less telling.

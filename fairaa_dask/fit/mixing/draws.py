@@ -12,8 +12,8 @@ import pandas as pd
 from fairaa_dask.errors import DataWarning
 from fairaa_dask.inputs.arrays import LoadedPiece, RowArray, SlicedArray
 from fairaa_dask.inputs.data import Data, numbers
+from fairaa_dask.inputs.encoder import DECLARED_ID, ROW_NUMBERS
 from fairaa_dask.inputs.labels import is_unnamed_index
-from fairaa_dask.inputs.recipe import DECLARED_ID, ROW_NUMBERS
 from fairaa_dask.inputs.row_keys import RowKeys, VerbatimRowKeys
 from fairaa_dask.mixers.ties import values_identify
 from fairaa_dask.numerics.mixing.draws import NO_KEY, RowDraws

@@ -123,9 +123,9 @@ class _Hider:
         self.sample = replace(prepared.sample.weighted, trimmed=None)
         self._people = self._draws.keys(self.sample)
         self._on_X: dict[tuple[str, bytes], Reading | None] = {}
-        masked = np.isnan(prepared.core.space.linear.centre)
+        masked = np.isnan(prepared.core.feature_map.linear.centre)
         self.has_gaps = (
-            prepared.core.space.linear.ignores_gaps
+            prepared.core.feature_map.linear.ignores_gaps
             and prepared.moments.columns.absent[~masked].any()
         )
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from fairaa_dask.fit.result import Fitted
 from fairaa_dask.mixers.sums import ResidualScan
-from fairaa_dask.numerics.spaces import LinearSpace
+from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.passes.reader import MemoryReader, Reader
 
 _RESOLVED_SHARE = 1e-7
@@ -23,7 +23,7 @@ def with_exact_errors(
     coarse = {
         i: ResidualScan(each.model)
         for i, each in enumerate(fits)
-        if isinstance(each.model.space, LinearSpace) and each.rss < _RESOLVED_SHARE * tss
+        if isinstance(each.model.feature_map, LinearMap) and each.rss < _RESOLVED_SHARE * tss
     }
     if coarse:
         errors = reader.scan([*coarse.values()], "score", "summing the residuals")

@@ -17,7 +17,7 @@ from fairaa_dask.fit.options.stages import (
     RunOptions,
 )
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.recipe import logged
+from fairaa_dask.inputs.encoder import logged
 from fairaa_dask.numerics.kernels import CALLABLE
 
 __all__ = [
@@ -87,17 +87,17 @@ class Spec:
         A table has defaults of its own, unless it was read without inferring anything. The gaps
         of a table that was read with `missing="mean"` are filled.
         """
-        params, recipe = dict(self.params), data.provenance.recipe
-        usual = {"missing": "ignore" if recipe and not needs_whole_rows(params) else "error"}
-        if recipe and not self.encoder.standardize:
+        params, encoder = dict(self.params), data.provenance.encoder
+        usual = {"missing": "ignore" if encoder and not needs_whole_rows(params) else "error"}
+        if encoder and not self.encoder.standardize:
             # The chi-squared kernel compares counts, and takes no negative value.
             counts = self.core.kernel and self.core.kernel.function == "chi2"
             usual["scale"] = "none" if counts else "auto"
         chosen = dict(usual)
-        if recipe and not recipe.infers and "scale" in usual:
+        if encoder and not encoder.infers and "scale" in usual:
             chosen["scale"] = "none"
-        if recipe and recipe.missing != "ignore":
-            chosen["missing"] = recipe.missing
+        if encoder and encoder.missing != "ignore":
+            chosen["missing"] = encoder.missing
         unset = [name for name in chosen if params[name] is None]
         params |= {name: chosen[name] for name in unset}
         if data.provenance.has_gaps and params["missing"] != "ignore":

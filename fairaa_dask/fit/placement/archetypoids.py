@@ -10,7 +10,7 @@ from fairaa_dask.fit.placement.hull import InHull
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import FitResult, Fitted
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.recipe import logged
+from fairaa_dask.inputs.encoder import logged
 from fairaa_dask.passes.archetypoids import NumberedRowsScan
 from fairaa_dask.passes.reader import Reader
 from fairaa_dask.solvers import Solver, archetypoids
@@ -41,7 +41,7 @@ class OnRows(InHull):
             return results
         source, points = prepared.source, [each.solution.point for each in fits]
         given = Reader(
-            replace(reader.data, log=()), source.attributes, reader.progress, source.policy
+            replace(reader.data, log=()), source.attributes, reader.progress, source.row_filter
         )
         scans = [NumberedRowsScan(point.C.indices) for point in points]
         found, exact = given.scan(scans, "score", "fetching the archetypoids' rows"), []

@@ -10,14 +10,14 @@ from fairaa_dask.fit.options import Spec
 from fairaa_dask.fit.preparation.outliers import FoundOutliers
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.numerics.feature_maps import FeatureMap, LinearMap
 from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.model import Fairness, Predictor, predicted_design
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace, Space
-from fairaa_dask.passes.outliers import TrimmingPolicy
-from fairaa_dask.passes.reader import MissingPolicy, Reader, SpanChecksums
+from fairaa_dask.passes.outliers import TrimmingFilter
+from fairaa_dask.passes.reader import BlockChecksums, Reader, RowFilter
 from fairaa_dask.progress import Progress
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import BaseSample, Budget
@@ -28,8 +28,8 @@ class SurveyedSource:
     """What a later read needs to go on from the first ones."""
 
     attributes: tuple[Attribute, ...]
-    policy: MissingPolicy
-    checksums: SpanChecksums
+    row_filter: RowFilter
+    checksums: BlockChecksums
     reads: int
     """The reads of X so far."""
     n_rows: int
@@ -79,7 +79,7 @@ class RandomSample:
 class CoreInputs:
     """The space in which the solver measures the error, and what stands for Z in a blind model."""
 
-    space: Space
+    feature_map: FeatureMap
     tss: float
     captured: float | None
     """The share of a kernel's variance that the landmarks span."""
@@ -125,20 +125,20 @@ class Prepared:
     @cached_property
     def base(self) -> BaseSample:
         """The sample that the solvers work on between passes."""
-        sample, moments, space = self.sample, self.moments, self.core.space
+        sample, moments, feature_map = self.sample, self.moments, self.core.feature_map
         observed = moments.attributes.design(balanced=True)
         base = BaseSample.of(
-            sample.rows, sample.probabilities, sample.far, space, observed, moments.n_weighted
+            sample.rows, sample.probabilities, sample.far, feature_map, observed, moments.n_weighted
         )
-        if isinstance(space, LinearSpace):
-            return base.calibrated(moments.columns.squares * space.factor**2)
+        if isinstance(feature_map, LinearMap):
+            return base.calibrated(moments.columns.squares * feature_map.factor**2)
         return base
 
     def reader(self, data: Data, progress: Progress) -> Reader:
         """A reader that goes on from these reads, and checks that `data` have not changed."""
         source = self.source
-        policy = TrimmingPolicy.around(source.policy, self.outliers.rule)
-        return Reader(data, source.attributes, progress, policy, source.checksums, source.reads)
+        row_filter = TrimmingFilter.around(source.row_filter, self.outliers.rule)
+        return Reader(data, source.attributes, progress, row_filter, source.checksums, source.reads)
 
     def problem(self, spec: Spec) -> Problem:
         """The optimisation problem of one model on these data."""
@@ -153,7 +153,7 @@ class Prepared:
             tss=self.core.tss,
             fairness=fairness,
             lam=lam,
-            init=self.core.space.embed(init) if isinstance(init, np.ndarray) else init,
+            init=self.core.feature_map.embed(init) if isinstance(init, np.ndarray) else init,
             n_init=core.n_init,
             max_iter=core.max_iter,
             tol=core.tol,

@@ -7,18 +7,18 @@ import numpy as np
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit.options import Spec
+from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.numerics.kernels import (
     PRECOMPUTED,
     SHIFT_FREE,
     Kernel,
-    KernelSpace,
+    KernelMap,
     check_symmetric,
     choose_landmarks,
     inverse_root,
     kernel_inputs,
 )
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace
 from fairaa_dask.passes.reader import MemoryReader, Reader
 from fairaa_dask.passes.statistics import ColumnStatistics, TraceScan
 
@@ -39,15 +39,15 @@ def default_landmarks(n: int) -> int:
     return n if n <= _EXACT_ROWS else _LANDMARKS
 
 
-def kernel_space(
+def kernel_map(
     spec: Spec,
     seed: int,
-    inputs: LinearSpace,
+    inputs: LinearMap,
     sample: Rows,
     far: Rows,
     statistics: ColumnStatistics,
     reader: Reader | MemoryReader,
-) -> tuple[KernelSpace, float, float]:
+) -> tuple[KernelMap, float, float]:
     """Choose the landmarks, and centre the kernel with one read.
 
     Return the space, the kernel's total variance, and the share of it that the space holds. The
@@ -70,16 +70,16 @@ def kernel_space(
     else:
         landmarks = kernel_inputs(inputs, centred, chosen.X)
         basis = inverse_root(kernel(landmarks, landmarks))
-    space = KernelSpace(np.zeros(len(basis)), inputs, centred, kernel, landmarks, basis)
-    lost = _mean_missed(space, sample, chosen, complete=len(sample) == statistics.rows)
+    feature_map = KernelMap(np.zeros(len(basis)), inputs, centred, kernel, landmarks, basis)
+    lost = _mean_missed(feature_map, sample, chosen, complete=len(sample) == statistics.rows)
 
-    [sums] = reader.scan([TraceScan(space)], "scout", "centring the kernel")
+    [sums] = reader.scan([TraceScan(feature_map)], "scout", "centring the kernel")
     weight = statistics.attributes.weight
-    space = replace(space, centre=sums[:-1] / weight)
-    mean = space.push(space.centre)
+    feature_map = replace(feature_map, centre=sums[:-1] / weight)
+    mean = feature_map.push(feature_map.centre)
     tss = float(sums[-1] - weight * mean @ mean)
     if statistics.columns.constant.all():
-        return space, 0.0, 1.0
+        return feature_map, 0.0, 1.0
     if tss <= _LEAST_VARIANCE * sums[-1]:
         raise InputError(
             "The kernel cannot tell the rows apart: its values for different rows agree to nine "
@@ -94,7 +94,7 @@ def kernel_space(
             DataWarning,
             stacklevel=2,
         )
-    return space, tss, captured
+    return feature_map, tss, captured
 
 
 def _precomputed_basis(rows: Rows, chosen: Rows) -> np.ndarray:
@@ -109,7 +109,7 @@ def _precomputed_basis(rows: Rows, chosen: Rows) -> np.ndarray:
     return basis
 
 
-def _mean_missed(space: KernelSpace, sample: Rows, chosen: Rows, *, complete: bool) -> float:
+def _mean_missed(feature_map: KernelMap, sample: Rows, chosen: Rows, *, complete: bool) -> float:
     """The mean of k(x, x) − ‖φ(x)‖², which no positive semi-definite kernel makes negative.
 
     The landmarks miss nothing of themselves, so they would flatter a sample that holds them.
@@ -117,8 +117,8 @@ def _mean_missed(space: KernelSpace, sample: Rows, chosen: Rows, *, complete: bo
     others = sample[~np.isin(sample.ids, chosen.ids)]
     if not complete and len(others):
         sample = others[np.arange(0, len(others), -(-len(others) // _CAPTURE_ROWS))]
-    lengths = space.diagonal(sample.X, sample.ids)
-    missed = lengths - np.square(space.embed(sample.X)).sum(axis=1)
+    lengths = feature_map.diagonal(sample.X, sample.ids)
+    missed = lengths - np.square(feature_map.embed(sample.X)).sum(axis=1)
     if (missed < -0.01 * (np.abs(lengths) + np.abs(lengths).mean())).any():
         row = sample.ids[missed.argmin()]
         raise InputError(
@@ -129,7 +129,7 @@ def _mean_missed(space: KernelSpace, sample: Rows, chosen: Rows, *, complete: bo
 
 
 def _landmark_rows(
-    rows: Rows, inputs: LinearSpace, statistics: ColumnStatistics, count: int, seed: int
+    rows: Rows, inputs: LinearMap, statistics: ColumnStatistics, count: int, seed: int
 ) -> np.ndarray:
     """The positions in `rows` of `count` landmarks, among which every group has one."""
     groups = [

@@ -12,13 +12,13 @@ from fairaa_dask.fit.options import CoreOptions
 from fairaa_dask.fit.preparation.sampling import Drawn, Sampling
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.recipe import unlogged
+from fairaa_dask.inputs.encoder import unlogged
+from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.numerics.model import OutlierRule
 from fairaa_dask.numerics.moments import Moments
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace
-from fairaa_dask.passes.outliers import OutlierCounts, TrimmingPolicy
-from fairaa_dask.passes.reader import MissingPolicy, Reader
+from fairaa_dask.passes.outliers import OutlierCounts, TrimmingFilter
+from fairaa_dask.passes.reader import Reader, RowFilter
 from fairaa_dask.passes.sums import SumScan
 from fairaa_dask.records.outliers import OutlierCount, Outliers, WildEntry
 from fairaa_dask.solvers.outliers import outlier_rule
@@ -68,16 +68,18 @@ class OutlierSearch:
     """Decides on a sample which rows are outliers, and then draws the sample again without them."""
 
     options: CoreOptions
-    policy: MissingPolicy
+    row_filter: RowFilter
     """What a read does to the rows before any is set aside."""
     sampling: Sampling
     found: FoundOutliers = field(default_factory=FoundOutliers)
     _wild: list[np.ndarray] = field(default_factory=list)
 
-    def trims(self, drawn: Drawn, space_of: Callable[[Moments], LinearSpace]) -> bool:
+    def trims(self, drawn: Drawn, feature_map_of: Callable[[Moments], LinearMap]) -> bool:
         """Make the rule for the share `trim`, and tell whether there is one."""
         if trim := self.options.trim:
-            rule = outlier_rule(drawn.weighted, space_of, self.options.K, trim, self.sampling.seed)
+            rule = outlier_rule(
+                drawn.weighted, feature_map_of, self.options.K, trim, self.sampling.seed
+            )
             self.found = FoundOutliers(rule)
         return bool(trim)
 
@@ -93,7 +95,7 @@ class OutlierSearch:
     def draw_again(self, reader: Reader) -> tuple[Reader, Drawn]:
         """Return the reader that follows the rule, and its sample. That read counts outliers."""
         validation.check_outlier_name(reader.data)
-        reader = replace(reader, policy=TrimmingPolicy.around(self.policy, self.found.rule))
+        reader = replace(reader, row_filter=TrimmingFilter.around(self.row_filter, self.found.rule))
         counting = SumScan(OutlierCounts(tuple(each.levels for each in reader.attributes)))
         others = {"outliers": counting, **self.sampling.others}
         drawn = replace(self.sampling, others=others, title="setting outliers aside").draw(reader)

@@ -17,7 +17,7 @@ from fairaa_dask.fit.preparation import (
     RandomSample,
     SurveyedSource,
 )
-from fairaa_dask.fit.preparation.landmarks import default_landmarks, kernel_space
+from fairaa_dask.fit.preparation.landmarks import default_landmarks, kernel_map
 from fairaa_dask.fit.preparation.outliers import OutlierSearch
 from fairaa_dask.fit.preparation.sampling import Drawn, Sampling, first_read
 from fairaa_dask.fit.preparation.suspect_codes import warn_of_suspect_codes
@@ -26,11 +26,11 @@ from fairaa_dask.inputs.attributes.bands import check_bands, grouping_of, with_b
 from fairaa_dask.inputs.attributes.kinds import by_type, kinds_of
 from fairaa_dask.inputs.attributes.recodings import weights_without_copies
 from fairaa_dask.mixers.cells.gathering import GroupSizes
+from fairaa_dask.numerics.feature_maps import FeatureMap, LinearMap, Scaling
 from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.model import Predictor
 from fairaa_dask.numerics.moments import Moments
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.numerics.spaces import LinearSpace, Scaling, Space
 from fairaa_dask.passes.attributes import summarise_attributes
 from fairaa_dask.passes.farthest import FarCandidatesScan, FarthestRowsScan
 from fairaa_dask.passes.reader import MemoryReader, Reader, Scan
@@ -47,8 +47,8 @@ def prepare(reader: Reader, specs: Sequence[Spec], seed: int) -> Prepared:
     """
     survey = _Survey(reader, specs, seed)
     largest = max((spec.core for spec in specs), key=lambda core: core.K)
-    outliers = OutlierSearch(largest, survey.reader.policy, survey.sampling)
-    if outliers.trims(survey.drawn, survey.space_of):
+    outliers = OutlierSearch(largest, survey.reader.row_filter, survey.sampling)
+    if outliers.trims(survey.drawn, survey.feature_map_of):
         survey.adopt(*outliers.draw_again(survey.reader))
     survey.scout()
     while outliers.finds_wild_rows(survey.drawn, survey.far):  # wild rows can hide milder ones
@@ -61,7 +61,9 @@ def prepare(reader: Reader, specs: Sequence[Spec], seed: int) -> Prepared:
     assert reader.checksums is not None
     n_rows = reader.data.X.shape[0]
     return Prepared(
-        SurveyedSource(survey.attributes, outliers.policy, reader.checksums, reader.reads, n_rows),
+        SurveyedSource(
+            survey.attributes, outliers.row_filter, reader.checksums, reader.reads, n_rows
+        ),
         DataMoments(statistics.rows, statistics.columns, statistics.attributes),
         RandomSample(rows, drawn.probabilities, survey.far, survey.sampling.budget, seed),
         outliers.found,
@@ -134,10 +136,12 @@ class _Survey:
         )
         self.reader, self.drawn = reader, drawn
 
-    def space_of(self, columns: Moments) -> LinearSpace:
+    def feature_map_of(self, columns: Moments) -> LinearMap:
         """The scaled and centred columns, given their moments."""
-        space = self._scaling.space(columns, self._masked)
-        return space.ignoring_gaps() if self._spec.encoder.missing == "ignore" else space
+        feature_map = self._scaling.feature_map(columns, self._masked)
+        return (
+            feature_map.ignoring_gaps() if self._spec.encoder.missing == "ignore" else feature_map
+        )
 
     @property
     def _complete(self) -> bool:
@@ -153,13 +157,13 @@ class _Survey:
         drawn, statistics, sample = self.drawn, self.drawn.statistics, self.drawn.statistics.sample
         found, scans = dict(drawn.others), dict[str, Scan[Any]]()
         if not self._complete:
-            inputs, count = self.space_of(statistics.columns), self.sampling.budget.far
+            inputs, count = self.feature_map_of(statistics.columns), self.sampling.budget.far
             scans["far"] = farthest = FarthestRowsScan.beyond(inputs, sample, count)
             if "candidates" in found and (known := farthest.among(found["candidates"])):
                 found["far"] = known
         self._predictor: Predictor | None = None
         if self._spec.core.blind:
-            inputs = Scaling(True, self._usable).space(statistics.columns, self._masked)
+            inputs = Scaling(True, self._usable).feature_map(statistics.columns, self._masked)
             self._predictor = Predictor.fit(inputs, statistics.attributes.levels, drawn.weighted)
             scans["predictions"] = MomentsScan(self._predictor, takes_sparse=True)
         # Each further band would make a mixer's cells coarser.
@@ -187,15 +191,17 @@ class _Survey:
     def for_core(self) -> CoreInputs:
         """Return what the solver needs. A kernel's space takes one more read."""
         statistics, seed = self.drawn.statistics, self.sampling.seed
-        inputs, captured = self.space_of(statistics.columns), None
-        space: Space = inputs
+        inputs, captured = self.feature_map_of(statistics.columns), None
+        feature_map: FeatureMap = inputs
         squares = statistics.columns.squares * inputs.factor**2
         tss = float(squares[~statistics.columns.constant].sum())
         if self._spec.core.kernel:
-            space, tss, captured = kernel_space(
+            feature_map, tss, captured = kernel_map(
                 self._spec, seed, inputs, self.drawn.weighted, self.far, statistics, self._source
             )
-        return CoreInputs(space, tss, captured, self._predictor, self._found.get("predictions"))
+        return CoreInputs(
+            feature_map, tss, captured, self._predictor, self._found.get("predictions")
+        )
 
     def for_mixer(self) -> tuple[MixerInputs, Rows]:
         """Return what the mixers need, and the sample with the keys of their random numbers."""

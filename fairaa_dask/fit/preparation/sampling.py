@@ -9,7 +9,7 @@ import numpy as np
 from fairaa_dask.fit.options.stages import DROPPING
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import AttributeSummary
-from fairaa_dask.passes.reader import MissingPolicy, Reader, Scan
+from fairaa_dask.passes.reader import Reader, RowFilter, Scan
 from fairaa_dask.passes.statistics import ColumnStatistics, PoissonSampler, StatisticsScan
 from fairaa_dask.solvers.sample import Budget
 
@@ -76,19 +76,19 @@ def first_read(
     Return the reader for later reads, the draw, and the mask, of shape (d,).
     """
     n, d = reader.data.X.shape
-    policy = MissingPolicy(missing in DROPPING, keep_gaps=missing == "ignore")
+    row_filter = RowFilter(missing in DROPPING, keep_gaps=missing == "ignore")
     if not reader.data.mask_empty_columns:
-        reader = replace(reader, policy=policy)
+        reader = replace(reader, row_filter=row_filter)
         return reader, sampling.draw(reader), np.zeros(d, bool)
 
     # Until the mask is known, a gap cannot drop a row.
-    unknown = None if policy.keep_gaps else np.ones(d, bool)
-    reader = replace(reader, policy=replace(policy, masked=unknown))
+    unknown = None if row_filter.keep_gaps else np.ones(d, bool)
+    reader = replace(reader, row_filter=replace(row_filter, masked=unknown))
     drawn = sampling.once(reader)
     assert reader.checksums is not None
     absent, first_infinite = drawn.statistics.columns.absent, drawn.statistics.first_bad[1]
     masked = (absent == reader.checksums.counts.sum()) & (first_infinite > n)
-    reader = replace(reader, policy=replace(policy, masked=masked))
+    reader = replace(reader, row_filter=replace(row_filter, masked=masked))
     if missing == "drop" and absent[~masked].any():
         drawn = sampling.once(reader)
     return reader, sampling.enlarged(drawn, reader), masked

@@ -11,7 +11,7 @@ import numpy as np
 
 from fairaa_dask.errors import DataWarning, option
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.recipe import unlogged
+from fairaa_dask.inputs.encoder import unlogged
 from fairaa_dask.numerics.moments import stands_apart, wild_values
 
 _SURVEY_CODES = frozenset(

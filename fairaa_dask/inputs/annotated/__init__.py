@@ -16,10 +16,10 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.inputs import frames
 from fairaa_dask.inputs.annotated.matrices import SparseArray, matrix_rows
 from fairaa_dask.inputs.data import Data, Provenance
+from fairaa_dask.inputs.encoder import DECLARED_ID
 from fairaa_dask.inputs.feature_weights import table_weights
 from fairaa_dask.inputs.grids.labelled import Layout
 from fairaa_dask.inputs.labels import index_variables, with_identities
-from fairaa_dask.inputs.recipe import DECLARED_ID
 from fairaa_dask.inputs.values import attribute_column, named_attributes, weight_array, with_sources
 
 MAPPINGS = ("obsm", "layers")

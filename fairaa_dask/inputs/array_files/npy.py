@@ -19,7 +19,7 @@ def is_npy(path: str) -> bool:
 
 
 class NpyArray(FileArray):
-    """Stands for a .npy file. A task maps it anew for each span, so its pages do not pile up."""
+    """Stands for a .npy file. A task maps it anew for each block, so its pages do not pile up."""
 
     def _open(self) -> AbstractContextManager[np.memmap]:
         return nullcontext(np.lib.format.open_memmap(self.path, mode="r"))

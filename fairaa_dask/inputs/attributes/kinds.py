@@ -13,7 +13,7 @@ import pandas as pd
 
 from fairaa_dask.errors import InputError, option
 from fairaa_dask.inputs.attributes import Label
-from fairaa_dask.inputs.recipe import fold
+from fairaa_dask.inputs.encoder import fold
 from fairaa_dask.limits import MAX_GROUPS
 
 KINDS = ("auto", "groups", "continuous")

@@ -13,8 +13,8 @@ import pandas as pd
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.attributes import Attribute, is_unnamed
+from fairaa_dask.inputs.encoder import fold
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.limits import MAX_GROUPS
 from fairaa_dask.numerics.rows import Rows
 

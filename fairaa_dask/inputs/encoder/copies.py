@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from fairaa_dask.inputs.attributes.recodings import Recodings, comparable, copy_reason
+from fairaa_dask.inputs.encoder import FILE
 from fairaa_dask.inputs.encoder.entries import Entries
 from fairaa_dask.inputs.encoder.plan import Plan
-from fairaa_dask.inputs.recipe import FILE
 
 
 class AttributeCopies:

@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fairaa_dask.inputs.encoder import ROUNDING
 from fairaa_dask.inputs.encoder.statistics import NumberStatistics, is_nines
 from fairaa_dask.inputs.encoder.table import Table
-from fairaa_dask.inputs.recipe import ROUNDING
 
 MAX_GUESSED_CATEGORIES = 100
 """Text with more labels is taken for categories only if it is named, as each becomes a column."""

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fairaa_dask.errors import option
+from fairaa_dask.inputs.encoder import Encoder
 from fairaa_dask.inputs.encoder.defaults import holds_categories, seems_survey_weight
 from fairaa_dask.inputs.encoder.entries.labels import label_key
 from fairaa_dask.inputs.encoder.plan import TEXT
@@ -17,7 +18,6 @@ from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.encoder.statistics import is_nines
 from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.encoder.wording import counted, listed, marker_advice, shown
-from fairaa_dask.inputs.recipe import Recipe
 from fairaa_dask.numerics.moments import stands_apart
 
 _WITH_UNIT = re.compile(r"[+-]?[0-9]+([.,][0-9]+\s?|\s)[^\s0-9]{1,8}|[0-9]+(cm|mm|m|kg|g|lbs?)")
@@ -28,7 +28,7 @@ _FEW_NAMES = 4
 """More names than this make a setting too long to spell out."""
 
 
-def default_notes(scan: TableScan, recipe: Recipe) -> Iterator[str]:
+def default_notes(scan: TableScan, encoder: Encoder) -> Iterator[str]:
     """Say what the defaults made of the values and the labels, and how to undo it."""
     plan = scan.plan
     if plan.has_only_text:
@@ -50,8 +50,8 @@ def default_notes(scan: TableScan, recipe: Recipe) -> Iterator[str]:
                 f"In {name!r}, counted {listed(merged[0][1:], 3)} as {shown(merged[0][0])}{more}. "
                 f"{option('as_is', [name])} keeps them apart."
             )
-    if recipe.constant:
-        yield f"Only rounding varies in {listed(recipe.constant)}, which counts as constant."
+    if encoder.constant:
+        yield f"Only rounding varies in {listed(encoder.constant)}, which counts as constant."
 
 
 def column_hints(scan: TableScan, tables: Sequence[Table]) -> Iterator[str]:

@@ -7,8 +7,8 @@ from typing import Any, Self, get_args
 
 from fairaa_dask.errors import InputError, option
 from fairaa_dask.inputs.attributes.kinds import KindSetting
+from fairaa_dask.inputs.encoder import Missing, Unseen
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.recipe import Missing, Unseen
 
 _LISTS = ("names", "columns", "exclude", "categorical", "as_is", "sensitive")
 

@@ -8,6 +8,7 @@ from itertools import chain
 
 from fairaa_dask.errors import DataWarning, InputError, option
 from fairaa_dask.inputs.attributes.kinds import kinds_of
+from fairaa_dask.inputs.encoder import FILE, Encoder, Missing, fold
 from fairaa_dask.inputs.encoder.defaults import IdKind, holds_categories, id_kind
 from fairaa_dask.inputs.encoder.entries.labels import label_key
 from fairaa_dask.inputs.encoder.entries.numbers import EntryCounts
@@ -15,7 +16,6 @@ from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import selected
 from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.recipe import FILE, Missing, Recipe, fold
 
 TEXT = "text"
 """The reason for which a column of words, dates or lists is left out."""
@@ -220,16 +220,16 @@ def _not_everywhere(tables: Sequence[Table], names: list[str], numeric: set[str]
     return {name: f"not in {table}" for name, table in lacking.items()}
 
 
-def plan_from_recipe(
-    tables: Sequence[Table], options: TableOptions, recipe: Recipe, need_sensitive: bool
+def plan_from_encoder(
+    tables: Sequence[Table], options: TableOptions, encoder: Encoder, need_sensitive: bool
 ) -> Plan:
-    """Assign the roles that a recipe remembers, and refuse options that change the features."""
+    """Assign the roles that an encoder remembers, and refuse options that change the features."""
     columns = _column_order(tables)
-    _check_same_features(tables, options, recipe)
-    features = {_find(tables, name, "the model") for name in recipe.columns}
+    _check_same_features(tables, options, encoder)
+    features = {_find(tables, name, "the model") for name in encoder.columns}
     others = [name for name in columns if name not in features]
-    sensitive = _attribute_columns(tables, options, recipe) if need_sensitive else []
-    identity = _find(tables, options.id, "`id`") if options.id else recipe.id
+    sensitive = _attribute_columns(tables, options, encoder) if need_sensitive else []
+    identity = _find(tables, options.id, "`id`") if options.id else encoder.id
     if identity and not all(identity in table for table in tables):
         identity = None
     # Weights shape a fit, but not a row's own result, so the remembered ones are not read.
@@ -238,29 +238,31 @@ def plan_from_recipe(
     reasons = {fold(name): reason for name, reason in roles.items() if name}
     as_is = {_spelled(tables, name) or name for name in selected(options.as_is, columns)}
     return Plan(
-        options=replace(options, infers=recipe.infers),
+        options=replace(options, infers=encoder.infers),
         columns=columns,
-        numeric=list(recipe.numeric),
-        ordinal=recipe.ordinal,
-        categorical=[column.column for column in recipe.categorical],
-        as_is={*recipe.as_is, *as_is},
+        numeric=list(encoder.numeric),
+        ordinal=encoder.ordinal,
+        categorical=[column.column for column in encoder.categorical],
+        as_is={*encoder.as_is, *as_is},
         sensitive=sensitive,
         id=identity,
-        id_is_declared=bool(options.id) or recipe.id_is_declared,
+        id_is_declared=bool(options.id) or encoder.id_is_declared,
         weights=weights,
-        missing=options.missing or recipe.missing,
-        writes_all_rows=(options.missing or recipe.missing) == "ignore",
-        units=recipe.units,
-        no_data={x: code for x, code in recipe.no_data.items() if _spelled(tables, x) not in as_is},
+        missing=options.missing or encoder.missing,
+        writes_all_rows=(options.missing or encoder.missing) == "ignore",
+        units=encoder.units,
+        no_data={
+            x: code for x, code in encoder.no_data.items() if _spelled(tables, x) not in as_is
+        },
         left_out={x: reasons.get(fold(x), "not a feature of the model") for x in others},
     )
 
 
 def _attribute_columns(
-    tables: Sequence[Table], options: TableOptions, recipe: Recipe
+    tables: Sequence[Table], options: TableOptions, encoder: Encoder
 ) -> list[str | None]:
-    """Find the column for each of the recipe's attributes, in the recipe's order."""
-    known = [attribute.column for attribute in recipe.sensitive]
+    """Find the column for each of the encoder's attributes, in the encoder's order."""
+    known = [attribute.column for attribute in encoder.sensitive]
     given = [*selected(options.sensitive, tables[0].names), *[None] * options.sensitive_from_file]
     keys, known_keys = ([name and fold(name) for name in names] for names in (given, known))
     renamed = [name for name, key in zip(given, keys, strict=True) if key not in known_keys]
@@ -274,7 +276,7 @@ def _attribute_columns(
             name if key in keys else renamed.pop(0)
             for name, key in zip(known, known_keys, strict=True)
         ]
-        for name, own in zip(known, recipe.sensitive, strict=True):
+        for name, own in zip(known, encoder.sensitive, strict=True):
             if name and own.column and name != own.column:
                 message = f"The column {name!r} is taken for the model's attribute {own.column!r}."
                 warnings.warn(message, DataWarning, stacklevel=2)
@@ -282,8 +284,8 @@ def _attribute_columns(
     return [name and _find(tables, name, "the model", advice) for name in known]
 
 
-def _check_same_features(tables: Sequence[Table], options: TableOptions, recipe: Recipe) -> None:
-    """Refuse options that would add a feature to a recipe's, change one, or remove one."""
+def _check_same_features(tables: Sequence[Table], options: TableOptions, encoder: Encoder) -> None:
+    """Refuse options that would add a feature to an encoder's, change one, or remove one."""
 
     def keys(names: Iterable[str | None]) -> set[str]:
         return set(map(fold, _meant(tables, names)))
@@ -291,11 +293,11 @@ def _check_same_features(tables: Sequence[Table], options: TableOptions, recipe:
     def order(words: Sequence[str]) -> list[str]:
         return list(map(label_key, words))
 
-    features, one_hot = keys(recipe.columns), keys(each.column for each in recipe.categorical)
+    features, one_hot = keys(encoder.columns), keys(each.column for each in encoder.categorical)
     others = keys(
-        [*options.exclude, recipe.id, recipe.weights, *(x.column for x in recipe.sensitive)]
+        [*options.exclude, encoder.id, encoder.weights, *(x.column for x in encoder.sensitive)]
     )
-    orders = {fold(name): order(words) for name, words in recipe.ordinal.items()}
+    orders = {fold(name): order(words) for name, words in encoder.ordinal.items()}
     changes = {
         "columns": keys(options.columns) - features - others,
         "categorical": keys(options.categorical) - one_hot - others - {_AUTO},

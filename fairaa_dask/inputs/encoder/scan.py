@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from fairaa_dask.errors import InputError, option
 from fairaa_dask.inputs.attributes.kinds import kind_of
+from fairaa_dask.inputs.encoder import Categorical
 from fairaa_dask.inputs.encoder.copies import AttributeCopies
 from fairaa_dask.inputs.encoder.entries import Entries
 from fairaa_dask.inputs.encoder.entries.labels import Coder, LabelCounts, label_like
@@ -16,7 +17,6 @@ from fairaa_dask.inputs.encoder.plan import Plan
 from fairaa_dask.inputs.encoder.statistics import NumberStatistics
 from fairaa_dask.inputs.encoder.table import Batch, Table
 from fairaa_dask.inputs.encoder.wording import listed, marker_advice, shown
-from fairaa_dask.inputs.recipe import Categorical
 from fairaa_dask.limits import MAX_GROUPS
 
 
@@ -31,7 +31,7 @@ class Decoded:
     gaps: dict[str, np.ndarray]
     """For each of all those columns that has any, its missing values, as a mask (rows,)."""
     keep: np.ndarray
-    """The rows that the policy for missing values keeps, as a mask (rows,)."""
+    """The rows that the filter for missing values keeps, as a mask (rows,)."""
 
 
 class TableScan:

@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder import fold
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.recipe import fold
 
 
 def selected(wanted: Iterable[str], names: Sequence[str]) -> list[str]:

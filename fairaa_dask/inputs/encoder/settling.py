@@ -1,4 +1,4 @@
-"""Settling a table's recipe from what a scan counted, and refusing what cannot be fitted."""
+"""Settling a table's encoder from what a scan counted, and refusing what cannot be fitted."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,13 +9,20 @@ import numpy as np
 from fairaa_dask.errors import InputError, option
 from fairaa_dask.inputs.attributes import Label
 from fairaa_dask.inputs.attributes.kinds import by_type, is_continuous, kind_of
+from fairaa_dask.inputs.encoder import (
+    FILE,
+    ArrayNames,
+    Categorical,
+    EncodedAttribute,
+    Encoder,
+    Form,
+)
 from fairaa_dask.inputs.encoder.defaults import no_data_codes, rounded_constants
 from fairaa_dask.inputs.encoder.entries.labels import label_like, typed_labels
 from fairaa_dask.inputs.encoder.plan import TEXT, Plan
 from fairaa_dask.inputs.encoder.scan import TableScan, too_many_labels
 from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.recipe import FILE, ArrayNames, Categorical, Form, Recipe, RecipeAttribute
 from fairaa_dask.limits import MAX_GROUPS
 
 
@@ -102,7 +109,7 @@ def check_numbers(scan: TableScan, tables: Sequence[Table]) -> None:
         counts.refuse_doubts(name, scan.plan.units.get(name, ""), trusted=seen and is_whole)
 
 
-def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
+def make_encoder(scan: TableScan, tables: Sequence[Table]) -> Encoder:
     """Settle the features, their labels and their fill values from a finished scan."""
     plan, options = scan.plan, scan.plan.options
     categorical = [Categorical(x, _labels(scan, x, "categories")) for x in plan.categorical]
@@ -115,7 +122,7 @@ def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
     constant = rounded_constants(scan.statistics) & options.infers
     counts = zip(plan.numeric, scan.number_counts, strict=False)  # the weights come last
     used = dict.fromkeys([*plan.numeric, *plan.categorical])
-    recipe = Recipe(
+    encoder = Encoder(
         form=Form(
             options.encoding,
             options.sep,
@@ -147,11 +154,11 @@ def make_recipe(scan: TableScan, tables: Sequence[Table]) -> Recipe:
         value_labels={x: own for x in plan.numeric if (own := _value_labels(tables, plan, x))},
         order=tuple(name for name in plan.columns if name in used),
     )
-    features = recipe.features
+    features = encoder.features
     if len(set(features)) < len(features):
         twice = next(name for name in features if features.count(name) > 1)
         raise InputError(f"A category makes a second feature named {twice!r}. Rename one.")
-    return recipe
+    return encoder
 
 
 def _value_labels(tables: Sequence[Table], plan: Plan, name: str) -> dict[str, str]:
@@ -175,22 +182,22 @@ def dtype_of(tables: Sequence[Table], plan: Plan) -> str:
     return "float32" if single and not plan.categorical else "float64"
 
 
-def check_means(recipe: Recipe) -> None:
+def check_means(encoder: Encoder) -> None:
     """Refuse features without a finite mean."""
-    features = recipe.features
-    if empty := [x for x, mean in zip(features, recipe.fill, strict=True) if np.isnan(mean)]:
-        cause = "no values in rows whose weight is above 0" if recipe.weights else "no values"
+    features = encoder.features
+    if empty := [x for x, mean in zip(features, encoder.fill, strict=True) if np.isnan(mean)]:
+        cause = "no values in rows whose weight is above 0" if encoder.weights else "no values"
         raise InputError(f"There are {cause} in {listed(empty)}.")
-    if huge := [x for x, mean in zip(features, recipe.fill, strict=True) if np.isinf(mean)]:
+    if huge := [x for x, mean in zip(features, encoder.fill, strict=True) if np.isinf(mean)]:
         raise InputError(f"The values of {listed(huge)} are too large to add up. Rescale them.")
 
 
 def settled_attributes(
-    scan: TableScan, known: Sequence[RecipeAttribute]
-) -> tuple[RecipeAttribute, ...]:
+    scan: TableScan, known: Sequence[EncodedAttribute]
+) -> tuple[EncodedAttribute, ...]:
     """Decide the kind and the groups of each attribute, unless they are `known` from a fit."""
     columns, names = scan.plan.sensitive, ArrayNames()
-    known = known or [RecipeAttribute(names.take(x or FILE), x, "groups") for x in columns]
+    known = known or [EncodedAttribute(names.take(x or FILE), x, "groups") for x in columns]
     attributes = tuple(
         _attribute(scan, column, each.array) if each.kind == "groups" and not each.labels else each
         for column, each in zip(columns, known, strict=False)
@@ -206,11 +213,11 @@ def settled_attributes(
     return attributes
 
 
-def _attribute(scan: TableScan, column: str | None, array: str) -> RecipeAttribute:
+def _attribute(scan: TableScan, column: str | None, array: str) -> EncodedAttribute:
     """Decide an attribute's kind and groups. A `column` of None stands for the row's file."""
     if column is None:
         groups = (x for number, x in enumerate(scan.plan.file_groups) if scan.rows_by_table[number])
-        return RecipeAttribute(array, None, "groups", tuple(sorted(groups)))
+        return EncodedAttribute(array, None, "groups", tuple(sorted(groups)))
     options, seen, counted = scan.plan.options, scan.seen[column], scan.text_counts[column]
     kind = kind_of(options.sensitive_kind, column)
     # Bands such as 3+ or 1,000 are labels, so only true numbers count here.
@@ -224,8 +231,8 @@ def _attribute(scan: TableScan, column: str | None, array: str) -> RecipeAttribu
         counts[text if (label := label_like(example, text)) is None else label] += rows
     kind = by_type(kind, [column])[column] if not options.infers else kind
     if is_continuous(column, kind, None if seen.too_many else counts, floats=floats):
-        return RecipeAttribute(array, column, "continuous")
-    return RecipeAttribute(array, column, "groups", _labels(scan, column, "groups"))
+        return EncodedAttribute(array, column, "continuous")
+    return EncodedAttribute(array, column, "groups", _labels(scan, column, "groups"))
 
 
 def _labels(scan: TableScan, column: str, noun: str) -> tuple[Label, ...]:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from fairaa_dask.inputs.encoder import Encoder
 from fairaa_dask.inputs.encoder.wording import counted, listed
-from fairaa_dask.inputs.recipe import Recipe
 from fairaa_dask.storage.codec import to_json
 
 
@@ -23,7 +23,7 @@ class Conversion:
     missing: dict[str, int]
     """The count of missing values in each used column that has any."""
     unseen: dict[str, int]
-    """The count of categories that the recipe lacks, in each column that has any."""
+    """The count of categories that the encoder lacks, in each column that has any."""
     features: tuple[str, ...]
     sensitive: tuple[str, ...]
     """The names of the attributes' arrays."""
@@ -33,7 +33,7 @@ class Conversion:
     """All the columns, in the files' order, which the features do not keep."""
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
-    recipe: Recipe
+    encoder: Encoder
 
     def lines(self) -> list[str]:
         """Write the summary for a person, without the warnings."""
@@ -41,7 +41,7 @@ class Conversion:
             f"Read {counted(self.rows_read, 'row')} from {counted(len(self.files), 'file')}.",
             f"{counted(len(self.features), 'feature')}: {listed(self.features)}.",
         ]
-        for attribute in self.recipe.sensitive:
+        for attribute in self.encoder.sensitive:
             if attribute.array in self.sensitive:
                 groups = f"{counted(len(attribute.labels), 'group')}: {listed(attribute.labels)}"
                 name = repr(attribute.column) if attribute.column else "the file"
@@ -49,7 +49,7 @@ class Conversion:
         if self.missing:
             counts = listed(self.missing, write=lambda name: f"{name!r} {self.missing[name]:,}")
             lines.append(f"Missing values: {counts}.")
-        if self.rows_dropped and self.recipe.missing == "ignore":
+        if self.rows_dropped and self.encoder.missing == "ignore":
             unusable = counted(self.rows_dropped, "row")
             lines.append(
                 f"No mixture for {unusable} without an attribute, a weight or any feature."
@@ -62,8 +62,8 @@ class Conversion:
         return [*lines, *left_out_lines(self.left_out), *self.notes]
 
     def to_json(self) -> dict[str, Any]:
-        """Return everything but the recipe, which has a JSON form of its own."""
-        return {key: value for key, value in to_json(self).items() if key != "recipe"}
+        """Return everything but the encoder, which has a JSON form of its own."""
+        return {key: value for key, value in to_json(self).items() if key != "encoder"}
 
 
 def left_out_lines(left_out: Mapping[str, str]) -> list[str]:

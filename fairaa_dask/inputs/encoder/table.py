@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
+from fairaa_dask.inputs.encoder import fold
 from fairaa_dask.inputs.encoder.entries import Entries, Spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
-from fairaa_dask.inputs.recipe import fold
 
 HEAD_ROWS = 1_000
 """The first rows, by which a table is judged. More would mislead less often, and open slower."""

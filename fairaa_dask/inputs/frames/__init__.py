@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from fairaa_dask.errors import InputError, InputTypeError
+from fairaa_dask.inputs.encoder import fold
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.recipe import fold
 
 FIX_THE_ORDER = "Fix the order first, with df = df.persist() or by writing df to Parquet"
 

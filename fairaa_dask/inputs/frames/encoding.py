@@ -10,23 +10,22 @@ import pandas as pd
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.arrays import RowArray
-from fairaa_dask.inputs.encoder import notes
+from fairaa_dask.inputs.encoder import Categorical, EncodedAttribute, Encoder, fold, notes
 from fairaa_dask.inputs.encoder.entries import MARKERS, Spelling
 from fairaa_dask.inputs.encoder.entries.spellings import doubtful_markers, with_spelling
 from fairaa_dask.inputs.encoder.options import TableOptions
-from fairaa_dask.inputs.encoder.plan import Plan, plan_from_options, plan_from_recipe
+from fairaa_dask.inputs.encoder.plan import Plan, plan_from_encoder, plan_from_options
 from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.encoder.settling import (
     check_numbers,
     chosen_spellings,
     dtype_of,
-    make_recipe,
+    make_encoder,
     settled_scan,
 )
 from fairaa_dask.inputs.encoder.summary import left_out_lines, unseen_warning
 from fairaa_dask.inputs.frames.partitions import read_partitions
 from fairaa_dask.inputs.frames.table import Frame, FrameCoder, FrameTable
-from fairaa_dask.inputs.recipe import Categorical, Recipe, RecipeAttribute, fold
 from fairaa_dask.inputs.values import row_array
 from fairaa_dask.storage.locations import Location
 
@@ -45,23 +44,23 @@ class FrameEncoding:
     _reads: int = 0
 
     def encoded(
-        self, options: TableOptions | None, recipe: Recipe | None, ignore: Collection[Any]
+        self, options: TableOptions | None, encoder: Encoder | None, ignore: Collection[Any]
     ) -> Frame:
-        """Read the frame by a fit's `recipe`, or else by `options`, or else as it stands.
+        """Read the frame by a fit's `encoder`, or else by `options`, or else as it stands.
 
-        Unless there is a recipe, the columns in `ignore` are no features.
+        Unless there is an encoder, the columns in `ignore` are no features.
         """
         beside = {*self.attributes, *self.weights, *self.ids}
         dtypes = self.frame.dtypes[[label not in beside for label in self.frame.columns]]
         # A sparse matrix has one unit, as any array has.
-        is_table = options and (recipe or (len(dtypes) and not _is_sparse(dtypes)))
+        is_table = options and (encoder or (len(dtypes) and not _is_sparse(dtypes)))
         counts = Counter(str(x) for x in self.frame.columns if is_table or x in beside)
         if twice := [name for name, count in counts.items() if count > 1]:
             raise InputError(f"X has several columns named {twice[0]!r}.")
         if not (options and is_table):
             return self._as_it_stands({*beside, *ignore})
-        if recipe:
-            return self._like(recipe, options)
+        if encoder:
+            return self._like(encoder, options)
         return self._fitted(replace(options, exclude=(*ignore, *beside)))
 
     def _as_it_stands(self, others: Collection[Any]) -> Frame:
@@ -94,39 +93,39 @@ class FrameEncoding:
 
         scan = settled_scan(plan, read)
         check_numbers(scan, [table])
-        recipe = make_recipe(scan, [table])
+        encoder = make_encoder(scan, [table])
         groups = {name: tuple(sorted(chosen_spellings(scan, name))) for name in scan.attributes}
         plain = [x for x in scan.labelled if set(scan.seen[x].rows).isdisjoint(MARKERS)]
         needless = set(_keeping_words((), plain)) - set(options.na)
-        recipe = replace(
-            recipe,
-            form=replace(recipe.form, na=tuple(x for x in recipe.form.na if x not in needless)),
+        encoder = replace(
+            encoder,
+            form=replace(encoder.form, na=tuple(x for x in encoder.form.na if x not in needless)),
             missing=options.missing or plan.missing,
             sensitive=tuple(
-                RecipeAttribute(x, x, "groups", own) for x, own in groups.items() if own
+                EncodedAttribute(x, x, "groups", own) for x, own in groups.items() if own
             ),
         )
-        if recipe.categorical:
-            found[0] = self._read(table, scan.plan, recipe.categorical)
+        if encoder.categorical:
+            found[0] = self._read(table, scan.plan, encoder.categorical)
         unasked = {x: why for x, why in scan.plan.left_out.items() if x not in options.exclude}
         for message in (
             *doubtful_markers([table], options),
-            " ".join([*left_out_lines(unasked), *notes.default_notes(scan, recipe)]),
+            " ".join([*left_out_lines(unasked), *notes.default_notes(scan, encoder)]),
             *notes.fit_warnings(scan),
         ):
             if message:
                 warnings.warn(message, DataWarning, stacklevel=2)
-        return self._with_attributes(found[0], table, recipe)
+        return self._with_attributes(found[0], table, encoder)
 
-    def _like(self, recipe: Recipe, options: TableOptions) -> Frame:
+    def _like(self, encoder: Encoder, options: TableOptions) -> Frame:
         """Read the frame as a fit's table was read."""
-        table = FrameTable(self._rows_at_hand(), Spelling(na=recipe.form.na), recipe.infers)
-        table = with_spelling(table, options, recipe)
-        plan = plan_from_recipe([table], options, recipe, need_sensitive=False)
-        known = {fold(each.column or "") for each in recipe.sensitive if each.labels}
+        table = FrameTable(self._rows_at_hand(), Spelling(na=encoder.form.na), encoder.infers)
+        table = with_spelling(table, options, encoder)
+        plan = plan_from_encoder([table], options, encoder, need_sensitive=False)
+        known = {fold(each.column or "") for each in encoder.sensitive if each.labels}
         words = [x for x in map(str, self.attributes) if fold(x) in known and not table.is_typed(x)]
         plan = _counting_all(replace(plan, sensitive=[*words]))
-        frame = self._with_attributes(self._read(table, plan, recipe.categorical), table, recipe)
+        frame = self._with_attributes(self._read(table, plan, encoder.categorical), table, encoder)
         check_numbers(frame.scan, [table])
         if unseen := frame.unseen:
             warnings.warn(unseen_warning(unseen), DataWarning, stacklevel=2)
@@ -173,15 +172,15 @@ class FrameEncoding:
         by_name = one_hot or (len(set(own)) == len(own) and all(isinstance(x, str) for x in own))
         return replace(frame, labels=[*plan.numeric, *one_hot] if by_name else own, ids=ids)
 
-    def _with_attributes(self, frame: Frame, table: FrameTable, recipe: Recipe) -> Frame:
-        """Return the frame with its attributes and weights in the recipe's terms."""
-        known = {fold(each.column): each for each in recipe.sensitive if each.column}
+    def _with_attributes(self, frame: Frame, table: FrameTable, encoder: Encoder) -> Frame:
+        """Return the frame with its attributes and weights in the encoder's terms."""
+        known = {fold(each.column): each for each in encoder.sensitive if each.column}
         table, beside = replace(table, frame=frame.beside), frame.beside.copy(deep=False)
         for label in (*self.attributes, *self.weights):
             own = known.get(fold(str(label)))
-            merges = recipe.infers and (own is None or own.column not in recipe.as_is)
+            merges = encoder.infers and (own is None or own.column not in encoder.as_is)
             beside[label] = table.attribute(label, own, merges=merges).array
-        return replace(frame, beside=beside, recipe=recipe)
+        return replace(frame, beside=beside, encoder=encoder)
 
 
 def copied_once(X: Any, work_dir: Location | None) -> RowArray:

@@ -14,6 +14,7 @@ from pandas.api import types
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.arrays import RowArray
+from fairaa_dask.inputs.encoder import Categorical, EncodedAttribute, Encoder
 from fairaa_dask.inputs.encoder.defaults import COUNTING_ROWS
 from fairaa_dask.inputs.encoder.entries import Spelling
 from fairaa_dask.inputs.encoder.entries.labels import Coder, label_like, one_hot
@@ -24,7 +25,6 @@ from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.encoder.table import HEAD_ROWS, Batch, Table
 from fairaa_dask.inputs.frames.order import RowOrder
 from fairaa_dask.inputs.labels import row_names
-from fairaa_dask.inputs.recipe import Categorical, Recipe, RecipeAttribute
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class FrameTable(Table):
         texts = [_texts(self.frame.iloc[:, self.place(name)]) for name in scan.texts]
         return Batch(0, numbers, strays, texts)
 
-    def attribute(self, label: Any, known: RecipeAttribute | None, *, merges: bool) -> pd.Series:
+    def attribute(self, label: Any, known: EncodedAttribute | None, *, merges: bool) -> pd.Series:
         """Return a column with NaN for its markers, and its labels as a fit knows them."""
         column, name = self.frame[label], str(label)
         spelling = self.spelling.in_column(name)
@@ -156,7 +156,7 @@ class FrameCoder:
     ) -> tuple[np.ndarray, pd.DataFrame, TableScan]:
         """Return the features, (rows, d), the columns beside them, and the scan that read them.
 
-        Only with `counts` does the scan hold the figures from which a recipe is settled.
+        Only with `counts` does the scan hold the figures from which an encoder is settled.
         """
         table = FrameTable(part, self.spelling, self.plan.options.infers, self.title)
         scan = TableScan(self.plan)
@@ -188,7 +188,7 @@ class Frame:
     """The labels of the features, whether or not they are text."""
     ids: Sequence[Any] = ()
     """The labels of the columns that identify the rows."""
-    recipe: Recipe | None = None
+    encoder: Encoder | None = None
     """How the columns became features, unless each was taken as it stands."""
     head: pd.DataFrame | None = None
     """The first rows of a Dask frame, by which its columns are judged."""
@@ -212,8 +212,8 @@ class Frame:
 
     @property
     def unseen(self) -> dict[str, int]:
-        """The count of the categories that the recipe lacks, in each column that has any."""
-        return self.scan.unseen(self.recipe.categorical) if self.recipe else {}
+        """The count of the categories that the encoder lacks, in each column that has any."""
+        return self.scan.unseen(self.encoder.categorical) if self.encoder else {}
 
 
 def _type(dtype: Any, durations: bool) -> str:

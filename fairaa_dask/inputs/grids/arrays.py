@@ -49,7 +49,7 @@ class _Grid(RowArray):
         self.shape = parts[0].shape[0] * sheet_rows, width
         self.dtype = np.result_type(*(part.dtype for part in parts))
         self.on_driver = any(p.on_driver for p in parts if not isinstance(p, MemoryArray))
-        self.span_bytes = setting("span-bytes")  # so that the chunks are the same at every read
+        self.block_bytes = setting("span-bytes")  # so that the chunks are the same at every read
 
     @property
     def row_chunks(self) -> int | tuple[int, ...]:
@@ -68,7 +68,7 @@ class _Grid(RowArray):
         if not isinstance(part, MemoryArray):
             return part.to_dask()
         ones = [1] * len(part.shape)
-        chunks = grown_chunks(part.shape, ones, part.dtype.itemsize, self.span_bytes)
+        chunks = grown_chunks(part.shape, ones, part.dtype.itemsize, self.block_bytes)
         return da.from_array(part.values, chunks, name=False)
 
     def _matrix(self, array: da.Array) -> da.Array:
@@ -88,7 +88,7 @@ class _Grid(RowArray):
     def copied(self, copy: Copier, rows: int) -> RowArray:
         sheets = max(1, rows // self.sheet_rows)
         copies = [
-            _copy_tiles(self._lazy(part), copy, sheets, self.span_bytes) for part in self.parts
+            _copy_tiles(self._lazy(part), copy, sheets, self.block_bytes) for part in self.parts
         ]
         self.check_intact()
         return _SlicedGrid(copies, self.sheet_rows)
@@ -137,7 +137,7 @@ class _GridPiece(Piece):
         return ([x[at : at + step] for x in whole] for at in range(0, len(whole[0]), step))
 
 
-def _copy_tiles(array: da.Array, copy: Copier, sheets: int, span_bytes: int) -> RowArray:
+def _copy_tiles(array: da.Array, copy: Copier, sheets: int, block_bytes: int) -> RowArray:
     """Copy each chunk's cells as a strip of their own.
 
     Putting cells in C order would need chunks that lie far apart to be in memory together. A read
@@ -146,7 +146,7 @@ def _copy_tiles(array: da.Array, copy: Copier, sheets: int, span_bytes: int) -> 
     if array.ndim <= 2:
         return copy(DaskArray(array), sheets)
     tile = grown_chunks(
-        array.shape, list(map(int, array.chunksize)), array.dtype.itemsize, span_bytes
+        array.shape, list(map(int, array.chunksize)), array.dtype.itemsize, block_bytes
     )[1:]
     if tile != array.chunksize[1:]:
         array = array.rechunk((array.chunks[0], *tile), method="tasks")

@@ -51,7 +51,7 @@ _UNNAMED = "X"
 _ROWS_IN_MEMORY = 2**20
 """Up to this many samples, their coordinates and attributes are loaded, which spares tasks."""
 _BLOCK_ROWS = 2**18
-"""Beyond that, they are read in blocks of about as many rows as the largest span has."""
+"""Beyond that, they are read in blocks of about as many rows as the largest block has."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

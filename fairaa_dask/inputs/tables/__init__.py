@@ -10,21 +10,20 @@ from os import PathLike
 from pathlib import Path
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.encoder import notes
+from fairaa_dask.inputs.encoder import Encoder, fold, notes
 from fairaa_dask.inputs.encoder.entries.spellings import doubtful_markers
 from fairaa_dask.inputs.encoder.options import TableOptions
-from fairaa_dask.inputs.encoder.plan import plan_from_options, plan_from_recipe
+from fairaa_dask.inputs.encoder.plan import plan_from_encoder, plan_from_options
 from fairaa_dask.inputs.encoder.settling import (
     check_means,
     check_numbers,
     check_rows,
-    make_recipe,
+    make_encoder,
     settled_attributes,
     settled_scan,
 )
 from fairaa_dask.inputs.encoder.summary import Conversion, unseen_warning
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.recipe import Recipe, fold
 from fairaa_dask.inputs.tables.files import file_labels, find_files, spellings
 from fairaa_dask.inputs.tables.opening import open_source
 from fairaa_dask.inputs.tables.source import Source
@@ -47,14 +46,14 @@ def convert(
     *,
     overwrite: bool = False,
     work_dir: Location | None = None,
-    recipe: Recipe | None = None,
+    encoder: Encoder | None = None,
     need_sensitive: bool = True,
     fitted_next: bool = False,
     keep_gaps: bool = False,
 ) -> Conversion:
     """Write table files, globs or folders of them as one data store at `out`.
 
-    With a `recipe` the files are read in the terms of an earlier conversion, and
+    With a `encoder` the files are read in the terms of an earlier conversion, and
     `need_sensitive=False` then leaves its attributes out. If the store is `fitted_next`, it is left
     to the fit to name suspect values. With `keep_gaps`, the values that `missing="mean"` would fill
     stay NaN in X, for an estimator to fill.
@@ -63,20 +62,20 @@ def convert(
     files, remarks = find_files([inputs] if isinstance(inputs, str | PathLike) else inputs)
     check_target(out, "data", overwrite=overwrite)
     with work_folder(work_dir) as folder, publishing(out, "data", overwrite=overwrite) as group:
-        sources = [open_source(file, options, recipe, Path(folder)) for file in files]
+        sources = [open_source(file, options, encoder, Path(folder)) for file in files]
         warnings = list(doubtful_markers(sources, options))
-        if recipe is None:
+        if encoder is None:
             plan = plan_from_options(sources, options)
         else:
-            plan = plan_from_recipe(sources, options, recipe, need_sensitive)
-        plan = replace(plan, file_groups=_file_groups(sources, plan.sensitive, recipe))
-        spool = Spool(sources, recipe, group, Path(folder))
-        scan = spool.read(plan) if recipe else settled_scan(plan, spool.read)
+            plan = plan_from_encoder(sources, options, encoder, need_sensitive)
+        plan = replace(plan, file_groups=_file_groups(sources, plan.sensitive, encoder))
+        spool = Spool(sources, encoder, group, Path(folder))
+        scan = spool.read(plan) if encoder else settled_scan(plan, spool.read)
         check_rows(scan)
         check_numbers(scan, sources)
 
-        terms = recipe or make_recipe(scan, sources)
-        if recipe is None:
+        terms = encoder or make_encoder(scan, sources)
+        if encoder is None:
             check_means(terms)
         attributes = settled_attributes(scan, terms.sensitive)
         terms = replace(terms, sensitive=attributes or terms.sensitive)
@@ -88,7 +87,7 @@ def convert(
         remarks += [note for source in sources for note in source.notes]
         remarks += notes.default_notes(scan, terms)
         warnings += [warning for source in sources for warning in source.warnings] + spool.warnings
-        if recipe is None:
+        if encoder is None:
             remarks += notes.column_hints(scan, sources)
             warnings += notes.fit_warnings(scan)
         if not fitted_next:
@@ -110,20 +109,20 @@ def convert(
             columns=tuple(plan.columns),
             notes=(*remarks, *[_ORDER_NOTE] * (len(set(plan.file_groups)) > 1)),
             warnings=tuple(warnings),
-            recipe=replace(terms, id_is_declared=plan.id_is_declared),
+            encoder=replace(terms, id_is_declared=plan.id_is_declared),
         )
-        stored = {"table": conversion.recipe.to_json(), "conversion": conversion.to_json()}
+        stored = {"table": conversion.encoder.to_json(), "conversion": conversion.to_json()}
         group.update_attributes(stored)
     return conversion
 
 
 def _file_groups(
-    sources: Sequence[Source], sensitive: Sequence[str | None], recipe: Recipe | None
+    sources: Sequence[Source], sensitive: Sequence[str | None], encoder: Encoder | None
 ) -> list[str]:
-    """Name each file's group, as the recipe does if it knows any, if the file is an attribute."""
+    """Name each file's group, as the encoder does if it knows any, if the file is an attribute."""
     if None not in sensitive:
         return []
-    if not (labels := recipe.sensitive[sensitive.index(None)].labels if recipe else ()):
+    if not (labels := encoder.sensitive[sensitive.index(None)].labels if encoder else ()):
         if len(sources) < 2:
             raise InputError("`sensitive_from_file` needs two files or more: one for each group.")
         return file_labels([source.file for source in sources])

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
+from fairaa_dask.inputs.encoder import Encoder, fold
 from fairaa_dask.inputs.encoder.entries.spellings import with_spelling
 from fairaa_dask.inputs.encoder.options import TableOptions
-from fairaa_dask.inputs.recipe import Recipe, fold
 from fairaa_dask.inputs.tables.parquet import open_parquet
 from fairaa_dask.inputs.tables.source import Source, TableFile
 from fairaa_dask.inputs.tables.statistical import SPSS_SIGNATURES, open_statistical
@@ -26,8 +26,8 @@ class TableFormat(NamedTuple):
 
     suffix: str
     """A regular expression for the end of their names."""
-    open: Callable[[TableFile, TableOptions, Recipe | None, Path], Source]
-    """Takes the file, the options, the recipe of a model if any, and a path for a copy."""
+    open: Callable[[TableFile, TableOptions, Encoder | None, Path], Source]
+    """Takes the file, the options, the encoder of a model if any, and a path for a copy."""
     rank: int
     """Of a folder's files, those of the lowest rank are read."""
     signatures: tuple[bytes, ...] = ()
@@ -49,14 +49,14 @@ def format_named(name: str) -> TableFormat | None:
 
 
 def open_source(
-    file: TableFile, options: TableOptions, recipe: Recipe | None, scratch: Path
+    file: TableFile, options: TableOptions, encoder: Encoder | None, scratch: Path
 ) -> Source:
-    """Open a file as the options say, or as a recipe remembers. Any unknown file is text."""
+    """Open a file as the options say, or as an encoder remembers. Any unknown file is text."""
     signature = file.signature
     signed = (each for each in TABLE_FORMATS if signature in each.signatures)
     found = next(signed, format_named(file.path.name) or TABLE_FORMATS[0])
-    na = (*(recipe.form.na if recipe else ()), *options.na)
-    source = found.open(file, replace(options, na=na), recipe, scratch / uuid4().hex)
+    na = (*(encoder.form.na if encoder else ()), *options.na)
+    source = found.open(file, replace(options, na=na), encoder, scratch / uuid4().hex)
     # Old exports of Qualtrics call the tool's columns V1, V2, …, and name them in the second row.
     titles = {
         source.about(name).description if re.fullmatch(r"V[0-9]+", name) else name: name
@@ -66,4 +66,4 @@ def open_source(
         fold(titles[title]): replace(source.about(titles[title]), origin=origin)
         for title, origin in tool_columns(list(titles)).items()
     }
-    return with_spelling(replace(source, metadata={**source.metadata, **added}), options, recipe)
+    return with_spelling(replace(source, metadata={**source.metadata, **added}), options, encoder)

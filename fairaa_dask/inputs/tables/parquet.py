@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder import Encoder, fold
 from fairaa_dask.inputs.encoder.entries import Spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.plan import first_counts
 from fairaa_dask.inputs.encoder.table import HEAD_ROWS
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.recipe import Recipe, fold
 from fairaa_dask.inputs.tables.source import Roles, Source, TableFile, element_name, is_numeric
 from fairaa_dask.storage.format import reading
 
@@ -69,7 +69,7 @@ class ParquetSource(Source):
 
 
 def open_parquet(
-    file: TableFile, options: TableOptions, recipe: Recipe | None, copy: Path
+    file: TableFile, options: TableOptions, encoder: Encoder | None, copy: Path
 ) -> ParquetSource:
     """Read the schema and the first rows of a Parquet file."""
     with reading(f"{file} as Parquet"), file.path.open("rb") as stream:
@@ -78,7 +78,7 @@ def open_parquet(
     rows = min(HEAD_ROWS, _HEAD_ENTRIES // len(schema))
     head = next(_batches(file, rows), pa.RecordBatch.from_pylist([], schema))
     index = (schema.pandas_metadata or {}).get("index_columns", ())
-    in_seconds = (recipe or options).infers
+    in_seconds = (encoder or options).infers
     source = ParquetSource(
         file=file,
         own_names=tuple("" if x.startswith("__index_level_") else x for x in schema.names),
@@ -92,8 +92,8 @@ def open_parquet(
         origins=tuple((name, None) for name in schema.names),
         in_seconds=in_seconds,
     )
-    chosen = _lists_of_features(source, options, recipe)
-    return _with_elements(source, chosen, recipe) if chosen else source
+    chosen = _lists_of_features(source, options, encoder)
+    return _with_elements(source, chosen, encoder) if chosen else source
 
 
 def _batches(
@@ -119,9 +119,9 @@ def _plain(values: pa.Array, in_seconds: bool) -> pa.Array:
     return values
 
 
-def _lists_of_features(source: Source, options: TableOptions, recipe: Recipe | None) -> list[str]:
+def _lists_of_features(source: Source, options: TableOptions, encoder: Encoder | None) -> list[str]:
     """Choose the columns of lists that were named or fitted, or the only one if none is numeric."""
-    roles = Roles.of(options, recipe, source.names)
+    roles = Roles.of(options, encoder, source.names)
     lists = [
         name
         for name, values in zip(source.names, source.head, strict=False)
@@ -129,7 +129,7 @@ def _lists_of_features(source: Source, options: TableOptions, recipe: Recipe | N
         if is_numeric(values.type.value_type) and fold(name) not in roles.excluded
     ]
     if roles.is_complete or options.categorical or not lists:
-        absent = [name for name in (recipe.numeric if recipe else ()) if name not in source]
+        absent = [name for name in (encoder.numeric if encoder else ()) if name not in source]
         fitted = {fold(name.rpartition("[")[0]) for name in absent}
         return [name for name in lists if roles.is_number(name) or fold(name) in fitted]
     free = [name for name in source.names if roles.may_use(name) and not roles.names(name)]
@@ -145,7 +145,7 @@ def _lists_of_features(source: Source, options: TableOptions, recipe: Recipe | N
 
 
 def _with_elements(
-    source: ParquetSource, chosen: list[str], recipe: Recipe | None
+    source: ParquetSource, chosen: list[str], encoder: Encoder | None
 ) -> ParquetSource:
     """Replace each of the `chosen` columns with the columns of its elements."""
     columns: list[tuple[str, pa.Array, tuple[str, int | None]]] = []
@@ -160,7 +160,7 @@ def _with_elements(
         if not (first := next((each[0].values for each in lists if len(each)), None)):
             raise InputError(f"The lists in {name!r} of {source} have no values.")
         source.file.check_width(len(columns) + len(first))
-        fitted = recipe and sum(fold(x).startswith(f"{fold(name)}[") for x in recipe.numeric)
+        fitted = encoder and sum(fold(x).startswith(f"{fold(name)}[") for x in encoder.numeric)
         if fitted not in (None, len(first)):
             raise InputError(
                 f"The lists in {name!r} of {source} have {len(first):,} values, and the model "

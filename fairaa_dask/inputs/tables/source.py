@@ -19,13 +19,13 @@ import pyarrow.compute as pc
 
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.inputs.attributes.kinds import kind_of
+from fairaa_dask.inputs.encoder import Encoder, fold, tidy
 from fairaa_dask.inputs.encoder.entries import Entries, Spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import selected
 from fairaa_dask.inputs.encoder.table import Batch, Table
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.recipe import Recipe, fold, tidy
 
 MAX_COLUMNS = 10_000
 """Each column is judged and counted by itself in every batch, which is too slow beyond this."""
@@ -222,27 +222,27 @@ class Roles:
     """The columns of which nothing may be inferred."""
 
     @classmethod
-    def of(cls, options: TableOptions, recipe: Recipe | None, names: Sequence[str]) -> "Roles":
+    def of(cls, options: TableOptions, encoder: Encoder | None, names: Sequence[str]) -> "Roles":
         """Gather the roles, for a file whose columns have these `names`."""
         numbers = [*selected(options.columns, names), options.weights]
         others = [*selected([*options.categorical, *options.ordinal], names), options.id]
         for name in selected(options.sensitive, names):
             continuous = kind_of(options.sensitive_kind, name) == "continuous"
             (numbers if continuous else others).append(name)
-        if recipe is not None:
-            numbers += recipe.numeric
-            others += [recipe.id, *recipe.ordinal, *(each.column for each in recipe.categorical)]
-            for each in recipe.sensitive:
+        if encoder is not None:
+            numbers += encoder.numeric
+            others += [encoder.id, *encoder.ordinal, *(each.column for each in encoder.categorical)]
+            for each in encoder.sensitive:
                 (numbers if each.kind == "continuous" else others).append(each.column)
         excluded = set(map(fold, selected(options.exclude, names)))
         kept = [{fold(name) for name in each if name} for each in (numbers, others)]
-        # A recipe has what its fit inferred.
-        as_is = selected(options.as_is, names) if options.infers and not recipe else names
+        # An encoder has what its fit inferred.
+        as_is = selected(options.as_is, names) if options.infers and not encoder else names
         return cls(
             kept[0] - kept[1],
             kept[1],
             excluded,
-            bool(recipe or options.columns),
+            bool(encoder or options.columns),
             set(map(fold, as_is)),
         )
 

@@ -13,13 +13,13 @@ import pyarrow as pa
 import zarr
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder import Encoder
 from fairaa_dask.inputs.encoder.entries import trimmed
 from fairaa_dask.inputs.encoder.plan import Plan
 from fairaa_dask.inputs.encoder.scan import Decoded, TableScan
 from fairaa_dask.inputs.encoder.settling import dtype_of
 from fairaa_dask.inputs.encoder.table import Batch
 from fairaa_dask.inputs.encoder.wording import shown
-from fairaa_dask.inputs.recipe import Recipe
 from fairaa_dask.inputs.tables.row_writer import RowWriter, chunk_rows
 from fairaa_dask.inputs.tables.source import Source
 from fairaa_dask.inputs.tables.text.footers import TOTAL
@@ -29,9 +29,9 @@ class Spool:
     """Reads the files by a plan, and holds what the latest read set aside."""
 
     def __init__(
-        self, sources: Sequence[Source], recipe: Recipe | None, group: zarr.Group, scratch: Path
+        self, sources: Sequence[Source], encoder: Encoder | None, group: zarr.Group, scratch: Path
     ) -> None:
-        self._sources, self._recipe = sources, recipe
+        self._sources, self._encoder = sources, encoder
         self._group, self._side = group, scratch / "side.arrows"
         self.ids_are_integers = True
         self.warnings: list[str] = []
@@ -41,7 +41,7 @@ class Spool:
         if "X" in self._group:
             del self._group["X"]
         scan, width = TableScan(plan), len(plan.numeric)
-        dtype = self._recipe.dtype if self._recipe else dtype_of(self._sources, plan)
+        dtype = self._encoder.dtype if self._encoder else dtype_of(self._sources, plan)
         X = RowWriter(self._group, "X", dtype, chunk_rows(width, dtype), width)
         with self._side.open("wb") as stream:
             side = None

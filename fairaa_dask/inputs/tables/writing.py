@@ -10,10 +10,10 @@ import zarr
 from numpy.typing import DTypeLike
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder import FILE, OBSERVED, ArrayNames, EncodedAttribute, Encoder
 from fairaa_dask.inputs.encoder.entries import as_floats
 from fairaa_dask.inputs.encoder.entries.labels import Coder, one_hot
 from fairaa_dask.inputs.encoder.scan import TableScan
-from fairaa_dask.inputs.recipe import FILE, OBSERVED, ArrayNames, Recipe, RecipeAttribute
 from fairaa_dask.inputs.tables.row_writer import RowWriter, chunk_rows
 from fairaa_dask.inputs.tables.spooling import Spool
 from fairaa_dask.storage.format import create_array, write_array
@@ -34,18 +34,18 @@ class _Array:
 
 
 def write_store(
-    group: zarr.Group, spool: Spool, scan: TableScan, recipe: Recipe, files: Sequence[str]
+    group: zarr.Group, spool: Spool, scan: TableScan, encoder: Encoder, files: Sequence[str]
 ) -> None:
     """Write the arrays that the read did not, and list them in the group's attributes."""
     plan = scan.plan
-    attributes = recipe.sensitive if plan.sensitive else ()
+    attributes = encoder.sensitive if plan.sensitive else ()
     names = ArrayNames([attribute.array for attribute in attributes])
     sensitive = [
         _attribute(scan, column, attribute)
         for column, attribute in zip(plan.sensitive, attributes, strict=True)
     ]
     identities, weights = [], []
-    by_file = None in (*plan.sensitive, *(each.column for each in recipe.sensitive))
+    by_file = None in (*plan.sensitive, *(each.column for each in encoder.sensitive))
     if plan.id:
         identities.append(_id(names.take(plan.id), plan.id, spool.ids_are_integers))
     if len(files) > 1 and not by_file:
@@ -57,9 +57,9 @@ def write_store(
         weights.append(_Array(names.take(plan.weights), np.float64, _copied("weights"), attrs))
 
     columns = [_Array("sample", np.int64, _copied("sample")), *sensitive, *identities, *weights]
-    if recipe.categorical:
-        columns.append(_features(scan, recipe))
-    step = chunk_rows(len(recipe.features), recipe.dtype)
+    if encoder.categorical:
+        columns.append(_features(scan, encoder))
+    step = chunk_rows(len(encoder.features), encoder.dtype)
     writers = [RowWriter(group, x.name, x.dtype, step, x.width, x.attrs) for x in columns]
     for batch in spool.side_batches():
         for start in range(0, batch.num_rows, step):
@@ -67,7 +67,7 @@ def write_store(
                 writer.append(column.values(batch.slice(start, step)))
     for writer in writers:
         writer.close()
-    write_array(group, "feature", ["feature"], np.array(recipe.features, object))
+    write_array(group, "feature", ["feature"], np.array(encoder.features, object))
     group.update_attributes(
         {
             "sensitive": [column.name for column in sensitive],
@@ -89,19 +89,19 @@ def fill_gaps(group: zarr.Group, fill: Sequence[float]) -> None:
             X[rows] = np.where(gaps, fill, block)
 
 
-def _features(scan: TableScan, recipe: Recipe) -> _Array:
+def _features(scan: TableScan, encoder: Encoder) -> _Array:
     """Describe X as the numeric features followed by the one-hot ones."""
-    coders = {str(scan.labelled.index(x.column)): scan.coder(x) for x in recipe.categorical}
+    coders = {str(scan.labelled.index(x.column)): scan.coder(x) for x in encoder.categorical}
 
     def values(rows: pa.RecordBatch) -> np.ndarray:
         parts = [one_hot(coder(rows[field]), coder.count) for field, coder in coders.items()]
-        numbers = rows["numbers"].flatten().to_numpy() if recipe.numeric else np.empty(0)
-        return np.hstack([numbers.reshape(len(rows), len(recipe.numeric)), *parts])
+        numbers = rows["numbers"].flatten().to_numpy() if encoder.numeric else np.empty(0)
+        return np.hstack([numbers.reshape(len(rows), len(encoder.numeric)), *parts])
 
-    return _Array("X", recipe.dtype, values, width=len(recipe.features))
+    return _Array("X", encoder.dtype, values, width=len(encoder.features))
 
 
-def _attribute(scan: TableScan, column: str | None, attribute: RecipeAttribute) -> _Array:
+def _attribute(scan: TableScan, column: str | None, attribute: EncodedAttribute) -> _Array:
     """Describe an attribute's array: float64 if it is continuous, and otherwise codes of groups."""
     attrs: dict[str, Any] = {"long_name": attribute.column or FILE}
     field = str(scan.labelled.index(column)) if column else "file"

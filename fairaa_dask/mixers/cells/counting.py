@@ -70,7 +70,7 @@ class _CountAccumulator(Accumulator[CellTotals]):
         add_at(self._values, cells, rows.w, rows.z)
         if len(at := np.flatnonzero(~self._scan.counted[groups] & (rows.w > 0))):
             completed = self._coordinates.s_update.completed(rows[at])  # as the products are
-            lengths = np.square(self._scan.model.space.embed(completed.X)).sum(axis=1)
+            lengths = np.square(self._scan.model.feature_map.embed(completed.X)).sum(axis=1)
             products = products[at, : self._products.shape[1]]
             self._left_out.append(
                 np.column_stack([cells[at], groups[at], rows.w[at], lengths, products])

@@ -7,8 +7,8 @@ from typing import Any, Self
 import zarr
 
 from fairaa_dask.errors import StoreError
+from fairaa_dask.inputs.encoder import ROW_NUMBERS
 from fairaa_dask.inputs.labels import may_number_rows
-from fairaa_dask.inputs.recipe import ROW_NUMBERS
 from fairaa_dask.records.row_order import OrderTest
 from fairaa_dask.records.rows import (
     COEFFICIENTS,

@@ -3,7 +3,7 @@ import pytest
 from click.testing import CliRunner
 
 from fairaa_dask.cli import main
-from tests.faults.checkpoints.drivers import BUDGETS, READ_A_SPAN, before, mixtures, write_store
+from tests.faults.checkpoints.drivers import BUDGETS, READ_A_BLOCK, before, mixtures, write_store
 
 
 @pytest.fixture(autouse=True)
@@ -32,8 +32,8 @@ def fairaa():
 
 
 @pytest.fixture
-def spans_read(monkeypatch):
-    """Grows by one for each span of X that this process reads."""
-    spans = []
-    before(READ_A_SPAN, lambda: spans.append(None), monkeypatch.setattr)
-    return spans
+def blocks_read(monkeypatch):
+    """Grows by one for each block of X that this process reads."""
+    blocks = []
+    before(READ_A_BLOCK, lambda: blocks.append(None), monkeypatch.setattr)
+    return blocks

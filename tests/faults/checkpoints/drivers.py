@@ -16,10 +16,10 @@ import zarr
 
 from tests.processes import forkserver
 
-SPANS = 4
+BLOCKS = 4
 BUDGETS = {"fairaa.sample-rows": 300, "fairaa.span-bytes": 16_000}
-"""Under these, a fit of `mixtures()` takes several passes of `SPANS` spans."""
-READ_A_SPAN = "fairaa_dask.passes.reader.Stream:feed"
+"""Under these, a fit of `mixtures()` takes several passes of `BLOCKS` blocks."""
+READ_A_BLOCK = "fairaa_dask.passes.reader.Stream:feed"
 
 
 def mixtures(rows=2_000):
@@ -97,8 +97,8 @@ class Driver:
         return self._log.read_text()
 
     @property
-    def spans_read(self):
-        return self._log.with_suffix(".spans").stat().st_size
+    def blocks_read(self):
+        return self._log.with_suffix(".blocks").stat().st_size
 
 
 def _drive(folder, args, environment, log, trap, largest_file):
@@ -106,13 +106,13 @@ def _drive(folder, args, environment, log, trap, largest_file):
 
     os.chdir(folder)
     os.environ.update(environment)
-    output, spans = (
+    output, blocks = (
         os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        for path in (log, log.with_suffix(".spans"))
+        for path in (log, log.with_suffix(".blocks"))
     )
     os.dup2(output, 1)
     os.dup2(output, 2)
-    before(READ_A_SPAN, lambda: os.write(spans, b"."))
+    before(READ_A_BLOCK, lambda: os.write(blocks, b"."))
     if trap:
         trap.set()
     if largest_file:

@@ -8,7 +8,7 @@ import pytest
 
 from tests.faults.checkpoints.drivers import before
 
-READ_X = "fairaa_dask.passes.reader:reduce_spans"
+READ_X = "fairaa_dask.passes.reader:reduce_blocks"
 
 
 @contextmanager

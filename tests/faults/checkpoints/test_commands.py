@@ -16,7 +16,14 @@ import zarr
 
 from fairaa_dask import load
 from fairaa_dask.errors import StoreError
-from tests.faults.checkpoints.drivers import READ_A_SPAN, SPANS, Driver, Trap, mixtures, write_store
+from tests.faults.checkpoints.drivers import (
+    BLOCKS,
+    READ_A_BLOCK,
+    Driver,
+    Trap,
+    mixtures,
+    write_store,
+)
 from tests.faults.checkpoints.stops import READ_X, contents, failing, slow_except
 
 PLACES = ("--out", "result.zarr", "--checkpoint", "saved")
@@ -63,31 +70,31 @@ def assert_tidy():
 # Each save syncs twice: the file before it is renamed, and the folder after.
 STAGES = {
     "saving the header": lambda reads: Trap("os:fsync", 1),
-    "the first read": lambda reads: Trap(READ_A_SPAN, 3),
-    "the second read": lambda reads: Trap(READ_A_SPAN, SPANS + 3),
+    "the first read": lambda reads: Trap(READ_A_BLOCK, 3),
+    "the second read": lambda reads: Trap(READ_A_BLOCK, BLOCKS + 3),
     "saving the sample": lambda reads: Trap("os:fsync", 5),
     "choosing a start": lambda reads: Trap("fairaa_dask.solvers.few_pass:start"),
-    "a pass": lambda reads: Trap(READ_A_SPAN, 3 * SPANS + 3),
+    "a pass": lambda reads: Trap(READ_A_BLOCK, 3 * BLOCKS + 3),
     "between passes": lambda reads: Trap("fairaa_dask.solvers.few_pass:keep_better", 2),
     "saving a state": lambda reads: Trap("os:fsync", 11),
     "removing an old state": lambda reads: Trap(
         "fairaa_dask.storage.checkpoints.CheckpointFiles:tidy", 3
     ),
-    "writing S": lambda reads: Trap(READ_A_SPAN, (reads + 1) * SPANS),
+    "writing S": lambda reads: Trap(READ_A_BLOCK, (reads + 1) * BLOCKS),
     "sealing the result": lambda reads: Trap(SEALING),
     "printing the summary": lambda reads: Trap("fairaa_dask.cli.summary:show"),
 }
 
 
 @pytest.mark.parametrize("stage", slow_except(STAGES, "a pass", "saving a state", "writing S"))
-def test_sigkill_costs_one_read_at_most(stage, store, uninterrupted, fairaa, spans_read, tmp_path):
+def test_sigkill_costs_one_read_at_most(stage, store, uninterrupted, fairaa, blocks_read, tmp_path):
     args, reads = command(store, "--seed", 0, *PLACES), load(uninterrupted).n_passes_
     killed = Driver(tmp_path, args, STAGES[stage](reads))
     assert killed.wait() == -signal.SIGKILL, killed.output
     assert_no_part_of_a_result_loads(S(uninterrupted))
-    spans_read.clear()
+    blocks_read.clear()
     fairaa(*args)
-    assert killed.spans_read + len(spans_read) <= (reads + 1 + 1) * SPANS
+    assert killed.blocks_read + len(blocks_read) <= (reads + 1 + 1) * BLOCKS
     np.testing.assert_allclose(S(), S(uninterrupted), rtol=0, atol=1e-6)
     assert_tidy()
 
@@ -123,7 +130,7 @@ def test_sigkill_between_moving_the_old_result_away_and_the_new_one_in(
 def test_sigkill_while_the_gradient_solver_writes_its_S(store, fairaa, tmp_path):
     args = command(store, *GRADIENTS, *PLACES)
     killed = Driver(
-        tmp_path, args, Trap("fairaa_dask.passes.gradient_steps.Cursor:flush", 3 * SPANS)
+        tmp_path, args, Trap("fairaa_dask.passes.gradient_steps.Cursor:flush", 3 * BLOCKS)
     )
     assert killed.wait() == -signal.SIGKILL, killed.output
     assert "Resuming from" in fairaa(*args)
@@ -135,7 +142,7 @@ def test_sigkill_while_the_gradient_solver_writes_its_S(store, fairaa, tmp_path)
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "stage", [Trap(READ_A_SPAN, 3 * SPANS + 3), Trap(SEALING)], ids=["a pass", "sealing"]
+    "stage", [Trap(READ_A_BLOCK, 3 * BLOCKS + 3), Trap(SEALING)], ids=["a pass", "sealing"]
 )
 def test_sigkill_of_a_sweep(stage, store, fairaa, tmp_path):
     sweep = ["sweep", store, "-k", "2:3", "--sensitive", "z", "--seed", 0, "--n-init", 1]
@@ -192,10 +199,10 @@ def test_a_signal_stops_the_run_and_says_how_to_resume(
     stop, stage, store, uninterrupted, fairaa, tmp_path
 ):
     args = command(store, "--seed", 0, "--threads", 1, *PLACES)
-    span = STAGES[stage](load(uninterrupted).n_passes_).call - 2
-    stopped = Driver(tmp_path, args, Trap(READ_A_SPAN, span, stop))
+    block = STAGES[stage](load(uninterrupted).n_passes_).call - 2
+    stopped = Driver(tmp_path, args, Trap(READ_A_BLOCK, block, stop))
     assert stopped.wait() == 128 + stop, stopped.output
-    assert stopped.spans_read == span
+    assert stopped.blocks_read == block
     assert "Traceback" not in stopped.output
     assert f"Stopped by {stop.name}. To resume, run the same command again" in stopped.output
     assert f"fairaa fit {store} -k 3" in stopped.output
@@ -205,7 +212,7 @@ def test_a_signal_stops_the_run_and_says_how_to_resume(
 
 
 def test_a_signal_without_a_checkpoint_says_what_would_have_helped(store, tmp_path):
-    trap = Trap(READ_A_SPAN, 1, signal.SIGTERM)
+    trap = Trap(READ_A_BLOCK, 1, signal.SIGTERM)
     stopped = Driver(tmp_path, command(store, "--out", "result.zarr"), trap)
     assert stopped.wait() == 143
     assert "With --checkpoint DIR" in stopped.output
@@ -214,8 +221,8 @@ def test_a_signal_without_a_checkpoint_says_what_would_have_helped(store, tmp_pa
 @pytest.mark.parametrize("stage", slow_except(["a pass", "writing S"], "a pass"))
 def test_a_second_run_on_the_checkpoint_is_refused(stage, store, uninterrupted, fairaa, tmp_path):
     args = command(store, "--seed", 0, *PLACES)
-    span = STAGES[stage](load(uninterrupted).n_passes_).call
-    first = Driver(tmp_path, args, Trap(READ_A_SPAN, span, signal.SIGSTOP))
+    block = STAGES[stage](load(uninterrupted).n_passes_).call
+    first = Driver(tmp_path, args, Trap(READ_A_BLOCK, block, signal.SIGSTOP))
     first.wait_until_paused()
     try:
         assert "Another run is using the checkpoint" in fairaa(*args, status=2)
@@ -249,12 +256,12 @@ def test_a_write_that_the_system_refuses_keeps_the_earlier_result(store, tmp_pat
     assert_tidy()
 
 
-def test_a_finished_command_changes_nothing(store, fairaa, spans_read):
+def test_a_finished_command_changes_nothing(store, fairaa, blocks_read):
     args = command(store, *PLACES, "--json", "--quiet")
     summary, files = fairaa(*args), contents(".")
-    spans_read.clear()
+    blocks_read.clear()
     assert fairaa(*args) == summary
-    assert len(spans_read) == SPANS
+    assert len(blocks_read) == BLOCKS
     assert contents(".") == files
 
 
@@ -274,15 +281,15 @@ def test_a_table_resumes_with_its_audit(fairaa):
 
 
 @pytest.mark.usefixtures("_finished")
-def test_its_own_output_is_written_again_if_it_is_not_what_is_asked(store, fairaa, spans_read):
+def test_its_own_output_is_written_again_if_it_is_not_what_is_asked(store, fairaa, blocks_read):
     expected = S()
     Path("result.zarr/coefficients/c/1/0").unlink()
-    spans_read.clear()
+    blocks_read.clear()
     fairaa(*command(store, *PLACES))
     np.testing.assert_array_equal(S(), expected)
     fairaa(*command(store, *PLACES, "--keep-sensitive"))
     assert "z" in xr.open_zarr("result.zarr")
-    assert len(spans_read) == 2 * SPANS
+    assert len(blocks_read) == 2 * BLOCKS
 
 
 @pytest.mark.usefixtures("_finished")

@@ -10,7 +10,7 @@ import pytest
 from fairaa_dask.errors import DataChangedError, DataWarning, StoreError
 from fairaa_dask.storage.checkpoints import open_folder, read_header
 from fairaa_dask.storage.codec import write_tree
-from tests.faults.checkpoints.drivers import SPANS
+from tests.faults.checkpoints.drivers import BLOCKS
 from tests.faults.checkpoints.stops import failing, flip_a_bit, slow_except, stopped_at_read
 from tests.faults.checkpoints.test_resuming import (
     CASES,
@@ -49,12 +49,12 @@ def expected():
 
 
 @pytest.mark.parametrize("damage", [flip_a_bit, cut_short, empty, swap_for_another_fits])
-def test_a_damaged_state_gives_way_to_the_one_before(expected, damage, spans_read):
+def test_a_damaged_state_gives_way_to_the_one_before(expected, damage, blocks_read):
     damage(LATEST)
-    spans_read.clear()
+    blocks_read.clear()
     with pytest.warns(DataWarning, match=f"damaged in {LATEST.name}.*falls back.*{PREVIOUS.name}"):
         model = fit()
-    assert len(spans_read) == SPANS * (expected.n_passes_ - 3)
+    assert len(blocks_read) == BLOCKS * (expected.n_passes_ - 3)
     assert_same(model, expected)
 
 

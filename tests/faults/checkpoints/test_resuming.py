@@ -12,7 +12,7 @@ import pytest
 import fairaa_dask
 from fairaa_dask import AA, FairAA, FairKernelAA, KernelAA
 from fairaa_dask.errors import DataChangedError, InputError, StoreError
-from tests.faults.checkpoints.drivers import SPANS, before, mixtures
+from tests.faults.checkpoints.drivers import BLOCKS, before, mixtures
 from tests.faults.checkpoints.stops import READ_X, contents, failing, slow_except, stopped_at_read
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -71,7 +71,7 @@ def stop_at(read, case="default"):
 
 @pytest.mark.filterwarnings("ignore:The .* landmarks capture")
 @pytest.mark.parametrize("case", slow_except(CASES, "fair", "kernel", "gradients"))
-def test_a_stop_at_any_read_costs_that_read_alone(case, spans_read):
+def test_a_stop_at_any_read_costs_that_read_alone(case, blocks_read):
     expected, copies = uninterrupted(case), []
 
     def copy():
@@ -85,20 +85,20 @@ def test_a_stop_at_any_read_costs_that_read_alone(case, spans_read):
     for done, folder in enumerate(copies):
         shutil.rmtree("saved")
         Path(folder).rename("saved")
-        spans_read.clear()
+        blocks_read.clear()
         model = fit(**CASES[case])
-        assert len(spans_read) == SPANS * (expected.n_passes_ - done)
+        assert len(blocks_read) == BLOCKS * (expected.n_passes_ - done)
         assert_same(model, expected)
 
 
 @pytest.mark.parametrize("case", ["fair", "gradients"])
-def test_a_finished_fit_only_compares_the_data_and_keeps_little(case, spans_read):
+def test_a_finished_fit_only_compares_the_data_and_keeps_little(case, blocks_read):
     expected = fit(**CASES[case])
     files = contents("saved")
     assert len(files) == 5  # the lock, the header, the sample and two states
-    spans_read.clear()
+    blocks_read.clear()
     model = fit(**CASES[case])
-    assert len(spans_read) == SPANS
+    assert len(blocks_read) == BLOCKS
     assert_same(model, expected)
     assert contents("saved") == files
 
@@ -127,7 +127,7 @@ def test_a_drawn_seed_is_kept(read):
 
 
 @pytest.mark.parametrize("solver", ["auto", "pgd"])
-def test_a_sweep_resumes(solver, spans_read):
+def test_a_sweep_resumes(solver, blocks_read):
     def sweep(checkpoint, k=(2, 3), seed=None):
         settings = {"solver": solver, "max_iter": 4, "n_init": 1, "random_state": seed}
         settings |= {"fairness": [0, 5], "audit": False, "stability": 0, "checkpoint": checkpoint}
@@ -137,9 +137,9 @@ def test_a_sweep_resumes(solver, spans_read):
         sweep("saved")
     with pytest.raises(InputError, match=r"was \[2, 2, 3, 3\] and is now \[2, 2, 4, 4\]"):
         sweep("saved", k=(2, 4))
-    spans_read.clear()
+    blocks_read.clear()
     resumed = sweep("saved")
-    assert len(spans_read) == SPANS * (resumed.attrs["n_passes"] - 4)
+    assert len(blocks_read) == BLOCKS * (resumed.attrs["n_passes"] - 4)
     expected = sweep(None, seed=resumed.attrs["seed"])
     for k, fairness in [(2, 0), (3, 5)]:
         assert_same(resumed.model(k, fairness=fairness), expected.model(k, fairness=fairness))
@@ -187,13 +187,13 @@ def test_one_changed_value_is_noticed(what, read):
         ({"w": np.ones(len(X))}, "row weights was False and is now True"),
     ],
 )
-def test_another_fit_is_refused_with_what_differs(change, message, spans_read):
+def test_another_fit_is_refused_with_what_differs(change, message, blocks_read):
     stop_at(3)
     files = contents("saved")
-    spans_read.clear()
+    blocks_read.clear()
     with pytest.raises(InputError, match=message):
         fit(**change)
-    assert not spans_read
+    assert not blocks_read
     assert contents("saved") == files
 
 

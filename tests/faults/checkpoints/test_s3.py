@@ -11,7 +11,7 @@ from s3fs import S3FileSystem
 
 from fairaa_dask.errors import DataWarning, StoreError
 from tests.execution.s3 import serving
-from tests.faults.checkpoints.drivers import READ_A_SPAN, SPANS, Driver, Trap
+from tests.faults.checkpoints.drivers import BLOCKS, READ_A_BLOCK, Driver, Trap
 from tests.faults.checkpoints.stops import stopped_at_read
 from tests.faults.checkpoints.test_commands import GRADIENTS, S, command
 from tests.faults.checkpoints.test_resuming import assert_same, fit, stop_at, uninterrupted
@@ -39,7 +39,7 @@ def names(s3, url):
 def test_a_killed_command_resumes_also_after_a_partial_copy(s3, saved, store, fairaa, tmp_path):
     out = saved.replace("saved", "result.zarr")
     args = command(store, "--seed", 0, "--max-iter", 3, "--checkpoint", saved, "--out", out)
-    killed = Driver(tmp_path, args, Trap(READ_A_SPAN, 3 * SPANS + 3))
+    killed = Driver(tmp_path, args, Trap(READ_A_BLOCK, 3 * BLOCKS + 3))
     assert killed.wait() == -signal.SIGKILL, killed.output
     copying = Driver(tmp_path, args, Trap("fairaa_dask.storage.publishing:_still_ours", 2))
     assert copying.wait() == -signal.SIGKILL, copying.output
@@ -92,10 +92,10 @@ def test_a_server_without_conditional_writes_keeps_checkpoints(s3, saved, monkey
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("span", [SPANS + 1, 3 * SPANS + 1], ids=["before the sample", "a pass"])
-def test_two_runs_at_once_end_with_one_result(saved, span, store, fairaa, tmp_path):
+@pytest.mark.parametrize("block", [BLOCKS + 1, 3 * BLOCKS + 1], ids=["before the sample", "a pass"])
+def test_two_runs_at_once_end_with_one_result(saved, block, store, fairaa, tmp_path):
     args = command(store, "--max-iter", 3, "--checkpoint", saved)
-    first = Driver(tmp_path, [*args, "--out", "a.zarr"], Trap(READ_A_SPAN, span, signal.SIGSTOP))
+    first = Driver(tmp_path, [*args, "--out", "a.zarr"], Trap(READ_A_BLOCK, block, signal.SIGSTOP))
     first.wait_until_paused()
     try:
         fairaa(*args, "--out", "b.zarr")
@@ -110,11 +110,13 @@ def test_two_runs_at_once_end_with_one_result(saved, span, store, fairaa, tmp_pa
 @pytest.mark.slow
 def test_a_second_gradient_run_leaves_the_S_of_the_first_alone(s3, saved, store, fairaa, tmp_path):
     args = command(store, *GRADIENTS, "--seed", 0, "--threads", 1, "--out", "result.zarr")
-    writing = Trap(READ_A_SPAN, 5 * SPANS + 3, signal.SIGSTOP)
+    writing = Trap(READ_A_BLOCK, 5 * BLOCKS + 3, signal.SIGSTOP)
     first = Driver(tmp_path, [*args, "--checkpoint", saved], writing)
     first.wait_until_paused()
     try:
-        second = Driver(tmp_path, [*args, "--checkpoint", saved], Trap(READ_A_SPAN, 2 * SPANS + 1))
+        second = Driver(
+            tmp_path, [*args, "--checkpoint", saved], Trap(READ_A_BLOCK, 2 * BLOCKS + 1)
+        )
         assert second.wait() == -signal.SIGKILL, second.output
         assert "Resuming from" in second.output
     finally:

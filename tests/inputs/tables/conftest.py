@@ -53,11 +53,11 @@ def read(tmp_path, write):
     """Convert paths, or the content of one file, and open the store with plain xarray."""
     counter = itertools.count()
 
-    def read(inputs, *, recipe=None, need_sensitive=True, **options):
+    def read(inputs, *, encoder=None, need_sensitive=True, **options):
         inputs = write(inputs) if isinstance(inputs, str | bytes) else inputs
         out = tmp_path / "stores" / f"{next(counter)}.zarr"
         summary = convert(
-            inputs, out, TableOptions(**options), recipe=recipe, need_sensitive=need_sensitive
+            inputs, out, TableOptions(**options), encoder=encoder, need_sensitive=need_sensitive
         )
         return Converted(summary, xr.open_zarr(out, chunks=None).load())
 

@@ -193,7 +193,7 @@ def test_the_spellings_of_a_label_are_one_label(base, rng, read):
     result, expected = read(csv(table), **roles), read(csv(clean), **roles)
     assert (result.features, result.rows) == (expected.features, expected.rows)
     assert result.groups("a") == status.tolist()
-    assert read(csv(table), recipe=expected.summary.recipe).rows == expected.rows
+    assert read(csv(table), encoder=expected.summary.encoder).rows == expected.rows
     assert len(set(read(csv(table), as_is="a", **roles).groups("a"))) == 6
     model = FairAA(categorical="b", **FAIR)
     S = model.fit(clean, sensitive_features="a").transform(table)
@@ -292,7 +292,7 @@ def test_patterns_and_ranges_name_columns(read):
     ]:
         result = read(text, **options)
         assert result.features == features
-        assert read(text, recipe=result.summary.recipe, **options).rows == result.rows
+        assert read(text, encoder=result.summary.encoder, **options).rows == result.rows
     assert read(text, na="Q2*=9").summary.missing == {"Q2_a": 1, "Q2_b": 1}
     with pytest.raises(InputError, match=r"no column 'R\*'"):
         read(text, columns="R*")

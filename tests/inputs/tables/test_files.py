@@ -143,7 +143,7 @@ def test_a_named_index_is_no_feature_unless_it_is_asked_for(read, tmp_path):
     assert read(path).features == ["a"]
     assert read(path, sensitive="plot").groups("plot") == [7, 2, 7]
     asked = read(path, columns=["depth", "a"])
-    again = read(path, recipe=asked.summary.recipe)
+    again = read(path, encoder=asked.summary.encoder)
     assert asked.rows == again.rows == frame[["depth", "a"]].values.tolist()
 
 

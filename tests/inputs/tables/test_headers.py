@@ -121,9 +121,9 @@ def test_names_over_several_columns_need_no_survey_tool(read, save, items):
 def test_a_model_of_the_items_alone_still_finds_them(read, write):
     items = ",".join(["", *"abcdef", "Response"])
     rows = "".join(",".join(map(str, row)) + "\n" for row in RANKS)
-    recipe = read(f"{items}\n{rows}", sensitive="Response", id="column 1").summary.recipe
+    encoder = read(f"{items}\n{rows}", sensitive="Response", id="column 1").summary.encoder
     path = write(f"Respondent ID,Fruit,,,Sport,,,Sex\n{items}\n{rows}")
-    result = read(path, recipe=recipe)
+    result = read(path, encoder=encoder)
     assert (result.rows, result.column("column 1")) == (ANSWERS, [row[0] for row in RANKS])
 
 

@@ -31,9 +31,9 @@ def test_lists_are_the_features_if_no_column_is_numeric(read, parquet, kind):
     assert result.data.X.dtype == kind.value_type.to_pandas_dtype()
 
 
-def test_lists_give_the_recipe_of_their_csv(read, parquet):
-    csv = read("e[0],e[1],e[2]\n1.5,2,3\n4,5,6.25\n7,8,9\n").summary.recipe
-    assert read(parquet(e=ROWS)).summary.recipe == csv
+def test_lists_give_the_encoder_of_their_csv(read, parquet):
+    csv = read("e[0],e[1],e[2]\n1.5,2,3\n4,5,6.25\n7,8,9\n").summary.encoder
+    assert read(parquet(e=ROWS)).summary.encoder == csv
 
 
 def test_beside_other_features_lists_must_be_named(read, parquet):
@@ -43,8 +43,8 @@ def test_beside_other_features_lists_must_be_named(read, parquet):
     result = read(path, columns=["a", "e"])
     assert result.features == ["a", *ELEMENTS]
     assert result.rows == np.column_stack([[0, 1, 2], ROWS]).tolist()
-    assert read(path, recipe=result.summary.recipe).rows == result.rows
-    assert read(path, recipe=result.summary.recipe, columns=["a", "e"]).rows == result.rows
+    assert read(path, encoder=result.summary.encoder).rows == result.rows
+    assert read(path, encoder=result.summary.encoder, columns=["a", "e"]).rows == result.rows
 
 
 def test_null_lists_and_elements_are_missing(read, parquet):
@@ -69,4 +69,4 @@ def test_lists_of_another_length_are_refused_in_other_files(read, parquet):
             with pytest.raises(InputError, match=r"a.parquet has no (column )?'e\[2\]'"):
                 read(files, columns=columns)
     with pytest.raises(InputError, match="have 3 values, and the model was fitted on 2"):
-        read(long, recipe=read(short).summary.recipe)
+        read(long, encoder=read(short).summary.encoder)

@@ -81,10 +81,10 @@ def test_a_spelling_with_two_meanings_is_refused(read, content, message):
 
 
 def test_new_rows_must_have_the_unit_of_the_fit(read):
-    recipe = read(table(["5 cm", "6 cm"])).summary.recipe
-    assert read(table(["7"]), recipe=recipe).rows == [[7, 2]]
+    encoder = read(table(["5 cm", "6 cm"])).summary.encoder
+    assert read(table(["7"]), encoder=encoder).rows == [[7, 2]]
     with pytest.raises(InputError, match="is in mm, but was fitted in cm"):
-        read(table(["70 mm"]), recipe=recipe)
+        read(table(["70 mm"]), encoder=encoder)
 
 
 def test_text_with_decimal_commas_may_stand_beside_a_sheets_true_numbers(read, tmp_path):
@@ -102,11 +102,11 @@ def test_labels_that_look_like_numbers_keep_their_spelling(read):
 def test_durations_are_seconds_in_any_unit_and_format(read, tmp_path):
     frame = pd.DataFrame({"wait": pd.to_timedelta([90, -4, 86_400.5], "s"), "b": [2, 7, 3]})
     model = AA(2, random_state=0).fit(frame)
-    recipe = read(frame.to_csv(index=False)).summary.recipe
+    encoder = read(frame.to_csv(index=False)).summary.encoder
     for unit in ("ns", "us", "ms"):
         given = frame.assign(wait=frame.wait.dt.as_unit(unit))
         given.to_parquet(tmp_path / "t.parquet")
         assert_allclose(model.transform(given), model.coefficients_)
-        for options in ({}, {"recipe": recipe}):
+        for options in ({}, {"encoder": encoder}):
             assert read(tmp_path / "t.parquet", **options).rows == [[90, 2], [-4, 7], [86_400.5, 3]]
     assert read(frame.to_csv(index=False)).rows == [[90, 2], [-4, 7], [86_400.5, 3]]

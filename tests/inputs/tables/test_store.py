@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.inputs.encoder import Encoder
 from fairaa_dask.inputs.encoder.options import TableOptions
-from fairaa_dask.inputs.recipe import Recipe
 from fairaa_dask.inputs.tables import convert
 from fairaa_dask.inputs.tables import row_writer as rows
 from fairaa_dask.storage.format import open_complete
@@ -38,7 +38,7 @@ def test_many_chunks_agree_with_pandas(tmp_path, monkeypatch, categorical):
         assert group[name].chunks[0] == group["X"].chunks[0]
         assert group[name].nchunks_initialized == group[name].nchunks > 1
     assert group.attrs["conversion"] == json.loads(json.dumps(summary.to_json()))
-    assert Recipe.from_json(group.attrs["table"]) == summary.recipe
+    assert Encoder.from_json(group.attrs["table"]) == summary.encoder
 
 
 def test_awkward_names_get_safe_arrays(read):

@@ -42,12 +42,12 @@ def test_a_labelled_code_for_no_answer_is_a_gap_for_the_model_too(read, save, wr
     assert (result.features, result.rows) == (["age"], [[30], [50], [41]])
     assert "Read as missing in 'age': 99 = 'refused'." in result.summary.lines()
     assert "mood" in result.summary.left_out
-    assert read(write("age\n99\n7\n"), recipe=result.summary.recipe).rows == [[7]]
+    assert read(write("age\n99\n7\n"), encoder=result.summary.encoder).rows == [[7]]
 
 
 def test_a_model_that_took_a_code_as_a_number_still_does(read, save):
-    recipe = read(save(labels={}), columns=["age", "mood"]).summary.recipe
-    again = read(save(), recipe=recipe)
+    encoder = read(save(labels={}), columns=["age", "mood"]).summary.encoder
+    again = read(save(), encoder=encoder)
     assert again.rows == SURVEY[["age", "mood"]].values.tolist()
     assert "used as numbers: 99 = 'refused'" in again.warnings
 

@@ -203,10 +203,10 @@ def test_workbooks_in_a_folder_are_groups(read, book, write, tmp_path):
     assert (result.rows, result.groups("file")) == (ROWS * 2, [*"fffmmm"])
 
 
-def test_a_recipe_from_another_form_reads_a_workbook(read, book):
+def test_a_encoder_from_another_form_reads_a_workbook(read, book):
     text = "t;t;t\nb;a;é\n1,5;2,5;x\n".encode("cp1252")
-    recipe = read(text, encoding="cp1252", sep=";", skip_rows=1).summary.recipe
-    assert read(book(), recipe=recipe).rows == [row[::-1] for row in ROWS]
+    encoder = read(text, encoding="cp1252", sep=";", skip_rows=1).summary.encoder
+    assert read(book(), encoder=encoder).rows == [row[::-1] for row in ROWS]
 
 
 def test_unreadable_workbooks_are_explained(read, book, write, monkeypatch):

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairaa_dask.inputs.recipe import column_marker, fold
+from fairaa_dask.inputs.encoder import column_marker, fold
 
 MARKERS = (
     *("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "-nan", "-NaN"),

@@ -8,6 +8,7 @@ from typing import TypeVar
 import pyarrow.compute as pc
 
 from fairaa_dask.errors import InputError, option
+from fairaa_dask.inputs.encoder import Encoder, column_marker, fold
 from fairaa_dask.inputs.encoder.entries import LOOKALIKE, Spelling, matches, number_pattern, trimmed
 from fairaa_dask.inputs.encoder.entries.numbers import (
     MEASURE,
@@ -18,7 +19,6 @@ from fairaa_dask.inputs.encoder.entries.numbers import (
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import selected
 from fairaa_dask.inputs.encoder.table import Table
-from fairaa_dask.inputs.recipe import Recipe, column_marker, fold
 
 _Table = TypeVar("_Table", bound=Table)
 
@@ -27,7 +27,7 @@ _PLAIN_DECIMAL = r"^[+-]?([0-9]*\.([0-9]{1,2}|[0-9]{4,})|(0|[0-9]{4,})\.[0-9]+)$
 _SHORT_CODES = re.compile(r"([1-9][0-9]?),([1-9][0-9]?)")
 
 
-def with_spelling(table: _Table, options: TableOptions, recipe: Recipe | None) -> _Table:
+def with_spelling(table: _Table, options: TableOptions, encoder: Encoder | None) -> _Table:
     """Return the table with its decimal mark, and a marker for each column that a pattern names."""
     markers = []
     for marker in table.spelling.na:
@@ -36,19 +36,19 @@ def with_spelling(table: _Table, options: TableOptions, recipe: Recipe | None) -
     spelling = replace(table.spelling, na=tuple(dict.fromkeys(markers)))
     if spelling.basis == "assumed" and options.decimal:
         spelling = replace(spelling, decimal=options.decimal, basis="given")
-    elif spelling.basis == "assumed" and (mark := decimal_mark(table, options, recipe)):
+    elif spelling.basis == "assumed" and (mark := decimal_mark(table, options, encoder)):
         spelling = replace(spelling, decimal=mark, basis="seen")
     return replace(table, spelling=spelling)  # type: ignore[type-var]  # each is a dataclass
 
 
-def _may_be_numbers(table: Table, options: TableOptions, recipe: Recipe | None) -> Iterator[str]:
+def _may_be_numbers(table: Table, options: TableOptions, encoder: Encoder | None) -> Iterator[str]:
     """Yield the columns of text whose numbers could be used."""
 
     def keys(*names: str | None) -> set[str]:
         return set(map(fold, selected(filter(None, names), table.names)))
 
-    features = recipe.numeric if recipe else options.columns
-    attributes = [each.column for each in recipe.sensitive] if recipe else options.sensitive
+    features = encoder.numeric if encoder else options.columns
+    attributes = [each.column for each in encoder.sensitive] if encoder else options.sensitive
     chosen = keys(*features, *attributes, options.weights)
     unused = keys(*options.exclude, *options.categorical, options.id)
     for name in table.names:
@@ -58,7 +58,7 @@ def _may_be_numbers(table: Table, options: TableOptions, recipe: Recipe | None) 
 
 
 def decimal_mark(
-    table: Table, options: TableOptions, recipe: Recipe | None, *, words_only: bool = False
+    table: Table, options: TableOptions, encoder: Encoder | None, *, words_only: bool = False
 ) -> str | None:
     """Return the mark that a table's first rows show, or else that of a fit's own table.
 
@@ -66,7 +66,7 @@ def decimal_mark(
     numbers show nothing, since we wrote them ourselves.
     """
     marked: list[str] = []
-    for name in _may_be_numbers(table, options, recipe):
+    for name in _may_be_numbers(table, options, encoder):
         values = trimmed(table.first_values(name).drop_null())
         if words_only:
             values = values.filter(~matches(values, number_pattern(".")))
@@ -76,7 +76,7 @@ def decimal_mark(
         numbers = matches(values, LOOKALIKE)
         if 2 * numbers.sum() > matches(values, "[0-9]").sum():
             marked += values.filter(numbers & matches(values, "[.,]")).unique().to_pylist()
-    usual = recipe.form.decimal if recipe else None
+    usual = encoder.form.decimal if encoder else None
     if usual or table.separator not in (",", None) or not all(map(_may_be_choices, marked)):
         for mark, other in OTHER_MARK.items():
             if any(written_number(x, mark) and not written_number(x, other) for x in marked):
@@ -111,13 +111,13 @@ def doubtful_markers(tables: Sequence[Table], options: TableOptions) -> Iterator
             )
 
 
-def feature_markers(recipe: Recipe) -> list[str]:
-    """List the numbers that are gaps in a recipe's features as POSITION=VALUE, for an array."""
-    spelling = Spelling(recipe.form.decimal or ".", recipe.form.na)
+def feature_markers(encoder: Encoder) -> list[str]:
+    """List the numbers that are gaps in an encoder's features as POSITION=VALUE, for an array."""
+    spelling = Spelling(encoder.form.decimal or ".", encoder.form.na)
     return [
         f"{place}={code}"
-        for place, name in enumerate(recipe.numeric)
-        if name not in recipe.ordinal
-        for code in (*spelling.in_column(name).codes, recipe.no_data.get(name))
+        for place, name in enumerate(encoder.numeric)
+        if name not in encoder.ordinal
+        for code in (*spelling.in_column(name).codes, encoder.no_data.get(name))
         if code is not None
     ]

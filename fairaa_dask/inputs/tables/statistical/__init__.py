@@ -17,10 +17,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairaa_dask.errors import InputError, StoreError, required
+from fairaa_dask.inputs.encoder import Encoder, fold
 from fairaa_dask.inputs.encoder.entries import Spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.options import TableOptions
-from fairaa_dask.inputs.recipe import Recipe, fold
 from fairaa_dask.inputs.tables.parquet import open_parquet
 from fairaa_dask.inputs.tables.source import Roles, Source, TableFile
 from fairaa_dask.inputs.tables.statistical.value_labels import (
@@ -44,7 +44,7 @@ _TRANSPORT_RECORD = 80
 
 
 def open_statistical(
-    file: TableFile, options: TableOptions, recipe: Recipe | None, copy: Path
+    file: TableFile, options: TableOptions, encoder: Encoder | None, copy: Path
 ) -> Source:
     """Write a file to `copy` as Parquet, and open that with what the file says of its variables."""
     kind = "sav" if file.signature in SPSS_SIGNATURES else file.path.suffix.lower().lstrip(".z")
@@ -61,7 +61,7 @@ def open_statistical(
             _, meta = read(metadataonly=True, **({"user_missing": True} if kind == "sav" else {}))
             file.check_width(len(meta.column_names))
             about = {name: _metadata(meta, name) for name in meta.column_names}
-            roles = Roles.of(options, recipe, meta.column_names)
+            roles = Roles.of(options, encoder, meta.column_names)
             scales, spelling = scales_among(about), Spelling(na=options.na)
             variables = {
                 name: LabelledVariable(name, meta, about[name], roles, spelling, name in scales)
@@ -76,7 +76,7 @@ def open_statistical(
         raise StoreError(f"{file} is cut short: it has {rows:,} of its {meta.number_rows:,} rows.")
     codes, notes, warnings = findings(file, list(variables.values()))
     return replace(
-        open_parquet(file.read_from(copy), options, recipe, copy),
+        open_parquet(file.read_from(copy), options, encoder, copy),
         spelling=Spelling(".", (*options.na, *codes), "seen"),
         metadata={fold(name): each for name, each in about.items()},
         notes=tuple(notes),

@@ -9,12 +9,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from fairaa_dask.errors import InputError, option
+from fairaa_dask.inputs.encoder import Encoder, Form, fold
 from fairaa_dask.inputs.encoder.entries import Entries, Spelling
 from fairaa_dask.inputs.encoder.entries.numbers import EntryCounts
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.selection import may_be_pattern
-from fairaa_dask.inputs.recipe import Form, Recipe, fold
 from fairaa_dask.inputs.tables.source import Source, TableFile
 from fairaa_dask.inputs.tables.text.body import Body
 from fairaa_dask.inputs.tables.text.footers import find_footer
@@ -39,31 +39,31 @@ class TextSource(Source):
 
 
 def open_delimited(
-    file: TableFile, options: TableOptions, recipe: Recipe | None, copy: Path
+    file: TableFile, options: TableOptions, encoder: Encoder | None, copy: Path
 ) -> TextSource:
-    """Open a text file, using an option that a recipe remembers only if the file needs it.
+    """Open a text file, using an option that an encoder remembers only if the file needs it.
 
     A new file need not be saved like the first: a remembered `skip_rows` would cost a file without
     a title its first rows.
     """
-    if recipe is None:
+    if encoder is None:
         named = (*options.columns, *options.exclude, *options.categorical, *options.sensitive)
         names = (*named, *options.ordinal, options.id, options.weights)
         return _open(
             file, options, [x for x in names if x and x != "auto" and not may_be_pattern(x)]
         )
-    wanted = [*recipe.numeric, *(column.column for column in recipe.categorical)]
+    wanted = [*encoder.numeric, *(column.column for column in encoder.categorical)]
     # An ID that had no name tells which row of a header gave the model its names.
-    sought = [*wanted, *re.findall(r"^column [0-9]+$", recipe.id or "")]
+    sought = [*wanted, *re.findall(r"^column [0-9]+$", encoder.id or "")]
     opened, errors = [], []
-    for form in _forms(options, recipe.form):
+    for form in _forms(options, encoder.form):
         try:
             opened.append(source := _open(file, form, sought))
         except InputError as error:
             errors.append(error)
             continue
-        if all(name in source for name in wanted) and _starts_with_data(source, recipe):
-            if form.names and form.skip_rows is None and (skipped := recipe.form.skip_rows):
+        if all(name in source for name in wanted) and _starts_with_data(source, encoder):
+            if form.names and form.skip_rows is None and (skipped := encoder.form.skip_rows):
                 warning = (
                     f"The fit used {option('skip_rows', skipped)}, but {file} does not seem to "
                     "need it. If it does, give that option."
@@ -88,9 +88,9 @@ def _forms(given: TableOptions, remembered: Form) -> Iterator[TableOptions]:
         yield replace(given, encoding=encoding, names=names, skip_rows=skip_rows, sep=sep)
 
 
-def _starts_with_data(source: Source, recipe: Recipe) -> bool:
+def _starts_with_data(source: Source, encoder: Encoder) -> bool:
     """Whether the first row is data. One number makes it so, and a word beside it is an error."""
-    numeric = [name for name in recipe.numeric if name not in recipe.ordinal]
+    numeric = [name for name in encoder.numeric if name not in encoder.ordinal]
     first = [text for name in numeric for text in source.first_values(name)[:1].to_pylist()]
     counts = EntryCounts()
     counts.read(Entries.of(pa.array(first, pa.string()), source.spelling), source, 0)

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fairaa_dask.errors import InputError, option
+from fairaa_dask.inputs.encoder import fold
 from fairaa_dask.inputs.encoder.entries import Spelling
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.wording import shown
-from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.inputs.tables.source import TableFile, unnamed
 from fairaa_dask.inputs.tables.surveys import (
     PLAIN_ANSWER,
@@ -85,15 +85,15 @@ def find_header(
     apart, absent = set_apart(rows), Spelling(na=options.na).markers
 
     above = grid[first - 1] if first and not apart[first] else None
-    spans = above is not None and _spans_columns(above)
+    blocks = above is not None and _spans_columns(above)
     in_doubt = not is_wanted and _seem_values(grid[first], grid[first + 1 :], absent)
-    if above and spans and _heads_data(above, grid[first], grid[first + 1 :], in_doubt, options):
+    if above and blocks and _heads_data(above, grid[first], grid[first + 1 :], in_doubt, options):
         return _named(file, rows[:first], [above], first - 1, keys)
-    start = first - 1 if above and _needs_row_above(grid[first], above, spans) else first
+    start = first - 1 if above and _needs_row_above(grid[first], above, blocks) else first
     warnings = []
     if in_doubt and not (start < first and _holds_items(grid[start], grid[first])):
         if options.skip_rows is None and not _count_columns(grid[first]):
-            raise _no_header(file, rows[first], rows[first - 1] if spans else None)
+            raise _no_header(file, rows[first], rows[first - 1] if blocks else None)
         warnings = [
             f"The names in the header of {file} are numbers. If it has no header, use `names`."
         ]
@@ -107,7 +107,7 @@ def find_header(
 
 
 def _first_wide_row(rows: list[Row]) -> int:
-    """Find the first row that spans the table. Spreadsheets pad a title with empty fields."""
+    """Find the first row that blocks the table. Spreadsheets pad a title with empty fields."""
     width, reach = commonest(len(x.fields) for x in rows), commonest(x.reach for x in rows)
     for index, row in enumerate(rows[:-1]):
         # pandas leaves its index without a name.
@@ -138,10 +138,10 @@ def _heads_data(
     return 2 * recurring > len(words) or (in_doubt and options.skip_rows is not None and all(row))
 
 
-def _needs_row_above(row: list[str], above: list[str], spans: bool) -> bool:
+def _needs_row_above(row: list[str], above: list[str], blocks: bool) -> bool:
     """Whether the names in `row` are incomplete, and the row above may complete them."""
     lacks_names = any(upper and not lower for upper, lower in zip(above, row, strict=True))
-    return (spans and lacks_names) or (_has_repeats(row) and any(above[1:]))
+    return (blocks and lacks_names) or (_has_repeats(row) and any(above[1:]))
 
 
 def _has_repeats(names: list[str]) -> bool:

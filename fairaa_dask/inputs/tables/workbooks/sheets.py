@@ -11,8 +11,8 @@ import python_calamine as calamine
 from xlsxwriter.utility import xl_range, xl_rowcol_to_cell
 
 from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.inputs.encoder import fold
 from fairaa_dask.inputs.encoder.wording import listed
-from fairaa_dask.inputs.recipe import fold
 from fairaa_dask.inputs.tables.source import Roles, TableFile
 from fairaa_dask.inputs.tables.text import TextSource
 from fairaa_dask.inputs.tables.text.rows import are_numbers

@@ -193,7 +193,7 @@ def test_log_fits_the_signed_logarithm_and_answers_in_the_original_units(people,
         assert_allclose(rows, expected.inverse_transform(expected.coefficients_), atol=1e-6)
 
 
-def test_the_whole_recipe_is_the_same_in_a_command_a_sweep_and_an_audit(people, command):
+def test_the_whole_encoder_is_the_same_in_a_command_a_sweep_and_an_audit(people, command):
     people["income"] = np.round(people.income**4 * 1000)
     people.to_csv("people.csv", index=False)
     line = f"fit people.csv --categorical job,region --sensitive sex --scale auto {FIT}"
@@ -245,7 +245,7 @@ def test_an_unseen_category_is_a_gap_in_its_own_row_alone(people, command):
         (KernelAA(kernel="precomputed", log=[0]), "`log` cannot be combined"),
     ],
 )
-def test_a_recipe_that_cannot_work_is_refused(people, model, message):
+def test_a_encoder_that_cannot_work_is_refused(people, model, message):
     with pytest.raises(InputError, match=message):
         model.fit(people[["age", "region"]])
 
@@ -253,8 +253,8 @@ def test_a_recipe_that_cannot_work_is_refused(people, model, message):
 def test_the_cells_of_a_file_are_found_again_for_its_frame_in_another_order(people, command):
     people = pd.concat([people] * 5, ignore_index=True).assign(key=np.arange(600) * 7)
     people.to_csv("people.csv", index=False)
-    recipe = "--categorical job,region --log income --scale auto --id key"
-    command(f"fit people.csv {recipe} --sensitive sex --max-leak 0.1 --trim 0.02 --no-audit {FIT}")
+    encoder = "--categorical job,region --log income --scale auto --id key"
+    command(f"fit people.csv {encoder} --sensitive sex --max-leak 0.1 --trim 0.02 --no-audit {FIT}")
     model = load("result.zarr")
     assert model.n_cells_ > 2
     assert_allclose(model.transform(people[::-1])[::-1], model.coefficients_, atol=1e-9)

@@ -27,7 +27,7 @@ _MIXED_VALUES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
-class Space(ABC):
+class FeatureMap(ABC):
     """A map φ from rows to d coordinates. `centre` has shape (lifted,), and T has (lifted, d)."""
 
     centre: np.ndarray
@@ -46,7 +46,7 @@ class Space(ABC):
 
     @property
     @abstractmethod
-    def linear(self) -> "LinearSpace":
+    def linear(self) -> "LinearMap":
         """The space of the data's own columns: this one, or a kernel's inputs."""
 
     def filled(self, X: np.ndarray) -> np.ndarray:
@@ -74,7 +74,7 @@ class Space(ABC):
             gaps &= ~masked
         return gaps if gaps.any() else None
 
-    def ignoring_gaps(self) -> "Space":
+    def ignoring_gaps(self) -> "FeatureMap":
         """The same space, in which a missing value is left out of the error."""
         raise InputError(
             "A kernel needs every value of a row, so it cannot leave gaps out. Use "
@@ -106,7 +106,7 @@ class Space(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class LinearSpace(Space):
+class LinearMap(FeatureMap):
     """The data's own columns, centred and scaled. A masked column has the centre NaN."""
 
     factor: np.ndarray
@@ -118,7 +118,7 @@ class LinearSpace(Space):
         """What one step along each coordinate is in the data's units, or 0 if it has no weight."""
         return reciprocal(self.factor)
 
-    def ignoring_gaps(self) -> "LinearSpace":
+    def ignoring_gaps(self) -> "LinearMap":
         return replace(self, ignores_gaps=True)
 
     def operand(self, X: np.ndarray) -> np.ndarray | CentredSparse:
@@ -142,7 +142,7 @@ class LinearSpace(Space):
         return Q
 
     @property
-    def linear(self) -> "LinearSpace":
+    def linear(self) -> "LinearMap":
         return self
 
 
@@ -160,7 +160,7 @@ class Scaling:
         own = 1.0 if self.feature_weights is None else self.feature_weights
         return replace(self, feature_weights=own * weights)
 
-    def space(self, columns: Moments, masked: np.ndarray | bool = False) -> LinearSpace:
+    def feature_map(self, columns: Moments, masked: np.ndarray | bool = False) -> LinearMap:
         """The space of columns with these moments. It leaves out those that are `masked`."""
         factor = np.ones(len(columns.mean))
         if self.standardize:
@@ -171,4 +171,4 @@ class Scaling:
                 factor[block] = columns.variance[block].sum() ** -0.5
         if self.feature_weights is not None:
             factor *= np.sqrt(self.feature_weights)
-        return LinearSpace(np.where(masked, np.nan, columns.mean), factor)
+        return LinearMap(np.where(masked, np.nan, columns.mean), factor)

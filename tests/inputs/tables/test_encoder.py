@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from fairaa_dask.errors import InputError, StoreError
-from fairaa_dask.inputs.recipe import Recipe
+from fairaa_dask.inputs.encoder import Encoder
 
 STORED = {
     "form": {
@@ -24,7 +24,7 @@ STORED = {
     "id": "key",
     "weights": "w",
 }
-RECIPE = Recipe.from_json(STORED)
+ENCODER = Encoder.from_json(STORED)
 
 
 def test_stored_form_is_stable(read):
@@ -63,7 +63,7 @@ NEW_FILES = {
 
 @pytest.mark.parametrize("content", NEW_FILES.values(), ids=NEW_FILES)
 def test_new_file_needs_no_options(read, content):
-    result = read(content, recipe=RECIPE)
+    result = read(content, encoder=ENCODER)
     assert result.features == ["a", "c=x", "c=y"]
     assert result.rows == [[1.125, 0, 1], [2, 0, 1]]
     assert (result.column("z"), result.data.z.attrs["labels"]) == ([1, 1], [1, 2])
@@ -71,7 +71,7 @@ def test_new_file_needs_no_options(read, content):
 
 def test_new_parquet_file(read, tmp_path):
     pd.DataFrame({"z": [1], "c": ["x"], "a": [-999], "key": [5]}).to_parquet(tmp_path / "n.parquet")
-    result = read(tmp_path / "n.parquet", recipe=RECIPE)
+    result = read(tmp_path / "n.parquet", encoder=ENCODER)
     assert (result.rows, result.column("key")) == ([[2, 1, 0]], [5])
 
 
@@ -89,24 +89,24 @@ def test_new_parquet_file(read, tmp_path):
 )
 def test_refusals(read, content, options, message):
     with pytest.raises(InputError, match=message):
-        read(content, recipe=RECIPE, **options)
+        read(content, encoder=ENCODER, **options)
 
 
 def test_attribute_may_be_unneeded_or_renamed(read):
-    assert read("a,c\n1,x\n", recipe=RECIPE, need_sensitive=False).data.attrs["sensitive"] == []
-    assert read("a,c,g\n1,x,2\n", recipe=RECIPE, sensitive="g").groups("z") == [2]
+    assert read("a,c\n1,x\n", encoder=ENCODER, need_sensitive=False).data.attrs["sensitive"] == []
+    assert read("a,c,g\n1,x,2\n", encoder=ENCODER, sensitive="g").groups("z") == [2]
 
 
 def test_model_whose_attribute_is_the_file(read, write):
     files = [write("a\n1\n", "men.csv"), write("a\n2\n", "women.csv")]
-    recipe = read(files, sensitive_from_file=True).summary.recipe
-    assert read(write("a\n3\n", "new/Women.tsv"), recipe=recipe).groups("file") == ["women"]
-    assert read("a,g\n3,men\n", recipe=recipe, sensitive="g").groups("file") == ["men"]
-    assert read(files, recipe=recipe, need_sensitive=False).data.attrs["identities"] == []
+    encoder = read(files, sensitive_from_file=True).summary.encoder
+    assert read(write("a\n3\n", "new/Women.tsv"), encoder=encoder).groups("file") == ["women"]
+    assert read("a,g\n3,men\n", encoder=encoder, sensitive="g").groups("file") == ["men"]
+    assert read(files, encoder=encoder, need_sensitive=False).data.attrs["identities"] == []
     with pytest.raises(InputError, match=r"one of 'men', 'women'.*`sensitive_features`"):
-        read("a\n3\n", recipe=recipe)
+        read("a\n3\n", encoder=encoder)
 
 
-def test_a_damaged_recipe_is_refused():
+def test_a_damaged_encoder_is_refused():
     with pytest.raises(StoreError, match="damaged"):
-        Recipe.from_json(STORED | {"numeric": 3})
+        Encoder.from_json(STORED | {"numeric": 3})
