@@ -131,6 +131,21 @@ def test_no_package_reaches_into_anothers_private_names():
     assert not [*reached, *imported, *in_templates]
 
 
+def test_no_layer_below_the_command_names_a_flag():
+    texts = {path.name: path.read_text("utf-8") for path in ROOT.rglob("*.html")}
+    for module, tree in TREES.items():
+        if package_of(module) != "cli":
+            constants = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+            texts[module] = "\n".join(text for text in constants if isinstance(text, str))
+    named = [
+        (place, line)
+        for place, text in texts.items()
+        for line in text.splitlines()
+        if re.search(r"(?<![\w(-])--[a-z]|(?<!var)\(--[a-z]", line) and "plink2" not in line
+    ]
+    assert not named
+
+
 def test_no_class_name_is_defined_twice():
     nodes = (node for tree in TREES.values() for node in ast.walk(tree))
     counts = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))

@@ -406,7 +406,7 @@ def _table(
 def _check_matrix(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         advice = (
-            "For a grid, name its sample dimensions with sample_dims (--sample-dim)."
+            "For a grid, name its sample dimensions with `sample_dims`."
             if len(shape) > 2
             else "Reshape your data, for example with X.reshape(-1, 1) for a single feature."
         )

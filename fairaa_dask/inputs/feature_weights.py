@@ -31,7 +31,7 @@ def table_weights(given: Any, names: Sequence[Any] | None, d: int) -> np.ndarray
     if isinstance(given, str):
         raise InputError(
             f"The feature weights {given!r} need a grid: name its sample dimension with "
-            "sample_dims (--sample-dim)."
+            "`sample_dims`."
         )
     if isinstance(given, xr.DataArray) and given.ndim == 1 and given.dims[0] in given.indexes:
         given = given.copy(data=_floats(given)).to_series()

@@ -122,8 +122,8 @@ def _open_npy(request: FileRequest) -> Iterator[Data]:
         raise InputError("Give one .npy file as the input.")
     if layout.variables or layout.sample_dims or layout.feature_weights:
         raise InputError(
-            "A .npy file is read as one matrix of rows by features, so --var, --sample-dim and "
-            "--feature-weights do not apply."
+            "A .npy file is read as one matrix of rows by features, so `use_rep`, `sample_dims` "
+            "and `feature_weights` do not apply."
         )
     yield open_npy(request.paths[0], request.sensitive, request.weights)
 
@@ -140,7 +140,7 @@ def is_anndata_input(paths: Sequence[str]) -> bool:
 def _open_anndata(request: FileRequest) -> Iterator[Data]:
     path, layout = request.paths[0], request.layout
     if len(request.paths) > 1 or layout.variables[1:]:
-        raise InputError("Give one AnnData file or store, and at most one --var.")
+        raise InputError("Give one AnnData file or store, and at most one `use_rep`.")
     key = next(iter(layout.variables), request.use_rep)
     if is_h5ad(path) or not _names_zarr_arrays(key, request):
         yield open_anndata(path, key, request.sensitive, request.weights, layout)

@@ -39,7 +39,7 @@ def check_file(out: Location, *, overwrite: bool) -> Path:
     if path.exists() and not path.is_file():
         raise StoreError(f"{out} exists and is not a file, so it is never replaced.")
     if path.exists() and not overwrite:
-        raise StoreError(f"{out} exists already. Replace it with --overwrite.")
+        raise StoreError(f"{out} exists already. Replace it with `overwrite=True`.")
     check_creatable(path.parent, out)
     return path
 

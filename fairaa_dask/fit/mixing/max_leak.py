@@ -181,12 +181,13 @@ def _check_cells(n_cells: int, K: int, budget: LeakBudget, *, limited: bool) -> 
     if n_cells >= K or not limited:
         return
     needed = budget.needed_for(K)
-    advice = f"max_leak={needed:g} (--max-leak) would allow {K} cells."
     if needed is None or budget.sizes.sum() < 2 * LEAST_ROWS * K:
         advice = f"No budget would allow {K} cells: use more rows, or fewer groups or archetypes."
+    else:
+        advice = f"`max_leak={needed:g}` would allow {K} cells."
     cause = (
         f"With {round(budget.sizes[budget.counted].min()):,} rows in the smallest group that "
-        f"counts, max_leak={budget.max_leak:g} allows"
+        f"counts, `max_leak={budget.max_leak:g}` allows"
     )
     if n_cells == 1:
         raise InputError(f"{cause} no split, so all rows would get the same mixture. {advice}")

@@ -114,7 +114,7 @@ def annotated_data(
 ) -> Data:
     """Return the matrix `use_rep` as `Data`. Attributes and weights are values, or names in obs."""
     if layout.sample_dims is not None:
-        raise InputError("sample_dims (--sample-dim) is for grids, not for AnnData.")
+        raise InputError("`sample_dims` is for grids, not for AnnData.")
     key = _matrix_key(use_rep, source.keys)
     if (matrix := source.matrix(key)) is None:
         raise InputError(f"This AnnData has no X. {_choices(source.keys[1:])}")
@@ -171,7 +171,7 @@ def _matrix_key(use_rep: str | None, keys: Sequence[str]) -> str:
 
 
 def _choices(keys: Sequence[str]) -> str:
-    return f"Name one of these with use_rep (--var): {', '.join(keys) or 'there are none'}."
+    return f"Name one of these with `use_rep`: {', '.join(keys) or 'there are none'}."
 
 
 def _feature_names(source: Annotated, key: str, matrix: Any, d: int) -> tuple[str, ...] | None:

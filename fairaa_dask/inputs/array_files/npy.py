@@ -30,10 +30,10 @@ class NpyArray(FileArray):
 
 def open_npy(path: str, sensitive: Sequence[str], weights: str | None) -> Data:
     """Open an (n, d) .npy file. `sensitive` and `weights` are the paths of (n,) .npy files."""
-    attributes = {Path(file).stem: _beside(file, "--sensitive") for file in sensitive}
+    attributes = {Path(file).stem: _beside(file, "`sensitive_features`") for file in sensitive}
     if len(attributes) < len(sensitive):
         raise InputError("Two attributes have the same file name. Rename one of them.")
-    w = _beside(weights, "--weights") if weights else None
+    w = _beside(weights, "`sample_weight`") if weights else None
     return as_data(NpyArray(path), attributes or None, w)
 
 

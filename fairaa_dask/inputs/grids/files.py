@@ -138,7 +138,9 @@ def _chosen(dataset: xr.Dataset, layout: Layout, beside: Sequence[str], where: A
             raise InputError(f"{where} has no dimension {unknown[0]!r}. It has: {listed}.")
         if len(names) != 1:
             listed = ", ".join(sorted(map(str, dataset.data_vars))) or "none"
-            raise InputError(f"Name the data in {where} with --var. Its variables are: {listed}.")
+            raise InputError(
+                f"Name the data in {where} with `use_rep`. Its variables are: {listed}."
+            )
     _check_present(names, dataset, where)
     if both := [name for name in names if name in beside]:
         raise InputError(f"{both[0]!r} cannot be both the data and an attribute or weights.")

@@ -268,7 +268,7 @@ def _sample_dims(dataset: xr.Dataset, given: Any, single: bool) -> tuple[Any, ..
         if len(order) != 1 + single:
             raise InputError(
                 f"The data have the dimensions ({listed}), not just rows and features. Say which "
-                "are the samples with sample_dims (--sample-dim); the rest become features."
+                "are the samples with `sample_dims`; the rest become features."
             )
         return order[:1]
     dims = tuple(given) if isinstance(given, list | tuple) else (given,)

@@ -94,7 +94,7 @@ def _group_of_data(groups: Groups, layout: Layout, file: Location) -> PurePosixP
     """Find the group of the variables that were named, else the model's, else of any data."""
     if paths := {(_ROOT / name).parent for name in layout.variables if "/" in name}:
         if len(paths) > 1:
-            raise InputError("The variables that --var names must be in one group.")
+            raise InputError("The variables that `use_rep` names must be in one group.")
         if (path := paths.pop()) not in groups:
             listed = ", ".join(map(str, groups))
             raise InputError(f"{file} has no group {str(path)!r}. Its groups are: {listed}.")
@@ -112,7 +112,7 @@ def _group_of_data(groups: Groups, layout: Layout, file: Location) -> PurePosixP
         return _ROOT
     if len(paths) > 1:
         listed = ", ".join(map(_spelled, found))
-        raise InputError(f"Several groups of {file} hold data. Name one with --var: {listed}.")
+        raise InputError(f"Several groups of {file} hold data. Name one with `use_rep`: {listed}.")
     return paths.pop()
 
 

@@ -48,7 +48,7 @@ def export(
     work_dir: Location | None = None,
     overwrite: bool = False,
 ) -> tuple[int, Withholding]:
-    """Write the table that `fairaa export --what` names. Return its rows' count, and what it lacks.
+    """Write the table that `what` names. Return its rows' count, and what it lacks.
 
     `names` replace any that the store holds for its archetypes. `keep` is as for `Withholding.of`.
     """
@@ -165,7 +165,7 @@ def _archetypes(record: Record, names: Names) -> pa.Table:
 def _intervals(record: Record, names: Names) -> Iterator[pa.Table]:
     """Yield, for each archetype, a table with a row for each feature: its value and its bounds."""
     if (intervals := Intervals.read(record)) is None:
-        raise StoreError("This result holds no intervals. Fit it with --bootstrap 100 to get them.")
+        raise StoreError("This result holds no intervals. Fit it with `bootstrap=100` for them.")
     A, features = flat_archetypes(record), _features(record)
     for k, values in enumerate(A):
         bounds = {"value": values, "lower": intervals.lower[k], "upper": intervals.upper[k]}

@@ -36,7 +36,7 @@ def shuffled(
 ) -> Iterator[pa.Table]:
     """Yield the rows of a stream of tables in the order of their `keys`."""
     keyed = (table.add_column(0, "key", [keys(table)]) for table in tables)
-    with work_folder(work_dir) as folder, attempting(f"shuffle the rows in {folder} (--work-dir)"):
+    with work_folder(work_dir) as folder, attempting(f"shuffle the rows in {folder} (`work_dir`)"):
         for table in _sorted(keyed, folder, _KEY_BITS):
             yield table.remove_column(0)
 

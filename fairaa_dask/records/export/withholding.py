@@ -48,7 +48,7 @@ class Withholding:
         }
         for kind in ("errors", "sensitive"):
             if kind in keep and not extras[kind]:
-                raise StoreError(f"--keep-{kind} needs a store that was written with that option.")
+                raise StoreError(f"`keep_{kind}` needs a store that was written with that option.")
         if not (arrays and _may_be_fair(attrs)):
             return cls()
 
@@ -57,7 +57,7 @@ class Withholding:
             if names and kind not in keep:
                 withheld.update(names)
                 shown = _listed([given_name(name, arrays[name].attrs) for name in names])
-                notes.append(f"Left out {shown}: it can tell a row's group. --keep-{kind} adds it.")
+                notes.append(f"Left out {shown}: it can tell a row's group. `keep_{kind}` adds it.")
         if "sensitive" in keep:
             return cls(frozenset(withheld), notes=tuple(notes))
 
@@ -74,15 +74,15 @@ class Withholding:
             withheld.update(ROW_NUMBERS)
             notes.append(
                 f"{finding} So the rows are shuffled and have no row numbers: match them by their "
-                "IDs. --keep-order undoes this."
+                "IDs. `keep_order` undoes this."
             )
         elif "order" in keep:
             warnings += [finding] * bool(test)
         else:
             withheld.update(set(ROW_NUMBERS) - {"sample"})
             (warnings if test else notes).append(
-                f"{finding} They have no IDs, so this table keeps that order. Give them IDs (--id) "
-                "to have them shuffled, or share `fairaa export --what shuffled`."
+                f"{finding} They have no IDs, so this table keeps that order. Give them IDs (`id`) "
+                "to have them shuffled, or export with `what='shuffled'`."
             )
         return cls(frozenset(withheld), shuffles, tuple(notes), tuple(warnings))
 
@@ -106,7 +106,7 @@ def _of_identity(name: str, attributes: list[str]) -> str:
     return (
         f"The column {name!r} tells {_listed(attributes)}: sorted by it, the rows fall into their "
         "groups, as when IDs are numbered group by group. Shuffling cannot hide that. Give the "
-        "rows random IDs, or share `fairaa export --what shuffled`, which has none."
+        "rows random IDs, or export with `what='shuffled'`, which has none."
     )
 
 
