@@ -12,9 +12,9 @@ import pandas as pd
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.arrays import RowArray
+from fairaa_dask.inputs.encoder import Label as Label
 from fairaa_dask.inputs.encoder.wording import listed, shown
 
-Label = str | int | float | bool
 _SECONDS_A_DAY = 86_400
 _EXACT_INTEGERS = 2**53
 """From here on, neighbouring integers round to the same float64."""

@@ -16,10 +16,11 @@ from typing import Any, Literal
 import numpy as np
 
 from fairaa_dask.errors import StoreError
-from fairaa_dask.inputs.attributes import Label
 from fairaa_dask.inputs.encoder.codebook import Codebook
 from fairaa_dask.storage.codec import from_json, to_json
 
+Label = str | int | float | bool
+"""What a category or a group is called."""
 Missing = Literal["error", "ignore", "drop", "mean"]
 Unseen = Literal["error", "missing"]
 
