@@ -102,8 +102,15 @@ def test_the_mathematics_needs_no_dask_and_graphs_have_one_home():
             assert package_of(module) == "execution"
 
 
+def run_by(module):
+    """What importing `module` runs first: its imports, and the other packages that hold them."""
+    parts = [target.split(".") for target in own_imports(module)]
+    packages = {".".join(each[:end]) for each in parts for end in range(1, len(each))}
+    return own_imports(module) | {x for x in packages if not f"{module}.".startswith(f"{x}.")}
+
+
 def test_no_modules_import_each_other_in_a_circle():
-    order = graphlib.TopologicalSorter({module: own_imports(module) for module in TREES})
+    order = graphlib.TopologicalSorter({module: run_by(module) for module in TREES})
     assert len(list(order.static_order())) == len(TREES)
 
 

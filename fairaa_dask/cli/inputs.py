@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fairaa_dask.cli.options import to_table_options
+from fairaa_dask.cli.options import is_given, to_table_options
 from fairaa_dask.cli.printing import note, say, warn
 from fairaa_dask.errors import InputError
 
@@ -159,7 +159,7 @@ def _refuse_other_formats(values: Mapping[str, Any], *, tabular: bool) -> None:
         options = _FOR_COLUMNS + _FOR_PARSING
         reason = f"CSV, TSV and Parquet input, and {values['inputs'][0]} holds arrays"
     for name in options:
-        if values.get(name) is not False and values.get(name) not in (None, (), {}):
+        if is_given(values.get(name)):
             raise InputError(f"--{name.replace('_', '-')} is for {reason}.")
 
 

@@ -191,6 +191,7 @@ def model_options(command: Command) -> Command:
             "--bands",
             metavar="NAME=EDGES",
             multiple=True,
+            callback=_bands,
             help="Hide a continuous attribute by these bands, as in age=25,60. A band includes its "
             "lower edge. By default the edges are quantiles.",
         ),
@@ -247,6 +248,57 @@ def model_options(command: Command) -> Command:
     )
 
 
+def is_given(value: Any) -> bool:
+    """Tell whether an option's value came from the command line. A zero did."""
+    return value is not False and value not in (None, (), {})
+
+
+def is_fair(values: Mapping[str, Any]) -> bool:
+    """Tell whether a command's `values` name an attribute."""
+    return bool(values["sensitive"] or values["sensitive_from_file"])
+
+
+def build_estimator(values: Mapping[str, Any], **own: Any) -> "Archetypes":
+    """Make the estimator that a command's `values` describe, and check its settings.
+
+    Every option that has the name of a parameter is passed on, unless `own` replaces it.
+    """
+    from fairaa_dask.estimators.base import spec_of
+    from fairaa_dask.estimators.models import FairKernelAA, estimator_class
+    from fairaa_dask.inputs.formats import is_anndata_input
+
+    if values["kernel"] == "precomputed":
+        raise InputError("A precomputed kernel is a matrix in memory, so it is for Python only.")
+    if not values["kernel"] and (is_given(values["gamma"]) or is_given(values["landmarks"])):
+        raise InputError("--gamma and --landmarks need --kernel.")
+    annotated = values["var"] and is_anndata_input(values["inputs"])
+    renamed = {
+        "use_rep": values["var"][0] if annotated else None,
+        "kernel_params": None if values["gamma"] is None else {"gamma": values["gamma"]},
+        "n_landmarks": values["landmarks"],
+        "random_state": values["seed"],
+        "verbose": not values["quiet"],
+    }
+    known = FairKernelAA().get_params()
+    params = {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in {**values, **renamed, **own}.items()
+        if name in known and is_given(value)
+    }
+    estimator = estimator_class(fair=is_fair(values), kernel=bool(values["kernel"]))()
+    if only_fair := [name for name in params if name not in estimator.get_params()]:
+        raise InputError(f"`{only_fair[0]}` needs an attribute; name one with --sensitive.")
+    spec_of(estimator.set_params(**params))  # refuses bad settings before any file is read
+    return estimator
+
+
+def _bands(
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, list[float]]:
+    """Gather each attribute's edges from every use of --bands."""
+    return dict(map(_band_edges, given))
+
+
 def _band_edges(text: str) -> tuple[str, list[float]]:
     """Split one value of --bands into the attribute's name and its edges."""
     name, _, edges = text.rpartition("=")
@@ -254,64 +306,6 @@ def _band_edges(text: str) -> tuple[str, list[float]]:
         if name:
             return name.strip(), [float(edge) for edge in edges.split(",")]
     raise InputError(f"--bands takes a name and its edges, as in age=25,60, not {text!r}.")
-
-
-def build_estimator(values: Mapping[str, Any], *, fair: bool, **params: Any) -> "Archetypes":
-    """Make the estimator that a command's `values` describe, and check its settings."""
-    from fairaa_dask.estimators.base import spec_of
-    from fairaa_dask.estimators.models import estimator_class
-    from fairaa_dask.inputs.formats import is_anndata_input
-
-    if values["var"] and is_anndata_input(values["inputs"]):
-        params["use_rep"] = values["var"][0]
-    params |= {"blind": values["blind"]}
-    params |= {"equalize": values["equalize"]} if values["equalize"] else {}
-    params |= {"bands": dict(map(_band_edges, values["bands"]))} if values["bands"] else {}
-    if not fair:
-        for name in ("fairness", "lam", "max_leak", "blind", "equalize", "bands"):
-            if (given := params.pop(name, None)) is not None and given is not False:
-                flag = name.replace("_", "-")
-                raise InputError(f"--{flag} needs an attribute; name one with --sensitive.")
-    if values["kernel"] == "precomputed":
-        raise InputError("A precomputed kernel is a matrix in memory, so it is for Python only.")
-    if values["kernel"]:
-        gamma = None if values["gamma"] is None else {"gamma": values["gamma"]}
-        params |= {
-            "kernel": values["kernel"],
-            "kernel_params": gamma,
-            "n_landmarks": values["landmarks"],
-        }
-    elif values["gamma"] is not None or values["landmarks"] is not None:
-        raise InputError("--gamma and --landmarks need --kernel.")
-    shared = (
-        "id",
-        "standardize",
-        "sensitive_kind",
-        "solver",
-        "init",
-        "max_iter",
-        "tol",
-        "work_dir",
-    )
-    estimator = estimator_class(fair=fair, kernel=bool(values["kernel"]))(
-        **params,
-        **{name: values[name] for name in shared},
-        missing=values["missing"],
-        archetypoids=values["archetypoids"],
-        **({} if values["trim"] is None else {"trim": values["trim"]}),
-        scale=values["scale"],
-        log=list(values["log"]) or None,
-        unseen=values["unseen"] or "error",
-        categorical=list(values["categorical"]) or None,
-        ordinal=values["ordinal"] or None,
-        na=list(values["na"]) or None,
-        as_is=list(values["as_is"]) or None,
-        n_init="auto" if values["n_init"] is None else values["n_init"],
-        random_state=values["seed"],
-        verbose=not values["quiet"],
-    )
-    spec_of(estimator)  # refuses bad settings before any file is read
-    return estimator
 
 
 def _share_or_auto(text: str) -> float | str:

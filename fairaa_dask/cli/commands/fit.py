@@ -12,6 +12,7 @@ from fairaa_dask.cli.options import (
     archetype_names_option,
     build_estimator,
     data_options,
+    is_fair,
     model_options,
 )
 from fairaa_dask.cli.stopping import command_line, resumable
@@ -79,12 +80,10 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
         from fairaa_dask.records.names import checked_names
         from fairaa_dask.storage.format import RESULT
 
-    fair = bool(values["sensitive"] or values.get("sensitive_from_file"))
+    fair = is_fair(values)
     if keep_sensitive and not fair:
         raise InputError("--keep-sensitive needs an attribute; name one with --sensitive.")
-    names = ("n_archetypes", "fairness", "lam", "max_leak", "checkpoint", "keep_errors")
-    own = {name: values[name] for name in names}
-    spec = spec_of(build_estimator(values, fair=fair, **own))
+    spec = spec_of(build_estimator(values))
     labels, resamples = values["archetype_names"], values["bootstrap"]
     checked_names(labels, values["n_archetypes"])
     if resamples is not None:

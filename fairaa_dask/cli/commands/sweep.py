@@ -1,5 +1,6 @@
 """`fairaa sweep` fits a model for each K and strength, and saves them in one store."""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -8,9 +9,8 @@ from fairaa_dask.cli.cluster import cluster_options, connected
 from fairaa_dask.cli.help import Sectioned
 from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.inputs import opened
-from fairaa_dask.cli.options import build_estimator, data_options, model_options
+from fairaa_dask.cli.options import build_estimator, data_options, is_fair, model_options
 from fairaa_dask.cli.stopping import command_line, resumable
-from fairaa_dask.errors import InputError
 from fairaa_dask.limits import MAX_ARCHETYPES
 
 _WITHOUT_CHECKPOINT = (
@@ -99,18 +99,10 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
         from fairaa_dask.evaluation.table import load_sweep, results_of, stated_strengths
         from fairaa_dask.storage.format import SWEEP
 
-    fair = bool(values["sensitive"] or values.get("sensitive_from_file"))
     strengths = stated_strengths(values["fairness"], values["lam"], values["max_leak"])
-    if strengths and not fair:
-        flag = next(iter(strengths)).replace("_", "-")
-        raise InputError(f"--{flag} needs an attribute; name one with --sensitive.")
     check_resamples(stability)
-    grid = plan(
-        lambda **own: build_estimator(values, fair=fair, checkpoint=values["checkpoint"], **own),
-        values["n_archetypes"],
-        strengths,
-        fair=fair,
-    )
+    build = partial(build_estimator, values)
+    grid = plan(build, values["n_archetypes"], strengths, fair=is_fair(values))
     replacing = claim_output(out, SWEEP, values, overwrite=overwrite)
     contents: dict[str, Any] = {"audit": not values["no_audit"], "stability": stability}
     writing = overwrite or not is_written(
