@@ -24,8 +24,12 @@ from fairaa_dask.storage.format import ASSOCIATIONS
 from fairaa_dask.storage.locations import Location
 from fairaa_dask.storage.publishing import publishing
 
-STATISTICS = ("rank", "correlation", "mean", "overall", "count")
-_ATTRS = ("note", "n_matched", "n_only_in_data", "n_only_in_fit", "usage")
+STATISTICS = ("rank", "correlation", "mean", "overall", "count", "p_value", "fdr")
+CAVEAT = (
+    "p_value and fdr are too small for a variable that fed the fit, and for rows that are not "
+    "independent."
+)
+_ATTRS = ("note", "caveat", "n_matched", "n_only_in_data", "n_only_in_fit", "usage")
 
 
 def array_name(statistic: str, field: str | None) -> str:
@@ -109,7 +113,7 @@ def read_associations(group: zarr.Group) -> xr.Dataset:
             coords[names[name]] = with_times(variable)
         else:
             arrays[names[name]] = variable
-    return xr.Dataset(arrays, coords, {name: record.attrs[name] for name in _ATTRS})
+    return xr.Dataset(arrays, coords, {x: record.attrs[x] for x in _ATTRS if x in record.attrs})
 
 
 def associations_table(described: xr.Dataset) -> pd.DataFrame:

@@ -17,7 +17,8 @@ from fairaa_dask.fit.validation import warn_of_absent_chunks
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.grids import Grid
-from fairaa_dask.interpretation.associations import array_name, named_as
+from fairaa_dask.interpretation.associations import CAVEAT, array_name, named_as
+from fairaa_dask.interpretation.enrichment import false_discovery_rates, p_values
 from fairaa_dask.interpretation.fitted_rows import Paired, paired_with
 from fairaa_dask.interpretation.matching import Match
 from fairaa_dask.interpretation.variables import in_given_order, variables_of
@@ -68,10 +69,14 @@ def describe(
     Returns
     -------
     xarray.Dataset
-        `mean`, `correlation` and `rank` by `archetype` and `variable`, where rank 1 is the highest
-        correlation; and by `variable`, the mean of all rows, `overall`, and the `count` of rows.
-        For a grid they are maps, and for several fields their names end in the field's.
-        `attrs["note"]` says how the rows were matched and weighted.
+        By `archetype` and `variable`: the `mean`, the `correlation`, its `rank` (1 is the highest),
+        its two-sided `p_value`, and the false discovery rate `fdr` among all the p-values. By
+        `variable`: the mean of all rows, `overall`, and the `count` of rows. For a grid they are
+        maps, and for several fields their names end in the field's. `attrs["note"]` says how the
+        rows were matched and weighted.
+
+        The p-values are too small for a variable that the fit used, directly or through principal
+        components, and for rows that are not independent. `attrs["caveat"]` says so.
 
     Raises
     ------
@@ -135,6 +140,7 @@ def describe_rows(result: FitResult, data: Data, match: Match) -> xr.Dataset:
     described.coords["archetype"] = np.arange(len(result.archetypes))
     return named_as(described, result).assign_attrs(
         note=note,
+        caveat=CAVEAT,
         n_matched=paired.n_matched,
         n_only_in_data=paired.n_only_in_data,
         n_only_in_fit=paired.n_only_in_fit,
@@ -144,10 +150,12 @@ def describe_rows(result: FitResult, data: Data, match: Match) -> xr.Dataset:
 
 def _statistics(moments: JointMoments, order: np.ndarray) -> dict[str, np.ndarray]:
     """Return the arrays of the result, of shape (K, d) or (d,), with the variables in `order`."""
-    correlation = moments.correlations[:, order]
+    correlation, p = moments.correlations[:, order], p_values(moments)[:, order]
     return {
         "mean": moments.archetype_means[:, order],
         "correlation": correlation,
+        "p_value": p,
+        "fdr": false_discovery_rates(p),
         # NaN sorts last, and equal correlations keep the variables' order.
         "rank": 1 + np.argsort(-correlation, axis=1, kind="stable").argsort(axis=1),
         "overall": moments.overall[order],

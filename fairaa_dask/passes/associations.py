@@ -6,6 +6,7 @@ A sparse Y stays sparse, and a gap in Y leaves its row out for that column alone
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from math import comb
 from typing import Any, Self
 
 import numpy as np
@@ -22,21 +23,78 @@ from fairaa_dask.progress import Progress
 
 _NEGLIGIBLE = 1e-12
 """A mean or a variance of an archetype's share that is below this is only rounding error."""
+_ORDERS = np.arange(1, 4)[:, None]
+"""The powers to which weights are raised. The variance of a weighted sum takes their squares, and
+its skewness their cubes."""
+
+
+@dataclass(frozen=True, eq=False)
+class PowerSums:
+    """The sums of w^i · (y − mean)^j over each of d columns, for i from 1 to 3 and j up to 3."""
+
+    mean: np.ndarray
+    """The weighted means, of shape (d,)."""
+    sums: np.ndarray
+    """Of shape (4, 3, d), by j and then by i."""
+    unit: float
+    """The weights were divided by this, so that their cubes cannot overflow."""
+
+    @classmethod
+    def of(cls, origin: np.ndarray, Y: Any, w: np.ndarray, totals: np.ndarray) -> Self:
+        """Sum over Y, (rows, d), dense or CSR, which is less `origin` and has 0 in its gaps.
+
+        `totals`, (3, d or 1), are the sums of `_powers(w)` over each column's observed rows.
+        """
+        powers, squares = _powers(w), Y * Y
+        sums = np.array(
+            np.broadcast_arrays(totals, *(powers @ x for x in (Y, squares, squares * Y)))
+        )
+        step = sums[1, 0] * reciprocal(sums[0, 0])
+        return cls(origin + step, _moved(sums, step), float(w.max()))
+
+    def __add__(self, other: "PowerSums") -> "PowerSums":
+        weight, step = self.weight + other.weight, other.mean - self.mean
+        share = np.divide(other.weight, weight, out=np.zeros(weight.shape), where=weight > 0)
+        unit = max(self.unit, other.unit)
+        ours, theirs = (x.sums * (x.unit / (unit or 1.0)) ** _ORDERS for x in (self, other))
+        sums = _moved(ours, share * step) + _moved(theirs, (share - 1) * step)
+        return PowerSums(self.mean + share * step, sums, unit)
+
+    @property
+    def weight(self) -> np.ndarray:
+        return np.asarray(self.sums[0, 0] * self.unit)
+
+    @property
+    def squares(self) -> np.ndarray:
+        """Σ w (y − mean)², of shape (d,)."""
+        return np.asarray(self.sums[2, 0] * self.unit)
+
+
+def _powers(w: np.ndarray) -> np.ndarray:
+    """Return the first three powers, (3, rows), of the weights as shares of the largest."""
+    return np.asarray((w / w.max()) ** _ORDERS)
+
+
+def _moved(sums: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """Turn the sums of the powers of y, (4, 3, d), into those of y − `step`, (d,)."""
+    return np.array(
+        [sum(comb(j, i) * sums[i] * (-step) ** (j - i) for i in range(j + 1)) for j in range(4)]
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class JointMoments:
     """Weighted moments of S and of each column of Y, over the rows in which that column is there.
 
-    Squares and products are summed about the means. Fields of Y alone have the shape (d,). Those
-    of S have (K, d), or (K, 1) while Y has no gaps.
+    Squares and products are summed about the means. The arrays of S have the shape (K, d), or
+    (K, 1) for a single slab without gaps.
     """
 
     count: np.ndarray
-    """The rows that have a value and a weight above 0."""
-    weight: np.ndarray
-    mean: np.ndarray
-    squares: np.ndarray
+    """The rows, (d,), that have a value and a weight above 0."""
+    Y: PowerSums
+    S: PowerSums
+    """Over all rows, whatever their gaps."""
     S_mean: np.ndarray
     S_squares: np.ndarray
     products: np.ndarray
@@ -45,8 +103,8 @@ class JointMoments:
     @classmethod
     def none(cls, K: int, d: int) -> Self:
         """Return the moments of no rows."""
-        S = np.zeros((K, 1))
-        return cls(np.zeros(d, np.int64), np.zeros(1), np.zeros(d), np.zeros(d), S, S, S)
+        Y, S = (PowerSums(np.zeros(width), np.zeros((4, 3, width)), 0.0) for width in (d, K))
+        return cls(np.zeros(d, np.int64), Y, S, *np.zeros((3, K, 1)))
 
     @classmethod
     def of(cls, Y: Any, S: np.ndarray, w: np.ndarray) -> Self:
@@ -55,35 +113,31 @@ class JointMoments:
         Sums are taken about one of each column's own values, so that no digits cancel far from
         the origin and a constant column has no variance at all.
         """
-        K, centre = S.shape[1], w @ S / w.sum()
+        centre, powers = w @ S / w.sum(), _powers(w)
         centred = (S - centre).T
         # Each column of Y needs these summed over its observed rows.
-        terms = np.vstack([np.ones(len(w)), w, w * centred, w * centred**2])
+        terms = np.vstack([np.ones(len(w)), powers, w * centred, w * centred**2])
         origin, shifted, sums = (_shift_sparse if issparse(Y) else _shift_dense)(Y, terms)
-        count, weight, S_sums, S_squares = sums[0], sums[1], sums[2 : 2 + K], sums[2 + K :]
-        products, share = terms[1 : 2 + K] @ shifted, reciprocal(weight)
-        mean = products[0] * share
+        (S_sums, S_squares), share = np.split(sums[4:], 2), reciprocal(sums[1] * w.max())
         return cls(
-            count=count.astype(np.int64),
-            weight=weight,
-            mean=origin + mean,
-            squares=np.maximum(w @ (shifted * shifted) - products[0] * mean, 0),
+            count=sums[0].astype(np.int64),
+            Y=PowerSums.of(origin, shifted, w, sums[1:4]),
+            S=PowerSums.of(centre, centred.T, w, powers.sum(axis=1, keepdims=True)),
             S_mean=centre[:, None] + S_sums * share,
             S_squares=S_squares - S_sums**2 * share,
-            products=products[1:] - S_sums * mean,
+            products=(w * centred) @ shifted - S_sums * (w @ shifted * share),
         )
 
     def __add__(self, other: "JointMoments") -> "JointMoments":
         """Join the moments of two sets of rows, by Chan's formulas."""
-        weight = self.weight + other.weight
-        share = np.divide(other.weight, weight, out=np.zeros(weight.shape), where=weight > 0)
-        step, S_step = other.mean - self.mean, other.S_mean - self.S_mean
-        between = self.weight * share
+        Y = self.Y + other.Y
+        share = np.divide(other.Y.weight, Y.weight, out=np.zeros(Y.mean.shape), where=Y.weight > 0)
+        step, S_step = other.Y.mean - self.Y.mean, other.S_mean - self.S_mean
+        between = self.Y.weight * share
         return JointMoments(
             count=self.count + other.count,
-            weight=weight,
-            mean=self.mean + share * step,
-            squares=self.squares + other.squares + between * step**2,
+            Y=Y,
+            S=self.S + other.S,
             S_mean=self.S_mean + share * S_step,
             S_squares=self.S_squares + other.S_squares + between * S_step**2,
             products=self.products + other.products + between * S_step * step,
@@ -92,19 +146,19 @@ class JointMoments:
     @property
     def overall(self) -> np.ndarray:
         """Each column's mean, of shape (d,), or NaN if it has no value."""
-        return np.where(self.count > 0, self.mean, np.nan)
+        return np.where(self.count > 0, self.Y.mean, np.nan)
 
     @property
     def archetype_means(self) -> np.ndarray:
         """Σ w s y / Σ w s, of shape (K, d), or NaN where no row with a value uses the archetype."""
-        mass = np.where(self.S_mean > _NEGLIGIBLE, self.weight * self.S_mean, np.nan)
-        return np.asarray(self.mean + self.products / mass)
+        mass = np.where(self.S_mean > _NEGLIGIBLE, self.Y.weight * self.S_mean, np.nan)
+        return np.asarray(self.Y.mean + self.products / mass)
 
     @property
     def correlations(self) -> np.ndarray:
         """Pearson's r, of shape (K, d), or NaN where the column or the share is constant."""
-        S_squares = np.where(self.S_squares > _NEGLIGIBLE * self.weight, self.S_squares, np.nan)
-        spread = np.sqrt(np.where(self.squares > 0, self.squares, np.nan))
+        S_squares = np.where(self.S_squares > _NEGLIGIBLE * self.Y.weight, self.S_squares, np.nan)
+        spread = np.sqrt(np.where(self.Y.squares > 0, self.Y.squares, np.nan))
         return np.asarray(np.clip(self.products / (np.sqrt(S_squares) * spread), -1, 1))
 
 

@@ -53,6 +53,9 @@ def test_a_table_is_matched_by_the_fits_id_and_weighed_by_its_weights(survey, co
     assert (found["n_matched"], found["n_only_in_data"]) == (119, 1)
     table = pd.read_csv("d.csv")
     np.testing.assert_allclose(table["mean"], expected["mean"].values.ravel())
+    np.testing.assert_allclose(table["fdr"], expected["fdr"].values.ravel())
+    assert table["caveat"][0] == expected.attrs["caveat"] == found["caveat"]
+    assert found["caveat"] in printed
     assert table["variable"][0] == "'=size==tall"
 
 

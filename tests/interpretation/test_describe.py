@@ -224,7 +224,7 @@ def test_bad_input_is_named(model, X):
         describe(model, X, sample_weight=-np.ones(120))
     with pytest.raises(InputError, match="AnnData"):
         describe(model, X, use_rep="raw")
-    with pytest.raises(InputError, match="match must be"):
+    with pytest.raises(InputError, match="`match` must be"):
         describe(model, X, match="id")
     with pytest.raises(InputError, match="fitted model first"):
         describe(X, model)

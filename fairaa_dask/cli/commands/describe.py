@@ -58,12 +58,17 @@ def describe(
     """Rank the variables of INPUT by their correlation with each archetype of RESULT.
 
     INPUT has the rows that were fitted, with any columns: text is taken for categories, and a
-    missing value is left out for its own variable. Of AnnData, --var may also be raw or obs.
+    missing value is left out for its own variable. Of AnnData, --var may also be raw or obs. Each
+    correlation has a p-value, and a false discovery rate (fdr) among all of them.
     """
     with quick_imports():
         from fairaa_dask.cli.outputs import check_places
         from fairaa_dask.inputs.tables.files import has_table_name
-        from fairaa_dask.interpretation.associations import associations_table, save_associations
+        from fairaa_dask.interpretation.associations import (
+            CAVEAT,
+            associations_table,
+            save_associations,
+        )
         from fairaa_dask.interpretation.describe import describe_rows
         from fairaa_dask.loading import load_result
         from fairaa_dask.records.table_files import check_file, table_of, write_tables
@@ -83,7 +88,7 @@ def describe(
 
     table = associations_table(described)
     if out is not None and has_table_name(out):
-        arrays = ((name, column.to_numpy()) for name, column in table.items())
+        arrays = ((name, column.to_numpy()) for name, column in table.assign(caveat=CAVEAT).items())
         write_tables(iter([table_of(arrays, ())]), out, overwrite=overwrite)
     elif out is not None:
         save_associations(described, out, overwrite=overwrite)
@@ -94,7 +99,7 @@ def describe(
         say(codec.as_json(found), out)
     else:
         written = [] if out is None else [f"Wrote {out}."]
-        say("\n".join([*_lines(model, leading), described.attrs["note"], *written]), out)
+        say("\n".join([*_lines(model, leading), described.attrs["note"], CAVEAT, *written]), out)
 
 
 def _lines(model: "FitResult", leading: "pd.DataFrame") -> Iterator[str]:
@@ -104,10 +109,16 @@ def _lines(model: "FitResult", leading: "pd.DataFrame") -> Iterator[str]:
 
     shown = leading.drop(columns=[NAME, "rank", "count"], errors="ignore")
     formats = {"correlation": "{:+.2f}".format, "mean": _number, "overall": _number}
+    formats |= {"p_value": _probability, "fdr": _probability}
     for k, label in enumerate(model.labels):
         rows = shown[shown["archetype"] == k].drop(columns="archetype")
         table = rows.to_string(index=False, formatters=formats)
         yield from (label, indent(table if len(rows) else "No variable varies with it.", "  "), "")
+
+
+def _probability(value: float) -> str:
+    """Write two digits. An approximate p-value cannot tell very small ones apart."""
+    return "<1e-10" if value < 1e-10 else f"{value:.2g}"
 
 
 def _number(value: float) -> str:
