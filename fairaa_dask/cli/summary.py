@@ -1,14 +1,16 @@
 """The commands `fit` and `audit` end by printing these summaries, in words or as JSON."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from fairaa_dask.cli.printing import say, warn
 from fairaa_dask.fit.descriptions import descriptions, legend
 from fairaa_dask.fit.descriptions.members import leading_members
 from fairaa_dask.fit.descriptions.numbers import share_text
+from fairaa_dask.fit.descriptions.segments import segment_descriptions
 from fairaa_dask.fit.disclosures import disclosures
 from fairaa_dask.fit.result import FitResult
+from fairaa_dask.fit.segments import segments_of
 from fairaa_dask.inputs.encoder import skewed_columns
 from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.numerics.kernels import KernelMap
@@ -18,13 +20,16 @@ from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.outliers import Outliers
 from fairaa_dask.records.row_order import OrderTest
 from fairaa_dask.records.rows import COEFFICIENTS
+from fairaa_dask.records.segments import Segments
 from fairaa_dask.storage import codec
 from fairaa_dask.storage.format import RESULT, open_complete
 
 
 def of_fit(result: FitResult, out: str, *, as_json: bool) -> str:
     """Return the summary of a fit that is saved at `out`. It may read the IDs of a few rows."""
-    order = OrderTest.read(open_complete(out, RESULT)[COEFFICIENTS].attrs)
+    saved = open_complete(out, RESULT)
+    result = replace(result, segments=Segments.read(saved.attrs))  # counted as S was written
+    order = OrderTest.read(saved[COEFFICIENTS].attrs)
     told = disclosures(result, order)
     if as_json:
         return codec.as_json({**facts(result), "disclosures": told, "out": out})
@@ -101,9 +106,15 @@ def facts(result: FitResult) -> dict[str, Any]:
         "conversion": result.provenance.conversion,
         "archetype_names": result.names,
         "descriptions": [each.text for each in descriptions(result)],
+        "segments": segments_json(segments_of(result), result.names),
         "feature_names_in": result.feature_names,
         "archetypes": result.archetypes,
     }
+
+
+def segments_json(segments: Segments | None, names: tuple[str, ...] | None) -> Any:
+    """Return the rows of `segments_`, for a JSON summary."""
+    return segments and segments.frame(names).reset_index().to_dict("records")
 
 
 def lines(result: FitResult) -> list[str]:
@@ -138,14 +149,21 @@ def _audit(audit: Audit, title: str) -> list[str]:
 
 
 def _archetypes(result: FitResult) -> list[str]:
-    """Return each archetype's name and share above its description, and then the legend."""
-    text = []
+    """Return each archetype's name and share, its description and its segment, and the legend."""
+    text, segments = [], segments_of(result)
+    assert segments is not None
     rows = leading_members(result) if result.spec.core.archetypoids else None
-    for k, each in enumerate(descriptions(result)):
+    for k, segment in enumerate(segment_descriptions(result, segments)):
         real = f" is a real row: {rows[k][0].label}" if rows else ""
-        text.append(f"  {result.labels[k]} ({share_text(result.usage[k])} of the mixtures){real}")
-        text.append(f"    {each.text}")
-    return [*text, *(f"  {line}" for line in wrapped(legend(result)))]
+        by_group = f" ({', '.join(segment.by_group)})" * bool(segment.by_group)
+        typical = "; ".join(trait.text for trait in segment.traits)
+        text += [
+            f"  {result.labels[k]} ({share_text(result.usage[k])} of the mixtures){real}",
+            f"    {segment.archetype.text}",
+            f"    Segment: {segment.size}{by_group}",
+            *[f"    Its rows: {typical}"] * bool(typical),
+        ]
+    return [*text, *(f"  {x}" for x in wrapped(f"{legend(result)} {segments.sentence()}"))]
 
 
 def _skew(result: FitResult) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 import xarray as xr
 from numpy.typing import ArrayLike
@@ -23,11 +24,13 @@ from fairaa_dask.fit.options import Spec
 from fairaa_dask.fit.options.parsing import read_options
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import for_pickling, save_result
+from fairaa_dask.fit.segments import segments_of
 from fairaa_dask.fit.transform import features_among, mixtures_of, new_data
 from fairaa_dask.inputs.adapters import training_data
 from fairaa_dask.inputs.encoder.options import na_markers
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.values import as_list
+from fairaa_dask.notebooks import html_of
 from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.records.rows import COEFFICIENTS, ERROR, RowArrays
@@ -195,10 +198,32 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         >>> model.transform(X[:2]).sum(axis=1)
         array([1., 1.])
         """
-        result = result_of(self)
-        result = replace(result, reading=replace(result.reading, keep_errors=False))
-        data = new_data(result, X, sensitive_features)
-        return self._output(X, data.grid, mixtures_of(result, data).rows())
+        return self._output(X, *self._mixtures(X, sensitive_features))
+
+    def predict(self, X: Any, *, sensitive_features: Any = None) -> Any:
+        """Find each row's segment, which is the archetype with the largest share in its mixture.
+
+        Parameters
+        ----------
+        X, sensitive_features
+            They are those of `transform`.
+
+        Returns
+        -------
+        segments : array of shape (n,)
+            The archetypes' numbers, with −1 for a row that can get no mixture. It is a lazy Dask
+            array for Dask or Zarr data, and a DataArray for xarray data.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fairaa_dask import AA
+        >>> X = np.random.default_rng(0).random((50, 4))
+        >>> model = AA(3, random_state=0).fit(X)
+        >>> model.predict(model.archetypes_)
+        array([0, 1, 2])
+        """
+        return labelling.leading_like(X, *self._mixtures(X, sensitive_features))
 
     def inverse_transform(self, X: Any) -> Any:
         """Return the rows that mixtures describe, SA, in the data's own units.
@@ -450,6 +475,13 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return [each.text for each in descriptions(result_of(self))]
 
     @property
+    def segments_(self) -> pd.DataFrame | None:
+        """For each archetype, the number of rows that it leads, and what those rows are like."""
+        result = result_of(self)
+        segments = segments_of(result)
+        return None if segments is None else segments.frame(result.names)
+
+    @property
     def intervals_(self) -> xr.Dataset | None:
         """What the last `bootstrap` of this model found, or None."""
         return labelling.labelled_intervals(result_of(self))
@@ -468,6 +500,13 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     @property
     def _n_features_out(self) -> int:
         return len(self._result.archetypes)
+
+    def _mixtures(self, X: Any, sensitive_features: Any) -> tuple[Grid | None, RowArrays]:
+        """Return the grid of new rows, if they have one, and their S with their labels."""
+        result = result_of(self)
+        result = replace(result, reading=replace(result.reading, keep_errors=False))
+        data = new_data(result, X, sensitive_features)
+        return data.grid, mixtures_of(result, data).rows()
 
     def _row_arrays(self) -> RowArrays:
         """Return S and the rows' labels. For data in memory, S is computed once and kept."""
@@ -509,9 +548,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def _html_repr(self) -> str:  # scikit-learn's hook for a notebook's display
         if not hasattr(self, "_result"):
             return str(estimator_html_repr(self))
-        from fairaa_dask.report.displays import model_html
-
-        return model_html(self)
+        return html_of(self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_result")

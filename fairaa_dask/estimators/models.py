@@ -162,6 +162,10 @@ class AA(Archetypes):
         The archetypes with labels: maps, if the data were a grid.
     descriptions_ : list of str
         What sets each archetype apart, in the data's units beside the values of all rows.
+    segments_ : DataFrame
+        For each archetype, the rows that it leads: `n_rows` and `share_of_rows`, by group too, and
+        their medians and shares beside its own values. While S is lazy and not yet saved, the
+        sizes are estimated from the sample, and the column `counted` is False.
     archetype_names_ : tuple of str, or None
         The names from `set_archetype_names`.
     intervals_ : Dataset or None

@@ -17,6 +17,7 @@ from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.labels import archetype_order, kept_attrs, with_times
 from fairaa_dask.records.names import NAME
 from fairaa_dask.records.rows import COEFFICIENTS, ERROR, RowArrays, given_name
+from fairaa_dask.records.segments import leading
 from fairaa_dask.settings import setting
 
 
@@ -36,6 +37,14 @@ def labelled_like(X: Any, grid: Grid | None, rows: RowArrays) -> Any:
         coords = coords.isel({dims[0]: np.asarray(kept)}, missing_dims="ignore")
     labels = coords.assign_coords(archetype=np.arange(S.shape[-1])).coords
     return xr.DataArray(S, labels, (*dims, "archetype"), name=COEFFICIENTS)
+
+
+def leading_like(X: Any, grid: Grid | None, rows: RowArrays) -> Any:
+    """Each row's leading archetype, of shape (n,), labelled as `labelled_like` labels S."""
+    S = labelled_like(X, grid, rows)
+    if not isinstance(S, xr.DataArray):
+        return leading(S)
+    return S.isel(archetype=0, drop=True).copy(data=leading(S.data)).rename("leading_archetype")
 
 
 def _with_gaps(S: Any, kept: np.ndarray, n: int) -> Any:

@@ -31,6 +31,7 @@ from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.model import add_model
 from fairaa_dask.records.names import checked_names
 from fairaa_dask.records.rows import RowArrays
+from fairaa_dask.records.segments import Segments
 from fairaa_dask.records.summary import PlainFit, Summary
 from fairaa_dask.solvers.problem import Problem, Solution
 from fairaa_dask.storage.codec import Record
@@ -75,6 +76,8 @@ class Training:
     """The plain model that a fair one is compared with, once it has been fitted."""
     summaries: dict[int, Summary] = field(default_factory=dict)
     """Those that have been made, by the fewest rows in a bin."""
+    segments: Segments | None = None
+    """The segments as the sample shows them, once they have been described."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -93,6 +96,8 @@ class FitResult(FittedEncoder, FittedCore, FittedMixer):
     audit: Audit | None = None
     summary: Summary | None = None
     """The summary that came from a store. `summary_of` also makes one from `training`."""
+    segments: Segments | None = None
+    """Those that were stored or pickled. `segments_of` also finds them from `training`."""
     training: Training | None = None
     location: str | None = None
     """The store that the result was loaded from."""

@@ -12,6 +12,8 @@ from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.execution.graphs import store
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult, Invocation
+from fairaa_dask.fit.segments import counter_of, segments_of, with_tally
+from fairaa_dask.fit.segments.counting import SegmentCounter
 from fairaa_dask.fit.summary import summary_of
 from fairaa_dask.fit.transform import mixtures_of
 from fairaa_dask.inputs.data import Data
@@ -32,10 +34,10 @@ from fairaa_dask.records.rows import (
     SENSITIVE,
     NoRows,
     RowArrays,
-    count_empty,
     create_rows,
     read_rows,
 )
+from fairaa_dask.records.segments import Segments
 from fairaa_dask.records.summary import Summary
 from fairaa_dask.storage.codec import (
     Record,
@@ -54,15 +56,24 @@ def save_result(
 ) -> FitResult:
     """Write the model and S as a result store.
 
-    Return the result to use from now on, which differs if its S lay in the store that was replaced.
+    Return the result to use from now on. It has the segments that were counted as S was written,
+    and reads S from the new store if it lay in the one that was replaced.
     """
     copy = result.rows.streaming() if isinstance(result.rows, Mixtures) else nullcontext()
     with publishing(path, RESULT, overwrite=overwrite) as group, copy:
-        rows = result.row_arrays(sensitive=keep_sensitive or result.spec.fair)
+        rows, progress = result.row_arrays(sensitive=True), Progress(result.reading.verbose)
         if keep_sensitive and not rows.sensitive:
-            raise InputError("keep_sensitive was asked for, but this model holds no attribute.")
+            raise InputError("`keep_sensitive` was asked for, but this model holds no attribute.")
         write_result(group, result)
-        _write_rows(group, rows, Progress(result.reading.verbose), keep_sensitive=keep_sensitive)
+        counter = (
+            counter_of(result) if isinstance(result.rows, Mixtures) and result.training else None
+        )
+        tally = _write_rows(
+            group, rows, progress, counter, keep_sensitive=keep_sensitive, fair=result.spec.fair
+        )
+        if tally is not None:
+            result = replace(result, segments=with_tally(result, tally))
+            _write_segments(group, result.segments)
     if not rows.arrays:
         message = f"This model holds no S, so {path} has none. Get S from transform."
         warnings.warn(message, DataWarning, stacklevel=2)
@@ -76,10 +87,11 @@ def save_result(
 
 def save_mixtures(
     result: FitResult, data: Data, out: Location, *, overwrite: bool
-) -> dict[str, int]:
-    """Store the S of new rows beside the archetypes.
+) -> tuple[dict[str, int], Segments]:
+    """Store the S of new rows beside the archetypes, with the sizes of their segments.
 
-    Return the counts of the rows with a mixture and without, and of the latter that S holds as NaN.
+    Return the counts of the rows with a mixture and without, and of the latter that S holds as NaN;
+    and the segments.
     """
     progress = Progress(result.reading.verbose)
     mixtures = mixtures_of(result, data, progress)
@@ -88,16 +100,19 @@ def save_mixtures(
         record = Record({FAIR: result.spec.fair})
         _add_archetypes(record, result)
         write_record(group, record)
-        _write_rows(group, rows, progress, keep_sensitive=False)
+        counter = SegmentCounter()
+        tally = _write_rows(group, rows, progress, counter, fair=result.spec.fair)
+        assert tally is not None
+        _write_segments(group, segments := counter.segments(tally))
         given = (data.provenance.conversion or {}).get("rows_read", data.X.shape[0])
-        empty = count_empty(group) if mixtures.reader.leaves_empty_rows else 0
-        kept = len(rows.arrays[COEFFICIENTS]) - empty
+        kept = int(segments.rows.sum())
+        empty = len(rows.arrays[COEFFICIENTS]) - kept
         counts = {"n_samples": kept, "n_dropped": given - kept, "n_empty": empty}
         group.update_attributes(counts)
         # This was the only read, so no later one can notice chunks that vanished during it.
         for array in data.arrays:
             array.check_intact()
-    return counts
+    return counts, segments
 
 
 def for_pickling(result: FitResult) -> FitResult:
@@ -106,16 +121,17 @@ def for_pickling(result: FitResult) -> FitResult:
     A lazy S is kept only if it refers to stores alone. Any other source may hold the data, and
     computing S instead would read X whenever Dask sends the model somewhere.
     """
-    rows = result.with_rows_in_memory().rows
+    result = result.with_rows_in_memory()
+    rows, segments = result.rows, segments_of(result) if result.training else result.segments
     if isinstance(rows, RowArrays):
         rows = rows.without_sensitive()
     elif not all(isinstance(x, ZarrArray) and not x.on_driver for x in rows.reader.data.arrays):
         rows = NoRows()
-    return replace(result, rows=rows, summary=summary_of(result), training=None)
+    return replace(result, rows=rows, summary=summary_of(result), segments=segments, training=None)
 
 
 def write_result(group: zarr.Group, result: FitResult) -> None:
-    """Write everything but S, with the summary that plots draw on."""
+    """Write everything but S, with the segments and the summary that plots draw on."""
     record = Record({"package_version": __version__})
     for save in (result.save_fit, result.save_encoder, result.save_core, result.save_mixer):
         save(record)
@@ -128,6 +144,7 @@ def write_result(group: zarr.Group, result: FitResult) -> None:
         result.intervals.add_to(record)
     _add_archetypes(record, result)
     write_record(group, record)
+    _write_segments(group, segments_of(result))
 
 
 def read_result(group: zarr.Group) -> FitResult:
@@ -147,6 +164,7 @@ def read_result(group: zarr.Group) -> FitResult:
         intervals=Intervals.read(record),
         audit=record.note("audit", Audit),
         summary=record.note("profile", Summary),
+        segments=Segments.read(record.attrs),
         location=str(group.store_path),
     )
 
@@ -164,18 +182,33 @@ def _add_archetypes(record: Record, result: FitResult) -> None:
         add_grid(record, result.grid)
 
 
+def _write_segments(group: zarr.Group, segments: Segments | None) -> None:
+    if segments:
+        group.update_attributes(segments.as_attrs())
+
+
 def _write_rows(
-    group: zarr.Group, rows: RowArrays, progress: Progress, *, keep_sensitive: bool
-) -> None:
-    """Write S and its companions block by block, and record whether their order tells a group."""
+    group: zarr.Group,
+    rows: RowArrays,
+    progress: Progress,
+    counter: SegmentCounter | None,
+    *,
+    fair: bool,
+    keep_sensitive: bool = False,
+) -> np.ndarray | None:
+    """Write S and its companions block by block, and return the `counter`'s tally of them.
+
+    For a fair model, or with `keep_sensitive`, also record whether their order tells a group.
+    """
     written = _renamed(rows if keep_sensitive else rows.without_sensitive(), group)
-    tested = tested_arrays(rows)
+    tested = tested_arrays(rows) if fair or keep_sensitive else {}
+    picks = [*tested.values(), *([counter.by_block(rows)] if counter else [])]
     with progress.read("write", "writing S") as advance:
-        pairs = create_rows(group, written)
-        picked = store(pairs, advance, on_driver=rows.on_driver, picks=[*tested.values()])
+        picked = store(create_rows(group, written), advance, on_driver=rows.on_driver, picks=picks)
     if tested:
-        test = OrderTest.of(rows, dict(zip(tested, picked, strict=True)))
+        test = OrderTest.of(rows, dict(zip(tested, picked, strict=False)))
         group[COEFFICIENTS].update_attributes(test.as_attrs())
+    return picked[-1].sum(axis=0) if counter else None
 
 
 def _renamed(rows: RowArrays, group: zarr.Group) -> RowArrays:

@@ -110,6 +110,18 @@ class FittedEncoder(FittedStage):
         """The columns that the fit took for attributes and weights."""
         return [x for x in self.provenance.columns_beside if x not in (self.feature_names or ())]
 
+    @property
+    def weighted(self) -> bool:
+        """Whether the rows had weights."""
+        source = self.provenance
+        return bool((source.weights_given or {}).get("sample_weight") or source.weights)
+
+    def feature_name(self, column: int) -> str:
+        """Return a feature's name, its grid point's label, or else its number."""
+        if names := self.feature_names or (not self.grid and self.provenance.column_labels):
+            return str(names[column])
+        return self.grid.label(column) if self.grid else f"feature {column}"
+
     def save_encoder(self, record: Record) -> None:
         """Add to a record how the input was read."""
         source = self.provenance

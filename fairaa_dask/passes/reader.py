@@ -181,11 +181,6 @@ class Reader:
     """The rows of these groups are not used, but keep their places in a map."""
 
     @property
-    def leaves_empty_rows(self) -> bool:
-        """Whether `map` may give empty values for some rows."""
-        return bool(self.unseen) or (self.row_filter.drop and not self.row_filter.shortens)
-
-    @property
     def map_sizes(self) -> list[int]:
         """The number of rows that `map` gives for each block."""
         if not self.row_filter.shortens:

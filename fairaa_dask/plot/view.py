@@ -8,7 +8,6 @@ import numpy as np
 
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.estimators.base import Archetypes, result_of
-from fairaa_dask.fit.descriptions.variables import Variables
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.summary import mixing, summary_of, undivided
@@ -128,7 +127,7 @@ class View:
 
     def feature_name(self, column: int) -> str:
         """Return a column's name, its grid point's label, or else its number."""
-        return Variables(self.result).feature_name(int(column))
+        return self.result.feature_name(int(column))
 
     def split(self, attribute: str | None) -> Split:
         """Return the mixtures split by the attribute of this name, or by the first.

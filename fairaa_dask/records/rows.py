@@ -112,20 +112,13 @@ def stored_rows(group: zarr.Group) -> dict[str, zarr.Array]:
 
 def has_mixture(S: Any) -> Any:
     """Tell which rows of S, (n, K), hold a mixture. One that could get none is NaN throughout."""
-    return ~np.isnan(S[:, 0])
+    return ~np.isnan(S[..., 0])
 
 
 def with_mixtures(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Return S and the other `arrays` along its rows, less the rows that hold no mixture."""
     kept = has_mixture(arrays[COEFFICIENTS])
     return {name: values if kept.all() else values[kept] for name, values in arrays.items()}
-
-
-def count_empty(group: zarr.Group) -> int:
-    """Count the rows of a store's S that hold no mixture, by reading it a chunk at a time."""
-    S = stored_rows(group)[COEFFICIENTS]
-    starts = range(0, S.shape[0], S.chunks[0])
-    return sum(int((~has_mixture(S[start : start + S.chunks[0]])).sum()) for start in starts)
 
 
 def given_name(stored: str, attrs: Mapping[str, Any]) -> str:

@@ -43,7 +43,9 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
     """
     with quick_imports():
         from fairaa_dask.cli.outputs import check_places
+        from fairaa_dask.cli.summary import segments_json
         from fairaa_dask.execution.preflight import check_cluster
+        from fairaa_dask.fit.descriptions.segments import size_text
         from fairaa_dask.fit.saving import save_mixtures
         from fairaa_dask.loading import load_result
         from fairaa_dask.storage import codec as records
@@ -54,16 +56,19 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
         check_cluster(out=store)
         with opened(values, model) as data:
             check_cluster(data)
-            counts = save_mixtures(model, data, store, overwrite=overwrite)
+            counts, segments = save_mixtures(model, data, store, overwrite=overwrite)
     if as_json:
-        say(records.as_json({**counts, "out": out}), out)
+        sizes = segments_json(segments, model.names)
+        say(records.as_json({**counts, "segments": sizes, "out": out}), out)
     else:
         fates = {
             "dropped": counts["n_dropped"] - counts["n_empty"],
             "left empty": counts["n_empty"],
         }
         others = "".join(f" ({count:,} {fate})" for fate, count in fates.items() if count)
-        say(f"Wrote the mixtures of {counts['n_samples']:,} rows{others} to {out}.", out)
+        text = [f"Wrote the mixtures of {counts['n_samples']:,} rows{others} to {out}."]
+        text += [f"  {x} leads {size_text(segments, k)}" for k, x in enumerate(model.labels)]
+        say("\n".join(text), out)
 
 
 @contextmanager

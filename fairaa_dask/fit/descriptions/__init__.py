@@ -80,11 +80,12 @@ def legend(result: FitResult) -> str:
     """Say what the figures in brackets are."""
     if described_by_members(result):
         return "An archetype is a weighted mean of rows. These are the heaviest, with weights."
-    weighted = (result.provenance.weights_given or {}).get("sample_weight")
-    mean = "weighted mean" if weighted or result.provenance.weights else "mean"
+    mean = "weighted mean" if result.weighted else "mean"
     text = (
         f"“All” is the {mean} of the fitted rows{', without the outliers' * bool(result.outliers)}."
     )
+    if result.provenance.one_hot:
+        text += " A percentage after a label is the share of the rows described that have it."
     if result.log:
         text += " “Typical” is that mean taken on a log scale, where large values count for less."
     if (encoder := result.provenance.encoder) and (known := encoder.descriptions):

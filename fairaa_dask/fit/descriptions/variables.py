@@ -114,7 +114,8 @@ class Variables:
     def find(self, names: Sequence[str]) -> list[np.ndarray]:
         """Return the features that each name stands for. "job=nurse" is one, and "job" several."""
         columns = np.flatnonzero(~np.isnan(self._mean))
-        known = {self.feature_name(j): np.array([j]) for j in columns.tolist()} | self._blocks
+        known = {self.result.feature_name(j): np.array([j]) for j in columns.tolist()}
+        known |= self._blocks
         numeric = [x for x, at in known.items() if at[0] not in self._categories]
         offered = [*numeric, *self._blocks]
         names = [
@@ -127,13 +128,6 @@ class Variables:
             )
         return [known[x] if x in known else folded[fold(str(x))] for x in names]
 
-    def feature_name(self, column: int) -> str:
-        """Return a feature's name, its cell's label on a grid, or else its number."""
-        result = self.result
-        if names := result.feature_names or (not result.grid and result.provenance.column_labels):
-            return str(names[column])
-        return result.grid.label(column) if result.grid else f"feature {column}"
-
     def trait(self, k: int, column: int, more_digits: int = 0) -> Trait:
         """Return archetype k's trait in one feature."""
         column, logged = int(column), column in self._log
@@ -142,7 +136,7 @@ class Variables:
         if category := self._categories.get(column):
             variable, label = category[0], f"{_printable(category[0])} {_category(category[1])}"
         else:
-            variable = self.feature_name(column)
+            variable = self.result.feature_name(column)
             label = _printable(variable)
         decimals = self.decimals(column, value)
         decimals = max(decimals, 0) + more_digits if more_digits else decimals
@@ -175,7 +169,7 @@ def _deviations(result: FitResult) -> np.ndarray:
     A, feature_map = result.archetypes_as_read, result.model.feature_map.linear
     ranges = np.nan_to_num(np.ptp(np.vstack([A, feature_map.centre]), axis=0))
     ranges[ranges <= 1e-12 * np.abs(feature_map.centre)] = 0  # the rounding of a constant
-    if result.spec.params["standardize"]:
+    if result.spec.encoder.standardize:
         return np.where(ranges > 0, feature_map.units, 0)
     if result.summary is None:
         return ranges / 2

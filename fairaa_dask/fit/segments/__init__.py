@@ -1,0 +1,112 @@
+"""A result's segments. They cost no read of X.
+
+What their rows are like comes from the sample. Their sizes are counted on S wherever that is
+computed anyway, in memory or as it is saved, and until then the sample estimates them too.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fairaa_dask.fit.descriptions.members import described_by_members
+from fairaa_dask.fit.divisions import GROUP_ROWS, divisions, most_telling
+from fairaa_dask.fit.mixtures import ComputedRows
+from fairaa_dask.fit.preparation import Prepared
+from fairaa_dask.fit.result import FitResult
+from fairaa_dask.fit.segments.counting import SegmentCounter
+from fairaa_dask.inputs.encoder import unlogged
+from fairaa_dask.mixers import mixture_function
+from fairaa_dask.numerics.compiled import one_blas_thread
+from fairaa_dask.records.rows import RowArrays
+from fairaa_dask.records.segments import Profile, Segments, leading
+
+
+def segments_of(result: FitResult) -> Segments | None:
+    """Return the segments of the fitted rows, or None if the result has neither them nor S.
+
+    A store that holds S and no segments gets their sizes from a read of S.
+    """
+    rows = result.rows
+    if result.segments:
+        return result.segments
+    if result.training is None:
+        if not (isinstance(rows, RowArrays) and rows.arrays):
+            return None
+        counter = SegmentCounter()
+        return replace(counter.segments(counter.of_rows(rows)), usage=result.usage)
+    if isinstance(rows, ComputedRows):
+        return with_tally(result, counter_of(result).of_rows(rows))
+    return _from_sample(result)
+
+
+def counter_of(result: FitResult) -> SegmentCounter:
+    """Return the counter for a fresh fit's rows, which knows the groups to show."""
+    assert result.training is not None
+    sample = result.training.prepared.sample.weighted
+    return SegmentCounter(divisions(result.attributes, result.group_shares, sample))
+
+
+def with_tally(result: FitResult, tally: np.ndarray) -> Segments:
+    """Return a fresh fit's segments, given what `counter_of` tallied over all its rows."""
+    counted, sampled = counter_of(result).segments(tally), _from_sample(result)
+    return replace(counted, usage=result.usage, weighted=sampled.weighted, profile=sampled.profile)
+
+
+def _from_sample(result: FitResult) -> Segments:
+    """Give the sample its mixtures, and describe the rows that each archetype leads there."""
+    training = result.training
+    assert training is not None
+    if training.segments is None:
+        prepared, counter = training.prepared, counter_of(result)
+        sample, n = prepared.sample.weighted, prepared.source.n_kept
+        with one_blas_thread():
+            S = mixture_function(result.model)(sample).astype(sample.X.dtype)
+        z = [x + each.origin for x, each in zip(sample.z.T, result.attributes, strict=True)]
+        counts, segment = 1 / prepared.sample.probabilities, leading(S)
+        tally = counter.tally(S, sample.w, *z, counts=counts * n / counts.sum())
+        support = None if len(sample) == n else np.bincount(segment, minlength=S.shape[1])
+        training.segments = replace(
+            counter.segments(tally, support),
+            usage=result.usage,
+            weighted=result.weighted,
+            profile=None if described_by_members(result) else _profile(result, prepared, segment),
+        )
+    return training.segments
+
+
+def _profile(result: FitResult, prepared: Prepared, segment: np.ndarray) -> Profile:
+    """Describe the sample's rows, which lie in these segments, (rows,)."""
+    sample = prepared.sample.weighted
+    columns = np.sort(most_telling(result.archetypes_as_read, prepared.moments.columns))
+    logged = np.flatnonzero(np.isin(columns, result.log)).tolist()
+    X = unlogged(sample.X[:, columns].astype(np.float64), logged)
+    is_share = (np.isclose(X, 1) | (X == 0) | np.isnan(X)).all(axis=0)
+    members = [*(segment == k for k in range(len(result.archetypes))), segment >= 0]
+    typical = np.array([_typical(X[rows], sample.w[rows], is_share) for rows in members])
+    return Profile(
+        columns,
+        tuple(map(result.feature_name, columns.tolist())),
+        tuple(is_share.tolist()),
+        typical=typical[:-1],
+        overall=typical[-1],
+        archetypes=result.archetypes[:, columns],
+        sample_rows=None if len(sample) == prepared.moments.n_weighted else len(sample),
+    )
+
+
+def _typical(X: np.ndarray, w: np.ndarray, is_share: np.ndarray) -> np.ndarray:
+    """Return each column's weighted mean if it `is_share`, or else its median. X is (rows, f)."""
+    found = np.full(X.shape[1], np.nan)
+    for j, column in enumerate(X.T):
+        if (present := ~np.isnan(column)).sum() >= GROUP_ROWS:
+            values, weights = column[present], w[present]
+            found[j] = weights @ values / weights.sum() if is_share[j] else _median(values, weights)
+    return found
+
+
+def _median(values: np.ndarray, w: np.ndarray) -> float:
+    """Return the weighted median. If two values split the weight in half, it lies between them."""
+    order = values.argsort()
+    reached = np.cumsum(w[order])
+    middle = reached.searchsorted(reached[-1] / 2 * np.array([1 - 1e-12, 1 + 1e-12]))
+    return float(values[order[middle]].mean())
