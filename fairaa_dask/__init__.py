@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from fairaa_dask.estimators.models import AA, FairAA, FairKernelAA, KernelAA
     from fairaa_dask.evaluation.audit import audit
     from fairaa_dask.evaluation.sweep import sweep
+    from fairaa_dask.inputs.annotated.matrix_market import read_mtx
+    from fairaa_dask.inputs.annotated.plink import read_plink
     from fairaa_dask.interpretation.bootstrap import bootstrap
     from fairaa_dask.interpretation.describe import describe
     from fairaa_dask.interpretation.nearest import nearest
@@ -30,6 +32,8 @@ __all__ = [
     "describe",
     "load",
     "nearest",
+    "read_mtx",
+    "read_plink",
     "sweep",
 ]
 __version__ = "0.2.0"
@@ -45,6 +49,8 @@ _HOMES = {
     "describe": "interpretation.describe",
     "load": "loading",
     "nearest": "interpretation.nearest",
+    "read_mtx": "inputs.annotated.matrix_market",
+    "read_plink": "inputs.annotated.plink",
     "sweep": "evaluation.sweep",
 }
 notebooks.attach(lambda subject: import_module(f"{__name__}.report.displays").display(subject))

@@ -67,7 +67,7 @@ def opened(
         values = {**values, "unseen": values["unseen"] or model.spec.params.get("unseen")}
     elif needs_whole_rows(values):
         values = {**values, "missing": values["missing"] or "error"}
-    paths = values["inputs"]
+    paths, settings = values["inputs"], values if model is None else model.spec.params
     file_format = format_of(paths)
     _refuse_other_formats(values, tabular=file_format.tabular)
     encoder = encoder_for(model, values["columns"]) if model and file_format.tabular else None
@@ -82,6 +82,8 @@ def opened(
             feature_weights=values.get("feature_weights"),
             variables=values["var"],
             like=None if model is None else model.grid,
+            use_rep=settings.get("use_rep"),
+            n_components=settings.get("n_components"),
         ),
         encoder=encoder,
         table=to_table_options(values) if file_format.tabular else None,
@@ -91,7 +93,6 @@ def opened(
         work_dir=values["work_dir"],
         on_conversion=_show_conversion,
         warn=warn,
-        use_rep=None if model is None else model.spec.params.get("use_rep"),
     )
     with file_format.open(request) as data:
         yield data if file_format.tabular else _with_na(data, values)
@@ -100,32 +101,32 @@ def opened(
 @contextmanager
 def opened_variables(values: Mapping[str, Any], model: "FitResult") -> Iterator["Data"]:
     """Open the files that a model is described by."""
-    from fairaa_dask.inputs.annotated import OBS
-    from fairaa_dask.inputs.annotated.files import read_obs
+    from fairaa_dask.inputs import formats
+    from fairaa_dask.inputs.annotated import OBS, loaded_obs
     from fairaa_dask.inputs.encoder.options import Guesses
-    from fairaa_dask.inputs.formats import FileRequest, format_of, is_anndata_input, outline_of
     from fairaa_dask.inputs.grids.labelled import Layout
     from fairaa_dask.interpretation.fitted_rows import identity_names
     from fairaa_dask.interpretation.variables import usual_sample_dims, variables_of
 
     paths, identities = values["inputs"], identity_names(model)
-    if values["var"] == (OBS,) and len(paths) == 1 and is_anndata_input(paths):
+    if values["var"] == (OBS,) and len(paths) == 1 and formats.is_annotated_input(paths[0]):
         _refuse_other_formats({**values, "categorical": ()}, tabular=False)
         if values.get("na"):
             raise InputError("--na is for a matrix, and not for obs.")
         options = {"categorical": values["categorical"], "sample_weight": values["weights"]}
-        yield variables_of(model, read_obs(paths[0]), **options)
+        with formats.opened_annotated(paths[0]) as source:
+            obs = loaded_obs(source)
+        yield variables_of(model, obs, **options)
         return
-    file_format, outline = format_of(paths), outline_of(paths)
+    file_format, (grid_dims, beside) = formats.format_of(paths), formats.outline_of(paths[0])
     _refuse_other_formats(values, tabular=file_format.tabular)
     guesses = Guesses(tuple(identities), model.provenance.weights)
-    request = FileRequest(
+    request = formats.FileRequest(
         paths=paths,
         sensitive=(),
-        weights=values["weights"]
-        or (guesses.weights if guesses.weights in outline.beside else None),
+        weights=values["weights"] or (guesses.weights if guesses.weights in beside else None),
         layout=Layout(
-            sample_dims=values["sample_dim"] or usual_sample_dims(model, outline.grid_dims),
+            sample_dims=values["sample_dim"] or usual_sample_dims(model, grid_dims),
             variables=values["var"],
         ),
         encoder=None,

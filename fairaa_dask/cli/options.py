@@ -265,13 +265,13 @@ def build_estimator(values: Mapping[str, Any], **own: Any) -> "Archetypes":
     """
     from fairaa_dask.estimators.base import spec_of
     from fairaa_dask.estimators.models import FairKernelAA, estimator_class
-    from fairaa_dask.inputs.formats import is_anndata_input
+    from fairaa_dask.inputs.formats import is_annotated_input
 
     if values["kernel"] == "precomputed":
         raise InputError("A precomputed kernel is a matrix in memory, so it is for Python only.")
     if not values["kernel"] and (is_given(values["gamma"]) or is_given(values["landmarks"])):
         raise InputError("--gamma and --landmarks need --kernel.")
-    annotated = values["var"] and is_anndata_input(values["inputs"])
+    annotated = values["var"] and is_annotated_input(values["inputs"][0])
     renamed = {
         "use_rep": values["var"][0] if annotated else None,
         "kernel_params": None if values["gamma"] is None else {"gamma": values["gamma"]},

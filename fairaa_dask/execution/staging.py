@@ -9,6 +9,7 @@ from fairaa_dask.execution.graphs import store
 from fairaa_dask.execution.preflight import check_writing
 from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.values import CHUNKS_A_BLOCK, grown_chunks
 from fairaa_dask.inputs.zarr_arrays import Handle, ZarrArray
 from fairaa_dask.progress import Progress
 from fairaa_dask.storage.format import create_array, create_group
@@ -78,18 +79,17 @@ def stage(data: Data, work_dir: Location | None, progress: Progress) -> Staged:
 def _copy(
     array: RowArray, rows: int, block_bytes: int, location: str, progress: Progress, title: str
 ) -> RowArray:
-    """Copy an (n,) or (n, d) array to `location`, in chunks of `rows` rows.
+    """Copy an (n, ...) array to `location`, in chunks of `rows` rows.
 
     Each strip of columns is cut into row blocks. No strip needs another, so nothing is shuffled.
     """
     source = array.to_dask()
     height = rows * max(1, round(source.chunksize[0] / rows))
-    width: list[Any] = []
-    if source.ndim == 2:
-        strip = min(height, source.shape[0]) * source.chunksize[1] * source.dtype.itemsize
-        width = [min(source.shape[1], source.chunksize[1] * max(1, block_bytes // strip))]
+    strip = min(height, source.shape[0]), *map(int, source.chunksize[1:])
+    budget = CHUNKS_A_BLOCK * block_bytes  # a strip fills a whole block
+    width = grown_chunks((strip[0], *source.shape[1:]), strip, source.dtype.itemsize, budget)[1:]
     dtype = str if source.dtype.kind in "OSTU" else source.dtype.newbyteorder("=")
-    dims = ("sample", "feature")[: source.ndim]
+    dims = [f"dim_{axis}" for axis in range(source.ndim)]
     try:
         group = create_group(location)
         target = create_array(group, "values", dims, source.shape, dtype, (rows, *width))

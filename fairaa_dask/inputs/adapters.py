@@ -3,6 +3,7 @@
 Everything that can be known without a pass over X is checked here.
 """
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,9 +14,9 @@ import pandas as pd
 import xarray as xr
 import zarr
 
-from fairaa_dask.errors import InputError, InputTypeError
+from fairaa_dask.errors import DataWarning, InputError, InputTypeError
 from fairaa_dask.inputs import frames
-from fairaa_dask.inputs.annotated import AnnotatedObject, annotated_data, is_anndata
+from fairaa_dask.inputs.annotated import annotated_data, as_annotated, is_annotated, obs_column
 from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.attributes.recodings import left_out_copies
 from fairaa_dask.inputs.data import Data, Provenance
@@ -74,6 +75,7 @@ def as_data(
     ignore: Collection[str] = (),
     work_dir: Location | None = None,
     use_rep: str | None = None,
+    n_components: int | None = None,
     coding: Coding = Coding(),
 ) -> Data:
     """Return X with its attributes and weights as `Data`, whatever library holds them.
@@ -87,9 +89,14 @@ def as_data(
             "as in zarr.open_group(path, mode='r')['X'], or use xarray.open_zarr."
         )
     layout = Layout(
-        sample_dims=sample_dims, feature_weights=feature_weights, ignore=ignore, like=like
+        sample_dims=sample_dims,
+        feature_weights=feature_weights,
+        ignore=ignore,
+        like=like,
+        use_rep=use_rep,
+        n_components=n_components,
     )
-    request = Request(sensitive_features, sample_weight, layout, work_dir, use_rep, coding)
+    request = Request(sensitive_features, sample_weight, layout, work_dir, coding)
     if (options := coding.options) and not frames.is_frame(frames.as_pandas(X)):
         for name in (x for x in ("categorical", "ordinal", "as_is") if getattr(options, x)):
             raise InputError(f"{name} names columns, so X must be a pandas, Polars or Dask frame.")
@@ -118,8 +125,16 @@ def training_data(
     is_kernel_matrix = params.get("kernel") == PRECOMPUTED
     options = None if is_kernel_matrix else TableOptions.of_estimator(params, infers=infers)
     ids = [] if params.get("id") is None else as_list(params["id"])
-    if use_rep is not None and not is_anndata(X):
-        raise InputError("use_rep names a matrix of an AnnData object, and X is not one.")
+    if use_rep is not None and not is_annotated(X):
+        raise InputError("`use_rep` names a matrix of an AnnData object, and X is not one.")
+    # scikit-learn's checks set this on any estimator that has it, so it cannot be refused.
+    if params.get("n_components") is not None and not is_annotated(X):
+        warnings.warn(
+            "`n_components` is ignored: it takes the first columns of an AnnData object's "
+            "`use_rep`. The number of archetypes is `n_archetypes`.",
+            DataWarning,
+            stacklevel=2,
+        )
     data = as_data(
         X,
         sensitive_features,
@@ -128,6 +143,7 @@ def training_data(
         feature_weights=feature_weights,
         work_dir=params.get("work_dir"),
         use_rep=use_rep,
+        n_components=params.get("n_components"),
         coding=Coding(options, ids=ids, without_attributes=fair and infers),
     )
     check_ids(data, list(map(str, ids)))
@@ -191,8 +207,6 @@ class Request:
     weights: Any
     layout: Layout
     work_dir: Location | None
-    use_rep: str | None
-    """Which of an AnnData object's matrices is X."""
     coding: Coding
 
 
@@ -284,19 +298,18 @@ class FrameAdapter(Adapter):
         return left_out_copies(table, features, _named(sensitive))
 
 
-class AnnDataAdapter(Adapter):
-    """Reads one matrix of an AnnData object, whose `obs` may hold the attributes and weights."""
+class AnnotatedAdapter(Adapter):
+    """Reads one matrix of AnnData, 10x or PLINK data, with attributes and weights in `obs`."""
 
     def accepts(self, X: Any, layout: Layout) -> bool:
-        return is_anndata(X)
+        return is_annotated(X)
 
     def to_data(self, X: Any, request: Request) -> Data:
-        order = RowOrder.of("X", X.obs)
-        z, w = paired(order, X.obs_names, request.sensitive, request.weights, {})
-        source = AnnotatedObject(X)
-        data = annotated_data(source, request.use_rep, z, w, request.layout)
-        if ids := {str(x): source.column(x) for x in _labels(X.obs, request.coding.ids)}:
-            names = X.obs_names.rename(X.obs_names.name or "obs_names")
+        source, index = as_annotated(X), X.obs.index
+        z, w = paired(RowOrder.of("X", X.obs), index, request.sensitive, request.weights, {})
+        data = annotated_data(source, z, w, request.layout)
+        if ids := {str(x): obs_column(source, x) for x in _labels(X.obs, request.coding.ids)}:
+            names = index.rename(index.name or "obs_names")
             return with_identities(data, row_names(names, ids))
         return data
 
@@ -349,7 +362,7 @@ class MatrixAdapter(Adapter):
 
 
 ADAPTERS: list[Adapter] = [
-    AnnDataAdapter(),
+    AnnotatedAdapter(),
     XarrayAdapter(),
     FrameAdapter(),
     GridAdapter(),

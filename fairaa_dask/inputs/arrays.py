@@ -135,7 +135,7 @@ class RowArray(ABC):
 
 
 Copier = Callable[[RowArray, int], RowArray]
-"""Stores an array of one or two dimensions in blocks of so many rows."""
+"""Stores an array in blocks of so many rows."""
 
 
 class SlicedArray(RowArray):

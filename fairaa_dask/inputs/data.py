@@ -116,6 +116,8 @@ class Data:
     """The numbers of X that are read as NaN."""
     mask_empty_columns: bool = False
     """Whether a column that is missing in every row is left out, as land is in a sea field."""
+    has_missing_calls: bool = False
+    """Whether the format marks missing entries, as PLINK's does, so that gaps are no mistake."""
     provenance: Provenance = Provenance()
     grid: Grid | None = None
     identity_attrs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)

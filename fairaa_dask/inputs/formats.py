@@ -4,21 +4,18 @@ To add one, write a function from a `FileRequest` to `Data`, and list it in `FOR
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-import zarr
-
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.annotated import MAPPINGS, RAW
-from fairaa_dask.inputs.annotated.files import (
-    holds_anndata,
-    is_h5ad,
-    obs_columns,
-    open_anndata,
-)
-from fairaa_dask.inputs.array_files.npy import is_npy, open_npy
+from fairaa_dask.inputs.adapters import as_data, checked
+from fairaa_dask.inputs.annotated import MAPPINGS, RAW, Annotated, annotated_data
+from fairaa_dask.inputs.annotated.files import holds_anndata, is_h5ad, opened_anndata
+from fairaa_dask.inputs.annotated.matrix_market import is_matrix_market, read_mtx
+from fairaa_dask.inputs.annotated.plink import is_plink, read_plink
+from fairaa_dask.inputs.array_files import NpyArray, is_npy
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.encoder import OBSERVED, Encoder
 from fairaa_dask.inputs.encoder.options import TableOptions
@@ -29,7 +26,7 @@ from fairaa_dask.inputs.grids.netcdf import is_netcdf, netcdf_names
 from fairaa_dask.inputs.tables import convert
 from fairaa_dask.inputs.tables.files import is_table
 from fairaa_dask.inputs.values import dimensions
-from fairaa_dask.inputs.zarr_stores import open_data, open_node
+from fairaa_dask.inputs.zarr_stores import arrays_in, open_data, open_node
 from fairaa_dask.storage.format import KIND, reading
 from fairaa_dask.storage.leases import work_folder
 
@@ -51,50 +48,56 @@ class FileRequest:
     work_dir: str | None
     on_conversion: Callable[[Conversion], None]
     warn: Callable[[str], None]
-    use_rep: str | None = None
-    """The matrix of AnnData that a model was fitted on, which is read unless another is named."""
 
 
 @dataclass(frozen=True)
 class FileFormat:
-    """A test of whether some paths are in a format, and the function that opens them."""
+    """A test of whether a path is in a format, and the function that opens such paths."""
 
-    recognises: Callable[[Sequence[str]], bool]
+    recognises: Callable[[str], bool]
     open: Callable[[FileRequest], AbstractContextManager[Data]]
+    several: bool = False
+    """Whether it joins several paths."""
     tabular: bool = False
     """Whether the options for tables apply to it, and not those for arrays."""
 
 
 def format_of(paths: Sequence[str]) -> FileFormat:
-    """Return the first of `FORMATS` that recognises the paths."""
-    return next(each for each in FORMATS if each.recognises(paths))
+    """Return the first of `FORMATS` that recognises any of the paths."""
+    found = next(each for each in FORMATS if any(map(each.recognises, paths)))
+    if paths[1:] and not found.several:
+        raise InputError("Give one input. Only tables and NetCDF files can be joined.")
+    return found
 
 
-@dataclass(frozen=True)
-class Outline:
-    """The names in a NetCDF file or a Zarr store, by which a command fills in its defaults."""
-
-    grid_dims: Collection[Any] = ()
-    """The dimensions of its arrays, unless it is a Zarr store whose X is a plain matrix."""
-    beside: Collection[Any] = ()
-    """Its arrays or, of AnnData, the columns of `obs`."""
-
-
-def outline_of(paths: Sequence[str]) -> Outline:
-    """Look into the first of the paths, without reading any values."""
-    path = paths[0]
-    if is_anndata_input(paths):
-        return Outline(beside=obs_columns(path))
-    if is_npy(path) or is_table(path):
-        return Outline()
-    if is_netcdf(path):
-        return Outline(*netcdf_names(path))
+def is_annotated_input(path: str) -> bool:
+    """Tell whether a path is AnnData, a 10x folder, a Matrix Market file or a PLINK file."""
+    if is_h5ad(path) or is_matrix_market(path) or is_plink(path):
+        return True
     with reading(path):
-        node = open_node(path)
-        arrays = {"X": node} if isinstance(node, zarr.Array) else dict(node.arrays())
-    if "X" in arrays and arrays["X"].ndim == 2:
-        return Outline(beside=list(arrays))
-    return Outline([dim for array in arrays.values() for dim in dimensions(array)], list(arrays))
+        is_file = is_npy(path) or is_table(path) or is_netcdf(path)
+        return not is_file and holds_anndata(open_node(path))
+
+
+def opened_annotated(path: str, work_dir: str | None = None) -> AbstractContextManager[Annotated]:
+    """Open a path that `is_annotated_input` accepts, without reading its matrices."""
+    if is_matrix_market(path):
+        return nullcontext(read_mtx(path, work_dir=work_dir))
+    return nullcontext(read_plink(path)) if is_plink(path) else opened_anndata(path)
+
+
+def outline_of(path: str) -> tuple[Collection[Any], Collection[Any]]:
+    """List the dimensions of a grid, if it is one, and the names that could be weights."""
+    if is_annotated_input(path):
+        with opened_annotated(path) as source:
+            return (), source.obs.columns
+    if is_npy(path) or is_table(path):
+        return (), ()
+    if is_netcdf(path):
+        return netcdf_names(path)
+    arrays = arrays_in(open_node(path), path)
+    is_matrix = "X" in arrays and arrays["X"].ndim == 2
+    return () if is_matrix else [dim for x in arrays.values() for dim in dimensions(x)], arrays
 
 
 @contextmanager
@@ -117,37 +120,40 @@ def _open_tables(request: FileRequest) -> Iterator[Data]:
 
 @contextmanager
 def _open_npy(request: FileRequest) -> Iterator[Data]:
-    layout = request.layout
-    if len(request.paths) > 1:
-        raise InputError("Give one .npy file as the input.")
+    """Open an (n, d) .npy file. Attributes and weights are the paths of (n,) .npy files."""
+    layout, weights = request.layout, request.weights
     if layout.variables or layout.sample_dims or layout.feature_weights:
         raise InputError(
             "A .npy file is read as one matrix of rows by features, so `use_rep`, `sample_dims` "
             "and `feature_weights` do not apply."
         )
-    yield open_npy(request.paths[0], request.sensitive, request.weights)
-
-
-def is_anndata_input(paths: Sequence[str]) -> bool:
-    """Tell whether the paths name an .h5ad file, or a Zarr store that holds AnnData."""
-    if any(map(is_h5ad, paths)):
-        return True
-    files = any(is_npy(path) or is_table(path) or is_netcdf(path) for path in paths)
-    return not files and holds_anndata(paths[0])
+    if names := [x for x in (*request.sensitive, weights) if x and not is_npy(x)]:
+        option = "`sample_weight`" if names[0] == weights else "`sensitive_features`"
+        raise InputError(
+            f"A .npy file holds one array, so it has no {names[0]!r}. Save those values, one for "
+            f"each row, in a .npy file of their own, and give its path with {option}."
+        )
+    attributes = {Path(file).stem: NpyArray(file)[...] for file in request.sensitive}
+    if len(attributes) < len(request.sensitive):
+        raise InputError("Two attributes have the same file name. Rename one of them.")
+    X = NpyArray(request.paths[0])
+    yield as_data(X, attributes or None, NpyArray(weights)[...] if weights else None)
 
 
 @contextmanager
-def _open_anndata(request: FileRequest) -> Iterator[Data]:
+def _open_annotated(request: FileRequest) -> Iterator[Data]:
     path, layout = request.paths[0], request.layout
-    if len(request.paths) > 1 or layout.variables[1:]:
-        raise InputError("Give one AnnData file or store, and at most one `use_rep`.")
-    key = next(iter(layout.variables), request.use_rep)
-    if is_h5ad(path) or not _names_zarr_arrays(key, request):
-        yield open_anndata(path, key, request.sensitive, request.weights, layout)
-    else:
-        layout = replace(layout, variables=[key] if key else [])
-        with _open_zarr(replace(request, layout=layout)) as data:
-            yield data
+    if layout.variables[1:]:
+        raise InputError(f"Name one matrix of {path} with `use_rep`, not several.")
+    key = next(iter(layout.variables), layout.use_rep)
+    is_zarr = not (is_h5ad(path) or is_matrix_market(path) or is_plink(path))
+    if is_zarr and _names_zarr_arrays(key, request) and layout.n_components is None:
+        yield _zarr_data(replace(request, layout=replace(layout, variables=[key] if key else [])))
+        return
+    with opened_annotated(path, request.work_dir) as source:
+        sensitive, layout = list(request.sensitive) or None, replace(layout, use_rep=key)
+        data = checked(annotated_data(source, sensitive, request.weights, layout))
+    yield data
 
 
 def _names_zarr_arrays(key: str | None, request: FileRequest) -> bool:
@@ -157,26 +163,13 @@ def _names_zarr_arrays(key: str | None, request: FileRequest) -> bool:
     return any("/" in x for x in beside) or not matrix
 
 
-def _open_netcdf(request: FileRequest) -> AbstractContextManager[Data]:
-    return open_netcdf(request.paths, request.sensitive, request.weights, request.layout)
-
-
-def _is_zarr(paths: Sequence[str]) -> bool:
-    """Accept what no other format did, or raise the error that says why a path does not open."""
-    return all(is_netcdf(path) or open_node(path) is not None for path in paths)
-
-
-@contextmanager
-def _open_zarr(request: FileRequest) -> Iterator[Data]:
+def _zarr_data(request: FileRequest) -> Data:
     """Open one store: as a grid if the layout asks for one, and otherwise as a matrix."""
-    if len(request.paths) > 1:
-        raise InputError("Give one Zarr store, or NetCDF files, or tables.")
     path, layout = request.paths[0], request.layout
     node = open_node(path)
     if layout.like or layout.sample_dims or layout.feature_weights or layout.variables[1:]:
-        yield open_zarr_grid(node, path, request.sensitive, request.weights, layout)
-    else:
-        yield open_data(path, _array_name(node.attrs, request), request.sensitive, request.weights)
+        return open_zarr_grid(node, path, request.sensitive, request.weights, layout)
+    return open_data(path, _array_name(node.attrs, request), request.sensitive, request.weights)
 
 
 def _array_name(attrs: Mapping[str, Any], request: FileRequest) -> str | None:
@@ -196,10 +189,12 @@ def _array_name(attrs: Mapping[str, Any], request: FileRequest) -> str | None:
 
 
 FORMATS = (
-    FileFormat(lambda paths: any(map(is_npy, paths)), _open_npy),
-    FileFormat(is_anndata_input, _open_anndata),
-    FileFormat(lambda paths: any(map(is_table, paths)), _open_tables, tabular=True),
-    FileFormat(lambda paths: all(map(is_netcdf, paths)), _open_netcdf),
-    FileFormat(_is_zarr, _open_zarr),
+    FileFormat(is_npy, _open_npy),
+    FileFormat(is_annotated_input, _open_annotated),
+    FileFormat(is_table, _open_tables, several=True, tabular=True),
+    FileFormat(
+        is_netcdf, lambda x: open_netcdf(x.paths, x.sensitive, x.weights, x.layout), several=True
+    ),
+    FileFormat(lambda _: True, lambda request: nullcontext(_zarr_data(request))),
 )
 """The formats in the order in which they are tried. Zarr is last, since it takes the rest."""

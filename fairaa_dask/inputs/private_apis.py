@@ -10,7 +10,6 @@ from typing import Any
 import dask.array as da
 import xarray as xr
 import zarr
-from dask.array.core import slices_from_chunks as slices_from_chunks
 from zarr.core.buffer import default_buffer_prototype as default_buffer_prototype
 from zarr.core.sync import sync as sync
 

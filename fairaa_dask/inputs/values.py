@@ -30,7 +30,7 @@ from fairaa_dask.inputs.zarr_arrays import (
 )
 from fairaa_dask.settings import setting
 
-_CHUNKS_A_BLOCK = 4
+CHUNKS_A_BLOCK = 4
 """Chunks that we choose are this fraction of a block: small enough to fill blocks evenly."""
 
 
@@ -168,7 +168,7 @@ def grown_chunks(
     """Return whole multiples of `chunks` that are worth a task. The last axis grows first."""
     grown = [max(1, min(pair)) for pair in zip(shape, chunks, strict=True)]
     for axis in reversed(range(len(shape))):
-        factor = block_bytes // _CHUNKS_A_BLOCK // (math.prod(grown) * itemsize)
+        factor = block_bytes // CHUNKS_A_BLOCK // (math.prod(grown) * itemsize)
         grown[axis] = max(grown[axis], min(shape[axis], grown[axis] * factor))
     return tuple(grown)
 

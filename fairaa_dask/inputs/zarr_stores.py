@@ -102,6 +102,12 @@ def open_data(
     return _with_identities(data, _identities(node, X, converted), sensitive)
 
 
+def arrays_in(node: zarr.Group | zarr.Array, location: Location) -> dict[str, zarr.Array]:
+    """Return a group's arrays by name, or a bare array as X."""
+    with reading(str(location)):
+        return {"X": node} if isinstance(node, zarr.Array) else dict(node.arrays())
+
+
 def member(group: zarr.Group, name: str, location: Location) -> zarr.Array:
     """Return the array `name` of a group, or raise an error that lists the arrays it has."""
     with reading(str(location)):

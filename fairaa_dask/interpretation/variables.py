@@ -13,7 +13,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs import frames
 from fairaa_dask.inputs.adapters import Coding, as_data, holds
-from fairaa_dask.inputs.annotated import OBS, is_anndata
+from fairaa_dask.inputs.annotated import OBS, as_annotated, is_annotated, loaded_obs
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.encoder.options import Guesses, TableOptions
 from fairaa_dask.inputs.encoder.wording import listed
@@ -34,11 +34,10 @@ def variables_of(
 ) -> Data:
     """Return a caller's data as `Data`. A frame's text with few labels becomes categories."""
     identities = identity_names(result)
-    if use_rep is not None and not is_anndata(given):
-        raise InputError("use_rep names a part of an AnnData object, and the data are not one.")
+    if use_rep is not None and not is_annotated(given):
+        raise InputError("`use_rep` names a part of an AnnData object, and the data are not one.")
     if use_rep == OBS:
-        obs = given.obs
-        given, use_rep = obs if isinstance(obs, pd.DataFrame) else obs.to_memory(), None
+        given, use_rep = loaded_obs(as_annotated(given)), None
     given = _as_table(frames.as_pandas(given))
     if sample_weight is None and (name := lost_weights(result)) and holds(given, [name]):
         sample_weight = name

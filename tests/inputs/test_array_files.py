@@ -50,7 +50,7 @@ def test_unusable_npy_files_are_refused(fairaa, X):
         "one.npy": "a single value",
         "cut.npy": "Cannot read",
         "absent.npy": "No such file",
-        "X.npy X.npy": "one .npy file",
+        "X.npy X.npy": "one input",
         "X.npy --var X": "do not apply",
         "X.npy --sensitive short.npy": "has 5 values",
     }.items():

@@ -66,8 +66,3 @@ def test_a_dask_graph_shows_its_zarr_arrays(stored, tmp_path):
 def test_a_store_can_be_read_without_an_event_loop(stored):
     found = apis.sync(stored.store.get("zarr.json", apis.default_buffer_prototype()))
     assert b'"shape"' in found.to_bytes()
-
-
-def test_chunks_become_slices_in_c_order():
-    found = apis.slices_from_chunks(((1, 2), (3, 1)))
-    assert found == [np.s_[0:1, 0:3], np.s_[0:1, 3:4], np.s_[1:3, 0:3], np.s_[1:3, 3:4]]

@@ -1,35 +1,22 @@
 """AnnData in an .h5ad file or a Zarr store, of which only the parts that are used are read."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from types import ModuleType
+from functools import cached_property
 from typing import Any
 
 import h5py
 import numpy as np
 import pandas as pd
-import xarray as xr
 import zarr
 
-from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.adapters import checked
-from fairaa_dask.inputs.annotated import (
-    JUDGED_NAMES,
-    MAPPINGS,
-    OBS,
-    RAW,
-    Annotated,
-    AnnotatedObject,
-    annotated_data,
-)
+from fairaa_dask.errors import InputError, required
+from fairaa_dask.inputs.annotated import MAPPINGS, OBS, RAW, Annotated, as_annotated
 from fairaa_dask.inputs.annotated.matrices import stored_array
 from fairaa_dask.inputs.array_files import local_path
-from fairaa_dask.inputs.arrays import MemoryArray, SlicedArray
-from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.grids.labelled import Layout
-from fairaa_dask.inputs.labels import identity_name, with_identities
+from fairaa_dask.inputs.arrays import SlicedArray
+from fairaa_dask.inputs.labels import identity_name
 from fairaa_dask.inputs.zarr_stores import open_node
 from fairaa_dask.storage.format import reading
 
@@ -42,124 +29,79 @@ def is_h5ad(path: str) -> bool:
     return path.lower().endswith(".h5ad")
 
 
-def holds_anndata(path: str) -> bool:
+def holds_anndata(node: zarr.Group | zarr.Array) -> bool:
     """Tell whether a Zarr store is AnnData, by its `obs`: an older root has no mark."""
-    with reading(path):
-        node = open_node(path)
-        obs = node.get(OBS) if isinstance(node, zarr.Group) else None
-        return obs is not None and _encoding(obs) == "dataframe"
-
-
-def open_anndata(
-    path: str, use_rep: str | None, sensitive: Sequence[str], weights: str | None, layout: Layout
-) -> Data:
-    """Open an .h5ad file or a Zarr store as `Data`, which each task opens anew."""
-    with _opened(path) as source:
-        return checked(annotated_data(source, use_rep, list(sensitive) or None, weights, layout))
-
-
-def read_obs(path: str) -> pd.DataFrame:
-    """Load the table `obs` of an .h5ad file or of a Zarr store that holds AnnData."""
-    with _opened(path) as source:
-        return source.obs()
-
-
-def obs_columns(path: str) -> Sequence[str]:
-    """Return the names of the columns that `read_obs` would load."""
-    with _opened(path) as source:
-        return source.columns
+    obs = node.get(OBS) if isinstance(node, zarr.Group) else None
+    return obs is not None and _attribute(obs, "encoding-type") == "dataframe"
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Annotated]:
-    try:
-        import anndata.io
-    except ImportError:
-        raise InputError(f"{path} is AnnData. Install fairaa-dask[anndata].") from None
+def opened_anndata(path: str) -> Iterator[Annotated]:
+    """Open an .h5ad file or a Zarr store. Tasks can still read its matrices after the block."""
+    io = required("anndata.io", "anndata", f"Reading {path}")
     with reading(path), ExitStack() as stack, warnings.catch_warnings():
-        warnings.simplefilter("ignore", anndata.OldFormatWarning)
+        warnings.filterwarnings("ignore", "Element .* was written without encoding metadata")
         root: Any = (
             stack.enter_context(h5py.File(local_path(path))) if is_h5ad(path) else open_node(path)
         )
         if OBS not in root:
             raise InputError(f"{path} is not AnnData: it has no obs.")
         if isinstance(root[OBS], h5py.Dataset):  # before anndata 0.7, no part can be read alone
-            backed = anndata.io.read_h5ad(root.filename, backed="r")
+            backed = io.read_h5ad(root.filename, backed="r")
             stack.callback(backed.file.close)
-            yield AnnotatedObject(backed)
-        else:
-            yield _AnnotatedFile(root, anndata.io)
+            yield as_annotated(backed)
+            return
+
+        def matrix(key: str) -> tuple[Any, Iterable[Any]]:
+            var = _StoredTable(root["raw/var" if key == RAW else "var"], io)
+            return _matrix(root, key, io), () if key.startswith("obsm/") else var[var.key]
+
+        further = [f"{part}/{name}" for part in MAPPINGS for name in sorted(root.get(part, ()))]
+        further += [RAW] * (hasattr(root.get("raw"), "keys") and "X" in root["raw"])
+        yield Annotated(["X", *further], matrix, _StoredTable(root[OBS], io))
 
 
-def _attribute(element: Any, name: str, default: str = "") -> Any:
+def _attribute(element: Any, name: str) -> Any:
     """Return an attribute that holds text or a list of texts. Julia and R may store bytes."""
-    value = np.asarray(element.attrs.get(name, default))
+    value = np.asarray(element.attrs.get(name, ""))
     return (np.strings.decode(value, "utf-8") if value.dtype.kind == "S" else value).tolist()
 
 
-def _encoding(element: Any) -> str:
-    """Return what a stored group or array stands for, such as "csr_matrix"."""
-    return str(_attribute(element, "encoding-type"))
+def _matrix(root: Any, key: str, io: Any) -> Any:
+    """Return a stored array or anndata's `sparse_dataset`, or None if there is neither."""
+    encoding = _attribute(root[key], "encoding-type") if key in root else "null"
+    if encoding == "null":
+        return None
+    if encoding not in ("", "array", "csr_matrix", "csc_matrix"):
+        raise InputError(
+            f"{key} is stored as {encoding}, and only a dense or a sparse matrix is read from a "
+            "file. Store it as an array."
+        )
+    return root[key] if hasattr(root[key], "shape") else io.sparse_dataset(root[key])
 
 
-class _AnnotatedFile(Annotated):
-    """Gives the parts of AnnData in an open HDF5 file or Zarr group. `io` is `anndata.io`."""
+class _StoredTable:
+    """Loads the columns of obs or var one at a time. `io` is `anndata.io`."""
 
-    def __init__(self, root: Any, io: ModuleType) -> None:
-        self.root, self.io = root, io
-        self.columns = _attribute(root[OBS], "column-order")
-        self.index_key = _attribute(root[OBS], _UNNAMED)
-        self.names = self._obs_names()
-        self.n_obs = self.names.shape[0]
-        parts = [part for part in MAPPINGS if part in root]
-        self.keys = ["X", *(f"{part}/{name}" for part in parts for name in sorted(root[part]))]
-        self.keys += [RAW] * (hasattr(root.get("raw"), "keys") and "X" in root["raw"])
+    def __init__(self, group: Any, io: Any) -> None:
+        self.group, self.io = group, io
+        self.columns, self.key = _attribute(group, "column-order"), _attribute(group, _UNNAMED)
+        self.index_name = "id" if self.key == _UNNAMED else identity_name(self.key, ())
 
-    def _obs_names(self) -> SlicedArray:
-        """Return the (n,) index of `obs`, which stays on disk unless it is categorical."""
-        index = self.root[OBS][self.index_key]
-        if _encoding(index) == "categorical" or "categories" in index.attrs:
-            return MemoryArray(np.asarray(self._series(OBS, self.index_key), object))
-        return stored_array(index if hasattr(index, "shape") else index["values"])
-
-    def _series(self, table: str, name: str) -> pd.Series:
-        """Load one column of a table, or its index."""
-        stored = self.root[table][name]
-        if "categories" not in stored.attrs:
-            return pd.Series(self.io.read_elem(stored))
+    def __getitem__(self, name: str) -> pd.Series:
+        if "categories" not in self.group[name].attrs:
+            return pd.Series(self.io.read_elem(self.group[name]))
         # Before anndata 0.8 these are bare codes, which get their labels with the whole table.
-        whole = self.io.read_elem(self.root[table])
+        whole = self.to_memory()
         return pd.Series(whole[name].array if name in whole else whole.index)
 
-    def obs(self) -> pd.DataFrame:
-        return self.io.read_elem(self.root[OBS])
+    def to_memory(self) -> pd.DataFrame:
+        return self.io.read_elem(self.group)
 
-    def matrix(self, key: str) -> Any:
-        found = self.root.get(key)
-        if found is None or _encoding(found) == "null":
-            return None
-        if _encoding(found) not in ("", "array", "csr_matrix", "csc_matrix"):
-            raise InputError(
-                f"{key} is stored as {_encoding(found)}, and only a dense or a sparse matrix is "
-                "read from a file. Store it as an array."
-            )
-        return found if hasattr(found, "shape") else self.io.sparse_dataset(found)
-
-    def column(self, name: str) -> pd.Series:
-        return self._series(OBS, name)
-
-    def var_names(self, key: str) -> Sequence[Any]:
-        table = "raw/var" if key == RAW else "var"
-        return list(self._series(table, _attribute(self.root[table], _UNNAMED)))
-
-    def first_obs_names(self) -> Sequence[Any]:
-        count = min(self.n_obs, JUDGED_NAMES)
-        return list(self.names.piece(0, count).whole()) if count else []
-
-    def with_obs_names(self, data: Data) -> Data:
-        if self.index_key in data.provenance.sensitive:
-            return data
-        key = "id" if self.index_key == _UNNAMED else identity_name(self.index_key, ())
-        if isinstance(self.names, MemoryArray):  # labels that repeat may be an attribute's
-            return with_identities(data, {key: xr.Variable("sample", self.names.values)})
-        return replace(data, identities={key: self.names})
+    @cached_property
+    def index(self) -> pd.Index | SlicedArray:
+        """The n names of the rows, which stay on disk unless they are categorical."""
+        stored = self.group[self.key]
+        if _attribute(stored, "encoding-type") == "categorical" or "categories" in stored.attrs:
+            return pd.Index(self[self.key], object, name=self.index_name)
+        return stored_array(stored if hasattr(stored, "shape") else stored["values"])

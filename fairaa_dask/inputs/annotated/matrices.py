@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import dask
 import dask.array as da
 import h5py
 import numpy as np
@@ -12,7 +13,7 @@ import scipy.sparse
 import zarr
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.array_files.hdf5 import Hdf5Array
+from fairaa_dask.inputs.array_files import Hdf5Array
 from fairaa_dask.inputs.arrays import Piece, RowArray, SlicedArray, SparsePiece
 from fairaa_dask.inputs.values import grown_chunks, row_array
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
@@ -33,33 +34,44 @@ def matrix_rows(matrix: Any, key: str) -> RowArray:
         return row_array(matrix.to_numpy(np.float64, na_value=np.nan))
     if isinstance(matrix, h5py.Dataset | zarr.Array):
         return stored_array(matrix)
-    backed = isinstance(getattr(matrix, "group", None), h5py.Group | zarr.Group)
-    return SparseArray(matrix, key) if backed else row_array(matrix)
+    if not isinstance(getattr(matrix, "group", None), h5py.Group | zarr.Group):
+        return row_array(matrix)
+    parts = tuple(stored_array(matrix.group[x]) for x in ("data", "indices", "indptr"))
+    return SparseArray(key, matrix.shape, parts, by_rows=matrix.format == "csr")
 
 
 class SparseArray(SlicedArray):
-    """Stands for anndata's `sparse_dataset`. A CSC matrix is copied before it is read by rows.
+    """Stands for a stored sparse matrix, whose `parts` are its data, indices and indptr.
 
-    A line is a row of a CSR matrix, or a column of a CSC matrix. anndata's own slices are not used,
-    since they load the whole indptr in each task and do not check the indices.
+    A line is a row of a CSR matrix, or a column of a CSC matrix, which is copied before it is read
+    by rows. anndata's slices and lazy arrays are not used, since they load the whole indptr in each
+    task and do not check the indices. `folder` is a temporary one that must last as long as this.
     """
 
-    def __init__(self, matrix: Any, key: str) -> None:
-        self.key, self.by_rows, self.shape = key, matrix.format == "csr", matrix.shape
-        self.parts = tuple(stored_array(matrix.group[x]) for x in ("data", "indices", "indptr"))
-        data, indices, indptr = self.parts
+    def __init__(
+        self,
+        key: str,
+        shape: tuple[int, int],
+        parts: tuple[SlicedArray, ...],
+        *,
+        by_rows: bool = True,
+        folder: object = None,
+    ) -> None:
+        self.key, self.shape, self.parts = key, shape, parts
+        self.by_rows, self.folder = by_rows, folder
+        data, indices, indptr = parts
         self.dtype, self.on_driver = data.dtype, data.on_driver
-        if self.on_driver and not self.by_rows:
+        if self.on_driver and not by_rows:
             raise InputError(
                 f"{key} is stored by columns (CSC), and is copied into rows only from a file that "
                 "is open for reading alone. Open it with backed='r', or load it."
             )
         self.starts = indptr.piece(0, indptr.shape[0]).whole().astype(np.int64)
-        lines = self.shape[0 if self.by_rows else 1]
+        lines = shape[0 if by_rows else 1]
         ordered = len(self.starts) == lines + 1 and (np.diff(self.starts) >= 0).all()
         if not ordered or self.starts[0] or not data.shape == indices.shape == (self.starts[-1],):
             raise InputError(f"The sparse matrix {key} is damaged: its indptr does not fit it.")
-        self.row_starts = self.starts if self.by_rows else None
+        self.row_starts = self.starts if by_rows else None
 
     @property
     def row_chunks(self) -> int:
@@ -83,19 +95,14 @@ class SparseArray(SlicedArray):
         n, length = shape = self.shape if self.by_rows else self.shape[::-1]
         step = grown_chunks(shape, (1, length), self.dtype.itemsize, setting("span-bytes"))[0]
         pieces = [self._lines(start, min(start + step, n)) for start in range(0, n, step)]
-        # One object a block, so that a task receives only its own.
-        holders = da.from_array(np.array(pieces, object)[:, None], chunks=1, name=False)
-        chunks = tuple(piece.shape[0] for piece in pieces), (length,)
-        lines = holders.map_blocks(_whole, chunks=chunks, meta=np.empty((0, 0), self.dtype))
+        lines = da.concatenate(
+            [da.from_delayed(dask.delayed(x.whole)(), x.shape, self.dtype) for x in pieces]
+        )
         return lines if self.by_rows else lines.T
 
     def check_intact(self) -> None:
         for part in self.parts:
             part.check_intact()
-
-
-def _whole(holder: np.ndarray) -> np.ndarray:
-    return np.asarray(holder.item().whole())
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""What the columns of X are when they are the cells of a grid, and the way back to maps."""
+"""What the columns of X are when they are the points of a grid, and the way back to maps."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ class Field:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Describes X's columns as the cells of each field in turn, in C order."""
+    """Describes X's columns as the grid points of each field in turn, in C order."""
 
     fields: tuple[Field, ...]
     coords: Mapping[str, xr.Variable]

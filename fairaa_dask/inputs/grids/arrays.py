@@ -1,4 +1,4 @@
-"""Arrays of many dimensions, seen side by side as one matrix of samples by cells.
+"""Arrays of many dimensions, seen side by side as one matrix of samples by grid points.
 
 Each has its sample dimensions first. A *sheet* is what it holds at one index of the very first.
 """
@@ -11,7 +11,6 @@ import dask.array as da
 import numpy as np
 
 from fairaa_dask.inputs.arrays import Copier, DaskArray, MemoryArray, Piece, RowArray, SlicedArray
-from fairaa_dask.inputs.private_apis import slices_from_chunks
 from fairaa_dask.inputs.values import grown_chunks
 from fairaa_dask.settings import setting
 
@@ -26,13 +25,9 @@ def flatten(parts: Sequence[RowArray], sample_shape: Sequence[int]) -> RowArray:
     return (_SlicedGrid if sliced else _Grid)(parts, sheet_rows)
 
 
-def _as_rows(sheets: np.ndarray, sheet_rows: int) -> np.ndarray:
-    """Reshape (sheets, ...) to (sheets * sheet_rows, cells)."""
-    return sheets.reshape(len(sheets) * sheet_rows, math.prod(sheets.shape[1:]) // sheet_rows)
-
-
 def _side_by_side(parts: Sequence[np.ndarray], sheet_rows: int) -> np.ndarray:
-    matrices = [_as_rows(part, sheet_rows) for part in parts]
+    """Join arrays of shape (sheets, ...) as one of shape (sheets * sheet_rows, grid points)."""
+    matrices = [part.reshape(len(part) * sheet_rows, -1) for part in parts]
     return matrices[0] if len(matrices) == 1 else np.hstack(matrices)
 
 
@@ -72,24 +67,13 @@ class _Grid(RowArray):
         return da.from_array(part.values, chunks, name=False)
 
     def _matrix(self, array: da.Array) -> da.Array:
-        """Reshape one part to (n, its cells), with whole sheets in each chunk."""
-        if array.ndim == 1:
-            return array[:, None]
+        """Reshape one part to (n, its grid points), with whole sheets in each chunk."""
         sheets = array.rechunk((array.chunks[0], *array.shape[1:]), method="tasks")
-        heights = tuple(height * self.sheet_rows for height in array.chunks[0])
-        return sheets.map_blocks(
-            _as_rows,
-            self.sheet_rows,
-            drop_axis=list(range(2, array.ndim)),
-            chunks=(heights, (math.prod(array.shape[1:]) // self.sheet_rows,)),
-            meta=np.empty((0, 0), array.dtype),
-        )
+        return sheets.reshape(self.shape[0], -1)
 
     def copied(self, copy: Copier, rows: int) -> RowArray:
         sheets = max(1, rows // self.sheet_rows)
-        copies = [
-            _copy_tiles(self._lazy(part), copy, sheets, self.block_bytes) for part in self.parts
-        ]
+        copies = [copy(DaskArray(self._lazy(part)), sheets) for part in self.parts]
         self.check_intact()
         return _SlicedGrid(copies, self.sheet_rows)
 
@@ -135,74 +119,3 @@ class _GridPiece(Piece):
         # Variables may be chunked unlike each other, so their slabs would not line up.
         whole = [piece.whole() for piece in self.pieces]
         return ([x[at : at + step] for x in whole] for at in range(0, len(whole[0]), step))
-
-
-def _copy_tiles(array: da.Array, copy: Copier, sheets: int, block_bytes: int) -> RowArray:
-    """Copy each chunk's cells as a strip of their own.
-
-    Putting cells in C order would need chunks that lie far apart to be in memory together. A read
-    of the copy holds whole sheets anyway, and puts the tiles back in place.
-    """
-    if array.ndim <= 2:
-        return copy(DaskArray(array), sheets)
-    tile = grown_chunks(
-        array.shape, list(map(int, array.chunksize)), array.dtype.itemsize, block_bytes
-    )[1:]
-    if tile != array.chunksize[1:]:
-        array = array.rechunk((array.chunks[0], *tile), method="tasks")
-    strips = [
-        array.blocks[(slice(None), *index)].reshape(len(array), -1)
-        for index in np.ndindex(*array.numblocks[1:])
-    ]
-    stored = copy(DaskArray(da.concatenate(strips, axis=1)), sheets)
-    assert isinstance(stored, SlicedArray)
-    return _Tiled(stored, array.chunks[1:])
-
-
-class _Tiled(SlicedArray):
-    """Stands for an array that is stored as a matrix, with each sheet's tiles in a row."""
-
-    def __init__(self, stored: SlicedArray, tiles: tuple[tuple[int, ...], ...]) -> None:
-        self.stored, self.tiles = stored, tiles
-        self.shape, self.dtype = (stored.shape[0], *map(sum, tiles)), stored.dtype
-
-    @property
-    def row_chunks(self) -> int | tuple[int, ...]:
-        return self.stored.row_chunks
-
-    def piece(self, start: int, stop: int) -> Piece:
-        return _TiledPiece(self.stored.piece(start, stop), self.tiles)
-
-    def to_dask(self) -> da.Array:
-        strips = self.stored.to_dask().rechunk({1: -1}, method="tasks")
-        return strips.map_blocks(
-            _untiled,
-            self.tiles,
-            new_axis=list(range(2, len(self.shape))),
-            chunks=(strips.chunks[0], *self.shape[1:]),
-            meta=np.empty((0,) * len(self.shape), self.dtype),
-        )
-
-    def check_intact(self) -> None:
-        self.stored.check_intact()
-
-
-@dataclass(frozen=True, eq=False)
-class _TiledPiece(Piece):
-    """Stands for a range of a `_Tiled` array, and puts its tiles in place as it is read."""
-
-    strips: Piece
-    tiles: tuple[tuple[int, ...], ...]
-
-    def slabs(self, rows: int) -> Iterator[np.ndarray]:
-        return (_untiled(strips, self.tiles) for strips in self.strips.slabs(rows))
-
-
-def _untiled(strips: np.ndarray, tiles: tuple[tuple[int, ...], ...]) -> np.ndarray:
-    """Turn (sheets, cells), stored tile by tile, back into (sheets, ...)."""
-    sheets, start = np.empty((len(strips), *map(sum, tiles)), strips.dtype), 0
-    for region in slices_from_chunks(tiles):
-        tile = sheets[(slice(None), *region)]
-        stop = start + math.prod(tile.shape[1:])
-        tile[...], start = strips[:, start:stop].reshape(tile.shape), stop
-    return sheets

@@ -18,7 +18,7 @@ from fairaa_dask.inputs.grids.netcdf import lazy_netcdf
 from fairaa_dask.inputs.labels import kept_attrs, with_times
 from fairaa_dask.inputs.values import dimensions, masked_variable
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
-from fairaa_dask.storage.format import reading
+from fairaa_dask.inputs.zarr_stores import arrays_in
 from fairaa_dask.storage.locations import Location, resolve
 
 
@@ -32,9 +32,8 @@ def open_netcdf(
     with ExitStack() as stack:
         beside = _beside(sensitive, weights, layout)
         datasets = [stack.enter_context(lazy_netcdf(file, layout, beside)) for file in files]
-        beside += _latitudes(datasets[0], layout)
         layout = replace(layout, variables=[x.rpartition("/")[2] for x in layout.variables])
-        layout = replace(layout, variables=_chosen(datasets[0], layout, beside, files[0]))
+        layout, beside = _chosen(datasets[0], layout, beside, files[0])
         dataset = datasets[0] if len(files) == 1 else _joined(datasets, layout, beside)
         yield _data(dataset, sensitive, weights, layout, {})
 
@@ -50,15 +49,9 @@ def open_zarr_grid(
 
     It does not go through xarray, which would read a lost chunk as the fill value.
     """
-    with reading(str(location)):
-        arrays = {"X": node} if isinstance(node, zarr.Array) else dict(node.arrays())
-    arrays = {name: array for name, array in arrays.items() if array.ndim}
-    listed = [each.attrs.get("coordinates", "") for each in (node, *arrays.values())]
-    coords = {name for text in listed for name in str(text).split()}
-    coords |= {name for name, array in arrays.items() if dimensions(array) == [name]}
-    outline = _outline(arrays, coords)
-    beside = _beside(sensitive, weights, layout) + _latitudes(outline, layout)
-    layout = replace(layout, variables=_chosen(outline, layout, beside, location))
+    arrays = {name: array for name, array in arrays_in(node, location).items() if array.ndim}
+    outline = _outline(node, arrays)
+    layout, beside = _chosen(outline, layout, _beside(sensitive, weights, layout), location)
     _check_present([x for x in (*sensitive, weights) if x and "." not in x], outline, location)
     used = outline[[*layout.variables, *(name for name in beside if name in outline.data_vars)]]
     stored = {
@@ -78,14 +71,8 @@ def _beside(sensitive: Sequence[str], weights: str | None, layout: Layout) -> li
     return [name for name in (*sensitive, weights, layout.feature_weights) if name]
 
 
-def _latitudes(dataset: xr.Dataset, layout: Layout) -> list[str]:
-    """List the variables that "coslat" may need, though the file calls them no coordinates."""
-    found = latitudes(dataset) if layout.feature_weights == COSLAT else []
-    return [name for name in found if name in dataset.data_vars]
-
-
 def _joined(datasets: Sequence[xr.Dataset], layout: Layout, beside: Sequence[str]) -> xr.Dataset:
-    """Concatenate files along the first sample dimension, if their cells and units agree."""
+    """Concatenate files along the first sample dimension, if their grids and units agree."""
     first = datasets[0][layout.variables[0]]
     cells = layout.like.fields[0].dims if layout.like else ()
     dim = (layout.sample_dims or [dim for dim in first.dims if dim not in cells] or [None])[0]
@@ -111,13 +98,14 @@ def _dims(array: zarr.Array) -> list[str]:
     return [name or f"dim_{axis}" for axis, name in enumerate(dimensions(array))]
 
 
-def _outline(arrays: Mapping[str, zarr.Array], coords: set[str]) -> xr.Dataset:
+def _outline(node: zarr.Group | zarr.Array, arrays: Mapping[str, zarr.Array]) -> xr.Dataset:
     """Return the names, dimensions and attributes of a group's arrays, without their values."""
+    listed = [str(each.attrs.get("coordinates", "")) for each in (node, *arrays.values())]
     variables = {
         name: xr.Variable((), 0, dict(array.attrs)).set_dims(dict.fromkeys(_dims(array), 1))
         for name, array in arrays.items()
     }
-    return xr.Dataset(variables).set_coords(sorted(coords & set(variables)))
+    return xr.Dataset(variables).set_coords(sorted(set(" ".join(listed).split()) & set(arrays)))
 
 
 def _variable(array: ZarrArray) -> xr.Variable:
@@ -127,8 +115,15 @@ def _variable(array: ZarrArray) -> xr.Variable:
     return xr.Variable(_dims(array.array), values, attrs, array.packing.encoding)
 
 
-def _chosen(dataset: xr.Dataset, layout: Layout, beside: Sequence[str], where: Any) -> list[str]:
-    """Choose the variables that were named, else the model's, else X, else the only candidate."""
+def _chosen(
+    dataset: xr.Dataset, layout: Layout, beside: list[str], where: Any
+) -> tuple[Layout, list[str]]:
+    """Choose the variables that were named, else the model's, else X, else the only candidate.
+
+    `beside` comes back with the latitudes that "coslat" needs, which may be no coordinates.
+    """
+    if layout.feature_weights == COSLAT:
+        beside = beside + [name for name in latitudes(dataset) if name in dataset.data_vars]
     names = layout.wanted or ["X"] * ("X" in dataset.data_vars)
     if not names:
         found = candidates(dataset, layout.sample_dims or (), beside)
@@ -138,15 +133,11 @@ def _chosen(dataset: xr.Dataset, layout: Layout, beside: Sequence[str], where: A
             raise InputError(f"{where} has no dimension {unknown[0]!r}. It has: {listed}.")
         if len(names) != 1:
             listed = ", ".join(sorted(map(str, dataset.data_vars))) or "none"
-            raise InputError(
-                f"Name the data in {where} with `use_rep`. Its variables are: {listed}."
-            )
+            raise InputError(f"Name the data in {where} with `use_rep`. It has: {listed}.")
     _check_present(names, dataset, where)
     if both := [name for name in names if name in beside]:
         raise InputError(f"{both[0]!r} cannot be both the data and an attribute or weights.")
-    if len(set(names)) < len(names):
-        raise InputError("The same variable is named twice.")
-    return names
+    return replace(layout, variables=names, one_array=len(names) == 1), beside
 
 
 def _check_present(names: Sequence[str], dataset: xr.Dataset, where: Any) -> None:
@@ -163,6 +154,5 @@ def _data(
     stored: Mapping[str, RowArray],
 ) -> Data:
     """Turn the chosen variables of an opened Dataset into checked `Data`."""
-    layout = replace(layout, one_array=len(layout.variables) == 1)
     data = labelled_data(dataset, list(sensitive) or None, weights, layout, stored)
     return checked(replace(data, provenance=Provenance.named(sensitive, weights)))

@@ -1,7 +1,7 @@
-"""Turns a DataArray or a Dataset into `Data`: some dimensions are samples, the rest are cells.
+"""Turns a DataArray or a Dataset into `Data`: some dimensions are samples, the rest are features.
 
 Attributes, weights and coordinates run along the sample dimensions. New data are held to the
-model's grid, so that each column means the same cell.
+model's grid, so that each column means the same grid point.
 """
 
 import math
@@ -67,6 +67,9 @@ class Layout:
     ignore: Collection[str] = ()
     like: Grid | None = None
     """The grid of a model, in whose terms the data are read."""
+    use_rep: str | None = None
+    n_components: int | None = None
+    """The matrix of AnnData to read, and how many of its first columns."""
 
     @property
     def wanted(self) -> list[str]:
@@ -93,8 +96,8 @@ def labelled_data(
     beside += [layout.feature_weights] * isinstance(layout.feature_weights, str)
     names = list(layout.variables or (dataset.data_vars if single else ()))
     if like:
-        names = matched_variables(dataset, names, like)
-        dims = new_sample_dims(dataset[names[0]], like)
+        names = _matched_variables(dataset, names, like)
+        dims = _new_sample_dims(dataset[names[0]], like)
         if not dims:  # a single map
             dims, stored = ("sample",), None
             dataset = dataset.assign({name: dataset[name].expand_dims(dims) for name in names})
@@ -107,7 +110,7 @@ def labelled_data(
         data = _table(dataset[names[0]], layout.feature_weights)
     else:
         grid = _grid(dataset, names, dims, like, from_dataset=not single)
-        data = _cells(dataset, names, grid, stored or {})
+        data = _flattened(dataset, names, grid, stored or {})
         data = replace(data, feature_weights=grid_weights(layout.feature_weights, grid, dataset))
     data = replace(data, attributes=samples.attributes(sensitive), weights=samples.weights(weights))
     read = [dataset.variables[name] for name in (*names, *beside) if name in dataset.variables]
@@ -318,7 +321,7 @@ def _grid(
     *,
     from_dataset: bool,
 ) -> Grid:
-    """Describe the cells of the variables `names`, which must be those of `like` if it is given."""
+    """Describe the grid of the variables `names`, which must be those of `like` if it is given."""
     fields = []
     for place, name in enumerate(names):
         variable = dataset.variables[name]
@@ -338,7 +341,7 @@ def _grid(
     sizes = tuple(dataset.sizes[dim] for dim in sample_dims)
     grid = Grid(tuple(fields), coords, tuple(map(str, sample_dims)), from_dataset, sizes)
     if like:
-        check_same_cells(grid, like)
+        _check_same_grid(grid, like)
     return grid
 
 
@@ -346,7 +349,7 @@ def _is_stacked(dataset: xr.Dataset, name: Any) -> bool:
     return name in dataset.dims and isinstance(dataset.indexes.get(name), pd.MultiIndex)
 
 
-def _cells(
+def _flattened(
     dataset: xr.Dataset, names: Sequence[Any], grid: Grid, stored: Mapping[str, RowArray]
 ) -> Data:
     """Return the variables `names` side by side, as one (n, d) matrix on `grid`."""
@@ -366,7 +369,7 @@ def _cells(
     )
 
 
-def matched_variables(dataset: xr.Dataset, given: Sequence[Any], grid: Grid) -> list[Any]:
+def _matched_variables(dataset: xr.Dataset, given: Sequence[Any], grid: Grid) -> list[Any]:
     """List the variables that stand for the grid's fields. A lone one may have any name."""
     wanted, names = [field.name for field in grid.fields], list(given or dataset.data_vars)
     if len(names) == len(wanted) == 1:
@@ -379,19 +382,19 @@ def matched_variables(dataset: xr.Dataset, given: Sequence[Any], grid: Grid) -> 
     return wanted
 
 
-def new_sample_dims(array: xr.DataArray, grid: Grid) -> tuple[Any, ...]:
-    """Return the dimensions that are not the cells', in the fit's order if they are the fit's."""
+def _new_sample_dims(array: xr.DataArray, grid: Grid) -> tuple[Any, ...]:
+    """Return the dimensions that are not the grid's, in the fit's order if they are the fit's."""
     dims = tuple(dim for dim in array.dims if dim not in grid.fields[0].dims)
     return grid.sample_dims if set(dims) == set(grid.sample_dims) else dims
 
 
-def check_same_cells(new: Grid, fitted: Grid) -> None:
+def _check_same_grid(new: Grid, fitted: Grid) -> None:
     """Raise unless both grids have the same shapes, units and coordinates."""
     for ours, theirs in zip(fitted.fields, new.fields, strict=True):
         if (ours.dims, ours.shape) != (theirs.dims, theirs.shape):
             expected, given = (dict(zip(x.dims, x.shape, strict=True)) for x in (ours, theirs))
             raise InputError(
-                f"The cells of {theirs.name!r} are {given}, but the model's are {expected}."
+                f"The dimensions of {theirs.name!r} are {given}, but the model's are {expected}."
             )
         units = ours.attrs.get("units"), theirs.attrs.get("units")
         if all(units) and units[0] != units[1]:

@@ -57,8 +57,14 @@ def lazy_netcdf(file: Location, layout: Layout, beside: Sequence[str]) -> Iterat
         with reading(str(file)), warnings.catch_warnings():
             # They only say that xarray will mask several markers, or pass over an odd attribute.
             warnings.simplefilter("ignore", xr.SerializationWarning)
-            seen = _seen_from(groups, home, beside)
-            variables = {x: _from_file(v, f"{x!r} in {file}") for x, v in seen.items()}
+            variables = {}
+            for name, stored in _seen_from(groups, home, beside).items():
+                values = indexing.LazilyIndexedArray(_Named(stored, f"{name!r} in {file}"))
+                # The netCDF library also takes _Unsigned="True", and xarray does not.
+                attrs = {
+                    k: str(x).lower() if k == "_Unsigned" else x for k, x in stored.attrs.items()
+                }
+                variables[name] = xr.Variable(stored.dims, values, attrs, stored.encoding)
             raw = xr.Dataset(variables, attrs=groups[home].attrs)
             decoded = xr.decode_cf(raw, decode_times=False)
         timed = {x: c.variable for x, c in decoded.coords.items() if "units" in c.attrs}
@@ -138,26 +144,15 @@ def _spelled(path: PurePosixPath) -> str:
     return str(path.relative_to(_ROOT))
 
 
-def _from_file(variable: xr.Variable, what: str) -> xr.Variable:
-    """Return `variable`, on disk and not decoded, such that a failed read names it as `what`."""
-    attrs = dict(variable.attrs)
-    if "_Unsigned" in attrs:  # the netCDF4 library also takes "True", and xarray does not
-        attrs["_Unsigned"] = str(attrs["_Unsigned"]).lower()
-    values = indexing.LazilyIndexedArray(_FileArray(variable, what))
-    return xr.Variable(variable.dims, values, attrs, variable.encoding)
-
-
-class _FileArray(xr.backends.BackendArray):
-    """Puts a variable in a file behind the interface that xarray documents for lazy reads."""
+class _Named(xr.backends.BackendArray):
+    """Reads a variable lazily, as xarray documents for backends. An error calls it `what`."""
 
     def __init__(self, variable: xr.Variable, what: str) -> None:
         self.variable, self.what = variable, what
         self.shape, self.dtype = variable.shape, variable.dtype
 
     def __getitem__(self, key: Any) -> Any:
-        support = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
-
-    def _read(self, region: tuple[Any, ...]) -> Any:
         with reading(self.what):
-            return self.variable[region].to_numpy()
+            return indexing.explicit_indexing_adapter(
+                key, self.shape, indexing.IndexingSupport.BASIC, lambda x: self.variable[x].values
+            )

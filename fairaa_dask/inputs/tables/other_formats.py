@@ -17,14 +17,14 @@ _FORMATS = (
         "VCF or BCF, whose rows are variants and not samples",
         "vcf|bcf",
         rb"##fileformat=VCF|#CHROM\tPOS\t|BCF\x02",
-        "Convert it with `plink2 --vcf FILE --export A --out genotypes` (--bcf for BCF), and give "
-        "genotypes.raw with `id='IID'` `exclude=['FID', 'PAT', 'MAT', 'SEX', 'PHENOTYPE']`.",
+        "Convert it with `plink2 --vcf FILE --make-bed --out genotypes` (--bcf for BCF), and give "
+        "genotypes.bed.",
     ),
     _Format(
         "PLINK's binary format",
         "pgen",
         rb"\x6c\x1b[\x01\x02\x10]",
-        "Convert it with plink2's --export A, and give the .raw file that it writes.",
+        "Give a file whose name ends in .bed, which plink2's --make-bed writes.",
     ),
     _Format(
         "a format for genomic features or reads",
@@ -36,7 +36,7 @@ _FORMATS = (
         "the Matrix Market format, whose lines are single entries",
         "mtx",
         rb"%%MatrixMarket",
-        "Read it in Python with scipy.io.mmread, and fit the sparse matrix.",
+        "Give it by itself, under a name that ends in .mtx or .mtx.gz.",
     ),
     _Format(
         "JSON",

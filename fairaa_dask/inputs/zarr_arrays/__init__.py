@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import dask.array as da
 import numpy as np
@@ -103,8 +103,7 @@ class Handle:
         last = tuple(max(0, size - 1) // step for size, step in zip(array.shape, unit, strict=True))
         with reading(str(self)):
             for corner in ((0,) * array.ndim, last):
-                key = f"{self.path}/{array.metadata.encode_chunk_key(corner)}".lstrip("/")
-                head = sync(self.store.get(key, default_buffer_prototype(), _DIGEST_BYTES))
+                head = sync(_bytes_of(array, corner, _DIGEST_BYTES))
                 digest.update(b"absent" if head is None else head.to_bytes())
         return digest.hexdigest()
 
@@ -151,7 +150,7 @@ class ZarrArray(SlicedArray):
         return _ZarrPiece(self.handle, self.packing, start, stop)
 
     def to_dask(self) -> da.Array:
-        reader = _RegionReader(self.handle, self.packing, self.shape, self.dtype)
+        reader = _RegionReader(self.handle, self.packing, self.shape, self.array.ndim, self.dtype)
         band = math.prod(self.array.chunks) * self.dtype.itemsize
         chunks = (self.array.chunks[0] * max(1, _DASK_CHUNK_BYTES // band), *self.array.chunks[1:])
         meta = np.empty((0,) * len(self.shape), self.dtype)
@@ -169,7 +168,7 @@ class ZarrArray(SlicedArray):
     def _count_absent(self) -> int:
         array = self.handle.open()
         with reading(str(self.handle)):
-            return count_absent_chunks(array)
+            return sync(_count_absent(array))
 
 
 def handles_in(array: da.Array) -> Iterator[Handle]:
@@ -209,24 +208,18 @@ class _RegionReader:
     handle: Handle
     packing: Packing
     shape: tuple[int, ...]
+    ndim: int
     dtype: np.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
 
     def __getitem__(self, region: Any) -> np.ndarray:
         array = self.handle.open()
         with reading(str(self.handle)):
             values = np.asarray(array[region])
-        if ARRAY_ID in array.attrs and values.dtype.kind == "f" and _lost(array, values):
+        # Our own float arrays fill with NaN, so one value of a chunk shows if it may be lost.
+        corners = tuple(slice(None, None, step) for step in array.chunks)
+        if ARRAY_ID in array.attrs and values.dtype.kind == "f" and np.isnan(values[corners]).any():
             ZarrArray(array, unpack=False)  # raises if a chunk is missing
         return self.packing.unpacked(values)
-
-
-def _lost(array: zarr.Array, values: np.ndarray) -> bool:
-    """Tell whether a chunk may be lost: our float arrays fill with NaN, so one value shows it."""
-    return bool(np.isnan(values[tuple(slice(None, None, step) for step in array.chunks)]).any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -245,18 +238,17 @@ class _ZarrPiece(Piece):
                 yield self.packing.unpacked(values)
 
 
-def count_absent_chunks(array: zarr.Array) -> int:
+async def _count_absent(array: zarr.Array) -> int:
     """Count the chunks that have no file, or no entry in their shard. No value is read."""
-    return sync(_count(array))
-
-
-async def _count(array: zarr.Array) -> int:
-    listed = set() if array.shards else await _listed_keys(array)
+    store, fs = array.store, array.store.fs if isinstance(array.store, FsspecStore) else None
+    # fsspec lists a web server by its links, which may not be there.
+    lists = store.supports_listing and not array.shards and not (fs and is_http(fs))
+    listed = {x async for x in store.list_prefix(f"{array.path}/".lstrip("/"))} if lists else set()
     places = np.ndindex(*chunk_counts(array.shape, array.shards or array.chunks))
     unlisted = (place for place in places if _key(array, place) not in listed)
-    if listed and not _is_local(array.store):
+    if listed and not ("file" in fs.protocol if fs else type(store) is LocalStore):
         return sum(1 for _ in unlisted)
-    # A listing does not follow symbolic links, so each key that it lacks is asked for by name.
+    # A local listing does not follow symbolic links, so what it lacks is asked for by name.
     count_at, absent = _absent_in_shard if array.shards else _is_absent, 0
     while batch := list(itertools.islice(unlisted, _REQUESTS_AT_ONCE)):
         absent += sum(await asyncio.gather(*(count_at(array, place) for place in batch)))
@@ -267,42 +259,25 @@ def _key(array: zarr.Array, place: tuple[int, ...]) -> str:
     return f"{array.path}/{array.metadata.encode_chunk_key(place)}".lstrip("/")
 
 
-async def _listed_keys(array: zarr.Array) -> set[str]:
-    """Return the keys under `array`, or none if its store cannot be listed reliably."""
-    if not array.store.supports_listing or _is_http(array.store):
-        return set()
-    return {key async for key in array.store.list_prefix(f"{array.path}/".lstrip("/"))}
-
-
-def _is_local(store: Store) -> bool:
-    return (
-        "file" in store.fs.protocol if isinstance(store, FsspecStore) else type(store) is LocalStore
-    )
-
-
-def _is_http(store: Store) -> bool:
-    """Tell whether this is a web server, which fsspec lists by links that may not be there."""
-    return isinstance(store, FsspecStore) and is_http(store.fs)
+async def _bytes_of(array: zarr.Array, place: tuple[int, ...], part: Any) -> Any:
+    """Read a range of the bytes of a chunk or a shard, or return None if it is not stored."""
+    return await array.store.get(_key(array, place), default_buffer_prototype(), part)
 
 
 async def _is_absent(array: zarr.Array, place: tuple[int, ...]) -> int:
     """Return 1 if the chunk at `place` is not stored, and else 0."""
-    key = _key(array, place)
     try:
-        await array.store.getsize(key)
+        await array.store.getsize(_key(array, place))
     except (FileNotFoundError, NotADirectoryError):
         # Over HTTP, any failure to learn the size ends here. A read tells an outage from absence.
-        first_byte = RangeByteRequest(0, 1)
-        return await array.store.get(key, default_buffer_prototype(), first_byte) is None
+        return await _bytes_of(array, place, RangeByteRequest(0, 1)) is None
     return False
 
 
 async def _absent_in_shard(array: zarr.Array, place: tuple[int, ...]) -> int:
     """Count the absent chunks of the shard at `place`, from its index alone."""
     assert array.shards
-    assert array.metadata.zarr_format == 3
-    sharding = array.metadata.codecs[0].to_dict()["configuration"]
-    assert isinstance(sharding, dict)
+    sharding = cast(Any, array.metadata).codecs[0].to_dict()["configuration"]
     in_shard = chunk_counts(array.shards, array.chunks)
     remaining = np.subtract(array.shape, np.multiply(place, array.shards))
     in_array = chunk_counts(np.minimum(remaining, array.shards).tolist(), array.chunks)
@@ -311,7 +286,7 @@ async def _absent_in_shard(array: zarr.Array, place: tuple[int, ...]) -> int:
     size = entry_bytes + CHECKSUM_BYTES * checksums
     at_start = sharding["index_location"] == "start"
     request = RangeByteRequest(0, size) if at_start else SuffixByteRequest(size)
-    found = await array.store.get(_key(array, place), default_buffer_prototype(), request)
+    found = await _bytes_of(array, place, request)
     if not found:
         return math.prod(in_array)
     if len(found) < size:

@@ -148,7 +148,7 @@ def test_mistakes_are_named(cells, fairaa, monkeypatch):
         "cells.h5ad --sensitive batch": "It has: 'sex', 'w'",
         "cells.h5ad --weights sex": "must hold numbers",
         "cells.h5ad --sample-dim obs": "not for AnnData",
-        "cells.h5ad cells.h5ad": "one AnnData file",
+        "cells.h5ad cells.h5ad": "one input",
         "cut.h5ad": "truncated",
         "absent.h5ad": "No such file",
     }.items():
