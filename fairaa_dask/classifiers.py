@@ -84,7 +84,9 @@ class Estimate:
     floor: float
     """Added to the variance: with no miss among the rows, a miss is still possible."""
     guesses: np.ndarray
-    """The held-out predictions that were scored, of shape (rows,)."""
+    """The held-out predictions that were scored, (rows,), or for an AUC (rows, groups)."""
+    auc: "Estimate | None" = None
+    """For an outcome's classes, the AUC of the same classifier."""
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         influence = self.influence - other.influence
@@ -132,7 +134,7 @@ class Target:
         probabilities = probabilities * np.minimum(1.0, most / sizes[codes])
         weights = sample.w / probabilities * (turns < most)
         weights /= weights.max()  # they are squared, so their unit must not matter
-        enough = _effective_rows(codes, weights, attribute.levels) >= FEWEST_GROUP_ROWS - 1e-6
+        enough = effective_rows(codes, weights, attribute.levels) >= FEWEST_GROUP_ROWS - 1e-6
         rows = np.flatnonzero((weights > 0) & enough[codes])
         groups = np.unique(codes[rows], return_inverse=True)[1]
         labels = zip(attribute.groups or (), enough, strict=False)
@@ -154,7 +156,7 @@ class Target:
     @property
     def judgeable(self) -> bool:
         """Whether there are enough rows, and more than one value, for a verdict."""
-        rows = _effective_rows(self.groups, self.weights).sum()
+        rows = effective_rows(self.groups, self.weights).sum()
         return bool(rows >= FEWEST_ROWS - 1e-6 and np.ptp(self.y) > 0)
 
     @property
@@ -193,9 +195,29 @@ class Target:
             return Estimate(1 - missed, influence, 0.0, guesses)
         hits = guesses == self.y
         recalls = np.bincount(self.groups, shares * hits) / self.priors
-        one_row = self.priors / _effective_rows(self.groups, shares)
+        one_row = self.priors / effective_rows(self.groups, shares)
         influence = shares * (hits - recalls[self.groups])
         return Estimate(1 - shares @ ~hits, influence, one_row @ one_row, guesses)
+
+    def auc(self, chances: np.ndarray) -> Estimate:
+        """Score held-out probabilities, (rows, groups), by the mean AUC of each against the rest.
+
+        A row's influence is DeLong's: the share of the other side that it is ranked rightly with.
+        """
+        value, influence, G = 0.0, np.zeros(len(self.y)), self.n_groups
+        for group, column in enumerate(chances.T):
+            inside, levels = self.groups == group, np.unique(column, return_inverse=True)[1]
+            own, rest = (self.shares * side / (self.shares @ side) for side in (inside, ~inside))
+            own_below, rest_below = (
+                (mass.cumsum() - mass / 2)[levels]
+                for mass in (np.bincount(levels, own), np.bincount(levels, rest))
+            )
+            area = own @ rest_below
+            value += area / G
+            influence += (own * (rest_below - area) + rest * (1 - own_below - area)) / G
+        return Estimate(
+            value, influence, effective_rows(self.groups, self.shares).min() ** -2, chances
+        )
 
     def score(self, estimate: Estimate) -> Score:
         """Give an estimate its interval, within the measure's range."""
@@ -255,7 +277,8 @@ def cross_validate(matrix: np.ndarray, target: Target) -> ClassifierScores:
     width = 1_024 if target.n_groups <= MANY_GROUPS else 128
     # Among many columns a faint signal drowns, and X would seem to hold less than S does.
     views = partial(narrowed, width), lambda _: components
-    linear = max((_held_out(_linear, target, view) for view in views), key=attrgetter("value"))
+    tried = (_held_out(_linear, target, view) for view in views)
+    linear = max(tried, key=lambda each: (each.auc or each).value)
     trees = _held_out(_trees, target, lambda rows: _binned(narrowed(_TREE_COLUMNS, rows)))
     return ClassifierScores(linear, trees)
 
@@ -363,7 +386,7 @@ def _most_per_group(sizes: np.ndarray, total: int) -> int:
     return int(max(cap, 2 * FEWEST_GROUP_ROWS, 2 * FEWEST_ROWS // len(sizes)))
 
 
-def _effective_rows(codes: np.ndarray, weights: np.ndarray, count: int = 0) -> np.ndarray:
+def effective_rows(codes: np.ndarray, weights: np.ndarray, count: int = 0) -> np.ndarray:
     """Return Kish's effective number of rows for each group, of shape (groups,)."""
     totals, squares = np.bincount(codes, weights, count), np.bincount(codes, weights**2, count)
     return totals**2 / np.where(squares > 0, squares, 1.0)
@@ -381,11 +404,16 @@ def _held_out(
     `view` takes a mask of the training rows, and gives the classifier's columns for all rows.
     """
     guesses = np.empty(len(target.y))
+    chances = (
+        None if target.balanced or target.continuous else np.empty((len(guesses), target.n_groups))
+    )
     for held_out in target.folds():
         X, weights = view(~held_out), target.shares[~held_out] * len(guesses)
         classifier = fit(X[~held_out], target.y[~held_out], weights, target)
         guesses[held_out] = _predictions(classifier, X[held_out])
-    return target.estimate(guesses)
+        if chances is not None:
+            chances[held_out] = classifier.predict_proba(X[held_out])
+    return replace(target.estimate(guesses), auc=None if chances is None else target.auc(chances))
 
 
 def _linear(X: np.ndarray, y: np.ndarray, w: np.ndarray, target: Target) -> Any:

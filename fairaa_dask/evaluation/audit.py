@@ -9,6 +9,7 @@ import numpy as np
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.estimators.base import Archetypes, result_of, set_result
 from fairaa_dask.evaluation.auditor import Auditor
+from fairaa_dask.evaluation.outcomes import Selection
 from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.mixtures import variance_ratio, variance_scans
 from fairaa_dask.fit.options import DROPPING, EncoderOptions, parsing
@@ -45,6 +46,8 @@ def audit(
     sensitive_features: Any = None,
     sample_weight: Any = None,
     outcome: Any = None,
+    top: float = 0.2,
+    positive: Any = None,
     sensitive_kind: str | Mapping[str, str] | None = None,
     random_state: Any = None,
 ) -> Audit:
@@ -67,7 +70,12 @@ def audit(
         How much each row counts.
     outcome : array of shape (n,) or a name, optional
         A column that is no feature, to predict from X and from S with a linear and a boosted
-        model. The audit gives each one's held-out accuracy and parity gap.
+        model. The audit gives their AUC or R², and how evenly they treat the groups.
+    top : float, default 0.2
+        For an outcome of two classes, the share of the rows that a decision selects: those that
+        are likeliest to be positive. Ties are split at random.
+    positive : a label, optional
+        The positive class. By default it is the larger number, or "yes", or else the rarer class.
     sensitive_kind : {"auto", "groups", "continuous"}, or a dict of them by attribute
         For attributes that the model does not know. By default, the model's own setting. If it is
         given, it also applies to the outcome.
@@ -77,7 +85,7 @@ def audit(
     Returns
     -------
     Audit
-        Print it, or use its `verdict`, `leak` and `attributes`.
+        Print it, or use its `verdict`, `leak`, `attributes` and `outcome`.
 
     Examples
     --------
@@ -91,26 +99,30 @@ def audit(
     """
     if not isinstance(model, Archetypes):
         raise InputTypeError(f"audit takes a fitted model first, not {type(model).__name__}.")
-    result = result_of(model)
+    result, selection = result_of(model), selection_for(outcome, top, positive)
     if outcome is None:
         data = new_data(result, X, sensitive_features, sample_weight)
     else:
         data = _with_outcome(result, X, sensitive_features, sample_weight, outcome)
-    result = audit_rows(result, data, sensitive_kind, random_state, outcome=outcome is not None)
+    result = audit_rows(result, data, sensitive_kind, random_state, selection)
     set_result(model, result)
     assert result.audit is not None
     return result.audit
 
 
 def audit_rows(
-    result: FitResult, data: Data, sensitive_kind: Any, random_state: Any, *, outcome: bool = False
+    result: FitResult,
+    data: Data,
+    sensitive_kind: Any,
+    random_state: Any,
+    selection: Selection | None = None,
 ) -> FitResult:
     """Return `result` with an audit on `data`, which are read once.
 
-    With `outcome`, the last of the data's attributes is the outcome.
+    With a `selection`, the last of the data's attributes is the outcome.
     """
     options, seed = _options(result, data, sensitive_kind, random_state)
-    count = len(data.attributes) - outcome
+    count = len(data.attributes) - bool(selection)
     predicted, data = data.attributes[count:], replace(data, attributes=data.attributes[:count])
     _check_attributes(data, result)
     mixtures = mixtures_of(result, data, Progress(result.reading.verbose))
@@ -130,7 +142,7 @@ def audit_rows(
     with replace(mixtures, reader=reader).streaming() as staged:
         drawn = sampling.draw(replace(reader, data=staged.data))
     sample, attributes = drawn.statistics.sample, list(summary.attributes)
-    last = attributes.pop() if outcome else None
+    outcome = (attributes.pop(), selection) if selection else None
     weighted = replace(sample, z=sample.z[:, : len(attributes)], w=sample.w / drawn.probabilities)
     banded = with_kept_bands(attributes, weighted, result.attributes)
     own_rows = result.deviations is not None and np.allclose(
@@ -138,11 +150,19 @@ def audit_rows(
     )
     if result.hiding and not draws:
         draws = RowDraws(0, by_values=values_identify(sample))
-    auditor = Auditor(banded, sample, drawn.probabilities, seed, last, own_rows)
+    auditor = Auditor(banded, sample, drawn.probabilities, seed, outcome, own_rows)
     # These rows get the noise that `transform` would give them.
     applied = replace(result, model=replace(result.model, mixer=mixtures.model.mixer))
     explained = variance_ratio(mixtures.model, *drawn.others.values())
     return replace(result, audit=auditor.of_people(draws).audited(applied, explained).audit)
+
+
+def selection_for(outcome: Any, top: float, positive: Any) -> Selection | None:
+    """Return the decision to make on the outcome, or None if there is no outcome."""
+    selection = Selection(top, positive)
+    if outcome is None and selection != Selection():
+        raise InputError("`top` and `positive` are about a column to predict. Give `outcome` too.")
+    return None if outcome is None else selection
 
 
 def check_outcome(result: FitResult, name: str, attributes: Collection[str]) -> None:

@@ -20,6 +20,7 @@ from fairaa_dask.classifiers import (
 from fairaa_dask.evaluation import groups
 from fairaa_dask.evaluation.advice import advice_for
 from fairaa_dask.evaluation.baseline import plain_model
+from fairaa_dask.evaluation.outcomes import Membership, OutcomeAuditor, Selection
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.attributes.bands import band_labels, grouping_of, with_kept_bands
@@ -28,9 +29,8 @@ from fairaa_dask.mixers import mixture_function
 from fairaa_dask.mixers.read_back import Question, questions
 from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.model import Model
-from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.rows import Rows, uniform
 from fairaa_dask.records.audit import (
-    ACCURACY,
     BALANCED_ACCURACY,
     MARGIN,
     R_SQUARED,
@@ -39,7 +39,6 @@ from fairaa_dask.records.audit import (
     Audit,
     GroupVariance,
     OutcomeAudit,
-    Prediction,
     Probes,
     Score,
     TellingFeature,
@@ -49,6 +48,8 @@ from fairaa_dask.records.hiding import CLEAR_LEAK, Asked, Hiding
 
 _TELLING_FEATURES = 5
 """The audit names this many of the features that give an attribute away, to keep to a line."""
+_TIES = 0x71E5
+"""Changes the seed, so that ties are split independently of the draw of the sample."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +77,8 @@ class Auditor:
     probabilities: np.ndarray
     """Each row's probability of being in the sample, of shape (rows,)."""
     seed: int
-    outcome: Attribute | None = None
-    """If given, a last column of z, to be predicted and not to be hidden."""
+    outcome: tuple[Attribute, Selection] | None = None
+    """If given, a last column of z, to be predicted and not to be hidden, and its decision."""
     own_rows: bool = True
     """Whether the sample is of the rows that the models were fitted to."""
     _plain: dict[int, _Mixed] = field(default_factory=dict)
@@ -128,7 +129,7 @@ class Auditor:
 
     @cached_property
     def _targets(self) -> list[Target]:
-        columns = filter(None, (*self.attributes, self.outcome))
+        columns = filter(None, (*self.attributes, self.outcome and self.outcome[0]))
         targets = [
             Target.of(column, z, self.sample, self.probabilities, self.seed)
             for column, z in zip(columns, self.sample.z.T, strict=True)
@@ -270,49 +271,21 @@ class Auditor:
         )
 
     def _predict(self, own: _Mixed, plain: _Mixed) -> OutcomeAudit | None:
-        """Score the models of the outcome on X, on the plain fit's S and on this fit's."""
+        """Judge the models of the outcome on X, on the plain fit's S and on this fit's."""
         if self.outcome is None:
             return None
-        target, on_X = self._targets[-1], self._on_X[-1]
-        measure = R_SQUARED if target.continuous else ACCURACY
-        found = OutcomeAudit(self.outcome.name, measure, len(target.rows), target.left_out)
-        if on_X is None:
-            return found
-
-        def predictions(scores: ClassifierScores | None) -> tuple[Prediction, ...]:
-            assert scores is not None
-            return tuple(
-                Prediction(kind, target.score(each), self._parity_gaps(each.guesses))
-                for kind, each in (("linear", scores.linear), ("trees", scores.trees))
-            )
-
-        return replace(
-            found,
-            chance=target.chance,
-            parity_gaps=self._parity_gaps(target.y),
-            on_X=predictions(on_X),
-            on_plain=predictions(plain.scores[-1]),
-            on_S=predictions(own.scores[-1]),
-        )
-
-    def _parity_gaps(self, guesses: np.ndarray) -> dict[str, float]:
-        """Return each attribute's parity gap for guesses, (the outcome's rows,), of the outcome."""
-        outcome, gaps = self._targets[-1], {}
-        for attribute, target, z in zip(
-            self.attributes, self._targets, self.sample.z.T, strict=False
-        ):
-            if not target.judgeable:
+        (outcome, selection), rows, memberships = self.outcome, self._targets[-1].rows, {}
+        for u, attribute in enumerate(self.attributes):
+            if not self._targets[u].judgeable:
                 continue
-            if target.continuous:
-                z = grouping_of([attribute]).crossed(z[:, None])
-            if (tested := np.isin(z[outcome.rows], z[target.rows])).any():
-                gaps[attribute.name] = groups.parity_gap(
-                    guesses[tested],
-                    z[outcome.rows[tested]],
-                    outcome.weights[tested],
-                    continuous=outcome.continuous,
-                )
-        return gaps
+            codes = grouping_of([attribute]).crossed(self.sample.z[:, [u]])
+            codes = np.where(np.isin(codes[rows], codes[self._targets[u].rows]), codes[rows], -1)
+            if len(np.unique(codes[codes >= 0])) > 1:
+                labels = attribute.groups or band_labels(attribute.edges)
+                memberships[attribute.name] = Membership(list(map(str, labels)), codes)
+        draws = uniform(self.seed ^ _TIES, self.sample.ids[rows])
+        judge = OutcomeAuditor(outcome, self._targets[-1], memberships, selection, draws)
+        return judge.audit(self._on_X[-1], plain.scores[-1], own.scores[-1])
 
 
 def verdict_of(

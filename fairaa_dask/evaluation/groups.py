@@ -1,4 +1,4 @@
-"""These measures show how a model, or a prediction made from its S, treats each group."""
+"""These measures show how a model treats each group."""
 
 from dataclasses import replace
 
@@ -53,15 +53,3 @@ def leading_changes(model: Model, rows: Rows, S: np.ndarray, u: int, seed: int) 
     except InputError:
         return None
     return float(np.average(changed.argmax(axis=1) != S.argmax(axis=1), weights=rows.w))
-
-
-def parity_gap(
-    predictions: np.ndarray, groups: np.ndarray, w: np.ndarray, *, continuous: bool
-) -> float:
-    """Return the largest difference between two groups in how often any one class is predicted.
-
-    For `continuous` predictions it is the difference in their mean. All arrays are (rows,).
-    """
-    codes = np.unique(groups, return_inverse=True)[1]
-    columns = [predictions] if continuous else (predictions == x for x in np.unique(predictions))
-    return float(max(np.ptp(np.bincount(codes, w * x) / np.bincount(codes, w)) for x in columns))

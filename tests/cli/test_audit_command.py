@@ -40,8 +40,11 @@ def folder(tmp_path_factory):
 
 
 def test_new_rows_of_a_table_with_an_outcome(folder):
-    done = run("audit", folder / "fair.zarr", folder / "new.csv", "--outcome", "hired", "--json")
-    expected = audit(load(folder / "fair.zarr"), people(1), outcome="hired").to_json()
+    options = ("--outcome", "hired", "--top", 0.3, "--positive", "No", "--json", "--strict")
+    done = run("audit", folder / "fair.zarr", folder / "new.csv", *options)
+    loaded = load(folder / "fair.zarr")
+    expected = audit(loaded, people(1), outcome="hired", top=0.3, positive="no").to_json()
+    assert (done.exit_code, expected["leak"], expected["outcome"]["top"]) == (1, True, 0.3)
     printed = json.loads(done.stdout)["audit"]
     assert printed["attributes"] == expected["attributes"]
     assert printed["outcome"] == expected["outcome"]
@@ -55,7 +58,9 @@ def test_the_report_includes_it(folder, tmp_path, monkeypatch):
     options = ("--outcome", "hired", "--report", tmp_path / "page.html")
     done = run("audit", folder / "fair.zarr", folder / "new.csv", *options)
     page = (tmp_path / "page.html").read_text("utf-8")
+    assert done.exit_code == 0
     assert "'sex': a large leak" in done.stdout
+    assert "false positive gap by" in page
     assert "A large leak, more than a plain fit&#39;s" in page
     assert "Predicting the outcome “hired”" in page
     assert "The audit was made by this command" in page
@@ -85,6 +90,8 @@ def test_a_model_from_python_takes_its_attribute_from_the_flag(folder, tmp_path,
     [
         ("--outcome", "a", "is a feature of the model"),
         ("--outcome", "hird", "Did you mean 'hired'?"),
+        ("--top", "20", "--top is a share between 0 and 1"),
+        ("--top", "0.1", "Give --outcome too"),
         ("--report", "new.csv", "--report new.csv is the input"),
         ("--report", "old.csv", "never replaced"),
         ("--report", "notes.txt", "is not a report"),

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
 from fairaa_dask import AA, FairAA, KernelAA, audit
@@ -191,7 +192,18 @@ def test_the_outcomes_accuracy_and_parity_gap(found, fair, people):
         assert linear.score.value == pytest.approx(np.mean(guesses == y), abs=0.02)
         assert linear.parity_gaps["sex"] == pytest.approx(gap(guesses), abs=0.05)
     assert [each.name for each in found.attributes] == ["sex"]
-    assert "trees: parity gap by 'sex'" in str(found)
+    assert outcome.sentence() in " ".join(str(found).split())
+    assert "selection ratio by" in found._repr_html_()
+
+
+def test_the_outcomes_auc_and_selection_rates(found, people):
+    y, linear = people["hired"], found.outcome.on_X[0]
+    chances = cross_val_predict(LogisticRegression(), people[FEATURES], y, method="predict_proba")
+    assert linear.auc.value == pytest.approx(roc_auc_score(y, chances[:, 1]), abs=0.01)
+    selected = pd.Series(chances[:, 1]).rank(method="first", pct=True) > 0.8
+    rates = {x: rate.value for x, rate in linear.disparities["sex"].selection_rates.items()}
+    assert rates == pytest.approx(selected.groupby(people["sex"]).mean().to_dict(), abs=0.02)
+    assert (found.outcome.positive, found.outcome.top) == ("True", 0.2)
 
 
 def test_an_outcome_by_name_or_by_its_values(fair, people):

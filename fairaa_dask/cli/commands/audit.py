@@ -29,8 +29,22 @@ if TYPE_CHECKING:
 @click.option(
     "--outcome",
     metavar="NAME",
-    help="A column to predict from X and from S, for its held-out accuracy and parity gap.",
+    help="A column to predict from X and from S, for its AUC or R² and the gaps between groups.",
 )
+@click.option(
+    "--top",
+    metavar="SHARE",
+    type=float,
+    default=0.2,
+    show_default=True,
+    help="The share of the rows that a decision on the outcome selects.",
+)
+@click.option(
+    "--positive",
+    metavar="LABEL",
+    help="The outcome's class to select for. By default the larger number, yes, or the rarer one.",
+)
+@click.option("--strict", is_flag=True, help="Exit with status 1 if a leak is found.")
 @click.option("--report", metavar="FILE", help="Write the model's report, with this audit in it.")
 @click.option("--overwrite", is_flag=True, help="Replace a file at --report that is not a report.")
 @data_options
@@ -41,6 +55,7 @@ if TYPE_CHECKING:
 def audit(
     result: str,
     outcome: str | None,
+    strict: bool,
     report: str | None,
     overwrite: bool,
     as_json: bool,
@@ -56,12 +71,13 @@ def audit(
         from fairaa_dask.cli.outputs import check_places
         from fairaa_dask.cli.pages import write_report
         from fairaa_dask.estimators.models import estimator_for
-        from fairaa_dask.evaluation.audit import audit_rows, check_outcome
+        from fairaa_dask.evaluation.audit import audit_rows, check_outcome, selection_for
         from fairaa_dask.execution.preflight import check_cluster
         from fairaa_dask.inputs.encoder import FILE
         from fairaa_dask.loading import load_result
         from fairaa_dask.report.writing import check_report
 
+    selection = selection_for(outcome, values["top"], values["positive"])
     if report is not None:
         check_places([result, *values["inputs"]], report, flag="--report")
         check_report(report, overwrite=overwrite)
@@ -77,7 +93,7 @@ def audit(
     kind = None if values["sensitive_kind"] == "auto" else values["sensitive_kind"]
     with connected(values), opened(values, model, beside=names) as data:
         check_cluster(data)
-        found = audit_rows(model, data, kind, values["seed"], outcome=outcome is not None).audit
+        found = audit_rows(model, data, kind, values["seed"], selection).audit
     assert found is not None
     model = replace(model, audit=replace(found, command=command_line()))
     summary.show_audit(model, as_json=as_json)
@@ -85,6 +101,8 @@ def audit(
         write_report(estimator_for(model), report, overwrite=overwrite)
         if not as_json:
             say(f"Wrote {report}.", report)
+    if strict and found.leak:
+        click.get_current_context().exit(1)
 
 
 def _with_names(model: "FitResult", names: Sequence[str]) -> "FitResult":

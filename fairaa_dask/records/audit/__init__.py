@@ -1,24 +1,43 @@
 """The findings of an audit, and how they are printed. The fields' names are a stored format."""
 
-import re
-import textwrap
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Self
 
 from fairaa_dask.notebooks import html_of
+from fairaa_dask.records.audit.outcome import Disparity, OutcomeAudit, Prediction
+from fairaa_dask.records.audit.scores import (
+    ACCURACY,
+    BALANCED_ACCURACY,
+    R_SQUARED,
+    SOURCES,
+    Score,
+    aligned,
+    score_table,
+    some,
+    wrapped,
+)
 from fairaa_dask.storage.codec import from_json, plain, to_json
+
+__all__ = [
+    "ACCURACY",
+    "BALANCED_ACCURACY",
+    "R_SQUARED",
+    "SOURCES",
+    "Disparity",
+    "OutcomeAudit",
+    "Prediction",
+    "Score",
+    "aligned",
+    "wrapped",
+]
 
 MARGIN = 0.02
 """A difference in scores counts only when its whole 95% interval lies above this.
 
 A smaller margin would report leaks too slight to matter, and a larger one would miss real ones.
 """
-
-ACCURACY, BALANCED_ACCURACY, R_SQUARED = "accuracy", "balanced accuracy", "R²"
-_NAMED_GROUPS = 5
-"""The printed audit names this many groups in a list, to keep it to a line or two."""
 
 _SIZES = {"large": 0.5, "moderate": 0.2, "small": -float("inf")}
 """The words for a leak, each from this share of the way from chance to a perfect score.
@@ -29,14 +48,8 @@ For two groups, a leak is moderate from a balanced accuracy of 0.60, and large f
 INCONCLUSIVE = "inconclusive, with a score below chance"
 UNCHECKED = "inconclusive, on the rows that the fit learnt from"
 
-SOURCES = ("the data, X", "a plain fit", "this fit")
-"""The headings of the three matrices that every table of scores sets side by side."""
-
 _DERIVED = ("size", "more_than_plain", "below_chance", "finding")
 """The properties of an attribute's findings that JSON holds beside the fields."""
-
-_LINE_WIDTH = 96
-_KEPT_SPACE = "\0"
 
 
 class Verdict(StrEnum):
@@ -59,18 +72,6 @@ class Verdict(StrEnum):
 _OF_S = (Verdict.MORE_THAN_X, Verdict.LINEAR, Verdict.NONLINEAR)
 """The leaks that the two classifiers' scores for the attribute itself show."""
 LEAKS = (*_OF_S, Verdict.PART, Verdict.HELD_OUT)
-
-
-@dataclass(frozen=True)
-class Score:
-    """A held-out score with its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
 
 
 @dataclass(frozen=True)
@@ -291,7 +292,7 @@ class AttributeAudit:
                 f"{each.group!r} {each.explained_variance:.1%} (plain {each.plain:.1%})"
                 for each in sorted(self.by_group, key=lambda each: each.explained_variance)
             ]
-            text.append(f"Explained variance by group, lowest first: {_some(shares)}.")
+            text.append(f"Explained variance by group, lowest first: {some(shares)}.")
         if self.leading_changes is not None:
             text.append(
                 "Changing only a row's group changes its leading archetype in "
@@ -311,7 +312,7 @@ class AttributeAudit:
                 f"{self.name!r}: {self.finding}",
                 f"  {self.comparison}",
                 f"  {self.measure} on {self.n_rows:,} held-out rows, with 95% intervals:",
-                *_table(list(self.compared), scores),
+                *score_table(list(self.compared), scores),
                 f"  verdict for {text[0]}",
             ]
         text += [line for x in (*self.cautions(), *self.details()) for line in wrapped(x, "  ")]
@@ -321,73 +322,8 @@ class AttributeAudit:
                 f"(the largest group's share is {self.majority_share:.3f})"
             )
         if left_out := self.groups_left_out:
-            text.append(f"  not probed, for too few rows: {_some([*map(repr, left_out)])}")
+            text.append(f"  not probed, for too few rows: {some([*map(repr, left_out)])}")
         return text
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """How well, and how evenly, one kind of model predicts the outcome from one matrix."""
-
-    model: str
-    """Either "linear" or "trees"."""
-    score: Score
-    parity_gaps: dict[str, float]
-    """By attribute, the largest difference between two groups in how often a class is predicted.
-
-    For a continuous outcome it is the difference in the mean prediction, in standard deviations.
-    """
-
-
-@dataclass(frozen=True)
-class OutcomeAudit:
-    """The findings for a column that is to be predicted. With too few rows there are none."""
-
-    name: str
-    measure: str
-    """`ACCURACY` for classes, and `R_SQUARED` for a continuous outcome."""
-    n_rows: int
-    classes_left_out: tuple[str, ...] = ()
-    chance: float | None = None
-    """The score of always guessing the commonest class, or the mean."""
-    parity_gaps: dict[str, float] = field(default_factory=dict)
-    """Those of the outcome itself."""
-    on_X: tuple[Prediction, ...] = ()
-    on_plain: tuple[Prediction, ...] = ()
-    on_S: tuple[Prediction, ...] = ()
-
-    def table(self) -> dict[str, list[str]]:
-        """Return the figures by the name of their row, with a column for each of `SOURCES`."""
-        rows = {}
-        for same in zip(self.on_X, self.on_plain, self.on_S, strict=True):
-            rows[f"{same[0].model}: {self.measure}"] = [f"{x.score.value:.3f}" for x in same]
-            for name in self.parity_gaps:
-                gaps = [f"{x.parity_gaps[name]:.3f}" for x in same]
-                rows[f"{same[0].model}: parity gap by {name!r}"] = gaps
-        return rows
-
-    def legend(self) -> str:
-        """Say what the figures of `table` mean, or why there are none."""
-        if not self.on_S:
-            return "There are too few rows, or too few values, to predict it."
-        meaning = "how often a class is predicted"
-        if self.measure == R_SQUARED:
-            meaning = "the mean prediction, in standard deviations"
-        text = (
-            f"Measured on {self.n_rows:,} held-out rows, where a constant guess scores "
-            f"{self.chance:.3f}. A parity gap is the largest difference between two groups in "
-            f"{meaning}; chance alone widens it for small groups."
-        )
-        if gaps := [f"{gap:.3f} by {name!r}" for name, gap in self.parity_gaps.items()]:
-            text += f" The outcome's own is {' and '.join(gaps)}."
-        if self.classes_left_out:
-            text += f" Left out, for too few rows: {_some([*map(repr, self.classes_left_out)])}."
-        return text
-
-    def lines(self) -> list[str]:
-        """Return the findings as lines of text for a person."""
-        table = _table(SOURCES, self.table()) if self.on_S else []
-        return [f"Predicting the outcome {self.name!r}", *table, *wrapped(self.legend(), "  ")]
 
 
 @dataclass(frozen=True, repr=False)
@@ -433,6 +369,8 @@ class Audit:
         stored = {"verdict": self.verdict.value, "leak": self.leak, **to_json(self)}
         for record, each in zip(stored["attributes"], self.attributes, strict=True):
             record |= {x: getattr(each, x) for x in _DERIVED}
+        if self.outcome:
+            stored["outcome"]["sentence"] = self.outcome.sentence()
         return dict(plain(stored))
 
     def lines(self) -> list[str]:
@@ -464,27 +402,3 @@ def lies_below(chance: Any, measure: Any, linear_high: Any, trees_high: Any) -> 
     A regressor that overfits has a negative R² on any rows, so that does not count.
     """
     return ((linear_high < chance) | (trees_high < chance)) & (measure != R_SQUARED)
-
-
-def wrapped(text: str, indent: str = "") -> list[str]:
-    """Break a paragraph into lines that fit a terminal. Options and "K = 3" stay whole."""
-    text = re.sub(r"`[^`]*`| = ", lambda whole: whole[0].replace(" ", _KEPT_SPACE), text)
-    lines = textwrap.wrap(text, _LINE_WIDTH, break_on_hyphens=False, break_long_words=False)
-    return [indent + line.replace(_KEPT_SPACE, " ") for line in lines]
-
-
-def aligned(cells: Sequence[Sequence[str]]) -> list[str]:
-    """Lay out the rows of a table as indented lines with aligned columns."""
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-
-
-def _table(headings: Sequence[str], rows: Mapping[str, Sequence[object]]) -> list[str]:
-    """Lay out `rows`, each under its name, as lines with aligned columns."""
-    return aligned([["", *headings], *([name, *map(str, row)] for name, row in rows.items())])
-
-
-def _some(items: Sequence[str]) -> str:
-    """List the first few items, and count the rest."""
-    rest = len(items) - _NAMED_GROUPS
-    return ", ".join(items[:_NAMED_GROUPS]) + (f" and {rest} more" if rest > 0 else "")
