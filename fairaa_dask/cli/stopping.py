@@ -6,6 +6,7 @@ import shlex
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -14,6 +15,7 @@ from typing import Any, cast
 import click
 
 from fairaa_dask.cli.options import Command
+from fairaa_dask.errors import FairAAError, StoreError
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 _REPEAT_AFTER = 0.1
@@ -73,6 +75,25 @@ def stopping_on_signals(advice: str) -> Iterator[None]:
         sys.unraisablehook = earlier_hook
         for each, handler in earlier.items():
             signal.signal(each, handler)
+
+
+@contextmanager
+def keeping_status_one() -> Iterator[None]:
+    """Let no failure in the block end with status 1, which a command keeps for its verdict.
+
+    Python and click would give that status to a crash, to Ctrl-C and to a closed pipe.
+    """
+    try:
+        yield
+    except (FairAAError, click.ClickException, click.exceptions.Exit):
+        raise
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except OSError as error:
+        raise StoreError(str(error)) from error
+    except Exception:
+        traceback.print_exc()
+        sys.exit(2)
 
 
 def command_line() -> str:

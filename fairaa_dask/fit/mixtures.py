@@ -27,7 +27,7 @@ from fairaa_dask.numerics.design import Design
 from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelMap
 from fairaa_dask.numerics.model import Model
-from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.rows import Rows, uniform
 from fairaa_dask.passes.outliers import TrimmingFilter
 from fairaa_dask.passes.reader import Reader, RowFunction, Scan
 from fairaa_dask.passes.s_update import PassResult, SUpdateScan
@@ -36,6 +36,8 @@ from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, SENSITIVE, Ro
 
 _WEIGHT = "weight/"
 """The key of the rows' weights among the outputs."""
+_SOME_ERRORS = "some errors/"
+"""That of the errors of some random rows."""
 _ROUNDING = 1e-12
 """Long sums of float64 that differ by less than this fraction count as equal."""
 _CANCELLED = 1e-14
@@ -57,6 +59,8 @@ class ComputedRows(RowArrays):
     """The weights of all the data's rows, dropped ones too. No store or pickle holds them."""
     row_weights: Any = None
     """Those of S's rows, (n,), if the attributes were asked for. Outliers have theirs."""
+    some_errors: Any = None
+    """If asked for, some rows' squared errors, (n,): NaN for other rows, and ∞ for outliers."""
 
 
 def row_errors(model: Model, rows: Rows, S: np.ndarray) -> np.ndarray:
@@ -99,11 +103,12 @@ class Mixtures:
     def in_memory(self) -> bool:
         return isinstance(self.reader.data.X, MemoryArray)
 
-    def rows(self, *, sensitive: bool = False) -> RowArrays:
+    def rows(self, *, sensitive: bool = False, checked_share: float = 0.0) -> ComputedRows:
         """Return S, of shape (n, K), with the rows' identities and, if asked, their attributes.
 
         A copy that it needs lives as long as the arrays do. If a read has counted the rows, the
-        copy is made only when the arrays are computed.
+        copy is made only when the arrays are computed. A random `checked_share` of the rows also
+        get their errors.
         """
         if self.reader.checksums is None and self.reader.row_filter.shortens:
             self.scan([], "survey", "counting the complete rows")  # for the shape of S
@@ -117,6 +122,8 @@ class Mixtures:
             if ERROR in data.identities:
                 raise InputError(f"The rows' errors are kept as {ERROR!r}, so rename that index.")
             outputs[ERROR] = (), np.dtype(np.float64)
+        if checked_share:
+            outputs[_SOME_ERRORS] = (), np.dtype(np.float64)
         if self.model.outliers:
             outputs[OUTLIER] = (), np.dtype(bool)
         if sum(reader.map_sizes) < data.X.shape[0]:
@@ -133,16 +140,18 @@ class Mixtures:
         sizes = [] if reader.checksums is None else reader.checksums.counts.tolist()
         if must_copy and sum(sizes) == sum(reader.map_sizes):
             identities = {name: ((), array.dtype) for name, array in data.identities.items()}
-            arrays |= deferred(lambda: self._map(outputs), sizes, outputs | identities)
+            arrays |= deferred(
+                lambda: self._map(outputs, checked_share), sizes, outputs | identities
+            )
         else:
-            arrays |= self._map(outputs)
+            arrays |= self._map(outputs, checked_share)
         if self.in_memory:
             arrays |= compute(arrays, on_driver=True)
         for name, attribute in zip(attrs, reader.attributes, strict=False):
             arrays[name] = arrays[name] + attribute.origin if attribute.origin else arrays[name]
         described = {**data.identity_attrs, **attrs}
-        w = arrays.pop(_WEIGHT, None)
-        return ComputedRows(arrays, data.X.on_driver, described, tuple(attrs), data.weights, w)
+        beside = data.weights, arrays.pop(_WEIGHT, None), arrays.pop(_SOME_ERRORS, None)
+        return ComputedRows(arrays, data.X.on_driver, described, tuple(attrs), *beside)
 
     def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
         """Serve `scans` with one read of these rows."""
@@ -152,11 +161,11 @@ class Mixtures:
         self.reader = replace(reader, data=self.reader.data)
         return results
 
-    def _map(self, outputs: Outputs) -> dict[str, da.Array]:
+    def _map(self, outputs: Outputs, checked_share: float) -> dict[str, da.Array]:
         """Return a lazy array for each of `outputs`, which keeps any copy of the data alive."""
         staged = self.staged or stage(self.reader.data, self.reading.work_dir, self.reader.progress)
         reader = replace(self.reader, data=staged.data)
-        solve = _Solve(self.model, tuple(outputs))
+        solve = _Solve(self.model, tuple(outputs), checked_share)
         return reader.map(solve, outputs, staged, takes_sparse=self.model.takes_sparse)
 
     @contextmanager
@@ -227,6 +236,7 @@ class _Solve:
 
     model: Model
     outputs: Collection[str]
+    checked_share: float
 
     def __call__(self) -> RowFunction:
         mixtures = mixture_function(self.model)
@@ -235,12 +245,21 @@ class _Solve:
             found = {COEFFICIENTS: mixtures(rows), "sample": rows.ids, _WEIGHT: rows.w}
             if ERROR in self.outputs:
                 found[ERROR] = row_errors(self.model, rows, found[COEFFICIENTS])
+            if self.checked_share:
+                found[_SOME_ERRORS] = self._some_errors(rows, found[COEFFICIENTS])
             if rows.trimmed is not None:
                 found |= {OUTLIER: rows.trimmed > 0, _WEIGHT: rows.w + rows.trimmed}
             found |= {f"{SENSITIVE}{u}": column for u, column in enumerate(rows.z.T)}
             return {name: found[name] for name in self.outputs}
 
         return solve
+
+    def _some_errors(self, rows: Rows, S: np.ndarray) -> np.ndarray:
+        errors = np.full(len(rows), np.nan)
+        at = np.flatnonzero(uniform(0, rows.ids) < self.checked_share)
+        errors[at] = row_errors(self.model, some := rows[at], S[at])
+        errors[at[some.untrimmed_weights > some.w]] = np.inf
+        return errors
 
 
 def _attribute_attrs(attribute: Attribute) -> dict[str, Any]:

@@ -47,6 +47,8 @@ class TableOptions:
     missing: Missing | None = None
     unseen: Unseen | None = None
     guesses: Guesses | None = None
+    takes_remembered: bool = False
+    """Whether a model's attributes and weights are read if the tables have them, needed or not."""
     infers: bool = True
     """Whether IDs, codes and the like are inferred: not for a fit that began before they were."""
 

@@ -228,12 +228,20 @@ def plan_from_encoder(
     _check_same_features(tables, options, encoder)
     features = {_find(tables, name, "the model") for name in encoder.columns}
     others = [name for name in columns if name not in features]
+
+    def is_taken(name: str | None) -> bool:
+        return bool(options.takes_remembered and name and all(name in table for table in tables))
+
+    if options.takes_remembered and encoder.sensitive:
+        is_named = bool(options.sensitive or options.sensitive_from_file)
+        need_sensitive |= is_named or all(is_taken(each.column) for each in encoder.sensitive)
     sensitive = _attribute_columns(tables, options, encoder) if need_sensitive else []
     identity = _find(tables, options.id, "`id`") if options.id else encoder.id
     if identity and not all(identity in table for table in tables):
         identity = None
-    # Weights shape a fit, but not a row's own result, so the remembered ones are not read.
-    weights = _find(tables, options.weights, "`sample_weight`") if options.weights else None
+    # Weights shape a fit, but not a row's own result, so the remembered ones are seldom read.
+    weights = options.weights or (encoder.weights if is_taken(encoder.weights) else None)
+    weights = weights and _find(tables, weights, "`sample_weight`")
     roles = {identity: "the ID", weights: "the weights"} | dict.fromkeys(sensitive, _ATTRIBUTE)
     reasons = {fold(name): reason for name, reason in roles.items() if name}
     as_is = {_spelled(tables, name) or name for name in selected(options.as_is, columns)}
