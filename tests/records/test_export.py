@@ -9,6 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -72,17 +73,24 @@ def test_a_grid_in_many_blocks(sea, fairaa, monkeypatch):
 def test_nothing_is_lost(table, fairaa):
     Path("s.csv").write_text("mine")
     assert "--overwrite" in fairaa("export r --out s.csv", fails=True)
-    assert ".parquet" in fairaa("export r --out s.xlsx", fails=True)
+    assert ".parquet" in fairaa("export r --out s.xls", fails=True)
     Path("r/coefficients/c/0/0").write_bytes(b"damaged")
     assert "Cannot read" in fairaa("export r --out s.csv --overwrite", fails=True)
     assert Path("s.csv").read_text() == "mine"
     assert not list(Path().glob(".*draft"))
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet"])
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet", "a.xlsx", "a.sav"])
 def test_the_fitted_table_is_never_replaced(people, fairaa, name):
-    (people.to_parquet if "parquet" in name else people.to_csv)(name, index=False)
-    fairaa(f"fit {name} -k 2 --sensitive sex --out r")
+    if name == "a.xlsx":
+        people.to_excel(name, index=False, startrow=2)
+    elif name == "a.sav":
+        pyreadstat.write_sav(people, name)
+    else:
+        (people.to_parquet if "parquet" in name else people.to_csv)(name, index=False)
+    if name == "a.csv":
+        Path(name).write_text(f"A title\n\n{Path(name).read_text()}")
+    fairaa(f"fit {name} -k 2 --sensitive sex --equalize means --out r")
     AA(2, n_init=1).fit(people[list("abcd")]).save("framed")
     fairaa(f"transform r {name} --out t")
     Path(f"moved-{name}").write_bytes(content := Path(name).read_bytes())

@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 )
 @click.argument("result")
 @click.option(
-    "--out", metavar="PLACE", help="A store, or a .csv, .tsv or .parquet file, for every variable."
+    "--out",
+    metavar="PLACE",
+    help="A store, or a table such as a .csv or .xlsx, for every variable.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace such a store, or a table file, at --out.")
 @click.option(
@@ -71,7 +73,8 @@ def describe(
         )
         from fairaa_dask.interpretation.describe import describe_rows
         from fairaa_dask.loading import load_result
-        from fairaa_dask.records.table_files import check_file, table_of, write_tables
+        from fairaa_dask.records.table_files import check_file, frame_table, write_tables
+        from fairaa_dask.records.table_files.about import About
         from fairaa_dask.storage import codec
         from fairaa_dask.storage.format import ASSOCIATIONS
         from fairaa_dask.storage.publishing import check_target
@@ -88,8 +91,8 @@ def describe(
 
     table = associations_table(described)
     if out is not None and has_table_name(out):
-        arrays = ((name, column.to_numpy()) for name, column in table.assign(caveat=CAVEAT).items())
-        write_tables(iter([table_of(arrays, ())]), out, overwrite=overwrite)
+        whole, about = frame_table(table.assign(caveat=CAVEAT)), About(identity=model.identity)
+        write_tables(iter([whole]), out, overwrite=overwrite, about=about)
     elif out is not None:
         save_associations(described, out, overwrite=overwrite)
     leading = table[table["rank"] <= top].dropna(subset="correlation")

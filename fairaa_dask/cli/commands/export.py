@@ -45,29 +45,31 @@ def show_withheld(withholding: "Withholding") -> None:
         warn(warning)
 
 
-@click.command(short_help="Write a result's mixtures, archetypes or members as CSV or Parquet.")
+@click.command(short_help="Write a result's mixtures, archetypes or segments as a table.")
 @click.argument("result")
 @click.option(
-    "--out", metavar="FILE", required=True, help="A .csv, .tsv or .parquet file to write."
+    "--out", metavar="FILE", required=True, help="A .csv, .tsv, .parquet, .xlsx or .sav file."
 )
 @click.option(
     "--what",
-    type=click.Choice(["coefficients", "shuffled", "archetypes", "intervals", "members"]),
-    default="coefficients",
-    help="Each row's mixture S (the default); S alone in a random order, with no identity; "
-    "the archetypes in the data's units; their intervals, after "
-    "fit --bootstrap; or the source rows that make each archetype.",
+    type=click.Choice(
+        ["coefficients", "shuffled", "archetypes", "segments", "intervals", "members"]
+    ),
+    help="Each row's mixture S; S alone in a random order, with no identity; the archetypes in the "
+    "data's units; the size and the typical values of each one's segment; their intervals, after "
+    "fit --bootstrap; or the source rows that make each archetype. The default is S, beside "
+    "which a workbook has the archetypes and the segments.",
 )
 @keep_options(*_KEPT)
 @archetype_names_option
 @click.option("--work-dir", metavar="DIR", help="The folder in which a large table is shuffled.")
 @click.option("--overwrite", is_flag=True, help="Replace a file at --out.")
-def export(result: str, out: str, what: str, overwrite: bool, **values: Any) -> None:
+def export(result: str, out: str, what: str | None, overwrite: bool, **values: Any) -> None:
     """Write a table from RESULT, a store that `fit` or `transform` wrote.
 
     A fair model's table holds the rows' identities and mixtures, and more only with a --keep
     option. If the order of the rows tells their groups, rows with IDs are shuffled. S is streamed,
-    so it may be larger than memory.
+    so a CSV or Parquet file may be larger than memory.
     """
     with quick_imports():
         from fairaa_dask.cli.outputs import check_places

@@ -28,7 +28,9 @@ from fairaa_dask.cli.printing import say
     show_default=True,
     help="How many rows to find for each archetype.",
 )
-@click.option("--out", metavar="FILE", help="A .csv, .tsv or .parquet file to write the rows to.")
+@click.option(
+    "--out", metavar="FILE", help="A table file, such as a .csv or an .xlsx, to write the rows to."
+)
 @click.option("--overwrite", is_flag=True, help="Replace a file at --out.")
 @archetype_names_option
 @data_options
@@ -47,7 +49,8 @@ def nearest(
         from fairaa_dask.interpretation.nearest import for_distances, nearest_rows
         from fairaa_dask.loading import load_result
         from fairaa_dask.records.names import NAME
-        from fairaa_dask.records.table_files import check_file, table_of, write_tables
+        from fairaa_dask.records.table_files import check_file, frame_table, write_tables
+        from fairaa_dask.records.table_files.about import About
         from fairaa_dask.storage import codec
 
     if out is not None:
@@ -58,8 +61,8 @@ def nearest(
         found = nearest_rows(model, data, n)
 
     if out is not None:
-        columns = ((name, column.to_numpy()) for name, column in found.items())
-        write_tables(iter([table_of(columns, ())]), out, overwrite=overwrite)
+        about = About(identity=model.identity, notes=(found.attrs["note"],))
+        write_tables(iter([frame_table(found)]), out, overwrite=overwrite, about=about)
     if as_json:
         say(codec.as_json({**found.attrs, "nearest": found.to_dict("records"), "out": out}), out)
         return

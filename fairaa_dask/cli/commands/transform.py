@@ -25,7 +25,7 @@ from fairaa_dask.cli.printing import say
     "--out",
     metavar="PLACE",
     required=True,
-    help="The store, or the .csv, .tsv or .parquet file, to write the mixtures to.",
+    help="The store, or the .csv, .tsv, .parquet, .xlsx or .sav file, to write the mixtures to.",
 )
 @click.option(
     "--overwrite", is_flag=True, help="Replace earlier mixtures, or a table file, at --out."
@@ -48,6 +48,7 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
         from fairaa_dask.fit.descriptions.segments import size_text
         from fairaa_dask.fit.saving import save_mixtures
         from fairaa_dask.loading import load_result
+        from fairaa_dask.records.table_files import check_file
         from fairaa_dask.storage import codec as records
 
     check_places([result, *values["inputs"]], out, work_dir=values["work_dir"])
@@ -56,6 +57,8 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
         check_cluster(out=store)
         with opened(values, model) as data:
             check_cluster(data)
+            if store != out:
+                check_file(out, overwrite=overwrite, rows=data.X.shape[0])
             counts, segments = save_mixtures(model, data, store, overwrite=overwrite)
     if as_json:
         sizes = segments_json(segments, model.names)
@@ -88,7 +91,5 @@ def _store_for(out: str, values: Mapping[str, Any], *, overwrite: bool) -> Itera
     check_file(out, overwrite=overwrite)
     with work_folder(values["work_dir"]) as folder:
         yield (store := f"{folder}/mixtures.zarr")
-        _, withholding = export(
-            store, out, "coefficients", keep=kept(values), work_dir=folder, overwrite=overwrite
-        )
+        _, withholding = export(store, out, keep=kept(values), work_dir=folder, overwrite=overwrite)
     show_withheld(withholding)

@@ -1,6 +1,6 @@
-"""Exporting a result store as a table of mixtures, archetypes, intervals or members."""
+"""Exporting a result store as a table of its rows, its archetypes or their segments."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,16 +15,21 @@ from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.records.export.shuffling import content_keys, random_keys, shuffled
 from fairaa_dask.records.export.withholding import Withholding
 from fairaa_dask.records.grid import feature_names, flat_archetypes, read_grid
+from fairaa_dask.records.identity import read_identity
 from fairaa_dask.records.intervals import Intervals
 from fairaa_dask.records.names import NAME, NAMES, checked_names
 from fairaa_dask.records.rows import COEFFICIENTS, ERROR, given_name, has_mixture, stored_rows
+from fairaa_dask.records.segments import Segments
 from fairaa_dask.records.table_files import (
     Columns,
     arrow_column,
     check_file,
+    frame_table,
     table_of,
     write_tables,
+    writer_of,
 )
+from fairaa_dask.records.table_files.about import About
 from fairaa_dask.storage.codec import Record, free_name, read_record
 from fairaa_dask.storage.format import KIND, MIXTURES, RESULT, open_complete
 from fairaa_dask.storage.locations import Location
@@ -41,43 +46,110 @@ Names = tuple[str, ...] | None
 def export(
     store: Location,
     out: Location,
-    what: str,
+    what: str | None = None,
     *,
     names: Sequence[str] | None = None,
     keep: Collection[str] = (),
     work_dir: Location | None = None,
     overwrite: bool = False,
 ) -> tuple[int, Withholding]:
-    """Write the table that `what` names. Return its rows' count, and what it lacks.
+    """Write the one of `TABLES` that `what` names. Return its rows' count, and what it lacks.
 
-    `names` replace any that the store holds for its archetypes. `keep` is as for `Withholding.of`.
+    Without `what` these are the coefficients, beside which a workbook has the archetypes and the
+    segments. `names` replace any that the store holds. `keep` is as for `Withholding.of`.
     """
     check_file(out, overwrite=overwrite)
-    group = open_complete(store, RESULT, MIXTURES)
-    archetypes = group.get("archetype")
-    if not isinstance(archetypes, zarr.Array):
-        raise StoreError(f"{store} is damaged: the array 'archetype' is missing.")
-    names = checked_names(group.attrs.get(NAMES) if names is None else names, archetypes.shape[0])
-    if what in ("members", "intervals") and group.attrs[KIND] != RESULT:
-        raise StoreError(f"{store} holds mixtures alone. Export the {what} of the fit's result.")
-    if what in ("coefficients", "shuffled") and not group.attrs["row_arrays"]:
-        raise StoreError(f"{store} holds no S, as it is of a sweep. `fairaa transform` writes S.")
-    withholding = Withholding()
-    if what == "archetypes":
-        tables = iter([_archetypes(read_record(group), names)])
-    elif what == "intervals":
-        tables = _intervals(read_record(group), names)
-    elif what == "shuffled":
-        tables = shuffled(_mixtures(_Rows(group), names), random_keys, work_dir)
-    elif what == "members":
-        withheld = Withholding.of(group, keep).arrays
-        tables = iter([_members(read_record(group), _Rows(group, withheld), names)])
-    else:
-        withholding = Withholding.of(group, keep)
-        tables = _coefficients(_Rows(group, withholding.arrays), names)
-        if withholding.shuffles:
-            tables = shuffled(tables, content_keys, work_dir)
-    return write_tables(tables, out, overwrite=overwrite), withholding
+    stored = StoredResult(store, out, names, keep, work_dir)
+    tables = TABLES[what or "coefficients"](stored)
+    sheets = {}
+    if what is None and writer_of(out).has_sheets:
+        beside = ["archetypes", *["segments"] * bool(stored.segments)]
+        sheets = {title: pa.concat_tables(TABLES[title](stored)) for title in beside}
+    explained = stored.segments if "segments" in (what, *sheets) else None
+    about = About(
+        title="rows" if what in (None, "coefficients", "shuffled") else str(what),
+        identity=read_identity(stored.record),
+        notes=(explained.sentence(),) if explained else (),
+        sheets=sheets,
+    )
+    return write_tables(tables, out, overwrite=overwrite, about=about), stored.withholding
+
+
+class StoredResult:
+    """A store that a fit or a transform wrote, and the tables that can be made of it."""
+
+    def __init__(
+        self,
+        store: Location,
+        out: Location,
+        names: Sequence[str] | None,
+        keep: Collection[str],
+        work_dir: Location | None,
+    ) -> None:
+        self.store, self.out, self.keep, self.work_dir = store, out, keep, work_dir
+        self.group = open_complete(store, RESULT, MIXTURES)
+        self.record = read_record(self.group)
+        names = self.record.attrs.get(NAMES) if names is None else names
+        self.names = checked_names(names, len(self.record["archetype"]))
+        self.segments = Segments.read(self.record.attrs)
+        self.withholding = Withholding()
+        """What the table of coefficients lacks, once that has been asked for."""
+
+    def coefficients(self) -> Iterator[pa.Table]:
+        self._check_rows()
+        self.withholding = Withholding.of(self.group, self.keep)
+        tables = _coefficients(_Rows(self.group, self.withholding.arrays), self.names)
+        shuffles = self.withholding.shuffles
+        return shuffled(tables, content_keys, self.work_dir) if shuffles else tables
+
+    def shuffled(self) -> Iterator[pa.Table]:
+        self._check_rows()
+        return shuffled(_mixtures(_Rows(self.group), self.names), random_keys, self.work_dir)
+
+    def archetypes(self) -> Iterator[pa.Table]:
+        yield _archetypes(self.record, self.names)
+
+    def segment_table(self) -> Iterator[pa.Table]:
+        if self.segments is None:
+            raise StoreError(
+                f"{self.store} holds no segments, as an earlier release wrote it. Give the model "
+                "and its rows to `fairaa transform`, and export the segments of what that stores."
+            )
+        yield frame_table(self.segments.frame(self.names).reset_index())
+
+    def intervals(self) -> Iterator[pa.Table]:
+        self._check_fit("intervals")
+        return _intervals(self.record, self.names)
+
+    def members(self) -> Iterator[pa.Table]:
+        self._check_fit("members")
+        withheld = Withholding.of(self.group, self.keep).arrays
+        yield _members(self.record, _Rows(self.group, withheld), self.names)
+
+    def _check_fit(self, what: str) -> None:
+        if self.group.attrs[KIND] != RESULT:
+            raise StoreError(
+                f"{self.store} holds mixtures alone. Export the {what} of the fit's result."
+            )
+
+    def _check_rows(self) -> None:
+        """Refuse, before any of S is read, a store without it or a format with too few rows."""
+        if (S := stored_rows(self.group).get(COEFFICIENTS)) is None:
+            raise StoreError(
+                f"{self.store} holds no S, as it is of a sweep. `fairaa transform` writes S."
+            )
+        check_file(self.out, overwrite=True, rows=S.shape[0])
+
+
+TABLES: dict[str, Callable[[StoredResult], Iterator[pa.Table]]] = {
+    "coefficients": StoredResult.coefficients,
+    "shuffled": StoredResult.shuffled,
+    "archetypes": StoredResult.archetypes,
+    "segments": StoredResult.segment_table,
+    "intervals": StoredResult.intervals,
+    "members": StoredResult.members,
+}
+"""What can be exported, each as blocks of rows."""
 
 
 class _Rows:
