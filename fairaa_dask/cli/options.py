@@ -4,10 +4,12 @@ import csv
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from fairaa_dask.cli.commands.name import keep_names
 from fairaa_dask.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,12 +23,24 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon"
 
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of words.")
-archetype_names_option = click.option(
-    "--archetype-names",
-    metavar="A,B,...",
-    callback=lambda _context, _option, text: None if text is None else _split(text),
-    help="Names for the archetypes, in their order. Put a name that has a comma in double quotes.",
-)
+
+
+def archetype_names_option(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --archetype-names. A command that has read a RESULT without names leaves them there."""
+
+    @wraps(command)
+    def naming(**values: Any) -> None:
+        command(**values)
+        if values["archetype_names"] and "result" in values:
+            keep_names(values["result"], values["archetype_names"])
+
+    return click.option(
+        "--archetype-names",
+        metavar="A,B,...",
+        callback=lambda _context, _option, text: None if text is None else _split(text),
+        help="Names for the archetypes, in their order, which a result without names keeps. Put a "
+        "name that has a comma in double quotes.",
+    )(naming)
 
 
 def all_of(command: Command, *options: Callable[[Command], Command]) -> Command:

@@ -21,7 +21,7 @@ from fairaa_dask.inputs.attributes import (
     is_unnamed,
     unseen_group,
 )
-from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.encoder import (
     ArrayNames,
     EncodedAttribute,
@@ -34,7 +34,9 @@ from fairaa_dask.inputs.encoder import (
 from fairaa_dask.inputs.encoder.entries.spellings import feature_markers
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.frames import as_pandas, is_frame, label_of
+from fairaa_dask.inputs.frames.row import Row
 from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels
+from fairaa_dask.mixers import mixer_of
 from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import count_groups
@@ -63,8 +65,10 @@ def new_data(
     """Wrap a caller's X, of shape (n, d), as `Data` that is read the way the fit's was.
 
     Attributes that the fit found by name are looked for in X, unless they are given. Of a frame,
-    only the columns that the fit used are read.
+    only the columns that the fit used are read. A dict or a Series is one row.
     """
+    if row := Row.of(X):
+        return _one_row(result, row, sensitive_features, sample_weight)
     names, ignore, coding = (
         list(result.provenance.sensitive),
         result.not_features,
@@ -94,6 +98,19 @@ def new_data(
         beside += data.provenance.unused(frame)
         _check_labels(result, data.feature_names or column_labels(X, beside))
     return data
+
+
+def _one_row(result: FitResult, row: Row, sensitive_features: Any, sample_weight: Any) -> Data:
+    """Wrap one row. An entry with the name of the index that identified the fit's rows is that."""
+    source, draws = result.provenance, mixer_of(result.model).draws
+    needed, ids, index = result.needed_attributes, _ids(result), draws.index if draws else ()
+    by_name = all(each.name in source.sensitive for each in needed) and not source.times
+    nothing_else = sensitive_features is None and sample_weight is None
+    if source.encoder and result.feature_names and by_name and nothing_else and not index:
+        takes_gaps = result.reading.missing == "ignore"
+        if data := row.as_plain_data(source.encoder, needed, ids, takes_gaps=takes_gaps):
+            return replace(data, provenance=Provenance(table=source.table))
+    return new_data(result, row.frame(index), row.attributes(sensitive_features), sample_weight)
 
 
 def features_among(result: FitResult, columns: list[Any]) -> list[Any]:

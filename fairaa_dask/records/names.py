@@ -5,6 +5,8 @@ from typing import Any
 
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.storage.codec import Record
+from fairaa_dask.storage.locations import Location
+from fairaa_dask.storage.publishing import publish_attributes
 
 NAMES = "archetype_names"
 """The attribute of a store that holds the names, if the archetypes have any."""
@@ -36,6 +38,11 @@ def checked_names(names: Any, K: int) -> tuple[str, ...] | None:
     if repeated := [name for name, count in Counter(found).items() if count > 1]:
         raise InputError(f"Two archetypes cannot both be named {repeated[0]!r}.")
     return found
+
+
+def store_names(store: Location, names: tuple[str, ...] | None) -> None:
+    """Put names that were checked into a result or a store of mixtures, or remove those it has."""
+    publish_attributes(store, {NAMES: names})
 
 
 def read_names(record: Record) -> tuple[str, ...] | None:

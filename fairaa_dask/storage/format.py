@@ -225,6 +225,20 @@ def seal(group: zarr.Group) -> None:
     group.attrs.put(attributes if attributes[KIND] == DATA else _for_netcdf(attributes))
 
 
+def amend(group: zarr.Group, changes: Mapping[str, Any]) -> None:
+    """Change some attributes of a sealed store, which is open for writing.
+
+    The manifest and the root are each replaced whole, so a reader finds the old or the new values.
+    """
+    attributes = {**with_own_attributes(group).attrs, **changes}
+    if CHECKSUMS in attributes:
+        attributes[CHECKSUMS] = attributes[CHECKSUMS] | _checksums(changes, {})
+    if MANIFEST in group:
+        group[MANIFEST].attrs.put(_for_netcdf(attributes))
+    if group.attrs.get(STORE_ID) == attributes.get(STORE_ID):  # else the root's are the user's
+        group.attrs.put(_for_netcdf(attributes))
+
+
 def _for_netcdf(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Return the attributes in a form that NetCDF can hold. True and false also show as 1 and 0."""
     shown = {name: value for name, value in attributes.items() if _fits_netcdf(value)}

@@ -28,6 +28,7 @@ from fairaa_dask.storage.format import (
     KIND,
     MANIFEST,
     SWEEP,
+    amend,
     create_group,
     marks,
     own_attributes,
@@ -42,7 +43,7 @@ from fairaa_dask.storage.leases import (
     leases_beside,
     remove_files,
 )
-from fairaa_dask.storage.locations import Location, filesystem, is_url, resolve
+from fairaa_dask.storage.locations import Location, filesystem, is_url, open_store, resolve
 
 Check = Callable[[], bool]
 """A function that raises unless the target may be replaced, and says if a store is there."""
@@ -94,6 +95,14 @@ def publishing(location: Location, kind: str, *, overwrite: bool) -> Iterator[za
         _swap(draft, target, partial(is_taken, location, kind, overwrite))
     with suppress(OSError):  # the result is in place, whatever else is left
         recover(target)
+
+
+def publish_attributes(location: Location, changes: Mapping[str, Any]) -> None:
+    """Change some attributes of one of our stores in place, and leave its arrays as they are."""
+    with attempting(f"write {location}"):
+        store = open_store(location, read_only=False)
+        amend(group := zarr.open_group(store, mode="r+", use_consolidated=False), changes)
+        _consolidate(group)
 
 
 def check_target(location: Location, kind: str, *, overwrite: bool) -> None:
