@@ -8,6 +8,7 @@ from sklearn.utils import gen_batches
 from fairaa_dask.errors import InputError
 from fairaa_dask.fit.mixtures import row_errors
 from fairaa_dask.mixers import mixture_function
+from fairaa_dask.numerics.design import Design, reciprocal
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, uniform
 
@@ -17,6 +18,16 @@ _DIGITS = 6
 """A group's share is rounded, since a loaded kernel model's sums can differ in the last bits."""
 _DRAW = 0xF11B
 """Changes the seed, so that this draw is independent of the one that chose the sample."""
+
+
+def indicators(z: np.ndarray, design: Design) -> np.ndarray:
+    """Return the attributes `z` as (rows, m), with a column of zeros and ones for each group."""
+    units = reciprocal(np.sqrt(design.variance))
+    columns = (
+        values == np.arange(count) if count else (values - design.mean[at]) * units[at]
+        for values, count, at in zip(z.T[:, :, None], design.levels, design.rows, strict=True)
+    )
+    return np.hstack([np.zeros((len(z), 0)), *columns])
 
 
 def row_squares(model: Model, rows: Rows, S: np.ndarray) -> np.ndarray:
