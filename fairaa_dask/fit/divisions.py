@@ -17,7 +17,7 @@ from fairaa_dask.records.summary import Group
 
 GROUP_ROWS = 10
 """A group with fewer rows in the sample is pooled with others, or left out."""
-_MOST_GROUPS = 12
+MOST_GROUPS = 12
 """As many as a legend's colours can tell apart."""
 _FEATURES = 256
 _ATTRIBUTES = 6
@@ -65,7 +65,7 @@ def divisions(attributes: Sequence[Attribute], shares: np.ndarray, sample: Rows)
     by_attribute = np.split(shares, np.cumsum([each.levels for each in attributes], dtype=int))
     for u, attribute in enumerate(with_kept_bands(attributes, sample, attributes)[:_ATTRIBUTES]):
         found.append(_divided(attribute, u, sample, by_attribute[u], colour))
-        colour += min(len(found[-1].places), _MOST_GROUPS)
+        colour += min(len(found[-1].places), MOST_GROUPS)
     return [each for each in found if each.groups]
 
 
@@ -83,8 +83,8 @@ def _divided(
     if not attribute.groups:
         shares = np.round(np.bincount(levels, sample.w, len(labels)) / sample.w.sum(), 2)
     large = np.flatnonzero(np.bincount(levels, minlength=len(labels)) >= GROUP_ROWS)
-    shown = np.sort(large[np.argsort(-shares[large], kind="stable")[:_MOST_GROUPS]]).tolist()
-    colours = shown if len(labels) <= _MOST_GROUPS else range(len(shown))
+    shown = np.sort(large[np.argsort(-shares[large], kind="stable")[:MOST_GROUPS]]).tolist()
+    colours = shown if len(labels) <= MOST_GROUPS else range(len(shown))
     groups = [
         Group(str(labels[level]), float(shares[level]), colour + own)
         for level, own in zip(shown, colours, strict=True)

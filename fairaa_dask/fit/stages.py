@@ -116,6 +116,11 @@ class FittedEncoder(FittedStage):
         source = self.provenance
         return bool((source.weights_given or {}).get("sample_weight") or source.weights)
 
+    @property
+    def has_features(self) -> bool:
+        """Whether the input's columns were features, and not the values of a kernel."""
+        return not self.spec.core.precomputed
+
     def feature_name(self, column: int) -> str:
         """Return a feature's name, its grid point's label, or else its number."""
         if names := self.feature_names or (not self.grid and self.provenance.column_labels):
@@ -181,6 +186,25 @@ class FittedCore(FittedStage):
     loss: np.ndarray
     outliers: Outliers | None = None
     """The rows that `trim` set aside, if it did."""
+
+    @property
+    def fair(self) -> bool:
+        """Whether the solver was fair to any attribute, which at a strength of 0 it is not."""
+        return bool(self.model.fairness.design.levels)
+
+    @property
+    def penalty(self) -> float | None:
+        """The strength of the fairness penalty, or None under the constraint ZS = 0."""
+        return self.spec.core.strength if self.spec.core.strength < np.inf else None
+
+    @property
+    def in_kernel_space(self) -> bool:
+        return isinstance(self.model.feature_map, KernelMap)
+
+    @property
+    def has_real_rows(self) -> bool:
+        """Whether each archetype is one row of the data."""
+        return self.spec.core.archetypoids
 
     def save_core(self, record: Record) -> None:
         """Add the model to a record, with C as a list of its entries."""

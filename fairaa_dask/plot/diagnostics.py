@@ -13,7 +13,7 @@ from fairaa_dask.evaluation.choosing import explained_before_hiding, hides
 from fairaa_dask.evaluation.table import STRENGTHS, left_out_note
 from fairaa_dask.plot import style
 from fairaa_dask.plot.style import Canvas, styled
-from fairaa_dask.plot.view import View, checked_name
+from fairaa_dask.plot.view import View, is_name
 from fairaa_dask.records.audit import BALANCED_ACCURACY, AttributeAudit, Audit
 
 _RESOLUTION = 1e-4
@@ -264,8 +264,9 @@ def _leakage(sweep: xr.Dataset, attribute: str | None) -> tuple[xr.DataArray, st
     """Return each model's leakage, the axis's label, and the chance level if there is one."""
     if "attribute" in sweep.dims:
         known = sweep["attribute"].values.tolist()
-        if checked_name(attribute) not in (None, *known):
-            raise InputError(f"The sweep has no attribute {attribute!r}; it has {known}.")
+        if not is_name(attribute) or attribute not in (None, *known):
+            given = repr(attribute) if is_name(attribute) else "for each row"
+            raise InputError(f"The sweep has no attribute {given}. Name one of {known}.")
         sweep = sweep.isel(attribute=0 if attribute is None else known.index(attribute))
     if "leak_expected" in sweep:
         # The audit's scores would flatter these models: their leaves balance the fitted rows.

@@ -2,14 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.fit.divisions import MOST_GROUPS, Division
 from fairaa_dask.fit.result import FitResult
+from fairaa_dask.fit.summary import mixing
 from fairaa_dask.plot.coordinates import Batch, Coordinate, batches
 from fairaa_dask.records.rows import COEFFICIENTS
+from fairaa_dask.records.summary import Group, Split
+
+DOTS = 3_000
+"""At most this many rows of S are drawn. More would cover one another."""
+
+_MOST_FRACTIONS = 30
+"""More distinct numbers than this are a quantity and no labels, unless they are whole."""
 
 _MOST_LABELS = 10_000
 """More distinct labels than this are no groups, and their sums would grow with the rows."""
@@ -31,6 +41,36 @@ class Binned:
     counts: np.ndarray
     merged: bool
     """Whether rows with different values share a bin."""
+
+
+@dataclass(frozen=True, eq=False)
+class Grouped:
+    """S by groups that the user gave: its sums over all rows, and a sample of its rows."""
+
+    name: str
+    labels: list[str]
+    sums: np.ndarray
+    """Of shape (groups, K)."""
+    sample: np.ndarray
+    """Of shape (rows, K)."""
+    places: np.ndarray
+    """The position in `labels` of each sampled row's group, of shape (rows,)."""
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The rows in each group, which the sums tell since each row of S sums to 1."""
+        return np.asarray(self.sums.sum(axis=1))
+
+    def split(self) -> Split:
+        """Return the largest groups as the plots of dots and quantiles take them."""
+        sampled, shares = np.unique(self.places), self.counts / self.counts.sum()
+        shown = np.sort(sampled[np.argsort(-shares[sampled], kind="stable")[:MOST_GROUPS]])
+        groups = tuple(Group(self.labels[g], shares[g], i) for i, g in enumerate(shown))
+        members = tuple(np.flatnonzero(self.places == g) for g in shown)
+        fitted = mixing(self.sample, np.ones(len(self.sample)), Division(groups, members), 1)
+        fitted.means[:] = self.sums[shown] / self.counts[shown, None]
+        omitted = len(self.labels) - len(shown)
+        return Split(self.name or "group", groups, omitted, fitted, None, fitted.simplex)
 
 
 def binned(result: FitResult, axes: Sequence[Coordinate], most: int) -> Binned:
@@ -58,19 +98,54 @@ def binned(result: FitResult, axes: Sequence[Coordinate], most: int) -> Binned:
     return Binned(keys, positions, means[:, m:], sums[:, 0].astype(int), bool(widths.any()))
 
 
-def sums_by_group(result: FitResult, groups: Coordinate) -> pd.DataFrame:
-    """Return the sums of S, of shape (groups, K), by label. Rows without one are under NaN."""
-    parts: list[pd.DataFrame] = []
+def grouped(result: FitResult, groups: Coordinate) -> Grouped:
+    """Add S up by the rows' labels, and keep a random few of the rows."""
+    sums, kept, rng = pd.DataFrame(), pd.DataFrame(), np.random.default_rng(0)
+    lots = np.zeros(0)
     for batch in batches(result, groups.stored):
         values = groups.decoded(groups.values(batch))
         labels = pd.Index(values.astype(object) if values.dtype.kind == "T" else values)
-        parts.append(pd.DataFrame(batch[COEFFICIENTS], labels, dtype=np.float64))
-        parts = [pd.concat(parts).groupby(level=0, dropna=False, sort=False).sum()]
-        if len(parts[0]) > _MOST_LABELS:
+        rows = pd.DataFrame(batch[COEFFICIENTS], labels, dtype=np.float64)
+        sums = _joined(sums, rows).groupby(level=0, dropna=False, sort=False).sum()
+        if len(sums) > _MOST_LABELS:
             raise InputError(
                 f"There are over {_MOST_LABELS:,} different labels, which are too many for groups."
             )
-    return parts[0]
+        lots = np.r_[lots, rng.random(len(rows))]
+        drawn = np.sort(lots.argsort()[:DOTS])
+        kept, lots = _joined(kept, rows).iloc[drawn], lots[drawn]
+    if groups.dtype.kind == "f" and len(sums) > _MOST_FRACTIONS and (sums.index % 1 > 0).any():
+        raise InputError(
+            f"The labels are {len(sums):,} different numbers, which are no groups. Cut them into "
+            "bands, or plot against them with series."
+        )
+    sums = sums.iloc[_order(sums.index, groups)]
+    labels, totals = [_written(label) for label in sums.index], sums.to_numpy()
+    place_of = {label: place for place, label in enumerate(labels)}
+    places = np.array([place_of[_written(label)] for label in kept.index])
+    return Grouped(groups.name, labels, totals, kept.to_numpy(), places)
+
+
+def _joined(earlier: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat([earlier, rows]) if len(earlier) else rows
+
+
+def _order(labels: pd.Index, groups: Coordinate) -> list[int]:
+    """Sort labels as their categories are, or else by value. The lack of one comes last."""
+    rank = {label: place for place, label in enumerate(groups.order)}
+
+    def key(row: int) -> tuple[Any, ...]:
+        label = labels[row]
+        return pd.isna(label), rank.get(label, 0), label if groups.is_number else str(label)
+
+    return sorted(range(len(labels)), key=key)
+
+
+def _written(label: Any) -> str:
+    """Write a group's label. pandas makes floats of whole numbers beside a gap."""
+    if pd.isna(label):
+        return "no label"
+    return f"{label:.15g}" if isinstance(label, float) else str(label).removesuffix(" 00:00:00")
 
 
 def _numbers(axis: Coordinate, batch: Batch) -> np.ndarray:

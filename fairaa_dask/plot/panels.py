@@ -17,7 +17,7 @@ from fairaa_dask.plot import style
 from fairaa_dask.plot.colours import archetype_colour
 from fairaa_dask.plot.layout import Panels, RowNames
 from fairaa_dask.plot.style import Canvas, styled
-from fairaa_dask.plot.view import USAGE, View
+from fairaa_dask.plot.view import USAGE, View, is_name
 from fairaa_dask.records.summary import Mixing
 
 FEATURES_SHOWN = 16
@@ -67,15 +67,16 @@ def profiles(
     return draw_profiles(View.of(model), Canvas(ax), features)
 
 
-def distributions(model: Any, *, attribute: str | None = None, ax: Axes | None = None) -> Axes:
+def distributions(model: Any, *, attribute: Any = None, ax: Axes | None = None) -> Axes:
     """Plot each group's distribution of S, with a plain fit's in grey if the model is fair.
 
     Parameters
     ----------
     model : AA, FairAA, KernelAA or FairKernelAA
         A fitted or loaded estimator.
-    attribute : str, optional
-        The sensitive attribute to show. By default, the first.
+    attribute : str or array-like of shape (n,), optional
+        The name of a sensitive attribute; by default, the first. Or a label for each fitted row,
+        for which S is read once. A Series is matched to the rows by its index.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
@@ -113,6 +114,8 @@ def draw_profiles(
             "A bar runs from the mean of all rows, under “all”, to the archetype's value. Each "
             f"line has its own scale. {USAGE}"
         )
+    if any(trait.is_share for trait in first):
+        text += " On the line of a label, a percentage is the share that has it."
     if any(trait.logged for trait in first):
         text += " * A mean on a log scale, where large values count for less."
     shown, total = len({trait.variable for trait in first}), len(variables.ranked(0))
@@ -128,7 +131,7 @@ def draw_profiles(
 
 
 @styled()
-def draw_distributions(view: View, canvas: Canvas, attribute: str | None = None) -> Axes:
+def draw_distributions(view: View, canvas: Canvas, attribute: Any = None) -> Axes:
     """Draw the plot of `distributions` on a canvas."""
     split = view.split(attribute)
     names = [style.label(group.label, 17 if canvas.narrow else 28) for group in split.groups]
@@ -142,8 +145,9 @@ def draw_distributions(view: View, canvas: Canvas, attribute: str | None = None)
     colours = [style.series_marks(group.colour)["color"] for group in split.groups]
     text = (
         "Each archetype's share of a row. The bar spans the middle 50% of the rows and the line "
-        "the middle 80%. The ring is the mean, and beside each archetype is that of all rows."
+        f"the middle 80%. The ring is the mean. {USAGE}"
     )
+    text += "" if is_name(attribute) else view.rows_alike
     thickness = min(7.0, 26 * row_inches)
     if split.plain:
         _boxes(panels, split.plain, end, ["#aab2bb"] * len(names), -0.2, 0.7 * thickness)

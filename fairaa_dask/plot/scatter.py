@@ -8,10 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.spatial import ConvexHull, QhullError
 
+from fairaa_dask.errors import InputTypeError
 from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.plot import style
 from fairaa_dask.plot.style import Canvas, styled
-from fairaa_dask.plot.view import MOST_ARCHETYPES, View
+from fairaa_dask.plot.view import MOST_ARCHETYPES, View, is_name
 from fairaa_dask.records.summary import Bins, Mixing, Split, corners
 
 _MARGIN = 0.24
@@ -33,7 +34,7 @@ _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 """A spiral that turns by this angle from each dot to the next fills a disc evenly."""
 
 
-def simplex(model: Any, *, attribute: str | None = None, ax: Axes | None = None) -> Axes:
+def simplex(model: Any, *, attribute: Any = None, ax: Axes | None = None) -> Axes:
     """Plot each row's mixture of archetypes by group, beside a plain fit's if the model is fair.
 
     The archetypes are the corners: of a line for K = 2, of a triangle for K = 3, and beyond that of
@@ -43,8 +44,9 @@ def simplex(model: Any, *, attribute: str | None = None, ax: Axes | None = None)
     ----------
     model : AA, FairAA, KernelAA or FairKernelAA
         A fitted or loaded estimator.
-    attribute : str, optional
-        The sensitive attribute to show. By default, the first.
+    attribute : str or array-like of shape (n,), optional
+        The name of a sensitive attribute; by default, the first. Or a label for each fitted row,
+        for which S is read once. A Series is matched to the rows by its index.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
@@ -86,11 +88,16 @@ def projection(model: Any, *, attribute: str | None = None, ax: Axes | None = No
 
 
 @styled()
-def draw_simplex(view: View, canvas: Canvas, attribute: str | None = None) -> Axes:
+def draw_simplex(view: View, canvas: Canvas, attribute: Any = None) -> Axes:
     """Draw the plot of `simplex` on a canvas."""
     split, outline = view.split(attribute), corners(view.K)
-    if view.reads_dots:
+    if not is_name(attribute):
+        dots = _rows_note(view, split) + f".{view.rows_alike}"
+    elif view.reads_dots:
         split = replace(split, fitted=replace(split.fitted, simplex=view.stored_dots(split)))
+        dots = _stored_dots_note(view, split)
+    else:
+        dots = view.dots
     panels = [("Fair" if view.fair else "", split.fitted)]
     if split.plain:
         panels.insert(0, ("Plain (estimated)", split.plain))
@@ -102,7 +109,7 @@ def draw_simplex(view: View, canvas: Canvas, attribute: str | None = None) -> Ax
     columns, rows = (1, len(panels)) if stacked else (len(panels), 1)
 
     inches = min(canvas.width / columns, 4.2) / width
-    text = canvas.wrapped(_simplex_note(view, split))
+    text = canvas.wrapped(_simplex_note(view, split, dots))
     above, below = (
         canvas.key_height(_key_labels(canvas, split)) + 0.1,
         0.16 * text.count("\n") + 0.33 + canvas.names_height(view.names),
@@ -129,6 +136,11 @@ def _axis_label(view: View, feature: int) -> str:
 @styled()
 def draw_projection(view: View, canvas: Canvas, attribute: str | None = None) -> Axes:
     """Draw the plot of `projection` on a canvas."""
+    if not is_name(attribute):
+        raise InputTypeError(
+            "A result keeps its projection only by the fit's attributes, so attribute takes the "
+            "name of one. For other groups, give their labels to plot.simplex or plot.composition."
+        )
     plane, split = view.needed_summary().plane, view.split(attribute)
     tall = 3.4 if canvas.narrow else 4.6
     tall += canvas.names_height(view.names)
@@ -158,12 +170,12 @@ def draw_projection(view: View, canvas: Canvas, attribute: str | None = None) ->
     return ax
 
 
-def _simplex_note(view: View, split: Split) -> str:
+def _simplex_note(view: View, split: Split, dots: str) -> str:
     """Write the caption that says how to read the simplex."""
     mean = "Large marks are each group's mean" if split.name else "The large mark is the mean"
     if view.K == 1:
         return "With one archetype every row has the same mixture."
-    text = f"{_dots_note(view, split)} The nearer a corner, the more of that archetype. {mean}."
+    text = f"{dots} The nearer a corner, the more of that archetype. {mean}."
     text += view.few_mixtures
     if view.few_mixtures and view.K > 2:
         text += " Dots that share one are spread over a disc around it."
@@ -175,11 +187,13 @@ def _simplex_note(view: View, split: Split) -> str:
     return text
 
 
-def _dots_note(view: View, split: Split) -> str:
-    if not view.reads_dots:
-        return view.dots
-    groups = split.fitted.simplex.groups
-    text = "Each dot is a row" + ", out of a sample" * (len(groups) < view.result.outcome.n_samples)
+def _rows_note(view: View, split: Split) -> str:
+    drawn = len(split.fitted.simplex.groups)
+    return "Each dot is a row" + ", out of a sample" * (drawn < view.result.outcome.n_samples)
+
+
+def _stored_dots_note(view: View, split: Split) -> str:
+    text, groups = _rows_note(view, split), split.fitted.simplex.groups
     if split.plain:
         text += f"; in the plain fit, the centre of at least {view.needed_summary().bin_rows} rows"
     return text + (". The rows' groups were not stored." if (groups < 0).all() else ".")
@@ -281,8 +295,8 @@ def _dots(ax: Axes, split: Split, bins: Bins, points: np.ndarray) -> None:
 def _key_labels(canvas: Canvas, split: Split) -> list[str]:
     if split.name is None:
         return []
-    most = 17 if canvas.narrow and len(split.groups) > 4 else 28
-    return [f"{style.label(g.label, most)} ({share_text(g.share)})" for g in split.groups]
+    most = 17 if canvas.narrow else 28
+    return [f"{style.label(g.label, most)} ({share_text(g.share)} of rows)" for g in split.groups]
 
 
 def _key(ax: Axes, canvas: Canvas, split: Split) -> None:

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.fit.descriptions.numbers import share_text
-from fairaa_dask.plot import means, style
+from fairaa_dask.plot import style
 from fairaa_dask.plot.colours import archetype_colour
-from fairaa_dask.plot.coordinates import Coordinate, coordinate_of
+from fairaa_dask.plot.means import Grouped
 from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import View
 
@@ -127,8 +126,7 @@ def _bars(view: View, by: Any) -> _Bars:
         )
     if by is None or (isinstance(by, str) and by in fitted):
         return _of_attribute(view, by or fitted[0])
-    view.need_mixtures()
-    return _of_labels(view, coordinate_of(view.result, by, "by"))
+    return _of_labels(view, view.grouped(by, "by"))
 
 
 def _of_attribute(view: View, name: str) -> _Bars:
@@ -156,39 +154,8 @@ def _of_attribute(view: View, name: str) -> _Bars:
     )
 
 
-def _of_labels(view: View, groups: Coordinate) -> _Bars:
-    """Read S, and return its means by the labels of a coordinate."""
-    sums = means.sums_by_group(view.result, groups)
-    if groups.dtype.kind == "f" and len(sums) > _MOST_BARS and (sums.index % 1 > 0).any():
-        raise InputError(
-            f"by has {len(sums):,} different numbers, which are no groups. Cut them into bands, "
-            "or plot against them with series."
-        )
-    rank = {label: place for place, label in enumerate(groups.order)}
-
-    def order(row: int) -> tuple[Any, ...]:
-        label = sums.index[row]
-        return (
-            pd.isna(label),
-            rank.get(label, 0),
-            label if groups.is_number else str(label),
-        )
-
-    sums = sums.iloc[sorted(range(len(sums)), key=order)]
-    totals = sums.to_numpy()
-    counts = totals.sum(axis=1)  # since each row of S sums to 1
-    return _Bars(
-        groups.name,
-        [_written(label) for label in sums.index],
-        counts / counts.sum(),
-        totals / counts[:, None],
-        totals.sum(axis=0) / counts.sum(),
-        view.rows_alike,
-    )
-
-
-def _written(label: Any) -> str:
-    """Write a group's label. pandas makes floats of whole numbers beside a gap."""
-    if pd.isna(label):
-        return "no label"
-    return f"{label:.15g}" if isinstance(label, float) else str(label).removesuffix(" 00:00:00")
+def _of_labels(view: View, found: Grouped) -> _Bars:
+    """Return the means of S by the labels that the user gave."""
+    sums, counts, total = found.sums, found.counts, found.counts.sum()
+    means, overall = sums / counts[:, None], sums.sum(axis=0) / total
+    return _Bars(found.name, found.labels, counts / total, means, overall, view.rows_alike)

@@ -12,8 +12,8 @@ from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.summary import mixing, summary_of, undivided
 from fairaa_dask.inputs.grids import Grid
-from fairaa_dask.numerics.kernels import KernelMap
-from fairaa_dask.plot.coordinates import Coordinate, coordinates, sample_axes
+from fairaa_dask.plot import means
+from fairaa_dask.plot.coordinates import Coordinate, coordinate_of, coordinates, sample_axes
 from fairaa_dask.records.rows import COEFFICIENTS, NoRows, with_mixtures
 from fairaa_dask.records.summary import Bins, Split, Summary, corners
 
@@ -26,21 +26,13 @@ NORTHWARD, EASTWARD = ("lat", "latitude", "y"), ("lon", "longitude", "x")
 _BLOCKS = 4
 """Dots from the stored S come from this many evenly spaced blocks, to keep the read small."""
 
-_DOTS = 3_000
-"""At most this many rows of those blocks are drawn. More would cover one another."""
-
 
 USAGE = "The percentage beside an archetype is its share of the average row's mixture."
 
 
-def checked_name(name: Any) -> str | None:
-    """Return the name of an attribute, or raise if its values were given instead."""
-    if name is None or isinstance(name, str):
-        return name
-    raise InputTypeError(
-        f"attribute takes the name of one that the fit had, not a {type(name).__name__}. To "
-        "compare any other groups of the rows, use plot.composition(model, by=labels)."
-    )
+def is_name(attribute: Any) -> bool:
+    """Tell whether a plot's `attribute` means one of the fit's, and is not the rows' labels."""
+    return attribute is None or isinstance(attribute, str)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +63,7 @@ class View:
 
     @property
     def fair(self) -> bool:
-        return bool(self.result.model.fairness.design.levels)
+        return self.result.fair
 
     @property
     def grid(self) -> Grid | None:
@@ -90,7 +82,7 @@ class View:
 
     @property
     def kernel(self) -> bool:
-        return isinstance(self.result.model.feature_map, KernelMap)
+        return self.result.in_kernel_space
 
     @property
     def shown_archetypes(self) -> list[int]:
@@ -129,12 +121,14 @@ class View:
         """Return a column's name, its grid point's label, or else its number."""
         return self.result.feature_name(int(column))
 
-    def split(self, attribute: str | None) -> Split:
-        """Return the mixtures split by the attribute of this name, or by the first.
+    def split(self, attribute: Any) -> Split:
+        """Return the mixtures split by the attribute of this name, by the first, or by labels.
 
         With no summary, an undivided split is made from a little of S.
         """
-        if checked_name(attribute) is None and self.summary is None and self.has_mixtures:
+        if not is_name(attribute):
+            return self.grouped(attribute, "attribute").split()
+        if attribute is None and self.summary is None and self.has_mixtures:
             return self._undivided
         splits = self.needed_summary().splits
         for split in splits:
@@ -142,8 +136,14 @@ class View:
                 return split
         known = ", ".join(repr(split.name) for split in splits if split.name is not None)
         raise InputError(
-            f"There is no summary by {attribute!r}. This model has {known or 'no attribute'}."
+            f"There is no summary by {attribute!r}. This model has {known or 'no attribute'}. "
+            "For any other column, give its values."
         )
+
+    def grouped(self, labels: Any, argument: str) -> means.Grouped:
+        """Read S once, and return it by the `labels` that the user gave as this `argument`."""
+        self.need_mixtures()
+        return means.grouped(self.result, coordinate_of(self.result, labels, argument))
 
     @property
     def has_mixtures(self) -> bool:
@@ -195,8 +195,7 @@ class View:
     @property
     def rows_alike(self) -> str:
         """A sentence for the note of means over S, if the fit counted its rows otherwise."""
-        source = self.result.provenance
-        if source.weights or (source.weights_given or {}).get("sample_weight"):
+        if self.result.weighted:
             return " All rows count alike here, whatever their weight."
         return " Outliers count too." * bool(self.result.outliers)
 
@@ -246,7 +245,7 @@ class View:
         edges = np.cumsum([0, *S.chunks[0]] if hasattr(S, "chunks") else [0, len(S)])
         blocks = np.unique(np.linspace(0, len(edges) - 2, _BLOCKS).astype(int))
         sizes = np.diff(edges)[blocks]
-        counts = np.minimum(sizes, _DOTS * sizes // sizes.sum())
+        counts = np.minimum(sizes, means.DOTS * sizes // sizes.sum())
         drawn = zip(edges[blocks], sizes, counts, strict=True)
         at = np.sort(np.concatenate([x + rng.choice(n, m, replace=False) for x, n, m in drawn]))
         names = COEFFICIENTS, *rows.sensitive

@@ -5,6 +5,16 @@ from xml.etree import ElementTree
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.colors import to_hex
+
+TRIANGLE = np.array([[0, 1], [0.75**0.5, -0.5], [-(0.75**0.5), -0.5]])
+
+
+def dots(ax):
+    found = {}
+    for each in ax.collections:
+        found.setdefault(to_hex(each.get_facecolor()[0]), []).extend(each.get_offsets().tolist())
+    return {colour: np.array(points) for colour, points in found.items()}
 
 
 def texts(ax):

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from fairaa_dask import AA, FairAA, KernelAA, describe, load, plot, sweep
@@ -23,12 +22,11 @@ from fairaa_dask.plot.view import View
 from fairaa_dask.records.audit import AttributeAudit, Verdict
 from fairaa_dask.records.intervals import Intervals
 from tests.internals import change_result
-from tests.plot.drawn import assert_nothing_is_cut_off, note, row_names, texts
+from tests.plot.drawn import TRIANGLE, assert_nothing_is_cut_off, dots, note, row_names, texts
 
 NAMES = ["Größe à l'épaule", r"$\frac{$ and $x$", "a long name, " * 8 + "1", "_under\n<b>\x00"]
 LABELS = ["$5 to $10", "Côte d'Ivoire", "_" + "very long " * 9, *"abcdefghi"]
 OF_A_MODEL = [plot.simplex, plot.projection, plot.profiles, plot.distributions, plot.convergence]
-TRIANGLE = np.array([[0, 1], [0.75**0.5, -0.5], [-(0.75**0.5), -0.5]])
 
 
 @cache
@@ -55,13 +53,6 @@ def swept():
     return sweep(X, range(2, 5), sensitive_features=z, **options)
 
 
-def dots(ax):
-    found = {}
-    for each in ax.collections:
-        found.setdefault(to_hex(each.get_facecolor()[0]), []).extend(each.get_offsets().tolist())
-    return {colour: np.array(points) for colour, points in found.items()}
-
-
 @pytest.mark.parametrize(
     ("K", "groups"), [(1, 2), (2, 3), pytest.param(20, 12, marks=pytest.mark.slow)]
 )
@@ -80,7 +71,7 @@ def test_a_given_axes_is_drawn_on_and_returned(draw):
 
 def test_users_text_stays_text():
     assert {NAMES[0], NAMES[1], repr(NAMES[3])} <= set(texts(plot.profiles(fitted())))
-    assert {"$kind$", "$5 to $10 (50%)"} <= set(texts(plot.simplex(fitted())))
+    assert {"$kind$", "$5 to $10 (50% of rows)"} <= set(texts(plot.simplex(fitted())))
     assert {"$kind$", "$5 to $10"} <= set(texts(plot.distributions(fitted())))
     assert any(text.startswith("_very long") for text in texts(plot.projection(fitted(2, 3))))
 

@@ -14,7 +14,7 @@ from fairaa_dask import AA, FairAA, load, plot
 from fairaa_dask.errors import InputError
 from fairaa_dask.plot import coordinates
 from fairaa_dask.plot.view import View
-from tests.plot.drawn import assert_nothing_is_cut_off, note, row_names, texts
+from tests.plot.drawn import TRIANGLE, assert_nothing_is_cut_off, dots, note, row_names, texts
 
 QUICK = {"n_init": 1, "tol": 1e-2, "random_state": 0}
 DAYS = pd.date_range("2001", periods=90, name="day")
@@ -121,6 +121,22 @@ def test_labels_are_matched_by_identity_or_else_by_position(tmp_path):
     assert_nothing_is_cut_off(ax)
 
 
+def test_the_simplex_and_the_distributions_take_any_labels():
+    model, _, S = daily()
+    labels = pd.Series(np.resize(["b", "a", None], 90), DAYS, name="kind")
+    ax = plot.simplex(model, attribute=labels)
+    assert ax.get_legend().get_title().get_text() == "kind"
+    groups = S.groupby(labels.fillna("no label"))
+    for (name, own), key, mark, mean in zip(
+        groups, ax.get_legend().texts, ax.get_legend().legend_handles, ax.lines, strict=True
+    ):
+        assert key.get_text() == f"{name} ({len(own) / len(S):.0%} of rows)"
+        expected = own.to_numpy() @ TRIANGLE
+        np.testing.assert_allclose(np.sort(dots(ax)[mark.get_color()], 0), np.sort(expected, 0))
+        np.testing.assert_allclose(mean.get_xydata()[0], expected.mean(axis=0))
+    assert row_names(plot.distributions(model, attribute=labels)) == ["a", "b", "no label"]
+
+
 def test_times_are_labels_too_and_a_row_that_the_index_lacks_has_none():
     model, _, S = daily()
     found = bars(plot.composition(model, DAYS.to_series().dt.to_period("M").dt.start_time[31:]))
@@ -212,7 +228,7 @@ def unlabelled():
         (lambda: plot.series(daily()[0], "depth"), r"no coordinate 'depth'.*'day'"),
         (lambda: plot.series(daily()[0], "day.moon"), "no part 'moon'"),
         (lambda: plot.mixture_maps(daily()[0]), "grid points of a map"),
-        (lambda: plot.simplex(unlabelled(), attribute=pd.Series([0, 1] * 20)), "not a Series"),
+        (lambda: plot.projection(unlabelled(), attribute=[0, 1] * 20), "labels to plot.simplex"),
         (lambda: plot.composition(unlabelled()), "without an attribute"),
         (lambda: plot.composition(unlabelled(), values(40)[:, 0]), "no groups"),
         (lambda: plot.composition(daily()[0], pd.Series(0, DAYS.repeat(2))), "plain array"),
