@@ -13,7 +13,7 @@ _UNEVEN = 1.5
 def order_test_of(result: FitResult) -> OrderTest | None:
     """Return the test that was stored with S, or make one if S and the attributes are in memory."""
     rows = result.rows
-    if not isinstance(rows, RowArrays) or not rows.arrays:
+    if not (result.spec.fair and isinstance(rows, RowArrays) and rows.arrays):
         return None
     if stored := OrderTest.read(rows.attrs.get(COEFFICIENTS, {})):
         return stored

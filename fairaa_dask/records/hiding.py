@@ -9,7 +9,8 @@ from fairaa_dask.records.audit import Score
 CLEAR_LEAK = 0.04
 """An interval that lies wholly this far above chance shows that the attribute was not hidden."""
 
-MEASURED = "This is measured, with a 95% interval; a bound from max_leak is counted."
+FOR_A_BOUND = "For a bound that holds against any classifier, use `max_leak`."
+MEASURED = f"This is measured, with a 95% interval. {FOR_A_BOUND}"
 
 
 class Asked(StrEnum):

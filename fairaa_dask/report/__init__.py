@@ -15,7 +15,8 @@ from fairaa_dask.interpretation.associations import checked
 from fairaa_dask.plot.view import View
 from fairaa_dask.report import findings, pictures, reproduction
 from fairaa_dask.report.displays import render
-from fairaa_dask.report.values import is_tabular, value_table
+from fairaa_dask.report.values import is_tabular, segment_rows, size_rows, value_table
+from fairaa_dask.report.verdict import rulings
 from fairaa_dask.report.writing import check_report, write_html
 from fairaa_dask.storage.locations import Location
 
@@ -117,7 +118,8 @@ def page(result: Any, choices: Choices | None = None) -> str:
         return _sweep_page(result, choices)
     view = _view(result, choices)
     again = reproduction.of_model(view.result)
-    return render("result.html", again=again, **_model_values(view, choices))
+    values = _model_values(view, choices)
+    return render("result.html", again=again, identity=view.result.identity, **values)
 
 
 def _sweep_page(sweep: Sweep, choices: Choices) -> str:
@@ -155,12 +157,18 @@ def _model_values(view: View, choices: Choices) -> dict[str, Any]:
         folded = value_table(view, _FOLDED_VARIABLES) if table.n_others else None
     if described is not None:
         described = checked(described, result)
-    names_rows = choices.real_dots and result.spec.core.archetypoids
-    return findings.of_model(view) | {
+    names_rows = choices.real_dots and result.has_real_rows
+    shared = findings.of_model(view)
+    segments = shared["segments"]
+    profile = segments and segments.profile
+    return shared | {
+        "rulings": rulings(result),
+        "sizes": size_rows(view, segments) if segments else [],
+        "typical": segment_rows(view, profile, table) if profile and table else [],
         "title": choices.title,
         "spell": choices.spell,
         "complete": choices.complete,
-        "disclosures": disclosures(result, order_test_of(result) if result.spec.fair else None),
+        "disclosures": disclosures(result, order_test_of(result)),
         "other_rows": reproduction.audited_other_rows(result),
         "real_rows": leading_members(result) if names_rows else None,
         "table": table,

@@ -7,9 +7,14 @@ NAME = 60
 """Longer names are shortened to this many characters, so that tables stay readable."""
 
 
+def quoted(result: FitResult, name: str) -> str:
+    """Quote an attribute as a person knows it: by its question, if a survey gave one."""
+    return f"“{label(result.provenance.codebook.label(name), NAME)}”"
+
+
 def attribute_names(result: FitResult) -> str:
     """List the model's attributes as a phrase, such as “sex” and “age”."""
-    names = [f"“{label(attribute.name, NAME)}”" for attribute in result.attributes]
+    names = [quoted(result, attribute.name) for attribute in result.attributes]
     if len(names) > 4:
         names = [*names[:3], f"{len(names) - 3} more attributes"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
@@ -75,5 +80,4 @@ def strengths(result: FitResult) -> str:
 
 def _penalty(result: FitResult) -> str:
     """Name the strength of the fairness penalty, or return nothing for the constraint ZS = 0."""
-    strength = result.spec.core.strength
-    return f"strength {strength:g}" if strength < float("inf") else ""
+    return "" if result.penalty is None else f"strength {result.penalty:g}"

@@ -9,17 +9,24 @@ import xarray as xr
 from fairaa_dask.evaluation.choosing import hides
 from fairaa_dask.evaluation.table import Sweep, doubt_of, read_back_of, with_both_dimensions
 from fairaa_dask.fit.descriptions import descriptions, legend
+from fairaa_dask.fit.descriptions.numbers import share_text
+from fairaa_dask.fit.descriptions.segments import distinctions, size_text
+from fairaa_dask.fit.descriptions.variables import Trait, Variables
+from fairaa_dask.fit.segments import segments_of
 from fairaa_dask.plot.diagnostics import strength_name
 from fairaa_dask.plot.style import label
 from fairaa_dask.plot.view import View
 from fairaa_dask.records.audit import AttributeAudit, Score, Verdict
+from fairaa_dask.records.hiding import FOR_A_BOUND
+from fairaa_dask.records.segments import Segments
 from fairaa_dask.report.fairness import NAME, attribute_names
+from fairaa_dask.report.values import is_tabular
 
 _LAY_WORDS = {
     "from X": "from the data themselves",
-    "a bound from max_leak": "a bound on the leak, which a fit can have instead,",
-    "a bound from `max_leak`": "a bound on the leak, which a fit can have instead,",
+    f" {FOR_A_BOUND}": "",
     " (`id`)": "",
+    "; `top` and `positive` change that": "",
 }
 
 _ANSWERS = {
@@ -35,6 +42,18 @@ _ANSWERS = {
 
 
 @dataclass(frozen=True)
+class Persona:
+    """What the first screen says of archetype k."""
+
+    k: int
+    size: list[str]
+    """In phrases that say what they are a share of."""
+    share: float
+    traits: list[Trait]
+    """What sets its segment's rows apart, if that is known."""
+
+
+@dataclass(frozen=True)
 class Answer:
     """A sweep's model reveals this much of one attribute."""
 
@@ -45,7 +64,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Hidden:
+class HidingFigures:
     """What a sweep's model that hides the attribute measured of itself."""
 
     cost: float
@@ -70,7 +89,7 @@ class SweepRow:
     """By the attribute's name. It is empty if there was no audit."""
     expected_leak: float | None
     """If the leak is bounded, the best classifier's expected balanced accuracy on new rows."""
-    hidden: Hidden | None
+    hidden: HidingFigures | None
     notes: list[str]
 
 
@@ -128,9 +147,9 @@ def _figure(model: xr.Dataset, name: str) -> float | None:
     return float(model[name]) if name in model and model[name].notnull() else None
 
 
-def _hidden(model: xr.Dataset) -> Hidden:
+def _hidden(model: xr.Dataset) -> HidingFigures:
     name, chance = label(model["leak_of"].item(), NAME), float(model["leak_chance"])
-    return Hidden(float(model["hiding_cost"]), read_back_of(model), name, chance)
+    return HidingFigures(float(model["hiding_cost"]), read_back_of(model), name, chance)
 
 
 def _answers(model: xr.Dataset) -> dict[str, Answer]:
@@ -146,13 +165,24 @@ def _answers(model: xr.Dataset) -> dict[str, Answer]:
     return found
 
 
+def _persona(view: View, variables: Variables, segments: Segments | None, k: int) -> Persona:
+    if segments is None:
+        usage = view.result.usage[k]
+        return Persona(k, [f"{share_text(usage)} of the average mixture"], usage, [])
+    profile = segments.profile
+    traits = distinctions(variables, profile, k) if profile and is_tabular(view) else []
+    return Persona(k, size_text(segments, k).split(", "), segments.shares[k], traits)
+
+
 def of_model(view: View) -> dict[str, Any]:
     """Gather the variables that the page and the notebook's display share."""
+    segments, variables = segments_of(view.result), Variables(view.result)
     return {
         "view": view,
         "descriptions": descriptions(view.result),
         "legend": legend(view.result),
-        "archetypoids": view.result.spec.core.archetypoids,
+        "segments": segments,
+        "personas": [_persona(view, variables, segments, k) for k in view.shown_archetypes],
         "outcome": view.result.outcome,
         "summary": view.summary,
         "plain": view.summary.plain if view.summary else None,

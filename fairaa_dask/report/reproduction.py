@@ -64,6 +64,8 @@ def of_model(result: FitResult) -> Reproduction:
             own["sensitive_features"] = "audited"
         if audit.outcome:
             own["outcome"] = "outcome"
+            chosen = {"top": audit.outcome.top, "positive": audit.outcome.positive}
+            own |= {name: repr(value) for name, value in chosen.items() if value is not None}
         if audit.seed != result.outcome.seed:
             own["random_state"] = str(audit.seed)
         lines.append(_call("audit", "model", "X_audited" if other_rows else "X", **own))

@@ -61,7 +61,8 @@ def test_the_report_includes_it(folder, tmp_path, monkeypatch):
     assert done.exit_code == 0
     assert "'sex': a large leak" in done.stdout
     assert "false positive gap by" in page
-    assert "A large leak, more than a plain fit&#39;s" in page
+    assert "A plain fit gives less away." in page
+    assert "Every figure but the audit's is of the 400 rows that were fitted." in page
     assert "Predicting the outcome “hired”" in page
     assert "The audit was made by this command" in page
 

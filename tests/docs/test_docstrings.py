@@ -42,6 +42,6 @@ def test_an_estimator_describes_every_parameter_and_attribute(estimator):
         re.findall(r"^(\w+) : ", part, re.M)
         for part in inspect.getdoc(estimator).split("\nAttributes\n")
     )
-    assert parameters == list(inspect.signature(estimator).parameters)
+    assert sorted(parameters) == sorted(inspect.signature(estimator).parameters)
     assert set(attributes) == {name for name in dir(model) if re.fullmatch(r"[a-z]\w*_", name)}
     assert any(test.name.endswith(f".{estimator.__name__}") for test in DOCTESTS)

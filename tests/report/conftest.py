@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 from fairaa_dask import FairAA, audit, sweep
 from fairaa_dask.cli import main
+from fairaa_dask.report import pictures
 
 
 @pytest.fixture(scope="package")
@@ -46,3 +47,9 @@ def page(model, tmp_path_factory):
     done = CliRunner().invoke(main, arguments, catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return folder / "report.html"
+
+
+@pytest.fixture(autouse=True)
+def _undrawn(monkeypatch):
+    """Drawing takes most of the time. The shared `page` has its pictures, as it is made first."""
+    monkeypatch.setattr(pictures, "_image", lambda draw, width: "data:,")

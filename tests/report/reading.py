@@ -34,3 +34,7 @@ def table_rows(page, kind):
     table = re.search(f'<table class="{kind}">(.*?)</table>', page, re.S)[1]
     rows = re.findall(r"<tr.*?</tr>", table, re.S)
     return [list(map(words, re.findall(r"<t[dh][ >].*?</t[dh]>", row, re.S))) for row in rows]
+
+
+def section(page, name):
+    return re.search(f'<section id="{name}">.*?</section>', page, re.S)[0]

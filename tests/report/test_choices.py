@@ -21,6 +21,7 @@ from tests.report.reading import described, drawn, table_rows, visible, words
 
 pytestmark = pytest.mark.slow
 
+IMAGE = pictures._image
 QUICK = {"random_state": 0, "n_init": 1}
 
 
@@ -43,6 +44,7 @@ def personas(people):
 def report(tmp_path, monkeypatch):
     """Write a report and return it. Of its pictures, only those that `draw` names are drawn."""
     picture = pictures._picture
+    monkeypatch.setattr(pictures, "_image", IMAGE)
 
     def write(result, draw="^$", **choices):
         def some(text, *arguments, **options):

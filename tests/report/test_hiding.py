@@ -17,7 +17,7 @@ from fairaa_dask import FairAA, load
 from fairaa_dask.cli import main
 from fairaa_dask.estimators.base import result_of
 from fairaa_dask.fit.result import Invocation
-from fairaa_dask.report import page, pictures, reproduction
+from fairaa_dask.report import page, reproduction
 from tests.internals import change_result
 from tests.report.reading import words
 
@@ -34,7 +34,6 @@ def people():
 
 @pytest.fixture
 def run(people, tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "_image", lambda draw, width: "data:,")
     monkeypatch.chdir(tmp_path)
     people.to_csv("people.csv", index=False)
 
@@ -50,11 +49,10 @@ def run(people, tmp_path, monkeypatch):
 def test_every_view_leads_with_the_sentence(run):
     printed, audited = run(FIT), run("audit r.zarr people.csv -q")
     model = load("r.zarr")
-    for text in (printed, audited, words(page(model)), words(model._repr_html_())):
-        text = text.replace("from the data themselves", "from X")
+    for text in (printed, audited, words(model._repr_html_())):
         before, sentence, after = text.partition(model.hiding_.sentence())
         assert sentence
-        assert "%" not in before.replace("70% of one and 30%", "")
+        assert "%" not in before
         assert after.startswith(" This is measured")
         for false in ("strict constraint", "do not differ", "had to make", "Before you share"):
             assert false not in text

@@ -14,15 +14,9 @@ from fairaa_dask.estimators.base import result_of
 from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.result import Invocation
 from fairaa_dask.report import page as page_of
-from fairaa_dask.report import pictures, reproduction, write_report
+from fairaa_dask.report import reproduction, write_report
 from tests.internals import change_result
 from tests.report.reading import described, words
-
-
-@pytest.fixture
-def _undrawn(monkeypatch):
-    """Drawing takes most of the time, and these tests are about the rest."""
-    monkeypatch.setattr(pictures, "_image", lambda draw, width: "data:,")
 
 
 def test_the_page_answers_its_questions(page, model):
@@ -65,7 +59,6 @@ def test_the_python_call_reproduces_the_model(table, tmp_path):
         (" --seed=5", "'a b.csv' --seed=5"),
     ],
 )
-@pytest.mark.usefixtures("_undrawn")
 def test_a_command_gets_the_seed_that_it_drew(model, given, shown, tmp_path):
     model = copy.copy(model)
     change_result(model, invocation=Invocation(f"fairaa fit 'a b.csv'{given}"))
@@ -77,7 +70,6 @@ def test_a_command_gets_the_seed_that_it_drew(model, given, shown, tmp_path):
     assert "fit with --max-leak" in text
 
 
-@pytest.mark.usefixtures("_undrawn")
 def test_an_older_result_gets_the_sections_that_it_can_support(model, tmp_path):
     model.save(tmp_path / "result.zarr")
     old = load(tmp_path / "result.zarr")
@@ -92,7 +84,6 @@ def test_an_older_result_gets_the_sections_that_it_can_support(model, tmp_path):
     assert "two dimensions" not in described(source)
 
 
-@pytest.mark.usefixtures("_undrawn")
 def test_a_plain_fit_of_a_grid_that_stopped_early_says_so():
     field = xr.DataArray(np.random.default_rng(0).normal(size=(30, 3, 4)), dims=("t", "y", "x"))
     with pytest.warns(UserWarning, match="did not converge"):
@@ -103,7 +94,6 @@ def test_a_plain_fit_of_a_grid_that_stopped_early_says_so():
     assert "convergence" in described(source)
 
 
-@pytest.mark.usefixtures("_undrawn")
 def test_a_sweeps_page_lists_every_model_and_shows_the_suggested_one(swept, table, tmp_path):
     swept.save(tmp_path / "sweep.zarr")
     source = page_of(load(tmp_path / "sweep.zarr"))
@@ -117,7 +107,6 @@ def test_a_sweeps_page_lists_every_model_and_shows_the_suggested_one(swept, tabl
     assert "One model in full: 2 archetypes" in words(page_of(swept.sel(k=2, fairness=0)))
 
 
-@pytest.mark.usefixtures("_undrawn")
 def test_only_a_report_is_replaced_unasked(page, model, tmp_path):
     result, notes = str(page.with_name("result.zarr")), tmp_path / "notes.html"
     notes.write_text("mine")

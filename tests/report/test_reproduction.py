@@ -15,7 +15,7 @@ from sklearn.metrics.pairwise import laplacian_kernel
 
 from fairaa_dask import AA, FairAA, FairKernelAA, KernelAA, audit, load, sweep
 from fairaa_dask.cli import main
-from fairaa_dask.report import pictures, write_report
+from fairaa_dask.report import write_report
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +31,6 @@ SUPPLIED = {"z": Z, "audited": {"z": Z, "w": W}, "init": X[:2], "kernel": laplac
 @pytest.fixture
 def shown(tmp_path, monkeypatch):
     """A result's code, and the variables that its report tells the reader to supply."""
-    monkeypatch.setattr(pictures, "_image", lambda draw, width: "data:,")
 
     def read(result):
         write_report(result, tmp_path / "report.html")

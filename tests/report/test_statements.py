@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from fairaa_dask import FairAA, audit, load
 from fairaa_dask.cli import main
 from fairaa_dask.estimators.base import result_of
-from fairaa_dask.report import page, pictures, reproduction
+from fairaa_dask.report import page, reproduction
 
 
 def people(seed):
@@ -21,7 +21,6 @@ def people(seed):
 
 
 def test_the_leak_and_the_outliers_are_stated_everywhere(tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "_image", lambda draw, width: "data:,")
     people(0).to_csv(data := tmp_path / "people.csv", index=False)
     options = "-k 3 --sensitive sex --max-leak 0.1 --trim 0.01 --seed 0 --n-init 1 -q --overwrite"
     arguments = ["fit", str(data), *options.split(), "--out", str(tmp_path / "result.zarr")]

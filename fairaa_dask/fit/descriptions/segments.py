@@ -5,13 +5,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairaa_dask.fit.descriptions import Description, descriptions
-from fairaa_dask.fit.descriptions.numbers import pair_texts, share_text
+from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.fit.descriptions.variables import Trait, Variables
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.records.segments import Profile, Segments
 
 _MOST_GROUPS = 6
 """With more groups, a segment's share of each would no longer fit on a line or two."""
+_DISTINCTIONS = 4
+"""So many traits can be read at a glance."""
+_NOTABLE = 0.2
+"""A smaller score sets a segment too little apart. It is Cohen's small effect."""
+_COMMON = 0.2
+"""A label that fewer of a segment's rows have does not describe them."""
 
 
 @dataclass(frozen=True)
@@ -51,20 +57,31 @@ def segment_descriptions(result: FitResult, segments: Segments) -> list[SegmentD
     return found
 
 
+def distinctions(variables: Variables, profile: Profile, k: int) -> list[Trait]:
+    """Return the few traits in which segment k's rows differ most from all rows.
+
+    A categorical column gives one at most: a label that is commoner here, and not rare.
+    """
+    traits = filter(None, (segment_trait(variables, profile, k, j) for j in profile.columns))
+    chosen: dict[str, Trait] = {}
+    for trait in sorted(traits, key=lambda each: -abs(each.score)):
+        is_label = len(variables.block_of(trait.column)) > 1
+        telling = not is_label or (trait.score > 0 and trait.value >= _COMMON)
+        if telling and abs(trait.score) >= _NOTABLE:
+            chosen.setdefault(trait.variable, trait)
+    return list(chosen.values())[:_DISTINCTIONS]
+
+
+def segment_trait(variables: Variables, profile: Profile, k: int, column: int) -> Trait | None:
+    """Return segment k's median or share in a feature, if that is known."""
+    if column not in profile.columns:
+        return None
+    j = int(np.searchsorted(profile.columns, column))
+    value, overall, share = profile.typical.item(k, j), profile.overall.item(j), profile.is_share[j]
+    return None if np.isnan(value) else variables.trait_of_rows(column, value, overall, share=share)
+
+
 def _of_rows(trait: Trait, k: int, profile: Profile | None, variables: Variables) -> Trait | None:
     """Return an archetype's trait with its segment's value in its place, if that is known."""
-    if profile is None or trait.column not in profile.columns:
-        return None
-    j = int(np.searchsorted(profile.columns, trait.column))
-    value, overall, shares = (
-        profile.typical.item(k, j),
-        profile.overall.item(j),
-        profile.is_share[j],
-    )
-    if np.isnan(value):
-        return None
-    decimals = 0 if shares else variables.decimals(trait.column, value)
-    own, of_all = pair_texts(value, overall, decimals, shares=shares)
-    figures = {"value": value, "overall": overall, "value_text": own, "overall_text": of_all}
-    label = trait.label if shares else f"median {trait.label}"
-    return replace(trait, **figures, label=label, is_share=shares, logged=False)
+    own = segment_trait(variables, profile, k, trait.column) if profile else None
+    return own if own is None or own.is_share else replace(own, label=f"median {own.label}")

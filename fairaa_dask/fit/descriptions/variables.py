@@ -4,7 +4,7 @@ A variable is a numeric feature, or a categorical column with all the features t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.fit.descriptions.numbers import decimals_for, decimals_of, pair_texts
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.attributes import Label
-from fairaa_dask.inputs.encoder import fold, unlogged
+from fairaa_dask.inputs.encoder import fold, logged, unlogged
 from fairaa_dask.inputs.encoder.selection import selected
 from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.numerics.design import reciprocal
@@ -128,11 +128,17 @@ class Variables:
             )
         return [known[x] if x in known else folded[fold(str(x))] for x in names]
 
+    def names(self, column: int) -> tuple[str, str | None]:
+        """Return what a person calls a feature's variable, and its category if it is one."""
+        variable, category = self._categories.get(column, (self.result.feature_name(column), None))
+        label = _printable(self.result.provenance.codebook.label(variable))
+        return label, None if category is None else _printable(str(category))
+
     def trait(self, k: int, column: int, more_digits: int = 0) -> Trait:
         """Return archetype k's trait in one feature."""
-        column, logged = int(column), column in self._log
+        column, in_log = int(column), column in self._log
         value = float(self.result.archetypes[k, column])
-        overall = float(unlogged(self._mean[[column]], [0] * logged)[0])
+        overall = float(unlogged(self._mean[[column]], [0] * in_log)[0])
         if category := self._categories.get(column):
             variable, label = category[0], f"{_printable(category[0])} {_category(category[1])}"
         else:
@@ -142,7 +148,18 @@ class Variables:
         decimals = max(decimals, 0) + more_digits if more_digits else decimals
         texts = pair_texts(value, overall, decimals, shares=bool(category))
         score = float(self.scores[k, column])
-        return Trait(variable, label, column, value, overall, bool(category), score, *texts, logged)
+        return Trait(variable, label, column, value, overall, bool(category), score, *texts, in_log)
+
+    def trait_of_rows(self, column: int, value: float, overall: float, *, share: bool) -> Trait:
+        """Return some rows' median in a feature, or the `share` that have it, beside all rows'."""
+        decimals = 0 if share else self.decimals(column, value)
+        own, of_all = pair_texts(value, overall, decimals, shares=share)
+        pair = np.array([value, overall])
+        read = logged(pair[:, None], [0] * (column in self._log))[:, 0]
+        scaled = _angle(pair) if share else read * reciprocal(self._deviations[[column]])
+        figures = {"value": value, "overall": overall, "value_text": own, "overall_text": of_all}
+        score = float(scaled[0] - scaled[1])
+        return replace(self.trait(0, column), **figures, score=score, is_share=share, logged=False)
 
     def decimals(self, column: int, value: float) -> int:
         """Return how many decimals a value of this feature is written with."""
