@@ -25,6 +25,9 @@ class Supplied(TransformerMixin):
     def transform(self, X):
         return super().transform(X, sensitive_features=attribute(X))
 
+    def predict(self, X):
+        return super().predict(X, sensitive_features=attribute(X))
+
     def score(self, X, y=None):
         return super().score(X, sensitive_features=attribute(X))
 

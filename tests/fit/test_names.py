@@ -29,7 +29,7 @@ METHODS = [FairAA.transform, FairAA.score, audit]
 
 @pytest.fixture(scope="module")
 def model():
-    return FairAA(3, **FAST).fit(FRAME, sensitive_features=SEX)
+    return FairAA(3, equalize="means", **FAST).fit(FRAME, sensitive_features=SEX)
 
 
 @pytest.mark.parametrize("labels", [["fairaa0", "fairaa1", "fairaa2"], [0, 1, 2]])
@@ -60,7 +60,8 @@ def test_mixtures_with_other_labels_are_taken_by_position_with_a_warning(model):
 @pytest.mark.parametrize("labels", [list("abc"), [1990, 2000, 2010], ["a", 1, 2.5]])
 def test_reordered_or_renamed_columns_are_refused(method, labels, tmp_path):
     frame = pd.DataFrame(X, columns=labels).assign(sex=Z)
-    FairAA(2, **FAST).fit(frame, sensitive_features="sex").save(tmp_path / "model.zarr")
+    model = FairAA(2, equalize="means", **FAST).fit(frame, sensitive_features="sex")
+    model.save(tmp_path / "model.zarr")
     model = load(tmp_path / "model.zarr")
     assert_allclose(model.transform(frame), model.coefficients_, atol=1e-9)
     if labels == list("abc"):  # names that are all text are looked up

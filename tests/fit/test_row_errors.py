@@ -17,10 +17,13 @@ from tests.oracles import mixture
 
 X, Z = mixture(400, 4, groups=2)
 QUICK = {"n_init": 1, "random_state": 0, "keep_errors": True}
+MEANS = {"equalize": "means"}
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-@pytest.mark.parametrize("params", [{}, {"max_leak": 0.2}, {"missing": "ignore"}, {"trim": 0.05}])
+@pytest.mark.parametrize(
+    "params", [{}, {"max_leak": 0.2}, MEANS | {"missing": "ignore"}, MEANS | {"trim": 0.05}]
+)
 def test_errors_are_the_residuals_and_add_up_to_the_rss(params, lazy, tmp_path):
     x, w = X.copy(), np.random.default_rng(0).integers(1, 4, len(X))
     x[::7, 1] = np.nan if "missing" in params else x[::7, 1]

@@ -88,12 +88,12 @@ def test_a_trim_that_is_no_small_share_is_refused(trim):
 def test_an_archetype_of_one_wild_row_is_warned_of_by_that_row():
     X = np.random.default_rng(0).random((2000, 3))
     X[17, 1] = 500
-    with pytest.warns(DataWarning, match=r"makes up only 0\.\d+% .* of rows? 17\b.*--trim"):
+    with pytest.warns(DataWarning, match=r"makes up only 0\.\d+% .* of rows? 17\b.*`trim="):
         AA(3, **FAST).fit(X)
 
 
 def test_an_archetype_of_a_rare_category_is_warned_of_by_that_category():
     frame = pd.DataFrame(np.random.default_rng(0).random((2000, 2)), columns=["age", "pay"])
     frame["job=pilot"] = np.arange(2000) < 4
-    with pytest.warns(DataWarning, match=r"job=pilot, which is 0\.20% of rows.*--scale auto"):
+    with pytest.warns(DataWarning, match=r"job=pilot, which is 0\.20% of rows.*`scale='auto'`"):
         AA(4, standardize=True, **FAST).fit(frame)

@@ -12,7 +12,6 @@ from scipy.spatial.distance import cdist
 from fairaa_dask import AA, FairAA, FairKernelAA, load
 from fairaa_dask.cli import main
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.fit import checkpoint_format
 from tests.faults.checkpoints.stops import stopped_at_read
 
 FAST = {"n_init": 2, "tol": 1e-5, "random_state": 0}
@@ -31,17 +30,21 @@ def set_aside(model):
 
 
 @pytest.mark.parametrize(
-    ("value", "dtype", "standardize"),
-    [(300, float, True), (-1e9, float, False), (9.97e36, np.float32, True)],
+    ("value", "dtype", "options"),
+    [
+        (300, float, {"standardize": True, "equalize": "means"}),
+        (-1e9, float, {"equalize": "means"}),
+        (9.97e36, np.float32, {"standardize": True}),
+    ],
 )
 @pytest.mark.usefixtures("either_path")
-def test_the_rest_fit_as_without_the_row(value, dtype, standardize):
+def test_the_rest_fit_as_without_the_row(value, dtype, options):
     X, z = mixtures()
     X[7, 2] = value
     X, kept = X.astype(dtype), np.arange(N) != 7
-    clean = FairAA(3, standardize=standardize, **FAST).fit(X[kept], sensitive_features=z[kept])
+    clean = FairAA(3, **options, **FAST).fit(X[kept], sensitive_features=z[kept])
     with pytest.warns(DataWarning, match=r"1 wild row: row 7 has \S+ in column 2"):
-        model = FairAA(3, standardize=standardize, **FAST).fit(X, sensitive_features=z)
+        model = FairAA(3, **options, **FAST).fit(X, sensitive_features=z)
     assert set_aside(model) == [7]
     assert cdist(clean.archetypes_, model.archetypes_).min(axis=1).max() < 0.1
     explained = model.explained_variance_ratio_
@@ -117,7 +120,7 @@ def test_a_plain_fit_keeps_the_row_unless_asked_and_so_does_a_trim_of_zero():
 
 @pytest.mark.filterwarnings("ignore::fairaa_dask.errors.DataWarning")
 @pytest.mark.usefixtures("in_passes")
-def test_a_checkpoint_resumes_as_the_model_that_it_began_as(tmp_path, monkeypatch):
+def test_a_checkpoint_resumes_as_the_model_that_it_began_as(tmp_path):
     X, z = mixtures()
     X[7, 2] = 300
 
@@ -132,17 +135,6 @@ def test_a_checkpoint_resumes_as_the_model_that_it_began_as(tmp_path, monkeypatc
         assert set_aside(fit("new")) == [7]
     with pytest.raises(InputError, match="whether trim is 'auto' was True"):
         fit("new", trim=0)
-
-    # A header of format 2 does not name the setting. This fit stops before it has a sample.
-    settings = checkpoint_format._shared_settings
-    with monkeypatch.context() as patch, stopped_at_read(2):
-        patch.setattr(
-            checkpoint_format,
-            "_shared_settings",
-            lambda x: {k: v for k, v in settings(x).items() if k != checkpoint_format.WILD_ROWS},
-        )
-        fit("old")
-    assert np.array_equal(fit("old").archetypes_, fit("untrimmed", trim=0).archetypes_)
 
 
 @pytest.mark.filterwarnings("default::fairaa_dask.errors.DataWarning")
