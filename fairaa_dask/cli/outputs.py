@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.inputs.annotated.matrix_market import is_matrix_market
+from fairaa_dask.inputs.annotated.plink import is_plink
 from fairaa_dask.inputs.encoder import fold
 from fairaa_dask.inputs.tables.files import find_files, has_table_name, is_table
 from fairaa_dask.records.grid import feature_names, read_grid
@@ -46,12 +48,12 @@ def check_places(
                 "changed. Choose another place."
             )
     for given in inputs:
-        if has_table_name(out) and is_table(given) and _lies_in(out, given):
+        if has_table_name(out) and _is_table(given) and _lies_in(out, given):
             raise InputError(
                 f"--out {out} lies in the input {given}, and would be read as one of its tables "
                 "next time. Choose another place."
             )
-        if has_table_name(out) and not is_table(given) and _is_fitted_table(out, given):
+        if has_table_name(out) and not _is_table(given) and _is_fitted_table(out, given):
             raise InputError(
                 f"{flag} {out} exists, with the name or the columns of the table that {given} was "
                 "made from. That is never replaced: choose another place, or remove it first."
@@ -106,10 +108,14 @@ def own_notes(out: str, checkpoint: str | None) -> Mapping[str, Any] | None:
     return notes if isinstance(notes, dict) and notes.get("checkpoint") == header.id else None
 
 
+def _is_table(path: str) -> bool:
+    return is_table(path) and not (is_matrix_market(path) or is_plink(path))
+
+
 def _sources(inputs: Sequence[str]) -> Iterator[str]:
     """Yield the stores and the files that the inputs stand for."""
     for given in inputs:
-        yield from map(str, find_files([given])[0]) if is_table(given) else [given]
+        yield from map(str, find_files([given])[0]) if _is_table(given) else [given]
 
 
 def _is_fitted_table(out: str, store: str) -> bool:

@@ -18,11 +18,11 @@ from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.interpretation.associations import CAVEAT, array_name, named_as
-from fairaa_dask.interpretation.enrichment import false_discovery_rates, p_values
 from fairaa_dask.interpretation.fitted_rows import Paired, paired_with
 from fairaa_dask.interpretation.matching import Match
 from fairaa_dask.interpretation.variables import in_given_order, variables_of
 from fairaa_dask.passes.associations import JointMoments, joint_moments
+from fairaa_dask.passes.enrichment import false_discovery_rates, p_values
 from fairaa_dask.progress import Progress
 
 _IN_THE_DATAS_UNITS = ("mean", "overall")

@@ -14,8 +14,9 @@ from fairaa_dask.execution.preflight import check_cluster
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of, new_data
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.times import holds_times, time_labels
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelMap
-from fairaa_dask.passes.identities import identity_at
+from fairaa_dask.passes.identities import first_times, identity_at
 from fairaa_dask.passes.nearest import Neighbours, NeighboursScan
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.names import NAME
@@ -85,6 +86,15 @@ def nearest_rows(result: FitResult, data: Data, n: int) -> pd.DataFrame:
     frame = _frame(result, data, found)
     frame.attrs["note"] = _note(result, found)
     return frame
+
+
+def nearest_times(data: Data, found: pd.DataFrame) -> dict[str, list[str]]:
+    """Write the columns of `nearest_rows` that hold times, at the data's own resolution."""
+    return {
+        name: time_labels(found[name].to_numpy(), first_times(array, data.identity_attrs[name]))
+        for name, array in data.identities.items()
+        if name in found and holds_times(found[name].to_numpy())
+    }
 
 
 def _frame(result: FitResult, data: Data, found: Neighbours) -> pd.DataFrame:

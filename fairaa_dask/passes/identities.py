@@ -9,6 +9,7 @@ import xarray as xr
 from fairaa_dask.execution.graphs import compute
 from fairaa_dask.inputs.arrays import MemoryArray, RowArray, SlicedArray
 from fairaa_dask.inputs.labels import kept_attrs, with_times
+from fairaa_dask.inputs.times import FIRST_TIMES
 
 
 def identity_at(array: RowArray, attrs: Mapping[str, Any], rows: np.ndarray) -> np.ndarray:
@@ -21,3 +22,8 @@ def identity_at(array: RowArray, attrs: Mapping[str, Any], rows: np.ndarray) -> 
         values = compute({"values": array.to_dask()[rows]}, on_driver=array.on_driver)["values"]
     values = values.astype(object) if values.dtype.kind == "T" else values
     return with_times(xr.Variable("row", values, kept_attrs(attrs))).values
+
+
+def first_times(array: RowArray, attrs: Mapping[str, Any]) -> np.ndarray:
+    """Read enough of an (n,) array of times to show their resolution."""
+    return identity_at(array, attrs, np.arange(min(FIRST_TIMES, *array.shape)))

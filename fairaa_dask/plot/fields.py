@@ -14,12 +14,16 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.descriptions.members import described_by_members
 from fairaa_dask.fit.descriptions.numbers import share_text
+from fairaa_dask.inputs.times import holds_times, time_labels
 from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.plot import style
 from fairaa_dask.plot.colours import archetype_colour
 from fairaa_dask.plot.layout import Heading, subplots
 from fairaa_dask.plot.style import Canvas, styled
 from fairaa_dask.plot.view import EASTWARD, USAGE, View
+
+_TIME_TICKS = 3
+"""The dates that fit along a panel."""
 
 
 def maps(
@@ -195,6 +199,12 @@ def _map(ax: Axes, values: xr.DataArray, norm: Normalize, colours: str) -> Any:
 def _name_axes(axes: np.ndarray, values: xr.DataArray, *, shared: bool) -> None:
     """Name the dimensions. Where the axes are `shared`, only the outer panels label their ticks."""
     across, up = (style.label(dim) for dim in (values.dims[-1], values.dims[1]))
+    for axis, dim in zip(("xaxis", "yaxis"), values.dims[:0:-1], strict=False):
+        if holds_times(times := values[dim].values):  # they are drawn at their positions
+            places = np.arange(0, len(times), -(-len(times) // _TIME_TICKS))
+            labels = [text.replace(" ", "\n") for text in time_labels(times[places], times)]
+            for panel in axes:
+                getattr(panel, axis).set_ticks(places, labels)
     if not shared:
         axes[-1].set_xlabel(across, size=8.5)
         axes[0].set_ylabel(up if values.ndim == 3 else "", size=8.5)
@@ -211,7 +221,10 @@ def field_name(values: xr.DataArray) -> str:
     """Name a field, with what was selected of it."""
     text = style.label(values.attrs.get("long_name", values.name), 50)
     for name, coord in values.coords.items():
-        text += f" at {style.label(name)} = {style.label(coord.values)}" * (coord.ndim == 0)
+        if coord.ndim == 0:
+            value = coord.values.reshape(1)
+            shown = time_labels(value)[0] if holds_times(value) else coord.values
+            text += f" at {style.label(name)} = {style.label(shown)}"
     return text
 
 

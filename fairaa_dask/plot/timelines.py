@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import cftime
 import matplotlib.dates
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.times import time_labels
 from fairaa_dask.plot import means, style
 from fairaa_dask.plot.colours import archetype_colour
 from fairaa_dask.plot.coordinates import ROW, Batch, Coordinate, coordinate_of, coordinates
@@ -20,6 +20,9 @@ from fairaa_dask.plot.view import View
 
 _MOST_POINTS = 1000
 """About one for each column of pixels. More would only fill the picture with ink."""
+
+_TICKS = 5
+"""The most ticks that are labelled with whole dates."""
 
 _PITCH = 1.55
 """The distance between two archetypes' strips, in strip heights. The excess holds a heading."""
@@ -130,6 +133,8 @@ def _on_axis(ax: Axes, axis: Coordinate, numbers: np.ndarray) -> np.ndarray:
         locator = matplotlib.dates.AutoDateLocator(minticks=3, maxticks=8)
         ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(locator))
+        if len(values) <= _TICKS:  # other ticks would fall between the data's own times
+            _tick_own_times(ax, values, values)
     elif values.dtype.kind == "O":
         return _on_calendar(ax, values)
     else:
@@ -143,17 +148,20 @@ def _on_axis(ax: Axes, axis: Coordinate, numbers: np.ndarray) -> np.ndarray:
 def _on_calendar(ax: Axes, times: np.ndarray) -> np.ndarray:
     """Place times of a calendar that Matplotlib lacks, such as one of 360 days, as years."""
     years, calendar = xr.DataArray(times).dt.decimal_year.values, times[0].calendar
-
-    def date(place: float, _: float) -> str:
-        start, end = (cftime.datetime(int(place) + i, 1, 1, calendar=calendar) for i in (0, 1))
-        time = start + (end - start) * (place % 1)
-        return time.strftime("%Y-%m-%d" + "\n%H:%M" * bool(np.ptp(years) < 0.02))
-
-    several_years = bool(np.ptp(years) >= 3)
-    ax.xaxis.set_major_locator(MaxNLocator("auto" if several_years else 3, integer=several_years))
-    ax.xaxis.set_major_formatter("{x:.0f}" if several_years else date)
+    if several_years := bool(np.ptp(years) >= 3):
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        ax.xaxis.set_major_formatter("{x:.0f}")
+    else:
+        _tick_own_times(ax, years, times)
     ax.set_xlabel(f"{'year' if several_years else 'date'} ({calendar.replace('_', '-')} calendar)")
     return years
+
+
+def _tick_own_times(ax: Axes, places: np.ndarray, times: np.ndarray) -> None:
+    """Put ticks at a few of the data's times, and label them at its resolution."""
+    step = -(-len(times) // _TICKS)
+    labels = [text.replace(" ", "\n").split(".")[0] for text in time_labels(times[::step], times)]
+    ax.set_xticks(places[::step], labels)
 
 
 def _gaps(places: np.ndarray) -> np.ndarray:

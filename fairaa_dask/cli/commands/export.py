@@ -48,7 +48,10 @@ def show_withheld(withholding: "Withholding") -> None:
 @click.command(short_help="Write a result's mixtures, archetypes or segments as a table.")
 @click.argument("result")
 @click.option(
-    "--out", metavar="FILE", required=True, help="A .csv, .tsv, .parquet, .xlsx or .sav file."
+    "--out",
+    metavar="FILE",
+    required=True,
+    help="A .csv, .tsv, .parquet, .xlsx or .sav file, or .nc for a grid.",
 )
 @click.option(
     "--what",

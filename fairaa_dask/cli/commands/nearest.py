@@ -46,7 +46,7 @@ def nearest(
     """
     with quick_imports():
         from fairaa_dask.cli.outputs import check_places
-        from fairaa_dask.interpretation.nearest import for_distances, nearest_rows
+        from fairaa_dask.interpretation.nearest import for_distances, nearest_rows, nearest_times
         from fairaa_dask.loading import load_result
         from fairaa_dask.records.names import NAME
         from fairaa_dask.records.table_files import check_file, frame_table, write_tables
@@ -59,6 +59,7 @@ def nearest(
     model = reading_as_told(for_distances(load_result(result)), values)
     with connected(values), opened(values, model) as data:
         found = nearest_rows(model, data, n)
+        times = nearest_times(data, found)
 
     if out is not None:
         about = About(identity=model.identity, notes=(found.attrs["note"],))
@@ -67,7 +68,7 @@ def nearest(
         say(codec.as_json({**found.attrs, "nearest": found.to_dict("records"), "out": out}), out)
         return
     lines = []
-    for k, rows in found.drop(columns=NAME, errors="ignore").groupby("archetype"):
+    for k, rows in found.assign(**times).drop(columns=NAME, errors="ignore").groupby("archetype"):
         table = rows.to_string(
             columns=rows.columns[1:], index=False, formatters={"distance": "{:.4g}".format}
         )

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from fairaa_dask.inputs.times import holds_times, time_labels
+
 
 @dataclass(frozen=True, eq=False)
 class Field:
@@ -78,8 +80,8 @@ class Grid:
 
     def _position(self, dim: str, index: int) -> str:
         value = self.coords[dim].values[index] if dim in self.coords else index
-        if isinstance(value, np.datetime64):
-            return str(np.datetime_as_string(value, unit="auto"))
+        if dim in self.coords and holds_times(times := self.coords[dim].values):
+            return time_labels(times[[index]], times)[0]
         return f"{value:g}" if isinstance(value, np.floating) else str(value)
 
 

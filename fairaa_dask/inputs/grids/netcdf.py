@@ -60,10 +60,9 @@ def lazy_netcdf(file: Location, layout: Layout, beside: Sequence[str]) -> Iterat
             variables = {}
             for name, stored in _seen_from(groups, home, beside).items():
                 values = indexing.LazilyIndexedArray(_Named(stored, f"{name!r} in {file}"))
-                # The netCDF library also takes _Unsigned="True", and xarray does not.
-                attrs = {
-                    k: str(x).lower() if k == "_Unsigned" else x for k, x in stored.attrs.items()
-                }
+                attrs = dict(stored.attrs)
+                if "_Unsigned" in attrs:  # the netCDF library also takes "True", unlike xarray
+                    attrs["_Unsigned"] = str(attrs["_Unsigned"]).lower()
                 variables[name] = xr.Variable(stored.dims, values, attrs, stored.encoding)
             raw = xr.Dataset(variables, attrs=groups[home].attrs)
             decoded = xr.decode_cf(raw, decode_times=False)

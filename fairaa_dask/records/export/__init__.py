@@ -12,6 +12,7 @@ from fairaa_dask.errors import StoreError
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.labels import with_times
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
+from fairaa_dask.records.export.netcdf import archetypes_dataset, mixtures_dataset, write_netcdf
 from fairaa_dask.records.export.shuffling import content_keys, random_keys, shuffled
 from fairaa_dask.records.export.withholding import Withholding
 from fairaa_dask.records.grid import feature_names, flat_archetypes, read_grid
@@ -26,6 +27,7 @@ from fairaa_dask.records.table_files import (
     check_file,
     frame_table,
     table_of,
+    writable_path,
     write_tables,
     writer_of,
 )
@@ -58,6 +60,12 @@ def export(
     Without `what` these are the coefficients, beside which a workbook has the archetypes and the
     segments. `names` replace any that the store holds. `keep` is as for `Withholding.of`.
     """
+    if str(out).lower().endswith(".nc"):
+        path = writable_path(out, overwrite=overwrite)
+        stored = StoredResult(store, out, names, keep, work_dir)
+        dataset, rows = stored.on_its_grid(what)
+        write_netcdf(dataset, path)
+        return rows, stored.withholding
     check_file(out, overwrite=overwrite)
     stored = StoredResult(store, out, names, keep, work_dir)
     tables = TABLES[what or "coefficients"](stored)
@@ -125,6 +133,25 @@ class StoredResult:
         self._check_fit("members")
         withheld = Withholding.of(self.group, self.keep).arrays
         yield _members(self.record, _Rows(self.group, withheld), self.names)
+
+    def on_its_grid(self, what: str | None) -> tuple[xr.Dataset, int]:
+        """Return the maps and, unless `what` is "archetypes", the mixtures, with their count."""
+        if (grid := read_grid(self.record)) is None or what not in (None, "archetypes"):
+            raise StoreError(
+                "NetCDF takes the archetypes and the mixtures of a model that was fitted on a "
+                "grid. Export anything else as a table, such as a .csv file."
+            )
+        maps = archetypes_dataset(self.record, grid, self.names)
+        if what or not (rows := stored_rows(self.group)):
+            return maps, maps.sizes["archetype"]
+        self.withholding = Withholding.of(self.group, self.keep)
+        if self.withholding.shuffles:
+            raise StoreError(
+                "The order of the samples may tell their groups, and NetCDF would keep it. Export "
+                "a table, which is shuffled, or allow it with `keep_order`."
+            )
+        mixtures = mixtures_dataset(self.group, grid, self.withholding.arrays, maps.variables)
+        return maps.assign(mixtures), rows[COEFFICIENTS].shape[0]
 
     def _check_fit(self, what: str) -> None:
         if self.group.attrs[KIND] != RESULT:

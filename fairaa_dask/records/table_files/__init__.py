@@ -68,14 +68,19 @@ def writer_of(out: Location) -> Writer:
 
 def check_file(out: Location, *, overwrite: bool, rows: int = 0) -> Path:
     """Return the path of `out`, or raise if a table of that many `rows` cannot be written there."""
-    if is_url(resolve(out)):
-        raise InputError(f"Tables are written to local files only, and {resolve(out)} is a URL.")
-    path, writer = Path(resolve(out)), writer_of(out)
+    writer = writer_of(out)
     if writer.needs:
         required(*writer.needs, f"Writing {out}")
     if rows > writer.most_rows:
         raise InputError(f"{out} can hold {writer.most_rows:,} rows, not {rows:,}. {ADVICE}")
-    if path.exists() and not path.is_file():
+    return writable_path(out, overwrite=overwrite)
+
+
+def writable_path(out: Location, *, overwrite: bool) -> Path:
+    """Return the path of `out`, or raise if no file may be written there."""
+    if is_url(resolve(out)):
+        raise InputError(f"Exports are written to local files only, and {resolve(out)} is a URL.")
+    if (path := Path(resolve(out))).exists() and not path.is_file():
         raise StoreError(f"{out} exists and is not a file, so it is never replaced.")
     if path.exists() and not overwrite:
         raise StoreError(f"{out} exists already. Replace it with `overwrite=True`.")
