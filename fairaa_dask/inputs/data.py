@@ -232,8 +232,8 @@ class Decoder:
 
     dtype: np.dtype
     attributes: tuple[Attribute, ...]
-    labels: tuple[tuple[Any, ...] | None, ...]
-    floats: tuple[bool, ...]
+    forms: tuple[tuple[tuple[Any, ...] | None, bool], ...]
+    """The `labels` and `floats` of each attribute's column."""
     slab_rows: int
     row_keys: RowKeys | None
     log: tuple[int, ...]
@@ -248,33 +248,23 @@ class Decoder:
         With `sparse`, it keeps the slabs of sparse data sparse.
         """
         fitting = _SLAB_BYTES // (data.X.shape[1] * data.dtype.itemsize)
-        labels = tuple(column.labels for column in data.attributes)
-        floats = tuple(column.floats for column in data.attributes)
         rows = int(np.clip(fitting, _MIN_SLAB_ROWS, MAX_SLAB_ROWS))
-        return cls(
-            data.dtype,
-            attributes,
-            labels,
-            floats,
-            rows,
-            data.row_keys,
-            data.log,
-            data.na,
-            sparse and data.sparse,
-        )
+        forms = tuple((column.labels, column.floats) for column in data.attributes)
+        sparse = sparse and data.sparse
+        return cls(data.dtype, attributes, forms, rows, data.row_keys, data.log, data.na, sparse)
 
     def slabs(self, block: "Block") -> Iterator[Rows]:
         """Yield the block's rows, a slab at a time. A slab's X may be overwritten by the next."""
         z = np.empty((len(block), len(self.attributes)))
         for u, (attribute, piece) in enumerate(zip(self.attributes, block.attributes, strict=True)):
-            values = piece.whole()
-            if attribute.groups and not self.floats[u] and may_be_rounded(values):
+            values, (labels, floats) = piece.whole(), self.forms[u]
+            if attribute.groups and not floats and may_be_rounded(values):
                 raise InputError(
                     f"The attribute {attribute.name!r} has integer codes of 2**53 or more. They "
                     "became floats when missing values were masked, which may merge groups. Give "
                     "the groups smaller codes or text labels."
                 )
-            z[:, u] = encode(attribute, values, self.labels[u])
+            z[:, u] = encode(attribute, values, labels)
         w, keys = block.read_weights(), None
         if self.row_keys:
             keys = self.row_keys({x: block.identities[x].whole() for x in self.row_keys.attrs})

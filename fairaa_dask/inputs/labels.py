@@ -116,33 +116,34 @@ def with_times(variable: xr.Variable) -> xr.Variable:
 
 def index_variables(index: pd.Index) -> dict[str, xr.Variable]:
     """Return the levels of a frame's index, each (n,), unless it only counts the rows."""
-    if index.name is None and index.equals(pd.RangeIndex(len(index))):
-        return {}
-    found = {}
-    for place, name in enumerate(index.names):
-        default = "id" if index.nlevels == 1 else f"level_{place}"
-        values = index.get_level_values(place).to_numpy()
-        attrs = _UNNAMED_INDEX if list(index.names) == [None] else {}
-        found[default if name is None else str(name)] = xr.Variable("sample", values, attrs)
-    return found
+    if list(index.names) == [None]:
+        return (
+            {}
+            if _counts(index)
+            else {"id": xr.Variable("sample", index.to_numpy(), _UNNAMED_INDEX)}
+        )
+    names = (f"level_{j}" if name is None else str(name) for j, name in enumerate(index.names))
+    levels = (index.get_level_values(j).to_numpy() for j in range(index.nlevels))
+    return {name: xr.Variable("sample", x) for name, x in zip(names, levels, strict=True)}
 
 
-def row_names(index: pd.Index, ids: Mapping[str, Any]) -> dict[str, xr.Variable]:
+def _counts(index: pd.Index) -> bool:
+    return index.name is None and index.equals(pd.RangeIndex(len(index)))
+
+
+def row_names(index: pd.Index, ids: Mapping[Any, Any]) -> dict[str, xr.Variable]:
     """Return the columns of `ids`, each (n,), and the levels of a frame's index.
 
     Beside an ID, only a level with a name says more than where a row stood.
     """
-    if not ids:
-        return index_variables(index)
-    found = {name: xr.Variable("sample", column.to_numpy()) for name, column in ids.items()}
-    levels = {x: level for x, level in index_variables(index).items() if x in index.names}
-    return found | {name: level for name, level in levels.items() if name not in found}
+    found = {str(name): xr.Variable("sample", column.to_numpy()) for name, column in ids.items()}
+    levels = index_variables(index).items()
+    return found | {x: level for x, level in levels if not ids or x in {*index.names} - {*found}}
 
 
-def with_declared_ids(data: Data, ids: Sequence[str]) -> Data:
+def with_declared_ids(data: Data, ids: Sequence[Any]) -> Data:
     """Return `data` with just these identities marked as its ID, if it has them all."""
-    chosen = _identities_named(data, ids)
-    if None in chosen:
+    if not ids or None in (chosen := _identities_named(data, ids)):
         return data
     attrs = {}
     for name in data.identities:
@@ -151,19 +152,18 @@ def with_declared_ids(data: Data, ids: Sequence[str]) -> Data:
     return replace(data, identity_attrs=attrs)
 
 
-def check_ids(data: Data, ids: Sequence[str]) -> None:
+def check_ids(data: Data, ids: Sequence[Any]) -> None:
     """Refuse an ID that the data to fit do not have."""
-    for name, found in zip(ids, _identities_named(data, ids), strict=True):
-        if found is None:
-            raise InputError(
-                f"`id` names {name!r}, but X has no such column, index level or coordinate of its "
-                "rows, other than a sensitive attribute."
-            )
+    if None in (found := _identities_named(data, ids)):
+        raise InputError(
+            f"`id` names {ids[found.index(None)]!r}, but X has no such column, index level or "
+            "coordinate of its rows, other than a sensitive attribute."
+        )
 
 
-def _identities_named(data: Data, names: Sequence[str]) -> list[str | None]:
+def _identities_named(data: Data, ids: Sequence[Any]) -> list[str | None]:
     """Return the key in `data.identities` of each of a user's names, or None."""
-    attrs = data.identity_attrs
+    attrs, names = data.identity_attrs, list(map(str, ids))
     known = {fold(x): x for x in data.identities if not is_unnamed_index(attrs.get(x, {}))}
     return [known.get(fold(identity_name(name, names))) for name in names]
 
@@ -217,8 +217,7 @@ def check_along(index: pd.Index, what: str, dataset: xr.Dataset, dims: Sequence[
 
     An index that only counts says nothing about the order.
     """
-    counting = index.name is None and index.equals(pd.RangeIndex(len(index)))
-    if not counting and index.nlevels == len(dims) and all(dim in dataset.indexes for dim in dims):
+    if not _counts(index) and index.nlevels == len(dims) and set(dims) <= set(dataset.indexes):
         own = [dataset.indexes[dim] for dim in dims]
         check_indexes({"X": pd.MultiIndex.from_product(own) if own[1:] else own[0], what: index})
 

@@ -4,9 +4,11 @@ Any release may change them, and most would then fail silently: a lost chunk wou
 unnoticed. tests/inputs/test_private_apis.py therefore has a test for each.
 """
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
+import dask
 import dask.array as da
 import xarray as xr
 import zarr
@@ -24,6 +26,42 @@ def same_partitions(frame: Any, other: Any) -> bool:
     )
     aligned = theirs <= ours and are_co_aligned(frame.expr, other.expr)
     return bool(aligned and frame.npartitions == other.npartitions)
+
+
+def shuffles_in(values: Any) -> dict[Any, bool]:
+    """Find the shuffles of frames that computing `values` would run, by what their tasks call.
+
+    Each is True if it goes through local files, from which rows arrive in no fixed order.
+    """
+    if not dask.is_dask_collection(values) or "dask.dataframe" not in sys.modules:
+        return {}
+    from dask.dataframe.dask_expr._shuffle import SimpleShuffle
+    from dask.dataframe.multi import _concat_wrapper as broadcast_join
+    from dask.dataframe.shuffle import collect
+    from distributed.shuffle._merge import merge_unpack
+    from distributed.shuffle._shuffle import shuffle_unpack
+
+    exchanges = collect, SimpleShuffle._shuffle_group, broadcast_join, shuffle_unpack, merge_unpack
+    graph = values.__dask_graph__()
+    layers = [x for x in getattr(graph, "layers", {}).values() if x.is_materialized()]
+    return {
+        key[0] if isinstance(key, tuple) else key: function is collect
+        for layer in (layers if hasattr(graph, "layers") else [graph])
+        for key, task in layer.items()
+        for function in _called(task)
+        if any(function is each for each in exchanges)
+    }
+
+
+def _called(task: Any) -> Iterator[Any]:
+    """Yield the function of a task, with those of the tasks that Dask has fused into it."""
+    if callable(task) and hasattr(task, "func"):
+        task = task.func, *task.args
+    if isinstance(task, tuple) and task and callable(task[0]):
+        yield task[0]
+        for part in task[1:]:
+            for inner in part.values() if isinstance(part, dict) else [part]:
+                yield from _called(inner)
 
 
 def is_in_memory(variable: xr.Variable) -> bool:

@@ -21,13 +21,10 @@ from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.arrays import DaskArray, LoadedPiece, MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import AttributeColumn, may_be_rounded
 from fairaa_dask.inputs.data import Data, numbers
-from fairaa_dask.inputs.no_data import SCALING, masked, packing_of
+from fairaa_dask.inputs.frames import as_pandas, is_dask_frame, is_frame
+from fairaa_dask.inputs.packing import SCALING, masked, packing_of
 from fairaa_dask.inputs.private_apis import is_in_memory, viewed_zarr, zarr_behind, zarr_sources
-from fairaa_dask.inputs.zarr_arrays import (
-    Handle,
-    ZarrArray,
-    has_regular_chunks,
-)
+from fairaa_dask.inputs.zarr_arrays import Handle, ZarrArray, has_regular_chunks
 from fairaa_dask.settings import setting
 
 CHUNKS_A_BLOCK = 4
@@ -66,7 +63,7 @@ def in_memory(values: Any) -> np.ndarray:
 
 def weight_array(given: Any, n: int) -> RowArray | None:
     """Return row weights of shape (n,), from such an array or from one number for all rows."""
-    if given is None:
+    if (given := as_pandas(given)) is None:
         return None
     if isinstance(given, pd.Series) and pd.api.types.is_numeric_dtype(given.dtype):
         given = given.to_numpy(np.float64, na_value=np.nan)
@@ -85,13 +82,13 @@ def as_list(given: Any) -> list[Any]:
 
 def named_attributes(given: Any) -> list[tuple[str, Any]]:
     """Return each attribute's name and (n,) values, from any form of `sensitive_features`."""
-    if given is None:
+    if (given := as_pandas(given)) is None:
         return []
-    if isinstance(given, pd.DataFrame | Mapping):
-        return [(str(name), values) for name, values in given.items()]
+    if is_frame(given) or isinstance(given, Mapping):
+        return [(str(name), as_pandas(values)) for name, values in given.items()]
     if isinstance(given, list | tuple):
         if len(given) and all(getattr(column, "shape", ()) for column in given):
-            return [(name_of(column, f"z{u}"), column) for u, column in enumerate(given)]
+            return [(name_of(x, f"z{u}"), x) for u, x in enumerate(map(as_pandas, given))]
         given = np.array(given, dtype=object)  # NumPy would turn a mixture of types into text
     if isinstance(given, zarr.Array) and given.ndim == 2:
         return [(f"z{u}", column) for u, column in enumerate(columns_of(ZarrArray(given)))]
@@ -113,15 +110,13 @@ def attribute_column(name: str, values: Any) -> AttributeColumn:
         return AttributeColumn(name, array, floats)
     if not floats and may_be_rounded(array.values):  # `Decoder` refuses these as groups
         return AttributeColumn(name, MemoryArray(array.values.copy()), floats)
-    plain = array.values.astype(object) if array.dtype.kind in "STU" else array.values
-    series = pd.Series(plain.astype(plain.dtype.newbyteorder("=")))
-    if array.dtype.kind == "f" and not floats:
-        series = series.astype("Int64")
-    elif array.dtype.kind in "iu" and np.ma.isMaskedArray(plain):
-        exact = pd.Series(plain.data.astype(plain.dtype.newbyteorder("="))).convert_dtypes()
-        series = exact.mask(np.ma.getmaskarray(plain))
-    elif array.dtype.kind == "b" and np.ma.isMaskedArray(plain):
-        series = series.convert_dtypes()
+    plain = np.ma.getdata(array.values)
+    series = pd.Series(
+        plain.astype(object if plain.dtype.kind in "STU" else plain.dtype.newbyteorder("="))
+    )
+    if not floats and plain.dtype.kind in "biuf":
+        series = series.convert_dtypes()  # whole numbers then stay exact beside a gap
+    series = series.mask(np.ma.getmaskarray(array.values))
     return _column_in_memory(name, series if floats else series.infer_objects())
 
 
@@ -190,8 +185,8 @@ def name_of(values: Any, default: str) -> str:
     """Return the name that a Zarr array, a series or a DataArray carries, or else `default`."""
     if isinstance(values, zarr.Array):
         return values.basename or default
-    named = isinstance(values, pd.Series | xr.DataArray) and values.name not in (None, "")
-    return str(values.name) if named else default
+    has_name = isinstance(values, pd.Series | xr.DataArray) or is_dask_frame(values)
+    return str(values.name) if has_name and values.name not in (None, "") else default
 
 
 def _with_any_mask(values: Any) -> np.ndarray:
@@ -234,16 +229,12 @@ def _column_in_memory(name: str, values: pd.Series) -> AttributeColumn:
 
 def _behind(given: Any) -> Iterator[tuple[zarr.Array, bool]]:
     """Yield each Zarr array that `given` reads, and whether Dask ignores its packing."""
-    if isinstance(given, Mapping):
-        yield from _behind(list(given.values()))
-    elif isinstance(given, list | tuple):
-        for member in given:
+    given = given.variable if isinstance(given, xr.DataArray) else given
+    given = given.data if isinstance(given, xr.Variable) and given.chunks is not None else given
+    if isinstance(given, Mapping | list | tuple):
+        for member in given.values() if isinstance(given, Mapping) else given:
             if not isinstance(member, str | int | float):  # a list of plain values may be long
                 yield from _behind(member)
-    elif isinstance(given, xr.DataArray):
-        yield from _behind(given.variable)
-    elif isinstance(given, xr.Variable) and given.chunks is not None:
-        yield from _behind(given.data)
     elif isinstance(given, da.Array):
         yield from zarr_sources(given)
     elif isinstance(given, xr.Variable | zarr.Array) and (array := zarr_behind(given)) is not None:

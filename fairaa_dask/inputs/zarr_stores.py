@@ -12,11 +12,11 @@ from zarr.errors import ContainsArrayError
 from zarr.storage import ZipStore
 
 from fairaa_dask.errors import InputError, StoreError
-from fairaa_dask.inputs.adapters import checked
 from fairaa_dask.inputs.attributes import AttributeColumn
 from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.encoder import DECLARED_ID, ROW_NUMBERS
 from fairaa_dask.inputs.labels import identity_name, kept_attrs
+from fairaa_dask.inputs.matrices import checked
 from fairaa_dask.inputs.values import attribute_column, columns_of, dimensions, with_sources
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.storage.format import KIND, checked_complete, reading, with_own_attributes

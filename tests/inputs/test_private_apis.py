@@ -1,9 +1,9 @@
 """The undocumented names of Dask, xarray and Zarr on which the adapters rely still mean the same.
 
-A failure here after an upgrade is mended in fairaa_dask/inputs/private_apis.py, or for shuffles in
-fairaa_dask/inputs/frames/order.py.
+A failure here after an upgrade is mended in fairaa_dask/inputs/private_apis.py.
 """
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -13,7 +13,6 @@ import xarray as xr
 import zarr
 
 from fairaa_dask.inputs import private_apis as apis
-from fairaa_dask.inputs.frames.order import order_varies, shuffles_in
 
 
 @pytest.fixture
@@ -28,17 +27,22 @@ def stored(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["disk", "tasks", "p2p"])
-def test_a_shuffle_shows_in_the_names_of_tasks(frame, method):
-    found = shuffles_in(frame.shuffle("key", shuffle_method=method).to_dask_array())
-    assert found
-    assert order_varies(found) == (method == "disk")
-    assert not shuffles_in(frame + 1)
+def test_a_shuffle_shows_in_what_tasks_call(frame, method):
+    array = frame.shuffle("key", shuffle_method=method).to_dask_array() + 1
+    for values in (array, *dask.optimize(array)):
+        assert set(apis.shuffles_in(values).values()) == {method == "disk"}
+
+
+def test_no_name_makes_a_shuffle(frame):
+    assert not apis.shuffles_in(frame.set_index("x", sorted=True) - frame.key.mean())
+    assert not apis.shuffles_in(da.from_array(np.ones(4), 2, name="shuffle-transfer-1"))
 
 
 @pytest.mark.parametrize(("method", "broadcast"), [("p2p", False), ("tasks", True)])
-def test_a_join_shows_in_the_names_of_tasks(frame, method, broadcast):
+def test_a_join_shows_in_what_tasks_call(frame, method, broadcast):
     other = frame.repartition(npartitions=2)
-    assert shuffles_in(frame.merge(other, on="key", shuffle_method=method, broadcast=broadcast))
+    joined = frame.merge(other, on="key", shuffle_method=method, broadcast=broadcast)
+    assert apis.shuffles_in(joined)
 
 
 def test_a_column_shares_the_partitions_of_its_own_frame_only(frame):

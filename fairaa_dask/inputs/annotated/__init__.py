@@ -17,14 +17,11 @@ from fairaa_dask.inputs.annotated.matrices import SparseArray, matrix_rows
 from fairaa_dask.inputs.arrays import MemoryArray, RowArray
 from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.encoder import DECLARED_ID
-from fairaa_dask.inputs.feature_weights import table_weights
 from fairaa_dask.inputs.grids.labelled import Layout
 from fairaa_dask.inputs.labels import index_variables, with_identities
+from fairaa_dask.inputs.matrices import matrix_data
 from fairaa_dask.inputs.values import (
-    attribute_column,
-    named_attributes,
     row_array,
-    weight_array,
     with_sources,
 )
 
@@ -86,7 +83,7 @@ def annotated_data(source: Annotated, sensitive: Any, weights: Any, layout: Layo
         raise InputError("`sample_dims` is for grids, not for AnnData, 10x or PLINK files.")
     names, n = _obs_columns(source, sensitive), source.obs.index.shape[0]
     provenance = Provenance.named(names, weights)
-    z = {name: obs_column(source, name) for name in names} or frames.as_pandas(sensitive)
+    z = {name: obs_column(source, name) for name in names} or sensitive
     if isinstance(weights, str):
         weights = obs_column(source, *_obs_columns(source, weights))
 
@@ -99,19 +96,15 @@ def annotated_data(source: Annotated, sensitive: Any, weights: Any, layout: Layo
         raise InputError(f"{key} must have {n:,} rows and two axes, not {whole.shape}.")
     X, features = _first_columns(whole, key, layout.n_components), _names(labels, key, whole)
     features = features and features[: X.shape[1]]
-    data = Data(
-        X,
-        tuple(attribute_column(name, frames.as_pandas(x)) for name, x in named_attributes(z)),
-        weight_array(frames.as_pandas(weights), n),
-        features,
-        feature_weights=table_weights(layout.feature_weights, features, X.shape[1]),
+    data = matrix_data(X, z, weights, layout.feature_weights, features)
+    data = replace(
+        data,
         provenance=provenance,
         mask_empty_columns=source.has_missing_calls,
         has_missing_calls=source.has_missing_calls,
-        sources=whole.parts if isinstance(whole, SparseArray) else (),
+        sources=(*data.sources, *(whole.parts if isinstance(whole, SparseArray) else ())),
     )
-    data = with_sources(data, matrix, z, weights, layout.feature_weights)
-    return _with_row_names(data, source.obs)
+    return _with_row_names(with_sources(data, matrix), source.obs)
 
 
 def obs_column(source: Annotated, name: str) -> pd.Series:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from fairaa_dask.errors import InputError, option
 from fairaa_dask.inputs.attributes import Label
-from fairaa_dask.inputs.encoder import fold
+from fairaa_dask.inputs.encoder import fold, words_in
 from fairaa_dask.limits import MAX_GROUPS
 
 KINDS = ("auto", "groups", "continuous")
@@ -121,7 +121,7 @@ def _named_as_quantity(name: str) -> bool | None:
 
     The last known word decides, as in donor_age and age_group, but not one after a preposition.
     """
-    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    words = words_in(re.sub(r"[\d#]", " ", name))
     if words[1:] and words[0] in ("n", "num", "number"):
         return True
     ends = (

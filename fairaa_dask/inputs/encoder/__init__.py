@@ -230,6 +230,11 @@ def column_marker(marker: str) -> tuple[str, str] | None:
     return (column, value) if equals and re.search(r"[\w*]", column) else None
 
 
+def words_in(name: str) -> list[str]:
+    """Split a name into words in lower case, so that customerID and customer_id are alike."""
+    return re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
 def tidy(name: str) -> str:
     """Return a name without invisible differences, such as doubled spaces."""
     return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())

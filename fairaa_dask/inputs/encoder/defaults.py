@@ -1,4 +1,4 @@
-"""What a column is taken for when the user does not say: an ID, categories, a code for no data.
+"""What a column is taken for when the user does not say: an ID, categories, a constant.
 
 Each rule errs towards leaving a column as it is, since a wrong guess is worse than none.
 """
@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fairaa_dask.inputs.encoder import ROUNDING
-from fairaa_dask.inputs.encoder.statistics import NumberStatistics, is_nines
+from fairaa_dask.inputs.encoder import ROUNDING, words_in
+from fairaa_dask.inputs.encoder.statistics import NumberStatistics
 from fairaa_dask.inputs.encoder.table import Table
 
 MAX_GUESSED_CATEGORIES = 100
@@ -39,14 +39,13 @@ _JUDGED_IDS = 200
 COUNTING_ROWS, _SKIPPING_ROWS = 10, 30
 """The fewest rows that make a sequence if it has no holes, and if it has. A sorted count of that
 many rows would repeat a value."""
-_OTHER_CODES = (-666, -777, -888, -999.25, -999.99, -7777, -8888, -9998, -32767, -32768, -(2**31))
 
 IdKind = Literal["named", "sequence", "repeated"]
 
 
 def id_kind(table: Table, name: str) -> IdKind | None:
     """Tell whether a column is an ID by its name, a sequence, or an ID whose values repeat."""
-    words = _words(name)
+    words = " ".join(words_in(name))
     is_named = bool(_ID_NAME.fullmatch(words)) or table.about(name).origin == "respondent ID"
     is_counter = bool(_COUNTER_NAME.fullmatch(words))
     has_name = is_named or is_counter or bool(_NUMBER_NAME.fullmatch(words))
@@ -88,40 +87,7 @@ def holds_categories(tables: Sequence[Table], name: str) -> bool:
 
 def seems_survey_weight(name: str) -> bool:
     """Tell whether a name is one that surveys give their weights, and not a body's weight."""
-    return bool(_WEIGHT_NAME.fullmatch(_words(name)))
-
-
-def no_data_codes(statistics: NumberStatistics, usable: np.ndarray) -> dict[int, float]:
-    """Find the negative value that means "no data" in each of the `usable`, (d,), columns.
-
-    A value is a code if it repeats, alone and far below many other values, and is conventional or
-    does so in several columns. It then counts wherever it cannot be a value, in later rows too.
-    """
-    lowest, highest = statistics.lowest, statistics.highest
-    with np.errstate(over="ignore"):
-        single = lowest.value.astype(np.float32)
-    values = np.where(is_nines(lowest.value), np.round(lowest.value, 1), lowest.value)
-    conventional = is_nines(lowest.value) | np.isin(single, np.array(_OTHER_CODES, "f4"))
-    has_next = usable & (values < -1) & (lowest.value < lowest.next) & np.isfinite(lowest.next)
-    mostly_zero = statistics.excess_zeros > 0
-    found: dict[int, float] = {}
-    for code in np.unique(values[has_next]).tolist():
-        holds = values == code
-        is_conventional = bool(conventional[holds].any())
-        low = np.where(holds, lowest.next, lowest.value)
-        with np.errstate(invalid="ignore", over="ignore"):
-            far = low - code > (highest - low) / 2
-        # Among zeros, a small negative amount is more likely a fee.
-        possible = usable & np.isfinite(low) & (~mostly_zero | (is_conventional and code < -99))
-        shows = possible & holds & statistics.many_valued
-        if is_conventional:
-            is_code = lowest.entries[shows & (far | ((low >= 0) & (code <= -99)))].sum() > 1
-        else:
-            is_code = (shows & far & (lowest.entries > 1)).sum() > 1
-        if is_code:
-            marked = np.flatnonzero(possible & (low > code) & (far | (low >= 0))).tolist()
-            found |= {place: code for place in marked if holds[place] or place not in found}
-    return found
+    return bool(_WEIGHT_NAME.fullmatch(" ".join(words_in(name))))
 
 
 def rounded_constants(statistics: NumberStatistics) -> np.ndarray:
@@ -129,10 +95,4 @@ def rounded_constants(statistics: NumberStatistics) -> np.ndarray:
     low, high = statistics.lowest.value, statistics.highest
     with np.errstate(invalid="ignore", over="ignore"):
         narrow = (low < high) & (high - low <= ROUNDING * np.abs(high))
-    return narrow & ~statistics.whole & ~statistics.many_valued
-
-
-def _words(name: str) -> str:
-    """Write a name as words in lower case, so that customerID and customer_id are alike."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    return " ".join(re.findall(r"[^\W_]+|#", spaced.casefold()))
+    return narrow & (statistics.fractions > 0) & ~statistics.many_valued

@@ -7,18 +7,15 @@ perhaps not as meant.
 import re
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from fairaa_dask.errors import option
 from fairaa_dask.inputs.encoder import Encoder
 from fairaa_dask.inputs.encoder.defaults import holds_categories, seems_survey_weight
 from fairaa_dask.inputs.encoder.entries.labels import label_key
 from fairaa_dask.inputs.encoder.plan import TEXT
 from fairaa_dask.inputs.encoder.scan import TableScan
-from fairaa_dask.inputs.encoder.statistics import is_nines
+from fairaa_dask.inputs.encoder.statistics import FEW_VALUES
 from fairaa_dask.inputs.encoder.table import Table
 from fairaa_dask.inputs.encoder.wording import counted, listed, marker_advice, shown
-from fairaa_dask.numerics.moments import stands_apart
 
 _WITH_UNIT = re.compile(r"[+-]?[0-9]+([.,][0-9]+\s?|\s)[^\s0-9]{1,8}|[0-9]+(cm|mm|m|kg|g|lbs?)")
 _MARKER_LIKE = re.compile(r"\?|--?|\.|na|n\.a|missing|-9+")
@@ -63,10 +60,10 @@ def column_hints(scan: TableScan, tables: Sequence[Table]) -> Iterator[str]:
     for words in dict.fromkeys(map(tuple, plan.ordinal.values())):
         names = [name for name, own in plan.ordinal.items() if tuple(own) == words]
         yield f"In {listed(names)}, {shown(words[0])} is 1 and {shown(words[-1])} is {len(words)}."
+    most = min(FEW_VALUES, scan.rows_kept / _ROWS_A_CODE)
+    columns = zip(plan.numeric, statistics.values, statistics.fractions, strict=True)
     codes = [
-        plan.numeric[place]
-        for place, values in statistics.few_values.items()
-        if statistics.whole[place] and 2 < len(values) <= scan.rows_kept / _ROWS_A_CODE
+        name for name, values, fractions in columns if 2 < len(values) <= most and not fractions
     ]
     if codes := [name for name in codes if name not in plan.ordinal]:
         yield (
@@ -102,19 +99,3 @@ def fit_warnings(scan: TableScan) -> Iterator[str]:
                 f"{name!r} is left out as text, but {counts.numbers:,} of its values are numbers. "
                 f"The first that is not is {shown(word.text)}. {marker_advice(word.text)}"
             )
-
-
-def suspect_codes(scan: TableScan) -> Iterator[str]:
-    """Warn of values such as 99999 that stand apart from the rest of their column."""
-    statistics, found = scan.statistics, dict[float, dict[str, int]]()
-    low, high = statistics.lowest, statistics.negated_highest
-    for sign, end, other in ((1, low, high), (-1, high, low)):
-        for j in np.flatnonzero(is_nines(sign * end.value) & np.isfinite(end.next)):
-            code, rest = sign * end.value[j], sorted([sign * end.next[j], -sign * other.value[j]])
-            if stands_apart(code, *rest) and scan.plan.numeric[j] not in scan.plan.as_is:
-                found.setdefault(round(code, 1), {})[scan.plan.numeric[j]] = int(end.entries[j])
-    for code, rows in found.items():
-        yield (
-            f"{code:.10g} looks like a code for a missing value, and is used as a number "
-            f"({sum(rows.values()):,} in {listed(rows, 5)}). If it is one, say `na=[{code:.10g}]`."
-        )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +13,17 @@ from fairaa_dask.inputs.encoder import Categorical
 from fairaa_dask.inputs.encoder.copies import AttributeCopies
 from fairaa_dask.inputs.encoder.entries import Entries
 from fairaa_dask.inputs.encoder.entries.labels import Coder, LabelCounts, label_like
-from fairaa_dask.inputs.encoder.entries.numbers import EntryCounts
+from fairaa_dask.inputs.encoder.entries.numbers import EntryCounts, Word
 from fairaa_dask.inputs.encoder.plan import Plan
 from fairaa_dask.inputs.encoder.statistics import NumberStatistics
 from fairaa_dask.inputs.encoder.table import Batch, Table
 from fairaa_dask.inputs.encoder.wording import listed, marker_advice, shown
 from fairaa_dask.limits import MAX_GROUPS
+
+_COUNTED = (
+    *("number_counts", "text_counts", "seen", "statistics", "missing", "coded", "first_missing"),
+    *("rows_by_table", "rows_read", "rows_with_gaps", "values_filled"),
+)
 
 
 @dataclass(frozen=True)
@@ -123,20 +129,8 @@ class TableScan:
 
     def merge(self, other: "TableScan") -> None:
         """Add what another scan by the same plan counted in later rows."""
-        for own, theirs in zip(self.number_counts, other.number_counts, strict=True):
-            own.merge(theirs)
-        for name, counts in self.text_counts.items():
-            counts.merge(other.text_counts[name])
-        for name, seen in self.seen.items():
-            seen.merge(other.seen[name])
-        self.statistics.merge(other.statistics)
-        self.missing += other.missing
-        self.coded += other.coded
-        self.rows_by_table += other.rows_by_table
-        self.first_missing = self.first_missing or other.first_missing
-        self.rows_read += other.rows_read
-        self.rows_with_gaps += other.rows_with_gaps
-        self.values_filled += other.values_filled
+        for name in _COUNTED:
+            setattr(self, name, _merged(getattr(self, name), getattr(other, name)))
 
     def _numbers(self, table: Table, batch: Batch) -> tuple[np.ndarray, bool]:
         """Return a batch's numbers, with NaN wherever there is none to use, and whether any is."""
@@ -152,11 +146,11 @@ class TableScan:
             values = self._written(table, place, strays, batch.start)
             np.copyto(numbers[:, place], values, "same_kind", ~np.isnan(values))
         for place, name in enumerate(self.numeric if table.spelling.na or plan.no_data else ()):
-            column, single = numbers[:, place], table.type_of(name) == "FLOAT"
+            column, dtype = numbers[:, place], "f4" if table.type_of(name) == "FLOAT" else "f8"
             if (codes := table.spelling.in_column(name).codes) and name not in plan.ordinal:
-                column[np.isin(column, np.array(codes, "f4" if single else "f8"))] = np.nan
+                column[np.isin(column, np.array(codes, dtype))] = np.nan
             if name in plan.no_data:
-                found = column == np.array(plan.no_data[name], "f4" if single else "f8")
+                found = column == np.array(plan.no_data[name], dtype)
                 column[found] = np.nan
                 self.coded[name] += int(found.sum())
         if has_gaps := not (is_finite if numbers is batch.numbers else _all_finite(numbers)):
@@ -230,6 +224,20 @@ class TableScan:
         kind = kind_of(self.plan.options.sensitive_kind, name)
         if seen.too_many and (kind == "groups" or not self.text_counts[name].numbers):
             raise too_many_labels(name, "groups")
+
+
+def _merged(first: Any, later: Any) -> Any:
+    """Join two counts: add up numbers, unite flags and sets, and keep what was found first."""
+    if isinstance(first, EntryCounts | LabelCounts | NumberStatistics):
+        vars(first).update(_merged(vars(first), vars(later)))
+        return first
+    if isinstance(first, list):
+        return list(map(_merged, first, later))
+    if type(first) is dict:
+        return {key: _merged(own, later[key]) for key, own in first.items()}
+    if first is None or isinstance(first, bool | str | Word):
+        return first or later
+    return first | later if isinstance(first, set) else first + later
 
 
 def _all_finite(numbers: np.ndarray) -> bool:

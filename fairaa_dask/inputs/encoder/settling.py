@@ -17,7 +17,8 @@ from fairaa_dask.inputs.encoder import (
     Encoder,
     Form,
 )
-from fairaa_dask.inputs.encoder.defaults import no_data_codes, rounded_constants
+from fairaa_dask.inputs.encoder.codes import no_data_codes
+from fairaa_dask.inputs.encoder.defaults import rounded_constants
 from fairaa_dask.inputs.encoder.entries.labels import label_like, typed_labels
 from fairaa_dask.inputs.encoder.plan import TEXT, Plan
 from fairaa_dask.inputs.encoder.scan import TableScan, too_many_labels
@@ -103,7 +104,7 @@ def check_rows(scan: TableScan) -> None:
 def check_numbers(scan: TableScan, tables: Sequence[Table]) -> None:
     """Refuse a numeric column that can be read in two ways."""
     seen = all(table.spelling.basis != "assumed" for table in tables)
-    whole = [*scan.statistics.whole, False]  # the weights come last
+    whole = [*(scan.statistics.fractions == 0), False]  # the weights come last
     for name, counts, is_whole in zip(scan.numeric, scan.number_counts, whole, strict=False):
         # Among fractions, 1,234 may be a slip for 1.234.
         counts.refuse_doubts(name, scan.plan.units.get(name, ""), trusted=seen and is_whole)
@@ -224,7 +225,7 @@ def _attribute(scan: TableScan, column: str | None, array: str) -> EncodedAttrib
     numeric = counted.numbers > counted.words
     if kind == "auto" and numeric:
         counted.refuse_words(column, "If it is a group, say `sensitive_kind='groups'`.")
-    floats = numeric and not seen.all_integers
+    floats = numeric and seen.has_other_than_integers
     example = 0.0 if floats else next(iter(typed_labels(seen.rows)), "")
     counts: Counter[Label] = Counter()
     for text, rows in seen.rows.items():

@@ -55,24 +55,18 @@ def is_nines(values: np.ndarray) -> np.ndarray:
     return np.isin(values, NINES) | np.isin(values, NINES.astype(np.float32))
 
 
-def _distinct(column: np.ndarray) -> set[float]:
-    """Return the different values of a column, (rows,), or enough to show that they are many."""
-    values = pd.unique(column)
-    return set(values[~np.isnan(values)][: FEW_VALUES + 1].tolist())
-
-
 class NumberStatistics:
     """Figures on the d numeric features, each of shape (d,). NaN is left out."""
 
     def __init__(self, width: int) -> None:
         self.sums, self.weight = np.zeros(width), np.zeros(width)
         self.lowest, self.negated_highest = Lowest.none(width), Lowest.none(width)
-        self.whole = np.ones(width, bool)
-        """Whether all the sampled values are whole."""
+        self.fractions = np.zeros(width)
+        """The sampled values that are not whole."""
         self.excess_zeros = np.zeros(width)
         """The sampled zeros, less the other sampled values."""
-        self.few_values: dict[int, set[float]] = {place: set() for place in range(width)}
-        """The values of each column in which they are few."""
+        self.values: list[set[float]] = [set() for _ in range(width)]
+        """The different values, or enough of them to show that they are many."""
 
     def add(self, rows: np.ndarray, weights: np.ndarray, has_gaps: bool) -> None:
         """Take in `rows`, of shape (rows, d), with `weights` of shape (rows,)."""
@@ -84,26 +78,14 @@ class NumberStatistics:
         self.negated_highest += Lowest.of(rows, negated=True)
         sample = rows[:: max(1, len(rows) // _SAMPLED_ROWS)]
         present = ~np.isnan(sample)
-        self.whole &= ((sample == np.round(sample)) | ~present).all(axis=0)
+        self.fractions += ((sample != np.round(sample)) & present).sum(axis=0)
         self.excess_zeros += 2 * (sample == 0).sum(axis=0) - present.sum(axis=0)
-        self._add_values({j: _distinct(sample[:, j]) for j in self.few_values})
         # The sample may miss the rare values of a wide range, as in a column of mostly zeros.
         wide = self.highest - self.lowest.value >= FEW_VALUES
-        self._add_values({j: _distinct(rows[:, j]) if wide[j] else set() for j in self.few_values})
-
-    def merge(self, other: "NumberStatistics") -> None:
-        """Add the figures of later rows."""
-        self.sums += other.sums
-        self.weight += other.weight
-        self.lowest += other.lowest
-        self.negated_highest += other.negated_highest
-        self.whole &= other.whole
-        self.excess_zeros += other.excess_zeros
-        self._add_values(other.few_values)
-
-    def _add_values(self, found: dict[int, set[float]]) -> None:
-        both = {j: own | found[j] for j, own in self.few_values.items() if j in found}
-        self.few_values = {j: values for j, values in both.items() if len(values) <= FEW_VALUES}
+        for some, wanted in ((sample, True), (rows, wide)):
+            for j in np.flatnonzero(wanted & ~self.many_valued):
+                found = pd.unique(some[:, j])
+                self.values[j] |= set(found[~np.isnan(found)][: FEW_VALUES + 1].tolist())
 
     @property
     def means(self) -> np.ndarray:
@@ -116,4 +98,4 @@ class NumberStatistics:
 
     @property
     def many_valued(self) -> np.ndarray:
-        return ~np.isin(np.arange(len(self.sums)), list(self.few_values))
+        return np.array([len(each) > FEW_VALUES for each in self.values], bool)

@@ -49,20 +49,6 @@ def members(given: Any) -> list[Any]:
     return [] if given is None or np.isscalar(given) else [given]
 
 
-def computed(given: Any, known: Mapping[int, Any]) -> Any:
-    """Return attributes or weights with their Dask series in memory, at one value a row.
-
-    `known` has those that are computed already, by their `id`.
-    """
-    if is_dask_frame(given):
-        return known[id(given)] if id(given) in known else given.compute()
-    if not any(map(is_dask_frame, members(given))):
-        return given
-    if isinstance(given, Mapping):
-        return {name: computed(column, known) for name, column in given.items()}
-    return [computed(column, known) for column in given]
-
-
 def column_names(given: Any, available: Collection[Any], n: int | None) -> list[str]:
     """Return the names that `given` lists, or none if it holds values for the `n` rows."""
     names = [given] if isinstance(given, str) else given

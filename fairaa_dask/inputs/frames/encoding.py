@@ -127,7 +127,7 @@ class FrameEncoding:
         plan = _counting_all(replace(plan, sensitive=[*words]))
         frame = self._with_attributes(self._read(table, plan, encoder.categorical), table, encoder)
         check_numbers(frame.scan, [table])
-        if unseen := frame.unseen:
+        if unseen := frame.scan.unseen(encoder.categorical):
             warnings.warn(unseen_warning(unseen), DataWarning, stacklevel=2)
         return frame
 

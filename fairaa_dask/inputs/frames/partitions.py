@@ -14,10 +14,10 @@ from fairaa_dask.errors import DataChangedError, StoreError
 from fairaa_dask.inputs.arrays import DaskArray
 from fairaa_dask.inputs.encoder.table import HEAD_ROWS
 from fairaa_dask.inputs.frames import FIX_THE_ORDER, is_dask_frame
-from fairaa_dask.inputs.frames.order import RowOrder, order_varies, shuffles_in
+from fairaa_dask.inputs.frames.order import RowOrder
 from fairaa_dask.inputs.frames.table import Frame, FrameCoder
-from fairaa_dask.inputs.private_apis import same_partitions
-from fairaa_dask.storage.format import create_array, reading
+from fairaa_dask.inputs.private_apis import same_partitions, shuffles_in
+from fairaa_dask.storage.format import reading
 from fairaa_dask.storage.leases import shared_folder
 from fairaa_dask.storage.locations import Location, open_store
 
@@ -43,7 +43,7 @@ def read_partitions(
         # Dask's optimiser is free to give a companion a shuffle of its own.
         shared = len(shuffles_in(together[0])) == len(shuffles)
         parts, companions = (together, companions) if shared else (parts, [])
-    copy = _Copy(work_dir) if order_varies(shuffles) else None
+    copy = _Copy(work_dir) if any(shuffles.values()) else None
     read = dask.delayed(_read_partition)
     found = dask.compute(*(read(part, coder, copy, i) for i, part in enumerate(parts)))
     checksums, (scan, *later), heads, beside, *columns = zip(*found, strict=True)
@@ -57,14 +57,14 @@ def read_partitions(
     for each in later:
         scan.merge(each)
     whole = _joined(beside)
-    shuffles = frozenset() if not shuffles or _settles_order(whole.index) else shuffles
+    shuffles = {} if not shuffles or _settles_order(whole.index) else shuffles
     return Frame(
         X,
         whole,
         scan,
         head=_joined(heads[:_HEAD_PARTITIONS]),
         companions={id(x): _joined(own) for x, own in zip(companions, columns, strict=True)},
-        order=RowOrder("X", shuffles, True, [len(part) for part in beside]),
+        order=RowOrder(shuffles, True, [len(part) for part in beside]),
         index_restarts=all(part.index.equals(pd.RangeIndex(len(part))) for part in beside),
     )
 
@@ -135,19 +135,16 @@ class _Copy:
     def __init__(self, work_dir: Location | None) -> None:
         self.folder = shared_folder(work_dir)
         self.location = f"{self.folder.name}/frame.zarr"
-        zarr.create_group(open_store(self.location, read_only=False), zarr_format=3)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"location": self.location}  # a worker's copy of a graph must not own the folder
 
     def write(self, number: int, X: np.ndarray) -> None:
         try:
-            group = zarr.open_group(open_store(self.location, read_only=False), mode="r+")
+            store = open_store(f"{self.location}/{number}", read_only=False)
             chunks = min(len(X), _COPY_CHUNK_ROWS), X.shape[1]
-            if str(number) in group:  # the task is run again after its worker was lost
-                del group[str(number)]
-            dims = "sample", "feature"
-            create_array(group, str(number), dims, X.shape, X.dtype, chunks)[:] = X
+            # The task is run again if its worker is lost.
+            zarr.create_array(store, data=X, chunks=chunks, compressors=None, overwrite=True)
         except OSError as error:
             raise StoreError(
                 f"The frame's rows come in another order at each read, and cannot be copied to "
@@ -157,5 +154,4 @@ class _Copy:
 
     def read(self, number: int) -> np.ndarray:
         with reading(f"the copy of the frame at {self.location}"):
-            array = zarr.open_array(open_store(self.location), path=str(number), mode="r")
-            return np.asarray(array[:])
+            return np.asarray(zarr.open_array(open_store(f"{self.location}/{number}"), mode="r")[:])

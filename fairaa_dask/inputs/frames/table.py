@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import xarray as xr
 from pandas.api import types
 
 from fairaa_dask.errors import InputError
@@ -24,7 +23,6 @@ from fairaa_dask.inputs.encoder.plan import Plan
 from fairaa_dask.inputs.encoder.scan import TableScan
 from fairaa_dask.inputs.encoder.table import HEAD_ROWS, Batch, Table
 from fairaa_dask.inputs.frames.order import RowOrder
-from fairaa_dask.inputs.labels import row_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,22 +196,6 @@ class Frame:
     """What is known of the order of a Dask frame's rows."""
     index_restarts: bool = False
     """Whether the index counts the rows of each partition anew, and so names nothing."""
-
-    @property
-    def feature_names(self) -> tuple[str, ...] | None:
-        """The features' labels, if all are text."""
-        return tuple(self.labels) if all(isinstance(x, str) for x in self.labels) else None
-
-    @property
-    def identities(self) -> dict[str, xr.Variable]:
-        """The IDs and the levels of the index, each of shape (n,)."""
-        ids = {str(label): self.beside[label] for label in self.ids}
-        return row_names(self.beside.index, ids) if ids or not self.index_restarts else {}
-
-    @property
-    def unseen(self) -> dict[str, int]:
-        """The count of the categories that the encoder lacks, in each column that has any."""
-        return self.scan.unseen(self.encoder.categorical) if self.encoder else {}
 
 
 def _type(dtype: Any, durations: bool) -> str:

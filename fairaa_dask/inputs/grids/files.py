@@ -9,13 +9,13 @@ import xarray as xr
 import zarr
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.inputs.adapters import checked
 from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.feature_weights import COSLAT, latitudes
 from fairaa_dask.inputs.grids.labelled import Layout, candidates, labelled_data
 from fairaa_dask.inputs.grids.netcdf import lazy_netcdf
 from fairaa_dask.inputs.labels import kept_attrs, with_times
+from fairaa_dask.inputs.matrices import checked
 from fairaa_dask.inputs.values import dimensions, masked_variable
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.inputs.zarr_stores import arrays_in

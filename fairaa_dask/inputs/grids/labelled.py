@@ -30,7 +30,7 @@ from fairaa_dask.inputs.labels import (
     with_identities,
     with_times,
 )
-from fairaa_dask.inputs.no_data import Packing
+from fairaa_dask.inputs.packing import Packing
 from fairaa_dask.inputs.values import (
     attribute_column,
     dimensions,

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.encoder import Encoder, fold, notes
+from fairaa_dask.inputs.encoder.codes import suspect_codes
 from fairaa_dask.inputs.encoder.entries.spellings import doubtful_markers
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.encoder.plan import plan_from_encoder, plan_from_options
@@ -91,7 +92,7 @@ def convert(
             remarks += notes.column_hints(scan, sources)
             warnings += notes.fit_warnings(scan)
         if not fitted_next:
-            warnings += notes.suspect_codes(scan)
+            warnings += suspect_codes(scan)
         if unseen := scan.unseen(terms.categorical):
             warnings.append(unseen_warning(unseen))
         conversion = Conversion(

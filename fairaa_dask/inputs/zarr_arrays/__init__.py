@@ -9,7 +9,7 @@ import hashlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, cast
 
@@ -21,7 +21,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
 from fairaa_dask.errors import DataChangedError, InputError, StoreError
 from fairaa_dask.inputs.arrays import Piece, SlicedArray
-from fairaa_dask.inputs.no_data import Packing, packing_of
+from fairaa_dask.inputs.packing import Packing, packing_of
 from fairaa_dask.inputs.private_apis import default_buffer_prototype, sync, zarr_sources
 from fairaa_dask.inputs.zarr_arrays.chunks import CHECKSUM_BYTES, read_rows
 from fairaa_dask.storage.format import ARRAY_ID, reading
@@ -131,7 +131,7 @@ class ZarrArray(SlicedArray):
         packing = Packing(array.dtype)
         if unpack:
             packing = packing_of(array, str(self.handle), coordinate=coordinate)
-        self.packing = packing if scale else packing.without_scaling()
+        self.packing = packing if scale else replace(packing, scale=None, offset=None)
         self.shape, self.dtype = array.shape, self.packing.dtype
         self.on_driver = isinstance(array.store, MemoryStore)
         self.absent_chunks = self._count_absent()

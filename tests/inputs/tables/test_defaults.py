@@ -361,7 +361,7 @@ def test_one_row_or_none_is_told_from_a_table(base):
     model = AA(**QUICK).fit(base)
     for row in (base.iloc[0], base.iloc[0].to_dict()):
         with pytest.raises(InputError, match=r"For one row, pass pandas.DataFrame\(\[X\]\)"):
-            model.transform(row)
-        assert_allclose(model.transform(pd.DataFrame([row])), model.coefficients_[:1])
+            AA().fit(row)
+        assert_allclose(model.transform(row), model.coefficients_[:1])
     with pytest.raises(InputError, match="no rows"):
         model.fit(base[:0])

@@ -241,11 +241,11 @@ def test_an_unseen_category_is_a_gap_in_its_own_row_alone(people, command):
         (AA(log="wage"), "'wage', which is no numeric feature"),
         (AA(log="region=1", categorical="region"), "not for one-hot"),
         (AA(unseen="skip"), "`unseen` must be one of"),
-        (KernelAA(unseen="missing"), "needs missing='mean'"),
+        (KernelAA(unseen="missing"), "Add `missing='mean'`"),
         (KernelAA(kernel="precomputed", log=[0]), "`log` cannot be combined"),
     ],
 )
-def test_a_encoder_that_cannot_work_is_refused(people, model, message):
+def test_an_encoder_that_cannot_work_is_refused(people, model, message):
     with pytest.raises(InputError, match=message):
         model.fit(people[["age", "region"]])
 

@@ -32,35 +32,26 @@ class LabelCounts:
     """The rows and the weight of each text in a column, until there are too many to be labels."""
 
     rows: Counter[str] = field(default_factory=Counter)
-    weights: dict[str, float] = field(default_factory=dict)
-    too_many: bool = False
-    all_integers: bool = True
+    weights: Counter[str] = field(default_factory=Counter)
+    has_other_than_integers: bool = False
+    gave_up: bool = False
+
+    @property
+    def too_many(self) -> bool:
+        return self.gave_up or len(self.rows) > 2 * MAX_GROUPS
 
     def add(self, entries: Entries, keep: np.ndarray, weights: np.ndarray) -> None:
         """Count the entries that `keep`, (rows,), selects. `weights` has shape (kept rows,)."""
-        places = entries.rows[keep]
-        counts = np.bincount(places, minlength=len(entries.texts))
-        present = (counts > 0) & (entries.is_number | entries.is_word)
-        texts = entries.texts.filter(present)
-        self.all_integers = self.all_integers and bool(matches(texts, _INTEGER).all())
-        self.too_many = self.too_many or len(texts) > 2 * MAX_GROUPS
-        if self.too_many:
-            return
-        sums = np.bincount(places, weights, minlength=len(entries.texts))
-        for text, count, weight in zip(
-            texts.to_pylist(), counts[present], sums[present], strict=True
-        ):
-            self.rows[text] += int(count)
-            self.weights[text] = self.weights.get(text, 0.0) + float(weight)
-        self.too_many = len(self.rows) > 2 * MAX_GROUPS
-
-    def merge(self, other: "LabelCounts") -> None:
-        """Add the counts of later rows."""
-        self.rows += other.rows
-        for text, weight in other.weights.items():
-            self.weights[text] = self.weights.get(text, 0.0) + weight
-        self.too_many = self.too_many or other.too_many or len(self.rows) > 2 * MAX_GROUPS
-        self.all_integers = self.all_integers and other.all_integers
+        rows, sums = (
+            np.bincount(entries.rows[keep], w, len(entries.texts)) for w in (None, weights)
+        )
+        present = np.flatnonzero((rows > 0) & (entries.is_number | entries.is_word))
+        texts = entries.texts.take(present)
+        self.has_other_than_integers |= not matches(texts, _INTEGER).all()
+        self.gave_up = self.too_many or len(texts) > 2 * MAX_GROUPS
+        for text, place in () if self.gave_up else zip(texts.to_pylist(), present, strict=True):
+            self.rows[text] += int(rows[place])
+            self.weights[text] += sums[place]
 
     def spellings(self) -> list[list[str]]:
         """Group the texts that spell one label, each group with its commonest first."""
@@ -117,9 +108,8 @@ class Coder:
             key = label_key(text)
             other = len(labels) if _is_genotype(key) else alike.get(key, len(labels))
             self.codes[text] = places.get(label_like(labels[0], text), other)
-        self.labels = labels
+        self.labels, self.count = labels, len(labels)
         self.unseen = [text for text, code in self.codes.items() if code == len(labels)]
-        self.count = len(labels)
         self._spellings = pa.array(list(self.codes), pa.string())
         self._lookup = np.array([*self.codes.values(), -1], np.int16)
 
@@ -136,7 +126,7 @@ class Coder:
                 f"not fitted with. It knows {listed(self.labels, 12)}. {advice}".strip()
             )
 
-    def totals(self, by_spelling: Counter[str] | dict[str, float]) -> np.ndarray:
+    def totals(self, by_spelling: Counter[str]) -> np.ndarray:
         """Add up each text's amount into its label's total, of shape (labels,)."""
         amounts = [by_spelling[text] for text in self.codes]
         return np.bincount(self._lookup[:-1], amounts, minlength=self.count)

@@ -178,17 +178,6 @@ class EntryCounts:
             first = entries.rows[is_word[entries.rows].argmax()]
             self.first_word = _word(entries, first, table, start)
 
-    def merge(self, other: "EntryCounts") -> None:
-        """Add the counts of later rows."""
-        self.numbers += other.numbers
-        self.words += other.words
-        self.lookalikes += other.lookalikes
-        self.units += other.units
-        self.first_word = self.first_word or other.first_word
-        self.first_unit = self.first_unit or other.first_unit
-        self.doubtful = self.doubtful or other.doubtful
-        self.has_thousands |= other.has_thousands
-
     def refuse_words(self, column: str, way_out: str = "") -> None:
         """Raise if the column holds any. `way_out` is advice that suits the column's role."""
         if word := self.first_word:

@@ -22,18 +22,6 @@ SCALING = ("scale_factor", "add_offset")
 MARKERS = ("_FillValue", "missing_value")
 LIMITS = ("valid_range", "valid_min", "valid_max")
 
-_DEFAULT_FILLS = {
-    "i2": -32767,
-    "u2": 65535,
-    "i4": -2147483647,
-    "u4": 4294967295,
-    "i8": -9223372036854775806,
-    "u8": 18446744073709551614,
-    "f4": 9.969209968386869e36,
-    "f8": 9.969209968386869e36,
-}
-"""What an unwritten NetCDF entry holds if there is no `_FillValue`. Every byte counts as data."""
-
 
 @dataclass(frozen=True)
 class Packing:
@@ -105,9 +93,6 @@ class Packing:
         real[self.is_missing(values)] = np.nan if real.dtype.kind == "f" else ""
         return real
 
-    def without_scaling(self) -> "Packing":
-        return replace(self, scale=None, offset=None)
-
 
 def packing_of(array: zarr.Array, what: str, *, coordinate: bool = False) -> Packing:
     """Return a Zarr array's packing. A coordinate only labels, so it keeps doubtful values."""
@@ -121,7 +106,7 @@ def packing_of(array: zarr.Array, what: str, *, coordinate: bool = False) -> Pac
         return Packing(array.dtype, markers=_text_markers(attrs, fill, array.dtype))
     if array.dtype.kind not in "iuf":
         return Packing(array.dtype)
-    packing = declared_packing(attrs, array.dtype, what)
+    packing = _declared(attrs, array.dtype, what)
     if fill is None or np.isnan(fill):
         return packing
     # A 0 is often only Zarr's default, and masking it would hide every real zero.
@@ -146,15 +131,19 @@ def masked(variable: xr.Variable, name: Any) -> xr.Variable:
         return variable
     packing = _left_to_mask(variable, "the data" if name is None else repr(name))
     attrs = {key: x for key, x in variable.attrs.items() if key not in (*MARKERS, *LIMITS)}
-    values, mask = variable.data, _Mask(packing, variable.dtype)
+    values = variable.data
     if packing.masks and variable.chunks is not None:
-        values = values.map_blocks(mask, meta=np.empty((0,) * values.ndim, mask.dtype))
-    elif packing.masks and mask.is_missing(values).any():
-        values = mask(values)
+        dtype = values.dtype if values.dtype.kind == "f" else np.dtype(float)
+        meta = np.empty((0,) * values.ndim, dtype)
+        values = values.map_blocks(
+            lambda x: np.asarray(_without_missing(x, packing), dtype), meta=meta
+        )
+    elif packing.masks:
+        values = _without_missing(values, packing)
     return xr.Variable(variable.dims, values, attrs, packing.encoding)
 
 
-def declared_packing(attrs: Mapping[Any, Any], dtype: np.dtype, what: str) -> Packing:
+def _declared(attrs: Mapping[Any, Any], dtype: np.dtype, what: str) -> Packing:
     """Return the packing that `attrs` declare for numbers of `dtype`, called `what`."""
     sign = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower())
     stored = np.dtype(f"{sign}{dtype.itemsize}") if sign and dtype.kind in "iu" else dtype
@@ -257,53 +246,35 @@ def _left_to_mask(variable: xr.Variable, what: str) -> Packing:
     declared = {name: encoding[name] for name in (*MARKERS, "_Unsigned") if name in encoding}
     declared |= {name: value for name, value in attrs.items() if name not in SCALING}
     from_netcdf = "dtype" in encoding and "compressors" not in encoding
-    if from_netcdf and "_FillValue" not in declared:
-        declared["_FillValue"] = _DEFAULT_FILLS.get(stored.str[1:])
+    if from_netcdf and "_FillValue" not in declared and stored.itemsize > 1:  # any byte is data
+        from netCDF4 import default_fillvals  # slow to import
+
+        declared["_FillValue"] = default_fillvals.get(stored.str[1:])
     scaling = {name: encoding[name] for name in SCALING if name in encoding}
-    packing = declared_packing(declared | scaling, stored, what)
+    packing = _declared(declared | scaling, stored, what)
     applied = [x for name in MARKERS if name in encoding for x in np.ravel(encoding[name]).tolist()]
     return replace(packing, markers=tuple(x for x in packing.markers if x.item() not in applied))
 
 
-@dataclass(frozen=True)
-class _Mask:
-    """Finds the missing ones among values that xarray has already unpacked."""
-
-    packing: Packing
-    given: np.dtype
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.given if self.given.kind == "f" else np.dtype(np.float64)
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        return np.where(self.is_missing(values), self.dtype.type(np.nan), values)
-
-    def is_missing(self, values: np.ndarray) -> np.ndarray:
-        packing = self.packing
-        if not packing.scaled:
-            same_width = values.dtype.kind in "iu" and values.itemsize == packing.stored.itemsize
-            return packing.is_missing(values.astype(packing.stored) if same_width else values)
-        markers = tuple(map(self._unpacked, packing.markers))
-        limits = [None if x is None else self._unpacked(x) for x in (packing.low, packing.high)]
-        low, high = reversed(limits) if (packing.scale or 1) < 0 else limits
-        missing = Packing(self.dtype, markers=markers, low=low, high=high).is_missing(values)
-        if packing.stored.kind != "f":
-            missing[missing] = self._could_be_stored(values[missing])
-        return missing
-
-    def _unpacked(self, stored: Any) -> np.ndarray:
-        return self.packing.rescaled(stored, self.dtype)
-
-    def _could_be_stored(self, values: np.ndarray) -> np.ndarray:
-        """Tell, for each unpacked value, whether this packing could have produced it.
-
-        Files that xarray has joined keep the first one's packing, which says nothing of the values
-        of a file that is packed otherwise.
-        """
-        packing, limits = self.packing, np.iinfo(self.packing.stored)
-        steps = np.rint((values.astype(np.float64) - (packing.offset or 0)) / (packing.scale or 1))
-        return self._unpacked(steps.clip(limits.min, limits.max)) == values
+def _without_missing(values: np.ndarray, packing: Packing) -> np.ndarray:
+    """Put NaN for the missing ones among values that xarray has unpacked, in a copy if any is."""
+    dtype, stored = values.dtype if values.dtype.kind == "f" else np.dtype(float), packing.stored
+    if not packing.scaled:
+        same_width = values.dtype.kind in "iu" and values.itemsize == stored.itemsize
+        missing = packing.is_missing(values.astype(stored) if same_width else values)
+    else:
+        given = (packing.low, packing.high)[:: -1 if (packing.scale or 1) < 0 else 1]
+        low, high, *markers = (
+            x if x is None else packing.rescaled(x, dtype) for x in (*given, *packing.markers)
+        )
+        missing = Packing(dtype, None, None, tuple(markers), low, high).is_missing(values)
+    if packing.scaled and stored.kind != "f":
+        # Files that xarray has joined keep the first one's packing, which says nothing of values
+        # that it could not have given.
+        steps = (values[missing].astype(float) - (packing.offset or 0)) / (packing.scale or 1)
+        steps = np.rint(steps).clip(np.iinfo(stored).min, np.iinfo(stored).max)
+        missing[missing] = packing.rescaled(steps, dtype) == values[missing]
+    return np.where(missing, dtype.type(np.nan), values) if missing.any() else values
 
 
 def _warn(message: str) -> None:
