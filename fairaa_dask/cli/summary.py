@@ -101,6 +101,7 @@ def facts(result: FitResult) -> dict[str, Any]:
     return found | {
         "leak": _stated(result.leak),
         "hiding": _hiding(result.hiding),
+        "remark": result.remark,
         "outliers": _stated(result.outliers),
         "audit": result.audit and result.audit.to_json(),
         "conversion": result.provenance.conversion,
@@ -133,6 +134,7 @@ def lines(result: FitResult) -> list[str]:
     iterations = f"{outcome.n_iter} iteration{'s' * (outcome.n_iter != 1)}"
     figures["converged"] = f"{'yes' if outcome.converged else 'no'}, after {iterations}"
     text += ["", *(f"  {name:<20}{value}" for name, value in figures.items()), ""]
+    text += [*wrapped(result.remark), ""] if result.remark else []
     text += _skew(result)
     for stated in (result.leak, result.outliers):
         text += [*wrapped(stated.sentence()), ""] if stated else []

@@ -44,6 +44,8 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     n_archetypes: int = 3
     _: KW_ONLY
     archetypoids: bool = False
+    enclose: bool = False
+    archetypes: Any = None
     standardize: bool = False
     scale: str | None = None
     categorical: str | Sequence[str] | None = None
@@ -450,6 +452,14 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return self._row_arrays().arrays[COEFFICIENTS]
 
     @property
+    def arch_coefficients_(self) -> scipy.sparse.csr_array:
+        """The rows that make each archetype, C, of shape (K, n)."""
+        result = result_of(self)
+        if not result.spec.core.has_members:
+            raise AttributeError(f"This model has no arch_coefficients_. {result.remark}")
+        return scipy.sparse.csr_array(result.C)
+
+    @property
     def squared_errors_(self) -> Any:
         """The training rows' squared errors, (n,), if the fit had `keep_errors`; else None."""
         return self._row_arrays().arrays.get(ERROR)
@@ -525,7 +535,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if name.endswith("_") and "_result" in vars(self) and name in _fitted(self._result):
             raise AttributeError(
                 f"{name} is a result of the fit, and cannot be assigned. To fit from archetypes "
-                "of your own, give them as `init`."
+                "of your own, give them as `init`; to keep them, as `archetypes`."
             )
         super().__setattr__(name, value)
 
@@ -598,7 +608,6 @@ def _fitted(result: FitResult) -> dict[str, Any]:
     outcome, feature_map = result.outcome, result.model.feature_map
     fitted = {
         "archetypes_": result.archetypes.copy(),
-        "arch_coefficients_": scipy.sparse.csr_array(result.C),
         "loss_": result.loss,
         "n_features_in_": result.archetypes.shape[1],
     }

@@ -9,12 +9,14 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+import pandas as pd
 from sklearn.utils import Tags
 
-from fairaa_dask.estimators.base import Archetypes, set_result
+from fairaa_dask.estimators.base import Archetypes, result_of, set_result
 from fairaa_dask.fit.result import FitResult
+from fairaa_dask.inputs.known_archetypes import KnownArchetypes
 from fairaa_dask.numerics.kernels import PRECOMPUTED
 
 _Class = TypeVar("_Class", bound=type)
@@ -89,6 +91,12 @@ class AA(Archetypes):
     archetypoids : bool, default False
         Make every archetype one real row of X, which has weight, lacks no value and is no outlier.
         It needs the default solver.
+    enclose : bool, default False
+        Find end members, which may lie outside the data: the corners of the simplex from which the
+        rows are most likely mixed. They are not made of rows. It is not for kernels.
+    archetypes : frame or array of shape (K, d), optional
+        Known archetypes, which the fit keeps, so that it finds only the mixtures. A frame's columns
+        are matched by name, and its text index or first text column names the archetypes.
     standardize : bool, default False
         Fit on columns of unit variance. Archetypes still come back in the data's own units.
     scale : {"auto", "none"}, optional
@@ -174,7 +182,7 @@ class AA(Archetypes):
         Each training row's mixture, S. It is a lazy Dask array for Dask or Zarr input. With
         missing="ignore", a row that could not be used is NaN.
     arch_coefficients_ : sparse array of shape (K, n)
-        The rows that make each archetype, C.
+        The rows that make each archetype, C. A model with `enclose` or `archetypes` has none.
     archetypoid_rows_ : array of shape (K,), or None
         With `archetypoids`, the position in X of the row that each archetype is.
     squared_errors_ : array of shape (n,), or None
@@ -219,6 +227,43 @@ class AA(Archetypes):
     >>> print(f"{model.explained_variance_ratio_:.2f}")
     1.00
     """
+
+    @classmethod
+    def from_archetypes(cls, V: Any, **params: Any) -> Self:
+        """Make a model of known archetypes, such as end members, that is ready to `transform`.
+
+        It measures the error in V's own units. To weigh the columns by their spread in your data,
+        as a table's fit does, call `fit` or `fit_transform`, which keep the archetypes.
+
+        Parameters
+        ----------
+        V : frame or array of shape (K, d)
+            The archetypes. A frame's columns are matched with those of the data by name, and its
+            text index or first text column names the archetypes.
+        **params
+            Any other parameter of `AA`, such as `missing`.
+
+        Returns
+        -------
+        model : AA
+            A fitted estimator, whose figures and `coefficients_` are those of V's own rows.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from fairaa_dask import AA
+        >>> V = pd.DataFrame({"SiO2": [100.0, 0.0], "CaO": [0.0, 56.0]}, ["quartz", "calcite"])
+        >>> rocks = pd.DataFrame({"CaO": [14.0], "SiO2": [75.0]})
+        >>> AA.from_archetypes(V).transform(rocks).round(2)
+        array([[0.75, 0.25]])
+        """
+        known = KnownArchetypes.of(V)
+        model = cls(len(known.values), archetypes=V, **params)
+        unscaled = {"scale": "none", "standardize": False, "categorical": None, "id": None}
+        own = {**params, **unscaled, "ordinal": None, "as_is": known.columns and "*"}
+        rows = pd.DataFrame(known.values, columns=known.columns) if known.columns else known.values
+        set_result(model, result_of(cls(len(rows), archetypes=V, **own).fit(rows)))
+        return model
 
 
 @_with_entries_of(AA)

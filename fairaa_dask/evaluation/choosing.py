@@ -12,6 +12,7 @@ import xarray as xr
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from fairaa_dask.fit.placement import Placement, placement_of
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.mixers import mixture_function
 from fairaa_dask.numerics.compiled import one_blas_thread
@@ -83,12 +84,14 @@ def movement(result: FitResult, resamples: int) -> np.ndarray:
     problem, A = result.training.problem, result.model.A
     problem = replace(problem, tol=max(problem.tol, _REFIT_TOL))
     with one_blas_thread():
-        sample = Sample.of(problem.base, problem.base.rows.none(), problem.fairness)
-        if not problem.base.complete or result.spec.core.archetypoids:
+        sample = problem.sample()
+        core, placement = result.spec.core, placement_of(result.spec.core)
+        if not problem.base.complete or core.archetypoids:
             # The sample lacks most of the data's extreme rows, and a refit's archetypes are not
             # single rows. Neither is instability.
-            A = best_start(replace(problem, init=A), sample)[0].A
-        moves = [_distances(A, _refit(problem, sample, number)) for number in range(resamples)]
+            A = placement.moved(problem, sample, best_start(replace(problem, init=A), sample)[0].A)
+        refits = (_refit(problem, sample, placement, number) for number in range(resamples))
+        moves = [_distances(A, each) for each in refits]
     return np.mean(moves, axis=0) / _unit(problem)
 
 
@@ -109,7 +112,7 @@ def _unit(problem: Problem) -> float:
     return float((problem.tss / problem.base.observed.weight) ** 0.5) or 1.0
 
 
-def _refit(problem: Problem, sample: Sample, number: int) -> np.ndarray:
+def _refit(problem: Problem, sample: Sample, placement: Placement, number: int) -> np.ndarray:
     """Return the archetypes, shaped like the model's A, of one bootstrap resample."""
     rng, n = np.random.default_rng([problem.seed, _STREAM, number]), len(sample.X)
     counts = np.bincount(rng.integers(n, size=n), minlength=n)
@@ -117,7 +120,8 @@ def _refit(problem: Problem, sample: Sample, number: int) -> np.ndarray:
     w = (sample.w * counts)[drawn]
     w *= sample.w.sum() / w.sum()
     resample = sample.subset(drawn, w)
-    return best_start(replace(problem, seed=int(rng.integers(2**31))), resample)[0].A
+    found = best_start(replace(problem, seed=int(rng.integers(2**31))), resample)[0]
+    return placement.moved(problem, resample, found.A)
 
 
 def _distances(A: np.ndarray, refitted: np.ndarray) -> np.ndarray:

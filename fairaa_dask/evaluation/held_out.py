@@ -10,15 +10,16 @@ from typing import Self
 
 import numpy as np
 
+from fairaa_dask.fit.placement import placement_of
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.design import Design, reciprocal
 from fairaa_dask.numerics.feature_maps import LinearMap
-from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.solvers.alternation import Alternation, Iterate, SampleSUpdate
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
+from fairaa_dask.solvers.standing import mixtures
 from fairaa_dask.solvers.starts import first_guess
 
 FOLDS = 4
@@ -70,7 +71,7 @@ class HiddenCells:
         problem, feature_map = result.training.problem, result.model.feature_map
         if not isinstance(feature_map, LinearMap):
             return None
-        sample, rng = _sample_of(problem), np.random.default_rng([problem.seed, _STREAM])
+        sample, rng = problem.sample(), np.random.default_rng([problem.seed, _STREAM])
         size = min(_MOST_ROWS, _MOST_VALUES // sample.X.shape[1])
         sample, positions = sample.thinned(max(size, _ROWS_PER_ARCHETYPE * most_archetypes), 0, rng)
         variables = _variables(sample.X, result.provenance.one_hot)
@@ -88,12 +89,12 @@ class HiddenCells:
         """Return each row's squared error, (rows,), on its hidden entries."""
         assert result.training is not None
         problem, errors = result.training.problem, np.zeros(len(self.w))
-        sample = _sample_of(problem)
+        sample = problem.sample()
         with one_blas_thread():
             for fold in range(FOLDS):
                 judged = self.folds == fold
                 w = self.w[~judged] * (self.w.sum() / self.w[~judged].sum())
-                refit = _Refit.of(problem, sample.subset(self.positions[~judged], w), result.model)
+                refit = _Refit.of(problem, sample.subset(self.positions[~judged], w), result)
                 errors[judged] = self._errors_of(refit, judged)
         return errors
 
@@ -134,9 +135,9 @@ class _Refit:
     fitted rows' mixtures, times the variance of an entry's residual."""
 
     @classmethod
-    def of(cls, problem: Problem, sample: Sample, fitted: Model) -> Self:
+    def of(cls, problem: Problem, sample: Sample, result: FitResult) -> Self:
         """Refit a model to `sample`, and measure how its mixtures and residuals are spread."""
-        A, S, X = _refitted(problem, sample, fitted)
+        A, S, X = _refitted(problem, sample, result)
         w, residuals = sample.w / sample.w.sum(), X - S @ A
         E = _expanded(sample.z, problem.fairness.design)
         offsets = np.linalg.pinv(E.T * w @ E, hermitian=True) @ (E.T * w @ residuals)
@@ -148,7 +149,7 @@ class _Refit:
         usage = w @ S
         variances, directions = np.linalg.eigh((S - usage).T * w @ (S - usage))
         whitening = directions * np.sqrt(noise / (variances + _LEAST_VARIANCE))
-        return cls(problem, A, fitted.ridge, offsets, (np.eye(len(A)) - usage) @ whitening)
+        return cls(problem, A, result.model.ridge, offsets, (np.eye(len(A)) - usage) @ whitening)
 
     def predict(self, rows: Rows) -> np.ndarray:
         """Return SA, (rows, d), for the most probable mixtures given the entries that `rows` have.
@@ -168,10 +169,6 @@ class _Refit:
         update.use(np.hstack([self.A, self.prior]))
         update.solve(np.zeros((0, K)))
         return update.S @ self.A
-
-
-def _sample_of(problem: Problem) -> Sample:
-    return Sample.of(problem.base, problem.base.rows.none(), problem.fairness)
 
 
 def _variables(X: np.ndarray, one_hot: Sequence[slice]) -> np.ndarray:
@@ -208,16 +205,20 @@ def _expanded(z: np.ndarray, design: Design) -> np.ndarray:
     return np.hstack([np.zeros((len(z), 0)), *columns])
 
 
-def _refitted(problem: Problem, sample: Sample, fitted: Model) -> tuple[np.ndarray, ...]:
+def _refitted(problem: Problem, sample: Sample, result: FitResult) -> tuple[np.ndarray, ...]:
     """Refit a model to `sample`, and return A, (K, d), S, (rows, K), and the completed rows.
 
     The new archetypes are made of those rows alone. They start nearest to the old ones, since a
     fresh start might judge another local minimum than the one that the user gets.
     """
+    fitted, core = result.model, result.spec.core
     C = first_guess(replace(problem, init=fitted.A), sample, 0, np.random.default_rng(problem.seed))
     run = Alternation(problem, sample, Iterate(C @ sample.X, fitted.U, C), fitted.ridge)
     run.run(3, 0.0)
     tolerance = _TOL * problem.scale(run.objective)
     run.run(_STEPS, tolerance)
+    if not core.has_members:
+        A = placement_of(core).moved(problem, sample, run.A)
+        return A, *mixtures(problem, sample, A, fitted.ridge)
     run.settle(tolerance, _TOL)
     return run.iterate.A, run.s_update.S, run.s_update.X

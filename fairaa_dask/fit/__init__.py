@@ -60,7 +60,6 @@ def fit_together(
             fits = run_solver(
                 placement.solver(specs[0].core), problems, prepared, reader, checkpoint
             )
-            fits = placement.refined(fits, prepared, reader)
             mixers = [spec.mixer for spec in specs]
             fits = mix(fits, mixers, prepared, reader, from_sample=from_sample)
         if not reads_again and max(each.reads for each in fits) <= reader.reads:

@@ -280,6 +280,8 @@ def _model_settings(spec: Spec) -> dict[str, Any]:
         "equalize": spec.mixer.equalize,
         "max_leak": spec.mixer.max_leak,
         "archetypoids": model.archetypoids,
+        "enclose": model.enclose,
+        "whether archetypes are given": bool(model.archetypes),
         "solver": model.solver,
         "init": model.init if isinstance(model.init, str) else _digest(model.init),
         "n_init": model.n_init or "auto",

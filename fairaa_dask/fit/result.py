@@ -92,6 +92,8 @@ class FitResult(FittedEncoder, FittedCore, FittedMixer):
     invocation: Invocation = Invocation()
     names: tuple[str, ...] | None = None
     """The names that the user gave the archetypes."""
+    remark: str | None = None
+    """What a reader must know of where the archetypes lie, if anything."""
     intervals: Intervals | None = None
     audit: Audit | None = None
     summary: Summary | None = None

@@ -137,6 +137,7 @@ def write_result(group: zarr.Group, result: FitResult) -> None:
         save(record)
     record.add_notes(
         **asdict(result.invocation),
+        remark=result.remark,
         audit=result.audit and result.audit.to_json(),
         profile=summary_of(result),
     )
@@ -161,6 +162,7 @@ def read_result(group: zarr.Group) -> FitResult:
         identity=read_identity(record),
         invocation=from_json(Invocation, record.attrs["notes"]),
         names=read_names(record),
+        remark=record.attrs["notes"].get("remark"),
         intervals=Intervals.read(record),
         audit=record.note("audit", Audit),
         summary=record.note("profile", Summary),

@@ -13,6 +13,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from fairaa_dask.fit.descriptions.members import described_by_members, leading_members
 from fairaa_dask.fit.divisions import Division, divisions, most_telling, undivided
+from fairaa_dask.fit.placement import Placement, placement_of
 from fairaa_dask.fit.result import FitResult, Training
 from fairaa_dask.mixers import mixture_function
 from fairaa_dask.numerics.compiled import one_blas_thread
@@ -186,12 +187,12 @@ def _fit_plain(result: FitResult, problem: Problem) -> tuple[Model, PlainFit]:
     # against its being a poor local minimum, which would make fairness look cheap.
     plain = replace(problem, fairness=Fairness.none(), lam=np.inf, tol=_PLAIN_TOL)
     attempts = [replace(plain, init=fair.A)]
-    if step_cost(sample, problem.K) < _CHEAP_STEP:
+    if step_cost(sample, problem.K) < _CHEAP_STEP and result.spec.core.has_members:
         attempts.append(replace(plain, init="auto", n_init=_PLAIN_STARTS))
     if result.spec.core.archetypoids:  # else the cost of real rows would be fairness's
         models = [plain_on_sample(attempts[-1], sample, fair.A)]
     else:
-        models = [_solved(attempt, sample) for attempt in attempts]
+        models = [_solved(attempt, sample, placement_of(result.spec.core)) for attempt in attempts]
     models = [_in_order_of(fair.A, model) for model in models]
     (rss, gap), model = min(zip(map(measured, models), models, strict=True), key=lambda x: x[0])
 
@@ -200,10 +201,11 @@ def _fit_plain(result: FitResult, problem: Problem) -> tuple[Model, PlainFit]:
     return model, PlainFit(min(1.0, result.outcome.explained_variance_ratio + cost), gap)
 
 
-def _solved(problem: Problem, sample: Sample) -> Model:
-    """The best model on the sample."""
+def _solved(problem: Problem, sample: Sample, placement: Placement) -> Model:
+    """The best plain model on the sample."""
     found, ridge = best_start(problem, sample)
-    return Model(problem.base.feature_map, problem.fairness, found.A, found.U, ridge)
+    A = placement.moved(problem, sample, found.A)
+    return Model(problem.base.feature_map, problem.fairness, A, found.U, ridge)
 
 
 def _in_order_of(like: np.ndarray, plain: Model) -> Model:

@@ -61,7 +61,7 @@ def check_outlier_name(data: Data) -> None:
 def _check_shapes(data: Data, core: CoreOptions) -> None:
     """Refuse a model that does not suit the shape of X, or that passes a limit."""
     (n, d), K = data.X.shape, core.K
-    check_rows(K, n, "rows")
+    check_rows(core, n, "rows")
     if 8 * K * d > MAX_MATRIX_BYTES:
         raise InputError(
             f"{K} archetypes of {d:,} features cannot fit in a task's memory; the limit on "
@@ -109,9 +109,9 @@ def _check_crossings(attributes: tuple[Attribute, ...], *, blind: bool) -> None:
         )
 
 
-def check_rows(K: int, n: int, what: str) -> None:
-    """Refuse more archetypes than there are rows. `what` says which rows `n` counts."""
-    if n < K:
+def check_rows(core: CoreOptions, n: int, what: str) -> None:
+    """Refuse to find more archetypes than there are rows. `what` says which rows `n` counts."""
+    if n < (K := core.K) and not core.archetypes:
         raise InputError(f"{K} archetypes are more than the data's {what} (n_samples={n}).")
 
 
@@ -224,7 +224,8 @@ def warn_of_rare_archetypes(
     `usage` has the shape (K,), `archetypes` has (K, d), and C has (K, n).
     """
     rare = np.flatnonzero(usage < rare_usage(len(usage)))
-    for k in rare[:_SHOWN].tolist() if not columns.constant.all() else ():
+    # Without members an archetype is a source, which may well be rare.
+    for k in rare[:_SHOWN].tolist() if C.nnz and not columns.constant.all() else ():
         members = C[[k]].tocoo()
         heaviest = members.col[np.argsort(-members.data, kind="stable")[:_SHOWN]].tolist()
         rows = f"row{'s' * (len(heaviest) > 1)} {', '.join(map(str, heaviest))} (counting from 0)"

@@ -88,6 +88,8 @@ def check_bootstrap(spec: Spec, n_resamples: int, level: float = 0.9) -> None:
         raise InputError(f"`level` must lie between 0 and 1, such as 0.9, not {level!r}.")
     if spec.core.archetypoids:
         raise InputError("Archetypoids are real rows, whose values have no bootstrap interval.")
+    if not spec.core.has_members:
+        raise InputError("The bootstrap is not for archetypes under `enclose` or `archetypes`.")
 
 
 def with_intervals(result: FitResult, n_resamples: int, level: float = 0.9) -> FitResult:

@@ -118,6 +118,10 @@ class LinearMap(FeatureMap):
         """What one step along each coordinate is in the data's units, or 0 if it has no weight."""
         return reciprocal(self.factor)
 
+    def restored(self, A: np.ndarray) -> np.ndarray:
+        """The points A, (K, d), in the data's own units. A column without weight is at its mean."""
+        return self.centre + A * self.units
+
     def ignoring_gaps(self) -> "LinearMap":
         return replace(self, ignores_gaps=True)
 

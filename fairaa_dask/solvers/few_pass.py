@@ -106,7 +106,7 @@ class State:
 
 def start(problem: Problem) -> State:
     """The state before the first pass: the best of many starts on the sample."""
-    sample = Sample.of(problem.base, problem.base.rows.none(), problem.fairness)
+    sample = problem.sample()
     iterate, ridge = best_start(problem, sample)
     trial = SampleBasis.bare(problem, sample).point(iterate)
     slopes, _, X = _sample_gradients(problem, sample, trial, ridge)

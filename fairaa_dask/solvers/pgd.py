@@ -25,10 +25,10 @@ from fairaa_dask.passes.gradient_steps import (
     TrialScan,
 )
 from fairaa_dask.solvers import few_pass
-from fairaa_dask.solvers.alternation import DualTerms, SampleSUpdate
 from fairaa_dask.solvers.pool import with_candidates
 from fairaa_dask.solvers.problem import Pass, Point, Problem, Solution, Steps, T
 from fairaa_dask.solvers.sample import Sample
+from fairaa_dask.solvers.standing import multipliers
 from fairaa_dask.solvers.starts import first_guess
 
 _TRIALS = (0.2, 1.0, 5.0, 25.0)
@@ -222,7 +222,7 @@ class OnSample:
 
     @classmethod
     def of(cls, problem: Problem) -> "OnSample":
-        sample = Sample.of(problem.base, problem.base.rows.none(), problem.fairness)
+        sample = problem.sample()
         n, d = sample.X.shape
         f = replace(
             objective(problem),
@@ -254,26 +254,9 @@ def _state_at(problem: Problem, small: OnSample, rows: Rows, C: np.ndarray) -> G
     """The state at C, (K, rows), with the sample's U and step sizes that are safe."""
     used, design, unit = np.flatnonzero(C.any(axis=0)), small.sample.design, problem.base.unit
     A, ridge = C @ rows.X, problem.ridge(design.weight * unit)
-    U = _multipliers(problem, small.sample, A, ridge)
+    U = multipliers(problem, small.sample, A, ridge)
     curvature = float(np.square(A - A.mean(axis=0)).sum()) + small.f.lam * design.squared_norm
     return GradientState(rows[used], C[:, used], A, U, ridge, 0.5 / (curvature or 1.0), 0.1 / unit)
-
-
-def _multipliers(problem: Problem, sample: Sample, A: np.ndarray, ridge: float) -> np.ndarray:
-    """The sample's U, (m, K), for archetypes A, (K, d), found by lowering the ridge in stages.
-
-    With K > d + 1 a small ridge leaves the dual a near kink, which Newton's method finds only from
-    close by. Even λZS, from the last gradient step, is too far.
-    """
-    U, unit = np.zeros((len(sample.design.mean), problem.K)), problem.base.unit
-    if not sample.design.levels:
-        return U
-    terms, largest = DualTerms(0.0, 1 / problem.lam), max(ridge, 0.1 * np.square(A).sum(1).max())
-    for stage in np.geomspace(largest, ridge, 2 + int(np.log(largest / ridge) / np.log(4))):
-        s_update = SampleSUpdate(sample, problem.K, stage, unit)
-        s_update.use(A)
-        U = s_update.solve_dual(U, terms, 1e-6 * stage * sample.design.weight, 1e-6)[0]
-    return U
 
 
 def _judged(problem: Problem, state: GradientState) -> GradientState:
@@ -310,8 +293,11 @@ def _finish(problem: Problem, state: GradientState) -> Steps[Solution]:
 
 
 def _exact_update(problem: Problem, sample: Sample, point: Point, ridge: float) -> Steps[Solution]:
-    """The default solver's last stage, in which A stands still and Newton's method moves U."""
-    point = replace(point, U=_multipliers(problem, sample, point.A, ridge))
+    """The default solver's last stage, in which A stands still and Newton's method moves U.
+
+    Even λZS, from the last gradient step, is too far from the right U to start from.
+    """
+    point = replace(point, U=multipliers(problem, sample, point.A, ridge))
     problem = replace(problem, max_iter=_NEWTON_READS, tol=1e-9)
     return (yield from few_pass.solve_S(problem, point, ridge))
 

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from fairaa_dask.numerics.model import Fairness, Model, Sums
 from fairaa_dask.passes.reader import Scan
-from fairaa_dask.solvers.sample import BaseSample, Budget
+from fairaa_dask.solvers.sample import BaseSample, Budget, Sample
 
 T = TypeVar("T")
 Steps = Generator[Any, Any, T]
@@ -63,6 +63,10 @@ class Problem:
     def wide_budget(self) -> Budget:
         """The budget, with as many more rows in the pool as their being sparse allows."""
         return replace(self.budget, pool=int(self.budget.pool / self.size_share))
+
+    def sample(self) -> Sample:
+        """The sample as it is before any pass has brought rows."""
+        return Sample.of(self.base, self.base.rows.none(), self.fairness)
 
     def scale(self, objective: float) -> float:
         """What tolerances are relative to: the objective, with a floor for exact fits."""

@@ -36,6 +36,8 @@ _PARAMETERS: Json = {
     "unseen": "error",
     "trim": 0.0,
     "archetypoids": False,
+    "enclose": False,
+    "archetypes": None,
     "keep_errors": False,
 }
 _FAIR_PARAMETERS: Json = {"equalize": "means", "max_leak": None}
@@ -48,6 +50,8 @@ _CHECKPOINT_SETTINGS: Json = {
     "equalize": "means",
     "max_leak": None,
     "archetypoids": False,
+    "enclose": False,
+    "whether archetypes are given": False,
 }
 """The settings that a checkpoint's header may lack, with the values that its fit ran with."""
 

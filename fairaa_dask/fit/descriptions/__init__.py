@@ -49,6 +49,8 @@ class Description:
 def descriptions(result: FitResult) -> tuple[Description, ...]:
     """Describe each archetype by what sets it apart from all rows and from the other archetypes."""
     variables = Variables(result)
+    if described_by_members(result) and not result.spec.core.has_members:
+        return (Description("no members, so only its map describes it", ()),) * len(result.usage)
     if described_by_members(result):
         found = [_of_members(members) for members in leading_members(result)]
     else:
@@ -79,7 +81,8 @@ def traits(
 def legend(result: FitResult) -> str:
     """Say what the figures in brackets are."""
     if described_by_members(result):
-        return "An archetype is a weighted mean of rows. These are the heaviest, with weights."
+        heaviest = "An archetype is a weighted mean of rows. These are the heaviest, with weights."
+        return heaviest * result.spec.core.has_members
     mean = "weighted mean" if result.weighted else "mean"
     text = (
         f"“All” is the {mean} of the fitted rows{', without the outliers' * bool(result.outliers)}."

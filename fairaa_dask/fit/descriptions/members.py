@@ -29,6 +29,8 @@ def described_by_members(result: FitResult) -> bool:
 
 def leading_members(result: FitResult) -> tuple[tuple[Member, ...], ...]:
     """Return each archetype's heaviest rows. This reads their coordinates, but not X or S."""
+    if not result.spec.core.has_members:
+        return ((),) * len(result.archetypes)
     # A summary has them from the time of saving, and a table's temporary copy may be gone since.
     for summary in result.training.summaries.values() if result.training else [result.summary]:
         if summary and summary.members:

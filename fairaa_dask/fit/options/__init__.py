@@ -1,6 +1,6 @@
 """`Spec`: an estimator's parameters, checked once and sorted by the stage that they govern."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -108,6 +108,8 @@ class Spec:
     def with_start_for(self, data: Data) -> Self:
         """The spec whose starting archetypes, if it has any, are in the units that `data` give."""
         init = self.core.init
+        if known := self.core.archetypes:
+            init = known.matched(data.feature_names, data.X.shape[1])
         start = init if isinstance(init, str) else logged(init, data.log)
         return replace(self, core=replace(self.core, init=start))
 
@@ -116,6 +118,8 @@ class Spec:
         params = {name: value for name, value in self.params.items() if name not in _NOT_STORED}
         if not isinstance(params["init"], str):
             params["init"] = np.array(params["init"], np.float64)
+        if self.core.archetypes:
+            params["archetypes"] = asdict(self.core.archetypes)
         if self.core.kernel and callable(self.core.kernel.function):
             params["kernel"] = CALLABLE
         return self.of(self.estimator, params | {"random_state": seed}, stored=True)

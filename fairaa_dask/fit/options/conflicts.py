@@ -10,6 +10,8 @@ from fairaa_dask.fit.options.stages import BY_INPUT, CoreOptions, EncoderOptions
 _WHOLE_ROWS = "it needs every value of a row. Use `missing='mean'` or `missing='drop'`"
 _DEFAULT_SOLVER = "it needs the default solver"
 _FROM_CONSTRAINT = "it starts from the constraint ZS = 0"
+_NO_PREIMAGE = "a point outside the hull in a kernel's space has no values in the data's columns"
+_STAND_STILL = "known archetypes stay as they are given"
 _NO_FEATURES = "such a matrix has no features to act on"
 
 CONFLICTS = {
@@ -19,6 +21,14 @@ CONFLICTS = {
     ("`max_leak`", "`lam`"): _FROM_CONSTRAINT,
     ("`max_leak`", "`solver='pgd'`"): _DEFAULT_SOLVER,
     ("`archetypoids`", "`solver='pgd'`"): _DEFAULT_SOLVER,
+    ("`enclose`", "`solver='pgd'`"): _DEFAULT_SOLVER,
+    ("`enclose`", "`archetypoids`"): "a real row cannot lie outside the data",
+    ("`enclose`", "`kernel`"): _NO_PREIMAGE,
+    ("`archetypes`", "`enclose`"): _STAND_STILL,
+    ("`archetypes`", "`archetypoids`"): _STAND_STILL,
+    ("`archetypes`", "`init`"): _STAND_STILL,
+    ("`archetypes`", "`solver='pgd'`"): _DEFAULT_SOLVER,
+    ("`archetypes`", "`kernel`"): "unmixing is linear in the data's own columns",
     ("`solver='pgd'`", "`missing='ignore'`"): _WHOLE_ROWS,
     ("`solver='pgd'`", "the constraint ZS = 0"): (
         "it needs a finite strength. Set `fairness` or `lam`, or use the default solver"
@@ -58,6 +68,10 @@ def in_effect(
         "a precomputed kernel": core.precomputed,
         "`trim`": core.trim,
         "`archetypoids`": core.archetypoids,
+        "`enclose`": core.enclose,
+        "`archetypes`": core.archetypes,
+        "`init`": not isinstance(core.init, str),
+        "`kernel`": core.kernel,
         "`solver='pgd'`": core.solver == "pgd",
         "`max_leak`": mixer.max_leak,
         "`keep_errors`": keep_errors,

@@ -18,6 +18,7 @@ from fairaa_dask.fit.options.stages import (
     RunOptions,
 )
 from fairaa_dask.inputs.attributes.kinds import KINDS
+from fairaa_dask.inputs.known_archetypes import KnownArchetypes
 from fairaa_dask.limits import MAX_ARCHETYPES, MAX_GROUPS, MAX_LANDMARKS
 from fairaa_dask.numerics.kernels import CALLABLE, KERNELS, PRECOMPUTED, check_parameters
 from fairaa_dask.solvers import SOLVERS
@@ -71,6 +72,8 @@ def core_options(params: Params, *, stored: bool) -> CoreOptions:
         trim=_trimmed_share(trim),
         wild_rows=isinstance(trim, str) and not (kernel and kernel.function == PRECOMPUTED),
         archetypoids=_flag("archetypoids", params["archetypoids"]),
+        enclose=_flag("enclose", params["enclose"]),
+        archetypes=_known(params["archetypes"], K),
         solver=solver,
         init=_choice("init", init, INITS) if isinstance(init, str) else _archetypes(init, K),
         n_init=None if _is_auto(params["n_init"]) else _count("n_init", params["n_init"], 1000),
@@ -193,6 +196,13 @@ def _archetypes(init: Any, K: int) -> np.ndarray:
     if archetypes.ndim != 2 or len(archetypes) != K or np.isinf(archetypes).any():
         raise InputError(f"`init` must be one of {', '.join(INITS)}, or {K} archetypes as rows.")
     return archetypes
+
+
+def _known(archetypes: Any, K: int) -> KnownArchetypes | None:
+    known = None if archetypes is None else KnownArchetypes.of(archetypes)
+    if known and len(known.values) != K:
+        raise InputError(f"`archetypes` has {len(known.values)} rows, and `n_archetypes` is {K}.")
+    return known
 
 
 def _is_auto(value: Any) -> bool:

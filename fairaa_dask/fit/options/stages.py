@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.encoder.selection import log_columns
+from fairaa_dask.inputs.known_archetypes import KnownArchetypes
 from fairaa_dask.numerics.kernels import PRECOMPUTED
 from fairaa_dask.storage.locations import Location
 
@@ -80,6 +81,9 @@ class CoreOptions:
     wild_rows: bool
     """Whether a row that alone holds most of a column's variance is set aside: trim="auto"."""
     archetypoids: bool
+    enclose: bool
+    archetypes: KnownArchetypes | None
+    """If the user knows them. `Spec.with_start_for` puts their values in `init`."""
     solver: str
     init: str | np.ndarray
     n_init: int | None
@@ -96,6 +100,11 @@ class CoreOptions:
     def paper_scale(self) -> bool:
         """Whether `strength` is the paper's λ, rather than `fairness`."""
         return self.lam is not None and self.lam < np.inf
+
+    @property
+    def has_members(self) -> bool:
+        """Whether the archetypes are made of rows. Otherwise C is empty."""
+        return not (self.enclose or self.archetypes)
 
     @property
     def precomputed(self) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fairaa_dask.errors import DataChangedError, InputError
 from fairaa_dask.fit.options import CoreOptions
-from fairaa_dask.fit.placement.hull import InHull
+from fairaa_dask.fit.placement.hull import Placement
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import FitResult, Fitted
 from fairaa_dask.inputs.data import Data
@@ -16,7 +16,7 @@ from fairaa_dask.passes.reader import Reader
 from fairaa_dask.solvers import Solver, archetypoids
 
 
-class OnRows(InHull):
+class OnRows(Placement):
     """Each archetype is one row of X, so each row of C has a single 1."""
 
     def check(self, data: Data) -> None:

@@ -143,7 +143,7 @@ class Prepared:
     def problem(self, spec: Spec) -> Problem:
         """The optimisation problem of one model on these data."""
         core, init = spec.core, spec.core.init
-        validation.check_rows(core.K, self.source.n_kept, "rows without missing values")
+        validation.check_rows(core, self.source.n_kept, "rows without missing values")
         fairness, lam = self._fairness(spec)
         return Problem(
             K=core.K,

@@ -1,0 +1,36 @@
+"""Reading a small table file that has a row for each known archetype."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import zarr
+
+from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.table import HEAD_ROWS
+from fairaa_dask.inputs.tables import convert
+from fairaa_dask.inputs.tables.files import find_files
+from fairaa_dask.inputs.tables.opening import open_source
+from fairaa_dask.limits import MAX_ARCHETYPES
+from fairaa_dask.storage.leases import work_folder
+from fairaa_dask.storage.locations import Location
+
+
+def read_archetypes(path: Location, work_dir: Location | None) -> pd.DataFrame:
+    """Return the file's numeric columns, with its first column of text, if any, as the index."""
+    files, _ = find_files([path])
+    if len(files) > 1:
+        raise InputError(f"`archetypes` takes one file, and {path} stands for {len(files)}.")
+    with work_folder(work_dir) as folder:
+        source = open_source(files[0], TableOptions(), None, Path(folder))
+        if (K := len(source.first_values(source.names[0]))) > MAX_ARCHETYPES:
+            count = f"{K:,}{' or more' * (K >= HEAD_ROWS)}"
+            raise InputError(f"{path} has {count} rows; the limit is {MAX_ARCHETYPES} archetypes.")
+        unnamed = tuple(filter(source.is_unnamed, source.names))
+        options = TableOptions(as_is=("*",), exclude=unnamed, missing="ignore")
+        features = convert(path, store := f"{folder}/table.zarr", options, work_dir=folder).features
+        values = np.asarray(zarr.open_array(store, path="X", mode="r")[:])
+        others = [source.entries(name) for name in source.names if name not in features]
+    names = next((x.values().to_pylist() for x in others if x.is_word.all()), None)
+    return pd.DataFrame(values, names if names and len(names) == len(values) else None, features)
