@@ -6,8 +6,8 @@ The file has an integer ID, 30 columns of decimals and a text attribute. The sca
 of every column, so it parses them all and keeps nothing. Each run is a fresh process, timed from
 after its imports, with the file in the page cache.
 
-CPU time bounds a conversion. It costs more than the scan because it keeps each entry's text, which
-tells a stray word from a missing value without a second parse, and then checks and stores the rows.
+CPU time bounds a conversion. It costs more than the scan because it also checks the rows, gathers
+each column's statistics, and stores them.
 """
 
 import multiprocessing

@@ -23,7 +23,7 @@ from fairaa_dask.cli.cluster import connected
 from fairaa_dask.execution.graphs import reduce_blocks
 from fairaa_dask.inputs.adapters import as_data
 
-LIBRARIES = "import dask.array, xarray, zarr, sklearn.base, numba, duckdb"
+LIBRARIES = "import dask.array, xarray, zarr, sklearn.base, numba"
 CHUNK_ROWS = 2**16
 
 

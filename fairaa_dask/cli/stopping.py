@@ -66,7 +66,7 @@ def stopping_on_signals(advice: str) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        # A library may turn the interrupt into an error of its own, as DuckDB does.
+        # A library may turn the interrupt into an error of its own.
         if not received:
             raise
         click.echo(f"\nStopped by {received[0].name}. {advice}", err=True)

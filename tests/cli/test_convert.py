@@ -35,5 +35,5 @@ def test_lists_markers_and_separators(tmp_path):
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys, fairaa_dask.cli; print({'numpy', 'duckdb'} & set(sys.modules))"
+    code = "import sys, fairaa_dask.cli; print({'numpy', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

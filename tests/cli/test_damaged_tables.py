@@ -2,7 +2,6 @@
 
 import gzip
 from pathlib import Path
-from unittest.mock import MagicMock
 
 import pandas as pd
 import pyarrow as pa
@@ -95,12 +94,9 @@ def test_a_cell_that_only_resembles_a_number_is_refused(refusal, cell):
 
 
 @pytest.mark.parametrize("sep", [",", ";", "\t"])
-def test_far_too_many_columns_are_refused_before_duckdb_sees_them(refusal, monkeypatch, sep):
-    engine = MagicMock()
-    monkeypatch.setattr("duckdb.connect", lambda **_: engine)
+def test_far_too_many_columns_are_refused(refusal, sep):
     Path("t.csv").write_text("A title\n" + (sep.join(["1"] * 30_000) + "\n") * 3)
     assert "has 30,000 columns" in refusal("t.csv")
-    assert "sniff_csv" not in str(engine.mock_calls)
 
 
 def test_the_column_that_leaves_no_row_is_named(refusal):

@@ -1,6 +1,7 @@
 """Writing an array of a data store that grows as the rows arrive."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,11 +33,11 @@ class RowWriter:
         width: int | None = None,
         attrs: Mapping[str, Any] | None = None,
     ) -> None:
-        self._group, self._name, self._dtype, self._attrs = group, name, dtype, attrs
-        self._row_shape = () if width is None else (width,)
+        tail = () if width is None else (width,)
+        dims = ("sample", "feature")[: 1 + len(tail)]
+        self._create = partial(create_array, group, name, dims, (0, *tail), dtype, attrs=attrs)
         held = np.dtypes.StringDType() if dtype is str else dtype
-        self._buffer = np.empty((rows_per_chunk, *self._row_shape), held)
-        self._filled = self._written = 0
+        self._buffer, self._filled = np.empty((rows_per_chunk, *tail), held), 0
         self._array: zarr.Array | None = None
 
     def append(self, rows: np.ndarray) -> None:
@@ -44,28 +45,16 @@ class RowWriter:
         while len(rows):
             count = min(len(rows), len(self._buffer) - self._filled)
             self._buffer[self._filled : self._filled + count] = rows[:count]
-            self._filled += count
-            rows = rows[count:]
+            self._filled, rows = self._filled + count, rows[count:]
             if self._filled == len(self._buffer):
                 self._flush()
 
     def close(self) -> None:
-        """Write the rest. Less than a chunk gets one of its own size."""
-        array = self._flush() if self._filled or self._array is None else self._array
-        if array.shape[0] > self._written:
-            array.resize((self._written, *self._row_shape))
+        """Write the rest. An array of less than a chunk gets one of its own size."""
+        self._flush()
 
-    def _flush(self) -> zarr.Array:
-        stop = self._written + self._filled
+    def _flush(self) -> None:
+        rows, self._filled = self._buffer[: self._filled], 0
         if self._array is None:
-            shape = (stop, *self._row_shape)
-            dims = ("sample", "feature")[: len(shape)]
-            self._array = create_array(
-                self._group, self._name, dims, shape, self._dtype, shape, self._attrs
-            )
-        elif stop > self._array.shape[0]:
-            # Zarr lists every chunk to resize an array, so it grows by doubling.
-            self._array.resize((2 * self._written, *self._row_shape))
-        self._array[self._written : stop] = self._buffer[: self._filled]
-        self._written, self._filled = stop, 0
-        return self._array
+            self._array = self._create(rows.shape)
+        self._array.append(rows)

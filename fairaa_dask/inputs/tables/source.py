@@ -127,8 +127,9 @@ class Source(Table):
         rows = np.clip(_BATCH_ENTRIES // len(plain | words), _MIN_BATCH_ROWS, _MAX_BATCH_ROWS)
         rows = 1 + int(min(rows - 1, _MAX_BATCH_BYTES // (1 + row_bytes)))
         own = set(range(width))
-        # The first column tells the number of rows, even if only folders give the others.
-        for columns in _read_ahead(self.records(plain & own, words & own or {0} - plain, rows)):
+        # If folders give all the columns in use, the file's first tells the number of rows.
+        unparsed = words & own if (plain | words) & own else {0}
+        for columns in _read_ahead(self.records(plain & own, unparsed, rows)):
             if not (size := len(next(iter(columns.values())))):
                 continue
             columns |= {n: pa.repeat(x, size) for n, (_, x) in enumerate(self.constants, width)}
@@ -189,10 +190,11 @@ class Source(Table):
 
     def first_values(self, name: str) -> pa.Array:
         """Return a column's values in the first rows, as text."""
-        place = self.place(name)
-        if place < len(self.head):
-            return as_text(self.head[place])
-        return pa.array([self.constants[place - len(self.head)][1]])
+        return as_text(self._first[self.place(name)])
+
+    @cached_property
+    def _first(self) -> list[pa.Array]:
+        return [*self.head, *(pa.array([value]) for _, value in self.constants)]
 
     def elements(self, name: str) -> list[str]:
         """Return the columns that a name stands for: itself, or the elements of its lists."""
@@ -200,8 +202,7 @@ class Source(Table):
         return [name] if name in self else list(takewhile(self.__contains__, names)) or [name]
 
     def type_of(self, name: str) -> str:
-        place = self.place(name)
-        kind = self.head[place].type if place < len(self.head) else pa.string()
+        kind = self._first[self.place(name)].type
         if is_numeric(kind):
             return "FLOAT" if kind in (pa.float32(), pa.float16()) else "DOUBLE"
         is_text = kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null())

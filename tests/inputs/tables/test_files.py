@@ -161,7 +161,7 @@ VCF = """##fileformat=VCFv4.2
         ("calls.txt", VCF, "is in VCF"),
         ("calls.bgz", gzip.compress(VCF.encode(), mtime=0), "is in VCF"),
         ("genes.txt", "##gff-version 3\nchr1\t.\tgene\t1\t9\n", "genomic features"),
-        ("counts", "%%MatrixMarket matrix coordinate real general\n2 2 1\n1 1 5\n", "mmread"),
+        ("counts", "%%MatrixMarket matrix coordinate real general\n2 2 1\n1 1 5\n", "ends in .mtx"),
         ("rows.txt", '{"a":1,"b":2}\n{"a":3,"b":4}\n', "is in JSON"),
         ("export.xls", "<html><table><tr><td>1</td></tr></table></html>", "is in HTML"),
         ("table.rds", gzip.compress(b"X\n\0\0\0\3", mtime=0), "R's own format"),

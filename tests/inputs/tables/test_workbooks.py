@@ -107,7 +107,7 @@ def test_a_cell_without_a_clear_value_is_refused(read, book, form, message):
 def test_error_values_are_gaps_that_are_told(read, book):
     result = read(book(B3="#DIV/0!", C4="#N/A"), missing="drop")
     assert result.rows == ROWS[:1]
-    assert "(2, first in B3) count as missing" in result.warnings
+    assert result.summary.missing == {"a": 1, "b": 1}
 
 
 @pytest.mark.parametrize("function", ["sum", "max", "std_dev"])
@@ -203,7 +203,7 @@ def test_workbooks_in_a_folder_are_groups(read, book, write, tmp_path):
     assert (result.rows, result.groups("file")) == (ROWS * 2, [*"fffmmm"])
 
 
-def test_a_encoder_from_another_form_reads_a_workbook(read, book):
+def test_an_encoder_from_another_form_reads_a_workbook(read, book):
     text = "t;t;t\nb;a;é\n1,5;2,5;x\n".encode("cp1252")
     encoder = read(text, encoding="cp1252", sep=";", skip_rows=1).summary.encoder
     assert read(book(), encoder=encoder).rows == [row[::-1] for row in ROWS]

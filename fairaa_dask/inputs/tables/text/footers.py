@@ -11,13 +11,16 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from fairaa_dask.inputs.encoder.entries import number_pattern
+from fairaa_dask.inputs.encoder.entries import Spelling, as_floats, matches, number_pattern, trimmed
 from fairaa_dask.inputs.tables.text.body import Body
 from fairaa_dask.inputs.tables.text.rows import Row, are_numbers, set_apart, split
 
 _MOST_ROWS = 30
 """The rows that may stand below a table."""
+_BLOCK_ENTRIES = 500_000
 _TAIL_BYTES = 2**18
 _LARGEST_GZIP = 2**20
 """The end of a larger gzip file is not looked at, as that would take another decompression."""
@@ -100,34 +103,34 @@ def _is_remark(row: Row, width: int) -> bool:
 
 def _sums_up(total: Row, body: Body) -> bool:
     """Whether a row alone is labelled as a total, and mostly has the sums or the means above it."""
-    if (label := _label(total, TOTAL)) is None:
+    if (label := _label(total, TOTAL)) is None or total.reach > body.width:
         return False
-    if not len(places := np.flatnonzero(are_numbers(total.fields))):
+    if not (places := np.flatnonzero(are_numbers(total.fields)).tolist()):
         # A script wrote formulas there, and nothing has calculated them.
         return total.filled == 1
-
-    def numbers(fields: list[str]) -> np.ndarray:
-        """Read the row's numbers with either decimal mark, as (2, places)."""
-        return np.array([[_number(fields[place], mark) for place in places] for mark in ".,"])
-
-    stated = numbers(total.fields)
-    sums, counts = np.zeros_like(stated), np.zeros_like(stated)
-    for row in split(replace(body, end=total.start).lines(), body.sep):
-        if (fields := row.padded(len(total.fields)))[label] == total.fields[label]:
+    texts = [total.fields[place] for place in places]
+    stated = _numbers(pa.array(texts))
+    sums, counts = np.zeros((2, *stated.shape))
+    above, rows = replace(body, end=total.start), _BLOCK_ENTRIES // body.width
+    for columns in above.records((), [label, *places], rows, Spelling()):
+        if total.fields[label] in trimmed(columns[label]).unique().to_pylist():
             return False
-        values = numbers(fields)
-        sums, counts = sums + np.nan_to_num(values), counts + ~np.isnan(values)
+        values = np.stack([_numbers(columns[place]) for place in places], axis=-1)
+        sums, counts = sums + np.nansum(values, axis=1), counts + np.isfinite(values).sum(axis=1)
     is_sum = np.isclose(stated, sums, rtol=1e-3, atol=0)
     # Any row may lie near the means, so these must agree to the last digit, beside no other text.
-    decimals = np.array([len(re.sub(r"^.*[.,]|^[^.,]*$", "", total.fields[x])) for x in places])
+    decimals = np.array([len(re.sub(r"^.*[.,]|^[^.,]*$", "", text)) for text in texts])
     is_mean = np.abs(stated * counts - sums) <= 0.6 * 10.0**-decimals * counts + 1e-9 * np.abs(sums)
     is_mean &= total.filled == len(places) + 1
     agree = (is_sum | is_mean) & (stated != 0) & (counts > 1)
     return 2 * agree.sum(axis=1).max() > len(places)
 
 
-def _number(text: str, decimal: str) -> float:
-    """Read a number's sign and digits, and pass over currency signs and separators of thousands."""
-    signed = re.sub("[−(]", "-", text)
-    digits = re.sub(f"[^-0-9eE{decimal}]", "", signed).replace(decimal, ".")
-    return float(digits) if re.match(number_pattern("."), digits) else np.nan
+def _numbers(texts: pa.Array) -> np.ndarray:
+    """Read the signs and digits with either decimal mark, as (2, texts). Pass over all else."""
+    signed, readings = pc.replace_substring_regex(texts, "[−(]", "-"), []
+    for mark in ".,":
+        digits = pc.replace_substring_regex(signed, f"[^-0-9eE{mark}]", "")
+        digits = pc.replace_substring(digits, mark, ".")
+        readings.append(as_floats(pc.if_else(matches(digits, number_pattern(".")), digits, None)))
+    return np.array(readings)

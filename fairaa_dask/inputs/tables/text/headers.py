@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import numpy as np
 
@@ -85,15 +86,15 @@ def find_header(
     apart, absent = set_apart(rows), Spelling(na=options.na).markers
 
     above = grid[first - 1] if first and not apart[first] else None
-    blocks = above is not None and _spans_columns(above)
+    spans = above is not None and _spans_columns(above)
     in_doubt = not is_wanted and _seem_values(grid[first], grid[first + 1 :], absent)
-    if above and blocks and _heads_data(above, grid[first], grid[first + 1 :], in_doubt, options):
+    if above and spans and _heads_data(above, grid[first], grid[first + 1 :], in_doubt, options):
         return _named(file, rows[:first], [above], first - 1, keys)
-    start = first - 1 if above and _needs_row_above(grid[first], above, blocks) else first
+    start = first - 1 if above and _needs_row_above(grid[first], above, spans) else first
     warnings = []
     if in_doubt and not (start < first and _holds_items(grid[start], grid[first])):
         if options.skip_rows is None and not _count_columns(grid[first]):
-            raise _no_header(file, rows[first], rows[first - 1] if blocks else None)
+            raise _no_header(file, rows[first], rows[first - 1] if spans else None)
         warnings = [
             f"The names in the header of {file} are numbers. If it has no header, use `names`."
         ]
@@ -107,7 +108,7 @@ def find_header(
 
 
 def _first_wide_row(rows: list[Row]) -> int:
-    """Find the first row that blocks the table. Spreadsheets pad a title with empty fields."""
+    """Find the first row that spans the table. Spreadsheets pad a title with empty fields."""
     width, reach = commonest(len(x.fields) for x in rows), commonest(x.reach for x in rows)
     for index, row in enumerate(rows[:-1]):
         # pandas leaves its index without a name.
@@ -138,10 +139,10 @@ def _heads_data(
     return 2 * recurring > len(words) or (in_doubt and options.skip_rows is not None and all(row))
 
 
-def _needs_row_above(row: list[str], above: list[str], blocks: bool) -> bool:
+def _needs_row_above(row: list[str], above: list[str], spans: bool) -> bool:
     """Whether the names in `row` are incomplete, and the row above may complete them."""
     lacks_names = any(upper and not lower for upper, lower in zip(above, row, strict=True))
-    return (blocks and lacks_names) or (_has_repeats(row) and any(above[1:]))
+    return (spans and lacks_names) or (_has_repeats(row) and any(above[1:]))
 
 
 def _has_repeats(names: list[str]) -> bool:
@@ -284,8 +285,7 @@ def _readings(header: list[list[str]]) -> list[list[str]]:
 
 def _carried(names: list[str]) -> list[str]:
     """Give each column without a name the name to its left."""
-    last = ""
-    return [(last := name or last) for name in names]
+    return list(accumulate(names, lambda last, name: name or last))
 
 
 def _numbered(names: list[str]) -> list[str]:

@@ -2,11 +2,11 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -57,8 +57,7 @@ def are_numbers(texts: Sequence[str]) -> np.ndarray:
 
 def commonest(counts: Iterable[int]) -> int:
     """Return the most frequent count, of several the one that occurs last, and of none 0."""
-    frequencies = Counter(reversed(list(counts)))
-    return max(frequencies, key=frequencies.__getitem__, default=0)
+    return mode([*counts][::-1] or [0])
 
 
 def set_apart(rows: Sequence[Row]) -> list[bool]:

@@ -2,7 +2,7 @@
 
 import csv
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -37,40 +37,35 @@ class Sheet:
         self.is_alone = len(book.sheet_names) == 1
         self.merged: dict[Cell, Cell] = {}
         """The first and the last cell of each merged range that has a value."""
-        self.errors: list[Cell] = []
-        columns = {n for row in self._rows(".") for n, text in enumerate(row) if text}
-        if not columns:
+        self.left = (self.cells.start or (0, 0))[1]
+        """The empty columns that calamine leaves out. It does yield the empty rows at the top."""
+        if not self.cells.start:
             raise InputError(f"The sheet {self.cells.name!r} of {file} is empty.")
-        self.columns = slice(min(columns), max(columns) + 1)
 
     def write(self, copy: Path, decimal: str) -> None:
-        """Write the columns that have values as CSV, in which line n is row n of the sheet."""
+        """Write the sheet as CSV, in which line n is row n, and an error value is a gap."""
         with copy.open("w", encoding="utf-8", newline="") as text:
-            csv.writer(text).writerows(row[self.columns] for row in self._rows(decimal))
+            csv.writer(text).writerows(self._rows(decimal))
 
-    def _rows(self, decimal: str) -> Iterator[list[str]]:
+    def _rows(self, decimal: str) -> Iterator[Iterable[str]]:
         """Yield each row as text. A cell merged down a column counts in each of its rows."""
-        ranges, self.errors = dict(self.cells.merged_cell_ranges or ()), []
-        # calamine yields the empty rows above the values, but not the empty columns on their left.
-        margin = [""] * (self.cells.start or (0, 0))[1]
+        ranges = dict(self.cells.merged_cell_ranges or ())
         carried: dict[int, tuple[str, int]] = {}
-        for number, values in enumerate(self.cells.iter_rows(preserve_errors=True)):
-            texts = margin + [_text(value, decimal) for value in values]
-            for column, (text, last) in carried.items() if any(texts) else ():
-                texts[column] = text if number <= last else texts[column]
-            for column, value in enumerate(values, len(margin)):
-                if isinstance(value, calamine.CellError):
-                    self.errors.append((number, column))
-                elif texts[column] and (end := ranges.get((number, column))):
-                    self.merged[number, column] = end
-                    carried |= {column: (texts[column], end[0])} if end[1] == column else {}
-            yield [""] * len(texts) if number in self.facts.totals else texts
+        for row, values in enumerate(self.cells.iter_rows()):
+            texts = {column: _text(x, decimal) for column, x in enumerate(values, self.left)}
+            for column, text in texts.items():
+                if text and (end := ranges.get((row, column))):
+                    self.merged[row, column] = end
+                    carried |= {column: (text, end[0])} if end[1] == column else {}
+            if any(texts.values()):
+                texts |= {column: text for column, (text, last) in carried.items() if row <= last}
+            yield () if row in self.facts.totals else texts.values()
 
     def checked(self, source: TextSource, roles: Roles) -> TextSource:
         """Refuse cells without a clear value in the columns in use, and add the sheet's notes."""
         facts, place = self.facts, self.place
         rows = range(source.body.start, source.body.end or 2**31)
-        names = dict(enumerate(source.names[: source.body.width], self.columns.start))
+        names = dict(enumerate(source.names[: source.body.width], self.left))
         unnamed = {n for n, name in names.items() if source.is_unnamed(name)}
         used = {n for n, x in names.items() if (roles.names if n in unnamed else roles.may_use)(x)}
 
@@ -98,9 +93,6 @@ class Sheet:
             notes.append(f"Cells that are merged down a column of {place} count in each row.")
         if facts.totals:
             notes.append(f"Skipped row {min(facts.totals) + 1:,} of {place} as its totals.")
-        if errors := list(filter(in_use, self.errors)):
-            where = f"{len(errors):,}, first in {xl_rowcol_to_cell(*errors[0])}"
-            warnings.append(f"Error values in {place} ({where}) count as missing.")
         if hidden := facts.hidden_rows:
             warnings.append(f"The hidden or filtered rows of {place} ({hidden:,}) are read too.")
         return replace(source, notes=(*notes, *source.notes), warnings=tuple(warnings))
@@ -136,6 +128,4 @@ def _text(value: object, decimal: str) -> str:
         return repr(value).removesuffix(".0").replace(".", decimal)
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
-    return (
-        "" if isinstance(value, calamine.CellError) else " ".join(str(value).splitlines()).strip()
-    )
+    return " ".join(str(value).splitlines()).strip()
