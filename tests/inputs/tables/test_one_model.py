@@ -48,7 +48,7 @@ def random_table(rng):
     return table, numbers.join(pd.get_dummies(job).add_prefix("job=")).astype(float)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 def test_every_form_of_a_table_gives_one_model(command, seed):
     rng = np.random.default_rng(seed)
     table, meant = random_table(rng)
