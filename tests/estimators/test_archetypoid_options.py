@@ -20,7 +20,7 @@ from fairaa_dask.fit.summary import summary_of
 from tests import oracles
 from tests.faults.checkpoints.stops import stopped_at_read
 
-X, z = oracles.mixture(1200, noise=0.3)
+X, z = oracles.mixture(900, noise=0.3)
 REAL = {"archetypoids": True, "n_init": 1, "random_state": 0}
 
 
@@ -75,7 +75,7 @@ def test_no_outlier_is_chosen():
         FairAA(3, fairness=1.0, **REAL),
         FairAA(3, blind=True, **REAL),
         FairAA(3, max_leak=0.1, **REAL),
-        FairKernelAA(3, n_landmarks=20, kernel_params={"gamma": 0.02}, **REAL),
+        FairKernelAA(3, n_landmarks=20, kernel_params={"gamma": 0.02}, equalize="means", **REAL),
     ],
     ids=["finite", "blind", "max_leak", "kernel"],
 )

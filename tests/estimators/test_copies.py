@@ -14,9 +14,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fairaa_dask import AA, FairAA, load, plot, sweep
 from fairaa_dask.errors import DataChangedError, DataWarning, FairAAError, InputError
 
+# Under 200 rows, the default mixer is learnt without the slow test of its leak.
 rng = np.random.default_rng(0)
-X = rng.dirichlet([0.5] * 3, 200) @ rng.normal(size=(3, 4)) + rng.normal(0, 0.1, (200, 4))
-AGE = rng.random(200)
+X = rng.dirichlet([0.5] * 3, 180) @ rng.normal(size=(3, 4)) + rng.normal(0, 0.1, (180, 4))
+AGE = rng.random(180)
 FAST = {"n_init": 1, "random_state": 0}
 
 

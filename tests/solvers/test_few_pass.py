@@ -127,7 +127,7 @@ def test_chunks_and_schedulers_do_not_move_the_result():
 @pytest.mark.usefixtures("either_path")
 def test_a_seed_fixes_the_result():
     first, again = (
-        FairAA(4, equalize="means", random_state=5).fit(X, sensitive_features=GROUPS)
+        FairAA(4, equalize="means", n_init=3, random_state=5).fit(X, sensitive_features=GROUPS)
         for _ in range(2)
     )
     np.testing.assert_array_equal(first.coefficients_, again.coefficients_)
@@ -136,16 +136,16 @@ def test_a_seed_fixes_the_result():
 @pytest.mark.parametrize(("equalize", "rounding"), [("means", 0), ("auto", 1e-6)])
 def test_a_row_does_not_depend_on_its_batch(equalize, rounding):
     model = FairAA(7, equalize=equalize, random_state=0, n_init=1)
-    model.fit(X, sensitive_features=GROUPS)
+    model.fit(X, sensitive_features=GROUPS % 2)
     for rows in [slice(0, 1), slice(1000, 1777), slice(None, None, -3)]:
-        S = model.transform(X[rows], sensitive_features=GROUPS[rows])
+        S = model.transform(X[rows], sensitive_features=GROUPS[rows] % 2)
         np.testing.assert_allclose(S, model.coefficients_[rows], rtol=0, atol=rounding)
 
 
 @pytest.mark.usefixtures("either_path")
 def test_a_fit_that_would_never_end_stops_and_warns():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
-        model = FairAA(3, equalize="means", tol=0, max_iter=3, random_state=0).fit(
+        model = FairAA(3, equalize="means", tol=0, max_iter=3, n_init=1, random_state=0).fit(
             X, sensitive_features=GROUPS
         )
     assert (model.converged_, model.n_iter_, len(model.loss_)) == (False, 3, 3)

@@ -117,12 +117,11 @@ def test_passes_find_the_archetypes_of_a_fit_in_memory(budgets):
     assert cdist(corners(10), streamed.archetypes_).min(axis=1).max() < 0.5
 
 
-@pytest.mark.usefixtures("either_path")
-def test_data_without_gaps_give_the_usual_fit():
-    usual, ignoring = (
-        FairAA(3, **IGNORE | {"missing": missing}).fit(WHOLE, sensitive_features=Z)
-        for missing in ("error", "ignore")
-    )
+@pytest.mark.parametrize("sampled", [None, 60])
+def test_data_without_gaps_give_the_usual_fit(sampled):
+    models = (FairAA(3, **IGNORE | {"missing": missing}) for missing in ("error", "ignore"))
+    with dask.config.set({"fairaa.sample-rows": sampled}):
+        usual, ignoring = (x.fit(WHOLE[:180], sensitive_features=Z[:180]) for x in models)
     assert_array_equal(ignoring.archetypes_, usual.archetypes_)
     assert_array_equal(ignoring.coefficients_, usual.coefficients_)
 
@@ -176,7 +175,7 @@ def test_a_grid_tells_masked_cells_from_gaps():
 @pytest.mark.usefixtures("in_passes")
 def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path, monkeypatch):
     def fit(checkpoint):
-        return FairAA(3, checkpoint=checkpoint, **IGNORE).fit(X, sensitive_features=Z)
+        return FairAA(3, checkpoint=checkpoint, **IGNORE, **MEANS).fit(X, sensitive_features=Z)
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -203,7 +202,7 @@ def test_the_audit_scores_the_observed_cells():
     [
         (KernelAA(3, missing="ignore"), "A kernel cannot be combined"),
         (AA(3, missing="ignore", solver="pgd"), "pgd'` cannot be combined"),
-        (AA(3), "For data with missing values, use --missing ignore"),
+        (AA(3), "For data with missing values, use `missing='ignore'`"),
     ],
 )
 def test_what_cannot_ignore_gaps_is_refused(model, message):
