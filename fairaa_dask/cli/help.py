@@ -12,7 +12,8 @@ _SECTIONS = {
     "--as-is --na --missing --unseen --scale --standardize --log",
     "Reading table files": "--sheet --names --skip-rows --sep --decimal --encoding",
     "Reading arrays, grids and AnnData": "--var --sample-dim --feature-weights",
-    "Other kinds of archetypes": "--trim --archetypoids --kernel --gamma --landmarks",
+    "Other kinds of archetypes": "--trim --archetypoids --enclose --archetypes --kernel "
+    "--gamma --landmarks",
     "The solver": "--seed --solver --init --n-init --max-iter --tol",
     "What is written and printed": "--archetype-names --bootstrap --keep-sensitive --keep-errors "
     "--keep-outliers --keep-order --json --quiet",

@@ -196,6 +196,11 @@ def model_options(command: Command) -> Command:
         name_list("--log", "Features to fit as the signed log(1 + |x|), such as amounts of money."),
         click.option("--archetypoids", is_flag=True, help="Make every archetype one real row."),
         click.option(
+            "--enclose",
+            is_flag=True,
+            help="Find end members, which may lie outside the data if no row is pure.",
+        ),
+        click.option(
             "--equalize",
             type=click.Choice(["auto", "means"]),
             help="With auto, the default, give all groups the same distribution of mixtures, so "
@@ -264,7 +269,7 @@ def model_options(command: Command) -> Command:
 
 def is_given(value: Any) -> bool:
     """Tell whether an option's value came from the command line. A zero did."""
-    return value is not False and value not in (None, (), {})
+    return not (value is None or value is False or (isinstance(value, tuple | dict) and not value))
 
 
 def is_fair(values: Mapping[str, Any]) -> bool:

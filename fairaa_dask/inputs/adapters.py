@@ -25,6 +25,7 @@ from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.frames.encoding import FrameEncoding, copied_once
 from fairaa_dask.inputs.frames.order import RowOrder, paired
 from fairaa_dask.inputs.grids.labelled import Layout, Samples, as_labelled, labelled_data
+from fairaa_dask.inputs.known_archetypes import KnownArchetypes
 from fairaa_dask.inputs.labels import (
     check_ids,
     check_same_labels,
@@ -112,6 +113,9 @@ def training_data(
     init, use_rep = params.get("init"), params.get("use_rep")
     is_kernel_matrix = params.get("kernel") == PRECOMPUTED
     options = None if is_kernel_matrix else TableOptions.of_estimator(params, infers=infers)
+    if options and params.get("archetypes") is not None:
+        known = KnownArchetypes.of(params["archetypes"])
+        options = replace(options, columns=known.table_columns(options.categorical))
     ids = [] if params.get("id") is None else as_list(params["id"])
     if use_rep is not None and not is_annotated(X):
         raise InputError("`use_rep` names a matrix of an AnnData object, and X is not one.")

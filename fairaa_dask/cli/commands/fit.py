@@ -28,9 +28,7 @@ from fairaa_dask.errors import InputError
     ],
     common=["--sensitive", "--id", "--columns", "--exclude", "--weights", "--seed"],
 )
-@click.option(
-    "-k", "--n-archetypes", metavar="K", type=int, required=True, help="The number of archetypes."
-)
+@click.option("-k", "--n-archetypes", metavar="K", type=int, help="The number of archetypes.")
 @click.option("--out", metavar="STORE", required=True, help="The result store to write.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier result at --out.")
 @data_options
@@ -49,6 +47,12 @@ from fairaa_dask.errors import InputError
     "to reach a balanced accuracy of 0.5 + B. Rows then share a few mixtures. Try 0.03.",
 )
 @model_options
+@click.option(
+    "--archetypes",
+    metavar="FILE",
+    help="A table of known archetypes, one in each row, in place of -k. The fit keeps them, finds "
+    "their columns in INPUT by name, and finds only the mixtures.",
+)
 @archetype_names_option
 @click.option(
     "--bootstrap",
@@ -83,6 +87,10 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     fair = is_fair(values)
     if keep_sensitive and not fair:
         raise InputError("--keep-sensitive needs an attribute; name one with --sensitive.")
+    if values["archetypes"]:
+        values = _with_known_archetypes(values)
+    elif values["n_archetypes"] is None:
+        raise click.UsageError("Missing option '-k' / '--n-archetypes'.")
     spec = spec_of(build_estimator(values))
     labels, resamples = values["archetype_names"], values["bootstrap"]
     checked_names(labels, values["n_archetypes"])
@@ -100,7 +108,8 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
             opened(values) as data,
             fit_together([spec], data, invocation=called, reads_again=writing) as [result],
         ):
-            result = (with_intervals(result, resamples) if resamples else result).named(labels)
+            result = with_intervals(result, resamples) if resamples else result
+            result = result.named(labels or result.names)
             if contents["audit"] and fair:
                 from fairaa_dask.evaluation.auditor import Auditor  # its classifiers import slowly
 
@@ -112,3 +121,23 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     if not writing and not values["quiet"]:
         click.echo(f"An earlier run wrote {out}; --overwrite writes it again.", err=True)
     summary.show(text, result, out)
+
+
+def _with_known_archetypes(values: dict[str, Any]) -> dict[str, Any]:
+    """Return the values with the table of --archetypes, and the K and columns that it gives."""
+    from fairaa_dask.inputs.encoder import fold
+    from fairaa_dask.inputs.encoder.selection import selected
+    from fairaa_dask.inputs.formats import format_of
+    from fairaa_dask.inputs.known_archetypes import KnownArchetypes
+    from fairaa_dask.inputs.tables.archetypes import read_archetypes
+
+    table = read_archetypes(values["archetypes"], values["work_dir"])
+    names = list(table.select_dtypes("number").columns)
+    wanted = set(map(fold, selected(values["columns"], names) or names))
+    excluded = set(map(fold, selected(values["exclude"], list(table.columns))))
+    unwanted = excluded | set(map(fold, names)) - wanted
+    table = table[[name for name in table.columns if fold(name) not in unwanted]]
+    found = {"archetypes": table, "n_archetypes": values["n_archetypes"] or len(table)}
+    if format_of(values["inputs"]).tabular and not values["columns"]:
+        found["columns"] = KnownArchetypes.of(table).table_columns(values["categorical"])
+    return values | found

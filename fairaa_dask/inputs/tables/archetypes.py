@@ -18,7 +18,7 @@ from fairaa_dask.storage.locations import Location
 
 
 def read_archetypes(path: Location, work_dir: Location | None) -> pd.DataFrame:
-    """Return the file's numeric columns, with its first column of text, if any, as the index."""
+    """Return the file's numeric columns, followed by those that hold any words, as text."""
     files, _ = find_files([path])
     if len(files) > 1:
         raise InputError(f"`archetypes` takes one file, and {path} stands for {len(files)}.")
@@ -31,6 +31,8 @@ def read_archetypes(path: Location, work_dir: Location | None) -> pd.DataFrame:
         options = TableOptions(as_is=("*",), exclude=unnamed, missing="ignore")
         features = convert(path, store := f"{folder}/table.zarr", options, work_dir=folder).features
         values = np.asarray(zarr.open_array(store, path="X", mode="r")[:])
-        others = [source.entries(name) for name in source.names if name not in features]
-    names = next((x.values().to_pylist() for x in others if x.is_word.all()), None)
-    return pd.DataFrame(values, names if names and len(names) == len(values) else None, features)
+        if len(values) < K:
+            raise InputError(f"Every row of {path} must be an archetype, and one has no number.")
+        texts = {name: source.entries(name) for name in source.names if name not in features}
+    others = {name: x.values().to_pylist() for name, x in texts.items() if x.is_word.any()}
+    return pd.DataFrame(values, columns=features).assign(**others)

@@ -131,6 +131,10 @@ class StoredResult:
 
     def members(self) -> Iterator[pa.Table]:
         self._check_fit("members")
+        if not len(self.record["member_row"]):
+            raise StoreError(
+                f"There are no members to export. {self.record.attrs['notes']['remark']}"
+            )
         withheld = Withholding.of(self.group, self.keep).arrays
         yield _members(self.record, _Rows(self.group, withheld), self.names)
 
