@@ -4,6 +4,13 @@ import pytest
 from click.testing import CliRunner
 
 from fairaa_dask.cli import main
+from fairaa_dask.report import pictures
+
+
+@pytest.fixture(autouse=True)
+def _undrawn(monkeypatch):
+    """A page's pictures take most of its time, and the report's own tests draw them."""
+    monkeypatch.setattr(pictures, "_image", lambda draw, width: "data:,")
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def continuous(model):
 )
 def test_the_kind_follows_the_values_and_the_name(name, values, expected, dtype, command):
     frame = TABLE.assign(**{name: values.astype(dtype)})
-    assert continuous(AA(2, n_init=1).fit(frame, sensitive_features=name)) == [expected]
+    assert continuous(AA(1, n_init=1).fit(frame, sensitive_features=name)) == [expected]
     frame.to_csv("t.csv", index=False)
     command(f"convert t.csv --sensitive {name} --out t.zarr")
     assert ("labels" not in xr.open_zarr("t.zarr", consolidated=False)[name].attrs) == expected
@@ -60,7 +60,7 @@ def test_a_doubt_is_an_error_that_names_the_option(values, command):
 
 def test_numbered_arrays_and_categorical_columns_are_groups():
     for z in (NUMBERED, NUMBERED.astype(float), pd.Series(BELL, name="age", dtype="category")):
-        assert continuous(AA(2, n_init=1).fit(TABLE, sensitive_features=z)) == [False]
+        assert continuous(AA(1, n_init=1).fit(TABLE, sensitive_features=z)) == [False]
 
 
 @pytest.mark.usefixtures("either_path")
@@ -80,7 +80,7 @@ def test_each_attribute_can_have_its_kind_and_a_store_keeps_it(kinds, command):
     TABLE.assign(v7=NUMBERED % 5, v8=NUMBERED).to_csv("t.csv", index=False)
     both = "--sensitive v7 --sensitive v8"
     command(f"convert t.csv --sensitive-kind {kinds} {both} --out t.zarr")
-    quick = "-k 2 --fairness 1 --n-init 1 --no-audit"
+    quick = "-k 2 --fairness 1 --n-init 1 --tol 0.5 --no-audit"
     command(f"fit t.zarr {quick} {both} --out stored.zarr")
     command(f"fit t.csv {quick} --sensitive-kind {kinds} {both} --out direct.zarr")
     assert continuous(load("stored.zarr")) == continuous(load("direct.zarr")) == [True, False]

@@ -10,7 +10,6 @@ from click.testing import CliRunner
 
 from fairaa_dask import AA, FairAA, audit, load
 from fairaa_dask.cli import main
-from fairaa_dask.report import pictures
 
 QUICK = {"random_state": 0, "n_init": 1}
 
@@ -53,8 +52,7 @@ def test_new_rows_of_a_table_with_an_outcome(folder):
     assert load(folder / "fair.zarr").audit_ is None
 
 
-def test_the_report_includes_it(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "_image", lambda draw, width: "data:,")
+def test_the_report_includes_it(folder, tmp_path):
     options = ("--outcome", "hired", "--report", tmp_path / "page.html")
     done = run("audit", folder / "fair.zarr", folder / "new.csv", *options)
     page = (tmp_path / "page.html").read_text("utf-8")

@@ -70,6 +70,7 @@ def test_the_commands_keep_those_rows_with_their_ids(holed, command):
     command("convert t.csv --sensitive sex --id pid --weights w --missing ignore --out t.zarr")
     for source in ("t.zarr", "t.csv --id pid --weights w"):
         flags = f"{FLAGS.replace('--id pid', '')} --missing ignore --keep-sensitive --overwrite"
+        flags += " --no-audit" * (source == "t.zarr")
         facts = json.loads(command(f"fit {source} {flags} --out r.zarr --json").stdout)
         assert (facts["n_samples"], facts["n_dropped"]) == (296, 4)
         command("export r.zarr --keep-sensitive --keep-order --out r.csv --overwrite")

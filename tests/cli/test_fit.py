@@ -1,4 +1,5 @@
 import json
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from fairaa_dask import FairAA, load
 from fairaa_dask.cli import main
 from tests.oracles import gap, mixture
 
-X, z = mixture(2000)
+X, z = mixture(900)
 NAMES = ["height", "[bold]weight", "âge", "reach", "grip"]
 
 
@@ -29,7 +30,9 @@ def store(tmp_path):
 @pytest.fixture
 def fit(store, tmp_path):
     def command(*options, out=tmp_path / "result.zarr"):
-        return run("fit", store, "-k", 3, "--seed", 0, "--no-audit", "--out", out, *options)
+        return run(
+            "fit", store, "-k", 3, "--seed", 0, "--n-init", 1, "--no-audit", "--out", out, *options
+        )
 
     return command
 
@@ -40,7 +43,8 @@ def test_the_command_is_the_python_fit(fit, params, tmp_path):
     flags = [f"--{name}={value}" for name, value in params.items()]
     result = fit("--sensitive", "sex", "--weights", "w", "--json", *flags)
     facts, stored = json.loads(result.stdout), xr.open_zarr(tmp_path / "result.zarr")
-    model = FairAA(3, random_state=0, **params).fit(X, sensitive_features=z, sample_weight=z + 1.0)
+    model = FairAA(3, n_init=1, random_state=0, **params)
+    model.fit(X, sensitive_features=z, sample_weight=z + 1.0)
     for name in ("objective", "rss", "explained_variance_ratio", "n_passes", "converged"):
         assert facts[name] == pytest.approx(getattr(model, f"{name}_"), rel=1e-5)
     np.testing.assert_allclose(stored["coefficients"], model.coefficients_, atol=1e-4)
@@ -100,12 +104,14 @@ def test_nothing_is_replaced_unasked_or_by_a_failure(fit, store, tmp_path):
     assert "row 5" in fit("--overwrite").stderr
     assert load(tmp_path / "result.zarr").rss_ == first
     assert fit("-k", 2, "--overwrite", "--missing", "drop").exit_code == 0
-    assert load(tmp_path / "result.zarr").coefficients_.shape == (1999, 2)
+    assert load(tmp_path / "result.zarr").coefficients_.shape == (899, 2)
 
 
-def test_the_demo_compares_plain_and_fair(tmp_path):
-    for _ in range(2):
-        text = run("demo", "--rows", 3000, "--keep", tmp_path).stdout
+def test_the_demo_compares_plain_and_fair_after_a_run_that_was_stopped(tmp_path):
+    with patch("fairaa_dask.fit.fit", side_effect=KeyboardInterrupt):
+        assert run("demo", "--rows", 3000, "--keep", tmp_path).exit_code == 1
+    assert (tmp_path / "data.zarr").exists()
+    text = run("demo", "--rows", 3000, "--keep", tmp_path).stdout
     rows = {line.split("  ")[0].strip(): line.split()[-4:] for line in text.splitlines()}
     plain, means, fair, bounded = map(float, rows["group gap"])
     assert bounded < 0.01

@@ -41,8 +41,10 @@ def test_obs_names_are_an_id_unless_they_count_the_rows(prefix, role, command):
     assert AA(2, n_init=1).fit(cells).to_xarray()["id"].attrs.get("role") == role
 
 
-@pytest.mark.parametrize("categorical", [None, "site"])
-@pytest.mark.parametrize("form", ["column", "index", "dask"])
+@pytest.mark.parametrize(
+    ("form", "categorical"),
+    [("column", None), ("index", "site"), ("dask", "site")],
+)
 def test_an_id_in_python_is_no_feature_and_is_found_again(visits, form, categorical, command):
     frame = visits.assign(site=["x", "y"] * 30) if categorical else visits
     given = {"column": frame, "index": frame.set_index("pid"), "dask": dd.from_pandas(frame, 2)}

@@ -68,7 +68,8 @@ def test_new_rows_are_filled_with_the_means_of_the_fit(command):
     frame.to_csv("t.csv", index=False)
     new = frame[:20].assign(a=frame.a[:20] + 5)
     new.assign(sex=new.sex.astype("Int64").mask(new.index == 0)).to_csv("new.csv", index=False)
-    command("fit t.csv -k 3 --sensitive sex --missing mean --equalize means --seed 0 --out r.zarr")
+    quick = "--equalize means --n-init 1 --no-audit"
+    command(f"fit t.csv -k 3 --sensitive sex --missing mean {quick} --seed 0 --out r.zarr")
     command("convert new.csv --sensitive sex --missing mean --out new.zarr")
     expected = load("r.zarr").transform(new[1:].fillna(frame.mean()))
     for given in ("new.csv", "new.zarr"):

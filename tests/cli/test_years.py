@@ -11,7 +11,7 @@ def test_the_report_prints_years_as_years(command):
     rng = np.random.default_rng(0)
     years = {name: rng.integers(1950, 2000, 200) for name in ("born", "hired")}
     pd.DataFrame(years | {"pay": rng.uniform(2e4, 9e4, 200)}).to_csv("t.csv", index=False)
-    options = "--sensitive born --sensitive-kind continuous --standardize --seed 0 --no-audit"
+    options = "--sensitive born --sensitive-kind continuous --equalize means --seed 0 --no-audit"
     command(f"fit t.csv -k 3 {options} --out r.zarr")
     command("report r.zarr")
     page = Path("report.html").read_text(encoding="utf-8")

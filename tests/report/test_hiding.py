@@ -15,9 +15,11 @@ from numpy.testing import assert_array_equal
 
 from fairaa_dask import FairAA, load
 from fairaa_dask.cli import main
+from fairaa_dask.cli.summary import facts
 from fairaa_dask.estimators.base import result_of
 from fairaa_dask.fit.result import Invocation
 from fairaa_dask.report import page, reproduction
+from fairaa_dask.storage.codec import as_json
 from tests.internals import change_result
 from tests.report.reading import words
 
@@ -27,7 +29,7 @@ FIT = "fit people.csv -k 3 --sensitive sex --seed 0 --n-init 1 -q --overwrite --
 @pytest.fixture
 def people():
     rng = np.random.default_rng(0)
-    z = rng.integers(2, size=500)
+    z = rng.integers(2, size=300)
     X = rng.binomial(4, 0.42 + 0.16 * z[:, None], (len(z), 3))
     return pd.DataFrame(X, columns=list("abc")).assign(sex=z)
 
@@ -46,10 +48,10 @@ def run(people, tmp_path, monkeypatch):
     return output
 
 
-def test_every_view_leads_with_the_sentence(run):
-    printed, audited = run(FIT), run("audit r.zarr people.csv -q")
+def test_a_default_fit_is_shown_with_its_leak_first_and_without_its_secret(run):
+    texts = [run(FIT), run("audit r.zarr people.csv -q")]
     model = load("r.zarr")
-    for text in (printed, audited, words(model._repr_html_())):
+    for text in (*texts, words(model._repr_html_())):
         before, sentence, after = text.partition(model.hiding_.sentence())
         assert sentence
         assert "%" not in before
@@ -57,12 +59,9 @@ def test_every_view_leads_with_the_sentence(run):
         for false in ("strict constraint", "do not differ", "had to make", "Before you share"):
             assert false not in text
 
-
-def test_nothing_but_the_model_holds_its_secret(run):
-    texts = [run(FIT), run(f"{FIT} --json"), run("audit r.zarr people.csv -q --json")]
+    texts += [as_json(facts(result_of(model))), run("audit r.zarr people.csv -q --json")]
     texts += [run("transform r.zarr people.csv -q --out s.zarr")]
     texts += [run("export r.zarr --out s.csv"), Path("s.csv").read_text()]
-    model = load("r.zarr")
     texts += [page(model), model._repr_html_(), repr(model), repr(model.hiding_)]
     draws = result_of(model).model.mixer.draws
     assert min(draws.secret, draws.batch) > 2**40
@@ -85,9 +84,9 @@ def test_an_order_that_tells_the_group_is_stated(run, people):
 
 
 def test_outliers_of_one_group_and_real_rows_are_stated(run, people):
-    people.loc[people.index[people["sex"] == 1][:10], "a"] = np.arange(20, 30)
+    people.loc[people.index[people["sex"] == 1][:12], "a"] = np.arange(20, 32)
     people.to_csv("people.csv", index=False)
-    printed = run(f"{FIT} --equalize means --no-audit --trim 0.02 --archetypoids")
+    printed = run(f"{FIT} --equalize means --no-audit --trim 0.04 --archetypoids")
     for text in (printed, words(page(load("r.zarr")))):
         assert "the stored mark of an outlier tells" in text
         assert "from which that row's group may be read" in text
@@ -108,7 +107,7 @@ def test_a_command_from_before_the_default_changed_gives_the_same_model(run):
 @pytest.mark.slow
 def test_the_code_carries_equalize_bands_and_id(people, equalize, tmp_path):
     rng = np.random.default_rng(1)
-    X = people.drop(columns="sex").assign(age=rng.uniform(20, 80, 500), who=rng.permutation(500))
+    X = people.drop(columns="sex").assign(age=rng.uniform(20, 80, 300), who=rng.permutation(300))
     model = FairAA(3, equalize=equalize, bands={"age": [40, 60]}, id="who", n_init=1)
     model.fit(X, sensitive_features="age").save(tmp_path / "r.zarr")
     exec(reproduction.of_model(result_of(load(tmp_path / "r.zarr"))).text, names := {"X": X})

@@ -14,9 +14,9 @@ from fairaa_dask.estimators.base import result_of
 from fairaa_dask.report import page, reproduction
 
 
-def people(seed):
+def people(seed, rows=1_500):
     rng = np.random.default_rng(seed)
-    z = rng.integers(2, size=1_500)
+    z = rng.integers(2, size=rows)
     return pd.DataFrame(rng.normal(z[:, None], 1, (len(z), 2)), columns=["a", "b"]).assign(sex=z)
 
 
@@ -46,7 +46,7 @@ def test_a_sweep_does_not_call_a_score_below_chance_a_success(tmp_path):
 
 
 def test_the_code_repeats_a_bounded_fit_and_its_audit_of_new_rows():
-    old, new = people(0), people(1)
+    old, new = people(0, 700), people(1, 300)
     age = {"age": old.pop("sex") + old["a"]}
     model = FairAA(3, max_leak=0.1, random_state=0, n_init=1).fit(old, sensitive_features=age)
     given = {"X_audited": new[["a", "b"]], "audited": {"age": new["sex"] + new["a"]}}
