@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 
 import numpy as np
 
@@ -285,7 +284,8 @@ def _readings(header: list[list[str]]) -> list[list[str]]:
 
 def _carried(names: list[str]) -> list[str]:
     """Give each column without a name the name to its left."""
-    return list(accumulate(names, lambda last, name: name or last))
+    last = ""
+    return [(last := name or last) for name in names]
 
 
 def _numbered(names: list[str]) -> list[str]:
