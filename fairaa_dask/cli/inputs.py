@@ -48,15 +48,20 @@ def reading_as_told(model: "FitResult", values: Mapping[str, Any]) -> "FitResult
 
 @contextmanager
 def opened(
-    values: Mapping[str, Any], model: "FitResult | None" = None, beside: Sequence[str] = ()
+    values: Mapping[str, Any],
+    model: "FitResult | None" = None,
+    beside: Sequence[str] = (),
+    *,
+    weighted: bool = False,
 ) -> Iterator["Data"]:
     """Open the files that a command's `values` name. With `model`, read them as its fit did.
 
-    `beside` names the columns to read as attributes, in place of those that the model needs.
+    `beside` names the columns to read as attributes, in place of those that the model needs. The
+    rows are `weighted` by the column that the fit used, if the files have it.
     """
     from fairaa_dask.fit.options import needs_whole_rows
     from fairaa_dask.fit.transform import encoder_for
-    from fairaa_dask.inputs.formats import FileRequest, format_of
+    from fairaa_dask.inputs.formats import FileRequest, format_of, outline_of
     from fairaa_dask.inputs.grids.labelled import Layout
     from fairaa_dask.storage.checkpoints import as_begun
 
@@ -73,6 +78,10 @@ def opened(
     encoder = encoder_for(model, values["columns"]) if model and file_format.tabular else None
     if encoder and beside:
         encoder = encoder.with_attributes(beside, from_file=values["sensitive_from_file"])
+    if weighted and model and file_format.tabular:
+        values = {**values, "takes_remembered": True}
+    elif weighted and model and (name := model.provenance.weights) in outline_of(paths[0])[1]:
+        values = {**values, "weights": values["weights"] or name}
     request = FileRequest(
         paths=paths,
         sensitive=beside or values.get("sensitive") or _attributes_of(model),

@@ -25,7 +25,7 @@ from fairaa_dask.fit.options.parsing import read_options
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import for_pickling, save_result
 from fairaa_dask.fit.segments import segments_of
-from fairaa_dask.fit.transform import features_among, mixtures_of, new_data
+from fairaa_dask.fit.transform import features_among, mixtures_of, new_data, weights_in
 from fairaa_dask.inputs.adapters import training_data
 from fairaa_dask.inputs.encoder.options import na_markers
 from fairaa_dask.inputs.grids import Grid
@@ -266,7 +266,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         sensitive_features : array, frame, dict or names, optional
             These rows' attributes, as for `transform`.
         sample_weight : array of shape (n,) or a name, optional
-            A row of weight 2 counts as two rows.
+            A row of weight 2 counts as two rows. By default, the column that `fit` was given.
 
         Returns
         -------
@@ -284,7 +284,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         0.0000
         """
         result = result_of(self)
-        data = new_data(result, X, sensitive_features, sample_weight)
+        data = new_data(result, X, sensitive_features, weights_in(result, X, sample_weight))
         return explained_variance(mixtures_of(result, data))
 
     def squared_errors(self, X: Any, *, sensitive_features: Any = None) -> Any:

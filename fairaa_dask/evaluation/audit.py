@@ -15,7 +15,7 @@ from fairaa_dask.fit.mixtures import variance_ratio, variance_scans
 from fairaa_dask.fit.options import DROPPING, EncoderOptions, parsing
 from fairaa_dask.fit.preparation.sampling import Sampling
 from fairaa_dask.fit.result import FitResult
-from fairaa_dask.fit.transform import mixtures_of, new_data
+from fairaa_dask.fit.transform import mixtures_of, new_data, warn_of_absent_weights, weights_in
 from fairaa_dask.inputs.adapters import holds
 from fairaa_dask.inputs.attributes import Attribute, is_unnamed
 from fairaa_dask.inputs.attributes.bands import with_kept_bands
@@ -66,8 +66,8 @@ def audit(
         The training rows or new ones, in any form that `fit` takes.
     sensitive_features : array of shape (n,) or (n, attributes), a frame or dict, or names
         The attributes to test. They may include others than those of the fit.
-    sample_weight : array of shape (n,), optional
-        How much each row counts.
+    sample_weight : array of shape (n,) or a name, optional
+        How much each row counts. By default, the column that the fit took its weights from.
     outcome : array of shape (n,) or a name, optional
         A column that is no feature, to predict from X and from S with a linear and a boosted
         model. The audit gives their AUC or R², and how evenly they treat the groups.
@@ -100,6 +100,7 @@ def audit(
     if not isinstance(model, Archetypes):
         raise InputTypeError(f"audit takes a fitted model first, not {type(model).__name__}.")
     result, selection = result_of(model), selection_for(outcome, top, positive)
+    sample_weight = weights_in(result, X, sample_weight)
     if outcome is None:
         data = new_data(result, X, sensitive_features, sample_weight)
     else:
@@ -125,6 +126,7 @@ def audit_rows(
     count = len(data.attributes) - bool(selection)
     predicted, data = data.attributes[count:], replace(data, attributes=data.attributes[:count])
     _check_attributes(data, result)
+    warn_of_absent_weights(result, data)
     mixtures = mixtures_of(result, data, Progress(result.reading.verbose))
     needed, own = mixtures.reader.attributes, mixtures.reader.data.attributes
     columns = (*own, *(column for column in data.attributes if column not in own), *predicted)

@@ -24,7 +24,6 @@ from fairaa_dask.evaluation.outcomes import Membership, OutcomeAuditor, Selectio
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.attributes.bands import band_labels, grouping_of, with_kept_bands
-from fairaa_dask.inputs.grids import CellLabels
 from fairaa_dask.mixers import mixture_function
 from fairaa_dask.mixers.read_back import Question, questions
 from fairaa_dask.numerics.mixing.draws import RowDraws
@@ -214,7 +213,7 @@ class Auditor:
         if result.hiding and (place := self._place_in(result, name)) is not None:
             asked = self._questions(u, result.hiding.attributes[place])
             margin, stated = CLEAR_LEAK, _stated(result.hiding, asked) if self.own_rows else None
-        parts = self._read_parts(u, own.S, margin)
+        parts, label = self._read_parts(u, own.S, margin), result.provenance.codebook.label
         found = replace(
             found,
             verdict=verdict_of(scores, excess, target.chance, margin, parts, stated or ()),
@@ -228,7 +227,7 @@ class Auditor:
             on_plain=on_plain.probes(target),
             excess_over_plain=(on_S.best - on_plain.best).score(),
             telling_features=tuple(
-                TellingFeature("gaps in " * gaps + _feature_name(result, j), score)
+                TellingFeature("gaps in " * gaps + label(result.feature_name(j)), score)
                 for j, gaps, score in self._telling[u]
             ),
         )
@@ -326,9 +325,3 @@ def _stated(hiding: Hiding, asked: Sequence[Question]) -> tuple[Aspect, ...]:
         if each not in own and names[0] in re.split(" [×=] ", each.name)
     ]
     return tuple(Aspect(each.name, each.score, each.chance, each.leaks) for each in own)
-
-
-def _feature_name(result: FitResult, column: int) -> str:
-    grid_points = result.grid and CellLabels(result.grid)
-    names = result.feature_names or result.provenance.column_labels or grid_points
-    return names[column] if names else f"feature {column}"

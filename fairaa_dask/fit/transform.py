@@ -34,7 +34,7 @@ from fairaa_dask.inputs.encoder import (
 from fairaa_dask.inputs.encoder.entries.spellings import feature_markers
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.frames import as_pandas, is_frame, label_of
-from fairaa_dask.inputs.frames.row import Row
+from fairaa_dask.inputs.frames.row import OneRow
 from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels
 from fairaa_dask.mixers import mixer_of
 from fairaa_dask.numerics.kernels import KernelMap
@@ -67,7 +67,7 @@ def new_data(
     Attributes that the fit found by name are looked for in X, unless they are given. Of a frame,
     only the columns that the fit used are read. A dict or a Series is one row.
     """
-    if row := Row.of(X):
+    if row := OneRow.of(X):
         return _one_row(result, row, sensitive_features, sample_weight)
     names, ignore, coding = (
         list(result.provenance.sensitive),
@@ -100,7 +100,7 @@ def new_data(
     return data
 
 
-def _one_row(result: FitResult, row: Row, sensitive_features: Any, sample_weight: Any) -> Data:
+def _one_row(result: FitResult, row: OneRow, sensitive_features: Any, sample_weight: Any) -> Data:
     """Wrap one row. An entry with the name of the index that identified the fit's rows is that."""
     source, draws = result.provenance, mixer_of(result.model).draws
     needed, ids, index = result.needed_attributes, _ids(result), draws.index if draws else ()
@@ -111,6 +111,25 @@ def _one_row(result: FitResult, row: Row, sensitive_features: Any, sample_weight
         if data := row.as_plain_data(source.encoder, needed, ids, takes_gaps=takes_gaps):
             return replace(data, provenance=Provenance(table=source.table))
     return new_data(result, row.frame(index), row.attributes(sensitive_features), sample_weight)
+
+
+def weights_in(result: FitResult, X: Any, sample_weight: Any) -> Any:
+    """Return the weights for a figure on X: those given, or else the column that the fit used."""
+    if sample_weight is not None or not (name := result.provenance.weights):
+        return sample_weight
+    name = (label_of(frame.columns, name) if is_frame(frame := as_pandas(X)) else None) or name
+    return name if holds(X, [name]) else None
+
+
+def warn_of_absent_weights(result: FitResult, data: Data) -> None:
+    """Warn if the fit had weights, and the rows that a figure is given for have none."""
+    if result.weighted and data.weights is None:
+        warnings.warn(
+            "The fit had weights, and these rows have none, so they count equally. To weigh them, "
+            "give `sample_weight`.",
+            DataWarning,
+            stacklevel=2,
+        )
 
 
 def features_among(result: FitResult, columns: list[Any]) -> list[Any]:
@@ -223,6 +242,7 @@ def encoder_for(result: FitResult, columns: Sequence[str]) -> Encoder:
         ),
         id=str(ids[0]) if len(ids) == 1 else stored.id,
         id_is_declared=bool(ids),
+        weights=result.provenance.weights,
     )
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -73,7 +74,7 @@ def describe(
         its two-sided `p_value`, and the false discovery rate `fdr` among all the p-values. By
         `variable`: the mean of all rows, `overall`, and the `count` of rows. For a grid they are
         maps, and for several fields their names end in the field's. `attrs["note"]` says how the
-        rows were matched and weighted.
+        rows were matched and weighted. A survey's questions are in the coordinate `label`.
 
         The p-values are too small for a variable that the fit used, directly or through principal
         components, and for rows that are not independent. `attrs["caveat"]` says so.
@@ -137,6 +138,7 @@ def describe_rows(result: FitResult, data: Data, match: Match) -> xr.Dataset:
         dims = "archetype", "variable"
         arrays = {name: (dims[-x.ndim :], x) for name, x in statistics.items()}
         described = xr.Dataset(arrays, {"variable": names})
+        described.coords.update(_labels(names, data, result))
     described.coords["archetype"] = np.arange(len(result.archetypes))
     return named_as(described, result).assign_attrs(
         note=note,
@@ -146,6 +148,14 @@ def describe_rows(result: FitResult, data: Data, match: Match) -> xr.Dataset:
         n_only_in_fit=paired.n_only_in_fit,
         usage=result.usage.tolist(),  # by which a report knows the model that was described
     )
+
+
+def _labels(names: np.ndarray, data: Data, result: FitResult) -> dict[str, Any]:
+    """Return the variables' labels as a coordinate, if the data or else the fit's had any."""
+    own, fitted = data.provenance.codebook, result.provenance.codebook
+    book = replace(own, variable_labels={**fitted.variable_labels, **own.variable_labels})
+    labels = np.array(list(map(book.label, names)), object)
+    return {"label": ("variable", labels)} if (labels != names).any() else {}
 
 
 def _statistics(moments: JointMoments, order: np.ndarray) -> dict[str, np.ndarray]:

@@ -11,8 +11,9 @@ import zarr
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.fit.result import FitResult
+from fairaa_dask.fit.transform import weights_in
 from fairaa_dask.inputs import frames
-from fairaa_dask.inputs.adapters import Coding, as_data, holds
+from fairaa_dask.inputs.adapters import Coding, as_data
 from fairaa_dask.inputs.annotated import OBS, as_annotated, is_annotated, loaded_obs
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.encoder.options import Guesses, TableOptions
@@ -39,8 +40,8 @@ def variables_of(
     if use_rep == OBS:
         given, use_rep = loaded_obs(as_annotated(given)), None
     given = _as_table(frames.as_pandas(given))
-    if sample_weight is None and (name := lost_weights(result)) and holds(given, [name]):
-        sample_weight = name
+    if fit_weights(result) is None:  # only a store is left
+        sample_weight = weights_in(result, given, sample_weight)
     options = TableOptions(categorical=categorical, missing="mean", guesses=Guesses())
     if frames.is_frame(given):
         given = _indexed(given, identities)
@@ -59,11 +60,6 @@ def variables_of(
         unused = [*data.provenance.columns_beside, *data.provenance.unused(given)]
         data = replace(data, feature_names=column_labels(given, unused))
     return data
-
-
-def lost_weights(result: FitResult) -> str | None:
-    """Return the name of the fit's weights, if they had one and the result does not hold them."""
-    return result.provenance.weights if fit_weights(result) is None else None
 
 
 def usual_sample_dims(result: FitResult, dims: Collection[Any]) -> tuple[str, ...] | None:

@@ -16,14 +16,20 @@ import xarray as xr
 
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.execution.graphs import compute
-from fairaa_dask.fit.mixtures import Mixtures
+from fairaa_dask.fit.mixtures import ComputedRows, Mixtures
 from fairaa_dask.fit.result import FitResult
+from fairaa_dask.inputs.data import numbers
 from fairaa_dask.inputs.labels import storable, with_times
 from fairaa_dask.interpretation.fitted_rows import places_in
 from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, given_name, with_mixtures
 
 ROW = "sample"
 """The name of a row's number in the data, which every row has."""
+
+WEIGHT = "weight/"
+"""The key of the rows' weights in a batch."""
+_LEAST_WEIGHT = 1e-100
+"""What a row of no weight counts for, so that it still has a point where it stands alone."""
 
 _NOT_COORDINATES = (COEFFICIENTS, ROW, ERROR, OUTLIER, "source_file", "source_row")
 
@@ -109,17 +115,33 @@ def coordinate_of(result: FitResult, given: Any, argument: str) -> Coordinate:
     )
 
 
-def batches(result: FitResult, stored: Sequence[str]) -> Iterator[Batch]:
-    """Read S once, with the rows' numbers and the arrays in `stored`. Empty rows are left out."""
+def batches(result: FitResult, stored: Sequence[str], weights: Any = None) -> Iterator[Batch]:
+    """Read S once, with the rows' numbers and the arrays in `stored`. Empty rows are left out.
+
+    A batch has the user's `weights`, or else the fit's if they are at hand, or else ones.
+    """
+    given = None if weights is None else _given(result, weights, "sample_weight")
     with result.rows.streaming() if isinstance(result.rows, Mixtures) else nullcontext():
-        rows = result.row_arrays()
+        rows = result.row_arrays(sensitive=result.weighted)
         S = rows.arrays[COEFFICIENTS]
         wanted = {x: rows.arrays[x] for x in (COEFFICIENTS, ROW, *stored) if x in rows.arrays}
+        if isinstance(rows, ComputedRows) and rows.row_weights is not None:
+            wanted[WEIGHT] = rows.row_weights
         for start, stop in _ranges(S):
             batch = {name: array[start:stop] for name, array in wanted.items()}
             if isinstance(S, da.Array):
                 batch = compute(batch, on_driver=rows.on_driver)
-            yield with_mixtures({ROW: np.arange(start, stop)} | batch)
+            batch = with_mixtures(
+                {ROW: np.arange(start, stop), WEIGHT: np.ones(stop - start)} | batch
+            )
+            w = (
+                numbers(given.values(batch), np.dtype(float), "The weights")
+                if given
+                else batch[WEIGHT]
+            )
+            if not (np.isfinite(w) & (w >= 0)).all():
+                raise InputError("`sample_weight` needs a finite number, 0 or more, for each row.")
+            yield batch | {WEIGHT: np.maximum(w, _LEAST_WEIGHT)}
 
 
 def _ranges(S: Any) -> Iterator[tuple[int, int]]:
@@ -140,8 +162,8 @@ def _stored(name: str, dtype: np.dtype, attrs: Mapping[str, Any]) -> Coordinate:
 def _part_of_time(time: Coordinate, part: str) -> Coordinate:
     """Return a part of a time, such as its month or season, as a coordinate."""
 
-    def of(numbers: np.ndarray) -> np.ndarray:
-        found = getattr(getattr(xr.DataArray(time.decoded(numbers)), "dt", None), part, None)
+    def of(stored: np.ndarray) -> np.ndarray:
+        found = getattr(getattr(xr.DataArray(time.decoded(stored)), "dt", None), part, None)
         if not isinstance(found, xr.DataArray):
             raise InputError(f"{time.name} has no part {part!r}. Try year, season or month.")
         return found.values

@@ -11,7 +11,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.fit.divisions import MOST_GROUPS, Division
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.summary import mixing
-from fairaa_dask.plot.coordinates import Batch, Coordinate, batches
+from fairaa_dask.plot.coordinates import WEIGHT, Batch, Coordinate, batches
 from fairaa_dask.records.rows import COEFFICIENTS
 from fairaa_dask.records.summary import Group, Split
 
@@ -53,12 +53,14 @@ class Grouped:
     """Of shape (groups, K)."""
     sample: np.ndarray
     """Of shape (rows, K)."""
+    weights: np.ndarray
+    """Those of the sampled rows, of shape (rows,)."""
     places: np.ndarray
     """The position in `labels` of each sampled row's group, of shape (rows,)."""
 
     @property
     def counts(self) -> np.ndarray:
-        """The rows in each group, which the sums tell since each row of S sums to 1."""
+        """The weight of each group, which the sums tell since each row of S sums to 1."""
         return np.asarray(self.sums.sum(axis=1))
 
     def split(self) -> Split:
@@ -67,23 +69,24 @@ class Grouped:
         shown = np.sort(sampled[np.argsort(-shares[sampled], kind="stable")[:MOST_GROUPS]])
         groups = tuple(Group(self.labels[g], shares[g], i) for i, g in enumerate(shown))
         members = tuple(np.flatnonzero(self.places == g) for g in shown)
-        fitted = mixing(self.sample, np.ones(len(self.sample)), Division(groups, members), 1)
+        fitted = mixing(self.sample, self.weights, Division(groups, members), 1)
         fitted.means[:] = self.sums[shown] / self.counts[shown, None]
         omitted = len(self.labels) - len(shown)
         return Split(self.name or "group", groups, omitted, fitted, None, fitted.simplex)
 
 
-def binned(result: FitResult, axes: Sequence[Coordinate], most: int) -> Binned:
+def binned(result: FitResult, axes: Sequence[Coordinate], most: int, weights: Any) -> Binned:
     """Average S over rows that share their values of `axes`, in at most `most` bins along each.
 
     The range is unknown until the last row. So the bins' widths are powers of two, and double
-    whenever there are too many, which merges whole bins.
+    whenever there are too many, which merges whole bins. `weights` are as for `batches`.
     """
     m, widths = len(axes), np.zeros(len(axes))
-    keys, sums = np.zeros((0, m)), np.zeros((0, 1 + m + len(result.archetypes)))
-    for batch in batches(result, [name for axis in axes for name in axis.stored]):
+    keys, sums = np.zeros((0, m)), np.zeros((0, 2 + m + len(result.archetypes)))
+    for batch in batches(result, [name for axis in axes for name in axis.stored], weights):
         places = np.column_stack([_numbers(axis, batch) for axis in axes])
         rows = np.column_stack([np.ones(len(places)), places, batch[COEFFICIENTS]])
+        rows = np.column_stack([rows[:, 0], batch[WEIGHT][:, None] * rows])
         known = np.isfinite(places).all(axis=1)
         keys, sums = np.vstack([keys, places[known]]), np.vstack([sums, rows[known]])
         for i in range(m):
@@ -93,27 +96,31 @@ def binned(result: FitResult, axes: Sequence[Coordinate], most: int) -> Binned:
         keys, sums = totals.index.to_frame().to_numpy(float), totals.to_numpy()
     if not len(keys):
         raise InputError(f"No row has a value of {axes[0].name or 'that coordinate'}.")
-    means = sums[:, 1:] / sums[:, :1]
+    means = sums[:, 2:] / sums[:, 1:2]
     positions = np.where(widths > 0, means[:, :m], keys)
     return Binned(keys, positions, means[:, m:], sums[:, 0].astype(int), bool(widths.any()))
 
 
-def grouped(result: FitResult, groups: Coordinate) -> Grouped:
-    """Add S up by the rows' labels, and keep a random few of the rows."""
+def grouped(result: FitResult, groups: Coordinate, weights: Any) -> Grouped:
+    """Add S up by the rows' labels and weights, and keep a random few of the rows."""
     sums, kept, rng = pd.DataFrame(), pd.DataFrame(), np.random.default_rng(0)
     lots = np.zeros(0)
-    for batch in batches(result, groups.stored):
+    for batch in batches(result, groups.stored, weights):
         values = groups.decoded(groups.values(batch))
         labels = pd.Index(values.astype(object) if values.dtype.kind == "T" else values)
         rows = pd.DataFrame(batch[COEFFICIENTS], labels, dtype=np.float64)
-        sums = _joined(sums, rows).groupby(level=0, dropna=False, sort=False).sum()
+        sums = (
+            _joined(sums, rows * batch[WEIGHT][:, None])
+            .groupby(level=0, dropna=False, sort=False)
+            .sum()
+        )
         if len(sums) > _MOST_LABELS:
             raise InputError(
                 f"There are over {_MOST_LABELS:,} different labels, which are too many for groups."
             )
         lots = np.r_[lots, rng.random(len(rows))]
         drawn = np.sort(lots.argsort()[:DOTS])
-        kept, lots = _joined(kept, rows).iloc[drawn], lots[drawn]
+        kept, lots = _joined(kept, rows.assign(w=batch[WEIGHT])).iloc[drawn], lots[drawn]
     if groups.dtype.kind == "f" and len(sums) > _MOST_FRACTIONS and (sums.index % 1 > 0).any():
         raise InputError(
             f"The labels are {len(sums):,} different numbers, which are no groups. Cut them into "
@@ -123,7 +130,8 @@ def grouped(result: FitResult, groups: Coordinate) -> Grouped:
     labels, totals = [_written(label) for label in sums.index], sums.to_numpy()
     place_of = {label: place for place, label in enumerate(labels)}
     places = np.array([place_of[_written(label)] for label in kept.index])
-    return Grouped(groups.name, labels, totals, kept.to_numpy(), places)
+    w = kept.pop("w").to_numpy()
+    return Grouped(groups.name, labels, totals, kept.to_numpy(), w, places)
 
 
 def _joined(earlier: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:

@@ -67,7 +67,9 @@ def profiles(
     return draw_profiles(View.of(model), Canvas(ax), features)
 
 
-def distributions(model: Any, *, attribute: Any = None, ax: Axes | None = None) -> Axes:
+def distributions(
+    model: Any, *, attribute: Any = None, sample_weight: Any = None, ax: Axes | None = None
+) -> Axes:
     """Plot each group's distribution of S, with a plain fit's in grey if the model is fair.
 
     Parameters
@@ -77,6 +79,9 @@ def distributions(model: Any, *, attribute: Any = None, ax: Axes | None = None) 
     attribute : str or array-like of shape (n,), optional
         The name of a sensitive attribute; by default, the first. Or a label for each fitted row,
         for which S is read once. A Series is matched to the rows by its index.
+    sample_weight : array-like of shape (n,), optional
+        The rows' weights, for groups that are given as labels. By default they are the fit's,
+        which a loaded model does not hold.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
@@ -89,7 +94,7 @@ def distributions(model: Any, *, attribute: Any = None, ax: Axes | None = None) 
     >>> model = FairAA(3, random_state=0).fit(X, sensitive_features=z)
     >>> ax = plot.distributions(model)
     """
-    return draw_distributions(View.of(model), Canvas(ax), attribute)
+    return draw_distributions(View.of(model, weights=sample_weight), Canvas(ax), attribute)
 
 
 @styled()
@@ -102,7 +107,7 @@ def draw_profiles(
     traits = {k: [variables.trait(k, j) for j in columns] for k in view.shown_archetypes}
     first = next(iter(traits.values()))
     names = RowNames(
-        [style.lines(x.label, 18, 2) if canvas.narrow else style.label(x.label, 34) for x in first],
+        [style.lines(x.label, 18 if canvas.narrow else 34, 2) for x in first],
         [trait.overall_text + "*" * trait.logged for trait in first],
     )
     if view.K > _MOST_PANELS and not view.result.intervals:
@@ -118,6 +123,7 @@ def draw_profiles(
         text += " On the line of a label, a percentage is the share that has it."
     if any(trait.logged for trait in first):
         text += " * A mean on a log scale, where large values count for less."
+    text += view.result.provenance.codebook.scales(trait.variable for trait in first)
     shown, total = len({trait.variable for trait in first}), len(variables.ranked(0))
     if not isinstance(features, Iterable) and shown < total:
         text += f" The {shown} most telling of {total:,} variables."
@@ -154,7 +160,7 @@ def draw_distributions(view: View, canvas: Canvas, attribute: Any = None) -> Axe
         text += " Grey: a plain fit, estimated."
     _boxes(panels, split.fitted, end, colours, 0.17 if split.plain else 0.0, thickness)
     if split.name is not None:
-        panels.ax.set_title(style.label(split.name, 40))
+        panels.ax.set_title(style.label(view.result.provenance.codebook.label(split.name), 50))
     style.note(panels.ax, canvas, text + view.few_mixtures + view.which_archetypes)
     return panels.ax
 

@@ -151,6 +151,7 @@ def _lists(
 ) -> np.ndarray:
     """Draw each archetype's leading variables as bars."""
     correlations, means, overall = (found[x].values for x in (*_STATISTICS, "overall"))
+    names, labels = found["variable"].values, found.get("label", found["variable"]).values
     chosen = [_leading(row, top, bottom) for row in correlations]
     rows = max(1, *map(len, chosen))
     text = (
@@ -162,7 +163,7 @@ def _lists(
     largest = max(np.abs(correlations[i, own]).max(initial=0) for i, own in enumerate(chosen))
     end = next((end for end in (0.1, 0.2, 0.5) if largest <= end), 1.0)
     for i, (panel, own) in enumerate(zip(axes, chosen, strict=True)):
-        lines = [_line(found["variable"].values[j], means[:, j], i, overall[j]) for j in own]
+        lines = [_line(names[j], labels[j], means[:, j], i, overall[j]) for j in own]
         _list(panel, archetype_colour(titles[i].k), correlations[i, own], lines)
         ticks = [-end, 0, end] if bottom else [0, end / 2, end]
         panel.set(xlim=(ticks[0], end), ylim=(rows - 0.4, -0.6))
@@ -196,12 +197,13 @@ def _list(
     ax.tick_params(labelsize=8.5)
 
 
-def _line(variable: Any, means: np.ndarray, k: int, overall: float) -> tuple[str, str]:
-    """Return a variable's name, and archetype k's mean of its K `means` beside the overall one."""
+def _line(variable: Any, label: Any, means: np.ndarray, k: int, overall: float) -> tuple[str, str]:
+    """Return a variable's label, and archetype k's mean of its K `means` beside the overall one."""
     name = variable if isinstance(variable, str) else f"variable {variable}"
     # `describe` names a category "column=label".
     is_share = bool("=" in name and np.nanmax(np.abs(means - 0.5)) <= 0.5 + 1e-9)
     spread = np.nanmax(np.abs(means - overall)) / 2
     decimals = 0 if is_share or not spread else decimals_for(spread)
     own, of_all = pair_texts(float(means[k]), float(overall), decimals, shares=is_share)
-    return style.label(name.replace("=", ": ", int(is_share)), 28), f"{own} (all: {of_all})"
+    name = name.replace("=", ": ", int(is_share)) if label == variable else label
+    return style.label(name, 28), f"{own} (all: {of_all})"

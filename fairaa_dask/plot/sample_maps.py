@@ -20,7 +20,9 @@ _EVEN = 0.1
 """Coordinates are evenly spaced if each step is this near to a multiple of the least, in steps."""
 
 
-def mixture_maps(model: Any, *, ax: Axes | Sequence[Axes] | np.ndarray | None = None) -> np.ndarray:
+def mixture_maps(
+    model: Any, *, sample_weight: Any = None, ax: Axes | Sequence[Axes] | np.ndarray | None = None
+) -> np.ndarray:
     """Draw a map of each archetype's share, for a fit whose samples were grid points.
 
     Points that the fit dropped are grey. Any further sample dimension is averaged over, and so are
@@ -30,6 +32,9 @@ def mixture_maps(model: Any, *, ax: Axes | Sequence[Axes] | np.ndarray | None = 
     ----------
     model : AA, FairAA, KernelAA or FairKernelAA
         A fitted or loaded estimator with two or more `sample_dims`.
+    sample_weight : array-like of shape (n,), optional
+        The rows' weights, for rows that are averaged. By default they are the fit's, which a
+        loaded model does not hold.
     ax : matplotlib.axes.Axes or a sequence of them, optional
         One Axes to divide, or one for each archetype. By default, a new figure is made.
 
@@ -49,7 +54,7 @@ def mixture_maps(model: Any, *, ax: Axes | Sequence[Axes] | np.ndarray | None = 
     >>> len(plot.mixture_maps(model))
     2
     """
-    return draw_mixture_maps(View.of(model), Canvas(), ax)
+    return draw_mixture_maps(View.of(model, weights=sample_weight), Canvas(), ax)
 
 
 @styled()
@@ -63,7 +68,7 @@ def draw_mixture_maps(view: View, canvas: Canvas, ax: Any = None) -> np.ndarray:
             "are maps use maps."
         )
     dims, dropped = [axis.name for axis in axes], view.result.outcome.n_dropped > 0
-    found = means.binned(view.result, axes, _MOST_POINTS)
+    found = means.binned(view.result, axes, _MOST_POINTS, view.weights)
     sides = [_side(np.unique(centres), dropped) for centres in found.centres.T]
     up, across = map(np.searchsorted, sides, found.centres.T)
     shares = np.full((len(view.shown_archetypes), *map(len, sides)), np.nan)
@@ -74,6 +79,7 @@ def draw_mixture_maps(view: View, canvas: Canvas, ax: Any = None) -> np.ndarray:
     if others := [style.label(dim) for dim in view.grid.sample_dims if dim not in dims]:
         text += f", averaged over {' and '.join(others)}"
     text += "." + " Neighbouring points are averaged." * found.merged
+    text += view.rows_alike if found.counts.max() > 1 else ""
     text += " Grey points have no data." * bool(np.isnan(shares).any())
     text += f" {USAGE}{view.which_archetypes}"
     panels = draw_fields(canvas, ax, values, headings(view), text, diverging=False, shares=True)

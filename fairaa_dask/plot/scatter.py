@@ -34,7 +34,9 @@ _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 """A spiral that turns by this angle from each dot to the next fills a disc evenly."""
 
 
-def simplex(model: Any, *, attribute: Any = None, ax: Axes | None = None) -> Axes:
+def simplex(
+    model: Any, *, attribute: Any = None, sample_weight: Any = None, ax: Axes | None = None
+) -> Axes:
     """Plot each row's mixture of archetypes by group, beside a plain fit's if the model is fair.
 
     The archetypes are the corners: of a line for K = 2, of a triangle for K = 3, and beyond that of
@@ -47,6 +49,9 @@ def simplex(model: Any, *, attribute: Any = None, ax: Axes | None = None) -> Axe
     attribute : str or array-like of shape (n,), optional
         The name of a sensitive attribute; by default, the first. Or a label for each fitted row,
         for which S is read once. A Series is matched to the rows by its index.
+    sample_weight : array-like of shape (n,), optional
+        The rows' weights, for groups that are given as labels. By default they are the fit's,
+        which a loaded model does not hold.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
@@ -59,7 +64,7 @@ def simplex(model: Any, *, attribute: Any = None, ax: Axes | None = None) -> Axe
     >>> model = FairAA(3, random_state=0).fit(X, sensitive_features=z)
     >>> ax = plot.simplex(model)
     """
-    return draw_simplex(View.of(model), Canvas(ax), attribute)
+    return draw_simplex(View.of(model, weights=sample_weight), Canvas(ax), attribute)
 
 
 def projection(model: Any, *, attribute: str | None = None, ax: Axes | None = None) -> Axes:
@@ -122,14 +127,14 @@ def draw_simplex(view: View, canvas: Canvas, attribute: Any = None) -> Axes:
     ax.set_xlim(-width / 2, width * (columns - 0.5))
     ax.set_ylim(low - (rows - 1) * height, low + height)
     ax.set(xticks=[], yticks=[], aspect="equal", frame_on=False)
-    _key(ax, canvas, split)
+    _key(ax, view, canvas, split)
     canvas.names_key(ax, view.names)
     style.note(ax, canvas, text)
     return ax
 
 
 def _axis_label(view: View, feature: int) -> str:
-    name = style.label(view.feature_name(feature), 40)
+    name = style.label(view.result.provenance.codebook.label(view.feature_name(feature)), 50)
     return f"{name}, as signed log(1 + |x|)" if feature in view.result.log else name
 
 
@@ -165,7 +170,7 @@ def draw_projection(view: View, canvas: Canvas, attribute: str | None = None) ->
     _dots(ax, split, split.projection, points)
     for k in view.shown_archetypes:
         style.badge(ax, k, archetypes[k], size=9 if view.K <= 10 else 7.5)
-    _key(ax, canvas, split)
+    _key(ax, view, canvas, split)
     canvas.names_key(ax, view.names, below=0.45 + 0.15 * ax.get_xlabel().count("\n"))
     return ax
 
@@ -299,9 +304,10 @@ def _key_labels(canvas: Canvas, split: Split) -> list[str]:
     return [f"{style.label(g.label, most)} ({share_text(g.share)} of rows)" for g in split.groups]
 
 
-def _key(ax: Axes, canvas: Canvas, split: Split) -> None:
+def _key(ax: Axes, view: View, canvas: Canvas, split: Split) -> None:
     """Add a legend of the groups, if the rows are split by an attribute."""
     if split.name is not None:
         omitted = f" ({split.n_omitted:,} too small to show)" * (split.n_omitted > 0)
-        title = style.label(split.name, 22 if omitted and canvas.narrow else 40) + omitted
+        name = view.result.provenance.codebook.label(split.name)
+        title = style.label(name, 22 if omitted and canvas.narrow else 40) + omitted
         canvas.key(ax, style.group_handles(split.groups), _key_labels(canvas, split), title)

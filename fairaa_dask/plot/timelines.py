@@ -31,7 +31,9 @@ _GAP_STEPS, _GAP_SHARE = 3, 0.02
 """The line breaks at a gap of more than so many usual steps and this share of the whole range."""
 
 
-def series(model: Any, along: Any = None, *, ax: Axes | None = None) -> Axes:
+def series(
+    model: Any, along: Any = None, *, sample_weight: Any = None, ax: Axes | None = None
+) -> Axes:
     """Plot each archetype's share of the rows against time, or against any other coordinate.
 
     Rows that have the same value are averaged, and so are neighbours if there are over 1,000
@@ -46,6 +48,9 @@ def series(model: Any, along: Any = None, *, ax: Axes | None = None) -> Axes:
         "time.year", "sample" for the rows' numbers, or numbers or times of your own. A Series or
         a DataArray is matched to the rows by its index. By default, the rows' time, or else their
         only coordinate.
+    sample_weight : array-like of shape (n,), optional
+        The rows' weights, for rows that are averaged. By default they are the fit's, which a
+        loaded model does not hold.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
@@ -58,7 +63,7 @@ def series(model: Any, along: Any = None, *, ax: Axes | None = None) -> Axes:
     >>> model = AA(3, random_state=0).fit(pd.DataFrame(X, pd.date_range("2020", periods=200)))
     >>> ax = plot.series(model)
     """
-    return draw_series(View.of(model), Canvas(ax), along)
+    return draw_series(View.of(model, weights=sample_weight), Canvas(ax), along)
 
 
 @styled()
@@ -66,7 +71,10 @@ def draw_series(view: View, canvas: Canvas, along: Any = None) -> Axes:
     """Draw the plot of `series` on a canvas."""
     view.need_mixtures()
     axis = _axis(view, along)
-    found, archetypes = means.binned(view.result, [axis], _MOST_POINTS), view.shown_archetypes
+    found, archetypes = (
+        means.binned(view.result, [axis], _MOST_POINTS, view.weights),
+        view.shown_archetypes,
+    )
     ax = canvas.axes((0.95 if len(archetypes) <= 8 else 0.7) * len(archetypes) + 0.95)
     x = _on_axis(ax, axis, found.positions[:, 0])
     gaps = _gaps(found.positions[:, 0])
@@ -180,4 +188,4 @@ def _note(view: View, found: means.Binned) -> str:
         text += f" The {rows:,} rows are averaged at each of their {len(found.counts):,} values."
     if left_out := view.result.outcome.n_samples - rows:
         text += f" Rows without a value are left out: {left_out:,}."
-    return text + view.rows_alike * bool(found.counts.max() > 1) + view.which_archetypes
+    return text + (view.rows_alike if found.counts.max() > 1 else "") + view.which_archetypes

@@ -1,17 +1,19 @@
 """A view gives the plots and the report what they need of a fitted model."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fairaa_dask.errors import InputError, InputTypeError
+from fairaa_dask.errors import DataWarning, InputError, InputTypeError
 from fairaa_dask.estimators.base import Archetypes, result_of
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.summary import mixing, summary_of, undivided
 from fairaa_dask.inputs.grids import Grid
+from fairaa_dask.interpretation.fitted_rows import fit_weights
 from fairaa_dask.plot import means
 from fairaa_dask.plot.coordinates import Coordinate, coordinate_of, coordinates, sample_axes
 from fairaa_dask.records.rows import COEFFICIENTS, NoRows, with_mixtures
@@ -27,6 +29,7 @@ _BLOCKS = 4
 """Dots from the stored S come from this many evenly spaced blocks, to keep the read small."""
 
 
+WEIGHTED = " Rows count by their weights."
 USAGE = "The percentage beside an archetype is its share of the average row's mixture."
 
 
@@ -44,9 +47,13 @@ class View:
     """Whether to use the stored summary, even while the sample's own rows are at hand."""
     real_dots: bool = False
     """Whether dots are to be single rows even so. A loaded result reads a little of S for them."""
+    weights: Any = None
+    """The user's weights for the means that are read from S, in place of the fit's."""
 
     @classmethod
-    def of(cls, model: Any, *, shareable: bool = False, real_dots: bool = False) -> "View":
+    def of(
+        cls, model: Any, *, shareable: bool = False, real_dots: bool = False, weights: Any = None
+    ) -> "View":
         """Make the view of an estimator, or raise unless it is a fitted one."""
         if not isinstance(model, Archetypes):
             raise InputTypeError(
@@ -55,7 +62,7 @@ class View:
             )
         if not hasattr(model, "archetypes_"):
             raise InputError(f"This {type(model).__name__} is not fitted yet: call fit first.")
-        return cls(result_of(model), shareable, real_dots)
+        return cls(result_of(model), shareable, real_dots, weights)
 
     @property
     def K(self) -> int:
@@ -128,6 +135,7 @@ class View:
         """
         if not is_name(attribute):
             return self.grouped(attribute, "attribute").split()
+        self.refuse_weights()
         if attribute is None and self.summary is None and self.has_mixtures:
             return self._undivided
         splits = self.needed_summary().splits
@@ -140,10 +148,20 @@ class View:
             "For any other column, give its values."
         )
 
+    def refuse_weights(self) -> None:
+        """Raise if weights were given for figures that the fit has made with its own."""
+        if self.weights is not None:
+            raise InputError(
+                "The figures by an attribute's name have the fit's own weights. To use "
+                "`sample_weight`, give each row's group in place of the name."
+            )
+
     def grouped(self, labels: Any, argument: str) -> means.Grouped:
         """Read S once, and return it by the `labels` that the user gave as this `argument`."""
         self.need_mixtures()
-        return means.grouped(self.result, coordinate_of(self.result, labels, argument))
+        return means.grouped(
+            self.result, coordinate_of(self.result, labels, argument), self.weights
+        )
 
     @property
     def has_mixtures(self) -> bool:
@@ -194,10 +212,17 @@ class View:
 
     @property
     def rows_alike(self) -> str:
-        """A sentence for the note of means over S, if the fit counted its rows otherwise."""
-        if self.result.weighted:
-            return " All rows count alike here, whatever their weight."
-        return " Outliers count too." * bool(self.result.outliers)
+        """Say for a note how rows count in means over S, and warn if the weights are lost."""
+        outliers = " Outliers count too." * bool(self.result.outliers)
+        if self.weights is not None or fit_weights(self.result) is not None:
+            return WEIGHTED + outliers
+        if not self.result.weighted:
+            return outliers
+        text = "The fit had weights, which its result does not hold: rows count equally."
+        warnings.warn(
+            f"{text} To weigh them, give the plot `sample_weight`.", DataWarning, stacklevel=2
+        )
+        return f" {text}{outliers}"
 
     @property
     def dots(self) -> str:

@@ -99,7 +99,7 @@ def _of_archetypes(view: View, variables: Variables, column: int) -> ValueRow:
             ends = float(bounds.lower[k, column]), float(bounds.upper[k, column])
             decimals = variables.decimals(column, trait.value)
             interval = " to ".join(pair_texts(*ends, decimals, shares=trait.is_share))
-        values.append(Value(trait.value_text, trait.score, interval))
+        values.append(Value(trait.value_text, trait.score, interval or trait.answer))
     return _row(variables, traits, values)
 
 
@@ -108,7 +108,7 @@ def segment_rows(view: View, profile: Profile, table: ValueTable) -> list[ValueR
     variables, rows = Variables(view.result), []
     for column in table.columns:
         traits = [segment_trait(variables, profile, k, column) for k in view.shown_archetypes]
-        values = [Value(x.value_text, x.score) if x else Value(_TOO_FEW) for x in traits]
+        values = [Value(x.value_text, x.score, x.answer) if x else Value(_TOO_FEW) for x in traits]
         if known := [trait for trait in traits if trait]:
             rows.append(_row(variables, known, values))
     return rows

@@ -91,7 +91,7 @@ def audit(
         check_outcome(model, outcome, names)
         names.append(outcome)
     kind = None if values["sensitive_kind"] == "auto" else values["sensitive_kind"]
-    with connected(values), opened(values, model, beside=names) as data:
+    with connected(values), opened(values, model, beside=names, weighted=True) as data:
         check_cluster(data)
         found = audit_rows(model, data, kind, values["seed"], selection).audit
     assert found is not None

@@ -111,6 +111,8 @@ def _lines(model: "FitResult", leading: "pd.DataFrame") -> Iterator[str]:
     from fairaa_dask.records.names import NAME
 
     shown = leading.drop(columns=[NAME, "rank", "count"], errors="ignore")
+    if "label" in shown:
+        shown = shown.assign(variable=shown["label"]).drop(columns="label")
     formats = {"correlation": "{:+.2f}".format, "mean": _number, "overall": _number}
     formats |= {"p_value": _probability, "fdr": _probability}
     for k, label in enumerate(model.labels):

@@ -13,7 +13,6 @@ from fairaa_dask.fit.descriptions.members import described_by_members, leading_m
 from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.fit.descriptions.variables import Trait, Variables
 from fairaa_dask.fit.result import FitResult
-from fairaa_dask.inputs.encoder.wording import shown
 from fairaa_dask.records.summary import Member
 
 __all__ = ["Description", "Trait", "descriptions", "legend", "traits"]
@@ -79,7 +78,7 @@ def traits(
 
 
 def legend(result: FitResult) -> str:
-    """Say what the figures in brackets are."""
+    """Say what the figures in brackets are, and give in full the labels that were cut."""
     if described_by_members(result):
         heaviest = "An archetype is a weighted mean of rows. These are the heaviest, with weights."
         return heaviest * result.spec.core.has_members
@@ -91,10 +90,10 @@ def legend(result: FitResult) -> str:
         text += " A percentage after a label is the share of the rows described that have it."
     if result.log:
         text += " “Typical” is that mean taken on a log scale, where large values count for less."
-    if (encoder := result.provenance.encoder) and (known := encoder.descriptions):
-        named = dict.fromkeys(x.variable for each in descriptions(result) for x in each.traits)
-        text += "".join(f" {name} is {shown(known[name])}." for name in named if name in known)
-    return text
+    book = result.provenance.codebook
+    found = descriptions(result) if book.variable_labels else ()
+    cut = (x.variable for each in found for x in each.traits if book.is_cut(x.variable))
+    return text + book.in_full([*cut, *(each.name for each in result.attributes)])
 
 
 def _of_members(members: Sequence[Member]) -> Description:

@@ -13,7 +13,6 @@ from scipy.special import ndtri
 from fairaa_dask.errors import InputError
 from fairaa_dask.fit.descriptions.numbers import decimals_for, decimals_of, pair_texts
 from fairaa_dask.fit.result import FitResult
-from fairaa_dask.inputs.attributes import Label
 from fairaa_dask.inputs.encoder import fold, logged, unlogged
 from fairaa_dask.inputs.encoder.selection import selected
 from fairaa_dask.inputs.encoder.wording import listed
@@ -31,7 +30,7 @@ class Trait:
 
     variable: str
     label: str
-    """The variable's name, followed by the category if the value is a share."""
+    """The variable's label or else its name, followed by the category if the value is a share."""
     column: int
     value: float
     overall: float
@@ -42,6 +41,8 @@ class Trait:
     value_text: str
     overall_text: str
     logged: bool = False
+    answer: str | None = None
+    """The label of the nearest point on a survey's scale, such as "Agree"."""
 
     @property
     def text(self) -> str:
@@ -49,7 +50,8 @@ class Trait:
         overall = "typical" if self.logged else "all"
         # A name such as "PC 1" would run into its value.
         between = " = " if self.label[-1:].isdigit() else " "
-        return f"{self.label}{between}{self.value_text} ({overall}: {self.overall_text})"
+        answer = f" “{self.answer}”" if self.answer else ""
+        return f"{self.label}{between}{self.value_text}{answer} ({overall}: {self.overall_text})"
 
 
 class Variables:
@@ -66,7 +68,7 @@ class Variables:
             for each, block in categorical
             for j, label in zip(np.r_[block], each.labels, strict=True)
         }
-        self._log = result.log
+        self._log, self._codebook = result.log, result.provenance.codebook
         self._A, self._mean = result.archetypes_as_read, result.model.feature_map.linear.centre
         self._deviations = _deviations(result)
 
@@ -131,7 +133,7 @@ class Variables:
     def names(self, column: int) -> tuple[str, str | None]:
         """Return what a person calls a feature's variable, and its category if it is one."""
         variable, category = self._categories.get(column, (self.result.feature_name(column), None))
-        label = _printable(self.result.provenance.codebook.label(variable))
+        label = _printable(self._codebook.label(variable))
         return label, None if category is None else _printable(str(category))
 
     def trait(self, k: int, column: int, more_digits: int = 0) -> Trait:
@@ -139,16 +141,15 @@ class Variables:
         column, in_log = int(column), column in self._log
         value = float(self.result.archetypes[k, column])
         overall = float(unlogged(self._mean[[column]], [0] * in_log)[0])
-        if category := self._categories.get(column):
-            variable, label = category[0], f"{_printable(category[0])} {_category(category[1])}"
-        else:
-            variable = self.result.feature_name(column)
-            label = _printable(variable)
+        variable = self._categories.get(column, (self.result.feature_name(column),))[0]
+        label, category = self.names(column)
+        label = label if category is None else f"{label} {_category(category)}"
         decimals = self.decimals(column, value)
         decimals = max(decimals, 0) + more_digits if more_digits else decimals
-        texts = pair_texts(value, overall, decimals, shares=bool(category))
+        texts = pair_texts(value, overall, decimals, shares=category is not None)
         score = float(self.scores[k, column])
-        return Trait(variable, label, column, value, overall, bool(category), score, *texts, in_log)
+        figures = value, overall, category is not None, score, *texts, in_log
+        return Trait(variable, label, column, *figures, self._codebook.answer(variable, value))
 
     def trait_of_rows(self, column: int, value: float, overall: float, *, share: bool) -> Trait:
         """Return some rows' median in a feature, or the `share` that have it, beside all rows'."""
@@ -159,7 +160,10 @@ class Variables:
         scaled = _angle(pair) if share else read * reciprocal(self._deviations[[column]])
         figures = {"value": value, "overall": overall, "value_text": own, "overall_text": of_all}
         score = float(scaled[0] - scaled[1])
-        return replace(self.trait(0, column), **figures, score=score, is_share=share, logged=False)
+        trait = replace(self.trait(0, column), **figures, score=score, is_share=share, logged=False)
+        return replace(
+            trait, answer=None if share else self._codebook.answer(trait.variable, value)
+        )
 
     def decimals(self, column: int, value: float) -> int:
         """Return how many decimals a value of this feature is written with."""
@@ -197,9 +201,8 @@ def _deviations(result: FitResult) -> np.ndarray:
     return found
 
 
-def _category(label: Label) -> str:
+def _category(text: str) -> str:
     """Write a category, in quotes if it would run into the share that follows it."""
-    text = _printable(str(label))
     return text if text[-1:].isalpha() else f"“{text}”"
 
 

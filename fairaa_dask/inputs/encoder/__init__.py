@@ -135,13 +135,9 @@ class Encoder:
     @property
     def codebook(self) -> Codebook:
         """The labels of the columns and of their codes."""
-        value_labels = {
-            name: {float(code): label for code, label in labels.items()}
-            for name, labels in self.value_labels.items()
-        }
         categories = [(each.column, label) for each in self.categorical for label in each.labels]
         by_feature = dict(zip(self.features[len(self.numeric) :], categories, strict=True))
-        return Codebook(self.descriptions, value_labels, by_feature)
+        return Codebook(self.descriptions, self.value_labels, by_feature)
 
     def with_attributes(self, names: Sequence[str], *, from_file: bool = False) -> "Encoder":
         """Return the encoder with these columns as its attributes. A new one has no groups yet.

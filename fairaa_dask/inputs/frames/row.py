@@ -23,7 +23,7 @@ from fairaa_dask.inputs.labels import with_declared_ids, with_identities
 
 
 @dataclass(frozen=True)
-class Row:
+class OneRow:
     """One row's entries, by the labels of their columns."""
 
     entries: Mapping[Any, Any]
@@ -43,7 +43,7 @@ class Row:
 
     def attributes(self, given: Any) -> Any:
         """Return the row's `sensitive_features` as a frame takes them: as names, or as columns."""
-        if own := Row.of(given):
+        if own := OneRow.of(given):
             return {name: [value] for name, value in own.entries.items()}
         return (
             [given] if is_scalar(given) and given is not None and not self._has([given]) else given
