@@ -1,7 +1,9 @@
 """Writing times for a person, at the resolution of the data that they are from."""
 
+import datetime
 from typing import Any
 
+import cftime
 import numpy as np
 import pandas as pd
 
@@ -14,7 +16,8 @@ _ORIGIN = "0000-01-01 00:00:00.000000"
 
 def holds_times(values: np.ndarray) -> bool:
     """Tell whether an array holds dates or times, of NumPy, pandas or a cftime calendar."""
-    return values.dtype.kind == "M" or hasattr(next(iter(values.flat), None), "microsecond")
+    first = next(iter(values.flat), None)
+    return isinstance(first, np.datetime64 | datetime.datetime | cftime.datetime)
 
 
 def time_labels(times: np.ndarray, among: Any = ()) -> list[str]:
@@ -29,7 +32,8 @@ def time_labels(times: np.ndarray, among: Any = ()) -> list[str]:
 
 
 def _as_objects(times: Any) -> list[Any]:
-    return list(pd.DatetimeIndex(times) if np.asarray(times).dtype.kind == "M" else times)
+    objects = pd.DatetimeIndex(times) if np.asarray(times).dtype.kind == "M" else times
+    return [pd.NaT if pd.isna(time) else time for time in objects]
 
 
 def _iso(time: Any) -> str:

@@ -196,7 +196,7 @@ def assert_members(model, names):
 @pytest.mark.parametrize("calendar", ["standard", "360_day"])
 def test_a_grid_is_described_by_its_dates(calendar, tmp_path):
     field = sea(calendar)
-    dates = field["time"].dt.strftime("%Y-%m-%d").values
+    dates = field["time"].dt.strftime("%Y-%m").values
     options = {"missing": "drop", **QUICK}
     model = AA(3, **options).fit(field.chunk(time=10), sample_dims="time")
     model.save(tmp_path / "model.zarr")

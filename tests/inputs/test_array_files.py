@@ -9,6 +9,8 @@ import xarray as xr
 
 from fairaa_dask import FairAA, load
 
+MEANS = "--equalize means --out out.zarr"
+
 
 @pytest.fixture
 def X(people):
@@ -16,7 +18,7 @@ def X(people):
 
 
 def assert_plain_model(X, people):
-    plain = FairAA(3, random_state=0, n_init=1)
+    plain = FairAA(3, equalize="means", random_state=0, n_init=1)
     plain.fit(X, sensitive_features=people["sex"], sample_weight=people["w"])
     model = load("out.zarr")
     np.testing.assert_allclose(model.archetypes_, plain.archetypes_, atol=1e-6)
@@ -28,7 +30,7 @@ def test_npy_files(stored, fairaa, X, people):
     np.save("X.npy", stored(X))
     np.save("sex.npy", people["sex"].to_numpy(str))
     np.save("w.npy", people["w"])
-    fairaa("fit X.npy -k 3 --sensitive sex.npy --weights w.npy --out out.zarr")
+    fairaa(f"fit X.npy -k 3 --sensitive sex.npy --weights w.npy {MEANS}")
     assert_plain_model(X, people)
 
     assert "in a .npy file of their own" in fairaa("transform out.zarr X.npy --out S", fails=True)
@@ -65,7 +67,7 @@ def test_a_zipped_store_with_or_without_its_folder(zarr_format, inside, fairaa, 
     data.to_zarr("data", zarr_format=zarr_format, consolidated=False, encoding=chunks)
     shutil.make_archive("data.zarr", "zip", *inside)
     shutil.rmtree("data")
-    fairaa("fit data.zarr.zip -k 3 --sensitive sex --weights w --out out.zarr")
+    fairaa(f"fit data.zarr.zip -k 3 --sensitive sex --weights w {MEANS}")
     assert_plain_model(X, people)
 
 
@@ -73,7 +75,7 @@ def test_a_zipped_converted_table(fairaa, X, people):
     people.to_csv("people.csv", index=False)
     fairaa("convert people.csv --sensitive sex --weights w --out data")
     shutil.make_archive("data.zarr", "zip", ".", "data")
-    fairaa("fit data.zarr.zip -k 3 --scale none --sensitive sex --out out.zarr")
+    fairaa(f"fit data.zarr.zip -k 3 --scale none --sensitive sex {MEANS}")
     assert_plain_model(X, people)
 
 

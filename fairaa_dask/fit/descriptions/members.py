@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.arrays import RowArray
+from fairaa_dask.inputs.times import holds_times, time_labels
 from fairaa_dask.inputs.values import row_array
-from fairaa_dask.passes.identities import identity_at
+from fairaa_dask.passes.identities import first_times, identity_at
 from fairaa_dask.records.rows import COMPUTED, given_name
 from fairaa_dask.records.summary import Member
 
@@ -18,7 +18,6 @@ _MEMBERS = 3
 """This many rows are named for each archetype, which fit on one line."""
 _LEAST_WEIGHT = 0.01
 """A row of less weight is named only if it is the heaviest."""
-_TIME_PARTS = ("year", "month", "day", "hour", "minute", "second", "microsecond")
 
 
 def described_by_members(result: FitResult) -> bool:
@@ -59,8 +58,7 @@ def _row_labels(result: FitResult, rows: np.ndarray) -> list[str]:
         wanted = [name for name in names if name not in ("source_file", "source_row")][:3]
     places = rows if numbers is None else np.searchsorted(np.asarray(numbers.to_dask()), rows)
     parts = [
-        _texts(name, identity_at(arrays[names[name]], attrs.get(names[name], {}), places))
-        for name in wanted
+        _texts(name, arrays[names[name]], attrs.get(names[name], {}), places) for name in wanted
     ]
     labels = [", ".join(texts) for texts in zip(*parts, strict=True)]
     if len(set(labels)) == len(rows):
@@ -77,16 +75,10 @@ def _identities(result: FitResult) -> tuple[dict[str, RowArray], Mapping[str, An
     return {n: row_array(x) for n, x in rows.arrays.items() if n not in COMPUTED}, rows.attrs
 
 
-def _texts(name: str, values: np.ndarray) -> list[str]:
-    """Write a coordinate's values. Dates stand alone, and anything else follows its name."""
-    times = list(pd.DatetimeIndex(values)) if values.dtype.kind == "M" else list(values)
-    if all(hasattr(time, "isoformat") and time is not pd.NaT for time in times):
-        # The time of day is left out as far as every one of them is round.
-        last = max(
-            i for i, x in enumerate(_TIME_PARTS) if i < 3 or any(getattr(t, x) for t in times)
-        )
-        end = {2: 10, 3: 16, 4: 16, 5: 19}.get(last)
-        return [time.isoformat(" ")[:end] for time in times]
+def _texts(name: str, array: RowArray, attrs: Mapping[str, Any], rows: np.ndarray) -> list[str]:
+    """Write a coordinate at some rows. Dates stand alone, and anything else follows its name."""
+    if holds_times(values := identity_at(array, attrs, rows)):
+        return time_labels(values, first_times(array, attrs))
     shown = [f"{x:.7g}" if isinstance(x, np.floating) else str(x) for x in values]
     texts = [f"{name} {text}" for text in shown]
     return [text if text.isprintable() else repr(text) for text in texts]

@@ -88,7 +88,8 @@ class Spec:
         of a table that was read with `missing="mean"` are filled.
         """
         params, encoder = dict(self.params), data.provenance.encoder
-        usual = {"missing": "ignore" if encoder and not needs_whole_rows(params) else "error"}
+        expects_gaps = encoder or data.has_missing_calls
+        usual = {"missing": "ignore" if expects_gaps and not needs_whole_rows(params) else "error"}
         if encoder and not self.encoder.standardize:
             # The chi-squared kernel compares counts, and takes no negative value.
             counts = self.core.kernel and self.core.kernel.function == "chi2"

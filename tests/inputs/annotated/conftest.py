@@ -34,13 +34,11 @@ def cells(anndata, X, people):
 
 @pytest.fixture
 def assert_plain_model(X, people):
-    """Compare a model with that of the plain numbers, times `factor`, under the same IDs if any."""
+    """Compare a model with that of the plain numbers, times `factor`."""
 
-    def check(model, factor=1, ids=True):
-        frame = pd.DataFrame(factor * X, columns=list("abcd"))
-        frame = frame.assign(id=[f"cell{i}" for i in range(len(X))]) if ids else frame
-        plain = FairAA(3, id="id" if ids else None, scale="none", random_state=0, n_init=1)
-        plain.fit(frame, sensitive_features=people["sex"], sample_weight=people["w"])
+    def check(model, factor=1):
+        plain = FairAA(3, equalize="means", random_state=0, n_init=1)
+        plain.fit(factor * X, sensitive_features=people["sex"], sample_weight=people["w"])
         np.testing.assert_allclose(model.archetypes_, plain.archetypes_, atol=1e-6)
         np.testing.assert_allclose(model.coefficients_, plain.coefficients_, atol=1e-6)
         return plain

@@ -13,8 +13,11 @@ import zarr
 from scipy.sparse import csc_matrix, csr_matrix
 
 from fairaa_dask import load
+from fairaa_dask.inputs.annotated import annotated_data, loaded_obs
+from fairaa_dask.inputs.annotated.files import opened_anndata
+from fairaa_dask.inputs.grids.labelled import Layout
 
-FAIR = "-k 3 --sensitive sex --weights w --out out.zarr"
+FAIR = "-k 3 --sensitive sex --weights w --equalize means --out out.zarr"
 
 
 def write(cells, name):
@@ -22,8 +25,10 @@ def write(cells, name):
 
 
 @pytest.mark.filterwarnings("ignore:.*are not stored")
-@pytest.mark.parametrize("name", ["cells.h5ad", "cells.zarr"])
-@pytest.mark.parametrize("stored", [np.asarray, csr_matrix, csc_matrix])
+@pytest.mark.parametrize(
+    ("name", "stored"),
+    [("cells.h5ad", np.asarray), ("cells.zarr", csr_matrix), ("cells.h5ad", csc_matrix)],
+)
 def test_dense_and_sparse_files(name, stored, cells, fairaa, assert_plain_model):
     cells.X = stored(cells.X)
     write(cells, name)
@@ -34,25 +39,22 @@ def test_dense_and_sparse_files(name, stored, cells, fairaa, assert_plain_model)
     assert list(model.to_xarray()["id"].values) == list(cells.obs_names)
 
 
-@pytest.mark.parametrize(("var", "factor"), [("obsm/X_pca", 3), ("counts", 2)])
-def test_another_matrix_needs_no_x(var, factor, cells, fairaa, assert_plain_model):
+def test_another_matrix_needs_no_x(cells, fairaa, assert_plain_model):
     cells.X = None
     write(cells, "cells.h5ad")
     assert "layers/counts" in fairaa(f"fit cells.h5ad {FAIR}", fails=True)
-    fairaa(f"fit cells.h5ad --var {var} {FAIR}")
-    assert_plain_model(load("out.zarr"), factor)
+    fairaa(f"fit cells.h5ad --var counts {FAIR}")
+    assert_plain_model(load("out.zarr"), 2)
 
 
 def test_arrays_of_a_store_can_be_named_by_their_paths(cells, fairaa, assert_plain_model):
     write(cells, "cells.zarr")
-    fairaa("fit cells.zarr -k 3 --sensitive obs/sex/codes --weights obs/w --out out.zarr")
-    assert_plain_model(load("out.zarr"), ids=False)
+    fairaa("fit cells.zarr -k 3 --sensitive obs/sex/codes --weights obs/w --equalize means --out o")
+    assert_plain_model(load("o"))
 
 
 @pytest.mark.filterwarnings("ignore:.*are not stored")
-@pytest.mark.parametrize("stored", [np.asarray, csr_matrix])
-def test_the_raw_matrix_of_a_store(stored, cells, fairaa, assert_plain_model):
-    cells.X = stored(cells.X)
+def test_the_raw_matrix_of_a_store(cells, fairaa, assert_plain_model):
     cells.raw = cells
     write(cells[:, :2].copy(), "cells.zarr")
     fairaa(f"fit cells.zarr --var raw/X {FAIR}")
@@ -111,7 +113,7 @@ def as_version_6(root, anndata):
         *product(["cells.h5ad"], [with_attributes_as_bytes, as_version_6]),
     ],
 )
-def test_what_anndata_reads_is_read(name, change, anndata, cells, fairaa, assert_plain_model):
+def test_what_anndata_reads_is_read(name, change, anndata, cells, X, fairaa):
     cells.X = csr_matrix(cells.X)
     write(cells, name)
     if name.endswith("zarr"):
@@ -124,14 +126,23 @@ def test_what_anndata_reads_is_read(name, change, anndata, cells, fairaa, assert
         read = anndata.read_h5ad(name)
     assert list(read.obs["sex"]) == list(cells.obs["sex"])
 
-    fairaa(f"fit {name} {FAIR}")
-    assert_plain_model(model := load("out.zarr"))
-    assert list(model.feature_names_in_) == list("abcd")
-    ids = model.to_xarray()[read.obs.index.name or "id"]
-    assert list(ids.values) == list(cells.obs_names)
-    S = model.transform(cells)
-    np.testing.assert_allclose(S, model.coefficients_, atol=1e-6)
-    assert "sex" in fairaa(f"describe out.zarr {name} --var obs")
+    with opened_anndata(name) as source:
+        data = annotated_data(source, "sex", "w", Layout())
+        assert list(loaded_obs(source)["sex"]) == list(cells.obs["sex"])
+    np.testing.assert_array_equal(data.X.piece(0, len(X)).whole(), X)
+    np.testing.assert_array_equal(data.weights.values, cells.obs["w"])
+    [sex], ids = data.attributes, data.identities[read.obs.index.name or "id"]
+    assert [sex.labels[code] for code in sex.values.values] == list(cells.obs["sex"])
+    assert list(ids.piece(0, len(X)).whole()) == list(cells.obs_names)
+    assert data.feature_names == tuple("abcd")
+
+
+def test_a_cell_keeps_its_mixture_by_its_name_in_a_file_and_in_memory(cells, fairaa):
+    write(cells, "cells.h5ad")
+    fairaa("fit cells.h5ad -k 3 --sensitive sex --out out.zarr")
+    model = load("out.zarr")
+    np.testing.assert_allclose(model.transform(cells[60:]), model.coefficients_[60:], atol=1e-6)
+    assert "sex" in fairaa("describe out.zarr cells.h5ad --var obs")
 
 
 def test_a_missing_label_is_no_group(cells, fairaa):

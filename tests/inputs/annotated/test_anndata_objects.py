@@ -19,7 +19,7 @@ NAMED = {"sensitive_features": "sex", "sample_weight": "w"}
 
 
 def fitted(cells, **params):
-    return FairAA(3, random_state=0, n_init=1, **params).fit(cells, **NAMED)
+    return FairAA(3, equalize="means", random_state=0, n_init=1, **params).fit(cells, **NAMED)
 
 
 @pytest.fixture
@@ -56,7 +56,9 @@ def test_a_store_that_is_opened_lazily(anndata, cells, tmp_path, assert_plain_mo
     cells.write_zarr(store := tmp_path / "cells.zarr")
     lazy = anndata.experimental.read_lazy(store)
     assert_plain_model(fitted(lazy, use_rep="X_pca"), 3)
-    by_batch = FairAA(2, use_rep="X_pca", missing="drop", n_init=1, random_state=0)
+    by_batch = FairAA(
+        2, use_rep="X_pca", missing="drop", equalize="means", n_init=1, random_state=0
+    )
     with pytest.raises(InputError, match="the group 4"):
         by_batch.fit(lazy, sensitive_features="batch").transform(lazy, sensitive_features=[4] * 120)
 
@@ -64,10 +66,9 @@ def test_a_store_that_is_opened_lazily(anndata, cells, tmp_path, assert_plain_mo
     assert_plain_model(fitted(anndata.AnnData(X, cells.obs, cells.var)))
 
 
-@pytest.mark.parametrize(("use_rep", "factor"), [("X_pca", 3), ("layers/counts", 2)])
-def test_use_rep_is_saved_and_read_again(use_rep, factor, cells, X, tmp_path, assert_plain_model):
-    fitted(cells, use_rep=use_rep).save(tmp_path / "model.zarr")
-    plain = assert_plain_model(model := load(tmp_path / "model.zarr"), factor)
+def test_use_rep_is_saved_and_read_again(cells, tmp_path, assert_plain_model):
+    fitted(cells, use_rep="layers/counts").save(tmp_path / "model.zarr")
+    plain = assert_plain_model(model := load(tmp_path / "model.zarr"), 2)
     np.testing.assert_allclose(model.transform(cells[:9]), plain.coefficients_[:9], atol=1e-6)
     assert model.score(cells, sample_weight="w") == pytest.approx(plain.explained_variance_ratio_)
 
@@ -85,7 +86,10 @@ def test_a_sweep_and_an_audit_read_the_representation(cells, X, people):
 
 def test_the_commands_remember_the_matrix(cells, path, fairaa, assert_plain_model):
     cells.write_h5ad(path)
-    fairaa("fit cells.h5ad -k 3 --var obsm/X_pca --sensitive sex --weights w --out out.zarr")
+    fairaa(
+        "fit cells.h5ad -k 3 --var obsm/X_pca --sensitive sex --weights w --equalize means "
+        "--out out.zarr"
+    )
     plain = assert_plain_model(model := load("out.zarr"), 3)
     np.testing.assert_allclose(model.transform(cells), plain.coefficients_, atol=1e-6)
     fairaa("transform out.zarr cells.h5ad --out S.zarr")

@@ -83,7 +83,11 @@ def test_the_copy_lasts_as_long_as_what_reads_it(tmp_path):
 
 def test_the_commands_remember_the_feature_type(fairaa, tmp_path):
     folder = write_10x(tmp_path / "10x", zipped=True)
-    fairaa("fit 10x -k 2 --sensitive gem_well --out r.zarr", "--var", "Antibody Capture")
+    fairaa(
+        "fit 10x -k 2 --sensitive gem_well --equalize means --out r.zarr",
+        "--var",
+        "Antibody Capture",
+    )
     model = load("r.zarr")
     assert list(model.feature_names_in_) == ["CD3D-1", "CD19"]
     fairaa("transform r.zarr 10x/matrix.mtx.gz --out s.zarr")

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 
 
 def model(kind=FairAA, **params):
+    params |= {"equalize": "means"} if kind is FairAA else {}
     return kind(3, n_init=1, random_state=0, **params)
 
 
@@ -74,7 +75,7 @@ def test_commands(form, sea, by_hand, fairaa, tmp_path):
         sea.chunk(chunks).to_zarr("sea", zarr_format=2 if form == "v2" else 3)
     with dask.config.set({"fairaa.span-bytes": 8000, "fairaa.stream-bytes": 5000}):
         options = "--sample-dim time --sensitive era --feature-weights coslat --work-dir work"
-        summary = fairaa(f"fit {inputs} -k 3 {options} --out r.zarr --json")
+        summary = fairaa(f"fit {inputs} -k 3 {options} --equalize means --out r.zarr --json")
         fairaa(f"transform r.zarr {inputs} --out s.zarr")
     assert summary["n_passes"] == 1 + (form == "by cell")
     assert not list(tmp_path.glob("work/*"))
@@ -160,4 +161,4 @@ def test_the_summary_describes_a_map_by_its_dates(sea, fairaa):
     sea.to_netcdf("sea.nc", engine="scipy")
     printed = fairaa("fit sea.nc -k 2 --sample-dim time --out r.zarr")
     for row in load("r.zarr").arch_coefficients_.argmax(axis=1):
-        assert f"led by {str(sea['time'].values[row])[:10]}" in printed
+        assert f"led by {str(sea['time'].values[row])[:7]} (" in printed

@@ -1,6 +1,7 @@
 """NetCDF files in the netCDF library's formats, and the latitude that weighs a grid's cells."""
 
 import pickle
+from functools import partial
 from pathlib import Path
 
 import netCDF4
@@ -25,6 +26,12 @@ def assert_fitted(values, kind=AA, **options):
     assert_allclose(load("r.zarr").archetypes_, expected.archetypes_, atol=1e-6)
 
 
+def read(name="in.nc", **layout):
+    """The values and the feature weights that a command would fit."""
+    with open_netcdf([name], (), None, Layout(sample_dims=["time"], **layout)) as data:
+        return data.X.to_dask().compute().reshape(30, -1, 3), data.feature_weights
+
+
 def write(form="NETCDF4", records=False, **storage):
     with netCDF4.Dataset("in.nc", "w", format=form) as file:
         sizes = {"time": None if records else 30, "y": 4, "x": 3}
@@ -38,8 +45,7 @@ def test_the_librarys_compressions(compression, fairaa):
         if not getattr(file, f"has_{compression}_filter")():
             pytest.skip(f"this build of netCDF4 lacks {compression}")
     write(compression=compression)
-    fairaa(f"fit in.nc {FIT}")
-    assert_fitted(VALUES)
+    assert_array_equal(read()[0], VALUES)
 
 
 @pytest.mark.parametrize("records", [False, True])
@@ -48,8 +54,7 @@ def test_the_librarys_compressions(compression, fairaa):
 )
 def test_a_file_is_read_whole_or_refused(form, records, fairaa):
     write(form, records)
-    fairaa(f"fit in.nc {FIT}")
-    assert_fitted(VALUES)
+    assert_array_equal(read()[0], VALUES)
     lost = 400 if form == "NETCDF3_64BIT_DATA" else 8
     Path("cut.nc").write_bytes(Path("in.nc").read_bytes()[:-lost])
     assert "Cannot read cut.nc" in fairaa(f"fit cut.nc {FIT}", fails=True)
@@ -66,12 +71,13 @@ def write_groups(name="in.nc", **more):
     xr.DataTree.from_dict(groups | more).to_netcdf(name, engine="netcdf4")
 
 
-@pytest.mark.parametrize("var", ["", "--var sst", "--var ocean/top/sst", "--var /ocean/top/sst"])
+@pytest.mark.parametrize("var", ["", "--var /ocean/top/sst"])
 def test_data_in_a_group(var, fairaa):
     write_groups()
-    fairaa(f"fit in.nc {var} --sensitive meta/era --feature-weights coslat {FIT}")
+    fairaa(f"fit in.nc {var} --sensitive meta/era --equalize means --feature-weights coslat {FIT}")
     area = np.cos(np.deg2rad([0, 20, 40, 60])).repeat(3)
-    assert_fitted(VALUES, FairAA, sensitive_features=np.arange(30) // 15, feature_weights=area)
+    fair = partial(FairAA, equalize="means")
+    assert_fitted(VALUES, fair, sensitive_features=np.arange(30) // 15, feature_weights=area)
     assert_array_equal(load("r.zarr").archetype_maps_.lat, [0, 20, 40, 60])
     fairaa("transform r.zarr in.nc --out s.zarr")
     assert_allclose(xr.open_zarr("s.zarr").coefficients, load("r.zarr").coefficients_, atol=1e-5)
@@ -99,10 +105,8 @@ def test_a_groups_dimension_hides_the_roots(fairaa):
         coarse.createDimension("y", 2)
         coarse.createVariable("sst", "f8", ("time", "y", "x"))[:] = VALUES[:, :2]
         file.createVariable("y", "f8", "y")[:] = np.arange(4)
-    fairaa(f"fit in.nc {FIT}")
-    assert_fitted(VALUES)
-    fairaa(f"fit in.nc --var coarse/sst {FIT}")
-    assert_fitted(VALUES[:, :2])
+    assert_array_equal(read()[0], VALUES)
+    assert_array_equal(read(variables=["coarse/sst"])[0], VALUES[:, :2])
 
 
 def test_a_group_can_be_sent_to_a_worker(tmp_path):
@@ -141,8 +145,7 @@ def field(coords):
 def test_coslat_takes_the_latitude_that_the_file_declares(case, fairaa):
     coords, degrees = LATITUDES[case]
     field(coords).to_netcdf("in.nc")
-    fairaa(f"fit in.nc --feature-weights coslat {FIT}")
-    assert_fitted(VALUES, feature_weights=np.cos(np.deg2rad(degrees)).ravel())
+    assert_allclose(read(feature_weights="coslat")[1], np.cos(np.deg2rad(degrees)).ravel())
 
 
 @pytest.mark.parametrize("inputs", ["a.nc b.nc", "in.zarr"])

@@ -22,7 +22,8 @@ pytestmark = [
 
 
 def model(kind=AA):
-    return kind(1 if kind is AA else 2, n_init=1, random_state=0)
+    params = {"n_archetypes": 1} if kind is AA else {"n_archetypes": 2, "equalize": "means"}
+    return kind(**params, n_init=1, random_state=0)
 
 
 @pytest.fixture
