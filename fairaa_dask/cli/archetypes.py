@@ -12,7 +12,7 @@ from fairaa_dask.records.audit import wrapped
 def archetype_lines(result: FitResult) -> list[str]:
     """Return each archetype's name and share, its description and its segment, and the legend."""
     text, segments = [], segments_of(result)
-    rows = leading_members(result) if result.spec.core.archetypoids else None
+    rows = leading_members(result) if result.has_real_rows else None
     described = segment_descriptions(result, segments) if segments else []
     for k, archetype in enumerate(descriptions(result)):
         real = f" is a real row: {rows[k][0].label}" if rows else ""

@@ -5,6 +5,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from fairaa_dask.cli.printing import note
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.inputs.annotated.matrix_market import is_matrix_market
 from fairaa_dask.inputs.annotated.plink import is_plink
@@ -98,6 +99,12 @@ def is_written(
     except StoreError:
         return False
     return True
+
+
+def note_earlier_run(out: str, values: Mapping[str, Any]) -> None:
+    """Tell the user that `out` was left as it is, since `is_written` found it whole."""
+    if not values["quiet"]:
+        note(f"An earlier run wrote {out}; --overwrite writes it again.")
 
 
 def own_notes(out: str, checkpoint: str | None) -> Mapping[str, Any] | None:

@@ -3,11 +3,9 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from fairaa_dask.cli.archetypes import archetype_lines
 from fairaa_dask.cli.printing import say, warn
-from fairaa_dask.fit.descriptions import descriptions, legend
-from fairaa_dask.fit.descriptions.members import leading_members
-from fairaa_dask.fit.descriptions.numbers import share_text
-from fairaa_dask.fit.descriptions.segments import segment_descriptions
+from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.disclosures import disclosures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.segments import segments_of
@@ -127,7 +125,7 @@ def lines(result: FitResult) -> list[str]:
         *wrapped(result.describe_mixer()),
         *(wrapped(" ".join(result.hiding.details()), "  ") if result.hiding else ()),
         "",
-        *_archetypes(result),
+        *archetype_lines(result),
     ]
     figures = result.describe_core() | result.describe_encoder()
     figures["reads of X"] = f"{outcome.n_passes}, and one to write S"
@@ -140,7 +138,18 @@ def lines(result: FitResult) -> list[str]:
         text += [*wrapped(stated.sentence()), ""] if stated else []
     if result.intervals:
         text += [*wrapped(f"The result holds {result.intervals.sentence()}"), ""]
-    return text + _audit(result.audit, "Audit, on the sample") if result.audit else text
+    return text + _audit_of_fit(result.audit) if result.audit else text
+
+
+def _audit_of_fit(audit: Audit) -> list[str]:
+    """Return a fit's audit, in brief if it adds nothing to the fit's own test of its leak."""
+    if audit.leak or any(each.stated is None for each in audit.attributes):
+        return _audit(audit, "Audit, on the sample")
+    text = ["Audit, on the sample (`fairaa report` shows all of it)"]
+    for each in audit.attributes:
+        text.append(f"  {each.name!r}: {each.finding}")
+        text += [line for x in (*each.cautions(), *each.effects()) for line in wrapped(x, "    ")]
+    return [*text, ""]
 
 
 def _audit(audit: Audit, title: str) -> list[str]:
@@ -148,24 +157,6 @@ def _audit(audit: Audit, title: str) -> list[str]:
     text = [title, *(f"  {line}" for line in audit.lines())]
     # After a leak, the advice comes last, in the warning.
     return [*text, *([f"  {audit.advice}"] if audit.advice and not audit.leak else []), ""]
-
-
-def _archetypes(result: FitResult) -> list[str]:
-    """Return each archetype's name and share, its description and its segment, and the legend."""
-    text, segments = [], segments_of(result)
-    assert segments is not None
-    rows = leading_members(result) if result.spec.core.archetypoids else None
-    for k, segment in enumerate(segment_descriptions(result, segments)):
-        real = f" is a real row: {rows[k][0].label}" if rows else ""
-        by_group = f" ({', '.join(segment.by_group)})" * bool(segment.by_group)
-        typical = "; ".join(trait.text for trait in segment.traits)
-        text += [
-            f"  {result.labels[k]} ({share_text(result.usage[k])} of the mixtures){real}",
-            f"    {segment.archetype.text}",
-            f"    Segment: {segment.size}{by_group}",
-            *[f"    Its rows: {typical}"] * bool(typical),
-        ]
-    return [*text, *(f"  {x}" for x in wrapped(f"{legend(result)} {segments.sentence()}"))]
 
 
 def _skew(result: FitResult) -> list[str]:

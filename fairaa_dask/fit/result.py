@@ -117,7 +117,7 @@ class FitResult(FittedEncoder, FittedCore, FittedMixer):
         # Counts are of the user's tables, some of whose rows a conversion may have dropped.
         conversion, kept = data.provenance.conversion or {}, prepared.source.n_kept
         n = conversion.get("rows_read", prepared.source.n_rows)
-        filled = int(prepared.moments.columns.absent[~np.isnan(point.archetypes[0])].sum())
+        filled = _n_missing(prepared.moments.columns.absent, point.archetypes, data)
         outcome = Outcome(
             rss=rss,
             tss=prepared.core.tss,
@@ -219,6 +219,14 @@ def _identity(model: Model, data: str | None) -> Identity:
     """The identity of a model that was fitted today."""
     add_model(record := Record(), model, MIXERS)
     return Identity(model_id(record), date.today().isoformat(), data)
+
+
+def _n_missing(absent: np.ndarray, archetypes: np.ndarray, data: Data) -> int:
+    """Count the missing values, given each feature's, (d,). A missing label is one of them."""
+    counted, encoder = ~np.isnan(archetypes[0]), data.provenance.encoder
+    for features in encoder.one_hot if encoder else ():
+        counted[features][1:] = False
+    return int(absent[counted].sum())
 
 
 def _group_means(prepared: Prepared, sums: Sums) -> tuple[np.ndarray, np.ndarray]:

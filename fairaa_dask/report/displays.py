@@ -15,6 +15,7 @@ from fairaa_dask.errors import around_options
 from fairaa_dask.estimators.base import Archetypes
 from fairaa_dask.evaluation.table import Sweep, left_out_note
 from fairaa_dask.fit.descriptions.numbers import share_text
+from fairaa_dask.inputs.encoder.wording import counted
 from fairaa_dask.plot.colours import archetype_colour
 from fairaa_dask.plot.view import View
 from fairaa_dask.records.audit import SOURCES, Audit
@@ -62,10 +63,6 @@ def share(value: float) -> str:
 def gap(value: float) -> str:
     """Format a difference between two shares in percentage points."""
     return "under 0.01 points" if value < 1e-4 else f"{100 * value:.{1 + (value < 0.01)}f} points"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _with_options(spell: Callable[[str], str], text: str) -> Markup:

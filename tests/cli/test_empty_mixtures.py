@@ -88,6 +88,12 @@ def test_the_commands_keep_those_rows_with_their_ids(holed, command):
     assert len(pd.read_csv("d.csv")) == 276
 
 
+def test_a_missing_label_counts_as_one_missing_value(people, command):
+    people.assign(town=[*"wxyz"] * 74 + [None] * 4).to_csv("t.csv", index=False)
+    printed = command("fit t.csv -k 2 --categorical town --n-init 1 --out r.zarr").stdout
+    assert " 4 values left out of the error" in printed
+
+
 def test_plots_leave_those_rows_out(holed, tmp_path):
     model = FairAA(3, missing="ignore", **QUICK)
     model.fit(holed, sensitive_features="sex", sample_weight="w").save(tmp_path / "r.zarr")

@@ -71,7 +71,7 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     """
     with quick_imports():
         from fairaa_dask.cli import summary
-        from fairaa_dask.cli.outputs import claim_output, is_written
+        from fairaa_dask.cli.outputs import claim_output, is_written, note_earlier_run
         from fairaa_dask.estimators.base import spec_of
         from fairaa_dask.execution.preflight import check_cluster
         from fairaa_dask.fit import fit_together
@@ -118,8 +118,8 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
             if writing:
                 save_result(result, out, overwrite=replacing, keep_sensitive=keep_sensitive)
             text = summary.of_fit(result, out, as_json=as_json)
-    if not writing and not values["quiet"]:
-        click.echo(f"An earlier run wrote {out}; --overwrite writes it again.", err=True)
+    if not writing:
+        note_earlier_run(out, values)
     summary.show(text, result, out)
 
 

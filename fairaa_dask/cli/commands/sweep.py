@@ -93,7 +93,7 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
     One read of the data serves every model. The store holds each model, but no mixtures.
     """
     with quick_imports():
-        from fairaa_dask.cli.outputs import claim_output, is_written
+        from fairaa_dask.cli.outputs import claim_output, is_written, note_earlier_run
         from fairaa_dask.cli.sweep_summary import show_sweep
         from fairaa_dask.evaluation.sweep import check_resamples, plan, swept
         from fairaa_dask.evaluation.table import load_sweep, results_of, stated_strengths
@@ -117,6 +117,6 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
     ):
         if writing:
             result.save(out, overwrite=replacing)
-    if not writing and not values["quiet"]:
-        click.echo(f"An earlier run wrote {out}; --overwrite writes it again.", err=True)
+    if not writing:
+        note_earlier_run(out, values)
     show_sweep(result, out, as_json=as_json)

@@ -287,6 +287,15 @@ class AttributeAudit:
         if self.bands:
             text.append(f"Its bands are: {'; '.join(self.bands)}.")
         text += [f"The balanced accuracy is {part}." for part in self.parts]
+        text += self.effects()
+        if self.telling_features:
+            scores = [f"{each.name!r} {each.score.value:.2f}" for each in self.telling_features]
+            text.append(f"Features that give it away, each by itself: {', '.join(scores)}.")
+        return text
+
+    def effects(self) -> list[str]:
+        """Say what the fit does to each group and to single rows, whether or not it leaks."""
+        text = []
         if self.by_group:
             shares = [
                 f"{each.group!r} {each.explained_variance:.1%} (plain {each.plain:.1%})"
@@ -298,9 +307,6 @@ class AttributeAudit:
                 "Changing only a row's group changes its leading archetype in "
                 f"{self.leading_changes:.1%} of the rows."
             )
-        if self.telling_features:
-            scores = [f"{each.name!r} {each.score.value:.2f}" for each in self.telling_features]
-            text.append(f"Features that give it away, each by itself: {', '.join(scores)}.")
         return text
 
     def lines(self) -> list[str]:
