@@ -4,12 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairaa_dask.numerics.design import Design
 from fairaa_dask.numerics.feature_maps import FeatureMap
-from fairaa_dask.numerics.model import Fairness, Model
+from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, uniform
 from fairaa_dask.solvers.problem import Problem
-from fairaa_dask.solvers.sample import BaseSample, Budget, Sample
 from fairaa_dask.solvers.starts import best_start
 
 _MOST_ROWS = 8_000
@@ -32,25 +30,6 @@ def plain_model(feature_map: FeatureMap, K: int, rows: Rows, seed: int) -> Model
     width = max(rows.X.shape[1], len(feature_map.centre))
     most = max(_ROWS_PER_ARCHETYPE * K, min(_MOST_ROWS, _MOST_VALUES // width))
     rows = rows[np.sort(np.argsort(uniform(seed ^ _DRAW, rows.ids))[:most])]
-    n = len(rows)
-    rows = replace(rows, z=np.zeros((n, 0)), w=rows.w / rows.w.mean())
-    base = BaseSample.of(
-        rows, np.ones(n), rows.none(), feature_map, Design.without_attributes(n), n
-    )
-    sample = Sample.of(base, rows.none(), Fairness.none())
-    problem = Problem(
-        K=K,
-        base=base,
-        budget=Budget.of(n, width, 0),
-        n_rows=n,
-        tss=sample.tss,
-        fairness=Fairness.none(),
-        lam=np.inf,
-        init="auto",
-        n_init=None,
-        max_iter=1,
-        tol=_TOL,
-        seed=seed,
-    )
-    found, ridge = best_start(problem, sample)
+    problem = Problem.plain(replace(rows, w=rows.w / rows.w.mean()), feature_map, K, _TOL, seed)
+    found, ridge = best_start(problem, problem.sample())
     return Model(feature_map, problem.fairness, found.A, found.U, ridge)

@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.utils import gen_batches
 
 from fairaa_dask.errors import InputError
-from fairaa_dask.fit.mixtures import row_errors
 from fairaa_dask.mixers import mixture_function
 from fairaa_dask.numerics.design import Design, reciprocal
 from fairaa_dask.numerics.model import Model
@@ -40,7 +39,7 @@ def row_squares(model: Model, rows: Rows, S: np.ndarray) -> np.ndarray:
     first = feature_map.embed(rows.X[:1])  # taken off, so that equal rows have exactly no spread
     total = sum(rows.w[at] @ (feature_map.embed(rows.X[at]) - first) for at in blocks)
     at_mean = replace(model, A=first + total / rows.w.sum())
-    return np.array([row_errors(model, rows, S), row_errors(at_mean, rows, np.ones((len(S), 1)))])
+    return np.array([model.row_errors(rows, S), at_mean.row_errors(rows, np.ones((len(S), 1)))])
 
 
 def explained_by_group(squares: np.ndarray, codes: np.ndarray, w: np.ndarray) -> np.ndarray:

@@ -62,7 +62,7 @@ def _run_storing_S(
                 folder = SFolder(
                     location.place(i), reader.data.edges, location.spare_states, resumed
                 )
-                loops.append(pgd.solve(problems[i], run.state, folder))
+                loops.append(pgd.solve_stored(problems[i], run.state, folder))
             runs = [replace(run, s_location=location.name) for run in runs]
             try:
                 return _run(pgd, problems, runs, loops, reader, checkpoint)

@@ -42,8 +42,6 @@ _ROUNDING = 1e-12
 """Long sums of float64 that differ by less than this fraction count as equal."""
 _CANCELLED = 1e-14
 """A difference of two sums that is below this fraction of them is only rounding error."""
-_ERROR_VALUES = 2**19
-"""Residuals are formed this many values at a time, which bounds the memory for wide rows."""
 _SHUFFLED = (
     "X went through a shuffle of a Dask frame, so the rows of S need not be in the order in which "
     f"you next compute that frame. Do not pair them by position. {FIX_THE_ORDER}; or pair them by "
@@ -61,23 +59,6 @@ class ComputedRows(RowArrays):
     """Those of S's rows, (n,), if the attributes were asked for. Outliers have theirs."""
     some_errors: Any = None
     """If asked for, some rows' squared errors, (n,): NaN for other rows, and ∞ for outliers."""
-
-
-def row_errors(model: Model, rows: Rows, S: np.ndarray) -> np.ndarray:
-    """Return ‖x − sA‖² in the fitted space, of shape (rows,), for the mixtures S, (rows, K)."""
-    feature_map, errors = model.feature_map, np.empty(len(rows))
-    step = max(1, _ERROR_VALUES // max(rows.X.shape[1], model.A.shape[1]))
-    for start in range(0, len(rows), step):
-        at = slice(start, start + step)
-        X = feature_map.embed((part := rows[at].dense()).X)
-        residual = X - S[at] @ model.A
-        if (gaps := feature_map.gaps(part.X)) is not None:
-            residual[gaps] = 0.0
-        errors[at] = np.einsum("ij,ij->i", residual, residual)
-        if isinstance(feature_map, KernelMap):  # what the landmarks do not span is error too
-            spanned = np.square(X + feature_map.push(feature_map.centre)).sum(axis=1)
-            errors[at] += np.maximum(feature_map.diagonal(part.X, None) - spanned, 0.0)
-    return errors
 
 
 @dataclass(eq=False)
@@ -244,7 +225,7 @@ class _Solve:
         def solve(rows: Rows) -> dict[str, np.ndarray]:
             found = {COEFFICIENTS: mixtures(rows), "sample": rows.ids, _WEIGHT: rows.w}
             if ERROR in self.outputs:
-                found[ERROR] = row_errors(self.model, rows, found[COEFFICIENTS])
+                found[ERROR] = self.model.row_errors(rows, found[COEFFICIENTS])
             if self.checked_share:
                 found[_SOME_ERRORS] = self._some_errors(rows, found[COEFFICIENTS])
             if rows.trimmed is not None:
@@ -257,7 +238,7 @@ class _Solve:
     def _some_errors(self, rows: Rows, S: np.ndarray) -> np.ndarray:
         errors = np.full(len(rows), np.nan)
         at = np.flatnonzero(uniform(0, rows.ids) < self.checked_share)
-        errors[at] = row_errors(self.model, some := rows[at], S[at])
+        errors[at] = self.model.row_errors(some := rows[at], S[at])
         errors[at[some.untrimmed_weights > some.w]] = np.inf
         return errors
 

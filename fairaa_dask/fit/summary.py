@@ -238,9 +238,9 @@ def _binned(points: np.ndarray, w: np.ndarray, division: Division, bin_rows: int
     found = np.array(centres)
     if bin_rows > 1:
         # The range of the middle rows sets the step, so that one far row cannot blur the rest.
-        block = np.ptp(np.quantile(points, [0.02, 0.98], axis=0), axis=0)
-        block = np.where(block > 0, block, np.ptp(points, axis=0))
-        found = _rounded(found, 2 ** np.floor(np.log2(np.where(block > 0, block, 1.0))) / _STEPS)
+        extent = np.ptp(np.quantile(points, [0.02, 0.98], axis=0), axis=0)
+        extent = np.where(extent > 0, extent, np.ptp(points, axis=0))
+        found = _rounded(found, 2 ** np.floor(np.log2(np.where(extent > 0, extent, 1.0))) / _STEPS)
     return Bins(found, _rounded(np.array(weights), 1 / 8), np.array(groups))
 
 

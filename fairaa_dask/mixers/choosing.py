@@ -1,7 +1,7 @@
 """Choosing the mixer for `equalize="auto"`: the first, by cost, from which nothing is read back."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -31,14 +31,38 @@ lower the leak by so much for each further share that it loses."""
 _FROM_MEANS = replace(COARSE, from_means=True)
 
 
-def _transport(resolution: Resolution, smoothing: float) -> Fit:
-    return partial(Transport.fit, resolution=resolution, smoothing=smoothing)
+@dataclass(frozen=True)
+class _Candidate:
+    """One way to fit a mixer, with the tests by which it is passed over."""
+
+    fit: Fit
+    suits: Callable[[Population], bool] = lambda _: True
+    """Whether these rows allow it at all."""
+    is_unsafe: Callable[[Population, Sequence[Question], Sequence[Reading]], bool] = lambda *_: (
+        False
+    )
+    """Whether it may leak more than its readings show."""
 
 
-_WITHOUT_NOISE, _CELLS = _transport(_FROM_MEANS, 0.0), FallbackCells.learn
-_CANDIDATES: dict[Ties, list[Fit]] = {
+def _transport(resolution: Resolution, smoothing: float) -> _Candidate:
+    return _Candidate(partial(Transport.fit, resolution=resolution, smoothing=smoothing))
+
+
+def _needs_noise(
+    population: Population, asked: Sequence[Question], readings: Sequence[Reading]
+) -> bool:
+    """Whether a map without noise, with these `readings`, may leak groups that differ much."""
+    if all(each.excess <= _LEAK_WITHOUT_NOISE for each in readings if each.asked is Asked.GROUPS):
+        return False
+    trial = Mixed.by(Plain(), population).trial(CHOOSING_SPLIT)
+    plain = (read_back(each, [trial]) for each in asked if each.asked is Asked.GROUPS)
+    return any(each.excess >= _LITTLE for each in plain if each)
+
+
+_CELLS = _Candidate(FallbackCells.learn, FallbackCells.suits)
+_CANDIDATES: dict[Ties, list[_Candidate]] = {
     Ties.NONE: [
-        _WITHOUT_NOISE,
+        replace(_transport(_FROM_MEANS, 0.0), is_unsafe=_needs_noise),
         _transport(_FROM_MEANS, 0.3),
         _transport(FINE, 0.3),
         _CELLS,
@@ -63,32 +87,30 @@ def choose(population: Population, asked: Sequence[Question], ties: Ties, *, gap
 
     `gaps` says whether the fit leaves out missing values.
     """
-    fits = _CANDIDATES[ties]
+    candidates = _CANDIDATES[ties]
     people = population.people.max() + 1
     if people < FEWEST_PEOPLE:
-        return fits[0]
+        return candidates[0].fit
     # A shift of whole groups would show in their ties, and in the way their gaps are completed.
     free: Fit = EqualMeans.fit if ties is Ties.NONE and not gaps else Plain.fit
     if people >= _PEOPLE_TO_RULE_OUT:
         trial = Mixed.by(free(population), population).trial(CHOOSING_SPLIT)
         if all(_rules_out_a_leak(read_back(each, [trial])) for each in asked):
             return free
-    best, least, costs = fits[0], np.inf, []
-    for fit in fits:
-        if fit is _CELLS and not FallbackCells.suits(population):
-            continue
-        mixed = held_out(fit, population, CHOOSING_SPLIT)
+    best, least, costs = candidates[0].fit, np.inf, []
+    for candidate in (each for each in candidates if each.suits(population)):
+        mixed = held_out(candidate.fit, population, CHOOSING_SPLIT)
         trials = [each.trial(CHOOSING_SPLIT) for each in mixed]
         if not (readings := [found for each in asked if (found := read_back(each, trials))]):
             break
-        if fit is _WITHOUT_NOISE and _needs_noise(population, asked, readings):
+        if candidate.is_unsafe(population, asked, readings):
             continue
         worst = max(readings, key=lambda each: each.score.low - each.chance)
         costs.append(np.mean([_lost_share(each) for each in mixed]))
         harm = worst.excess + _LEAK_PER_COST * max(0.0, costs[-1] - costs[0] - _AFFORDABLE)
         # A gain of one standard error could be luck.
         if harm < least - (worst.score.value - worst.score.low) / 2:
-            best, least = fit, harm
+            best, least = candidate.fit, harm
         if all(map(_passes, readings)):
             break
     return best
@@ -97,17 +119,6 @@ def choose(population: Population, asked: Sequence[Question], ties: Ties, *, gap
 def _passes(reading: Reading) -> bool:
     """Whether a leak is small or doubtful. A map from half the rows leaks more than the final."""
     return reading.excess <= _SMALL_LEAK or reading.score.low <= reading.chance + _DOUBTFUL_LEAK
-
-
-def _needs_noise(
-    population: Population, asked: Sequence[Question], readings: Sequence[Reading]
-) -> bool:
-    """Whether a map without noise, with these `readings`, may leak groups that differ much."""
-    if all(each.excess <= _LEAK_WITHOUT_NOISE for each in readings if each.asked is Asked.GROUPS):
-        return False
-    trial = Mixed.by(Plain(), population).trial(CHOOSING_SPLIT)
-    plain = (read_back(each, [trial]) for each in asked if each.asked is Asked.GROUPS)
-    return any(each.excess >= _LITTLE for each in plain if each)
 
 
 def _lost_share(mixed: Mixed) -> float:

@@ -64,10 +64,7 @@ class _ResidualAccumulator(Accumulator[float]):
         self._model, self._mix, self._total = model, mixture_function(model), 0.0
 
     def add(self, rows: Rows) -> None:
-        residual = self._model.feature_map.embed(rows.X) - self._mix(rows) @ self._model.A
-        if (gaps := self._model.feature_map.gaps(rows.X)) is not None:
-            residual[gaps] = 0.0
-        self._total += float(rows.w @ np.einsum("ij,ij->i", residual, residual))
+        self._total += float(rows.w @ self._model.row_errors(rows, self._mix(rows)))
 
     def result(self) -> float:
         return self._total

@@ -1,6 +1,6 @@
-"""The space in which archetypes are fitted: φ(x) = (lift(x) − centre) · T.
+"""The map from rows to the space in which archetypes are fitted: φ(x) = (lift(x) − centre) · T.
 
-T is never applied to a block. It is folded into the small matrices on either side of a pass:
+T is never applied to a slab. It is folded into the small matrices on either side of a pass:
 `pull` takes directions back through it, and `push` takes sums forward.
 """
 
@@ -47,7 +47,11 @@ class FeatureMap(ABC):
     @property
     @abstractmethod
     def linear(self) -> "LinearMap":
-        """The space of the data's own columns: this one, or a kernel's inputs."""
+        """The map of the data's own columns: this one, or a kernel's inputs."""
+
+    def unspanned(self, X: np.ndarray, points: np.ndarray) -> np.ndarray | float:
+        """The squared length, (rows,), that the rows X lose in their embedded `points`."""
+        return 0.0
 
     def filled(self, X: np.ndarray) -> np.ndarray:
         """X, (rows, columns), in its own units, with each missing value at its column's mean."""
@@ -75,7 +79,7 @@ class FeatureMap(ABC):
         return gaps if gaps.any() else None
 
     def ignoring_gaps(self) -> "FeatureMap":
-        """The same space, in which a missing value is left out of the error."""
+        """The same map, under which a missing value is left out of the error."""
         raise InputError(
             "A kernel needs every value of a row, so it cannot leave gaps out. Use "
             "`missing='mean'` or `missing='drop'`, or a model without a kernel."
@@ -165,14 +169,14 @@ class Scaling:
         return replace(self, feature_weights=own * weights)
 
     def feature_map(self, columns: Moments, masked: np.ndarray | bool = False) -> LinearMap:
-        """The space of columns with these moments. It leaves out those that are `masked`."""
+        """The map for columns with these moments. It leaves out those that are `masked`."""
         factor = np.ones(len(columns.mean))
         if self.standardize:
             constant = _LARGE_CONSTANT / np.maximum(_LARGE_CONSTANT, np.abs(columns.mean))
             factor = np.where(columns.constant, constant, reciprocal(np.sqrt(columns.variance)))
-        for block in self.shared:
-            if not columns.constant[block].all():
-                factor[block] = columns.variance[block].sum() ** -0.5
+        for category in self.shared:
+            if not columns.constant[category].all():
+                factor[category] = columns.variance[category].sum() ** -0.5
         if self.feature_weights is not None:
             factor *= np.sqrt(self.feature_weights)
         return LinearMap(np.where(masked, np.nan, columns.mean), factor)

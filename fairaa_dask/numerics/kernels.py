@@ -1,4 +1,4 @@
-"""Kernel spaces. With landmarks L, φ(x) = k(x, L) · k(L, L)^(−1/2) makes the problem linear."""
+"""Kernel maps. With landmarks L, φ(x) = k(x, L) · k(L, L)^(−1/2) makes the problem linear."""
 
 import inspect
 import numbers
@@ -175,7 +175,7 @@ class _Gaussian:
 
 @dataclass(frozen=True, eq=False)
 class KernelMap(FeatureMap):
-    """The space of a kernel's Nyström features, from the landmarks L.
+    """The map to a kernel's Nyström features, from the landmarks L.
 
     `centre`, (landmarks,), is the mean of k(x, L). `basis`, (landmarks, rank), is k(L, L)^(−1/2)
     less its tiny eigenvalues.
@@ -211,6 +211,11 @@ class KernelMap(FeatureMap):
         size = max(64, 2**17 // len(self.centre))
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
+    def unspanned(self, X: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """The archetypes lie in the span of the landmarks, and a row may reach out of it."""
+        spanned = np.square(points + self.push(self.centre)).sum(axis=1)
+        return np.asarray(np.maximum(self.diagonal(X, None) - spanned, 0.0))
+
     def diagonal(self, X: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
         """k(x, x) for each row. `ids` are the rows' numbers if they are training rows."""
         if self.kernel.function in _UNIT_DIAGONAL:
@@ -219,7 +224,7 @@ class KernelMap(FeatureMap):
             return self.kernel.diagonal(kernel_inputs(self.inputs, self.standardized, X))
         if ids is not None:
             return X[np.arange(len(X)), ids]
-        # A new precomputed row comes without k(x, x), so what lies outside the block is unknown.
+        # A new precomputed row comes without k(x, x), so what lies outside the span is unknown.
         return np.square(X @ self.basis).sum(axis=1)
 
 

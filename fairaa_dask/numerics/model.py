@@ -23,6 +23,8 @@ from fairaa_dask.numerics.rows import Rows
 StoredArrays = dict[str, tuple[str, np.ndarray]]
 """Arrays by their names in a store, each with the names of its dimensions."""
 
+_ERROR_VALUES = 2**19
+"""Residuals are formed this many values at a time, which bounds the memory for wide rows."""
 _RULED_OUT = -1e3
 """The logit of a group that the sample lacks. Its probability underflows to exactly 0."""
 
@@ -92,7 +94,7 @@ class OutlierRule:
 
     feature_map: LinearMap
     A: np.ndarray
-    """That model's archetypes in its own space, of shape (K, d)."""
+    """That model's archetypes under its own `feature_map`, of shape (K, d)."""
     ridge: float
     cutoff: float
 
@@ -149,6 +151,19 @@ class Model:
         return isinstance(self.feature_map, LinearMap) and (
             not self.mixer or self.mixer.takes_sparse
         )
+
+    def row_errors(self, rows: Rows, S: np.ndarray) -> np.ndarray:
+        """‖x − sA‖² in the fitted space, of shape (rows,), for the mixtures S, (rows, K)."""
+        feature_map, errors = self.feature_map, np.empty(len(rows))
+        step = max(1, _ERROR_VALUES // max(rows.X.shape[1], self.A.shape[1]))
+        for start in range(0, len(rows), step):
+            at = slice(start, start + step)
+            points = feature_map.embed(X := rows[at].dense().X)
+            residual = points - S[at] @ self.A
+            if (gaps := feature_map.gaps(X)) is not None:
+                residual[gaps] = 0.0
+            errors[at] = np.vecdot(residual, residual) + feature_map.unspanned(X, points)
+        return errors
 
     def without_fairness(self) -> Self:
         """The model with the same archetypes, whose solver ignores a row's attributes."""

@@ -65,7 +65,7 @@ class RunningSums:
 
 @dataclass(eq=False)
 class Slab(ABC):
-    """Some rows, as a model's space sees them."""
+    """Some rows, as a model's feature map sees them."""
 
     feature_map: FeatureMap
     rows: Rows
@@ -84,7 +84,7 @@ class Slab(ABC):
 
 
 def slab_of(feature_map: FeatureMap, rows: Rows) -> Slab:
-    """The slab for these rows. Sparse ones must have finite values, and a linear space."""
+    """The slab for these rows. Sparse ones must have finite values, and a linear map."""
     if rows.sparse:
         return _SparseSlab(feature_map, rows)
     gaps = feature_map.gaps(rows.X)

@@ -82,10 +82,10 @@ class FarCandidates:
     feature_map: LinearMap
     radius: float
     moments: Moments
-    """Those of some of the rows that were seen, from which the next space is estimated."""
+    """Those of some of the rows that were seen, from which the next feature map is estimated."""
 
     def radius_in(self, feature_map: LinearMap) -> float:
-        """A distance in another space that none of the other rows exceeds."""
+        """A distance under another feature map that none of the other rows exceeds."""
         with np.errstate(all="ignore"):  # bad values are refused only after the first read
             stretch = np.fmax.reduce(feature_map.factor / self.feature_map.factor, initial=0.0)
             shift = np.nansum(

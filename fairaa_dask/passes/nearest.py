@@ -59,11 +59,10 @@ class NeighboursScan(Scan[Neighbours]):
     def squared_distances(self, X: np.ndarray) -> np.ndarray:
         """Return ‖a − φ(x)‖², of shape (K, rows), for X of shape (rows, columns)."""
         feature_map, points = self.feature_map, self.feature_map.embed(X)
-        squares = np.asarray(cdist(self.A, points, "sqeuclidean"))
+        squares = np.asarray(
+            cdist(self.A, points, "sqeuclidean") + feature_map.unspanned(X, points)
+        )
         if isinstance(feature_map, KernelMap):
-            # The archetypes lie in the span of the landmarks, and a row may reach out of it.
-            spanned = np.square(points + feature_map.push(feature_map.centre)).sum(axis=1)
-            squares += np.maximum(feature_map.diagonal(X, None) - spanned, 0)
             step = _KERNEL_RESOLUTION * (np.square(self.A).sum(axis=1).max() or 1.0)
             squares = np.round(squares / step) * step
         return squares

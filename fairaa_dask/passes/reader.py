@@ -68,7 +68,7 @@ class Scan(ABC, Generic[T]):
 
 @dataclass(frozen=True, eq=False)
 class RowFilter:
-    """Drops or refuses rows with missing values. The model's space deals with those it passes."""
+    """Drops or refuses rows with missing values. The feature map deals with those that pass."""
 
     drop: bool = False
     masked: np.ndarray | None = None

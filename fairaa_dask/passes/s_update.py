@@ -22,8 +22,8 @@ class SUpdate:
     """Solves slabs of rows for one model, in buffers that it reuses.
 
     With `summing` it also adds up `sums`. `directions` are projected on in the same
-    product as the archetypes. If the model's space ignores gaps, the sums and the products are
-    those of the completed rows.
+    product as the archetypes. If the model's feature map ignores gaps, the sums and the products
+    are those of the completed rows.
     """
 
     def __init__(

@@ -13,7 +13,7 @@ from fairaa_dask.storage.codec import Record
 
 
 def add_model(record: Record, model: Model, mixers: Mapping[str, type[Mixer]]) -> None:
-    """Add all that `transform` needs: the space, A, U, and any kernel, predictor or mixer.
+    """Add all that `transform` needs: the feature map, A, U, and any kernel, predictor or mixer.
 
     `mixers` holds each kind of mixer by the name under which it is stored.
     """

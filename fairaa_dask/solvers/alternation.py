@@ -212,7 +212,8 @@ class Alternation:
         elif not momentum and (error := self._value(fixed_S, ahead, self._C) - self.values[-1]) > 0:
             # The dual was short of its maximum then, so every earlier value was too low.
             self.values = [earlier + error for earlier in self.values]
-        C, A = self._update_C(fixed_S, ahead)
+        self._revive_unused(fixed_S.P, fixed_S.Q)
+        C, A = self._update_C(fixed_S.P, fixed_S.Q, ahead)
 
         if (reached := self._value(fixed_S, A, C)) > self.values[-1] and momentum:
             self._streak = 0
@@ -252,10 +253,10 @@ class Alternation:
         ridge_term, filled = self._ridge * float(P.trace()), self.s_update.filled
         return FixedS(U, P, Q, P + correction.P, Q + correction.Q, ridge_term, dual, filled)
 
-    def _update_C(self, fixed_S: FixedS, ahead: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The next C, (K, working set), and A, (K, d), for the S that was solved at `ahead`."""
-        P, Q = fixed_S.P, fixed_S.Q
-        self._revive_unused(P, Q)
+    def _update_C(
+        self, P: np.ndarray, Q: np.ndarray, ahead: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The next C, (K, working set), and A, (K, d), from the sums of the S solved at `ahead`."""
         if self._age >= _REFRESH:
             self._choose_working_set(P @ ahead - Q)
         if self._age == 0 or self._sample.gaps is not None:

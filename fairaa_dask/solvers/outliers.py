@@ -8,14 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairaa_dask.numerics.design import Design, reciprocal
+from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.feature_maps import LinearMap
-from fairaa_dask.numerics.model import Fairness, OutlierRule
+from fairaa_dask.numerics.model import OutlierRule
 from fairaa_dask.numerics.moments import Moments, squared_lengths
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.outliers import squared_errors
 from fairaa_dask.solvers.problem import Problem
-from fairaa_dask.solvers.sample import BaseSample, Budget, Sample
 from fairaa_dask.solvers.starts import best_start
 
 _REFITS = 3
@@ -34,7 +33,7 @@ def outlier_rule(
 ) -> OutlierRule:
     """The rule that sets aside the share `trim` of the sample's weight.
 
-    `feature_map_of` gives the space for columns with the given moments.
+    `feature_map_of` gives the feature map for columns with the given moments.
     """
     sample = replace(sample, z=np.zeros((len(sample), 0)))
     distances = _robust_distances(sample.X)
@@ -74,22 +73,8 @@ def _fitted(
     rows: Rows, feature_map: LinearMap, K: int, previous: OutlierRule | None, seed: int
 ) -> OutlierRule:
     """A plain model of `rows`, as a rule whose cut-off is the least that is allowed."""
-    n, plain, observed = len(rows), Fairness.none(), Design.without_attributes(rows.w.sum())
-    base = BaseSample.of(rows, np.ones(n), rows.none(), feature_map, observed, n)
-    sample = Sample.of(base, rows.none(), plain)
-    problem = Problem(
-        K=K,
-        base=base,
-        budget=Budget.of(n, rows.X.shape[1], 0),
-        n_rows=n,
-        tss=sample.tss,
-        fairness=plain,
-        lam=np.inf,
-        init=previous.A if previous and len(previous.A) == K else "auto",
-        n_init=_STARTS,
-        max_iter=1,
-        tol=_TOL,
-        seed=seed,
-    )
-    found, ridge = best_start(problem, sample)
-    return OutlierRule(feature_map, found.A, ridge, _EXACT * base.unit)
+    problem = replace(Problem.plain(rows, feature_map, K, _TOL, seed), n_init=_STARTS)
+    if previous and len(previous.A) == K:
+        problem = replace(problem, init=previous.A)
+    found, ridge = best_start(problem, problem.sample())
+    return OutlierRule(feature_map, found.A, ridge, _EXACT * problem.base.unit)

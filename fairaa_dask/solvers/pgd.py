@@ -97,19 +97,22 @@ class GradientState:
     done: bool = False
 
 
-def solve(problem: Problem, state: GradientState, folder: SFolder | None = None) -> Steps[Solution]:
-    """Minimise ‖X − SCX‖² + λ‖ZS‖². S is kept in `folder`, or without one in the state."""
+def solve(problem: Problem, state: GradientState) -> Steps[Solution]:
+    """Minimise ‖X − SCX‖² + λ‖ZS‖² where the sample is all the rows, so the state can hold S."""
+    rows = OnSample.of(problem)
     while not state.done:
-        if folder is None:
-            state = OnSample.of(problem).iterate(state)
-        else:
-            number = len(state.losses)
-            old, new = folder.open(number) if number else None, folder.create(number + 1, problem.K)
-            state = yield from iteration(objective(problem), state, old, new)
-        state = _judged(problem, state)
+        yield (state := _judged(problem, rows.iterate(state)))
+    return (yield from _finish(problem, state))
+
+
+def solve_stored(problem: Problem, state: GradientState, folder: SFolder) -> Steps[Solution]:
+    """Do as `solve` does in passes over larger data, with each iteration's S in `folder`."""
+    while not state.done:
+        number = len(state.losses)
+        old, new = folder.open(number) if number else None, folder.create(number + 1, problem.K)
+        state = _judged(problem, (yield from iteration(objective(problem), state, old, new)))
         yield state
-        if folder is not None:  # only now has the new state been saved
-            folder.release(len(state.losses))
+        folder.release(len(state.losses))  # only now has the new state been saved
     return (yield from _finish(problem, state))
 
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from fairaa_dask.numerics.design import Design
+from fairaa_dask.numerics.feature_maps import FeatureMap
 from fairaa_dask.numerics.model import Fairness, Model, Sums
+from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.reader import Scan
 from fairaa_dask.solvers.sample import BaseSample, Budget, Sample
 
@@ -48,6 +51,16 @@ class Problem:
     max_iter: int
     tol: float
     seed: int
+
+    @classmethod
+    def plain(cls, rows: Rows, feature_map: FeatureMap, K: int, tol: float, seed: int) -> Self:
+        """The plain problem of these rows alone, which `starts.best_start` can solve."""
+        n, rows = len(rows), replace(rows, z=np.zeros((len(rows), 0)))
+        observed, fairness = Design.without_attributes(rows.w.sum()), Fairness.none()
+        base = BaseSample.of(rows, np.ones(n), rows.none(), feature_map, observed, n)
+        budget = Budget.of(n, max(rows.X.shape[1], len(feature_map.centre)), 0)
+        tss = Sample.of(base, rows.none(), fairness).tss
+        return cls(K, base, budget, n, tss, fairness, np.inf, "auto", None, 1, tol, seed)
 
     @property
     def wide(self) -> bool:

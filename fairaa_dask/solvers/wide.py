@@ -11,12 +11,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairaa_dask.numerics.wide.hull import update_anchored_C
+from fairaa_dask.numerics.c_update.anchored import update_anchored_C
 from fairaa_dask.numerics.wide.subspace import Subspace
 from fairaa_dask.solvers.alternation import (
     Alternation,
     Correction,
-    FixedS,
     Iterate,
     steps_allowed,
 )
@@ -166,9 +165,9 @@ class _Anchored(Alternation):
     def _cost(self, C: np.ndarray) -> float:
         return float(np.vdot(self._costs, np.square(C - self._anchor)))
 
-    def _update_C(self, fixed_S: FixedS, ahead: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        P, Q = fixed_S.P, fixed_S.Q
-        self._revive_unused(P, Q)
+    def _update_C(
+        self, P: np.ndarray, Q: np.ndarray, ahead: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         if self._P is None:
             self._P, self._costs = P, self.stiffness * np.outer(P.diagonal(), self._remainders)
         return update_anchored_C(self._Y, P, Q, self._C, ahead, self._anchor, self._costs)

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from fairaa_dask import AA, FairAA
 from fairaa_dask.inputs.data import Decoder
-from fairaa_dask.numerics.wide.hull import update_anchored_C
+from fairaa_dask.numerics.c_update.anchored import update_anchored_C
 from fairaa_dask.numerics.wide.sparse import CentredSparse, sparse_moments
 from fairaa_dask.numerics.wide.subspace import Stack, Subspace, principal_axes
 from fairaa_dask.solvers import sample

@@ -18,7 +18,7 @@ from fairaa_dask.fit.result import Fitted
 from fairaa_dask.inputs.attributes.bands import grouping_of
 from fairaa_dask.mixers.choosing import choose
 from fairaa_dask.mixers.measuring import measure, read_among
-from fairaa_dask.mixers.population import CoordinateScan, Population
+from fairaa_dask.mixers.population import GATHER_STREAM, CoordinateScan, Population
 from fairaa_dask.mixers.read_back import Question, Trial, questions
 from fairaa_dask.mixers.simplex import EqualMeans
 from fairaa_dask.mixers.sums import MixtureSumsScan
@@ -35,8 +35,6 @@ _GROUP_ROWS = 10_000
 """With so many rows of every group in the sample, more would not be worth a read."""
 _FEW_OUTLIERS = 0.002
 """The sample lacks the outliers, so it will not do if they are over this share of the rows."""
-_GATHER_STREAM = 0x6A74
-"""Changes the seed, so that the gathered rows are independent of the solver's sample."""
 _EVERY_ROW = PoissonSampler(0, 1.0, 0.0, ())
 
 
@@ -52,33 +50,46 @@ def hide(
     if from_sample or (complete and not _has_many_outliers(prepared)):
         mixed = [hider.corrected(hider.learn(each)[0], hider.sample) for each in fits]
         return with_exact_errors(mixed, prepared.core.tss, MemoryReader(hider.sample, reader))
-    return with_exact_errors(
-        _hide_by_reading(fits, prepared, hider, reader), prepared.core.tss, reader
-    )
+    if _sample_suffices(prepared):
+        mixed = _scored([hider.learn(each)[0] for each in fits], prepared, reader)
+    else:
+        mixed = _learnt_from_gathered(fits, prepared, hider, reader)
+    return with_exact_errors(mixed, prepared.core.tss, reader)
 
 
-def _hide_by_reading(
+def _learnt_from_gathered(
     fits: Sequence[Fitted], prepared: Prepared, hider: "_Hider", reader: Reader
 ) -> list[Fitted]:
-    if _sample_suffices(prepared):
-        mixed = [hider.learn(each)[0] for each in fits]
-    else:
-        scans = [hider.scan(each.model, _gatherer(prepared)) for each in fits]
-        gathered = reader.scan(scans, "mixer", "gathering rows to hide the attribute")
-        learnt = [
-            hider.learn(replace(each, reads=reader.reads), rows)
-            for each, rows in zip(fits, gathered, strict=True)
-        ]
-        if prepared.moments.n_weighted <= _GATHERED_ROWS and not hider.has_gaps:
-            return [hider.corrected(each, found.rows, found.model) for each, found in learnt]
-        mixed = [each for each, _ in learnt]
+    """Learn the mixers from rows that one read gathers. If those are all, they give the sums."""
+    scans = [hider.scan(each.model, _gatherer(prepared)) for each in fits]
+    gathered = reader.scan(scans, "mixer", "gathering rows to hide the attribute")
+    learnt = [
+        hider.learn(replace(each, reads=reader.reads), rows)
+        for each, rows in zip(fits, gathered, strict=True)
+    ]
+    if prepared.moments.n_weighted <= _GATHERED_ROWS and not hider.has_gaps:
+        return [hider.corrected(each, found.rows, found.model) for each, found in learnt]
+    return _scored([each for each, _ in learnt], prepared, reader)
 
-    if changed := [i for i, each in enumerate(mixed) if each.model.mixer != EqualMeans()]:
-        summing = [MixtureSumsScan(mixed[i].model, prepared.base.observed) for i in changed]
+
+def _scored(fits: list[Fitted], prepared: Prepared, reader: Reader) -> list[Fitted]:
+    """Give the fits the sums of their final mixtures. One read serves all whose S has changed."""
+    fits, tss = list(fits), prepared.core.tss
+    if changed := [i for i, each in enumerate(fits) if each.model.mixer != EqualMeans()]:
+        summing = [MixtureSumsScan(fits[i].model, prepared.base.observed) for i in changed]
         for i, found in zip(changed, reader.scan(summing, "mixer", "scoring"), strict=True):
-            rss = found.sums.rss(prepared.core.tss, mixed[i].model.A)
-            mixed[i] = hider.with_sums(replace(mixed[i], reads=reader.reads), rss, found.sums)
-    return mixed
+            rss = found.sums.rss(tss, fits[i].model.A)
+            fits[i] = _with_sums(replace(fits[i], reads=reader.reads), rss, found.sums, tss)
+    return fits
+
+
+def _with_sums(fitted: Fitted, rss: float, sums: Sums, tss: float) -> Fitted:
+    """The fit with the error, SᵀS and group sums of its final mixtures."""
+    assert fitted.hiding is not None
+    rss, old = max(0.0, rss), fitted.solution
+    hiding = replace(fitted.hiding, cost=(rss - fitted.rss) / tss)
+    solution = replace(old, sums=replace(old.sums, P=sums.P, group_sums=sums.group_sums))
+    return replace(fitted, rss=rss, solution=solution, hiding=hiding)
 
 
 def _has_many_outliers(prepared: Prepared) -> bool:
@@ -110,7 +121,7 @@ def _gatherer(prepared: Prepared) -> PoissonSampler:
         for each, z in zip(prepared.source.attributes, prepared.sample.rows.z.T, strict=True)
     )
     third, weight = _GATHERED_ROWS / 3, prepared.moments.attributes.weight
-    return PoissonSampler(prepared.sample.seed ^ _GATHER_STREAM, third / n, third / weight, floors)
+    return PoissonSampler(prepared.sample.seed ^ GATHER_STREAM, third / n, third / weight, floors)
 
 
 class _Hider:
@@ -164,25 +175,15 @@ class _Hider:
     def corrected(self, fitted: Fitted, rows: Rows, model: Model | None = None) -> Fitted:
         """Add to the fit's sums what its mixer changes on `rows`, which stand for all the rows.
 
-        `model` is the one for these rows, if they are not in the fit's own space.
+        `model` is the one for these rows, if they are coordinates and not the fit's features.
         """
-        if fitted.model.mixer == EqualMeans():
-            return self.with_sums(fitted, fitted.rss, fitted.solution.sums)
         model, observed = model or fitted.model, self._prepared.base.observed
         before, after = (
             MixtureSumsScan(replace(model, mixer=mixer), observed).over(rows).sums
             for mixer in (EqualMeans(), fitted.model.mixer)
         )
-        rss = fitted.rss + after.rss(0.0, model.A) - before.rss(0.0, model.A)
+        rss = fitted.rss + (after.rss(0.0, model.A) - before.rss(0.0, model.A))
         old = fitted.solution.sums
-        group_sums = old.group_sums + after.group_sums - before.group_sums
-        sums = replace(old, P=old.P + after.P - before.P, group_sums=group_sums)
-        return self.with_sums(fitted, rss, sums)
-
-    def with_sums(self, fitted: Fitted, rss: float, sums: Sums) -> Fitted:
-        """The fit with the error, SᵀS and group sums of its final mixtures."""
-        assert fitted.hiding is not None
-        rss, old = max(0.0, rss), fitted.solution
-        hiding = replace(fitted.hiding, cost=(rss - fitted.rss) / self._prepared.core.tss)
-        solution = replace(old, sums=replace(old.sums, P=sums.P, group_sums=sums.group_sums))
-        return replace(fitted, rss=rss, solution=solution, hiding=hiding)
+        group_sums = old.group_sums + (after.group_sums - before.group_sums)
+        sums = replace(old, P=old.P + (after.P - before.P), group_sums=group_sums)
+        return _with_sums(fitted, rss, sums, self._prepared.core.tss)

@@ -23,12 +23,12 @@ from fairaa_dask.mixers.cells.budget import LeakBudget
 from fairaa_dask.mixers.cells.counting import CellTotals, CountScan
 from fairaa_dask.mixers.cells.gathering import GatherScan, Points
 from fairaa_dask.mixers.sums import MixtureSumsScan
-from fairaa_dask.numerics.cells.cuts import LEAST_ROWS
-from fairaa_dask.numerics.cells.tree import CellTree, best_accuracy
 from fairaa_dask.numerics.design import Design, reciprocal
 from fairaa_dask.numerics.mixing.grouping import Grouping, effective_sizes
 from fairaa_dask.numerics.mixing.span import NearestMixtures, span_basis
 from fairaa_dask.numerics.model import Model
+from fairaa_dask.numerics.tree.cuts import LEAST_ROWS
+from fairaa_dask.numerics.tree.splits import SplitTree, best_accuracy
 from fairaa_dask.passes.reader import Reader
 from fairaa_dask.records.leak import Leak, LeftOutGroup
 from fairaa_dask.settings import setting
@@ -121,7 +121,7 @@ def _finish(
     """Undo the splits that the count does not allow, and give each cell its mixture."""
     model, grown, A = fitted.model, cells.tree, fitted.model.A
     splits = _allowed_splits(grown, counts.sizes[:, budget.counted, 0], budget.max_leak)
-    _check_cells(splits + 1, len(A), budget, limited=limited or splits < grown.n_cells - 1)
+    _check_cells(splits + 1, len(A), budget, limited=limited or splits < grown.n_leaves - 1)
 
     weights, rows, kept = np.moveaxis(grown.merged(counts.sizes, splits), -1, 0)
     products, totals = grown.merged(counts.products, splits), kept.sum(axis=1)
@@ -164,7 +164,7 @@ def _finish(
     return Fitted(replace(model, mixer=cells), solution, rss, fitted.reads, leak)
 
 
-def _allowed_splits(tree: CellTree, weights: np.ndarray, max_leak: float) -> int:
+def _allowed_splits(tree: SplitTree, weights: np.ndarray, max_leak: float) -> int:
     """The most splits at which `weights`, of shape (cells, groups), leak no more than allowed.
 
     Merging two cells never helps a classifier, so the leak rises with the number of splits.
@@ -173,7 +173,7 @@ def _allowed_splits(tree: CellTree, weights: np.ndarray, max_leak: float) -> int
     def leaks(splits: int) -> bool:
         return best_accuracy(tree.merged(weights, splits)) > 0.5 + max_leak
 
-    return bisect_left(range(tree.n_cells), True, lo=1, key=leaks) - 1
+    return bisect_left(range(tree.n_leaves), True, lo=1, key=leaks) - 1
 
 
 def _check_cells(n_cells: int, K: int, budget: LeakBudget, *, limited: bool) -> None:

@@ -10,11 +10,11 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.mixers.cells.budget import LeakBudget
 from fairaa_dask.mixers.cells.gathering import CellCoordinates, GatherScan, Points
 from fairaa_dask.mixers.cells.growing import grow_tree
-from fairaa_dask.numerics.cells.tree import CellTree
 from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.model import Mixer, Model, StoredArrays
 from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.tree.splits import SplitTree
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class CellMixer(Mixer):
     """Which groups had a row in the fit, of shape (groups,)."""
     basis: np.ndarray
     """As `GatherScan` has it. It is stored, since another machine may choose other signs."""
-    tree: CellTree
+    tree: SplitTree
     mixtures: np.ndarray
     """Each cell's mixture, of shape (cells, K)."""
     draws: RowDraws
@@ -54,13 +54,15 @@ class CellMixer(Mixer):
             groups = self.grouping.crossed(rows.z)
             for row in rows.ids[~self.seen[groups] & (rows.untrimmed_weights > 0)][:1]:
                 raise InputError(
-                    f"Row {row} has a combination of groups that the fit never saw, so max_leak "
+                    f"Row {row} has a combination of groups that the fit never saw, so `max_leak` "
                     "could not hide it. Fit on rows that include it, or merge rare groups."
                 )
-        return self.tree.cells_of(V, groups, self.draws.uniform(rows))
+        return self.tree.leaves_of(V, groups, self.draws.uniform(rows))
 
     def sentence(self) -> str:
-        return f"Each row gets one of {self.tree.n_cells:,} mixtures, which all groups share alike."
+        return (
+            f"Each row gets one of {self.tree.n_leaves:,} mixtures, which all groups share alike."
+        )
 
     def stored(self) -> tuple[dict[str, Any], StoredArrays]:
         tree, grouping = self.tree, self.grouping
@@ -84,7 +86,7 @@ class CellMixer(Mixer):
             Grouping.restored(facts),
             arrays["crossing_seen"],
             arrays["cell_basis"],
-            CellTree(parents, directions, thresholds, shares, facts["jitter"]),
+            SplitTree(parents, directions, thresholds, shares, facts["jitter"]),
             arrays["cell_mixtures"],
             RowDraws.restored(facts["draws"]),
         )

@@ -1,4 +1,4 @@
-"""The second read of a fit with `max_leak`, which counts all rows by cell and group."""
+"""The read that counts all rows by cell and group."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ import numpy as np
 
 from fairaa_dask.mixers.cells import CellMixer
 from fairaa_dask.mixers.cells.gathering import CellCoordinates
-from fairaa_dask.numerics.cells import add_at
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.tree import add_at
 from fairaa_dask.passes.reader import Accumulator, Scan
 
 
@@ -52,7 +52,7 @@ class _CountAccumulator(Accumulator[CellTotals]):
     def __init__(self, scan: CountScan) -> None:
         cells, K = scan.cells, len(scan.model.A)
         self._scan, self._grouping = scan, cells.grouping
-        self._coordinates, count = CellCoordinates(scan.model, cells.basis), cells.tree.n_cells
+        self._coordinates, count = CellCoordinates(scan.model, cells.basis), cells.tree.n_leaves
         self._sizes = np.zeros((count, cells.grouping.n_groups, 3))
         self._products = np.zeros((count, K))
         self._values = np.zeros((count, len(cells.grouping.levels)))

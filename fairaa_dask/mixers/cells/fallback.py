@@ -10,11 +10,11 @@ from fairaa_dask.mixers.cells.budget import LeakBudget
 from fairaa_dask.mixers.cells.gathering import Points
 from fairaa_dask.mixers.cells.growing import grow_tree
 from fairaa_dask.mixers.population import Coordinates, Population
-from fairaa_dask.numerics.cells import blend
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.mixing.span import NearestMixtures, in_span
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.tree import blend
 
 _LEAK = 0.03
 """The budget, as `max_leak` would give it."""
@@ -45,8 +45,8 @@ class FallbackCells(CellMixer):
         points = Points(V, groups, population.weights, ties).shuffled(population.seed)
         tree = grow_tree(points, _budget(population))[0]
 
-        cells = tree.cells_of(V, groups, ties)
-        totals, *sums = (np.bincount(cells, rows.w * x, tree.n_cells) for x in (1.0, *rows.X.T))
+        cells = tree.leaves_of(V, groups, ties)
+        totals, *sums = (np.bincount(cells, rows.w * x, tree.n_leaves) for x in (1.0, *rows.X.T))
         mixtures = nearest((np.array(sums) * reciprocal(totals)).T @ B.T).copy()
         seen = np.ones(grouping.n_groups, bool)  # any other group's rows go by coins
         return cls(grouping, seen, population.basis, tree, mixtures, population.draws)

@@ -1,4 +1,4 @@
-"""The first read of a fit with `max_leak`, which gathers the rows that the cells are grown on."""
+"""The read that gathers the rows on which the cells are grown."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 
 from fairaa_dask.mixers.population import GATHER_STREAM
-from fairaa_dask.numerics.cells import blend
 from fairaa_dask.numerics.mixing.draws import RowDraws
 from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.mixing.span import in_span
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, uniform
+from fairaa_dask.numerics.tree import blend
 from fairaa_dask.passes.reader import Accumulator, Scan
 from fairaa_dask.passes.s_update import SUpdate
 

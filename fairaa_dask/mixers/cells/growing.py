@@ -13,15 +13,15 @@ import numpy as np
 
 from fairaa_dask.mixers.cells.budget import LeakBudget
 from fairaa_dask.mixers.cells.gathering import Points
-from fairaa_dask.numerics.cells.cuts import (
+from fairaa_dask.numerics.design import reciprocal
+from fairaa_dask.numerics.tree.cuts import (
     centred_by_group,
     fineness_rise,
     group_quantiles,
     rank_cuts,
     shared_cut,
 )
-from fairaa_dask.numerics.cells.tree import CellTree, right_of_split
-from fairaa_dask.numerics.design import reciprocal
+from fairaa_dask.numerics.tree.splits import SplitTree, right_of_split
 
 _JITTER = 1e-7
 """As a share of the rows' spread. It is far above rounding, or a difference in the last bit at
@@ -59,7 +59,7 @@ class _Split:
         return float(fineness_rise(weight, self.share) + np.sqrt(weight) * self.charge)
 
 
-def grow_tree(points: Points, budget: LeakBudget) -> tuple[CellTree, bool]:
+def grow_tree(points: Points, budget: LeakBudget) -> tuple[SplitTree, bool]:
     """Return the tree, and whether it ended for want of budget or rows rather than of gain.
 
     The points are reordered in place, so that each cell's rows lie together in memory.
@@ -111,11 +111,11 @@ class _Grower:
     def _jitter(self) -> float:
         return _JITTER * (np.sqrt(self._variance) or 1.0)
 
-    def tree(self) -> CellTree:
+    def tree(self) -> SplitTree:
         """The tree as it stands."""
         count, width = len(self._splits), 1 if self._blind else len(self._budget.sizes)
         parents, directions, thresholds, shares = ([x[i] for x in self._splits] for i in range(4))
-        return CellTree(
+        return SplitTree(
             np.array(parents, np.int64),
             np.reshape(directions, (count, self._points.V.shape[1])),
             np.reshape(thresholds, (count, width)),

@@ -98,7 +98,7 @@ def _mixed(C: np.ndarray, X: Block) -> np.ndarray:
 
 
 def _orthonormal(directions: np.ndarray) -> np.ndarray:
-    """Orthonormal rows whose block holds that of `directions`, however unequal their sizes."""
+    """Orthonormal rows whose span holds that of `directions`, however unequal their sizes."""
     return np.ascontiguousarray(np.linalg.qr(directions.T)[0].T)
 
 

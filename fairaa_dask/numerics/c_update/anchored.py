@@ -15,6 +15,8 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 from scipy.optimize import brentq
 
+from fairaa_dask.numerics.c_update import own_slopes
+
 _ENTERING_ROWS = 128
 """The rows that may join an archetype in one step, beyond half as many as it has."""
 _NEWTON_STEPS = 60
@@ -36,8 +38,7 @@ def update_anchored_C(
 
     Y has shape (n, r), and C, `anchor` and `costs` have (K, n). The rest is as in `update_C`.
     """
-    slopes = P @ ahead - Q + P.diagonal()[:, None] * (C @ Y - ahead)
-    scores = slopes @ Y.T + costs * (C - anchor)
+    scores = own_slopes(P, Q, C @ Y, ahead) @ Y.T + costs * (C - anchor)
     C, A = C.copy(), ahead.copy()
     for k, c in enumerate(C):
         rows = _promising(scores[k], c > 0)

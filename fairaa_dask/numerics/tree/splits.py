@@ -1,8 +1,8 @@
-"""The tree that sends each row to one of a few cells, and the leak that a count of them shows.
+"""The tree that sends each row to one of a few leaves, and the leak that a count of them shows.
 
-Every split sends the same share of each group to the left, so a row's cell says next to nothing
-of its group. Split i divides one cell: its left part keeps the cell's number, and its right part
-becomes cell i + 1. The first splits of a tree are therefore a tree themselves.
+Every split sends the same share of each group to the left, so a row's leaf says next to nothing
+of its group. Split i divides one leaf: its left part keeps the leaf's number, and its right part
+becomes leaf i + 1. The first splits of a tree are therefore a tree themselves.
 """
 
 from dataclasses import dataclass, replace
@@ -19,11 +19,11 @@ from fairaa_dask.numerics.simd import WIDTH, fma, load, mul, pad, total
 
 
 @dataclass(frozen=True, eq=False)
-class CellTree:
+class SplitTree:
     """The splits of a tree, in the order in which they were made."""
 
     parents: np.ndarray
-    """The cell that each split divides, of shape (splits,)."""
+    """The leaf that each split divides, of shape (splits,)."""
     directions: np.ndarray
     """What a row's coordinates are multiplied by to give its score, of shape (splits, r)."""
     thresholds: np.ndarray
@@ -34,12 +34,12 @@ class CellTree:
     """The range of the random number that is added to a row's score to break ties."""
 
     @property
-    def n_cells(self) -> int:
+    def n_leaves(self) -> int:
         """The number of leaves."""
         return len(self.parents) + 1
 
-    def cells_of(self, V: np.ndarray, groups: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        """Each row's cell, from its coordinates, (n, r), its group and its draw in [0, 1)."""
+    def leaves_of(self, V: np.ndarray, groups: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Each row's leaf, from its coordinates, (n, r), its group and its draw in [0, 1)."""
         splits = self._next, self._padded_directions, self.thresholds, self.shares
         return _route(pad(V), groups, draws, *splits, self.jitter)
 
@@ -49,14 +49,14 @@ class CellTree:
         return replace(self, **{name: getattr(self, name)[:count] for name in arrays})
 
     def ancestors(self, count: int) -> np.ndarray:
-        """For each cell, the one that holds it after the first `count` splits."""
-        ancestors = np.arange(self.n_cells)
+        """For each leaf, the one that holds it after the first `count` splits."""
+        ancestors = np.arange(self.n_leaves)
         while (late := ancestors > count).any():
             ancestors[late] = self.parents[ancestors[late] - 1]
         return ancestors
 
     def merged(self, values: np.ndarray, count: int) -> np.ndarray:
-        """`values`, of shape (cells, ...), added up into the cells of the first `count` splits."""
+        """`values`, of shape (leaves, ...), summed into the leaves of the first `count` splits."""
         sums = np.zeros((count + 1, *values.shape[1:]))
         np.add.at(sums, self.ancestors(count), values)
         return sums
@@ -67,20 +67,20 @@ class CellTree:
 
     @cached_property
     def _next(self) -> np.ndarray:
-        """The split that follows each one on its left and right, (splits, 2). A cell c is ~c."""
-        following = ~np.column_stack([self.parents, np.arange(1, self.n_cells)])
+        """The split that follows each one on its left and right, (splits, 2). A leaf c is ~c."""
+        following = ~np.column_stack([self.parents, np.arange(1, self.n_leaves)])
         made_by: dict[int, tuple[int, int]] = {}
-        for split, cell in enumerate(self.parents.tolist()):
-            if cell in made_by:
-                following[made_by[cell]] = split
-            made_by[cell], made_by[split + 1] = (split, 0), (split, 1)
+        for split, leaf in enumerate(self.parents.tolist()):
+            if leaf in made_by:
+                following[made_by[leaf]] = split
+            made_by[leaf], made_by[split + 1] = (split, 0), (split, 1)
         return following
 
 
 def best_accuracy(counts: np.ndarray) -> float:
-    """The highest balanced accuracy with which any classifier tells two groups apart by the cell.
+    """The highest balanced accuracy with which any classifier tells two groups apart by the leaf.
 
-    `counts`, of shape (cells, groups), holds each group's weight in each cell.
+    `counts`, of shape (leaves, groups), holds each group's weight in each leaf.
     """
     shares = counts * reciprocal(counts.sum(axis=0))
     return 0.5 + float(pdist(shares.T, "cityblock").max(initial=0.0)) / 4
@@ -98,7 +98,7 @@ def _goes_right(score: float, threshold: float, share: float, draw: float, split
 def right_of_split(
     scores: Vector, groups: Integers, draws: Vector, thresholds: Vector, share: float, split: int
 ) -> np.ndarray:
-    """Which of a cell's n rows go right at one split. `thresholds` has the shape (groups,)."""
+    """Which of a leaf's n rows go right at one split. `thresholds` has the shape (groups,)."""
     right = np.empty(len(scores), np.bool_)
     for i in range(len(scores)):
         right[i] = _goes_right(scores[i], thresholds[groups[i]], share, draws[i], split)
@@ -116,12 +116,12 @@ def _route(
     shares: Vector,
     jitter: float,
 ) -> np.ndarray:
-    """Send n rows down the tree, and return their cells.
+    """Send n rows down the tree, and return their leaves.
 
     The rows descend together, a level at a time, so that the processor overlaps them. V and the
     directions are padded to whole registers.
     """
-    cells, splits = np.zeros(len(V), np.int64), np.zeros(len(V), np.int64)
+    leaves, splits = np.zeros(len(V), np.int64), np.zeros(len(V), np.int64)
     pending, count = np.arange(len(V)), len(V) if len(shares) else 0
     while count:
         for position in range(count):
@@ -138,7 +138,7 @@ def _route(
         for position in range(count):
             row, node = pending[position], splits[position]
             pending[np.uint64(still)], splits[np.uint64(still)] = row, node
-            cells[np.uint64(row)] = ~node
+            leaves[np.uint64(row)] = ~node
             still += node >= 0
         count = still
-    return cells
+    return leaves

@@ -1,4 +1,4 @@
-"""The compiled parts of the cells that `max_leak` uses: a row's coordinates, and sums by cell."""
+"""The tree whose leaves hold all groups alike. Here are a row's coordinates, and sums by leaf."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ would not separate the rows that sit on one archetype. On new rows of Adult, sha
 
 @kernel(eager=True)
 def blend(fitted: Matrix, own: Matrix) -> np.ndarray:
-    """The coordinates, (rows, r), on which cells are cut, from those of each row's sA and its own.
+    """The coordinates, (rows, r), on which leaves are cut, from those of each row's sA and its own.
 
     A row counts as no farther than 1 from its sA, so that wild values cannot claim the splits.
     """

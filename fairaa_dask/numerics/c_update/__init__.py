@@ -1,7 +1,8 @@
 """The C update, and the top-k selection of the rows that are candidates for it.
 
 With S fixed the objective is ⟨P, AAᵀ⟩ − 2⟨Q, A⟩, so archetype k's target is a_k + (Q_k − P_k A) /
-P_kk. It moves to the point of the rows' convex hull nearest that target.
+P_kk. It moves to the point of the rows' convex hull nearest that target. Wide rows need
+another way to that point, which is in `anchored`.
 """
 
 from collections.abc import Sequence
@@ -119,6 +120,11 @@ def scores_along(directions: np.ndarray, X: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(scores.T[: len(directions)])
 
 
+def own_slopes(P: np.ndarray, Q: np.ndarray, A: np.ndarray, ahead: np.ndarray) -> np.ndarray:
+    """Each archetype's row of PA − Q, (K, d), at its place in A while the others are at `ahead`."""
+    return np.asarray(P @ ahead - Q + P.diagonal()[:, None] * (A - ahead))
+
+
 def update_C(
     X: np.ndarray, P: np.ndarray, Q: np.ndarray, C: np.ndarray, A: np.ndarray, ahead: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -127,9 +133,8 @@ def update_C(
     X has shape (rows, d), C has (K, rows), P has (K, K), and Q, A and `ahead` have (K, d). The
     archetypes not yet moved are taken at `ahead`, the point at which P and Q were summed.
     """
-    slopes = P @ ahead - Q + P.diagonal()[:, None] * (A - ahead)
+    scores = scores_along(own_slopes(P, Q, A, ahead), X)
     C, A = C.copy(), ahead.copy()
-    scores = scores_along(slopes, X)
     for k in range(len(A)):
         _move(k, X, P, Q, scores, C, A)
     return C, A

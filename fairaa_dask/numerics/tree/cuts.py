@@ -1,16 +1,16 @@
-"""The kernels that search for a cell's best split, and that place each group's threshold."""
+"""The kernels that search for a leaf's best split, and that place each group's threshold."""
 
 import numpy as np
 
 from fairaa_dask.numerics.compiled import IntegerMatrix, Integers, Matrix, Vector, kernel
 
 LEAST_ROWS = 8
-"""In a cell. With fewer, rounding each group's count to whole rows would leak too much."""
+"""In a leaf. With fewer, rounding each group's count to whole rows would leak too much."""
 
 
 @kernel(eager=True)
 def fineness_rise(weight: float, share: float) -> float:
-    """The rise in fineness when a cell of this weight is split with `share` of it on the left."""
+    """The rise in fineness when a leaf of this weight is split with `share` of it on the left."""
     return np.sqrt(weight) * (np.sqrt(share) + np.sqrt(max(0.0, 1 - share)) - 1)
 
 
@@ -85,7 +85,7 @@ def shared_cut(
 ) -> tuple[float, float, float, int, np.ndarray]:
     """The best cut of the n rows in `order` at one threshold for both groups.
 
-    A cut that makes the groups' shares of the cells differ more, beyond half a row, is charged for
+    A cut that makes the groups' shares of the leaves differ more, beyond half a row, is charged for
     that leak. `prices`, of shape (2,), turn each group's weight into fineness. Return the merit,
     the share on the left, the charge, the last position on the left, and the direction from the
     left mean to the right one.
