@@ -8,7 +8,7 @@ import xarray as xr
 
 from fairaa_dask.cli.printing import say
 from fairaa_dask.evaluation.choosing import hides
-from fairaa_dask.evaluation.suggestion import UNSTABLE
+from fairaa_dask.evaluation.suggestion import UNSTABLE, suggest
 from fairaa_dask.evaluation.table import Sweep, doubt_of, left_out_note, read_back_of, results_of
 from fairaa_dask.records.audit import Verdict, aligned, wrapped
 from fairaa_dask.storage import codec
@@ -64,7 +64,8 @@ def sweep_lines(sweep: Sweep) -> list[str]:
     for u in range(sweep.sizes.get("attribute", 0)):
         rows = [_audit_row(model.isel(attribute=u), sweep.strength) for model in models]
         text += [*wrapped(_audit_title(sweep.isel(attribute=u))), "", *_table(rows), ""]
-    return [*text, *_elbows(sweep), "", *_suggestions(sweep)]
+    elbows = _elbows(sweep)
+    return [*text, *elbows, *[""] * bool(elbows), *_suggestions(sweep)]
 
 
 def _models(sweep: Sweep) -> list[xr.Dataset]:
@@ -95,6 +96,8 @@ def _row(model: xr.Dataset, strength: str) -> dict[str, str]:
     row["least used"] = f"{usage:.{1 + (usage < 0.01)}%}"
     if "instability" in model:
         row["instability"] = f"{model['instability'].item():.2f}"
+    if "p_value" in model:
+        row["p-value"] = "-" if model["p_value"].isnull() else f"{model['p_value'].item():.2f}"
     if "group_gap" in model:
         row["gap"] = f"{model['group_gap'].item():.2g}"
     if "leak_expected" in model:
@@ -138,6 +141,11 @@ def _legend(sweep: Sweep) -> list[str]:
             "instability: how far an archetype moves in refits on resampled rows, at most, where 1 "
             f"is the way to its nearest neighbour. Above {UNSTABLE} is unstable. It is measured on "
             f"the sample (--stability {sweep.attrs['n_resamples']})."
+        )
+    if "p_value" in sweep:
+        text.append(
+            "p-value: how often a structureless cloud fits K archetypes as well as the rows do; "
+            "0.01 is the least. A small one shows corners or clusters, and not that K is right."
         )
     if "group_gap" in sweep:
         blind = (
@@ -194,6 +202,7 @@ def _elbows(sweep: Sweep) -> list[str]:
         if np.isnan(k)
         else f"The elbow{_where(sweep, value)} is at K = {k:.0f}."
         for value, k in zip(sweep[sweep.strength].values, sweep["elbow_k"].values, strict=True)
+        if not suggest(sweep.sel({sweep.strength: value})).cloud
     ]
 
 

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from fairaa_dask.evaluation.groups import indicators
 from fairaa_dask.fit.placement import placement_of
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.numerics.compiled import one_blas_thread
@@ -44,7 +45,7 @@ _STREAM = 0x41DE
 
 
 @dataclass(frozen=True, eq=False)
-class HiddenCells:
+class HiddenEntries:
     """The rows, folds and hidden entries on which all the models of a sweep are compared."""
 
     rows: Rows
@@ -129,7 +130,7 @@ class _Refit:
     A: np.ndarray
     ridge: float
     offsets: np.ndarray
-    """Of shape (m, d): the mean residual that fairness leaves, for each column of `_expanded`."""
+    """Of shape (m, d): the mean residual that fairness leaves, for each column of `indicators`."""
     prior: np.ndarray
     """Of shape (K, K). ‖s · prior‖² is the squared Mahalanobis distance of a mixture s from the
     fitted rows' mixtures, times the variance of an entry's residual."""
@@ -139,7 +140,7 @@ class _Refit:
         """Refit a model to `sample`, and measure how its mixtures and residuals are spread."""
         A, S, X = _refitted(problem, sample, result)
         w, residuals = sample.w / sample.w.sum(), X - S @ A
-        E = _expanded(sample.z, problem.fairness.design)
+        E = indicators(sample.z, problem.fairness.design)
         offsets = np.linalg.pinv(E.T * w @ E, hermitian=True) @ (E.T * w @ residuals)
         observed = np.ones_like(X, bool) if sample.gaps is None else ~sample.gaps
         offsets *= reciprocal(w @ observed)  # a gap was completed, and so has no residual
@@ -160,7 +161,7 @@ class _Refit:
         """
         K, fairness, none = len(self.A), self.problem.fairness, rows.none()
         feature_map, more = self.problem.base.feature_map, ((0, 0), (0, K))
-        X = feature_map.embed(rows.X) - _expanded(fairness.z(rows), fairness.design) @ self.offsets
+        X = feature_map.embed(rows.X) - indicators(fairness.z(rows), fairness.design) @ self.offsets
         gaps = np.isnan(rows.X)
         X, gaps = np.pad(np.where(gaps, 0.0, X), more), np.pad(gaps, more)
         z, strata = np.zeros((len(X), 0)), np.zeros(len(X), np.intp)
@@ -193,16 +194,6 @@ def _rounds(variables: np.ndarray, n_rows: int, rng: np.random.Generator) -> np.
     rounds = rng.permuted(np.tile(dealt, (n_rows, 1)), axis=1)[:, variables]
     rounds[:, variables < 0] = -1
     return rounds
-
-
-def _expanded(z: np.ndarray, design: Design) -> np.ndarray:
-    """Return the attributes `z` as (rows, m), with a column of zeros and ones for each group."""
-    units = reciprocal(np.sqrt(design.variance))
-    columns = (
-        values == np.arange(count) if count else (values - design.mean[at]) * units[at]
-        for values, count, at in zip(z.T[:, :, None], design.levels, design.rows, strict=True)
-    )
-    return np.hstack([np.zeros((len(z), 0)), *columns])
 
 
 def _refitted(problem: Problem, sample: Sample, result: FitResult) -> tuple[np.ndarray, ...]:

@@ -12,6 +12,7 @@ import xarray as xr
 
 from fairaa_dask.evaluation.choosing import elbow, explained_before_hiding, hides
 from fairaa_dask.fit.validation import rare_usage
+from fairaa_dask.records.significance import LEVEL
 
 UNSTABLE = 0.5
 """An archetype that moves this share of the way to its neighbour could be taken for that one."""
@@ -26,6 +27,8 @@ _INFORMATIVE = 0.1
 """If no model predicts this share of the hidden values' variance, they are a poor guide to K."""
 _NEGLIGIBLE = 0.003
 """A smaller gain is never worthwhile. Spare archetypes get as much by rounding off the hull."""
+SWEEP_RESAMPLES = 99
+"""The clouds that each K is compared with, so that the smallest p-value is 0.01."""
 
 
 class Suggestion(NamedTuple):
@@ -33,6 +36,8 @@ class Suggestion(NamedTuple):
 
     k: int | None
     reason: str
+    cloud: bool = False
+    """Whether there is none because the rows cannot be told from a structureless cloud."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,29 @@ def suggest(figures: xr.Dataset) -> Suggestion:
     figures = figures.sortby("k")
     found = _suggested(figures.assign(explained_variance_ratio=explained_before_hiding(figures)))
     before = " These figures are of equal mean mixtures, before the attribute is hidden."
+    if figures.sizes["k"] > 1 and (reason := _as_cloud(figures, found.k)):
+        return Suggestion(None, reason, cloud=True)
     return Suggestion(found.k, found.reason + before * (hides(figures) and figures.sizes["k"] > 1))
+
+
+def _as_cloud(figures: xr.Dataset, k: int | None) -> str | None:
+    """Say why the rows are taken for a cloud, if they are. The other figures favour `k`."""
+    p = {K: value for K, value in _by_k(figures, "p_value").items() if not np.isnan(value)}
+    if not p or (k and k > max(p)):
+        return None
+    level = max(LEVEL / len(p), 1 / (SWEEP_RESAMPLES + 1))
+    related = 1 - min(_by_k(figures, "held_out_error").values(), default=0.0) >= _INFORMATIVE
+    # Unrelated columns can fill a box, whose corners at another K say nothing for this one.
+    own = k is not None and k in p and not related
+    if (least := p[k] if own and k else min(p.values())) <= level:
+        return None
+    text = (
+        f"The rows cannot be told from a structureless cloud: the "
+        f"{f'p-value at the likeliest K, {k},' if own else 'smallest p-value'} is {least:.2g}, and "
+        f"with so many K tried it must be {level:.2g} or less. Archetypes can summarise such "
+        "rows, but need not be real types"
+    )
+    return text + (f"; for a summary, take K = {k}." if k and related else ".")
 
 
 def _suggested(figures: xr.Dataset) -> Suggestion:

@@ -22,7 +22,9 @@ from fairaa_dask.evaluation.choosing import (
     movement,
     usage_before_hiding,
 )
-from fairaa_dask.evaluation.held_out import HiddenCells
+from fairaa_dask.evaluation.held_out import HiddenEntries
+from fairaa_dask.evaluation.significance import centres_groups, obstacle_to_test, tested
+from fairaa_dask.evaluation.suggestion import SWEEP_RESAMPLES, suggest
 from fairaa_dask.evaluation.table import MEANINGS, Sweep, cell_name, stated_strengths, sweep_of
 from fairaa_dask.fit import fit_together
 from fairaa_dask.fit.result import FitResult, Invocation
@@ -31,6 +33,7 @@ from fairaa_dask.inputs.data import Data
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.audit import AttributeAudit
 from fairaa_dask.records.hiding import Hiding
+from fairaa_dask.records.significance import Significance
 from fairaa_dask.storage.checkpoints import as_begun
 
 _OUTCOMES = ("explained_variance_ratio", "rss", "objective", "converged", "n_iter", "n_passes")
@@ -52,11 +55,14 @@ _OF_X = {
 }
 
 
-MAX_CELLS = 256
+MAX_MODELS = 256
 """A larger grid is refused as a likely slip, since all its models are fitted together."""
 
 MAX_RESAMPLES = 1_000
-"""More refits for each cell are refused as a likely slip."""
+"""More refits for each model are refused as a likely slip."""
+
+_MOST_TESTED = 20
+"""A larger K is not compared with clouds, which would take far longer than its fit."""
 
 
 def sweep(
@@ -72,6 +78,7 @@ def sweep(
     max_leak: float | Iterable[float] | None = None,
     audit: bool = True,
     stability: int = 3,
+    significance: bool = True,
     **params: Any,
 ) -> Sweep:
     """Fit a model for each K and each strength, and suggest a K. The models share each read of X.
@@ -89,9 +96,12 @@ def sweep(
     max_leak : float or sequence of float
         In place of those, the budgets for what any classifier may learn of the attribute from S.
     audit : bool
-        Audit every cell on the sample, if there is an attribute.
+        Audit every model on the sample, if there is an attribute.
     stability : int
-        How many times each cell is refitted on resampled rows of the sample. 0 skips it.
+        How many times each model is refitted on resampled rows of the sample. 0 skips it.
+    significance : bool
+        Test at each K from 2 to 20 whether the rows have corners, as `significance` does. If they
+        cannot be told from a structureless cloud, no K is suggested.
     **params
         Any other parameter of the estimators, such as `equalize`, `blind`, `kernel`,
         `random_state` or `checkpoint`.
@@ -99,7 +109,7 @@ def sweep(
     Returns
     -------
     Sweep
-        An `xarray.Dataset` of each cell's figures, which also has `suggested_k`, `reason`,
+        An `xarray.Dataset` of each model's figures, which also has `suggested_k`, `reason`,
         `elbow`, `model` and `save`.
 
     Examples
@@ -119,7 +129,7 @@ def sweep(
     strengths = stated_strengths(fairness, lam, max_leak)
     if not fair and (strengths or params.pop("blind", False)):
         raise InputError(
-            "max_leak, fairness, lam and blind need an attribute: pass sensitive_features."
+            "`max_leak`, `fairness`, `lam` and `blind` need an attribute in `sensitive_features`."
         )
     if not kernel:
         params.pop("kernel", None)
@@ -129,13 +139,13 @@ def sweep(
         raise InputError(f"Neither sweep nor {kind.__name__} has a parameter {unknown[0]!r}.")
     check_resamples(stability)
     grid = plan(lambda **own: kind(**params, **own), k, strengths, fair=fair)
-    with swept(grid, data, audit=audit, stability=stability) as result:
+    with swept(grid, data, audit=audit, stability=stability, significance=significance) as result:
         return result
 
 
 @dataclass(frozen=True, eq=False)
 class SweepGrid:
-    """The grid holds one estimator, or cell, for each K and strength."""
+    """The grid holds one estimator for each K and strength."""
 
     ks: tuple[int, ...]
     strength: str
@@ -157,13 +167,13 @@ class SweepGrid:
 def plan(
     build: Callable[..., Archetypes], k: Any, strengths: Mapping[str, Any], *, fair: bool
 ) -> SweepGrid:
-    """Return the unfitted cells in ascending order. `build` makes one from K and a strength."""
+    """Return the unfitted models in ascending order. `build` makes one from K and a strength."""
     if len(strengths) > 1:
         raise InputError(f"{' and '.join(strengths)} each state the strength; set only one.")
     strength, given = next(iter(strengths.items()), ("fairness", None))
     ks = _listed("k", k)
     values = _listed(strength, given) if given is not None else [np.inf if fair else 0.0]
-    _check_cells(len(ks) * len(values))
+    _check_size(len(ks) * len(values))
     models = [
         build(n_archetypes=K, **({strength: value} if fair else {})) for K in ks for value in values
     ]
@@ -177,21 +187,34 @@ def check_resamples(stability: Any) -> None:
     whole = isinstance(stability, numbers.Integral) and not isinstance(stability, bool)
     if not whole or not 0 <= stability <= MAX_RESAMPLES:
         raise InputError(
-            f"stability is a number of refits, from 0 to {MAX_RESAMPLES:,}, not {stability!r}."
+            f"`stability` is a number of refits, from 0 to {MAX_RESAMPLES:,}, not {stability!r}."
         )
+
+
+def contents_of(audit: bool, stability: int, significance: bool) -> dict[str, Any]:
+    """Return the options by which a command that is run again knows the store that it wrote."""
+    skipped = {} if significance else {"significance": False}
+    return {"audit": audit, "stability": stability, **skipped}
 
 
 @contextmanager
 def swept(
-    grid: SweepGrid, data: Data, *, audit: bool, stability: int, command: str | None = None
+    grid: SweepGrid,
+    data: Data,
+    *,
+    audit: bool,
+    stability: int,
+    significance: bool = True,
+    command: str | None = None,
 ) -> Iterator[Sweep]:
-    """Fit and judge the cells. As with `fit_together`, save the result inside the block."""
-    contents = {"audit": audit, "stability": stability} if command else None
+    """Fit and judge the models. As with `fit_together`, save the result inside the block."""
+    contents = contents_of(audit, stability, significance) if command else None
     specs, invocation = list(map(spec_of, grid.models)), Invocation(command, contents=contents)
     with fit_together(specs, data, invocation=invocation, from_sample=True) as results:
         if audit and data.attributes:
             auditor = Auditor.from_training(results[0])
-            results = [auditor.audited(each) for each in _each(results, "auditing the cells")]
+            results = [auditor.audited(each) for each in _each(results, "auditing the models")]
+        tests = _tests(results) if significance else []
         movements = []
         if stability:
             cells = _each(results, "refitting on resampled rows")
@@ -208,16 +231,29 @@ def swept(
         for model, result in zip(grid.models, results, strict=True):
             set_result(model, result)
         models = dict(zip(grid.names, grid.models, strict=True))
-        yield sweep_of(_figures(grid, results, movements, attrs), models)
+        yield sweep_of(_figures(grid, results, movements, tests, attrs), models)
+
+
+def _tests(results: Sequence[FitResult]) -> list[Significance | None]:
+    """Test each model's rows for corners. Models that differ only in strength share a test."""
+    shared: dict[tuple[int, bool], Significance | None] = {}
+    tests = []
+    for result in _each(results, "comparing with clouds"):
+        if (key := (len(result.archetypes), centres_groups(result))) not in shared:
+            testable = key[0] <= _MOST_TESTED and not obstacle_to_test(result.spec)
+            shared[key] = tested(result, SWEEP_RESAMPLES) if testable else None
+        tests.append(shared[key])
+    return tests
 
 
 def _figures(
     grid: SweepGrid,
     results: Sequence[FitResult],
     movements: Sequence[np.ndarray],
+    tests: Sequence[Significance | None],
     attrs: Mapping[str, Any],
 ) -> xr.Dataset:
-    """Gather the cells' outcomes, held-out errors, audits and movements as a sweep's variables."""
+    """Gather the models' outcomes, held-out errors, audits and movements as a sweep's variables."""
     outcomes = [result.outcome for result in results]
     names = _OUTCOMES + ("group_gap",) * (outcomes[0].group_gap is not None)
     table = xr.Dataset(
@@ -233,8 +269,8 @@ def _figures(
         )
         table["leak_left_out"] = grid.variable([x.names_left_out for x in leaks], dtype=object)
     table.update(_hiding_variables(grid, [result.hiding for result in results]))
-    curves = explained_before_hiding(table).values.T
-    table["elbow_k"] = grid.strength, [float(elbow(grid.ks, each) or np.nan) for each in curves]
+    if any(tests):
+        table["p_value"] = grid.variable([each and each.p_value for each in tests], dtype=float)
     if audits := [result.audit.attributes for result in results if result.audit]:
         table.update(_audit_variables(grid, audits))
     if movements:
@@ -242,6 +278,12 @@ def _figures(
         table["movement"] = grid.variable(padded, "archetype")
         table["instability"] = grid.variable(list(map(instability, results, movements)))
         table["archetype"] = np.arange(max(grid.ks))
+    curves = (table.isel({grid.strength: i}) for i in range(len(grid.values)))
+    elbows = [
+        None if suggest(x).cloud else elbow(grid.ks, explained_before_hiding(x).values)
+        for x in curves
+    ]
+    table["elbow_k"] = grid.strength, np.array(elbows, float)
     table["cell"] = grid.variable(grid.names, dtype=object)
     for name, variable in table.variables.items():
         variable.attrs["long_name"] = MEANINGS[str(name)]
@@ -249,7 +291,7 @@ def _figures(
 
 
 def _hiding_variables(grid: SweepGrid, hidings: Sequence[Hiding | None]) -> dict[str, xr.Variable]:
-    """Tabulate what the cells that hide the attribute measured, with NaN for the others."""
+    """Tabulate what the models that hide the attribute measured, with NaN for the others."""
     if not any(hidings):
         return {}
     worst = [each.worst if each else None for each in hidings]
@@ -267,8 +309,8 @@ def _hiding_variables(grid: SweepGrid, hidings: Sequence[Hiding | None]) -> dict
 
 
 def _held_out_variables(grid: SweepGrid, results: Sequence[FitResult]) -> dict[str, xr.Variable]:
-    """Measure every cell's held-out error on the same hidden values, if any can be hidden."""
-    if (hidden := HiddenCells.of(results[0], max(grid.ks))) is None:
+    """Measure every model's held-out error on the same hidden values, if any can be hidden."""
+    if (hidden := HiddenEntries.of(results[0], max(grid.ks))) is None:
         return {}
     errors = [hidden.errors(each) for each in _each(results, "predicting hidden values")]
     shares, standard_errors = np.transpose([hidden.share(each) for each in errors])
@@ -283,7 +325,7 @@ def _held_out_variables(grid: SweepGrid, results: Sequence[FitResult]) -> dict[s
 
 
 def _audit_variables(grid: SweepGrid, audits: list[tuple[AttributeAudit, ...]]) -> dict[str, Any]:
-    """Turn each cell's audits into variables over the dimension `attribute`."""
+    """Turn each model's audits into variables over the dimension `attribute`."""
 
     def by_cell(get: Callable[[AttributeAudit], Any], dtype: Any) -> xr.Variable:
         return grid.variable([list(map(get, cell)) for cell in audits], "attribute", dtype=dtype)
@@ -307,17 +349,17 @@ def _listed(name: str, given: Any) -> list[Any]:
     """Return a number, or an iterable of numbers, as a sorted list without repeats."""
     many = isinstance(given, Iterable) and not isinstance(given, str)
     many = many and getattr(given, "ndim", 1) > 0
-    values = list(islice(given, MAX_CELLS + 1)) if many else [given]
-    _check_cells(len(values))
+    values = list(islice(given, MAX_MODELS + 1)) if many else [given]
+    _check_size(len(values))
     values = [value.item() if getattr(value, "ndim", 1) == 0 else value for value in values]
     if not values or not all(isinstance(value, numbers.Real) for value in values):
         raise InputError(f"{name} must be a number, or a sequence of at least one, not {given!r}.")
     return sorted(set(values))
 
 
-def _check_cells(count: int) -> None:
-    if count > MAX_CELLS:
-        raise InputError(f"The sweep has more than {MAX_CELLS} cells, which is the limit.")
+def _check_size(count: int) -> None:
+    if count > MAX_MODELS:
+        raise InputError(f"The sweep has more than {MAX_MODELS} models, which is the limit.")
 
 
 def _each(results: Sequence[FitResult], title: str) -> Iterator[FitResult]:

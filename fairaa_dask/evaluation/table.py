@@ -80,11 +80,13 @@ MEANINGS = {
     "of their variance, before any hiding",
     "held_out_se": "standard error of the held-out error",
     "held_out_paired_se": "standard error of its difference from the lowest at this strength",
+    "p_value": "chance that a structureless cloud fits this many archetypes as well as the rows "
+    "do; NaN if it was not tested",
     "smallest_usage": "the least used archetype's share of the mixtures, before any hiding",
     "instability": "largest movement of an archetype under resampling, as a share of its distance "
     "from the nearest other",
     # (strength)
-    "elbow_k": "k at the elbow of the error before any hiding, or NaN if it has none",
+    "elbow_k": "k at the elbow of the error before any hiding, or NaN if none or a cloud",
     # (k, strength, archetype)
     "movement": "mean movement of each archetype under resampling, measured on the sample, "
     "in units of the rows' RMS distance from their mean",
@@ -151,7 +153,8 @@ class Sweep(xr.Dataset):
         """The suggested K at the largest value of `strength`, or None if the figures favour none.
 
         It is the smallest K on which no larger one clearly improves the held-out error, among those
-        whose archetypes are all stable and in use. Select a strength to get its own suggestion.
+        whose archetypes are all stable and in use. Rows that cannot be told from a structureless
+        cloud get none. Select a strength to get its own suggestion.
         """
         return self._suggestion().k
 

@@ -223,7 +223,7 @@ def test_missing_values_follow_the_model(X, halves, missing, rows):
 
 
 def test_mistakes_are_named(plain, X, halves):
-    with pytest.raises(InputError, match="pass sensitive_features"):
+    with pytest.raises(InputError, match="pass `sensitive_features`"):
         audit(plain, X)
     with pytest.raises(InputError, match="fitted model first"):
         audit(X, plain, sensitive_features=halves)

@@ -9,7 +9,7 @@ import xarray as xr
 from fairaa_dask import load, sweep
 from fairaa_dask.evaluation.suggestion import suggest
 
-BARE = {"random_state": 0, "n_init": 2, "audit": False, "stability": 0}
+BARE = {"random_state": 0, "n_init": 2, "audit": False, "stability": 0, "significance": False}
 
 
 def planted(n=400, noise=0.5, seed=0):

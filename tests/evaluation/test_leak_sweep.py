@@ -89,6 +89,6 @@ def test_the_commands(command):
     table = command(line).stdout.partition("reads of X")[2].splitlines()[2:5]
     heading, _, row = map(str.split, table)
     shown = dict(zip(heading, row, strict=True))
-    assert (shown["counted"], shown["cells"]) == (f"{expected[0]:.3f}", str(expected[1]))
+    assert (shown["counted"], shown["mixtures"]) == (f"{expected[0]:.3f}", str(expected[1]))
     last = json.loads(command(f"{line} --json").stdout)["cells"][-1]
     assert_allclose([last["max_leak"], last["leak_bound"], last["n_cells"]], [0.1, *expected])

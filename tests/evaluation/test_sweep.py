@@ -14,7 +14,7 @@ from fairaa_dask.loading import load_result
 from tests.internals import stored_summary
 
 QUICK = {"random_state": 0, "n_init": 2}
-BARE = {"audit": False, "stability": 0, **QUICK}
+BARE = {"audit": False, "stability": 0, "significance": False, **QUICK}
 
 
 def mixtures(n, corners=4):

@@ -85,6 +85,11 @@ def _amounts(
     show_default=True,
     help="Refit each model N times on resampled rows of the sample. 0 skips it.",
 )
+@click.option(
+    "--significance/--no-significance",
+    default=True,
+    help="Compare the rows with structureless clouds, for which no K is suggested. On by default.",
+)
 @cluster_options
 @resumable
 def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: Any) -> None:
@@ -95,7 +100,7 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
     with quick_imports():
         from fairaa_dask.cli.outputs import claim_output, is_written, note_earlier_run
         from fairaa_dask.cli.sweep_summary import show_sweep
-        from fairaa_dask.evaluation.sweep import check_resamples, plan, swept
+        from fairaa_dask.evaluation.sweep import check_resamples, contents_of, plan, swept
         from fairaa_dask.evaluation.table import load_sweep, results_of, stated_strengths
         from fairaa_dask.storage.format import SWEEP
 
@@ -104,7 +109,7 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
     build = partial(build_estimator, values)
     grid = plan(build, values["n_archetypes"], strengths, fair=is_fair(values))
     replacing = claim_output(out, SWEEP, values, overwrite=overwrite)
-    contents: dict[str, Any] = {"audit": not values["no_audit"], "stability": stability}
+    contents = contents_of(not values["no_audit"], stability, values["significance"])
     writing = overwrite or not is_written(
         out, values["checkpoint"], contents, lambda place: results_of(load_sweep(place))
     )
