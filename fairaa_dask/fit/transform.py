@@ -33,6 +33,7 @@ from fairaa_dask.inputs.encoder import (
 )
 from fairaa_dask.inputs.encoder.entries.spellings import feature_markers
 from fairaa_dask.inputs.encoder.options import TableOptions
+from fairaa_dask.inputs.encoder.wording import shown
 from fairaa_dask.inputs.frames import as_pandas, is_frame, label_of
 from fairaa_dask.inputs.frames.row import OneRow
 from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels
@@ -264,8 +265,8 @@ class _NewRowsFilter(RowFilter):
             for code in rows.z[np.isin(rows.z[:, u], codes) & (rows.w > 0), u][:1]:
                 raise InputError(
                     f"The attribute {attribute.name!r} has the group "
-                    f"{(attribute.groups or ())[int(code)]!r}, which the fit did not see: all its "
-                    "rows were dropped or had no weight."
+                    f"{shown((attribute.groups or ())[int(code)])}, which the fit did not see: "
+                    "all its rows were dropped or had no weight."
                 )
         return rows
 

@@ -14,6 +14,7 @@ from fairaa_dask.fit.options import CoreOptions, Spec
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.attributes.bands import QUARTILES
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.encoder.wording import shown
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.limits import MAX_GROUPS, MAX_LANDMARKS, MAX_MAGNITUDE, MAX_MATRIX_BYTES
 from fairaa_dask.numerics.kernels import KernelMap
@@ -133,8 +134,8 @@ def _check_groups(attribute: Attribute, sizes: np.ndarray) -> None:
     if attribute.groups is not None and np.count_nonzero(sizes) < 2:
         only = attribute.groups[int(sizes.argmax())]
         raise InputError(
-            f"The attribute {attribute.name!r} has a single group ({only!r}) among the rows that "
-            "count, so there is nothing to hide."
+            f"The attribute {attribute.name!r} has a single group ({shown(only)}) among the rows "
+            "that count, so there is nothing to hide."
         )
 
 

@@ -153,7 +153,7 @@ def draw_distributions(view: View, canvas: Canvas, attribute: Any = None) -> Axe
         "Each archetype's share of a row. The bar spans the middle 50% of the rows and the line "
         f"the middle 80%. The ring is the mean. {USAGE}"
     )
-    text += "" if is_name(attribute) else view.rows_alike
+    text += "" if is_name(attribute) else view.weighting
     thickness = min(7.0, 26 * row_inches)
     if split.plain:
         _boxes(panels, split.plain, end, ["#aab2bb"] * len(names), -0.2, 0.7 * thickness)

@@ -79,7 +79,7 @@ def draw_mixture_maps(view: View, canvas: Canvas, ax: Any = None) -> np.ndarray:
     if others := [style.label(dim) for dim in view.grid.sample_dims if dim not in dims]:
         text += f", averaged over {' and '.join(others)}"
     text += "." + " Neighbouring points are averaged." * found.merged
-    text += view.rows_alike if found.counts.max() > 1 else ""
+    text += view.weighting if found.counts.max() > 1 else ""
     text += " Grey points have no data." * bool(np.isnan(shares).any())
     text += f" {USAGE}{view.which_archetypes}"
     panels = draw_fields(canvas, ax, values, headings(view), text, diverging=False, shares=True)

@@ -97,7 +97,7 @@ def draw_simplex(view: View, canvas: Canvas, attribute: Any = None) -> Axes:
     """Draw the plot of `simplex` on a canvas."""
     split, outline = view.split(attribute), corners(view.K)
     if not is_name(attribute):
-        dots = _rows_note(view, split) + f".{view.rows_alike}"
+        dots = _rows_note(view, split) + f".{view.weighting}"
     elif view.reads_dots:
         split = replace(split, fitted=replace(split.fitted, simplex=view.stored_dots(split)))
         dots = _stored_dots_note(view, split)

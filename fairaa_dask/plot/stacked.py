@@ -12,7 +12,7 @@ from fairaa_dask.plot import style
 from fairaa_dask.plot.colours import archetype_colour
 from fairaa_dask.plot.means import Grouped
 from fairaa_dask.plot.style import Canvas, styled
-from fairaa_dask.plot.view import View
+from fairaa_dask.plot.view import WEIGHTED, View
 
 _MOST_BARS = 30
 """Beyond this many groups the smallest share a bar, so that the figure fits a page."""
@@ -53,7 +53,9 @@ class _Bars:
         )
 
 
-def composition(model: Any, by: Any = None, *, ax: Axes | None = None) -> Axes:
+def composition(
+    model: Any, by: Any = None, *, sample_weight: Any = None, ax: Axes | None = None
+) -> Axes:
     """Plot each group's mean mixture of archetypes as a stacked bar.
 
     An attribute of the fit needs no read. Any other groups read S once, in bounded memory.
@@ -66,6 +68,9 @@ def composition(model: Any, by: Any = None, *, ax: Axes | None = None) -> Axes:
         The name of a sensitive attribute or of a coordinate of the fitted rows, a part of a time
         such as "time.season", or a label for each row. A Series or a DataArray is matched to the
         rows by its index. By default, the first sensitive attribute.
+    sample_weight : array-like of shape (n,), optional
+        The rows' weights, for groups that are given as labels. By default they are the fit's,
+        which a loaded model does not hold.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
@@ -77,7 +82,7 @@ def composition(model: Any, by: Any = None, *, ax: Axes | None = None) -> Axes:
     >>> model = AA(3, random_state=0).fit(X)
     >>> ax = plot.composition(model, by=np.where(X[:, 0] > 0.3, "high", "low"))
     """
-    return draw_composition(View.of(model), Canvas(ax), by)
+    return draw_composition(View.of(model, weights=sample_weight), Canvas(ax), by)
 
 
 @styled()
@@ -133,24 +138,26 @@ def _of_attribute(view: View, name: str) -> _Bars:
     """Return the means that the fit stored, which for a continuous attribute are by bands."""
     result = view.result
     place = [attribute.name for attribute in result.attributes].index(name)
-    attribute = result.attributes[place]
+    attribute, title = result.attributes[place], result.provenance.codebook.label(name)
+    view.refuse_weights()
     if not attribute.groups:
         split = view.split(name)
         labels, shares = zip(*((group.label, group.share) for group in split.groups), strict=True)
         remark = " The bands' means are from a sample." * (not view.needed_summary().complete)
-        return _Bars(name, list(labels), np.array(shares), split.fitted.means, result.usage, remark)
+        found, remark = split.fitted.means, remark + WEIGHTED * result.weighted
+        return _Bars(title, list(labels), np.array(shares), found, result.usage, remark)
     rows = sum(each.levels for each in result.attributes[:place]) + np.arange(attribute.levels)
     known = np.flatnonzero(~np.isnan(result.group_means[rows, 0]))
     if not len(known):
         raise InputError(f"Every group of {name!r} is too small for the fit to have kept its mean.")
     omitted = attribute.levels - len(known)
     return _Bars(
-        name,
+        title,
         [str(attribute.groups[code]) for code in known],
         result.group_shares[rows[known]],
         result.group_means[rows[known]],
         result.usage,
-        f" Groups too small to show: {omitted:,}." * (omitted > 0),
+        f" Groups too small to show: {omitted:,}." * (omitted > 0) + WEIGHTED * result.weighted,
     )
 
 
@@ -158,4 +165,5 @@ def _of_labels(view: View, found: Grouped) -> _Bars:
     """Return the means of S by the labels that the user gave."""
     sums, counts, total = found.sums, found.counts, found.counts.sum()
     means, overall = sums / counts[:, None], sums.sum(axis=0) / total
-    return _Bars(found.name, found.labels, counts / total, means, overall, view.rows_alike)
+    title = view.result.provenance.codebook.label(found.name)
+    return _Bars(title, found.labels, counts / total, means, overall, view.weighting)

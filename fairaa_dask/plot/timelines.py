@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.inputs.encoder.wording import shown
 from fairaa_dask.inputs.times import time_labels
 from fairaa_dask.plot import means, style
 from fairaa_dask.plot.colours import archetype_colour
@@ -125,8 +126,8 @@ def _parsed(text: Coordinate) -> Coordinate:
         times = pd.to_datetime(values, format="ISO8601", utc=True, errors="coerce")
         if len(bad := values[values.notna() & (times.isna() | ~values.str.match(r"\d{4}-\d\d"))]):
             raise InputError(
-                f"A series needs numbers or dates such as 2024-01-31, not {bad.iloc[0]!r}. Give "
-                "along, or use composition for groups."
+                f"A series needs numbers or dates such as 2024-01-31, not {shown(bad.iloc[0])}. "
+                "Give along, or use composition for groups."
             )
         return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
 
@@ -188,4 +189,4 @@ def _note(view: View, found: means.Binned) -> str:
         text += f" The {rows:,} rows are averaged at each of their {len(found.counts):,} values."
     if left_out := view.result.outcome.n_samples - rows:
         text += f" Rows without a value are left out: {left_out:,}."
-    return text + (view.rows_alike if found.counts.max() > 1 else "") + view.which_archetypes
+    return text + (view.weighting if found.counts.max() > 1 else "") + view.which_archetypes

@@ -211,7 +211,7 @@ class View:
         return [split.name for split in splits if split.name and split.groups[0].colour is not None]
 
     @property
-    def rows_alike(self) -> str:
+    def weighting(self) -> str:
         """Say for a note how rows count in means over S, and warn if the weights are lost."""
         outliers = " Outliers count too." * bool(self.result.outliers)
         if self.weights is not None or fit_weights(self.result) is not None:

@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 from fairaa_dask import AA, FairAA, load, plot
-from fairaa_dask.errors import InputError
+from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.plot import coordinates
 from fairaa_dask.plot.view import View
 from tests.plot.drawn import TRIANGLE, assert_nothing_is_cut_off, dots, note, row_names, texts
@@ -179,7 +179,8 @@ def test_an_attribute_gives_the_stored_weighted_means_without_its_tiny_groups(tm
         np.testing.assert_allclose(bars(ax).loc[name], expected, atol=1e-6)
     assert "too small to show: 1." in note(ax)
     assert row_names(plot.composition(loaded))[0].startswith("under ")
-    assert "whatever their weight" in note(plot.composition(loaded, z["kind"]))
+    with pytest.warns(DataWarning, match="give the plot `sample_weight`"):
+        assert "rows count equally" in note(plot.composition(loaded, z["kind"]))
     assert View.of(loaded).attributes_with_means == ["age", "kind"]
 
 

@@ -6,6 +6,7 @@ A variable is a numeric feature, or a categorical column with all the features t
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -158,7 +159,8 @@ class Variables:
         pair = np.array([value, overall])
         read = logged(pair[:, None], [0] * (column in self._log))[:, 0]
         scaled = _angle(pair) if share else read * reciprocal(self._deviations[[column]])
-        figures = {"value": value, "overall": overall, "value_text": own, "overall_text": of_all}
+        figures: dict[str, Any] = {"value": value, "overall": overall}
+        figures |= {"value_text": own, "overall_text": of_all}
         score = float(scaled[0] - scaled[1])
         trait = replace(self.trait(0, column), **figures, score=score, is_share=share, logged=False)
         return replace(

@@ -23,7 +23,7 @@ from fairaa_dask.fit.preparation.sampling import Drawn, Sampling, first_read
 from fairaa_dask.fit.preparation.suspect_codes import warn_of_suspect_codes
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.attributes.bands import check_bands, grouping_of, with_bands
-from fairaa_dask.inputs.attributes.kinds import by_type, kinds_of
+from fairaa_dask.inputs.attributes.kinds import kinds_of
 from fairaa_dask.inputs.attributes.recodings import weights_without_copies
 from fairaa_dask.mixers.cells.gathering import GroupSizes
 from fairaa_dask.numerics.feature_maps import FeatureMap, LinearMap, Scaling
@@ -88,7 +88,7 @@ class _Survey:
         self._is_random = any(spec.mixer.is_random for spec in specs)
 
         given, names = encoder.sensitive_kind, [column.name for column in data.attributes]
-        kinds = kinds_of(given if encoder.infers else by_type(given, names), names)
+        kinds = kinds_of(given, names, infers=encoder.infers)
         summary = summarise_attributes(data, kinds, drop=encoder.missing in DROPPING)
         validation.check_attributes(summary, specs)
         check_bands(summary.attributes, encoder.bands)

@@ -12,6 +12,7 @@ import numpy as np
 from fairaa_dask.errors import DataWarning, option
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.encoder import unlogged
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.numerics.moments import stands_apart, wild_values
 
 _SURVEY_CODES = frozenset(
@@ -28,7 +29,7 @@ _FEW_VALUES = 20
 """A column with no more values than this holds answers or counts, and not measurements."""
 _LAST_ANSWER = 0.03, 10
 """The share and the number of rows that show a column's highest value to be no thin tail."""
-_CODES_SHOWN, _COLUMNS_SHOWN = 8, 5
+_CODES_SHOWN = 8
 
 
 def warn_of_suspect_codes(
@@ -38,21 +39,17 @@ def warn_of_suspect_codes(
 
     `missing` is the value that the fit would need for that parameter if X had gaps, or None.
     """
-    rows = _as_given(sample, data.log)
+    rows, labels = _as_given(sample, data.log), data.column_labels
     found = defaultdict(set, _usual_codes(rows))
     for code, columns in wild_values([sample, far]).items():
         found[code] |= set(columns) - set(data.log)
     suspects = [(code, sorted(columns)) for code, columns in sorted(found.items()) if columns]
     for code, columns in suspects[:_CODES_SHOWN]:
-        names = [
-            repr(data.column_labels[j]) if data.column_labels else str(j)
-            for j in columns[:_COLUMNS_SHOWN]
-        ]
-        more = f" and {len(columns) - len(names):,} more" if columns[len(names) :] else ""
+        names = listed(columns, 5, lambda j: repr(labels[j] if labels else j))
         shown = f"{code:.0f}" if code.is_integer() and abs(code) < 1e11 else f"{code:.7g}"
         warnings.warn(
             f"{shown} looks like a code for a missing value, and is used as a number (in column"
-            f"{'s' * (len(columns) > 1)} {', '.join(names)}{more}). If it is one, "
+            f"{'s' * (len(columns) > 1)} {names}). If it is one, "
             f"{_advice(code, columns, rows, data, missing)}.",
             DataWarning,
             stacklevel=2,

@@ -6,7 +6,6 @@ little: one gap makes floats of codes, and ages come as integers.
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,28 +44,22 @@ _CODE = re.compile(
 )
 
 
-def kind_of(setting: KindSetting, name: str) -> str:
+def kind_of(setting: KindSetting, name: str, *, infers: bool = True) -> str:
     """Return the kind that the user gave to an attribute, in any letter case, or "auto"."""
-    if isinstance(setting, str):
-        return setting
-    folded = {fold(str(key)): kind for key, kind in setting.items()}
-    return setting.get(name) or folded.get(fold(name), "auto")
+    if not isinstance(setting, str):
+        folded = {fold(str(key)): kind for key, kind in setting.items()}
+        setting = setting.get(name) or folded.get(fold(name), "auto")
+    return _BY_TYPE if setting == "auto" and not infers else setting
 
 
-def kinds_of(setting: KindSetting, names: Sequence[str]) -> list[str]:
+def kinds_of(setting: KindSetting, names: Sequence[str], *, infers: bool = True) -> list[str]:
     """Return the kind that was given to each attribute, and refuse one for an unknown name."""
     named = () if isinstance(setting, str) else setting
     if unknown := [key for key in named if fold(str(key)) not in map(fold, names)]:
         raise InputError(
             f"`sensitive_kind` names {unknown[0]!r}, but the attributes are {list(names)}."
         )
-    return [kind_of(setting, name) for name in names]
-
-
-def by_type(setting: KindSetting, names: Sequence[str]) -> dict[str, str]:
-    """Return the kinds of the named attributes, with `_BY_TYPE` in place of "auto"."""
-    kinds = zip(names, kinds_of(setting, names), strict=True)
-    return {name: _BY_TYPE if kind == "auto" else kind for name, kind in kinds}
+    return [kind_of(setting, name, infers=infers) for name in names]
 
 
 def most_groups(n: int) -> int:
@@ -84,7 +77,7 @@ def is_continuous(
     """
     if kind in ("groups", "continuous"):
         return kind == "continuous"
-    if counts is not None and (len(counts) <= 2 or not all(map(_is_number, counts))):
+    if counts is not None and (len(counts) <= 2 or any(isinstance(x, str | bool) for x in counts)):
         return False
     if kind == _BY_TYPE:
         return floats
@@ -110,10 +103,6 @@ def is_continuous(
         + " or ".join(option("sensitive_kind", {name: x}) for x in ("continuous", "groups"))
         + "."
     )
-
-
-def _is_number(value: Any) -> bool:
-    return not isinstance(value, str | bool)
 
 
 def _named_as_quantity(name: str) -> bool | None:

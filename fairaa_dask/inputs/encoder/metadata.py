@@ -24,8 +24,6 @@ class ColumnMetadata:
     value_labels: Mapping[float | str, str] = field(default_factory=dict)
     """The label of each code that has one and is not declared missing."""
     measure: Measure | None = None
-    missing_codes: tuple[tuple[float | str, float | str], ...] = ()
-    """The lowest and highest code of each range that is declared missing, and read as null."""
     origin: Origin | None = None
     """What the column is, if the program that wrote the file added it to the data."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fairaa_dask.errors import InputError, option
 from fairaa_dask.inputs.attributes import Label
-from fairaa_dask.inputs.attributes.kinds import by_type, is_continuous, kind_of
+from fairaa_dask.inputs.attributes.kinds import is_continuous, kind_of
 from fairaa_dask.inputs.encoder import (
     FILE,
     ArrayNames,
@@ -230,7 +230,7 @@ def _attribute(scan: TableScan, column: str | None, array: str) -> EncodedAttrib
     counts: Counter[Label] = Counter()
     for text, rows in seen.rows.items():
         counts[text if (label := label_like(example, text)) is None else label] += rows
-    kind = by_type(kind, [column])[column] if not options.infers else kind
+    kind = kind_of(kind, column, infers=options.infers)
     if is_continuous(column, kind, None if seen.too_many else counts, floats=floats):
         return EncodedAttribute(array, column, "continuous")
     return EncodedAttribute(array, column, "groups", _labels(scan, column, "groups"))

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fairaa_dask import AA, FairAA, KernelAA, load
+from fairaa_dask import AA, FairAA, KernelAA, load, plot
 from fairaa_dask.errors import DataWarning, InputError
 
 N = 200
@@ -339,6 +339,8 @@ def test_no_message_quotes_an_address(base, read):
         lambda: model.transform(base, sensitive_features=rare.a.to_numpy()),
         lambda: model.transform(base.set_index(rare.a), sensitive_features=rare.a),
         lambda: FairAA(sensitive_kind="continuous").fit(base, sensitive_features=rare.a),
+        lambda: FairAA().fit(base, sensitive_features=[address] * N),
+        lambda: plot.series(model, rare.a),
     ):
         with pytest.raises(InputError) as error:
             refused()

@@ -99,7 +99,6 @@ def _metadata(meta: Any, name: str) -> ColumnMetadata:
         description=meta.column_names_to_labels.get(name) or "",
         value_labels=labels,
         measure=None if measure == "unknown" else measure,
-        missing_codes=ranges,
     )
 
 
