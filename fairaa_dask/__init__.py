@@ -14,6 +14,7 @@ from fairaa_dask import notebooks
 if TYPE_CHECKING:
     from fairaa_dask.estimators.models import AA, FairAA, FairKernelAA, KernelAA
     from fairaa_dask.evaluation.audit import audit
+    from fairaa_dask.evaluation.drift import drift
     from fairaa_dask.evaluation.sweep import sweep
     from fairaa_dask.inputs.annotated.matrix_market import read_mtx
     from fairaa_dask.inputs.annotated.plink import read_plink
@@ -30,6 +31,7 @@ __all__ = [
     "audit",
     "bootstrap",
     "describe",
+    "drift",
     "load",
     "nearest",
     "read_mtx",
@@ -47,6 +49,7 @@ _HOMES = {
     "audit": "evaluation.audit",
     "bootstrap": "interpretation.bootstrap",
     "describe": "interpretation.describe",
+    "drift": "evaluation.drift",
     "load": "loading",
     "nearest": "interpretation.nearest",
     "read_mtx": "inputs.annotated.matrix_market",

@@ -12,6 +12,7 @@ from fairaa_dask.cli.commands.audit import audit
 from fairaa_dask.cli.commands.convert import convert
 from fairaa_dask.cli.commands.demo import demo
 from fairaa_dask.cli.commands.describe import describe
+from fairaa_dask.cli.commands.drift import drift
 from fairaa_dask.cli.commands.export import export
 from fairaa_dask.cli.commands.fit import fit
 from fairaa_dask.cli.commands.name import name
@@ -63,7 +64,20 @@ def _drop_unprintable() -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[demo, fit, name, transform, describe, nearest, audit, sweep, report, convert, export],
+    commands=[
+        demo,
+        fit,
+        name,
+        transform,
+        describe,
+        nearest,
+        audit,
+        drift,
+        sweep,
+        report,
+        convert,
+        export,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="fairaa-dask")

@@ -22,6 +22,7 @@ from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.mixtures import explained_variance
 from fairaa_dask.fit.options import Spec
 from fairaa_dask.fit.options.parsing import read_options
+from fairaa_dask.fit.reference.poor_fit import checked_rows
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.saving import for_pickling, save_result
 from fairaa_dask.fit.segments import segments_of
@@ -516,7 +517,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         result = result_of(self)
         result = replace(result, reading=replace(result.reading, keep_errors=False))
         data = new_data(result, X, sensitive_features)
-        return data.grid, mixtures_of(result, data).rows()
+        return data.grid, checked_rows(result, mixtures_of(result, data))
 
     def _row_arrays(self) -> RowArrays:
         """Return S and the rows' labels. For data in memory, S is computed once and kept."""

@@ -14,6 +14,7 @@ from fairaa_dask.fit import validation
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.options import ReadOptions, Spec
 from fairaa_dask.fit.preparation import Prepared
+from fairaa_dask.fit.reference import Reference
 from fairaa_dask.fit.stages import FittedCore, FittedEncoder, FittedMixer, Outcome
 from fairaa_dask.inputs.arrays import SlicedArray
 from fairaa_dask.inputs.data import Data
@@ -78,6 +79,8 @@ class Training:
     """Those that have been made, by the fewest rows in a bin."""
     segments: Segments | None = None
     """The segments as the sample shows them, once they have been described."""
+    reference: Reference | None = None
+    """What new rows are compared with, once it has been measured."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,6 +103,8 @@ class FitResult(FittedEncoder, FittedCore, FittedMixer):
     """The summary that came from a store. `summary_of` also makes one from `training`."""
     segments: Segments | None = None
     """Those that were stored or pickled. `segments_of` also finds them from `training`."""
+    reference: Reference | None = None
+    """What new rows are compared with, as it was stored. `reference_of` also measures it."""
     training: Training | None = None
     location: str | None = None
     """The store that the result was loaded from."""

@@ -4,6 +4,7 @@ import warnings
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 
+import dask.array as da
 import numpy as np
 import zarr
 
@@ -11,6 +12,9 @@ from fairaa_dask import __version__
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.execution.graphs import store
 from fairaa_dask.fit.mixtures import Mixtures
+from fairaa_dask.fit.reference import Reference
+from fairaa_dask.fit.reference.measuring import reference_of
+from fairaa_dask.fit.reference.poor_fit import ErrorLimit, checked_share, errors_to_pick
 from fairaa_dask.fit.result import FitResult, Invocation
 from fairaa_dask.fit.segments import counter_of, segments_of, with_tally
 from fairaa_dask.fit.segments.counting import SegmentCounter
@@ -65,14 +69,12 @@ def save_result(
         if keep_sensitive and not rows.sensitive:
             raise InputError("`keep_sensitive` was asked for, but this model holds no attribute.")
         write_result(group, result)
-        counter = (
-            counter_of(result) if isinstance(result.rows, Mixtures) and result.training else None
-        )
-        tally = _write_rows(
-            group, rows, progress, counter, keep_sensitive=keep_sensitive, fair=result.spec.fair
-        )
-        if tally is not None:
-            result = replace(result, segments=with_tally(result, tally))
+        counts = isinstance(result.rows, Mixtures) and result.training
+        picks = [counter_of(result).by_block(rows)] if counts else []
+        for tallies in _write_rows(
+            group, rows, progress, picks, keep_sensitive=keep_sensitive, fair=result.spec.fair
+        ):
+            result = replace(result, segments=with_tally(result, tallies.sum(axis=0)))
             _write_segments(group, result.segments)
     if not rows.arrays:
         message = f"This model holds no S, so {path} has none. Get S from transform."
@@ -96,14 +98,15 @@ def save_mixtures(
     progress = Progress(result.reading.verbose)
     mixtures = mixtures_of(result, data, progress)
     with publishing(out, MIXTURES, overwrite=overwrite) as group, mixtures.streaming():
-        rows = mixtures.rows(sensitive=True)
+        share = checked_share(result, mixtures)
+        rows = mixtures.rows(sensitive=True, checked_share=share)
         record = Record({FAIR: result.spec.fair})
         _add_archetypes(record, result)
         write_record(group, record)
         counter = SegmentCounter()
-        tally = _write_rows(group, rows, progress, counter, fair=result.spec.fair)
-        assert tally is not None
-        _write_segments(group, segments := counter.segments(tally))
+        picks = [counter.by_block(rows), *([errors_to_pick(rows, share)] if share else [])]
+        tally, *errors = _write_rows(group, rows, progress, picks, fair=result.spec.fair)
+        _write_segments(group, segments := counter.segments(tally.sum(axis=0)))
         given = (data.provenance.conversion or {}).get("rows_read", data.X.shape[0])
         kept = int(segments.rows.sum())
         empty = len(rows.arrays[COEFFICIENTS]) - kept
@@ -112,6 +115,8 @@ def save_mixtures(
         # This was the only read, so no later one can notice chunks that vanished during it.
         for array in data.arrays:
             array.check_intact()
+    if errors and (limit := ErrorLimit.of(result)):
+        limit.check(errors[0])
     return counts, segments
 
 
@@ -127,7 +132,8 @@ def for_pickling(result: FitResult) -> FitResult:
         rows = rows.without_sensitive()
     elif not all(isinstance(x, ZarrArray) and not x.on_driver for x in rows.reader.data.arrays):
         rows = NoRows()
-    return replace(result, rows=rows, summary=summary_of(result), segments=segments, training=None)
+    result = replace(result, summary=summary_of(result), reference=reference_of(result))
+    return replace(result, rows=rows, segments=segments, training=None)
 
 
 def write_result(group: zarr.Group, result: FitResult) -> None:
@@ -141,6 +147,8 @@ def write_result(group: zarr.Group, result: FitResult) -> None:
         audit=result.audit and result.audit.to_json(),
         profile=summary_of(result),
     )
+    if reference := reference_of(result):
+        reference.add_to(record)
     if result.intervals:
         result.intervals.add_to(record)
     _add_archetypes(record, result)
@@ -164,6 +172,7 @@ def read_result(group: zarr.Group) -> FitResult:
         names=read_names(record),
         remark=record.attrs["notes"].get("remark"),
         intervals=Intervals.read(record),
+        reference=Reference.read(record),
         audit=record.note("audit", Audit),
         summary=record.note("profile", Summary),
         segments=Segments.read(record.attrs),
@@ -193,24 +202,24 @@ def _write_rows(
     group: zarr.Group,
     rows: RowArrays,
     progress: Progress,
-    counter: SegmentCounter | None,
+    picks: list[tuple[da.Array, np.ndarray]],
     *,
     fair: bool,
     keep_sensitive: bool = False,
-) -> np.ndarray | None:
-    """Write S and its companions block by block, and return the `counter`'s tally of them.
+) -> list[np.ndarray]:
+    """Write S and its companions block by block, and return the `picks` of the same read.
 
     For a fair model, or with `keep_sensitive`, also record whether their order tells a group.
     """
     written = _renamed(rows if keep_sensitive else rows.without_sensitive(), group)
     tested = tested_arrays(rows) if fair or keep_sensitive else {}
-    picks = [*tested.values(), *([counter.by_block(rows)] if counter else [])]
+    picks = [*tested.values(), *picks]
     with progress.read("write", "writing S") as advance:
         picked = store(create_rows(group, written), advance, on_driver=rows.on_driver, picks=picks)
     if tested:
         test = OrderTest.of(rows, dict(zip(tested, picked, strict=False)))
         group[COEFFICIENTS].update_attributes(test.as_attrs())
-    return picked[-1].sum(axis=0) if counter else None
+    return picked[len(tested) :]
 
 
 def _renamed(rows: RowArrays, group: zarr.Group) -> RowArrays:

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.evaluation.drift.findings import Drift
 from fairaa_dask.evaluation.table import Sweep, with_both_dimensions
 from fairaa_dask.fit.descriptions.members import leading_members
 from fairaa_dask.fit.disclosures import disclosures, order_test_of
@@ -15,6 +16,7 @@ from fairaa_dask.interpretation.associations import checked
 from fairaa_dask.plot.view import View
 from fairaa_dask.report import findings, pictures, reproduction
 from fairaa_dask.report.displays import render
+from fairaa_dask.report.drift import drift_page
 from fairaa_dask.report.values import is_tabular, segment_rows, size_rows, value_table
 from fairaa_dask.report.verdict import rulings
 from fairaa_dask.report.writing import check_report, write_html
@@ -62,9 +64,10 @@ def write_report(
 
     Parameters
     ----------
-    result : estimator or Sweep
+    result : estimator, Sweep or Drift
         A fitted or loaded model, or a sweep. Of a sweep, the suggested model is shown in full,
-        and the arguments below speak of that model.
+        and the arguments below speak of that model. What `drift` returned gets a page of its own,
+        which takes only a `title`.
     path : str or path-like
         The file or URL to write. An earlier report there is replaced.
     title : str, optional
@@ -112,8 +115,10 @@ def write_page(result: Any, path: Location, choices: Choices, *, overwrite: bool
 
 
 def page(result: Any, choices: Choices | None = None) -> str:
-    """Return the HTML of the report on a model or a sweep."""
+    """Return the HTML of the report on a model, a sweep or drift."""
     choices = choices or Choices()
+    if isinstance(result, Drift):
+        return drift_page(result, choices.title, choices.spell)
     if isinstance(result, Sweep):
         return _sweep_page(result, choices)
     view = _view(result, choices)

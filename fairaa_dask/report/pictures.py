@@ -86,25 +86,25 @@ def of_model(
     if view.summary:
         names = [split.name for split in view.summary.splits[:_MOST_SPLITS]]
     maps = [
-        _picture(f"A map of {name} for each archetype", fields.draw_maps, view, field=name, at={})
+        picture_of(f"A map of {name} for each archetype", fields.draw_maps, view, field=name, at={})
         for name in view.mapped_fields[:_MOST_FIELDS]
     ]
     profiles, associations, projection, audit, convergence = [], [], [], [], []
     if features or is_tabular(view):
         chosen = {"features": features} if features else {}
-        profiles = [_picture("The archetypes' profiles", panels.draw_profiles, view, **chosen)]
+        profiles = [picture_of("The archetypes' profiles", panels.draw_profiles, view, **chosen)]
     if described is not None:
         text = "The variables that go with each archetype"
         associations = [
-            _picture(text, rankings.draw_associations, described, field=field)
+            picture_of(text, rankings.draw_associations, described, field=field)
             for field in fields_of(described)[:_MOST_FIELDS]
         ]
     if view.summary:
-        projection = [_picture("The data in two dimensions", scatter.draw_projection, view)]
+        projection = [picture_of("The data in two dimensions", scatter.draw_projection, view)]
     if (found := view.result.audit) and diagnostics.has_scores(found):
-        audit = [_picture("The audit's scores against chance", diagnostics.draw_audit, found)]
+        audit = [picture_of("The audit's scores against chance", diagnostics.draw_audit, found)]
     if not view.result.outcome.converged:
-        convergence = [_picture("The fit's convergence", diagnostics.draw_convergence, view)]
+        convergence = [picture_of("The fit's convergence", diagnostics.draw_convergence, view)]
     left_out = _why_no_rows(view)
     return ModelPictures(
         archetypes=maps + profiles,
@@ -126,9 +126,9 @@ def curves(sweep: Sweep) -> list[Picture]:
         return []
     if "held_out_error" in figures:
         text = "The error on hidden values by the number of archetypes"
-        found.append(_picture(text, choice.draw_held_out, sweep))
+        found.append(picture_of(text, choice.draw_held_out, sweep))
     text = "Unexplained variance by the number of archetypes"
-    return [*found, _picture(text, diagnostics.draw_elbow, figures)]
+    return [*found, picture_of(text, diagnostics.draw_elbow, figures)]
 
 
 def tradeoffs(sweep: xr.Dataset) -> list[Picture]:
@@ -137,7 +137,7 @@ def tradeoffs(sweep: xr.Dataset) -> list[Picture]:
         return []
     names = sweep["attribute"].values.tolist() if "attribute" in sweep else [None]
     return [
-        _picture(
+        picture_of(
             "Explained variance against leakage", diagnostics.draw_tradeoff, sweep, attribute=name
         )
         for name in names[:_MOST_SPLITS]
@@ -170,21 +170,22 @@ def _rows(view: View) -> list[Picture]:
         (view.has_mixture_maps, "A map of each archetype's share", sample_maps.draw_mixture_maps),
         (view.has_series, "Each archetype's share as a series", timelines.draw_series),
     ]
-    return [_picture(text, plot, view) for applies, text, plot in drawn if applies]
+    return [picture_of(text, plot, view) for applies, text, plot in drawn if applies]
 
 
 def _mixtures(view: View, name: str | None) -> list[Picture]:
     by, bars = f", by {name}" if name else "", []
     if name in view.attributes_with_means:
-        bars = [_picture(f"The mean mixture{by}", stacked.draw_composition, view, by=name)]
+        bars = [picture_of(f"The mean mixture{by}", stacked.draw_composition, view, by=name)]
     return [
         *bars,
-        _picture(f"The mixtures on the simplex{by}", scatter.draw_simplex, view, attribute=name),
-        _picture(f"Each archetype's share{by}", panels.draw_distributions, view, attribute=name),
+        picture_of(f"The mixtures on the simplex{by}", scatter.draw_simplex, view, attribute=name),
+        picture_of(f"Each archetype's share{by}", panels.draw_distributions, view, attribute=name),
     ]
 
 
-def _picture(description: str, plot: Callable[..., Any], subject: Any, **options: Any) -> Picture:
+def picture_of(description: str, plot: Callable[..., Any], subject: Any, **options: Any) -> Picture:
+    """Draw a plot of `subject` for a wide page and for a phone."""
     draw = partial(plot, subject, **options)
     return Picture(description, _image(draw, style.WIDTH), _image(draw, _PHONE_WIDTH))
 

@@ -43,7 +43,7 @@ def personas(people):
 @pytest.fixture
 def report(tmp_path, monkeypatch):
     """Write a report and return it. Of its pictures, only those that `draw` names are drawn."""
-    picture = pictures._picture
+    picture = pictures.picture_of
     monkeypatch.setattr(pictures, "_image", IMAGE)
 
     def write(result, draw="^$", **choices):
@@ -51,7 +51,7 @@ def report(tmp_path, monkeypatch):
             blank = pictures.Picture(text, "data:,", "data:,")
             return picture(text, *arguments, **options) if re.search(draw, text) else blank
 
-        monkeypatch.setattr(pictures, "_picture", some)
+        monkeypatch.setattr(pictures, "picture_of", some)
         write_report(result, tmp_path / "report.html", **choices)
         return (tmp_path / "report.html").read_text("utf-8")
 
