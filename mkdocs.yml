@@ -29,6 +29,7 @@ nav:
       - interpreting.md
       - report.md
       - export.md
+      - drift.md
   - At scale:
       - clusters.md
       - Deployment:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fairaa_dask.evaluation.drift.comparison import Comparison, against, edge_text
+from fairaa_dask.evaluation.drift.comparison import Comparison, Contrast, against, edge_text
 from fairaa_dask.evaluation.drift.findings import Compared, DriftCheck, Topic
 from fairaa_dask.evaluation.drift.testing import LEVEL, SampleSizes, changed_means, changed_shares
 from fairaa_dask.fit.descriptions.numbers import decimals_for, decimals_of, pair_texts
@@ -19,7 +19,7 @@ LISTED = 256
 _OTHER_UNIT = 1.5
 """Values that are so many times as large or as small, and otherwise alike, suggest another unit."""
 _ALIKE = 0.2
-"""They are alike if the factors of their mean and of their deviation differ by no more."""
+"""They are alike if their means, in their own standard deviations, differ by no more."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,10 +107,7 @@ class ColumnChecks(Comparison):
     def _values(self, j: int, level: float) -> DriftCheck:
         """Compare one numeric feature."""
         name, logged = self.result.feature_name(j), j in self.result.log
-        fit, edges = self._distributions.get(j, Distribution((), ())), []
-        for edge in fit.edges:
-            edges.append(edge_text(float(f"{_unlogged(edge):.3g}") if logged else edge))
-        binned = self.of_values(fit, self.new.sample.X[:, j], edges, level, 1 - self._fit_gaps[j])
+        binned = self._binned(j, level)
         drifted = bool(self._shifted[j] or (binned and binned.drifted))
 
         before, now = map(_unlogged if logged else float, self._means[:, j])
@@ -122,7 +119,7 @@ class ColumnChecks(Comparison):
         factor = None
         if not logged and self.result.deviations is not None:
             figures.append(Compared("standard deviation", *self._deviations[:, j]))
-            factor = self._unit_factor(j) if drifted else None
+            factor = self._unit_factor(j, level) if drifted else None
         if factor:
             times = f"{float(f'{max(factor, 1 / factor):.2g}'):,.12g}"
             times = f"{times} times" if factor > 1 else f"1/{times} of"
@@ -132,17 +129,30 @@ class ColumnChecks(Comparison):
         shares = binned.shares if binned else ()
         return DriftCheck(Topic.VALUES, name, drifted, f"{sentence}.", tuple(figures), shares)
 
-    def _unit_factor(self, j: int) -> float | None:
-        """Return the factor by which a feature's values have grown, if that is how they changed."""
+    def _unit_factor(self, j: int, level: float) -> float | None:
+        """Return the factor by which a feature's values have grown, if that is how they changed.
+
+        Under a long tail the deviation is too noisy to show that, but the distribution does.
+        """
         means, deviations = self._means[:, j], self._deviations[:, j]
         if not deviations.all():
             return None
-        (before, now), factor = means / deviations, deviations[1] / deviations[0]
-        if abs(now - before) > _ALIKE * max(1, abs(before)):
+        before, now = means / deviations
+        factor = means[1] / means[0] if abs(before) > 0.5 else deviations[1] / deviations[0]
+        if factor <= 0 or 1 / _OTHER_UNIT < factor < _OTHER_UNIT:
             return None
-        if 1 / _OTHER_UNIT < factor < _OTHER_UNIT:
+        if abs(now - before) <= _ALIKE * max(1, abs(before)):
+            return float(factor)
+        undone = self._binned(j, level, factor)
+        return float(factor) if undone and not undone.drifted else None
+
+    def _binned(self, j: int, level: float, unit: float = 1.0) -> Contrast | None:
+        """Compare a feature's values, divided by `unit`, with its distribution if it has one."""
+        if not (fit := self._distributions.get(j)):
             return None
-        return float(means[1] / means[0] if abs(before) > 1 else factor)
+        edges = [float(f"{_unlogged(x):.3g}") if j in self.result.log else x for x in fit.edges]
+        values, texts = self.new.sample.X[:, j] / unit, list(map(edge_text, edges))
+        return self.of_values(fit, values, texts, level, 1 - self._fit_gaps[j])
 
     def _labels(self, column: Categorical, block: slice, level: float) -> DriftCheck:
         """Compare the shares of a categorical column's labels, among the rows that have one."""

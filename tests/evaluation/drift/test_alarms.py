@@ -53,6 +53,7 @@ def test_at_most_one_run_in_twenty_is_a_false_alarm(fit_rows, rows, batches):
         for seed in range(20)
         for batch in range(batches)
     ]
+    print(f"{sum(alarms)} of {len(alarms)} runs raised an alarm.")
     assert np.mean(alarms) <= 0.05
 
 
