@@ -118,8 +118,7 @@ def _open_tables(request: FileRequest) -> Iterator[Data]:
         yield open_data(store, sensitive=conversion.sensitive, exact=True)
 
 
-@contextmanager
-def _open_npy(request: FileRequest) -> Iterator[Data]:
+def _npy_data(request: FileRequest) -> Data:
     """Open an (n, d) .npy file. Attributes and weights are the paths of (n,) .npy files."""
     layout, weights = request.layout, request.weights
     if layout.variables or layout.sample_dims or layout.feature_weights:
@@ -137,23 +136,21 @@ def _open_npy(request: FileRequest) -> Iterator[Data]:
     if len(attributes) < len(request.sensitive):
         raise InputError("Two attributes have the same file name. Rename one of them.")
     X = NpyArray(request.paths[0])
-    yield as_data(X, attributes or None, NpyArray(weights)[...] if weights else None)
+    return as_data(X, attributes or None, NpyArray(weights)[...] if weights else None)
 
 
-@contextmanager
-def _open_annotated(request: FileRequest) -> Iterator[Data]:
+def _annotated_data(request: FileRequest) -> Data:
+    """Open a matrix of AnnData, of a 10x folder or of a PLINK file."""
     path, layout = request.paths[0], request.layout
     if layout.variables[1:]:
         raise InputError(f"Name one matrix of {path} with `use_rep`, not several.")
     key = next(iter(layout.variables), layout.use_rep)
     is_zarr = not (is_h5ad(path) or is_matrix_market(path) or is_plink(path))
     if is_zarr and _names_zarr_arrays(key, request) and layout.n_components is None:
-        yield _zarr_data(replace(request, layout=replace(layout, variables=[key] if key else [])))
-        return
+        return _zarr_data(replace(request, layout=replace(layout, variables=[key] if key else [])))
     with opened_annotated(path, request.work_dir) as source:
         sensitive, layout = list(request.sensitive) or None, replace(layout, use_rep=key)
-        data = checked(annotated_data(source, sensitive, request.weights, layout))
-    yield data
+        return checked(annotated_data(source, sensitive, request.weights, layout))
 
 
 def _names_zarr_arrays(key: str | None, request: FileRequest) -> bool:
@@ -189,8 +186,8 @@ def _array_name(attrs: Mapping[str, Any], request: FileRequest) -> str | None:
 
 
 FORMATS = (
-    FileFormat(is_npy, _open_npy),
-    FileFormat(is_annotated_input, _open_annotated),
+    FileFormat(is_npy, lambda request: nullcontext(_npy_data(request))),
+    FileFormat(is_annotated_input, lambda request: nullcontext(_annotated_data(request))),
     FileFormat(is_table, _open_tables, several=True, tabular=True),
     FileFormat(
         is_netcdf, lambda x: open_netcdf(x.paths, x.sensitive, x.weights, x.layout), several=True

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.times import holds_times, time_labels
 
 
@@ -23,6 +24,10 @@ class Field:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.dims, self.shape, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +73,27 @@ class Grid:
         """Return `maps` as a Dataset or as a DataArray, whichever the fitted data were."""
         return maps if self.from_dataset else maps[self.fields[0].name]
 
+    def check_same(self, new: "Grid") -> None:
+        """Raise unless new data have this grid's shapes, units and coordinates."""
+        for ours, theirs in zip(self.fields, new.fields, strict=True):
+            if (ours.dims, ours.shape) != (theirs.dims, theirs.shape):
+                raise InputError(
+                    f"The sizes of {theirs.name!r} are {theirs.sizes}, but the model's are "
+                    f"{ours.sizes}."
+                )
+            units = ours.attrs.get("units"), theirs.attrs.get("units")
+            if all(units) and units[0] != units[1]:
+                raise InputError(
+                    f"{theirs.name!r} is in {units[1]!r}, but the model was fitted in "
+                    f"{units[0]!r}. Convert it, or correct its units attribute."
+                )
+        for name, coord in self.coords.items():
+            if name in new.coords and not _same(coord, new.coords[name]):
+                raise InputError(
+                    f"The coordinate {name!r} differs from the model's in its values or their "
+                    "order. Put the data on the model's grid first."
+                )
+
     def label(self, column: int) -> str:
         """Name a column for a person, such as `sst[lat=10, lon=20]`."""
         for field in self.fields:
@@ -83,6 +109,14 @@ class Grid:
         if dim in self.coords and holds_times(times := self.coords[dim].values):
             return time_labels(times[[index]], times)[0]
         return f"{value:g}" if isinstance(value, np.floating) else str(value)
+
+
+def _same(ours: xr.Variable, theirs: xr.Variable) -> bool:
+    """Tell whether two coordinates are equal, up to the rounding of single precision."""
+    a, b = (each.values for each in xr.broadcast(xr.DataArray(ours), xr.DataArray(theirs)))
+    if "f" in (a.dtype.kind, b.dtype.kind) and {a.dtype.kind, b.dtype.kind} <= set("iuf"):
+        return np.allclose(a, b, rtol=2e-7, atol=1e-12, equal_nan=True)
+    return np.array_equal(a, b) or np.array_equal(a.astype(str), b.astype(str))
 
 
 @dataclass(frozen=True)

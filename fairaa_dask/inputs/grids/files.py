@@ -12,7 +12,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.data import Data, Provenance
 from fairaa_dask.inputs.feature_weights import COSLAT, latitudes
-from fairaa_dask.inputs.grids.labelled import Layout, candidates, labelled_data
+from fairaa_dask.inputs.grids.labelled import Layout, Samples, candidates, labelled_data
 from fairaa_dask.inputs.grids.netcdf import lazy_netcdf
 from fairaa_dask.inputs.labels import kept_attrs, with_times
 from fairaa_dask.inputs.matrices import checked
@@ -52,7 +52,8 @@ def open_zarr_grid(
     arrays = {name: array for name, array in arrays_in(node, location).items() if array.ndim}
     outline = _outline(node, arrays)
     layout, beside = _chosen(outline, layout, _beside(sensitive, weights, layout), location)
-    _check_present([x for x in (*sensitive, weights) if x and "." not in x], outline, location)
+    for name in (x for x in (*sensitive, weights) if x and "." not in x):
+        Samples.names(outline, name)  # its error lists all arrays, and not only those that are used
     used = outline[[*layout.variables, *(name for name in beside if name in outline.data_vars)]]
     stored = {
         name: ZarrArray(arrays[name], coordinate=name not in (*layout.variables, *beside))
@@ -89,9 +90,8 @@ def _joined(datasets: Sequence[xr.Dataset], layout: Layout, beside: Sequence[str
 
 def _masked(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
     """Mask one file by its own packing and limits, since a join keeps only the first file's."""
-    found = {x: dataset.variables[x] for x in names if x in dataset.variables}
-    unindexed = {x: variable for x, variable in found.items() if x not in dataset.indexes}
-    return dataset.assign({x: masked_variable(v, v.dims, x) for x, v in unindexed.items()})
+    found = {x: v for x, v in dataset.variables.items() if x in names and x not in dataset.indexes}
+    return dataset.assign({x: masked_variable(v, v.dims, x) for x, v in found.items()})
 
 
 def _dims(array: zarr.Array) -> list[str]:
@@ -124,26 +124,20 @@ def _chosen(
     """
     if layout.feature_weights == COSLAT:
         beside = beside + [name for name in latitudes(dataset) if name in dataset.data_vars]
-    names = layout.wanted or ["X"] * ("X" in dataset.data_vars)
-    if not names:
-        found = candidates(dataset, layout.sample_dims or (), beside)
-        names = [str(x) for x in found if dataset[x].ndim > len(layout.sample_dims or [0])]
-        if unknown := [dim for dim in layout.sample_dims or () if dim not in dataset.dims]:
-            listed = ", ".join(map(str, dataset.dims))
-            raise InputError(f"{where} has no dimension {unknown[0]!r}. It has: {listed}.")
-        if len(names) != 1:
-            listed = ", ".join(sorted(map(str, dataset.data_vars))) or "none"
-            raise InputError(f"Name the data in {where} with `use_rep`. It has: {listed}.")
-    _check_present(names, dataset, where)
+    names, dims = layout.wanted or ["X"] * ("X" in dataset.data_vars), layout.sample_dims or ()
+    found = candidates(dataset, dims, beside, maps_only=True)
+    absent = [name for name in names if name not in dataset.variables]
+    if absent or (not names and len(found) != 1):
+        problem = f"no array {absent[0]!r}" if absent else f"{len(found)} arrays to choose from"
+        held = (f"{x}({', '.join(map(str, v.dims))})" for x, v in dataset.data_vars.items())
+        raise InputError(
+            f"{where} has {problem}. Name the data with `use_rep`, and their samples with "
+            f"`sample_dims`. It has: {', '.join(held) or 'none'}."
+        )
+    names = names or found
     if both := [name for name in names if name in beside]:
         raise InputError(f"{both[0]!r} cannot be both the data and an attribute or weights.")
     return replace(layout, variables=names, one_array=len(names) == 1), beside
-
-
-def _check_present(names: Sequence[str], dataset: xr.Dataset, where: Any) -> None:
-    if absent := [name for name in names if name not in dataset.variables]:
-        listed = ", ".join(sorted(map(str, dataset.variables))) or "none"
-        raise InputError(f"{where} has no array {absent[0]!r}. Its arrays are: {listed}.")
 
 
 def _data(

@@ -10,7 +10,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 import zarr
@@ -97,7 +96,8 @@ def labelled_data(
     names = list(layout.variables or (dataset.data_vars if single else ()))
     if like:
         names = _matched_variables(dataset, names, like)
-        dims = _new_sample_dims(dataset[names[0]], like)
+        dims = tuple(dim for dim in dataset[names[0]].dims if dim not in like.fields[0].dims)
+        dims = like.sample_dims if set(dims) == set(like.sample_dims) else dims  # in their order
         if not dims:  # a single map
             dims, stored = ("sample",), None
             dataset = dataset.assign({name: dataset[name].expand_dims(dims) for name in names})
@@ -127,7 +127,9 @@ def as_labelled(values: Any, dims: Sequence[Any] | None = None) -> xr.DataArray:
     return xr.DataArray(data, dims=dims or (own if all(own) else None))
 
 
-def candidates(dataset: xr.Dataset, dims: Sequence[Any], beside: Collection[str]) -> list[Any]:
+def candidates(
+    dataset: xr.Dataset, dims: Sequence[Any], beside: Collection[str], *, maps_only: bool = False
+) -> list[Any]:
     """List the variables along `dims` that could be the data, and are no coordinate bounds."""
     bounds = {
         {**each.encoding, **each.attrs}.get(key)
@@ -138,6 +140,7 @@ def candidates(dataset: xr.Dataset, dims: Sequence[Any], beside: Collection[str]
         name
         for name, variable in dataset.data_vars.items()
         if name not in beside and name not in bounds and set(dims) <= set(variable.dims)
+        if variable.ndim > (max(1, len(dims)) if maps_only else 0)
     ]
 
 
@@ -286,7 +289,7 @@ def _variables(dataset: xr.Dataset, dims: Sequence[Any], beside: Collection[str]
     """Choose every variable that runs along `dims`, and warn of those that are left out."""
     if not (names := candidates(dataset, dims, beside)):
         raise InputError(f"No variable is left that runs along {', '.join(map(str, dims))}.")
-    if others := [x for x in candidates(dataset, (), beside) if x not in names and dataset[x].ndim]:
+    if others := [x for x in candidates(dataset, (), beside) if x not in names]:
         message = f"Left out {', '.join(map(repr, others))}, which lack a sample dimension."
         warnings.warn(message, DataWarning, stacklevel=2)
     return names
@@ -341,7 +344,7 @@ def _grid(
     sizes = tuple(dataset.sizes[dim] for dim in sample_dims)
     grid = Grid(tuple(fields), coords, tuple(map(str, sample_dims)), from_dataset, sizes)
     if like:
-        _check_same_grid(grid, like)
+        like.check_same(grid)
     return grid
 
 
@@ -359,7 +362,7 @@ def _flattened(
         direct = stored.get(name) if variable.dims == order else None
         parts.append(direct or row_array(masked_variable(variable, order, name).data))
     X = flatten(parts, [dataset.sizes[dim] for dim in grid.sample_dims])
-    sources = [*stored.values(), *(part for part in parts if part not in stored.values())]
+    sources = dict.fromkeys([*stored.values(), *parts])
     return Data(
         X,
         feature_names=grid.feature_names,
@@ -380,41 +383,3 @@ def _matched_variables(dataset: xr.Dataset, given: Sequence[Any], grid: Grid) ->
             f"{', '.join(map(str, names)) or 'none'}."
         )
     return wanted
-
-
-def _new_sample_dims(array: xr.DataArray, grid: Grid) -> tuple[Any, ...]:
-    """Return the dimensions that are not the grid's, in the fit's order if they are the fit's."""
-    dims = tuple(dim for dim in array.dims if dim not in grid.fields[0].dims)
-    return grid.sample_dims if set(dims) == set(grid.sample_dims) else dims
-
-
-def _check_same_grid(new: Grid, fitted: Grid) -> None:
-    """Raise unless both grids have the same shapes, units and coordinates."""
-    for ours, theirs in zip(fitted.fields, new.fields, strict=True):
-        if (ours.dims, ours.shape) != (theirs.dims, theirs.shape):
-            expected, given = (dict(zip(x.dims, x.shape, strict=True)) for x in (ours, theirs))
-            raise InputError(
-                f"The dimensions of {theirs.name!r} are {given}, but the model's are {expected}."
-            )
-        units = ours.attrs.get("units"), theirs.attrs.get("units")
-        if all(units) and units[0] != units[1]:
-            raise InputError(
-                f"{theirs.name!r} is in {units[1]!r}, but the model was fitted in {units[0]!r}. "
-                "Convert it, or correct its units attribute."
-            )
-    for name in fitted.coords:
-        if name in new.coords and not _same(fitted.coords[name], new.coords[name]):
-            raise InputError(
-                f"The coordinate {name!r} differs from the model's in its values or their order. "
-                "Put the data on the model's grid first."
-            )
-
-
-def _same(ours: xr.Variable, theirs: xr.Variable) -> bool:
-    """Tell whether two coordinates are equal, up to the rounding of single precision."""
-    if set(ours.dims) != set(theirs.dims):
-        return False
-    a, b = ours.values, theirs.transpose(*ours.dims).values
-    if "f" in (a.dtype.kind, b.dtype.kind) and {a.dtype.kind, b.dtype.kind} <= set("iuf"):
-        return np.allclose(a, b, rtol=2e-7, atol=1e-12, equal_nan=True)
-    return np.array_equal(a, b) or np.array_equal(a.astype(str), b.astype(str))

@@ -104,12 +104,12 @@ def _group_of_data(groups: Groups, layout: Layout, file: Location) -> PurePosixP
             listed = ", ".join(map(str, groups))
             raise InputError(f"{file} has no group {str(path)!r}. Its groups are: {listed}.")
         return path
-    names, dims = layout.wanted, layout.sample_dims or ()
+    dims = layout.sample_dims or ()
     found = [
         path / name
         for path, group in groups.items()
-        for name in names[:1] or candidates(group, dims, ())
-        if name in group.variables and (names or group[name].ndim > max(1, len(dims)))
+        for name in layout.wanted[:1] or candidates(group, dims, (), maps_only=True)
+        if name in group.variables
     ]
     paths = {each.parent for each in found} or {_ROOT}
     # A model remembers the name of its variable, and not the group.
