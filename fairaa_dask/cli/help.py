@@ -7,12 +7,13 @@ import click
 
 _SECTIONS = {
     "Hiding the attribute": "--sensitive --sensitive-kind --sensitive-from-file --bands --max-leak "
-    "--blind --equalize --fairness --lam --no-audit",
+    "--blind --equalize --fairness --lam --plain --no-audit",
     "Columns and their values": "--columns --exclude --id --weights --categorical --ordinal "
     "--as-is --na --missing --unseen --scale --standardize --log",
     "Reading table files": "--sheet --names --skip-rows --sep --decimal --encoding",
     "Reading arrays, grids and AnnData": "--var --sample-dim --feature-weights",
-    "Other kinds of archetypes": "--trim --archetypoids --enclose --archetypes --kernel "
+    "Other kinds of archetypes": "--trim --archetypoids --accommodate --enclose --archetypes "
+    "--kernel "
     "--gamma --landmarks",
     "The solver": "--seed --solver --init --n-init --max-iter --tol",
     "What is written and printed": "--archetype-names --bootstrap --keep-sensitive --keep-errors "

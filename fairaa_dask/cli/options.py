@@ -196,6 +196,18 @@ def model_options(command: Command) -> Command:
         name_list("--log", "Features to fit as the signed log(1 + |x|), such as amounts of money."),
         click.option("--archetypoids", is_flag=True, help="Make every archetype one real row."),
         click.option(
+            "--accommodate",
+            metavar="SHARE",
+            type=float,
+            help="Fit this share of each group, such as 0.95, the nearest by Mahalanobis distance, "
+            "and say whom the archetypes cover as mannequins.",
+        ),
+        click.option(
+            "--plain",
+            is_flag=True,
+            help="Hide nothing: only give figures by the attribute's groups.",
+        ),
+        click.option(
             "--enclose",
             is_flag=True,
             help="Find end members, which may lie outside the data if no row is pure.",
@@ -273,8 +285,8 @@ def is_given(value: Any) -> bool:
 
 
 def is_fair(values: Mapping[str, Any]) -> bool:
-    """Tell whether a command's `values` name an attribute."""
-    return bool(values["sensitive"] or values["sensitive_from_file"])
+    """Tell whether a command's `values` name an attribute to hide."""
+    return bool(values["sensitive"] or values["sensitive_from_file"]) and not values["plain"]
 
 
 def build_estimator(values: Mapping[str, Any], **own: Any) -> "Archetypes":
@@ -306,7 +318,8 @@ def build_estimator(values: Mapping[str, Any], **own: Any) -> "Archetypes":
     }
     estimator = estimator_class(fair=is_fair(values), kernel=bool(values["kernel"]))()
     if only_fair := [name for name in params if name not in estimator.get_params()]:
-        raise InputError(f"`{only_fair[0]}` needs an attribute; name one with --sensitive.")
+        cure = "leave out --plain" if values["plain"] else "name one with --sensitive"
+        raise InputError(f"`{only_fair[0]}` needs an attribute to hide; {cure}.")
     spec_of(estimator.set_params(**params))  # refuses bad settings before any file is read
     return estimator
 

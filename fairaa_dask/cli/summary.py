@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from fairaa_dask.cli.archetypes import archetype_lines
+from fairaa_dask.cli.archetypes import archetype_lines, coverage_lines
 from fairaa_dask.cli.printing import say, warn
 from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.disclosures import disclosures
@@ -12,6 +12,7 @@ from fairaa_dask.fit.segments import segments_of
 from fairaa_dask.inputs.encoder import skewed_columns
 from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.numerics.kernels import KernelMap
+from fairaa_dask.records.accommodation import Accommodation, RivalRows
 from fairaa_dask.records.audit import Audit, wrapped
 from fairaa_dask.records.hiding import MEASURED, Hiding
 from fairaa_dask.records.leak import Leak
@@ -61,7 +62,7 @@ def show_audit(result: FitResult, *, as_json: bool) -> None:
     _warn_of_leaks(audit)
 
 
-def _stated(record: Leak | Outliers | None) -> dict[str, Any] | None:
+def _stated(record: Leak | Outliers | Accommodation | RivalRows | None) -> dict[str, Any] | None:
     """Return a record's fields and its sentence, for the JSON summary."""
     return asdict(record) | {"sentence": record.sentence()} if record else None
 
@@ -101,6 +102,8 @@ def facts(result: FitResult) -> dict[str, Any]:
         "hiding": _hiding(result.hiding),
         "remark": result.remark,
         "outliers": _stated(result.outliers),
+        "accommodation": _stated(result.accommodation),
+        "rival_rows": _stated(result.rival_rows),
         "audit": result.audit and result.audit.to_json(),
         "conversion": result.provenance.conversion,
         "archetype_names": result.names,
@@ -134,8 +137,9 @@ def lines(result: FitResult) -> list[str]:
     text += ["", *(f"  {name:<20}{value}" for name, value in figures.items()), ""]
     text += [*wrapped(result.remark), ""] if result.remark else []
     text += _skew(result)
-    for stated in (result.leak, result.outliers):
+    for stated in (result.leak, result.outliers, result.rival_rows):
         text += [*wrapped(stated.sentence()), ""] if stated else []
+    text += coverage_lines(result)
     if result.intervals:
         text += [*wrapped(f"The result holds {result.intervals.sentence()}"), ""]
     return text + _audit_of_fit(result.audit) if result.audit else text

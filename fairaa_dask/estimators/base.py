@@ -45,6 +45,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     n_archetypes: int = 3
     _: KW_ONLY
     archetypoids: bool = False
+    accommodate: float | None = None
     enclose: bool = False
     archetypes: Any = None
     standardize: bool = False
@@ -180,7 +181,8 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         Parameters
         ----------
         X : array or frame of shape (n, d), or a grid
-            Rows with the features that `fit` had. A frame may have other columns too.
+            Rows with the features that `fit` had. A frame may have other columns too. A dict or a
+            Series is one row, whose S has the shape (1, K).
         sensitive_features : array, frame, dict or names, optional
             These rows' attributes, which a fair model needs unless it is blind. If `fit` took them
             by name, they are looked for in X under the same names.
@@ -502,6 +504,12 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         """With `archetypoids`, each archetype's position among the rows of X, (K,); else None."""
         result = result_of(self)
         return result.C.indices.astype(np.int64) if result.spec.core.archetypoids else None
+
+    @property
+    def accommodation_(self) -> pd.DataFrame | None:
+        """With `accommodate`, the archetypes' percentiles and whom they cover, by group."""
+        result = result_of(self)
+        return None if result.accommodation is None else result.accommodation.frame(result.names)
 
     @property
     def audit_(self) -> Audit | None:

@@ -97,6 +97,10 @@ class AA(Archetypes):
     archetypes : frame or array of shape (K, d), optional
         Known archetypes, which the fit keeps, so that it finds only the mixtures. A frame's columns
         are matched by name, and its text index or first text column names the archetypes.
+    accommodate : float, optional
+        Fit this share of each group of `sensitive_features`, such as 0.95: the rows nearest to the
+        group's mean by Mahalanobis distance. Then count whom the archetypes cover, in one more
+        read. With 1, no row is set aside.
     standardize : bool, default False
         Fit on columns of unit variance. Archetypes still come back in the data's own units.
     scale : {"auto", "none"}, optional
@@ -185,6 +189,9 @@ class AA(Archetypes):
         The rows that make each archetype, C. A model with `enclose` or `archetypes` has none.
     archetypoid_rows_ : array of shape (K,), or None
         With `archetypoids`, the position in X of the row that each archetype is.
+    accommodation_ : DataFrame or None
+        With `accommodate`, for each group and measure, the share of the group that lies within
+        the archetypes' range, and each archetype's percentile. "all measures" has the joint share.
     squared_errors_ : array of shape (n,), or None
         With `keep_errors`, each training row's squared error.
     rss_ : float

@@ -14,6 +14,7 @@ from fairaa_dask.fit.mixing.stage import mix
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.options import Spec
 from fairaa_dask.fit.placement import placement_of
+from fairaa_dask.fit.placement.coverage import with_coverage
 from fairaa_dask.fit.result import FitResult, Invocation, Training
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.compiled import one_blas_thread
@@ -75,7 +76,8 @@ def fit_together(
             for spec, rows, problem, each in zip(specs, lazy, problems, fits, strict=True)
         ]
         try:
-            yield placement.reported(results, fits, prepared, reader)
+            results = placement.reported(results, fits, prepared, reader)
+            yield with_coverage(results, prepared, reader)
         finally:
             for rows in lazy:
                 rows.staged = None

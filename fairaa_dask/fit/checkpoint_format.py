@@ -28,6 +28,7 @@ from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.model import OutlierRule, Predictor, Sums
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.passes.ellipsoids import Ellipsoid, Ellipsoids
 from fairaa_dask.passes.farthest import FarCandidates
 from fairaa_dask.passes.gradient_steps import Products
 from fairaa_dask.passes.reader import BlockChecksums, RowFilter
@@ -183,6 +184,7 @@ STORED = {
         group_sizes="mixer_group_sizes",
         draws="mixer_draws",
         outlier_rule="outliers_rule",
+        ellipsoids="outliers_ellipsoids",
         outlier_counts="outliers_counts",
         wild_entries="outliers_wild_entries",
     ),
@@ -195,6 +197,8 @@ STORED = {
     "Grouping": _stored(Grouping, "levels cuts"),
     "RowDraws": _stored(RowDraws, "secret index by_values batch verbatim_keys placeholders"),
     "OutlierRule": _stored(OutlierRule, "A ridge cutoff", space="feature_map"),
+    "Ellipsoids": _stored(Ellipsoids, "measures attributes by_group"),
+    "Ellipsoid": _stored(Ellipsoid, "group centre whitening cutoff"),
     "Predictor": _stored(Predictor, "inputs levels coefficients intercept"),
     "LinearSpace": _stored(LinearMap, "centre factor ignores_gaps"),
     "KernelSpace": _stored(KernelMap, "centre inputs standardized kernel landmarks basis"),
@@ -262,6 +266,7 @@ def _shared_settings(spec: Spec) -> dict[str, Any]:
         "missing": encoder.missing,
         "trim": core.trim,
         "whether trim is 'auto'": core.wild_rows,
+        "accommodate": core.accommodate,
         "sensitive_kind": encoder.sensitive_kind,
         "bands": encoder.bands,
         "blind": core.blind,

@@ -105,7 +105,7 @@ class Mixtures:
             outputs[ERROR] = (), np.dtype(np.float64)
         if checked_share:
             outputs[_SOME_ERRORS] = (), np.dtype(np.float64)
-        if self.model.outliers:
+        if isinstance(reader.row_filter, TrimmingFilter):
             outputs[OUTLIER] = (), np.dtype(bool)
         if sum(reader.map_sizes) < data.X.shape[0]:
             outputs["sample"] = (), np.dtype(np.int64)

@@ -18,6 +18,7 @@ from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.mixers import MIXERS
 from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.numerics.model import Model
+from fairaa_dask.records.accommodation import Accommodation, RivalRows
 from fairaa_dask.records.grid import feature_names, flat_archetypes, read_grid
 from fairaa_dask.records.hiding import Hiding
 from fairaa_dask.records.leak import Leak
@@ -185,7 +186,10 @@ class FittedCore(FittedStage):
     """Of shape (K, n), over all the rows of the source."""
     loss: np.ndarray
     outliers: Outliers | None = None
-    """The rows that `trim` set aside, if it did."""
+    """The rows that were set aside, if any were."""
+    accommodation: Accommodation | None = None
+    rival_rows: RivalRows | None = None
+    """For archetypoids, how well other rows would have served."""
 
     @property
     def fair(self) -> bool:
@@ -213,7 +217,9 @@ class FittedCore(FittedStage):
         record.add("member_row", "member_index", members.col.astype(np.int64))
         record.add("member_weight", "member_index", members.data)
         record.add("loss", "iteration", self.loss)
-        record.add_notes(outliers=self.outliers)
+        record.add_notes(
+            outliers=self.outliers, accommodation=self.accommodation, rival_rows=self.rival_rows
+        )
         add_model(record, self.model, MIXERS)
 
     @staticmethod
@@ -226,6 +232,8 @@ class FittedCore(FittedStage):
             "C": csr_array(members, shape),
             "loss": record["loss"],
             "outliers": record.note("outliers", Outliers),
+            "accommodation": record.note("accommodation", Accommodation),
+            "rival_rows": record.note("rival_rows", RivalRows),
         }
 
     def describe_core(self) -> dict[str, str]:
@@ -290,6 +298,8 @@ class FittedMixer(FittedStage):
     def describe_mixer(self) -> str:
         """Say in a sentence which attributes the fit was fair to, and how strongly."""
         core, names = self.spec.core, " and ".join(repr(each.name) for each in self.attributes)
+        if not core.fair and self.attributes:
+            return f"This is plain archetypal analysis, which hides nothing. Figures go by {names}."
         if not core.fair:
             return "No `sensitive_features` was given, so this is plain archetypal analysis."
         if self.hiding:

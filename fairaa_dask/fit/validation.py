@@ -46,7 +46,7 @@ def check_before_reading(specs: Sequence[Spec], data: Data) -> None:
             f"{specs[0].estimator} needs a sensitive attribute: pass `sensitive_features`. "
             "For plain archetypal analysis, use AA or KernelAA."
         )
-    if specs[0].core.trim:
+    if specs[0].core.sets_share_aside:
         check_outlier_name(data)
     for spec in specs:
         _check_shapes(data, spec.core)
@@ -56,7 +56,7 @@ def check_before_reading(specs: Sequence[Spec], data: Data) -> None:
 def check_outlier_name(data: Data) -> None:
     """Refuse a row identity with the name of the array that marks outliers."""
     if OUTLIER in data.identities:
-        raise InputError(f"`trim` marks rows in {OUTLIER!r}, so rename the index of that name.")
+        raise InputError(f"Outliers are marked in {OUTLIER!r}, so rename the index of that name.")
 
 
 def _check_shapes(data: Data, core: CoreOptions) -> None:

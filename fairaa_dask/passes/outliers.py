@@ -7,6 +7,7 @@ import numpy as np
 
 from fairaa_dask.numerics.model import Fairness, Model, OutlierRule
 from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.passes.ellipsoids import Ellipsoids
 from fairaa_dask.passes.reader import RowFilter
 from fairaa_dask.passes.s_update import SUpdate
 
@@ -31,10 +32,12 @@ class TrimmingFilter(RowFilter):
     """Applies another filter, and then takes the weight from the outliers among what is left."""
 
     first: RowFilter
-    rule: OutlierRule
+    rule: OutlierRule | Ellipsoids
 
     @classmethod
-    def around(cls, row_filter: RowFilter, rule: OutlierRule | None) -> RowFilter | Self:
+    def around(
+        cls, row_filter: RowFilter, rule: OutlierRule | Ellipsoids | None
+    ) -> RowFilter | Self:
         """`row_filter`, followed by the rule if there is one."""
         if rule is None or isinstance(row_filter, cls):
             return row_filter
@@ -44,7 +47,10 @@ class TrimmingFilter(RowFilter):
     def __call__(self, rows: Rows) -> Rows:
         if not len(rows := self.first(rows)) or np.isnan(rows.z).any():
             return rows
-        trimmed = rows.w * (squared_errors(self.rule, rows) > self.rule.cutoff)
+        if isinstance(rule := self.rule, Ellipsoids):
+            trimmed = rows.w * rule.outside(rows)
+        else:
+            trimmed = rows.w * (squared_errors(rule, rows) > rule.cutoff)
         return replace(rows, w=rows.w - trimmed, trimmed=trimmed)
 
 

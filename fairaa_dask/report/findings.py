@@ -191,5 +191,6 @@ def of_model(view: View) -> dict[str, Any]:
         "leak": view.result.leak,
         "hiding": view.result.hiding,
         "outliers": view.result.outliers,
+        "accommodation": view.result.accommodation,
         "audit": view.result.audit,
     }

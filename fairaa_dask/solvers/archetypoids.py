@@ -7,6 +7,7 @@ then judges a set of rows on all the data, and brings the rows that could replac
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.numerics.c_update import entry_scores
@@ -34,6 +35,8 @@ _CANDIDATES = 32
 """The most rows that a read brings for each score. A search would try hardly any more."""
 _PROXIMAL_WEIGHT = 0.1
 """Favours nearer rows once a pass has rejected a set. A second rejection ends the swaps."""
+_SAME = 1e-9
+"""Rows that differ by less than this share of their values are equal but for rounding."""
 
 describe = few_pass.describe
 
@@ -67,20 +70,46 @@ def solve(problem: Problem, state: State) -> Steps[Solution]:
 
 def plain_on_sample(problem: Problem, sample: Sample, others: np.ndarray) -> Model:
     """Plain archetypoids among the sample's rows and the rows `others`, (K, d), with no read."""
-    (n, d), K = sample.X.shape, len(others)
+    n, K = len(sample.X), len(others)
     ordinary, ridge = best_start(problem, sample)
     eligible = np.append(_eligible(problem, sample), n + np.arange(K))
-    sample = replace(
-        sample,
-        X=np.vstack([sample.X, others]),
-        z=np.zeros((n + K, 0)),
-        w=np.append(sample.w, np.zeros(K)),
-        gaps=None if sample.gaps is None else np.vstack([sample.gaps, np.zeros((K, d), bool)]),
-    )
+    sample = _with_weightless(sample, others)
     search = SwapSearch(problem, sample.in_own_span(), eligible, ridge)
     found = search.from_archetypes(np.pad(ordinary.C, [(0, 0), (0, K)]), ordinary.U)
     return Model(
         problem.base.feature_map, problem.fairness, sample.X[found.positions], found.U, ridge
+    )
+
+
+def cost_of_rival_rows(problem: Problem, solution: Solution) -> float | None:
+    """The share of the variance that is lost if the sample's other rows replace all K chosen ones.
+
+    It takes no read. It is None if there are not that many other rows.
+    """
+    sample, point = (
+        Sample.of(problem.base, problem.base.rows.none(), problem.fairness),
+        solution.point,
+    )
+    eligible = _eligible(problem, sample)
+    eligible = eligible[
+        cdist(sample.X, point.A).min(axis=1)[eligible] > _SAME * np.abs(point.A).max()
+    ]
+    if len(eligible) < problem.K or not sample.tss:
+        return None
+    chosen = len(sample.X) + np.arange(problem.K)
+    searched = _with_weightless(sample, point.A).in_own_span()
+    search = SwapSearch(problem, searched, eligible, solution.ridge)
+    return search.cost_of_replacing(chosen, point.U) / sample.tss
+
+
+def _with_weightless(sample: Sample, X: np.ndarray) -> Sample:
+    """The sample followed by the rows X, (rows, d), which may be chosen but count for nothing."""
+    return replace(
+        sample,
+        X=np.vstack([sample.X, X]),
+        z=np.vstack([sample.z, sample.z[[0] * len(X)]]),
+        w=np.append(sample.w, np.zeros(len(X))),
+        gaps=None if sample.gaps is None else np.vstack([sample.gaps, np.zeros(X.shape, bool)]),
     )
 
 
@@ -188,5 +217,5 @@ def _check_enough(problem: Problem, eligible: np.ndarray) -> None:
         raise InputError(
             f"{problem.K} archetypoids need as many different rows, and the data have "
             f"{len(eligible)} that can serve. A row cannot if it lacks a value, has the weight 0 "
-            "or is an outlier under trim. Use fewer archetypes, or leave out columns with gaps."
+            "or is an outlier. Use fewer archetypes, or leave out columns with gaps."
         )

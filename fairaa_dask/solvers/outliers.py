@@ -37,12 +37,12 @@ def outlier_rule(
     """
     sample = replace(sample, z=np.zeros((len(sample), 0)))
     distances = _robust_distances(sample.X)
-    kept = sample[distances <= _upper_end(distances, sample.w, 1 - 2 * trim)]
+    kept = sample[distances <= upper_end(distances, sample.w, 1 - 2 * trim)]
     feature_map, rule = feature_map_of(Moments.of(kept.X, kept.w)), None
     for _ in range(1 + _REFITS):
         rule = _fitted(kept, feature_map, min(K, len(kept)), rule, seed)
         errors = squared_errors(rule, sample)
-        rule = replace(rule, cutoff=max(rule.cutoff, _upper_end(errors, sample.w, 1 - trim)))
+        rule = replace(rule, cutoff=max(rule.cutoff, upper_end(errors, sample.w, 1 - trim)))
         kept = sample[errors <= rule.cutoff]
     assert rule is not None
     return rule
@@ -60,7 +60,7 @@ def _robust_distances(X: np.ndarray) -> np.ndarray:
     return squared_lengths(X, medians, reciprocal(units))
 
 
-def _upper_end(values: np.ndarray, w: np.ndarray, share: float) -> float:
+def upper_end(values: np.ndarray, w: np.ndarray, share: float) -> float:
     """A value with `share` of the weight below it, clear of any row's so that rounding is moot."""
     last = np.quantile(values, share, weights=w, method="inverted_cdf")
     clear = last + 1e-9 * abs(last)

@@ -103,6 +103,12 @@ class SwapSearch:
         """The best set that is found from the rows at `positions`, (K,), with multipliers U."""
         return self._search([self._judged(positions, U, self._sample.X[positions])], _LATER_SHARE)
 
+    def cost_of_replacing(self, positions: np.ndarray, U: np.ndarray) -> float:
+        """How much worse than the rows at `positions`, (K,), the eligible rows near them serve."""
+        A = self._sample.X[positions]
+        start = self._judged(self._lowest(self._sample.lengths - 2 * A @ self._sample.X.T), U, A)
+        return self._search([start], _LATER_SHARE).value - self._judged(positions, U, A).value
+
     def _search(self, starts: list[RowSet], share: float) -> RowSet:
         """Descend from the starts, and then from the best set so far with some rows replaced.
 

@@ -32,7 +32,7 @@ _TABLE_AS_IT_STOOD: Json = {
 """How release 0.1 read a table: it guessed at no ID, code for a gap, unit or spelling."""
 
 _PARAMETERS: Json = {
-    **dict.fromkeys(("scale", "log", "na", "id", "use_rep")),
+    **dict.fromkeys(("scale", "log", "na", "id", "use_rep", "accommodate")),
     "unseen": "error",
     "trim": 0.0,
     "archetypoids": False,
@@ -46,6 +46,7 @@ _FAIR_PARAMETERS: Json = {"equalize": "means", "max_leak": None}
 _CHECKPOINT_SETTINGS: Json = {
     "trim": 0.0,
     "whether trim is 'auto'": False,
+    "accommodate": None,
     "bands": {},
     "equalize": "means",
     "max_leak": None,

@@ -56,12 +56,21 @@ def show_withheld(withholding: "Withholding") -> None:
 @click.option(
     "--what",
     type=click.Choice(
-        ["coefficients", "shuffled", "archetypes", "segments", "intervals", "members"]
+        [
+            "coefficients",
+            "shuffled",
+            "archetypes",
+            "segments",
+            "intervals",
+            "members",
+            "accommodation",
+        ]
     ),
     help="Each row's mixture S; S alone in a random order, with no identity; the archetypes in the "
     "data's units; the size and the typical values of each one's segment; their intervals, after "
-    "fit --bootstrap; or the source rows that make each archetype. The default is S, beside "
-    "which a workbook has the archetypes and the segments.",
+    "fit --bootstrap; the source rows that make each archetype; or whom they cover, after "
+    "fit --accommodate. The default is S, beside which a workbook has the archetypes and the "
+    "segments.",
 )
 @keep_options(*_KEPT)
 @archetype_names_option

@@ -71,6 +71,7 @@ def core_options(params: Params, *, stored: bool) -> CoreOptions:
         kernel=kernel,
         trim=_trimmed_share(trim),
         wild_rows=isinstance(trim, str) and not (kernel and kernel.function == PRECOMPUTED),
+        accommodate=_accommodated_share(params["accommodate"]),
         archetypoids=_flag("archetypoids", params["archetypoids"]),
         enclose=_flag("enclose", params["enclose"]),
         archetypes=_known(params["archetypes"], K),
@@ -167,6 +168,14 @@ def _trimmed_share(trim: Any) -> float:
     if _amount("trim", trim) >= _MAX_TRIM:
         raise InputError(f"`trim` must be a share below {_MAX_TRIM}, such as 0.02, not {trim!r}.")
     return float(trim)
+
+
+def _accommodated_share(share: Any) -> float | None:
+    if share is not None and not 0.5 <= _amount("accommodate", share) <= 1:
+        raise InputError(
+            f"`accommodate` must be a share from 0.5 to 1, such as 0.95, not {share!r}."
+        )
+    return share and float(share)
 
 
 def _bands(bands: Any) -> dict[str, tuple[float, ...]]:

@@ -80,6 +80,8 @@ class CoreOptions:
     trim: float
     wild_rows: bool
     """Whether a row that alone holds most of a column's variance is set aside: trim="auto"."""
+    accommodate: float | None
+    """The share of each group to fit, which is the nearest by Mahalanobis distance."""
     archetypoids: bool
     enclose: bool
     archetypes: KnownArchetypes | None
@@ -105,6 +107,11 @@ class CoreOptions:
     def has_members(self) -> bool:
         """Whether the archetypes are made of rows. Otherwise C is empty."""
         return not (self.enclose or self.archetypes)
+
+    @property
+    def sets_share_aside(self) -> bool:
+        """Whether some rows will be outliers, whatever the data are."""
+        return bool(self.trim) or (self.accommodate or 1.0) < 1
 
     @property
     def precomputed(self) -> bool:

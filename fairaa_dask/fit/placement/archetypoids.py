@@ -11,8 +11,10 @@ from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import FitResult, Fitted
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.encoder import logged
+from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.passes.archetypoids import NumberedRowsScan
 from fairaa_dask.passes.reader import Reader
+from fairaa_dask.records.accommodation import RivalRows
 from fairaa_dask.solvers import Solver, archetypoids
 
 
@@ -31,6 +33,18 @@ class OnRows(Placement):
         return archetypoids
 
     def reported(
+        self, results: list[FitResult], fits: list[Fitted], prepared: Prepared, reader: Reader
+    ) -> list[FitResult]:
+        """Return the results with their rows' own values, and with how well other rows serve."""
+        reported = []
+        for result, each in zip(self._exact(results, fits, prepared, reader), fits, strict=True):
+            assert result.training is not None
+            with one_blas_thread():
+                cost = archetypoids.cost_of_rival_rows(result.training.problem, each.solution)
+            reported.append(replace(result, rival_rows=None if cost is None else RivalRows(cost)))
+        return reported
+
+    def _exact(
         self, results: list[FitResult], fits: list[Fitted], prepared: Prepared, reader: Reader
     ) -> list[FitResult]:
         """Give archetypoids that were fitted under `log` the values that their rows have.

@@ -16,7 +16,6 @@ from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.model import Fairness, Predictor, predicted_design
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.outliers import TrimmingFilter
 from fairaa_dask.passes.reader import BlockChecksums, Reader, RowFilter
 from fairaa_dask.progress import Progress
 from fairaa_dask.solvers.problem import Problem
@@ -137,7 +136,7 @@ class Prepared:
     def reader(self, data: Data, progress: Progress) -> Reader:
         """A reader that goes on from these reads, and checks that `data` have not changed."""
         source = self.source
-        row_filter = TrimmingFilter.around(source.row_filter, self.outliers.rule)
+        row_filter = self.outliers.filtering(source.row_filter)
         return Reader(data, source.attributes, progress, row_filter, source.checksums, source.reads)
 
     def problem(self, spec: Spec) -> Problem:

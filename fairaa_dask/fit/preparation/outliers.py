@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fairaa_dask.errors import DataWarning
+from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit import validation
 from fairaa_dask.fit.options import CoreOptions
 from fairaa_dask.fit.preparation.sampling import Drawn, Sampling
@@ -17,15 +17,27 @@ from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.numerics.model import OutlierRule
 from fairaa_dask.numerics.moments import Moments
 from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.passes.ellipsoids import Ellipsoids
 from fairaa_dask.passes.outliers import OutlierCounts, TrimmingFilter
 from fairaa_dask.passes.reader import Reader, RowFilter
 from fairaa_dask.passes.sums import SumScan
 from fairaa_dask.records.outliers import OutlierCount, Outliers, WildEntry
+from fairaa_dask.solvers.ellipsoids import ellipsoids
 from fairaa_dask.solvers.outliers import outlier_rule
 from fairaa_dask.solvers.wild_rows import wild_rule
 
 _WILD_ROUNDS = 3
 """The most searches for wild rows that may find some. Each of those costs reads."""
+
+
+def measures_of(data: Data, columns: Moments) -> np.ndarray:
+    """Return the features that `accommodate` goes by: those that have values and are no labels."""
+    is_measure = columns.weight > 0
+    for block in data.provenance.one_hot:
+        is_measure[block] = False
+    if not is_measure.any():
+        raise InputError("`accommodate` needs numeric features, and all of these are categories.")
+    return np.flatnonzero(is_measure)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +49,13 @@ class FoundOutliers:
     """As `OutlierCounts` gives them."""
     wild_entries: np.ndarray | None = None
     """As `wild_rule` gives them, if those are the outliers."""
+    ellipsoids: Ellipsoids | None = None
+    """What `accommodate` has in place of `rule`. It chooses among the fitted rows, and no model
+    applies it to new ones, whose groups may not be known."""
+
+    def filtering(self, row_filter: RowFilter) -> RowFilter:
+        """Return `row_filter`, followed by what sets the fitted rows' outliers aside."""
+        return TrimmingFilter.around(row_filter, self.ellipsoids or self.rule)
 
     def record(
         self,
@@ -74,18 +93,25 @@ class OutlierSearch:
     found: FoundOutliers = field(default_factory=FoundOutliers)
     _wild: list[np.ndarray] = field(default_factory=list)
 
-    def trims(self, drawn: Drawn, feature_map_of: Callable[[Moments], LinearMap]) -> bool:
-        """Make the rule for the share `trim`, and tell whether there is one."""
-        if trim := self.options.trim:
-            rule = outlier_rule(
-                drawn.weighted, feature_map_of, self.options.K, trim, self.sampling.seed
-            )
+    def trims(
+        self, drawn: Drawn, data: Data, feature_map_of: Callable[[Moments], LinearMap]
+    ) -> bool:
+        """Make the rule for the share that `trim` or `accommodate` gives, and tell if one does."""
+        options, found = self.options, drawn.statistics
+        if options.trim:
+            seed = self.sampling.seed
+            rule = outlier_rule(drawn.weighted, feature_map_of, options.K, options.trim, seed)
             self.found = FoundOutliers(rule)
-        return bool(trim)
+        elif options.accommodate and options.sets_share_aside:
+            terms = measures_of(data, found.columns), found.attributes.levels, options.accommodate
+            self.found = FoundOutliers(
+                ellipsoids=ellipsoids(found.sample, drawn.probabilities, *terms)
+            )
+        return options.sets_share_aside
 
     def finds_wild_rows(self, drawn: Drawn, far: Rows) -> bool:
         """Add any wild rows among the sample and the `far` rows to the rule, and tell if so."""
-        if not self.options.wild_rows or len(self._wild) == _WILD_ROUNDS:
+        if not self.options.wild_rows or self.found.ellipsoids or len(self._wild) == _WILD_ROUNDS:
             return False
         if more := wild_rule(drawn.statistics, drawn.probabilities, far, self.found.rule):
             self._wild.append(more[1])
@@ -95,7 +121,7 @@ class OutlierSearch:
     def draw_again(self, reader: Reader) -> tuple[Reader, Drawn]:
         """Return the reader that follows the rule, and its sample. That read counts outliers."""
         validation.check_outlier_name(reader.data)
-        reader = replace(reader, row_filter=TrimmingFilter.around(self.row_filter, self.found.rule))
+        reader = replace(reader, row_filter=self.found.filtering(self.row_filter))
         counting = SumScan(OutlierCounts(tuple(each.levels for each in reader.attributes)))
         others = {"outliers": counting, **self.sampling.others}
         drawn = replace(self.sampling, others=others, title="setting outliers aside").draw(reader)

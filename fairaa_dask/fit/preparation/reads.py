@@ -48,7 +48,7 @@ def prepare(reader: Reader, specs: Sequence[Spec], seed: int) -> Prepared:
     survey = _Survey(reader, specs, seed)
     largest = max((spec.core for spec in specs), key=lambda core: core.K)
     outliers = OutlierSearch(largest, survey.reader.row_filter, survey.sampling)
-    if outliers.trims(survey.drawn, survey.feature_map_of):
+    if outliers.trims(survey.drawn, reader.data, survey.feature_map_of):
         survey.adopt(*outliers.draw_again(survey.reader))
     survey.scout()
     while outliers.finds_wild_rows(survey.drawn, survey.far):  # wild rows can hide milder ones
@@ -103,7 +103,7 @@ class _Survey:
         shared = data.provenance.one_hot if encoder.scale else []
         self._scaling = Scaling(encoder.scaled, data.feature_weights, shared)
         self.sampling = Sampling(summary, budget, seed, self._early_scans(reader, budget))
-        first = replace(self.sampling, others={}) if core.trim else self.sampling
+        first = replace(self.sampling, others={}) if core.sets_share_aside else self.sampling
         reader, drawn, self._masked = first_read(reader, first, encoder.missing)
         self.adopt(reader, drawn)
 

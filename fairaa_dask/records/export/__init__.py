@@ -12,6 +12,7 @@ from fairaa_dask.errors import StoreError
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.inputs.labels import with_times
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
+from fairaa_dask.records.accommodation import Accommodation
 from fairaa_dask.records.export.netcdf import archetypes_dataset, mixtures_dataset, write_netcdf
 from fairaa_dask.records.export.shuffling import content_keys, random_keys, shuffled
 from fairaa_dask.records.export.withholding import Withholding
@@ -129,6 +130,12 @@ class StoredResult:
         self._check_fit("intervals")
         return _intervals(self.record, self.names)
 
+    def accommodation(self) -> Iterator[pa.Table]:
+        self._check_fit("accommodation")
+        if (found := self.record.note("accommodation", Accommodation)) is None:
+            raise StoreError("This result has no such table. Fit it with `accommodate=0.95`.")
+        yield frame_table(found.frame(self.names).reset_index())
+
     def members(self) -> Iterator[pa.Table]:
         self._check_fit("members")
         if not len(self.record["member_row"]):
@@ -178,6 +185,7 @@ TABLES: dict[str, Callable[[StoredResult], Iterator[pa.Table]]] = {
     "archetypes": StoredResult.archetypes,
     "segments": StoredResult.segment_table,
     "intervals": StoredResult.intervals,
+    "accommodation": StoredResult.accommodation,
     "members": StoredResult.members,
 }
 """What can be exported, each as blocks of rows."""
