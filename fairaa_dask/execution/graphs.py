@@ -335,12 +335,12 @@ class _Graph(Mapping[Key, Any]):
     """The graph of the array that `build` returns, with its blocks under the name `name`."""
 
     def __init__(self, build: Callable[[], da.Array], name: str) -> None:
-        self._build, self._name = build, name
+        self._build, self._key_name = build, name
 
     @cached_property
     def _tasks(self) -> dict[Key, Any]:
         array = self._build()
-        keys = {(self._name, *key[1:]): key for key in flatten(array.__dask_keys__())}
+        keys = {(self._key_name, *key[1:]): key for key in flatten(array.__dask_keys__())}
         return {**array.__dask_graph__(), **{new: Alias(new, old) for new, old in keys.items()}}
 
     def __getitem__(self, key: Key) -> Any:

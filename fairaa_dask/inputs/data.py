@@ -17,9 +17,9 @@ from scipy.sparse import csr_array, issparse
 from fairaa_dask.errors import InputError, InputTypeError
 from fairaa_dask.inputs.arrays import Piece, RowArray, edges_by_entries
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, encode, may_be_rounded
-from fairaa_dask.inputs.declared_codes import DeclaredCodes
 from fairaa_dask.inputs.encoder import ROUNDING, Encoder, logged
 from fairaa_dask.inputs.encoder.codebook import Codebook
+from fairaa_dask.inputs.encoder.codes import DeclaredCodes
 from fairaa_dask.inputs.grids import CellLabels, Grid
 from fairaa_dask.inputs.row_keys import RowKeys
 from fairaa_dask.numerics.rows import Rows
