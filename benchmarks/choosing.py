@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks import datasets
 from benchmarks.reporting import Check, parser, print_table, progress, report
 from fairaa_dask import sweep
-from fairaa_dask.evaluation.held_out import HiddenCells
+from fairaa_dask.evaluation.held_out import HiddenEntries
 from fairaa_dask.evaluation.table import Sweep, results_of
 
 ROWS, COLUMNS = 1_000, 20
@@ -49,7 +49,7 @@ def planted_check(noise: float, true_ks: Sequence[int], seeds: range, ks: range)
 def held_out_seconds(result: Sweep) -> float:
     """The processor time of measuring all the held-out errors once more."""
     start, cells = time.process_time(), list(results_of(result).values())
-    hidden = HiddenCells.of(cells[0], max(KS))
+    hidden = HiddenEntries.of(cells[0], max(KS))
     assert hidden is not None
     for cell in cells:
         hidden.errors(cell)

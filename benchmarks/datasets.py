@@ -1,6 +1,7 @@
 """The data of the benchmarks: public tables, seeded mixtures and shapes that are hard to fit."""
 
 import os
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -93,6 +94,15 @@ def held_out(data: Dataset) -> tuple[Dataset, Dataset]:
 def _divided(data: Dataset, new: np.ndarray) -> tuple[Dataset, Dataset]:
     first, second = (Dataset(data.X[rows], data.groups[rows], data.k) for rows in (~new, new))
     return first, second
+
+
+def blood_cells() -> Any:
+    """700 blood cells as AnnData."""
+    import anndata
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the file is in an old format
+        return anndata.read_h5ad(Path(os.environ["FAIRAA_DATA"]) / "pbmc" / "pbmc68k_reduced.h5ad")
 
 
 def adult() -> Dataset:

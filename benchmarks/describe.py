@@ -7,9 +7,7 @@ of the fit's order, so they are matched by name. Each archetype has one planted 
 """
 
 import json
-import os
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,8 +16,7 @@ import numpy as np
 import pandas as pd
 import zarr
 
-from benchmarks import reporting
-from benchmarks.datasets import has_real_data
+from benchmarks import datasets, reporting
 from benchmarks.processes import measure
 from benchmarks.reporting import Check
 from benchmarks.single_cell import names
@@ -34,11 +31,9 @@ BAND = GENES // GENES_A_CELL
 
 def blood_cells() -> Check:
     work, target = "blood cells, K = 4", f"each marker among an archetype's first {FIRST}"
-    if not has_real_data():
+    if not datasets.has_real_data():
         return Check(work, target, "FAIRAA_DATA is not set", None)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the file is in an old format
-        cells = anndata.read_h5ad(Path(os.environ["FAIRAA_DATA"]) / "pbmc" / "pbmc68k_reduced.h5ad")
+    cells = datasets.blood_cells()
     model = AA(4, use_rep="X_pca", random_state=0).fit(cells)
     ranks = describe(model, cells, use_rep="raw")["rank"].sel(variable=list(MARKERS)).to_pandas()
     places = (

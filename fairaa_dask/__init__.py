@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fairaa_dask.estimators.models import AA, FairAA, FairKernelAA, KernelAA
     from fairaa_dask.evaluation.audit import audit
     from fairaa_dask.evaluation.drift import drift
+    from fairaa_dask.evaluation.significance import significance
     from fairaa_dask.evaluation.sweep import sweep
     from fairaa_dask.inputs.annotated.matrix_market import read_mtx
     from fairaa_dask.inputs.annotated.plink import read_plink
@@ -36,6 +37,7 @@ __all__ = [
     "nearest",
     "read_mtx",
     "read_plink",
+    "significance",
     "sweep",
 ]
 __version__ = "0.2.0"
@@ -54,6 +56,7 @@ _HOMES = {
     "nearest": "interpretation.nearest",
     "read_mtx": "inputs.annotated.matrix_market",
     "read_plink": "inputs.annotated.plink",
+    "significance": "evaluation.significance",
     "sweep": "evaluation.sweep",
 }
 notebooks.attach(lambda subject: import_module(f"{__name__}.report.displays").display(subject))

@@ -94,7 +94,7 @@ def check_significance(spec: Spec, n_resamples: int = RESAMPLES) -> None:
 
 def obstacle_to_test(spec: Spec) -> str | None:
     """Say why a fit of this kind cannot be tested, if it cannot."""
-    if "Kernel" in spec.estimator:
+    if spec.core.kernel:
         return "A kernel bends any cloud into a shape with corners, so `significance` cannot apply."
     return "`significance` needs at least two archetypes." if spec.core.K < 2 else None
 
@@ -157,8 +157,12 @@ def _centred_rows(
     """Draw rows in the fitted space, (rows, d), centred, with weights, (rows,), that sum to 1."""
     assert result.training is not None
     rows, problem = result.training.prepared.sample.weighted, result.training.problem
-    rows = rows[np.sort(rng.permutation(np.flatnonzero(rows.w > 0))[:most])]
-    X, w = problem.base.feature_map.embed(rows.X), rows.w / rows.w.sum()
+    # A light row could be a corner as well as any, so it is kept only in proportion to its weight.
+    w = rows.w / rows.w.max()
+    usual = min(w @ w / w.sum(), np.quantile(w[w > 0], 0.9))
+    kept = np.sort(rng.permutation(np.flatnonzero(usual * rng.random(len(w)) < w))[:most])
+    rows, w = rows[kept], w[kept].clip(usual)
+    X, w = problem.base.feature_map.embed(rows.X), w / w.sum()
     E = np.ones((len(X), 1))
     if centres_groups(result):
         E = np.hstack([E, indicators(problem.fairness.z(rows), problem.fairness.design)])

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from operator import attrgetter
 from typing import Any
@@ -214,7 +214,8 @@ def swept(
         if audit and data.attributes:
             auditor = Auditor.from_training(results[0])
             results = [auditor.audited(each) for each in _each(results, "auditing the models")]
-        tests = _tests(results) if significance else []
+        if significance:
+            results = list(_with_tests(results))
         movements = []
         if stability:
             cells = _each(results, "refitting on resampled rows")
@@ -231,26 +232,23 @@ def swept(
         for model, result in zip(grid.models, results, strict=True):
             set_result(model, result)
         models = dict(zip(grid.names, grid.models, strict=True))
-        yield sweep_of(_figures(grid, results, movements, tests, attrs), models)
+        yield sweep_of(_figures(grid, results, movements, attrs), models)
 
 
-def _tests(results: Sequence[FitResult]) -> list[Significance | None]:
+def _with_tests(results: Sequence[FitResult]) -> Iterator[FitResult]:
     """Test each model's rows for corners. Models that differ only in strength share a test."""
     shared: dict[tuple[int, bool], Significance | None] = {}
-    tests = []
     for result in _each(results, "comparing with clouds"):
         if (key := (len(result.archetypes), centres_groups(result))) not in shared:
             testable = key[0] <= _MOST_TESTED and not obstacle_to_test(result.spec)
             shared[key] = tested(result, SWEEP_RESAMPLES) if testable else None
-        tests.append(shared[key])
-    return tests
+        yield replace(result, significance=shared[key])
 
 
 def _figures(
     grid: SweepGrid,
     results: Sequence[FitResult],
     movements: Sequence[np.ndarray],
-    tests: Sequence[Significance | None],
     attrs: Mapping[str, Any],
 ) -> xr.Dataset:
     """Gather the models' outcomes, held-out errors, audits and movements as a sweep's variables."""
@@ -269,7 +267,7 @@ def _figures(
         )
         table["leak_left_out"] = grid.variable([x.names_left_out for x in leaks], dtype=object)
     table.update(_hiding_variables(grid, [result.hiding for result in results]))
-    if any(tests):
+    if any(tests := [each.significance for each in results]):
         table["p_value"] = grid.variable([each and each.p_value for each in tests], dtype=float)
     if audits := [result.audit.attributes for result in results if result.audit]:
         table.update(_audit_variables(grid, audits))

@@ -33,6 +33,7 @@ from fairaa_dask.records.model import add_model
 from fairaa_dask.records.names import checked_names
 from fairaa_dask.records.rows import RowArrays
 from fairaa_dask.records.segments import Segments
+from fairaa_dask.records.significance import Significance
 from fairaa_dask.records.summary import PlainFit, Summary
 from fairaa_dask.solvers.problem import Problem, Solution
 from fairaa_dask.storage.codec import Record
@@ -98,6 +99,7 @@ class FitResult(FittedEncoder, FittedCore, FittedMixer):
     remark: str | None = None
     """What a reader must know of where the archetypes lie, if anything."""
     intervals: Intervals | None = None
+    significance: Significance | None = None
     audit: Audit | None = None
     summary: Summary | None = None
     """The summary that came from a store. `summary_of` also makes one from `training`."""

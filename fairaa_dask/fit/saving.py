@@ -42,6 +42,7 @@ from fairaa_dask.records.rows import (
     read_rows,
 )
 from fairaa_dask.records.segments import Segments
+from fairaa_dask.records.significance import Significance
 from fairaa_dask.records.summary import Summary
 from fairaa_dask.storage.codec import (
     Record,
@@ -144,6 +145,7 @@ def write_result(group: zarr.Group, result: FitResult) -> None:
     record.add_notes(
         **asdict(result.invocation),
         remark=result.remark,
+        significance=result.significance,
         audit=result.audit and result.audit.to_json(),
         profile=summary_of(result),
     )
@@ -172,6 +174,7 @@ def read_result(group: zarr.Group) -> FitResult:
         names=read_names(record),
         remark=record.attrs["notes"].get("remark"),
         intervals=Intervals.read(record),
+        significance=record.note("significance", Significance),
         reference=Reference.read(record),
         audit=record.note("audit", Audit),
         summary=record.note("profile", Summary),

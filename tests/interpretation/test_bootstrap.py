@@ -1,4 +1,4 @@
-"""Bootstrap intervals, against the archetypes of a much larger fit."""
+"""Bootstrap intervals, against the mean of fits to many samples."""
 
 import dask
 import dask.array as da
@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from scipy.special import expit
 
 from fairaa_dask import AA, FairAA, KernelAA, bootstrap, load
 from fairaa_dask.errors import InputError
@@ -26,23 +27,56 @@ def widths(found):
     return (found["upper"] - found["lower"]).values
 
 
-def test_intervals_hold_a_large_fit_and_narrow_with_more_rows():
-    large = AA(3, **QUICK).fit(planted(100_000, 2)).archetypes_
-    found, covered = {}, []
-    for seed, n in enumerate((300, 3_000) * 3, 3):
-        model = AA(3, **QUICK).fit(planted(n, seed))
-        found[n] = bootstrap(model, 40)
-        truth = large[linear_sum_assignment(cdist(model.archetypes_, large))[1]]
-        covered.append((found[n]["lower"] <= truth) & (truth <= found[n]["upper"]))
-    assert np.mean(covered) >= 0.8
-    assert widths(found[3_000]).mean() < widths(found[300]).mean() / 1.5
-    assert widths(found[3_000]).max() < 0.5 * CORNERS.std()
-    assert "40 refits, each on 375 rows" in found[3_000].attrs["note"]
-    assert "from the 3,000 rows" in found[3_000].attrs["note"]
+def coverage(draw, runs=6):
+    """How often intervals hold the mean of the fits to 20 draws, and the last intervals."""
+    models = [AA(3, **QUICK).fit(draw(seed)) for seed in range(20)]
+    orders = [linear_sum_assignment(cdist(CORNERS, x.archetypes_))[1] for x in models]
+    mean = np.mean([x.archetypes_[at] for x, at in zip(models, orders, strict=True)], axis=0)
+    found = [
+        bootstrap(x, 20).isel(archetype=at) for x, at in zip(models[:runs], orders, strict=False)
+    ]
+    return np.mean([(x["lower"] <= mean) & (mean <= x["upper"]) for x in found]), found[-1]
+
+
+def test_intervals_hold_the_mean_fit():
+    held, found = coverage(lambda seed: planted(200, seed))
+    assert 0.8 < held < 0.98
+    assert "20 refits, each on a random half of the 200 rows, taken as independent" in found.note
+    assert "the mean of each value over samples of this size" in found.note
+
+
+def test_rows_in_time_are_drawn_in_blocks_whatever_their_order():
+    X = planted(60).repeat(5, axis=0) + np.random.default_rng(0).normal(0, 0.01, (300, 8))
+    days = pd.DataFrame(X, pd.date_range("2001", periods=300), list("abcdefgh"))
+    bare = AA(3, **QUICK).fit(X)
+    dated = bootstrap(AA(3, scale="none", **QUICK).fit(days.sample(frac=1, random_state=0)), 20)
+    assert "consecutive times" in dated.note
+    for found in (dated, bootstrap(bare, 20, block_length=10)):
+        assert widths(found).mean() > 3 * widths(bootstrap(bare, 20)).mean()
+    with pytest.raises(InputError, match="at most 30 here"):
+        bootstrap(bare, block_length=100)
+
+
+def test_intervals_stay_on_a_scale_and_within_a_percentage():
+    X = planted(40)
+    share = expit(4 * (X[:, 1] - X[:, 1].mean()))
+    table = np.c_[
+        np.digitize(X[:, 0], np.quantile(X[:, 0], [0.1, 0.3, 0.7, 0.9])) + 1, share, 100 * share
+    ]
+    found = bootstrap(AA(3, standardize=True, **QUICK).fit(table), 20)
+    assert_array_equal(found["lower"].min("archetype").round(9), [1, 0, 0])
+    assert_array_equal(found["upper"].max("archetype").round(9), [5, 1, 100])
+
+
+def test_enclosing_archetypes_have_intervals_around_themselves():
+    model = AA(3, enclose=True, **QUICK).fit(planted(200))
+    found = bootstrap(model, 20)
+    assert_allclose((found["lower"] + found["upper"]) / 2, model.archetypes_, atol=1e-6)
+    assert 0 < widths(found).mean() < 0.3
 
 
 def test_intervals_follow_the_units_the_level_and_the_seed():
-    X, units = planted(400), 10.0 ** np.arange(8)
+    X, units = planted(150), 10.0 ** np.arange(8)
     model = AA(3, standardize=True, **QUICK).fit(X)
     found = bootstrap(model, 20)
     assert found.equals(bootstrap(model, 20))
@@ -85,7 +119,7 @@ def test_large_data_are_resampled_from_the_sample_without_a_read():
     with dask.config.set({"fairaa.sample-rows": 300, "fairaa.far-rows": 20}):
         model = AA(3, **QUICK).fit(lazy)
     reads.clear()
-    assert "from a sample of" in bootstrap(model, 20).attrs["note"]
+    assert "half of a sample of" in bootstrap(model, 20).attrs["note"]
     assert not reads
 
 
@@ -104,5 +138,5 @@ def test_what_cannot_be_resampled_is_refused(tmp_path):
         bootstrap(load(tmp_path / "r"))
     with pytest.raises(InputError, match="20 to 1,000 resamples"):
         bootstrap(model, 3)
-    with pytest.raises(InputError, match="level must lie between 0 and 1"):
+    with pytest.raises(InputError, match="`level` must lie between 0 and 1"):
         bootstrap(model, level=90)

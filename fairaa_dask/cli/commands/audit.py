@@ -12,7 +12,7 @@ from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.inputs import opened, reading_as_told
 from fairaa_dask.cli.options import data_options, json_option, quiet_option
 from fairaa_dask.cli.printing import say
-from fairaa_dask.cli.stopping import command_line
+from fairaa_dask.cli.stopping import command_line, keeping_status_one
 from fairaa_dask.errors import InputError
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ if TYPE_CHECKING:
 @cluster_options
 @quiet_option
 @json_option
+@keeping_status_one()
 def audit(
     result: str,
     outcome: str | None,

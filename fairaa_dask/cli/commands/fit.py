@@ -60,6 +60,11 @@ from fairaa_dask.errors import InputError
     type=int,
     help="Give each archetype's values a 90% interval, from N refits on resampled rows. Try 100.",
 )
+@click.option(
+    "--significance",
+    is_flag=True,
+    help="Test whether the rows have corners, or could be a structureless cloud.",
+)
 @click.option("--keep-sensitive", is_flag=True, help="Store each row's attribute in the result.")
 @click.option("--keep-errors", is_flag=True, help="Store each row's squared error in the result.")
 @cluster_options
@@ -73,6 +78,7 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
         from fairaa_dask.cli import summary
         from fairaa_dask.cli.outputs import claim_output, is_written, note_earlier_run
         from fairaa_dask.estimators.base import spec_of
+        from fairaa_dask.evaluation.significance import check_significance, with_significance
         from fairaa_dask.execution.preflight import check_cluster
         from fairaa_dask.fit import fit_together
         from fairaa_dask.fit.result import Invocation
@@ -96,9 +102,11 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     checked_names(labels, values["n_archetypes"])
     if resamples is not None:
         check_bootstrap(spec, resamples)
+    if values["significance"]:
+        check_significance(spec)
     replacing = claim_output(out, RESULT, values, overwrite=overwrite)
     contents = {"keep_sensitive": keep_sensitive, "audit": not values["no_audit"]}
-    extras = ("archetype_names", "bootstrap", "keep_errors")
+    extras = ("archetype_names", "bootstrap", "significance", "keep_errors")
     contents |= {name: values[name] for name in extras if values[name]}
     writing = overwrite or not is_written(out, values["checkpoint"], contents, load_result)
     called = Invocation(command_line(), contents=contents, data=data_name(values["inputs"]))
@@ -109,6 +117,7 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
             fit_together([spec], data, invocation=called, reads_again=writing) as [result],
         ):
             result = with_intervals(result, resamples) if resamples else result
+            result = with_significance(result) if values["significance"] else result
             result = result.named(labels or result.names)
             if contents["audit"] and fair:
                 from fairaa_dask.evaluation.auditor import Auditor  # its classifiers import slowly

@@ -49,30 +49,36 @@ def leading_members(result: FitResult) -> tuple[tuple[Member, ...], ...]:
 
 def _row_labels(result: FitResult, rows: np.ndarray) -> list[str]:
     """Name the source's `rows`, which ascend, by their coordinates or else by their numbers."""
-    arrays, attrs = _identities(result)
-    numbers = arrays.pop("sample", None)
-    names = {given_name(name, attrs.get(name, {})): name for name in arrays}
+    names, places = coordinates_of(result, rows)
     dims = result.grid.sample_dims if result.grid else ()
     wanted = [dim for dim in dims if dim in names]
     if len(wanted) < len(dims) or not dims:
         wanted = [name for name in names if name not in ("source_file", "source_row")][:3]
-    places = rows if numbers is None else np.searchsorted(np.asarray(numbers.to_dask()), rows)
-    parts = [
-        _texts(name, arrays[names[name]], attrs.get(names[name], {}), places) for name in wanted
-    ]
+    parts = [_texts(name, *names[name], places) for name in wanted]
     labels = [", ".join(texts) for texts in zip(*parts, strict=True)]
     if len(set(labels)) == len(rows):
         return labels
     return [", ".join([*(part[i] for part in parts), f"row {row}"]) for i, row in enumerate(rows)]
 
 
-def _identities(result: FitResult) -> tuple[dict[str, RowArray], Mapping[str, Any]]:
-    """Return the arrays, each (n,), that name the rows, and their metadata."""
+def coordinates_of(
+    result: FitResult, rows: np.ndarray
+) -> tuple[dict[str, tuple[RowArray, Mapping[str, Any]]], np.ndarray]:
+    """Return the arrays that name a fit's rows, and the places of the source's `rows` in them.
+
+    Each array, (n,), comes under the user's name for it, with its metadata.
+    """
     if isinstance(result.rows, Mixtures):
         data = result.rows.reader.data
-        return dict(data.identities), data.identity_attrs
-    rows = result.rows.without_sensitive()
-    return {n: row_array(x) for n, x in rows.arrays.items() if n not in COMPUTED}, rows.attrs
+        arrays, attrs = dict(data.identities), data.identity_attrs
+    else:
+        held = result.rows.without_sensitive()
+        arrays = {name: row_array(x) for name, x in held.arrays.items() if name not in COMPUTED}
+        attrs = held.attrs
+    numbers = arrays.pop("sample", None)
+    places = rows if numbers is None else np.searchsorted(np.asarray(numbers.to_dask()), rows)
+    named = ((name, array, attrs.get(name, {})) for name, array in arrays.items())
+    return {given_name(name, own): (array, own) for name, array, own in named}, places
 
 
 def _texts(name: str, array: RowArray, attrs: Mapping[str, Any], rows: np.ndarray) -> list[str]:
