@@ -11,7 +11,7 @@ _SECTIONS = {
     "Columns and their values": "--columns --exclude --id --weights --categorical --ordinal "
     "--as-is --na --missing --unseen --scale --standardize --log",
     "Reading table files": "--sheet --names --skip-rows --sep --decimal --encoding",
-    "Reading arrays, grids and AnnData": "--var --sample-dim --feature-weights",
+    "Reading arrays, grids and AnnData": "--var --n-components --sample-dim --feature-weights",
     "Other kinds of archetypes": "--trim --archetypoids --accommodate --enclose --archetypes "
     "--kernel "
     "--gamma --landmarks",

@@ -137,6 +137,7 @@ def opened_variables(values: Mapping[str, Any], model: "FitResult") -> Iterator[
         layout=Layout(
             sample_dims=values["sample_dim"] or usual_sample_dims(model, grid_dims),
             variables=values["var"],
+            n_components=model.spec.encoder.components_of(next(iter(values["var"]), None)),
         ),
         encoder=None,
         # With `keep_gaps` this fills nothing, and unlike "ignore" it keeps a row without values.

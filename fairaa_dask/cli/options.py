@@ -159,7 +159,7 @@ def data_options(command: Command) -> Command:
             metavar="NAME",
             multiple=True,
             help="The array that holds the data; by default, X. May be repeated for a grid. Of "
-            "AnnData, a key such as obsm/X_pca or layers/counts.",
+            "AnnData, a key such as obsm/X_pca or layers/counts; of a 10x folder, a feature type.",
         ),
         click.option(
             "--sample-dim",
@@ -194,6 +194,12 @@ def model_options(command: Command) -> Command:
             "variance, and a category's one-hot columns get it together.",
         ),
         name_list("--log", "Features to fit as the signed log(1 + |x|), such as amounts of money."),
+        click.option(
+            "--n-components",
+            metavar="N",
+            type=int,
+            help="Take only the first N columns of the embedding that --var names.",
+        ),
         click.option("--archetypoids", is_flag=True, help="Make every archetype one real row."),
         click.option(
             "--accommodate",
@@ -303,6 +309,11 @@ def build_estimator(values: Mapping[str, Any], **own: Any) -> "Archetypes":
     if not values["kernel"] and (is_given(values["gamma"]) or is_given(values["landmarks"])):
         raise InputError("--gamma and --landmarks need --kernel.")
     annotated = values["var"] and is_annotated_input(values["inputs"][0])
+    if is_given(values["n_components"]) and not annotated:
+        raise InputError(
+            "--n-components takes the first columns of an embedding in AnnData, such as --var "
+            "X_pca. The number of archetypes is -k."
+        )
     renamed = {
         "use_rep": values["var"][0] if annotated else None,
         "kernel_params": None if values["gamma"] is None else {"gamma": values["gamma"]},

@@ -61,6 +61,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     sensitive_kind: str | Mapping[str, str] = "auto"
     id: str | Sequence[str] | None = None
     use_rep: str | None = None
+    n_components: int | None = None
     keep_errors: bool = False
     init: str | ArrayLike = "auto"
     n_init: int | str = "auto"
@@ -366,9 +367,14 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return labelling.as_dataset(result_of(self), self._row_arrays())
 
     def annotate(
-        self, adata: Any, *, sensitive_features: Any = None, key: str = "archetypes"
+        self,
+        adata: Any,
+        *,
+        sensitive_features: Any = None,
+        key: str = "archetypes",
+        genes: bool | str = True,
     ) -> None:
-        """Write the mixtures of an AnnData object's rows, and the archetypes, into that object.
+        """Write an AnnData object's mixtures, the archetypes and their genes into it, for scanpy.
 
         Parameters
         ----------
@@ -377,8 +383,13 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         sensitive_features : array, frame, dict or names, optional
             These rows' attributes, as for `transform`.
         key : str, default "archetypes"
-            S, of shape (n, K), goes to `obsm["X_" + key]`, with NaN for a dropped row. The
-            archetypes, of shape (K, d), go to `uns[key]["archetypes"]`.
+            S, of shape (n, K), goes to `obsm["X_" + key]`, with NaN for a dropped row. `obs[key]`
+            is each row's leading archetype, and `obs[key + "_" + name]` its share of each.
+            `uns[key]` has the `archetypes`, of shape (K, d), and the `archetype_names`.
+        genes : bool or str, default True
+            `uns[key]` also gets the genes, ranked by their correlation with each archetype, as
+            scanpy's `rank_genes_groups` stores them. That takes one read of `raw` if there is one,
+            and else of `X`. Name "raw", "X" or a layer to choose, or give False to skip it.
 
         Examples
         --------
@@ -390,7 +401,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         >>> cells.obsm["X_archetypes"].shape
         (50, 3)
         """
-        annotate(result_of(self), adata, sensitive_features, key)
+        annotate(result_of(self), adata, sensitive_features, key, genes)
 
     def set_archetype_names(self, names: Sequence[str] | None) -> Self:
         """Name the archetypes. The names are saved, and shown by plots, exports and reports.

@@ -142,6 +142,8 @@ class AA(Archetypes):
         repeat. It is no feature, is saved beside S, and is looked for in new rows.
     use_rep : str, optional
         For an AnnData object, the key of `obsm` or `layers` to fit in place of its `X`.
+    n_components : int, optional
+        Take only so many of the first columns of `use_rep`, such as 20 of 50 principal components.
     keep_errors : bool, default False
         Compute each row's squared error along with S, for `squared_errors_`, `save` and the export.
     init : {"auto", "furthest_sum", "random"} or array of shape (K, d), default "auto"

@@ -26,7 +26,7 @@ _PSEUDOCOUNT = 1e-9
 
 
 def annotate(
-    result: FitResult, adata: Any, sensitive_features: Any, key: str, genes: bool | str = True
+    result: FitResult, adata: Any, sensitive_features: Any, key: str, genes: bool | str
 ) -> None:
     """Put S, of shape (n, K), in obsm and obs, and the archetypes and their genes in uns."""
     if not is_anndata(adata):

@@ -93,6 +93,7 @@ def new_data(
         coding=coding,
         work_dir=result.reading.work_dir,
         use_rep=result.spec.encoder.use_rep,
+        n_components=result.spec.encoder.n_components,
     )
     if result.grid is None or result.feature_names:
         beside = [*result.not_features, *data.provenance.columns_beside, *coding.ids]

@@ -54,6 +54,7 @@ def variables_of(
         sample_dims=sample_dims,
         work_dir=result.reading.work_dir,
         use_rep=use_rep,
+        n_components=result.spec.encoder.components_of(use_rep),
         coding=Coding(options),
     )
     if frames.is_frame(given) and data.feature_names is None:

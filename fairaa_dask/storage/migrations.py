@@ -32,7 +32,7 @@ _TABLE_AS_IT_STOOD: Json = {
 """How release 0.1 read a table: it guessed at no ID, code for a gap, unit or spelling."""
 
 _PARAMETERS: Json = {
-    **dict.fromkeys(("scale", "log", "na", "id", "use_rep", "accommodate")),
+    **dict.fromkeys(("scale", "log", "na", "id", "use_rep", "n_components", "accommodate")),
     "unseen": "error",
     "trim": 0.0,
     "archetypoids": False,

@@ -37,7 +37,7 @@ _PLAIN = {"fairness": None, "lam": None, "blind": False, "bands": None}
 def encoder_options(params: Params) -> EncoderOptions:
     """Check the parameters that govern how the input becomes numbers."""
     params = {**_PLAIN, **params}
-    scale, missing = params["scale"], params["missing"]
+    scale, missing, components = params["scale"], params["missing"], params["n_components"]
     scale = "none" if scale is None else _choice("scale", scale, ("auto", "none"), " or None")
     return EncoderOptions(
         standardize=_flag("standardize", params["standardize"]),
@@ -47,6 +47,7 @@ def encoder_options(params: Params) -> EncoderOptions:
         na=tuple(params["na"] or ()),
         id=tuple(params["id"] or ()),
         use_rep=params["use_rep"],
+        n_components=None if components is None else _count("n_components", components),
         unseen=_unseen(params),
         sensitive_kind=sensitive_kinds(params["sensitive_kind"]),
         bands=_bands(params["bands"]),

@@ -32,6 +32,7 @@ class EncoderOptions:
     na: tuple[Any, ...]
     id: tuple[Any, ...]
     use_rep: str | None
+    n_components: int | None
     unseen: str
     sensitive_kind: str | dict[str, str]
     bands: dict[str, tuple[float, ...]]
@@ -43,6 +44,11 @@ class EncoderOptions:
     def scaled(self) -> bool:
         """Whether the columns are brought to unit variance, in either way."""
         return self.standardize or self.scale is not None
+
+    def components_of(self, use_rep: str | None) -> int | None:
+        """Return `n_components` if `use_rep` names the matrix that was fitted, and else None."""
+        ours, theirs = ((x or "").removeprefix("obsm/") for x in (self.use_rep, use_rep))
+        return self.n_components if ours == theirs else None
 
     def applied_to(self, data: Data) -> Data:
         """Return the data, read with the codes in `na` as gaps and `log` as logarithms."""
