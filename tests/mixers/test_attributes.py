@@ -92,7 +92,7 @@ def test_a_band_includes_its_lower_edge(params, edge):
         ({"age": [25, 25]}, "above the one before"),
         ({"age": [25, np.nan]}, "each a number"),
         ({"height": [170]}, r"names 'height'.*\['age'\]"),
-        ({"sex": [1]}, "make it continuous"),
+        ({"sex": [1]}, "To cut an attribute into bands, say"),
         ({"age": [1960, 1990]}, r"all rows in one band.*from 2\d\.\d+ to 7\d"),
     ],
 )
