@@ -25,7 +25,8 @@ def archetype_lines(result: FitResult) -> list[str]:
         real = f" is a real row: {rows[k][0].label}" if rows else ""
         text.append(f"  {result.labels[k]} ({share_text(result.usage[k])} of the mixtures){real}")
         text += [f"    {archetype.text}", *(_segment_lines(described[k]) if described else ())]
-    told = f"{legend(result)} {segments.sentence() if segments else ''}"
+    medians = " Beside a median, “all” is the median too." * any(x.traits for x in described)
+    told = f"{legend(result)}{medians} {segments.sentence() if segments else ''}"
     return [*text, *(f"  {line}" for line in wrapped(told))]
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from fairaa_dask.cli.archetypes import archetype_lines, coverage_lines
 from fairaa_dask.cli.printing import say, warn
+from fairaa_dask.evaluation.ruling import rulings
 from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.disclosures import disclosures
 from fairaa_dask.fit.result import FitResult
@@ -58,7 +59,7 @@ def show_audit(result: FitResult, *, as_json: bool) -> None:
             text = [*wrapped(f"The fit states: {result.hiding.sentence()}{measured}"), "", *text]
         if result.leak:
             text += [*wrapped(f"The fit states: {result.leak.sentence()}"), ""]
-        say("\n".join(text))
+        say("\n".join([*text, *_answers(result)]))
     _warn_of_leaks(audit)
 
 
@@ -125,6 +126,7 @@ def lines(result: FitResult) -> list[str]:
     size = f"{outcome.n_samples:,} rows × {result.archetypes.shape[1]:,} features"
     text = [
         f"{result.spec.estimator}: {len(result.archetypes)} archetypes of {size}",
+        *_answers(result),
         *wrapped(result.describe_mixer()),
         *(wrapped(" ".join(result.hiding.details()), "  ") if result.hiding else ()),
         "",
@@ -145,15 +147,21 @@ def lines(result: FitResult) -> list[str]:
     return text + _audit_of_fit(result.audit) if result.audit else text
 
 
+def _answers(result: FitResult) -> list[str]:
+    """Say in a line each whether the attributes are hidden, as the report does."""
+    found = rulings(result) if result.fair or result.audit else []
+    return [f"{each.question} {each.hidden.answer}" for each in found]
+
+
 def _audit_of_fit(audit: Audit) -> list[str]:
-    """Return a fit's audit, in brief if it adds nothing to the fit's own test of its leak."""
+    """Return a fit's audit. If the fit learnt to hide on these rows, only a leak is news."""
     if audit.leak or any(each.stated is None for each in audit.attributes):
         return _audit(audit, "Audit, on the sample")
-    text = ["Audit, on the sample (`fairaa report` shows all of it)"]
+    text = []
     for each in audit.attributes:
-        text.append(f"  {each.name!r}: {each.finding}")
-        text += [line for x in (*each.cautions(), *each.effects()) for line in wrapped(x, "    ")]
-    return [*text, ""]
+        if effects := [line for x in each.effects() for line in wrapped(x, "  ")]:
+            text += [f"What hiding {each.name!r} changes, on the sample", *effects, ""]
+    return text
 
 
 def _audit(audit: Audit, title: str) -> list[str]:

@@ -171,9 +171,8 @@ class FittedEncoder(FittedStage):
         if outcome.n_dropped or outcome.n_filled:
             ignored = options.missing == "ignore"
             fate = "left out of the error (see `missing`)" if ignored else "filled"
-            said["missing values"] = (
-                f"{outcome.n_dropped:,} rows dropped, {outcome.n_filled:,} values {fate}"
-            )
+            counts = {"rows dropped": outcome.n_dropped, f"values {fate}": outcome.n_filled}
+            said["missing values"] = ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
         return said
 
 
@@ -204,6 +203,11 @@ class FittedCore(FittedStage):
     @property
     def in_kernel_space(self) -> bool:
         return isinstance(self.model.feature_map, KernelMap)
+
+    @property
+    def has_members(self) -> bool:
+        """Whether the archetypes are weighted means of rows, and neither given nor enclosing."""
+        return self.spec.core.has_members
 
     @property
     def has_real_rows(self) -> bool:
@@ -241,7 +245,7 @@ class FittedCore(FittedStage):
         outcome = self.outcome
         said = {"explained variance": f"{outcome.explained_variance_ratio:.2%}"}
         if outcome.group_gap is not None:
-            said["group gap"] = f"{outcome.group_gap:.2g}"
+            said["group gap"] = f"{outcome.group_gap:.2g} (between mean mixtures)"
         if isinstance(feature_map := self.model.feature_map, KernelMap):
             params = "".join(f", {name} = {x:.4g}" for name, x in feature_map.kernel.params.items())
             said["kernel"] = f"{feature_map.kernel.function}{params}"

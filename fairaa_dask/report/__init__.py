@@ -9,6 +9,7 @@ import xarray as xr
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.evaluation.drift.findings import Drift
+from fairaa_dask.evaluation.ruling import audited_other_rows
 from fairaa_dask.evaluation.table import Sweep, with_both_dimensions
 from fairaa_dask.fit.descriptions.members import leading_members
 from fairaa_dask.fit.disclosures import disclosures, order_test_of
@@ -18,7 +19,6 @@ from fairaa_dask.report import findings, pictures, reproduction
 from fairaa_dask.report.displays import render
 from fairaa_dask.report.drift import drift_page
 from fairaa_dask.report.values import is_tabular, segment_rows, size_rows, value_table
-from fairaa_dask.report.verdict import rulings
 from fairaa_dask.report.writing import check_report, write_html
 from fairaa_dask.storage.locations import Location
 
@@ -167,14 +167,13 @@ def _model_values(view: View, choices: Choices) -> dict[str, Any]:
     segments = shared["segments"]
     profile = segments and segments.profile
     return shared | {
-        "rulings": rulings(result),
         "sizes": size_rows(view, segments) if segments else [],
         "typical": segment_rows(view, profile, table) if profile and table else [],
         "title": choices.title,
         "spell": choices.spell,
         "complete": choices.complete,
         "disclosures": disclosures(result, order_test_of(result)),
-        "other_rows": reproduction.audited_other_rows(result),
+        "other_rows": audited_other_rows(result),
         "real_rows": leading_members(result) if names_rows else None,
         "table": table,
         "folded": folded,

@@ -1,23 +1,10 @@
 """What a fit did about its attributes, in words for a reader who knows nothing of the method."""
 
+from fairaa_dask.evaluation.ruling import attribute_names
 from fairaa_dask.fit.result import FitResult
-from fairaa_dask.plot.style import label
 
 NAME = 60
 """Longer names are shortened to this many characters, so that tables stay readable."""
-
-
-def quoted(result: FitResult, name: str) -> str:
-    """Quote an attribute as a person knows it: by its question, if a survey gave one."""
-    return f"“{label(result.provenance.codebook.label(name), NAME)}”"
-
-
-def attribute_names(result: FitResult) -> str:
-    """List the model's attributes as a phrase, such as “sex” and “age”."""
-    names = [quoted(result, attribute.name) for attribute in result.attributes]
-    if len(names) > 4:
-        names = [*names[:3], f"{len(names) - 3} more attributes"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def aim(result: FitResult) -> str:

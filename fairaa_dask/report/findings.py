@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from fairaa_dask.evaluation.choosing import hides
+from fairaa_dask.evaluation.ruling import attribute_names, rulings
 from fairaa_dask.evaluation.table import Sweep, doubt_of, read_back_of, with_both_dimensions
 from fairaa_dask.fit.descriptions import descriptions, legend
 from fairaa_dask.fit.descriptions.numbers import share_text
@@ -19,7 +20,7 @@ from fairaa_dask.plot.view import View
 from fairaa_dask.records.audit import AttributeAudit, Score, Verdict
 from fairaa_dask.records.hiding import FOR_A_BOUND
 from fairaa_dask.records.segments import Segments
-from fairaa_dask.report.fairness import NAME, attribute_names
+from fairaa_dask.report.fairness import NAME
 from fairaa_dask.report.values import is_tabular
 
 _LAY_WORDS = {
@@ -181,6 +182,7 @@ def of_model(view: View) -> dict[str, Any]:
         "view": view,
         "descriptions": descriptions(view.result),
         "legend": legend(view.result),
+        "rulings": rulings(view.result),
         "segments": segments,
         "personas": [_persona(view, variables, segments, k) for k in view.shown_archetypes],
         "outcome": view.result.outcome,

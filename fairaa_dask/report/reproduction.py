@@ -11,6 +11,7 @@ import xarray as xr
 
 from fairaa_dask.errors import option
 from fairaa_dask.estimators import models
+from fairaa_dask.evaluation.ruling import audited_other_rows
 from fairaa_dask.evaluation.table import STRENGTHS
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.numerics.kernels import CALLABLE
@@ -27,9 +28,6 @@ _VARIABLES = {
     "kernel": "the kernel function",
 }
 """What a result does not hold, or is too long to show, by the name that the code gives it."""
-
-_SAME_VARIANCE = 1e-6
-"""Two reads of the same rows agree on the explained variance to well within this."""
 
 
 @dataclass(frozen=True)
@@ -71,13 +69,6 @@ def of_model(result: FitResult) -> Reproduction:
         lines.append(_call("audit", "model", "X_audited" if other_rows else "X", **own))
     text = "\n".join([f"from fairaa_dask import {name}", "", *lines])
     return Reproduction(text, False, result.provenance.weights_given is None)
-
-
-def audited_other_rows(result: FitResult) -> bool:
-    """Tell by its explained variance whether the audit had other rows or weights than the fit."""
-    if not (audit := result.audit) or any(each.stated is not None for each in audit.attributes):
-        return False
-    return abs(audit.explained_variance - result.outcome.explained_variance_ratio) > _SAME_VARIANCE
 
 
 def of_sweep(sweep: xr.Dataset, result: FitResult) -> Reproduction:

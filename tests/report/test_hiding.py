@@ -17,6 +17,7 @@ from fairaa_dask import FairAA, load
 from fairaa_dask.cli import main
 from fairaa_dask.cli.summary import facts
 from fairaa_dask.estimators.base import result_of
+from fairaa_dask.evaluation.ruling import rulings
 from fairaa_dask.fit.result import Invocation
 from fairaa_dask.report import page, reproduction
 from fairaa_dask.storage.codec import as_json
@@ -54,6 +55,7 @@ def test_a_default_fit_is_shown_with_its_leak_first_and_without_its_secret(run):
     for text in (*texts, words(model._repr_html_())):
         before, sentence, after = text.partition(model.hiding_.sentence())
         assert sentence
+        assert f"Is “sex” hidden? {rulings(result_of(model))[0].hidden.answer}" in text
         assert "%" not in before
         assert after.startswith(" This is measured")
         for false in ("strict constraint", "do not differ", "had to make", "Before you share"):

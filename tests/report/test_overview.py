@@ -9,6 +9,7 @@ import pytest
 
 from fairaa_dask import AA
 from fairaa_dask.estimators.base import result_of
+from fairaa_dask.evaluation.ruling import Hidden, rulings
 from fairaa_dask.records.audit import (
     BALANCED_ACCURACY,
     AttributeAudit,
@@ -20,7 +21,6 @@ from fairaa_dask.records.audit import (
 from fairaa_dask.records.hiding import Asked, Hiding, Reading, SmallGroup
 from fairaa_dask.records.leak import Leak
 from fairaa_dask.report import page
-from fairaa_dask.report.verdict import Hidden, rulings
 from tests.report.reading import section, table_rows, words
 
 

@@ -6,11 +6,13 @@ from enum import Enum
 
 from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.fit.result import FitResult
+from fairaa_dask.inputs.encoder.wording import shown
 from fairaa_dask.records.audit import R_SQUARED, AttributeAudit, Score
 from fairaa_dask.records.hiding import CLEAR_LEAK, Asked, Hiding, Reading
 from fairaa_dask.records.leak import Leak
-from fairaa_dask.report.fairness import attribute_names, quoted
-from fairaa_dask.report.reproduction import audited_other_rows
+
+_SAME_VARIANCE = 1e-6
+"""Two reads of the same rows agree on the explained variance to well within this."""
 
 
 class Hidden(Enum):
@@ -31,7 +33,7 @@ class Hidden(Enum):
     NEARLY = (
         "mixed",
         "Not entirely.",
-        "That is better than guessing, so decide whether it matters for your use.",
+        "So the mixtures tell a little. Decide whether that matters for your use.",
     )
     PERHAPS = (
         "mixed",
@@ -108,6 +110,26 @@ def rulings(result: FitResult) -> list[Ruling]:
         evidence.append("The fit was not asked to hide it.")
         found.append(Ruling(f"Is {quoted(result, each.name)} hidden?", hidden, evidence))
     return found
+
+
+def quoted(result: FitResult, name: str) -> str:
+    """Quote an attribute as a person knows it: by its question, if a survey gave one."""
+    return f"“{shown(result.provenance.codebook.label(name))[1:-1]}”"
+
+
+def attribute_names(result: FitResult) -> str:
+    """List the model's attributes as a phrase, such as “sex” and “age”."""
+    names = [quoted(result, attribute.name) for attribute in result.attributes]
+    if len(names) > 4:
+        names = [*names[:3], f"{len(names) - 3} more attributes"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def audited_other_rows(result: FitResult) -> bool:
+    """Tell by its explained variance whether the audit had other rows or weights than the fit."""
+    if not (audit := result.audit) or any(each.stated is not None for each in audit.attributes):
+        return False
+    return abs(audit.explained_variance - result.outcome.explained_variance_ratio) > _SAME_VARIANCE
 
 
 def _of_the_fit(result: FitResult, audits: Sequence[AttributeAudit]) -> _Finding:
