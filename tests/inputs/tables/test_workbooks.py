@@ -157,6 +157,19 @@ def test_the_advice_on_cells_works(read, book):
     assert read(book(B2="1,5"), decimal=",").rows == ROWS
 
 
+def test_a_text_with_a_point_before_three_digits_is_not_guessed(read, book):
+    path = book(C2="1.234")
+    with pytest.raises(InputError, match=r"'1.234' may have.*`decimal='\.'`.*`decimal=','`"):
+        read(path)
+    for mark, value in {".": 1.234, ",": 1234}.items():
+        result = read(path, decimal=mark)
+        assert result.rows == [[1.5, value], *ROWS[1:]]
+        assert read(path, encoder=result.summary.encoder).rows == result.rows
+    assert read(path, id="b").column("b")[0] == "1.234"
+    for cells in ({"C2": 1.234}, {"C2": "1.234", "B2": "1.5"}):
+        assert read(book(**cells)).rows[0] == [1.5, 1.234]
+
+
 def test_a_calculated_formula_may_give_zero_or_nothing(read, book):
     saved = [
         CALCULATED,

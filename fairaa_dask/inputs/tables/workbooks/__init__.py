@@ -6,8 +6,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from fairaa_dask.errors import required
+from fairaa_dask.errors import InputError, required
 from fairaa_dask.inputs.encoder import Encoder
+from fairaa_dask.inputs.encoder.entries.numbers import two_readings
 from fairaa_dask.inputs.encoder.entries.spellings import decimal_mark
 from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.tables.source import Roles, Source, TableFile
@@ -29,6 +30,14 @@ def open_workbook(
 
     sheet = Sheet(file, options.sheet)
     source = written(options.decimal)
-    if not options.decimal and decimal_mark(source, options, encoder, words_only=True) == ",":
-        source = written(",")  # the sheet's true numbers must be written as its text is
-    return sheet.checked(source, Roles.of(options, encoder, source.names))
+    roles = Roles.of(options, encoder, source.names)
+    if not options.decimal:
+        mark = decimal_mark(source, options, encoder, words_only=True)
+        asks = not mark and (encoder or options).infers
+        if text := asks and sheet.doubtful_number(source, roles):
+            mark = encoder.form.decimal if encoder else None
+            if not mark:
+                raise InputError(f"In {sheet.place}, the text {two_readings(text, source)}")
+        if mark == ",":
+            source = written(",")  # the sheet's true numbers must be written as its text is
+    return sheet.checked(source, roles)

@@ -2,8 +2,10 @@
 
 import csv
 import datetime
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,16 @@ from xlsxwriter.utility import xl_range, xl_rowcol_to_cell
 
 from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.inputs.encoder import fold
+from fairaa_dask.inputs.encoder.plan import first_counts
 from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.tables.source import Roles, TableFile
 from fairaa_dask.inputs.tables.text import TextSource
 from fairaa_dask.inputs.tables.text.rows import are_numbers
 from fairaa_dask.inputs.tables.workbooks.sheet_facts import Cell, SheetFacts, facts_of
 from fairaa_dask.storage.format import reading
+
+_POINTED = re.compile(r"\s*[-+]?((?P<doubtful>[1-9][0-9]{0,2}\.[0-9]{3})|[0-9]*\.[0-9]+)\s*")
+"""A number with a point, which in 1.234 may also separate thousands."""
 
 
 class Sheet:
@@ -60,6 +66,23 @@ class Sheet:
             if any(texts.values()):
                 texts |= {column: text for column, (text, last) in carried.items() if row <= last}
             yield () if row in self.facts.totals else texts.values()
+
+    def doubtful_number(self, source: TextSource, roles: Roles) -> str | None:
+        """Find a number such as 1.234 that is stored as text, unless another shows a decimal point.
+
+        In the copy it would pass for a true number, whose point is beyond doubt.
+        """
+        names = source.names[: source.body.width]
+        used = [n for n, x in enumerate(names) if roles.may_use(x) and fold(x) not in roles.others]
+        numeric = [n for n in used if first_counts([source], names[n]).is_numeric]
+        found = None
+        for row in islice(self.cells.iter_rows(), source.body.start, source.body.end):
+            texts = (row[n] for n in numeric if isinstance(row[n], str))
+            for number in filter(None, map(_POINTED.fullmatch, texts)):
+                if not number["doubtful"]:
+                    return None
+                found = found or number["doubtful"]
+        return found
 
     def checked(self, source: TextSource, roles: Roles) -> TextSource:
         """Refuse cells without a clear value in the columns in use, and add the sheet's notes."""
