@@ -84,6 +84,16 @@ def test_percentages_stay_percentages():
     assert error(A, sources) < 0.08
 
 
+def test_data_far_from_the_origin_are_not_taken_for_percentages():
+    assert error(AA(3, enclose=True, random_state=0).fit(planted() + 1e4).archetypes_ - 1e4) < 0.05
+
+
+def test_heavy_tails_do_not_collapse_the_simplex():
+    X = np.random.default_rng(0).standard_t(2, (400, 4)) * [5, 3, 1, 1]
+    with warnings.catch_warnings(action="ignore"):
+        assert AA(3, enclose=True, random_state=0).fit(X).explained_variance_ratio_ > 0.3
+
+
 def test_a_column_without_weight_gets_its_sources_values_too():
     model = AA(3, enclose=True, random_state=0).fit(planted(), feature_weights=[0] + [1] * 11)
     assert error(model.archetypes_) < 0.05

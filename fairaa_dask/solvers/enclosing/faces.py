@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 from scipy.interpolate import CubicSpline
-from scipy.special import digamma, gammaln, logsumexp
+from scipy.special import digamma, gammaln
 
 LOG_ALPHA_RANGE = np.log(0.05), np.log(10.0)
 """From nearly all rows being pure to a cloud in the middle, whose faces no row comes near."""
@@ -32,13 +32,11 @@ def log_density(alpha: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarra
     log_u = np.log(peak) + width * np.sinh(_NODES)
     noise = np.exp(log_u) - t
     terms = a * log_u - noise**2 / 2 + np.log(width * np.cosh(_NODES) * (_NODES[1] - _NODES[0]))
-    total = logsumexp(terms, axis=-1)
-    shares = np.exp(terms - total[..., None])
-    return (
-        total - gammaln(alpha),
-        np.vecdot(shares, noise),
-        np.vecdot(shares, log_u) - digamma(alpha),
-    )
+    top = terms.max(axis=-1)  # SciPy's logsumexp would take as long as the rest of a step
+    shares = np.exp(terms - top[..., None])
+    total = shares.sum(axis=-1)
+    by_t, by_alpha = np.vecdot(shares, noise) / total, np.vecdot(shares, log_u) / total
+    return top + np.log(total) - gammaln(alpha), by_t, by_alpha - digamma(alpha)
 
 
 def tabulated(log_alpha: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, ...]:

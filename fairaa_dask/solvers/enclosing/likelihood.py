@@ -19,7 +19,7 @@ from fairaa_dask.solvers.enclosing.faces import LOG_ALPHA_RANGE, log_density, ta
 
 _BLURS = 0.3, 0.1
 """The first descents add this much noise, in the rows' deviations, which smooths local minima."""
-_ROUGH, _FINE = 1e-5, 1e-7
+_ROUGH, _FINE = 1e-5, 1e-6
 """The gains in a row's mean log-likelihood at which a blurred descent and the last one stop."""
 _STEPS = 300
 _STEP_UNIT = 0.2
@@ -27,7 +27,9 @@ _STEP_UNIT = 0.2
 _DECISIVE = 0.02
 """The noise is taken from outside the plane, unless another level gains this much for each row.
 The sharpness of the faces is a poorer guide, since empty corners mislead it."""
-_LEVEL_RANGE = np.log(0.1), np.log(1e4)
+_UNSEEN = 0.005
+"""Less noise than this, in the rows' deviations, may mean that no column is left to show it."""
+_LEVEL_RANGE = 0.0, np.log(1e4)
 _NOISE_REACH = 3.0
 """A share counts as at most 1 and so many deviations. Otherwise, with a large α, the rows far
 outside a collapsed simplex would gain more on one side than they lose on the other."""
@@ -74,9 +76,12 @@ def likeliest_simplex(cloud: Cloud, start: np.ndarray) -> Simplex:
 
 def sharpened(cloud: Cloud, blurred: Simplex) -> Simplex:
     """Descend from a simplex that is nearly right, with the cloud's own noise, and find α too."""
-    level = np.log(max(1.0, _BLURS[1] / np.sqrt(cloud.noise.diagonal().max())))
-    measured = _descend(cloud, blurred)
+    noise = np.sqrt(cloud.noise.diagonal().max())
+    level = np.log(max(1.0, _BLURS[1] / noise))
     fitted = _descend(cloud, replace(blurred, log_level=level), fits_level=True)
+    if noise < _UNSEEN:
+        return fitted
+    measured = _descend(cloud, blurred)
     return fitted if fitted.likelihood > measured.likelihood + _DECISIVE else measured
 
 

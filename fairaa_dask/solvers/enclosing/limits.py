@@ -10,7 +10,7 @@ from fairaa_dask.solvers.sample import BaseSample
 _PILE_ROWS, _PILE_SHARE = 10, 0.05
 """A column's extreme is a limit if so many rows, and this share of them, have just that value."""
 _CLOSED = 1e-3
-"""Rows have one total, as percentages do, if their totals deviate by under this share of it."""
+"""Rows have one total, as percentages do, if the totals have under this share of X's variance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +34,11 @@ class Limits:
         piles = np.array([(each == X).sum(axis=0) for each in extremes])
         others = np.where(extremes[0] >= 0, 0.0, -np.inf), np.full(X.shape[1], np.inf)
         bounds = np.where(piles >= max(_PILE_ROWS, _PILE_SHARE * len(X)), extremes, others)
-        totals = X.sum(axis=1, dtype=np.float64)
-        totals = totals[~np.isnan(totals)]
-        closed = len(totals) > 1 and bounds.min() >= 0 and totals.std() < _CLOSED * totals.mean()
-        return cls(bounds, float(totals.mean()) if closed else None)
+        whole = X[~np.isnan(X).any(axis=1)]
+        if len(whole) < 2 or bounds.min() < 0:
+            return cls(bounds, None)
+        totals, variance = whole.sum(axis=1, dtype=np.float64), whole.var(axis=0).sum()
+        return cls(bounds, float(totals.mean()) if totals.var() < _CLOSED * variance else None)
 
     def nearest(self, archetypes: np.ndarray) -> np.ndarray:
         """The archetypes, (K, d), cut off at the bounds, and then scaled to any total."""
