@@ -16,7 +16,8 @@ _SECTIONS = {
     "--kernel "
     "--gamma --landmarks",
     "The solver": "--seed --solver --init --n-init --max-iter --tol",
-    "What is written and printed": "--archetype-names --bootstrap --keep-sensitive --keep-errors "
+    "What is written and printed": "--archetype-names --bootstrap --significance "
+    "--keep-sensitive --keep-errors "
     "--keep-outliers --keep-order --json --quiet",
     "Long runs and clusters": "--checkpoint --work-dir --workers --threads --memory-limit "
     "--scheduler --scheduler-file --wait",

@@ -15,6 +15,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
+from fairaa_dask.errors import InputTypeError
 from fairaa_dask.fit import fit, labelling
 from fairaa_dask.fit.annotation import annotate
 from fairaa_dask.fit.checkpoint_format import resumed
@@ -35,6 +36,7 @@ from fairaa_dask.notebooks import html_of
 from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.records.rows import COEFFICIENTS, ERROR, RowArrays
+from fairaa_dask.records.significance import Significance
 from fairaa_dask.storage.locations import Location
 
 
@@ -511,6 +513,11 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return labelling.labelled_intervals(result_of(self))
 
     @property
+    def significance_(self) -> Significance | None:
+        """What the last `significance` of this model found, or None."""
+        return result_of(self).significance
+
+    @property
     def archetypoid_rows_(self) -> np.ndarray | None:
         """With `archetypoids`, each archetype's position among the rows of X, (K,); else None."""
         result = result_of(self)
@@ -611,6 +618,8 @@ def spec_of(estimator: Archetypes) -> Spec:
 
 def result_of(estimator: Archetypes) -> FitResult:
     """Return a fitted estimator's result, set to read new rows as its parameters now say."""
+    if not isinstance(estimator, Archetypes):
+        raise InputTypeError(f"Pass a fitted model first, not {type(estimator).__name__}.")
     check_is_fitted(estimator)
     result = estimator._result
     missing = estimator.missing or result.spec.encoder.missing

@@ -184,6 +184,8 @@ class AA(Archetypes):
         The names from `set_archetype_names`.
     intervals_ : Dataset or None
         The intervals for the archetypes' values that `bootstrap` found.
+    significance_ : Significance or None
+        The test for corners that `significance` made.
     coefficients_ : array of shape (n, K)
         Each training row's mixture, S. It is a lazy Dask array for Dask or Zarr input. With
         missing="ignore", a row that could not be used is NaN.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fairaa_dask.errors import InputError, InputTypeError
+from fairaa_dask.errors import InputError
 from fairaa_dask.estimators.base import Archetypes, result_of, set_result
 from fairaa_dask.evaluation.auditor import Auditor
 from fairaa_dask.evaluation.outcomes import Selection
@@ -97,8 +97,6 @@ def audit(
     >>> audit(model, X, sensitive_features=z).leak
     True
     """
-    if not isinstance(model, Archetypes):
-        raise InputTypeError(f"audit takes a fitted model first, not {type(model).__name__}.")
     result, selection = result_of(model), selection_for(outcome, top, positive)
     sample_weight = weights_in(result, X, sample_weight)
     if outcome is None:

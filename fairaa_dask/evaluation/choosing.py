@@ -9,8 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 import xarray as xr
-from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
 
 from fairaa_dask.fit.placement import Placement, placement_of
 from fairaa_dask.fit.result import FitResult
@@ -18,7 +16,7 @@ from fairaa_dask.mixers import mixture_function
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
-from fairaa_dask.solvers.starts import best_start
+from fairaa_dask.solvers.starts import best_start, matching_order, spacing
 
 _REFIT_TOL = 1e-4
 """Refits stop no later than at this relative gain, which trades precision for time."""
@@ -91,7 +89,7 @@ def movement(result: FitResult, resamples: int) -> np.ndarray:
             # single rows. Neither is instability.
             A = placement.moved(problem, sample, best_start(replace(problem, init=A), sample)[0].A)
         refits = (_refit(problem, sample, placement, number) for number in range(resamples))
-        moves = [_distances(A, each) for each in refits]
+        moves = [np.linalg.norm(A - each[matching_order(A, each)], axis=1) for each in refits]
     return np.mean(moves, axis=0) / _unit(problem)
 
 
@@ -103,8 +101,8 @@ def instability(result: FitResult, moved: np.ndarray) -> float:
     """
     assert result.training is not None
     A = result.model.A / _unit(result.training.problem)
-    spacing = (cdist(A, A) + np.diag(np.full(len(A), np.inf))).min(axis=1)
-    return float(np.divide(moved, spacing, out=np.ones(len(A)), where=spacing > 0).max())
+    apart = spacing(A)
+    return float(np.divide(moved, apart, out=np.ones(len(A)), where=apart > 0).max())
 
 
 def _unit(problem: Problem) -> float:
@@ -122,9 +120,3 @@ def _refit(problem: Problem, sample: Sample, placement: Placement, number: int) 
     resample = sample.subset(drawn, w)
     found = best_start(replace(problem, seed=int(rng.integers(2**31))), resample)[0]
     return placement.moved(problem, resample, found.A)
-
-
-def _distances(A: np.ndarray, refitted: np.ndarray) -> np.ndarray:
-    """Match two sets of K archetypes one to one, and return the pairs' distances, (K,)."""
-    distances = cdist(A, refitted)
-    return distances[linear_sum_assignment(distances**2)]

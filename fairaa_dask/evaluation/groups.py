@@ -29,6 +29,11 @@ def indicators(z: np.ndarray, design: Design) -> np.ndarray:
     return np.hstack([np.zeros((len(z), 0)), *columns])
 
 
+def group_offsets(E: np.ndarray, X: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """Regress X, (rows, d), on the `indicators` E, (rows, m), and return the offsets, (m, d)."""
+    return np.asarray(np.linalg.pinv(E.T * w @ E, hermitian=True) @ (E.T * w @ X))
+
+
 def row_squares(model: Model, rows: Rows, S: np.ndarray) -> np.ndarray:
     """Return each row's squared error and squared distance from the rows' mean, as (2, rows).
 

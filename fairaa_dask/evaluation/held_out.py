@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from fairaa_dask.evaluation.groups import indicators
+from fairaa_dask.evaluation.groups import group_offsets, indicators
 from fairaa_dask.fit.placement import placement_of
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.numerics.compiled import one_blas_thread
@@ -141,7 +141,7 @@ class _Refit:
         A, S, X = _refitted(problem, sample, result)
         w, residuals = sample.w / sample.w.sum(), X - S @ A
         E = indicators(sample.z, problem.fairness.design)
-        offsets = np.linalg.pinv(E.T * w @ E, hermitian=True) @ (E.T * w @ residuals)
+        offsets = group_offsets(E, residuals, w)
         observed = np.ones_like(X, bool) if sample.gaps is None else ~sample.gaps
         offsets *= reciprocal(w @ observed)  # a gap was completed, and so has no residual
         residuals -= E @ offsets

@@ -13,9 +13,9 @@ from numbers import Integral
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from fairaa_dask.errors import InputError, InputTypeError
+from fairaa_dask.errors import InputError
 from fairaa_dask.estimators.base import Archetypes, result_of, set_result
-from fairaa_dask.evaluation.groups import indicators
+from fairaa_dask.evaluation.groups import group_offsets, indicators
 from fairaa_dask.fit.options import Spec
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.numerics.compiled import one_blas_thread
@@ -75,8 +75,6 @@ def significance(model: Archetypes, n_resamples: int = RESAMPLES) -> Significanc
     >>> significance(AA(3, random_state=0).fit(X)).p_value
     0.005
     """
-    if not isinstance(model, Archetypes):
-        raise InputTypeError(f"significance takes a fitted model, not {type(model).__name__}.")
     result = with_significance(result_of(model), n_resamples)
     set_result(model, result)
     assert result.significance is not None
@@ -156,9 +154,12 @@ def _centred_rows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw rows in the fitted space, (rows, d), centred, with weights, (rows,), that sum to 1."""
     assert result.training is not None
-    rows, problem = result.training.prepared.sample.weighted, result.training.problem
+    sample, problem = result.training.prepared.sample, result.training.problem
+    # Outliers stay out, but not the rows beyond `accommodate`, since that cut would be an edge.
+    rows = sample.rows
+    w = (rows.w if result.model.outliers else rows.untrimmed_weights) / sample.probabilities
+    w /= w.max()
     # A light row could be a corner as well as any, so it is kept only in proportion to its weight.
-    w = rows.w / rows.w.max()
     usual = min(w @ w / w.sum(), np.quantile(w[w > 0], 0.9))
     kept = np.sort(rng.permutation(np.flatnonzero(usual * rng.random(len(w)) < w))[:most])
     rows, w = rows[kept], w[kept].clip(usual)
@@ -167,7 +168,7 @@ def _centred_rows(
     if centres_groups(result):
         E = np.hstack([E, indicators(problem.fairness.z(rows), problem.fairness.design)])
     X -= X[0].copy()  # so that equal rows have exactly no spread
-    return X - E @ (np.linalg.pinv(E.T * w @ E, hermitian=True) @ (E.T * w @ X)), w
+    return X - E @ group_offsets(E, X, w), w
 
 
 def _whitened_components(X: np.ndarray, w: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

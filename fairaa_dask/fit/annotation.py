@@ -15,7 +15,7 @@ from fairaa_dask.inputs.adapters import as_data
 from fairaa_dask.inputs.annotated import RAW, as_annotated, is_anndata
 from fairaa_dask.inputs.arrays import MemoryArray
 from fairaa_dask.passes.associations import JointMoments, joint_moments
-from fairaa_dask.passes.enrichment import false_discovery_rates, p_values
+from fairaa_dask.passes.associations.enrichment import false_discovery_rates, p_values
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.rows import COEFFICIENTS, has_mixture
 from fairaa_dask.records.segments import leading

@@ -7,8 +7,6 @@ Every stored figure by group is a rounded mean of several rows, and small groups
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
 from sklearn.utils.extmath import randomized_svd
 
 from fairaa_dask.fit.descriptions.members import described_by_members, leading_members
@@ -38,7 +36,7 @@ from fairaa_dask.solvers.alternation import step_cost
 from fairaa_dask.solvers.archetypoids import plain_on_sample
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
-from fairaa_dask.solvers.starts import best_start
+from fairaa_dask.solvers.starts import best_start, matching_order
 
 BIN_ROWS = 5
 """The fewest rows behind a stored dot, so that none can be matched with one row of S."""
@@ -210,7 +208,7 @@ def _solved(problem: Problem, sample: Sample, placement: Placement) -> Model:
 
 def _in_order_of(like: np.ndarray, plain: Model) -> Model:
     """The plain model, with its archetypes in the order of the nearest of `like`, (K, d)."""
-    order = linear_sum_assignment(cdist(like, plain.A, "sqeuclidean"))[1]
+    order = matching_order(like, plain.A)
     return replace(plain, A=plain.A[order])
 
 

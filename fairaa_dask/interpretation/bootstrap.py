@@ -12,8 +12,6 @@ from numbers import Integral, Real
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.estimators.base import Archetypes, result_of, set_result
@@ -30,7 +28,7 @@ from fairaa_dask.solvers.alternation import Alternation, Iterate
 from fairaa_dask.solvers.pool import SampleBasis
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
-from fairaa_dask.solvers.starts import best_start
+from fairaa_dask.solvers.starts import best_start, matching_order
 
 _FRESH_STARTS = 2
 """These compete with the fitted archetypes in each refit, since other rows may favour another
@@ -181,7 +179,7 @@ def _refit(
 
     found = min((best_start(start, part) for start in starts), key=objective)[0]
     A = placement_of(core).moved(problem, part, found.A)
-    order = linear_sum_assignment(cdist(result.model.A, A, "sqeuclidean"))[1]
+    order = matching_order(result.model.A, A)
     if not core.has_members:
         feature_map = problem.base.feature_map.linear
         return np.where(

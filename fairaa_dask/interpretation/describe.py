@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 import xarray as xr
 
-from fairaa_dask.errors import DataWarning, InputError, InputTypeError
+from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.estimators.base import Archetypes, result_of
 from fairaa_dask.execution.preflight import check_cluster
 from fairaa_dask.execution.staging import stage
@@ -23,7 +23,7 @@ from fairaa_dask.interpretation.fitted_rows import Paired, paired_with
 from fairaa_dask.interpretation.matching import Match
 from fairaa_dask.interpretation.variables import in_given_order, variables_of
 from fairaa_dask.passes.associations import JointMoments, joint_moments
-from fairaa_dask.passes.enrichment import false_discovery_rates, p_values
+from fairaa_dask.passes.associations.enrichment import false_discovery_rates, p_values
 from fairaa_dask.progress import Progress
 
 _IN_THE_DATAS_UNITS = ("mean", "overall")
@@ -97,8 +97,6 @@ def describe(
     >>> tall["correlation"].to_series().round(2).to_dict()
     {'sport=riding': -0.87, 'sport=rowing': 0.87}
     """
-    if not isinstance(model, Archetypes):
-        raise InputTypeError(f"describe takes a fitted model first, not {type(model).__name__}.")
     if match not in get_args(Match):
         raise InputError(f"`match` must be one of {listed(get_args(Match))}, not {match!r}.")
     result = result_of(model)

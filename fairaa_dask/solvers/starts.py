@@ -8,6 +8,7 @@ the effort allowed is spent. The best few basins then compete on the whole sampl
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from fairaa_dask.numerics.c_update import update_C
@@ -227,7 +228,7 @@ def _with_some_moved(
     single one: they go through the others, and draw the row.
     """
     A, C = basin.iterate.A, basin.iterate.C.copy()
-    order = np.argsort(basin.usage * _spacing(A) ** 2, kind="stable")
+    order = np.argsort(basin.usage * spacing(A) ** 2, kind="stable")
     if attempt:
         C[order[attempt % len(A)]] = one_row_each(sample, [draw(sample, basin.errors**2, rng)])
     else:
@@ -363,11 +364,16 @@ def _effort(problem: Problem) -> float:
     return least + min(_MOST_EXTRA_SECONDS, 10 * one_pass)
 
 
-def _spacing(A: np.ndarray) -> np.ndarray:
+def spacing(A: np.ndarray) -> np.ndarray:
     """The distance, (K,), of each of the archetypes A, (K, d), from the nearest other."""
     return (cdist(A, A) + np.diag(np.full(len(A), np.inf))).min(axis=1)
 
 
+def matching_order(like: np.ndarray, A: np.ndarray) -> np.ndarray:
+    """The order, (K,), in which the archetypes A lie nearest to those of `like`, both (K, d)."""
+    return np.asarray(linear_sum_assignment(cdist(like, A, "sqeuclidean"))[1])
+
+
 def _alike(A: np.ndarray, B: np.ndarray) -> bool:
     """Whether each archetype is much nearer to one of the other set than to its own neighbours."""
-    return bool((cdist(B, A).min(axis=1) <= 0.25 * _spacing(B)).all())
+    return bool((cdist(B, A).min(axis=1) <= 0.25 * spacing(B)).all())

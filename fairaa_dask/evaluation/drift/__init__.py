@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import date
 from typing import Any
 
-from fairaa_dask.errors import InputError, InputTypeError
+from fairaa_dask.errors import InputError
 from fairaa_dask.estimators.base import Archetypes, result_of
 from fairaa_dask.evaluation.drift.columns import ColumnChecks
 from fairaa_dask.evaluation.drift.findings import Drift, DriftCheck, Topic
@@ -63,8 +63,6 @@ def drift(
     >>> drift(model, X[300:] * [1, 100, 1]).columns
     ['feature 1']
     """
-    if not isinstance(model, Archetypes):
-        raise InputTypeError(f"drift takes a fitted model first, not {type(model).__name__}.")
     result = tolerant(result_of(model))
     sample_weight = weights_in(result, X, sample_weight)
     return drift_of(result, new_data(result, X, sensitive_features, sample_weight))

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairaa_dask.errors import DataWarning, InputError, InputTypeError
+from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.estimators.base import Archetypes, result_of
 from fairaa_dask.execution.preflight import check_cluster
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of, new_data
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.inputs.times import holds_times, time_labels
+from fairaa_dask.interpretation.nearest.scan import Neighbours, NeighboursScan
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelMap
 from fairaa_dask.passes.identities import first_times, identity_at
-from fairaa_dask.passes.nearest import Neighbours, NeighboursScan
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.names import NAME
 from fairaa_dask.storage.codec import free_name
@@ -62,8 +62,6 @@ def nearest(model: Archetypes, X: Any, n: int = 5) -> pd.DataFrame:
     >>> sorted(found["id"])
     ['Bo', 'Cy']
     """
-    if not isinstance(model, Archetypes):
-        raise InputTypeError(f"nearest takes a fitted model first, not {type(model).__name__}.")
     if not isinstance(n, numbers.Integral) or isinstance(n, bool) or n < 1:
         raise InputError(f"`n` must be a whole number of at least 1, not {n!r}.")
     result = for_distances(result_of(model))
