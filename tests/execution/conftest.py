@@ -7,7 +7,7 @@ import pytest
 
 from tests.execution import faults
 from tests.execution.fits import BUDGETS, Reference, fit, write_data
-from tests.execution.s3 import serving
+from tests.storage.s3 import serving
 
 
 @pytest.fixture(autouse=True)

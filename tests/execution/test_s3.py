@@ -17,8 +17,8 @@ from fairaa_dask.execution import graphs
 from fairaa_dask.storage.locations import exists, open_store, resolve
 from tests.execution import faults
 from tests.execution.fits import coefficients, fairaa, fit, fit_words, write_data
-from tests.execution.s3 import FAILURE, KEY, SECRET
-from tests.execution.writers import write
+from tests.storage.s3 import FAILURE, KEY, SECRET
+from tests.storage.writers import write
 
 ONE_RETRY = {"fairaa.storage-retries": 1}
 

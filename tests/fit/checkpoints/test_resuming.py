@@ -12,8 +12,8 @@ import pytest
 import fairaa_dask
 from fairaa_dask import AA, FairAA, FairKernelAA, KernelAA
 from fairaa_dask.errors import DataChangedError, InputError, StoreError
-from tests.faults.checkpoints.drivers import BLOCKS, before, mixtures
-from tests.faults.checkpoints.stops import READ_X, contents, failing, slow_except, stopped_at_read
+from tests.fit.checkpoints.drivers import BLOCKS, before, mixtures
+from tests.fit.checkpoints.stops import READ_X, contents, failing, slow_except, stopped_at_read
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.checkpoints.drivers import before
+from tests.fit.checkpoints.drivers import before
 
 READ_X = "fairaa_dask.passes.reader:reduce_blocks"
 

@@ -19,7 +19,7 @@ from fairaa_dask.storage import leases
 from fairaa_dask.storage.leases import work_folder
 from fairaa_dask.storage.publishing import check_target, publishing
 from tests.execution.fits import contents
-from tests.execution.writers import (
+from tests.storage.writers import (
     KIND,
     author,
     fill,

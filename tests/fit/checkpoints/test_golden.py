@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.faults.checkpoints import golden
+from tests.fit.checkpoints import golden
 
 MANIFESTS = {
     path.parent: json.loads(path.read_text()) for path in golden.RELEASES.glob("*/manifest.json")

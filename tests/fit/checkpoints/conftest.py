@@ -3,7 +3,7 @@ import pytest
 from click.testing import CliRunner
 
 from fairaa_dask.cli import main
-from tests.faults.checkpoints.drivers import BUDGETS, READ_A_BLOCK, before, mixtures, write_store
+from tests.fit.checkpoints.drivers import BUDGETS, READ_A_BLOCK, before, mixtures, write_store
 
 
 @pytest.fixture(autouse=True)

@@ -10,9 +10,9 @@ import pytest
 from fairaa_dask.errors import DataChangedError, DataWarning, StoreError
 from fairaa_dask.storage.checkpoints import open_folder, read_header
 from fairaa_dask.storage.codec import write_tree
-from tests.faults.checkpoints.drivers import BLOCKS
-from tests.faults.checkpoints.stops import failing, flip_a_bit, slow_except, stopped_at_read
-from tests.faults.checkpoints.test_resuming import (
+from tests.fit.checkpoints.drivers import BLOCKS
+from tests.fit.checkpoints.stops import failing, flip_a_bit, slow_except, stopped_at_read
+from tests.fit.checkpoints.test_resuming import (
     CASES,
     X,
     assert_same,

@@ -1,6 +1,6 @@
 """Write the checkpoints of this release that every later release must resume from.
 
-    python -m tests.faults.checkpoints.golden
+    python -m tests.fit.checkpoints.golden
 
 Run it once for each format version. It replaces releases/format-N, so never for a published one.
 """
@@ -18,8 +18,8 @@ import fairaa_dask
 from fairaa_dask.fit.checkpoint_format import STORED
 from fairaa_dask.storage.checkpoints import Header
 from fairaa_dask.storage.migrations import FORMAT_VERSION
-from tests.faults.checkpoints.drivers import mixtures
-from tests.faults.checkpoints.stops import stopped_at_read
+from tests.fit.checkpoints.drivers import mixtures
+from tests.fit.checkpoints.stops import stopped_at_read
 
 RELEASES = Path(__file__).with_name("releases")
 

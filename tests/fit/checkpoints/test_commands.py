@@ -16,7 +16,7 @@ import zarr
 
 from fairaa_dask import load
 from fairaa_dask.errors import StoreError
-from tests.faults.checkpoints.drivers import (
+from tests.fit.checkpoints.drivers import (
     BLOCKS,
     READ_A_BLOCK,
     Driver,
@@ -24,7 +24,7 @@ from tests.faults.checkpoints.drivers import (
     mixtures,
     write_store,
 )
-from tests.faults.checkpoints.stops import READ_X, contents, failing, slow_except
+from tests.fit.checkpoints.stops import READ_X, contents, failing, slow_except
 
 PLACES = ("--out", "result.zarr", "--checkpoint", "saved")
 GRADIENTS = ("--solver", "pgd", "--fairness", 1, "--max-iter", 3)

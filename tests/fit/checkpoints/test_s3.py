@@ -10,11 +10,11 @@ import pytest
 from s3fs import S3FileSystem
 
 from fairaa_dask.errors import DataWarning, StoreError
-from tests.execution.s3 import serving
-from tests.faults.checkpoints.drivers import BLOCKS, READ_A_BLOCK, Driver, Trap
-from tests.faults.checkpoints.stops import stopped_at_read
-from tests.faults.checkpoints.test_commands import GRADIENTS, S, command
-from tests.faults.checkpoints.test_resuming import assert_same, fit, stop_at, uninterrupted
+from tests.fit.checkpoints.drivers import BLOCKS, READ_A_BLOCK, Driver, Trap
+from tests.fit.checkpoints.stops import stopped_at_read
+from tests.fit.checkpoints.test_commands import GRADIENTS, S, command
+from tests.fit.checkpoints.test_resuming import assert_same, fit, stop_at, uninterrupted
+from tests.storage.s3 import serving
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

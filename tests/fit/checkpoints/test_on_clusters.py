@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
-from tests.faults.checkpoints.drivers import mixtures, write_store
-from tests.faults.checkpoints.test_commands import PLACES, S, command
-from tests.faults.checkpoints.test_resuming import CASES, assert_same, fit, stop_at, uninterrupted
+from tests.fit.checkpoints.drivers import mixtures, write_store
+from tests.fit.checkpoints.test_commands import PLACES, S, command
+from tests.fit.checkpoints.test_resuming import CASES, assert_same, fit, stop_at, uninterrupted
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -24,7 +24,7 @@ from fairaa_dask.storage.checkpoints import open_folder
 from fairaa_dask.storage.format import open_complete, read_array
 from fairaa_dask.storage.leases import work_folder
 from fairaa_dask.storage.locations import filesystem
-from tests.execution.writers import KIND, author, write
+from tests.storage.writers import KIND, author, write
 
 X = np.random.default_rng(0).random((40, 3))
 
