@@ -14,7 +14,7 @@ from fairaa_dask.errors import DataWarning, InputError
 
 QUICK = {"n_init": 1, "random_state": 0, "fairness": 10}
 FLAGS = "-k 2 --n-init 1 --fairness 10 --no-audit --out r.zarr"
-OLD_FITS = Path(__file__).parents[1] / "faults/checkpoints/attribute-rules-0.1.0.zip"
+OLD_FITS = Path(__file__).parents[1] / "fit/checkpoints/attribute-rules-0.1.0.zip"
 """A table, and the checkpoints of two fits of it by release 0.1.0. Never rewrite it."""
 
 

@@ -14,7 +14,7 @@ from fairaa_dask import FairAA, load
 from fairaa_dask.inputs.encoder.summary import Conversion
 from tests.oracles import mixture
 
-STOPPED_FIT = Path(__file__).parents[1] / "faults/checkpoints/table-with-gaps-0.1.0.zip"
+STOPPED_FIT = Path(__file__).parents[1] / "fit/checkpoints/table-with-gaps-0.1.0.zip"
 """A table, and the checkpoint of its fit by release 0.1.0 after one iteration. Never rewrite it."""
 
 

@@ -18,7 +18,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.estimators.base import result_of
 from fairaa_dask.fit.summary import summary_of
 from tests import oracles
-from tests.faults.checkpoints.stops import stopped_at_read
+from tests.fit.checkpoints.stops import stopped_at_read
 
 X, z = oracles.mixture(900, noise=0.3)
 REAL = {"archetypoids": True, "n_init": 1, "random_state": 0}

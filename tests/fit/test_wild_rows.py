@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 from fairaa_dask import AA, FairAA, FairKernelAA, load
 from fairaa_dask.cli import main
 from fairaa_dask.errors import DataWarning, InputError
-from tests.faults.checkpoints.stops import stopped_at_read
+from tests.fit.checkpoints.stops import stopped_at_read
 
 FAST = {"n_init": 2, "tol": 1e-5, "random_state": 0}
 N = 2000

@@ -10,7 +10,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from fairaa_dask import load
-from tests.faults.checkpoints.stops import stopped_at_read
+from tests.fit.checkpoints.stops import stopped_at_read
 from tests.mixers.populations import counts, fit
 
 

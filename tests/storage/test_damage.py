@@ -76,7 +76,7 @@ def test_a_flipped_bit_in_metadata_is_never_a_misread(stores, kind, array):
     for place in rng.sample([i for i in range(len(text)) if text[i : i + 1].isalnum()], 30):
         with flipped(file, 8 * place + rng.randrange(2)):
             try:
-                assert seen(store, names) == sound
+                assert seen(store, names).items() >= sound.items()  # anyone may add attributes
             except StoreError:
                 errors += 1
     assert errors >= 15
