@@ -23,7 +23,7 @@ def with_coverage(results: list[FitResult], prepared: Prepared, reader: Reader) 
     measures = measures_of(reader.data, prepared.moments.columns)
     shown = divisions(results[0].attributes, results[0].group_shares, prepared.sample.weighted)
     labels = ["all rows", *(f"{each.name}={x.label}" for each in shown for x in each.groups)]
-    counters = [_Counter.of(each, measures, shown, reader.data.dtype) for each in results]
+    counters = [_Coverage.of(each, measures, shown, reader.data.dtype) for each in results]
     sums = reader.scan(list(map(SumScan, counters)), "score", "counting whom the archetypes cover")
     return [
         replace(
@@ -41,7 +41,7 @@ def with_coverage(results: list[FitResult], prepared: Prepared, reader: Reader) 
 
 
 @dataclass(frozen=True, eq=False)
-class _Counter:
+class _Coverage:
     """The function whose sum over slabs has the shape (1 + groups, K + 2, f + 1).
 
     For all rows and for each group, it holds on each measure the weight below each archetype, the
