@@ -15,6 +15,7 @@ import click
 from fairaa_dask.errors import around_options
 
 _FLAGS = {
+    "n": "-n",
     "n_archetypes": "-k",
     "n_landmarks": "--landmarks",
     "n_resamples": "--bootstrap",

@@ -21,6 +21,7 @@ from fairaa_dask.records.outliers import Outliers
 from fairaa_dask.records.row_order import OrderTest
 from fairaa_dask.records.rows import COEFFICIENTS
 from fairaa_dask.records.segments import Segments
+from fairaa_dask.records.significance import Significance
 from fairaa_dask.storage import codec
 from fairaa_dask.storage.format import RESULT, open_complete
 
@@ -63,7 +64,9 @@ def show_audit(result: FitResult, *, as_json: bool) -> None:
     _warn_of_leaks(audit)
 
 
-def _stated(record: Leak | Outliers | Accommodation | RivalRows | None) -> dict[str, Any] | None:
+def _stated(
+    record: Leak | Outliers | Accommodation | RivalRows | Significance | None,
+) -> dict[str, Any] | None:
     """Return a record's fields and its sentence, for the JSON summary."""
     return asdict(record) | {"sentence": record.sentence()} if record else None
 
@@ -105,6 +108,7 @@ def facts(result: FitResult) -> dict[str, Any]:
         "outliers": _stated(result.outliers),
         "accommodation": _stated(result.accommodation),
         "rival_rows": _stated(result.rival_rows),
+        "significance": _stated(result.significance),
         "audit": result.audit and result.audit.to_json(),
         "conversion": result.provenance.conversion,
         "archetype_names": result.names,
@@ -139,7 +143,7 @@ def lines(result: FitResult) -> list[str]:
     text += ["", *(f"  {name:<20}{value}" for name, value in figures.items()), ""]
     text += [*wrapped(result.remark), ""] if result.remark else []
     text += _skew(result)
-    for stated in (result.leak, result.outliers, result.rival_rows):
+    for stated in (result.leak, result.outliers, result.rival_rows, result.significance):
         text += [*wrapped(stated.sentence()), ""] if stated else []
     text += coverage_lines(result)
     if result.intervals:

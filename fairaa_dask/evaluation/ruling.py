@@ -78,10 +78,7 @@ class _Guess:
 
     @property
     def hidden(self) -> Hidden:
-        """What this shows if it is no clear leak, which depends on where its interval lies."""
-        if self.score.high <= self.chance + CLEAR_LEAK:
-            return Hidden.YES
-        return Hidden.NEARLY if self.score.low > self.chance else Hidden.PERHAPS
+        return by_interval(self.score, self.chance)
 
     def sentence(self, test: str) -> str:
         """Put it in words. `test` says which test it comes from."""
@@ -95,6 +92,13 @@ class _Guess:
             f"In {test}, a program tried to tell {self.name} from the mixtures. {result} Blind "
             f"guessing gives {self.chance:.1%}{data}."
         )
+
+
+def by_interval(score: Score, chance: float) -> Hidden:
+    """Say what a score that is no clear leak shows, which depends on where its interval lies."""
+    if score.high <= chance + CLEAR_LEAK:
+        return Hidden.YES
+    return Hidden.NEARLY if score.low > chance else Hidden.PERHAPS
 
 
 def rulings(result: FitResult) -> list[Ruling]:

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from fairaa_dask.evaluation.choosing import hides
-from fairaa_dask.evaluation.ruling import attribute_names, rulings
+from fairaa_dask.evaluation.ruling import Hidden, attribute_names, by_interval, rulings
 from fairaa_dask.evaluation.table import Sweep, doubt_of, read_back_of, with_both_dimensions
 from fairaa_dask.fit.descriptions import descriptions, legend
 from fairaa_dask.fit.descriptions.numbers import share_text
@@ -162,8 +162,16 @@ def _answers(model: xr.Dataset) -> dict[str, Answer]:
         tone, words = _ANSWERS[verdict]
         if verdict is Verdict.NO_LEAK and (doubt := doubt_of(at)):
             tone, words = "unknown", doubt.capitalize()
+        elif verdict is Verdict.NO_LEAK and _reads_a_little(at, name):
+            tone, words = "mixed", "A little, in the fit's own test"
         found[name] = Answer(tone, words, max(float(at["linear_score"]), float(at["trees_score"])))
     return found
+
+
+def _reads_a_little(model: xr.Dataset, name: str) -> bool:
+    """Tell whether a sweep's model read this attribute back above chance, short of a clear leak."""
+    score = read_back_of(model) if hides(model) and model["leak_of"].item() == name else None
+    return score is not None and by_interval(score, float(model["leak_chance"])) is Hidden.NEARLY
 
 
 def _persona(view: View, variables: Variables, segments: Segments | None, k: int) -> Persona:
