@@ -18,6 +18,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.fit.options import Spec
 from fairaa_dask.fit.options.stages import KernelOptions
 from fairaa_dask.fit.preparation import Prepared
+from fairaa_dask.fit.preparation.outliers.ellipsoids import Ellipsoid, Ellipsoids
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.c_update import TopK
@@ -28,7 +29,6 @@ from fairaa_dask.numerics.mixing.grouping import Grouping
 from fairaa_dask.numerics.model import OutlierRule, Predictor, Sums
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.ellipsoids import Ellipsoid, Ellipsoids
 from fairaa_dask.passes.farthest import FarCandidates
 from fairaa_dask.passes.gradient_steps import Products
 from fairaa_dask.passes.reader import BlockChecksums, RowFilter

@@ -18,6 +18,7 @@ from fairaa_dask.execution.staging import Staged, stage
 from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.options import ReadOptions
 from fairaa_dask.fit.options.conflicts import refuse_conflicts
+from fairaa_dask.fit.preparation.outliers.filtering import TrimmingFilter
 from fairaa_dask.inputs.arrays import MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.frames import FIX_THE_ORDER
@@ -28,7 +29,6 @@ from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelMap
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, uniform
-from fairaa_dask.passes.outliers import TrimmingFilter
 from fairaa_dask.passes.reader import Reader, RowFunction, Scan
 from fairaa_dask.passes.s_update import PassResult, SUpdateScan
 from fairaa_dask.passes.statistics import MomentsScan, TraceScan

@@ -14,7 +14,7 @@ from fairaa_dask import AA, FairAA, load
 from fairaa_dask.cli import main
 from fairaa_dask.errors import InputError
 from fairaa_dask.estimators.base import result_of
-from fairaa_dask.passes.ellipsoids import Ellipsoid
+from fairaa_dask.fit.preparation.outliers.ellipsoids import Ellipsoid
 
 FAST = {"n_init": 1, "random_state": 0}
 MEASURES = ["arm", "leg", "hip"]

@@ -8,6 +8,7 @@ import numpy as np
 
 from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.mixtures import variance_ratio, variance_scans
+from fairaa_dask.fit.preparation.outliers.filtering import TrimmingFilter
 from fairaa_dask.fit.preparation.sampling import Sampling
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of
@@ -20,7 +21,6 @@ from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.moments import Moments
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import count_groups, summarise_attributes
-from fairaa_dask.passes.outliers import TrimmingFilter
 from fairaa_dask.passes.reader import Accumulator, RowFilter, Scan, Unseen
 from fairaa_dask.progress import Progress
 from fairaa_dask.solvers.sample import Budget

@@ -1,4 +1,8 @@
-"""The step before the solver that sets outliers aside, and what a result says of them."""
+"""The step before the solver that sets outliers aside, and what a result says of them.
+
+`trimming`, `wild_rows` and `accommodating` each make a rule from the sample, and `filtering`
+applies a rule as rows are read.
+"""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -9,6 +13,11 @@ import numpy as np
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit import validation
 from fairaa_dask.fit.options import CoreOptions
+from fairaa_dask.fit.preparation.outliers.accommodating import ellipsoids
+from fairaa_dask.fit.preparation.outliers.ellipsoids import Ellipsoids
+from fairaa_dask.fit.preparation.outliers.filtering import OutlierCounts, TrimmingFilter
+from fairaa_dask.fit.preparation.outliers.trimming import outlier_rule
+from fairaa_dask.fit.preparation.outliers.wild_rows import wild_rule
 from fairaa_dask.fit.preparation.sampling import Drawn, Sampling
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Data
@@ -17,14 +26,9 @@ from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.numerics.model import OutlierRule
 from fairaa_dask.numerics.moments import Moments
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.ellipsoids import Ellipsoids
-from fairaa_dask.passes.outliers import OutlierCounts, TrimmingFilter
 from fairaa_dask.passes.reader import Reader, RowFilter
 from fairaa_dask.passes.sums import SumScan
 from fairaa_dask.records.outliers import OutlierCount, Outliers, WildEntry
-from fairaa_dask.solvers.ellipsoids import ellipsoids
-from fairaa_dask.solvers.outliers import outlier_rule
-from fairaa_dask.solvers.wild_rows import wild_rule
 
 _WILD_ROUNDS = 3
 """The most searches for wild rows that may find some. Each of those costs reads."""
@@ -33,8 +37,8 @@ _WILD_ROUNDS = 3
 def measures_of(data: Data, columns: Moments) -> np.ndarray:
     """Return the features that `accommodate` goes by: those that have values and are no labels."""
     is_measure = columns.weight > 0
-    for block in data.provenance.one_hot:
-        is_measure[block] = False
+    for category in data.provenance.one_hot:
+        is_measure[category] = False
     if not is_measure.any():
         raise InputError("`accommodate` needs numeric features, and all of these are categories.")
     return np.flatnonzero(is_measure)

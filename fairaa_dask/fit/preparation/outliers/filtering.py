@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
+from fairaa_dask.fit.preparation.outliers.ellipsoids import Ellipsoids
 from fairaa_dask.numerics.model import Fairness, Model, OutlierRule
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.ellipsoids import Ellipsoids
 from fairaa_dask.passes.reader import RowFilter
 from fairaa_dask.passes.s_update import SUpdate
 

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from fairaa_dask.fit.preparation.outliers.filtering import squared_errors
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.numerics.model import OutlierRule
 from fairaa_dask.numerics.moments import Moments, squared_lengths
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.outliers import squared_errors
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.starts import best_start
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from fairaa_dask.errors import InputError
+from fairaa_dask.fit.preparation.outliers.ellipsoids import Ellipsoid, Ellipsoids
+from fairaa_dask.fit.preparation.outliers.trimming import upper_end
 from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.ellipsoids import Ellipsoid, Ellipsoids
-from fairaa_dask.solvers.outliers import upper_end
 
 _ROWS_PER_MEASURE = 3
 """A covariance needs this many rows without gaps for each measure, or all look about as far."""
