@@ -88,9 +88,10 @@ class _Guess:
         if self.of_a_value:
             result = f"It accounted for {value:.1%} of the differences between rows {likely}."
         data = f", and the original data give {max(self.on_X.value, 0):.1%}" if self.on_X else ""
+        trace = self.hidden is Hidden.YES and self.score.low > self.chance
         return (
             f"In {test}, a program tried to tell {self.name} from the mixtures. {result} Blind "
-            f"guessing gives {self.chance:.1%}{data}."
+            f"guessing gives {self.chance:.1%}{data}.{' So a trace may remain.' * trace}"
         )
 
 

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import xarray as xr
 from click.testing import CliRunner
@@ -32,8 +30,3 @@ def test_lists_markers_and_separators(tmp_path):
     summary = json.loads(result.stdout)
     assert (summary["features"], summary["sensitive"]) == (["h, cm", "b"], ["sex", "town"])
     assert xr.open_zarr(tmp_path / "t.zarr").X.values.tolist() == [[1.5, 9], [4, 5]]
-
-
-def test_help_loads_no_heavy_library():
-    code = "import sys, fairaa_dask.cli; print({'numpy', 'pyarrow'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -39,3 +39,12 @@ def test_the_page_fits_and_needs_nothing_else(browser, page, width):
     scales = tab.evaluate("[...document.images].map(each => each.width / each.naturalWidth)")
     assert len(scales) == 6
     assert all(0.8 < scale <= 1.01 for scale in scales), "a picture's text would be too small"
+
+
+def test_on_paper_the_colours_and_the_command_are_kept(browser, page):
+    tab = browser.new_page(viewport={"width": 680, "height": 1000}, offline=True)
+    tab.goto(page.as_uri())
+    tab.emulate_media(media="print")
+    badge = tab.locator(".fa-badge").first
+    assert badge.evaluate("each => getComputedStyle(each).printColorAdjust") == "exact"
+    assert tab.locator("#reproduce pre").evaluate("each => each.checkVisibility()")

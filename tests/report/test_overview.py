@@ -98,6 +98,7 @@ BOUND = {"leak": Leak(0.1, 0.6, 0.6, 0.6, 9, 0.01, ("sex",))}
         ({}, Hidden.UNKNOWN, "holds no test"),
         ({"hiding": Hiding(("sex",), "", 20, ())}, Hidden.UNKNOWN, "holds no test"),
         (measured(0.51), Hidden.YES, "right 51.0% of the time (likely range: 50.0% to 52.0%)"),
+        (measured(0.52), Hidden.YES, "a trace may remain"),
         (measured(0.52, 0.08), Hidden.PERHAPS, "44.0% to 60.0%"),
         (measured(0.56, 0.03), Hidden.NEARLY, "56.0%"),
         (measured(0.7), Hidden.NO, "70.0%"),
