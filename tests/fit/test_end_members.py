@@ -114,10 +114,11 @@ def test_an_ordinary_fit_says_that_the_sources_may_lie_outside():
 
 
 @pytest.mark.filterwarnings("error")
-def test_it_does_not_say_so_of_pure_rows_or_of_a_flat_gaussian_cloud():
+def test_it_does_not_say_so_of_pure_rows_a_flat_gaussian_cloud_or_independent_counts():
     rng = np.random.default_rng(0)
     AA(3, random_state=0).fit(rng.dirichlet([0.4] * 3, 800) @ V + rng.normal(0, 0.01, (800, 12)))
     AA(3, random_state=0).fit(rng.normal(size=(800, 2)) @ V[:2] + rng.normal(0, 0.01, (800, 12)))
+    AA(3, random_state=0).fit(rng.poisson([0.3, 1, 1], (2000, 3)))
 
 
 @pytest.mark.skipif("FAIRAA_DATA" not in os.environ, reason="FAIRAA_DATA is not set")
@@ -136,7 +137,9 @@ def test_enclosing_a_gaussian_cloud_is_called_doubtful():
 
 
 def test_a_sweep_finds_the_number_of_sources():
-    found = sweep(planted(300), range(2, 5), enclose=True, stability=1, random_state=0)
+    found = sweep(
+        planted(300), range(2, 5), enclose=True, stability=1, significance=False, random_state=0
+    )
     assert found.suggested_k == 3
 
 

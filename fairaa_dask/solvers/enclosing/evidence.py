@@ -34,6 +34,8 @@ def purity(problem: Problem, A: np.ndarray) -> float | None:
     The cheap tests come first, and end it for nearly all other data.
     """
     K, d = A.shape
+    if problem.fairness.design.levels:  # fairness moves archetypes for reasons of its own
+        return None
     if not 3 <= K <= d or min(len(problem.base.X), _MOST_ROWS) < _ROWS_PER_CORNER * K:
         return None
     sample = _thinned(problem)
@@ -45,7 +47,7 @@ def purity(problem: Problem, A: np.ndarray) -> float | None:
         cloud = Cloud.of(problem, sample, A, Limits.of(problem.base))
     except InputError:  # the rows vary in fewer directions than K sources would give
         return None
-    if not cloud.next_variance <= _FLAT or cloud.noise.diagonal().max() > _MOST_NOISE**2:
+    if not _is_flat(cloud):
         return None
     simplex = likeliest_simplex(cloud, cloud.coordinates(A))
     found = float(simplex.shares(cloud.coordinates(A)).max(axis=0).mean())
@@ -58,6 +60,14 @@ def shows_faces(problem: Problem, A: np.ndarray) -> bool:
         return True
     cloud = Cloud.of(problem, _thinned(problem), A, Limits.of(problem.base))
     return _has_faces(sharpened(cloud, Simplex(cloud.coordinates(A), np.zeros(problem.K))))
+
+
+def _is_flat(cloud: Cloud) -> bool:
+    """Whether the rows lie near their plane, and that is more than the r widest columns."""
+    in_plane = np.square(cloud.axes).sum(axis=0)
+    columns = (in_plane / (in_plane + cloud.column_noise)).sum()
+    sharp = cloud.noise.diagonal().max() <= _MOST_NOISE**2
+    return bool(sharp and cloud.next_variance <= _FLAT and columns > len(cloud.axes) + 0.5)
 
 
 def _has_faces(simplex: Simplex) -> bool:
