@@ -16,6 +16,7 @@ nav:
       - guides/mannequins.md
       - guides/cells.md
       - guides/climate.md
+      - guides/end-members.md
       - notebooks/README.md
   - Data and fits:
       - input.md
