@@ -32,8 +32,9 @@ def example_files(tmp_path_factory):
     X = rng.dirichlet([0.5] * 4, n) @ rng.normal(size=(4, 5)) + rng.normal(0, 0.05, (n, 5))
     X += 0.2 * (sex == "m")[:, None]
     people = pd.DataFrame(X, columns=["height", "reach", "mass", "waist", "foot"]).assign(sex=sex)
-    for name in ("people.csv", "new.csv"):
-        people.to_csv(folder / name, index=False)
+    people.to_csv(folder / "people.csv", index=False)
+    income = np.where(X[:, 0] > np.quantile(X[:, 0], 0.7), "high", "low")
+    people.assign(income=income).to_csv(folder / "new.csv", index=False)
     rows = {"sex": ("sample", sex.astype(object)), "w": ("sample", rng.uniform(1, 2, n))}
     data = xr.Dataset({"X": (("sample", "feature"), X), **rows})
     data.to_zarr(folder / "data.zarr", consolidated=False)

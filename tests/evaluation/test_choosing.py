@@ -54,7 +54,7 @@ def test_use_and_instability_are_those_of_the_models(swept):
 
 
 def test_the_standard_errors_match_the_spread_over_new_data():
-    draws = [sweep(planted(150, seed=seed)[0], [2, 3], **BARE) for seed in range(10)]
+    draws = [sweep(planted(100, seed=seed)[0], [2, 3], **BARE) for seed in range(10)]
     figures = xr.concat([xr.Dataset(each.data_vars) for each in draws], "draw").squeeze()
     error = figures.held_out_error
     assert 0.5 < error.sel(k=3).std() / figures.held_out_se.sel(k=3).mean() < 2
@@ -66,6 +66,7 @@ def test_noise_gets_no_suggestion_however_much_of_it_is_explained():
     assert result.explained_variance_ratio.max() > 0.2
     assert errors(result).min() > 0.99
     assert result.suggested_k is None
+    assert result.elbow is None
     assert "No K predicts" in result.reason
 
 

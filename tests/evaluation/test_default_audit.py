@@ -39,6 +39,7 @@ def read_back(S, z):
 def sweeps():
     X, z = counts(1_000)
     options = {"sensitive_features": z, "fairness": [0, np.inf], "stability": 1, **QUICK}
+    options["significance"] = False
     return [
         sweep(X, [2, 3, 4], equalize=x, audit=x == "auto", **options) for x in ("auto", "means")
     ]
@@ -166,7 +167,13 @@ def test_a_model_from_a_stored_sweep_hides_the_attribute(sweeps, tmp_path):
 def test_a_group_outside_the_bound_is_named_wherever_the_bound_is(tmp_path):
     X, z = counts(1_500)
     z = {"site": np.where(np.arange(1_500) < 12, "Oslo", np.array(["Rome", "Bonn"])[z["sex"]])}
-    options = {"max_leak": [0.05, 0.1], "audit": False, "stability": 0, **QUICK}
+    options = {
+        "max_leak": [0.05, 0.1],
+        "audit": False,
+        "stability": 0,
+        "significance": False,
+        **QUICK,
+    }
     with pytest.warns(DataWarning, match="Oslo"):
         result = sweep(X, 3, sensitive_features=z, **options)
     result.drop_vars("leak_left_out").save(tmp_path / "older.zarr")

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fairaa_dask import FairAA, load, plot, sweep
 from fairaa_dask.errors import InputError
-from fairaa_dask.report import write_report
+from fairaa_dask.report import pictures, write_report
 from tests.cli.conftest import command
 
 __all__ = ["command"]
@@ -30,7 +30,8 @@ def counted(S, groups):
 
 @pytest.fixture(scope="module")
 def swept():
-    return sweep(X, 3, sensitive_features=z, max_leak=BUDGETS[::-1], stability=1, **QUICK)
+    options = {"max_leak": BUDGETS[::-1], "stability": 1, "significance": False, **QUICK}
+    return sweep(X, 3, sensitive_features=z, **options)
 
 
 @pytest.mark.parametrize("budget", BUDGETS)
@@ -43,7 +44,8 @@ def test_each_model_is_a_fit_of_its_own(swept, budget):
     assert 0.5 < figures.leak_expected <= 0.5 + budget + 1e-6
 
 
-def test_it_is_stored_whole(swept, tmp_path):
+def test_it_is_stored_whole(swept, tmp_path, monkeypatch):
+    monkeypatch.setattr(pictures, "_image", lambda draw, width: "data:,")
     swept.save(tmp_path / "sweep.zarr")
     loaded = load(tmp_path / "sweep.zarr")
     xr.testing.assert_identical(loaded, swept)
@@ -86,6 +88,7 @@ def test_the_commands(command):
     expected = counted(np.asarray(model.coefficients_), z)
     assert_allclose((model.leak_bound_, model.n_cells_), expected)
     line = f"sweep {options} 0.1,0.04 --sensitive z --stability 0 --out s --overwrite"
+    line += " --no-significance"
     table = command(line).stdout.partition("reads of X")[2].splitlines()[2:5]
     heading, _, row = map(str.split, table)
     shown = dict(zip(heading, row, strict=True))

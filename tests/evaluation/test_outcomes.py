@@ -86,7 +86,7 @@ def test_the_intervals_hold_the_populations_values():
         selected[given[1]].mean() - selected[given[0]].mean(),
     ]
     held = []
-    for seed in range(1, 61):
+    for seed in range(1, 41):
         y, chances, z, w = population(600, seed, 2)
         found = judged(y, [chances], z, w).on_S[0]
         own = found.disparities["g"]

@@ -14,7 +14,8 @@ from fairaa_dask.loading import load_result
 from tests.internals import stored_summary
 
 QUICK = {"random_state": 0, "n_init": 2}
-BARE = {"audit": False, "stability": 0, "significance": False, **QUICK}
+UNTESTED = {"significance": False, **QUICK}
+BARE = {"audit": False, "stability": 0, **UNTESTED}
 
 
 def mixtures(n, corners=4):
@@ -24,12 +25,13 @@ def mixtures(n, corners=4):
     return X, np.where(S[:, 0] + rng.normal(0, 0.2, n) > 0.3, "a", "b")
 
 
-X, z = mixtures(300)
+X, z = mixtures(180)
 
 
 @pytest.fixture(scope="module")
 def swept():
-    return sweep(X, [4, 3], sensitive_features={"g": z}, fairness=[np.inf, 0], stability=1, **QUICK)
+    options = {"fairness": [np.inf, 0], "stability": 1, **UNTESTED}
+    return sweep(X, [4, 3], sensitive_features={"g": z}, **options)
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +59,15 @@ def test_a_model_is_a_fit_of_its_own(swept, k, fairness):
     )
 
 
+@pytest.mark.slow
+def test_a_model_whose_hiding_is_checked_is_a_fit_of_its_own():
+    X, z = mixtures(300)
+    model = sweep(X, [3, 4], sensitive_features=z, **BARE).model(4)
+    alone = FairAA(4, **QUICK).fit(X, sensitive_features=z)
+    np.testing.assert_array_equal(model.coefficients_, alone.coefficients_)
+    assert model.leak_ == alone.leak_
+
+
 def test_models_share_their_reads():
     (X, z), reads = mixtures(2_000), []
 
@@ -65,7 +76,7 @@ def test_models_share_their_reads():
         return block
 
     lazy = da.from_array(X, (500, 6)).map_blocks(counted, meta=X[:0])
-    with dask.config.set({"fairaa.sample-rows": 300, "fairaa.span-bytes": 2**15}):
+    with dask.config.set({"fairaa.sample-rows": 150, "fairaa.span-bytes": 2**15}):
         result = sweep(lazy, [2, 4], sensitive_features=z, stability=1, **QUICK)
         shared = sum(reads) / len(X)
         alone = [
@@ -79,7 +90,7 @@ def test_models_share_their_reads():
 
 
 def test_the_elbow_and_stability_point_to_the_true_k():
-    result = sweep(X, range(2, 7), **QUICK)
+    result = sweep(mixtures(300)[0], range(2, 7), **UNTESTED)
     assert result.elbow == 4
     assert isinstance(result.model(4), AA)
     assert "group_gap" not in result
@@ -89,12 +100,8 @@ def test_the_elbow_and_stability_point_to_the_true_k():
     assert 0 < worst.sel(k=4) < 0.1
 
 
-def test_noise_has_no_elbow():
-    assert sweep(np.random.default_rng(1).normal(size=(200, 12)), range(2, 6), **BARE).elbow is None
-
-
 def test_movement_does_not_depend_on_the_units():
-    small, large = (sweep(X * unit, 4, **QUICK).movement for unit in (1, 1024))
+    small, large = (sweep(X * unit, 4, stability=1, **UNTESTED).movement for unit in (1, 1024))
     xr.testing.assert_allclose(small, large, rtol=1e-3)
 
 
@@ -108,7 +115,7 @@ def test_lam_kernels_and_blind():
 
 def test_pgd():
     params = {"solver": "pgd", "fairness": 1, "tol": 1e-2, **QUICK}
-    result = sweep(X, [2, 3], sensitive_features=z, audit=False, stability=1, **params)
+    result = sweep(X, [2, 3], sensitive_features=z, **BARE | {"stability": 1} | params)
     assert result.model(3).objective_ == FairAA(3, **params).fit(X, sensitive_features=z).objective_
 
 

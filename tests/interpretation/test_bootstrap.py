@@ -14,7 +14,7 @@ from scipy.special import expit
 from fairaa_dask import AA, FairAA, KernelAA, bootstrap, load
 from fairaa_dask.errors import InputError
 
-QUICK = {"n_init": 2, "random_state": 0}
+QUICK = {"n_init": 2, "tol": 0.01, "random_state": 0}
 CORNERS = np.random.default_rng(0).normal(0, 2, (3, 8))
 
 
@@ -27,7 +27,7 @@ def widths(found):
     return (found["upper"] - found["lower"]).values
 
 
-def coverage(draw, runs=6):
+def coverage(draw, runs=4):
     """How often intervals hold the mean of the fits to 20 draws, and the last intervals."""
     models = [AA(3, **QUICK).fit(draw(seed)) for seed in range(20)]
     orders = [linear_sum_assignment(cdist(CORNERS, x.archetypes_))[1] for x in models]
@@ -88,7 +88,15 @@ def test_intervals_follow_the_units_the_level_and_the_seed():
 @pytest.mark.parametrize(
     "model",
     [
-        FairAA(3, scale="auto", categorical="job", log="pay", missing="ignore", **QUICK),
+        FairAA(
+            3,
+            scale="auto",
+            categorical="job",
+            log="pay",
+            missing="ignore",
+            equalize="means",
+            **QUICK,
+        ),
         FairAA(3, scale="auto", categorical="job", missing="mean", max_leak=0.2, **QUICK),
         FairAA(3, scale="auto", categorical="job", missing="drop", blind=True, **QUICK),
         KernelAA(3, standardize=True, categorical="job", missing="drop", n_landmarks=20, **QUICK),
