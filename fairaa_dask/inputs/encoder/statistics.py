@@ -71,7 +71,7 @@ class NumberStatistics:
     def add(self, rows: np.ndarray, weights: np.ndarray, has_gaps: bool) -> None:
         """Take in `rows`, of shape (rows, d), with `weights` of shape (rows,)."""
         # Plain sums, since checkpoints hold checksums of the filled values, to the last bit.
-        # einsum, as BLAS would wake threads that spin on the cores that DuckDB needs.
+        # einsum, as BLAS would wake threads that spin on the cores that parse the file.
         self.sums += np.einsum("i,ij", weights, np.nan_to_num(rows) if has_gaps else rows)
         self.weight += np.einsum("i,ij", weights, ~np.isnan(rows)) if has_gaps else weights.sum()
         self.lowest += Lowest.of(rows)
