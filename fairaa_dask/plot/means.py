@@ -11,6 +11,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.fit.divisions import MOST_GROUPS, Division
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.summary import mixing
+from fairaa_dask.inputs.times import holds_times, time_labels
 from fairaa_dask.plot.coordinates import WEIGHT, Batch, Coordinate, batches
 from fairaa_dask.records.rows import COEFFICIENTS
 from fairaa_dask.records.summary import Group, Split
@@ -131,6 +132,8 @@ def grouped(result: FitResult, groups: Coordinate, weights: Any) -> Grouped:
     place_of = {label: place for place, label in enumerate(labels)}
     places = np.array([place_of[_written(label)] for label in kept.index])
     w = kept.pop("w").to_numpy()
+    if holds_times(times := sums.index.to_numpy()):
+        labels = time_labels(times)
     return Grouped(groups.name, labels, totals, kept.to_numpy(), w, places)
 
 
@@ -153,7 +156,7 @@ def _written(label: Any) -> str:
     """Write a group's label. pandas makes floats of whole numbers beside a gap."""
     if pd.isna(label):
         return "no label"
-    return f"{label:.15g}" if isinstance(label, float) else str(label).removesuffix(" 00:00:00")
+    return f"{label:.15g}" if isinstance(label, float) else str(label)
 
 
 def _numbers(axis: Coordinate, batch: Batch) -> np.ndarray:
