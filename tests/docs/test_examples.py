@@ -8,6 +8,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
+import scipy.sparse
 import xarray as xr
 from click.testing import CliRunner
 
@@ -41,6 +43,13 @@ def example_files(tmp_path_factory):
 
     grid = {"time": pd.date_range("2000", periods=48, freq="MS"), "lat": [0, 30], "lon": [0, 9, 18]}
     xr.DataArray(rng.random((48, 2, 3)), grid, name="sst").to_netcdf(folder / "sst.nc")
+
+    counts, cells = rng.binomial(2, 0.3, (30, 8)), folder / "filtered_feature_bc_matrix"
+    pytest.importorskip("bed_reader").to_bed(folder / "people.bed", counts.astype(np.int8))
+    cells.mkdir()
+    scipy.io.mmwrite(cells / "matrix.mtx", scipy.sparse.coo_array(counts.T))
+    for name, count in (("barcodes", 30), ("genes", 8)):
+        (cells / f"{name}.tsv").write_text("".join(f"{name}{i}\n" for i in range(count)))
     return folder
 
 

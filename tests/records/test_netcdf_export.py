@@ -11,6 +11,8 @@ from fairaa_dask import AA, FairAA
 from fairaa_dask.cli import main
 from fairaa_dask.loading import load_result
 
+pytestmark = pytest.mark.filterwarnings("error:endian")
+
 QUICK = {"n_init": 1, "random_state": 0}
 
 

@@ -51,7 +51,8 @@ def mixtures_dataset(
         values, attrs = rows.arrays[name], rows.attrs[name]
         if name in (COEFFICIENTS, ERROR):
             dims = ("sample", "archetype")[: values.ndim]
-            dataset[name] = dims, values, _SHARES if name == COEFFICIENTS else {}
+            native = values.map_blocks(np.asarray, dtype=values.dtype.name)  # or netCDF4 warns
+            dataset[name] = dims, native, _SHARES if name == COEFFICIENTS else {}
         else:
             label = free_name(given_name(name, attrs), {*dataset.variables, *taken})
             values = values.astype(object) if values.dtype.kind == "T" else values
