@@ -34,6 +34,11 @@ class Block:
         return [shlex.split(call, comments=True) for call in calls]
 
     @property
+    def status(self):
+        """The exit status of the block's commands, which a comment gives if it is not 0."""
+        return int("# exits with 1" in self.text)
+
+    @property
     def is_remote(self):
         return bool(re.search(r"\w://|--scheduler", self.text))
 

@@ -73,7 +73,7 @@ def test_the_examples_run(page, example_files, tmp_path, monkeypatch):
             exec(compile("\n" * block.line + block.text, str(page), "exec"), names)
         for arguments in block.commands:
             result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-            assert result.exit_code == 0, f"line {block.line}: {result.output}"
+            assert result.exit_code == block.status, f"line {block.line}: {result.output}"
     plt.close("all")
 
 
