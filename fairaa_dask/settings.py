@@ -20,7 +20,7 @@ DEFAULTS: dict[str, Any] = {
     "sample-rows": None,
     "far-rows": None,
     "pool-rows": None,
-    # The coordinates on which the cells of `max_leak` are grown. More rows allow more cells.
+    # The coordinates on which a tree of cells is grown. More rows allow more cells.
     "cell-bytes": 96 * 2**20,
     # The seconds to wait for a cluster. Longer survives slow starts, but delays the error.
     "wait": 60,

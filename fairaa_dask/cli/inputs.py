@@ -69,10 +69,10 @@ def opened(
     if model is not None and values.get("feature_weights"):
         raise InputError("The fit has settled the feature weights. Leave --feature-weights out.")
     if model is not None:
-        values = {**values, "unseen": values["unseen"] or model.spec.params.get("unseen")}
+        values = {**values, "unseen": values["unseen"] or model.spec.encoder.unseen}
     elif needs_whole_rows(values):
         values = {**values, "missing": values["missing"] or "error"}
-    paths, settings = values["inputs"], values if model is None else model.spec.params
+    paths, fitted = values["inputs"], model and model.spec.encoder
     file_format = format_of(paths)
     _refuse_other_formats(values, tabular=file_format.tabular)
     encoder = encoder_for(model, values["columns"]) if model and file_format.tabular else None
@@ -91,8 +91,8 @@ def opened(
             feature_weights=values.get("feature_weights"),
             variables=values["var"],
             like=None if model is None else model.grid,
-            use_rep=settings.get("use_rep"),
-            n_components=settings.get("n_components"),
+            use_rep=fitted.use_rep if fitted else values.get("use_rep"),
+            n_components=fitted.n_components if fitted else values.get("n_components"),
         ),
         encoder=encoder,
         table=to_table_options(values) if file_format.tabular else None,

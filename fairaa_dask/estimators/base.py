@@ -127,15 +127,7 @@ class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         ['arm', 'leg']
         """
         [spec], layout = resumed([spec_of(self)]), (sample_dims, feature_weights)
-        data = training_data(
-            X,
-            sensitive_features,
-            sample_weight,
-            *layout,
-            spec.params,
-            fair=spec.fair,
-            infers=spec.encoder.infers,
-        )
+        data = training_data(X, sensitive_features, sample_weight, *layout, spec.input)
         set_result(self, fit(spec, data))
         return self
 

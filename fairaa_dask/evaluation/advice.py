@@ -54,7 +54,7 @@ def _options_for_means(spec: Spec) -> list[str]:
     """Name the options by which a fair fit stops at equal means, or short of them."""
     core = spec.core
     used = {
-        "`equalize='means'`": spec.params["equalize"] == "means",
+        "`equalize='means'`": spec.mixer.asks_for_means,
         "`fairness`": core.fairness not in (None, float("inf")),
         "`lam`": core.lam is not None,
         "`solver='pgd'`": core.solver == "pgd",

@@ -27,6 +27,7 @@ from fairaa_dask.evaluation.significance import centres_groups, obstacle_to_test
 from fairaa_dask.evaluation.suggestion import SWEEP_RESAMPLES, suggest
 from fairaa_dask.evaluation.table import MEANINGS, Sweep, cell_name, stated_strengths, sweep_of
 from fairaa_dask.fit import fit_together
+from fairaa_dask.fit.checkpoint_format import resumed
 from fairaa_dask.fit.result import FitResult, Invocation
 from fairaa_dask.inputs.adapters import training_data
 from fairaa_dask.inputs.data import Data
@@ -34,7 +35,6 @@ from fairaa_dask.progress import Progress
 from fairaa_dask.records.audit import AttributeAudit
 from fairaa_dask.records.hiding import Hiding
 from fairaa_dask.records.significance import Significance
-from fairaa_dask.storage.checkpoints import as_begun
 
 _OUTCOMES = ("explained_variance_ratio", "rss", "objective", "converged", "n_iter", "n_passes")
 _OF_LEAK = {"leak_expected": "expected", "leak_bound": "bound", "n_cells": "n_cells"}
@@ -121,10 +121,7 @@ def sweep(
     >>> result.suggested_k
     3
     """
-    given = X, sensitive_features, sample_weight, sample_dims, feature_weights, params
-    infers = as_begun(params).get("infers", True)
-    data = training_data(*given, fair=True, infers=infers)
-    fair, kernel = bool(data.attributes), params.get("kernel") is not None
+    fair, kernel = sensitive_features is not None, params.get("kernel") is not None
     kind = estimator_class(fair=fair, kernel=kernel)
     strengths = stated_strengths(fairness, lam, max_leak)
     if not fair and (strengths or params.pop("blind", False)):
@@ -139,6 +136,8 @@ def sweep(
         raise InputError(f"Neither sweep nor {kind.__name__} has a parameter {unknown[0]!r}.")
     check_resamples(stability)
     grid = plan(lambda **own: kind(**params, **own), k, strengths, fair=fair)
+    [spec], layout = resumed([spec_of(grid.models[0])]), (sample_dims, feature_weights)
+    data = training_data(X, sensitive_features, sample_weight, *layout, spec.input)
     with swept(grid, data, audit=audit, stability=stability, significance=significance) as result:
         return result
 

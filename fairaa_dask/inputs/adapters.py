@@ -25,8 +25,8 @@ from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.frames.encoding import FrameEncoding, copied_once
 from fairaa_dask.inputs.frames.order import RowOrder, paired
 from fairaa_dask.inputs.grids.labelled import Layout, Samples, as_labelled, labelled_data
-from fairaa_dask.inputs.known_archetypes import KnownArchetypes
 from fairaa_dask.inputs.labels import (
+    Labels,
     check_ids,
     check_same_labels,
     column_labels,
@@ -36,9 +36,8 @@ from fairaa_dask.inputs.labels import (
     with_identities,
 )
 from fairaa_dask.inputs.matrices import checked, matrix_data
-from fairaa_dask.inputs.values import as_list, named_attributes, row_array
+from fairaa_dask.inputs.values import named_attributes, row_array
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
-from fairaa_dask.numerics.kernels import PRECOMPUTED
 from fairaa_dask.storage.locations import Location
 
 
@@ -93,34 +92,35 @@ def as_data(
     return with_declared_ids(checked(data), coding.ids)
 
 
+@dataclass(frozen=True, kw_only=True)
+class InputOptions:
+    """What an estimator's parameters say about reading the data that it is to fit."""
+
+    coding: Coding
+    use_rep: str | None
+    n_components: int | None
+    work_dir: Location | None
+    init_labels: Labels | None
+    """The labels of the starting archetypes' columns, if they have any."""
+
+
 def training_data(
     X: Any,
     sensitive_features: Any,
     sample_weight: Any,
     sample_dims: Any,
     feature_weights: Any,
-    params: Mapping[str, Any],
-    *,
-    fair: bool,
-    infers: bool,
+    options: InputOptions,
 ) -> Data:
     """Return the data to fit, with what a result must remember of how they were given.
 
-    `params` are any of the estimator's. The labels of `init` and of `feature_weights`, if they have
-    any, must be those of X. A `fair` fit has no attribute among its features. One that began
-    before the defaults for tables existed `infers` nothing of its columns.
+    The labels of `init` and of `feature_weights`, if they have any, must be those of X.
     """
-    init, use_rep = params.get("init"), params.get("use_rep")
-    is_kernel_matrix = params.get("kernel") == PRECOMPUTED
-    options = None if is_kernel_matrix else TableOptions.of_estimator(params, infers=infers)
-    if options and params.get("archetypes") is not None:
-        known = KnownArchetypes.of(params["archetypes"])
-        options = replace(options, columns=known.table_columns(options.categorical))
-    ids = [] if params.get("id") is None else as_list(params["id"])
+    ids, use_rep = options.coding.ids, options.use_rep
     if use_rep is not None and not is_annotated(X):
         raise InputError("`use_rep` names a matrix of an AnnData object, and X is not one.")
     # scikit-learn's checks set this on any estimator that has it, so it cannot be refused.
-    if params.get("n_components") is not None and not is_annotated(X):
+    if options.n_components is not None and not is_annotated(X):
         warnings.warn(
             "`n_components` is ignored: it takes the first columns of an AnnData object's "
             "`use_rep`. The number of archetypes is `n_archetypes`.",
@@ -133,10 +133,10 @@ def training_data(
         sample_weight,
         sample_dims=sample_dims,
         feature_weights=feature_weights,
-        work_dir=params.get("work_dir"),
+        work_dir=options.work_dir,
         use_rep=use_rep,
-        n_components=params.get("n_components"),
-        coding=Coding(options, ids=ids, without_attributes=fair and infers),
+        n_components=options.n_components,
+        coding=options.coding,
     )
     check_ids(data, ids)
     weights = {"sample_weight": sample_weight, "feature_weights": feature_weights}
@@ -153,7 +153,7 @@ def training_data(
         if isinstance(feature_weights, pd.Series):
             given = column_labels(feature_weights.to_frame().T)
             check_same_labels(labels, given, "The labels of feature_weights should be those of X")
-    check_same_labels(labels, column_labels(init), "The columns of init should be those of X")
+    check_same_labels(labels, options.init_labels, "The columns of init should be those of X")
     return replace(data, provenance=provenance)
 
 

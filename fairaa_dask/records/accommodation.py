@@ -49,12 +49,11 @@ class GroupCoverage:
 
     def covered_text(self, j: int) -> str:
         """Write the share that is covered on measure j, or a dash if the group lacks it."""
-        return "–" if np.isnan(self.covered[j]) else f"{self.covered[j]:.1%}"
+        return _percentage(self.covered[j])
 
     def percentile_text(self, k: int, j: int) -> str:
-        """Write archetype k's percentile on measure j, with a second decimal near the ends."""
-        value = self.percentiles[k, j]
-        return "–" if np.isnan(value) else f"{value:.{1 + (0 < min(value, 100 - value) < 0.1)}f}"
+        """Write archetype k's percentile on measure j."""
+        return _percentage(self.percentiles[k, j] / 100).removesuffix("%")
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,13 +74,13 @@ class Accommodation:
         of = "each group" if groups else "the rows"
         fitted = f"the {self.share * 100:g}% of {of} that lie nearest by Mahalanobis distance"
         text = f"The archetypes were fitted to {fitted if self.share < 1 else 'all rows'}."
-        low, high = np.nanmin(everyone.covered), np.nanmax(everyone.covered)
+        low, high = (_percentage(end(everyone.covered)) for end in (np.nanmin, np.nanmax))
         by_group = ", ".join(f"{x.jointly:.1%} of {x.label}" for x in groups)
         text += (
-            f" Their range covers {low:.1%} to {high:.1%} of all rows on a single measure, and "
+            f" Their range covers {low} to {high} of all rows on a single measure, and "
             f"{everyone.jointly:.1%} on all {count:,} at once"
             if count > 1
-            else f" Their range covers {low:.1%} of all rows"
+            else f" Their range covers {low} of all rows"
         )
         many = " Few people are within range on so many measures, so fit those that matter."
         return text + f" ({by_group})" * bool(groups) + "." + many * (count > _MANY_MEASURES)
@@ -111,3 +110,8 @@ class Accommodation:
         frame = pd.concat(tables).set_index(["group", "measure"])
         frame.attrs = {"note": self.sentence()}
         return frame
+
+
+def _percentage(share: float) -> str:
+    """Write a share, with a second decimal where one would read as nobody or everybody."""
+    return "–" if np.isnan(share) else f"{share:.{1 + (0 < min(share, 1 - share) < 0.001)}%}"

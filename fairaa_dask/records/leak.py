@@ -70,7 +70,7 @@ class Leak:
 
     def warning(self) -> str:
         """Say which groups the bound does not cover."""
-        return f"max_leak bounds the leak at {self.bound:.1%}{self._exceptions()}."
+        return f"`max_leak` bounds the leak at {self.bound:.1%}{self._exceptions()}."
 
     def _exceptions(self) -> str:
         """The clause that names the groups outside the bound, or nothing."""

@@ -52,6 +52,7 @@ class Profile:
     """The archetypes' own values, of shape (K, f)."""
     sample_rows: int | None
     """The size of the sample that these figures are of, or None if they are of all rows."""
+    omits_outliers: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -87,6 +88,8 @@ class Segments:
             text += " Its figures are estimated from a sample."
         elif self.profile and (size := self.profile.sample_rows):
             text += f" Sizes are counted; the other figures are of a sample of {size:,} rows."
+        if self.profile and self.profile.omits_outliers:
+            text += " The outliers count in its size, but not in its medians and shares of labels."
         return text + " Head counts are not weighted, and all other figures are." * self.weighted
 
     def frame(self, names: Sequence[str] | None = None) -> pd.DataFrame:

@@ -90,7 +90,7 @@ def of_sweep(sweep: xr.Dataset, result: FitResult) -> Reproduction:
 def _of_command(command: str, result: FitResult) -> Reproduction:
     """A command needs the seed that it drew, and any setting whose default has changed since."""
     needed = [option("random_state", result.outcome.seed)]
-    if result.spec.params.get("equalize") == "means":
+    if result.spec.mixer.asks_for_means:
         needed.append(option("equalize", "means"))
     return Reproduction(command, True, needed=tuple(needed))
 

@@ -33,6 +33,7 @@ _TABLE_AS_IT_STOOD: Json = {
 
 _PARAMETERS: Json = {
     **dict.fromkeys(("scale", "log", "na", "id", "use_rep", "n_components", "accommodate")),
+    **dict.fromkeys(("categorical", "ordinal", "as_is")),
     "unseen": "error",
     "trim": 0.0,
     "archetypoids": False,

@@ -110,6 +110,7 @@ def test_an_attribute_of_another_name_is_reported(model, method):
         assert_allclose(method(model, FRAME, sensitive_features=SEX.rename("race")), expected)
 
 
+@pytest.mark.filterwarnings("ignore:The fit had weights")
 @pytest.mark.parametrize("cause", ["dropped", "no weight"])
 def test_a_group_whose_rows_did_not_count_is_unseen(cause, tmp_path):
     absent = np.arange(len(X)) < 10

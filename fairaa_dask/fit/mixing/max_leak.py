@@ -120,7 +120,7 @@ def _finish(
 ) -> Fitted:
     """Undo the splits that the count does not allow, and give each cell its mixture."""
     model, grown, A = fitted.model, cells.tree, fitted.model.A
-    splits = _allowed_splits(grown, counts.sizes[:, budget.counted, 0], budget.max_leak)
+    splits = _allowed_splits(grown, counts.sizes[:, budget.counted, 0], budget.allowed)
     _check_cells(splits + 1, len(A), budget, limited=limited or splits < grown.n_leaves - 1)
 
     weights, rows, kept = np.moveaxis(grown.merged(counts.sizes, splits), -1, 0)
@@ -135,9 +135,9 @@ def _finish(
     bound = best_accuracy(weights[:, budget.counted])
     expected = budget.expected_leak(fineness) if splits else 0.0
     if budget.blind:  # a blind tree spends a part of the budget on unequal shares
-        expected = min(budget.max_leak, expected + bound - 0.5)
+        expected = min(budget.allowed, expected + bound - 0.5)
     leak = Leak(
-        max_leak=budget.max_leak,
+        max_leak=budget.allowed,
         expected=0.5 + expected,
         bound=bound,
         bound_by_rows=best_accuracy(rows[:, budget.counted]),
@@ -187,7 +187,7 @@ def _check_cells(n_cells: int, K: int, budget: LeakBudget, *, limited: bool) -> 
         advice = f"`max_leak={needed:g}` would allow {K} cells."
     cause = (
         f"With {round(budget.sizes[budget.counted].min()):,} rows in the smallest group that "
-        f"counts, `max_leak={budget.max_leak:g}` allows"
+        f"counts, `max_leak={budget.allowed:g}` allows"
     )
     if n_cells == 1:
         raise InputError(f"{cause} no split, so all rows would get the same mixture. {advice}")

@@ -1,7 +1,7 @@
 """`Spec`: an estimator's parameters, checked once and sorted by the stage that they govern."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from fairaa_dask.fit.options import parsing
 from fairaa_dask.fit.options.conflicts import in_effect, refuse_conflicts
 from fairaa_dask.fit.options.parsing import Params
 from fairaa_dask.fit.options.stages import (
+    BY_INPUT,
     DROPPING,
     CoreOptions,
     EncoderOptions,
@@ -16,8 +17,10 @@ from fairaa_dask.fit.options.stages import (
     ReadOptions,
     RunOptions,
 )
+from fairaa_dask.inputs.adapters import Coding, InputOptions
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.encoder import logged
+from fairaa_dask.inputs.encoder import Missing, logged
+from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.numerics.kernels import CALLABLE
 
 __all__ = [
@@ -31,7 +34,6 @@ __all__ = [
     "needs_whole_rows",
 ]
 
-ModelOptions = CoreOptions
 _NOT_STORED = {
     "verbose": False,
     "work_dir": None,
@@ -76,6 +78,34 @@ class Spec:
     def given(self) -> dict[str, Any]:
         """The parameters that ask for this fit: those that `for_data` chose as usual are None."""
         return {**self.params, **dict.fromkeys(self.params.get(_LEFT_TO_DEFAULT, ()))}
+
+    @property
+    def input(self) -> InputOptions:
+        """How to read the data that a Python caller gives to `fit`.
+
+        A fair fit has no attribute among its features. A kernel matrix is no table.
+        """
+        encoder, known = self.encoder, self.core.archetypes
+        table = TableOptions(
+            columns=known.table_columns(encoder.categorical) if known else (),
+            categorical=encoder.categorical,
+            ordinal=encoder.ordinal,
+            na=encoder.na,
+            as_is=encoder.as_is,
+            missing=None if encoder.missing == BY_INPUT else cast(Missing, encoder.missing),
+            infers=encoder.infers,
+        )
+        return InputOptions(
+            coding=Coding(
+                None if self.core.precomputed else table,
+                ids=encoder.id,
+                without_attributes=self.fair and encoder.infers,
+            ),
+            use_rep=encoder.use_rep,
+            n_components=encoder.n_components,
+            work_dir=self.run.work_dir,
+            init_labels=self.core.init_labels,
+        )
 
     def with_params(self, **changes: Any) -> Self:
         """The spec with these parameters changed."""

@@ -19,6 +19,7 @@ from fairaa_dask.fit.options.stages import (
 )
 from fairaa_dask.inputs.attributes.kinds import KINDS
 from fairaa_dask.inputs.known_archetypes import KnownArchetypes
+from fairaa_dask.inputs.labels import column_labels
 from fairaa_dask.limits import MAX_ARCHETYPES, MAX_GROUPS, MAX_LANDMARKS
 from fairaa_dask.numerics.kernels import CALLABLE, KERNELS, PRECOMPUTED, check_parameters
 from fairaa_dask.solvers import SOLVERS
@@ -45,6 +46,9 @@ def encoder_options(params: Params) -> EncoderOptions:
         missing=BY_INPUT if missing is None else _choice("missing", missing, _MISSING),
         log=tuple(params["log"] or ()),
         na=tuple(params["na"] or ()),
+        categorical=tuple(params["categorical"] or ()),
+        ordinal={} if params["ordinal"] is None else params["ordinal"],
+        as_is=tuple(params["as_is"] or ()),
         id=tuple(params["id"] or ()),
         use_rep=params["use_rep"],
         n_components=None if components is None else _count("n_components", components),
@@ -78,6 +82,7 @@ def core_options(params: Params, *, stored: bool) -> CoreOptions:
         archetypes=_known(params["archetypes"], K),
         solver=solver,
         init=_choice("init", init, INITS) if isinstance(init, str) else _archetypes(init, K),
+        init_labels=column_labels(init),
         n_init=None if _is_auto(params["n_init"]) else _count("n_init", params["n_init"], 1000),
         max_iter=SOLVERS[solver].MAX_ITER if max_iter is None else _count("max_iter", max_iter),
         tol=_amount("tol", params["tol"], finite=True),
@@ -87,7 +92,7 @@ def core_options(params: Params, *, stored: bool) -> CoreOptions:
 def mixer_options(params: Params, core: CoreOptions) -> MixerOptions:
     """Check the parameters that govern the final mixtures of a model with this `core`."""
     if not core.fair:
-        return MixerOptions(equalize="means", max_leak=None)
+        return MixerOptions(equalize="means", asks_for_means=False, max_leak=None)
     equalize = _choice("equalize", params["equalize"], ("auto", "means"))
     if (max_leak := params["max_leak"]) is not None and not 0 < _amount("max_leak", max_leak) < 0.5:
         raise InputError(
@@ -96,7 +101,9 @@ def mixer_options(params: Params, core: CoreOptions) -> MixerOptions:
         )
     free = core.strength == np.inf and core.lam is None and not (max_leak or core.blind)
     return MixerOptions(
-        equalize=equalize if free else "means", max_leak=max_leak and float(max_leak)
+        equalize=equalize if free else "means",
+        asks_for_means=equalize == "means",
+        max_leak=max_leak and float(max_leak),
     )
 
 
@@ -104,7 +111,7 @@ def run_options(params: Params) -> RunOptions:
     """Check the parameters that say how a fit is carried out."""
     place = params["checkpoint"]
     if place is not None and not (isinstance(place, str | os.PathLike) and os.fspath(place)):
-        raise InputError(f"checkpoint must be a folder's path or URL, or None, not {place!r}.")
+        raise InputError(f"`checkpoint` must be a folder's path or URL, or None, not {place!r}.")
     return RunOptions(
         verbose=bool(params["verbose"]),
         work_dir=params["work_dir"],
@@ -185,7 +192,7 @@ def _bands(bands: Any) -> dict[str, tuple[float, ...]]:
         edges = {name: np.array(each, np.float64, ndmin=1) for name, each in (bands or {}).items()}
     except (AttributeError, TypeError, ValueError):
         raise InputError(
-            f"bands must be a dict such as {{'age': [25, 60]}}, not {bands!r}."
+            f"`bands` must be a dict such as {{'age': [25, 60]}}, not {bands!r}."
         ) from None
     for name, each in edges.items():
         sized = each.ndim == 1 and 0 < len(each) < MAX_GROUPS

@@ -1,6 +1,7 @@
 """One frozen configuration for each stage of a fit, and for reading rows after it."""
 
 import numbers
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,6 +31,9 @@ class EncoderOptions:
     missing: str
     log: tuple[Any, ...]
     na: tuple[Any, ...]
+    categorical: tuple[Any, ...]
+    ordinal: Mapping[str, Sequence[Any]]
+    as_is: tuple[Any, ...]
     id: tuple[Any, ...]
     use_rep: str | None
     n_components: int | None
@@ -94,6 +98,8 @@ class CoreOptions:
     """If the user knows them. `Spec.with_start_for` puts their values in `init`."""
     solver: str
     init: str | np.ndarray
+    init_labels: tuple[str, ...] | None
+    """The labels of the columns of `init`, if it was a frame."""
     n_init: int | None
     max_iter: int
     tol: float
@@ -131,6 +137,8 @@ class MixerOptions:
 
     equalize: str
     """It is "auto" only if no other setting decides the mixtures, and otherwise "means"."""
+    asks_for_means: bool
+    """Whether the user said `equalize="means"`, rather than something that implies it."""
     max_leak: float | None
 
     @property

@@ -91,6 +91,7 @@ def _profile(result: FitResult, prepared: Prepared, segment: np.ndarray) -> Prof
         overall=typical[-1],
         archetypes=result.archetypes[:, columns],
         sample_rows=None if len(sample) == prepared.moments.n_weighted else len(sample),
+        omits_outliers=result.outliers is not None,
     )
 
 

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self, get_args
+from typing import Any
 
 from fairaa_dask.errors import InputError, option
 from fairaa_dask.inputs.attributes.kinds import KindSetting
@@ -61,18 +61,6 @@ class TableOptions:
             raise InputError(f"`sep` must be one character, such as ';' or tab, not {self.sep!r}.")
         if self.encoding is not None:
             _check_encoding(self.encoding)
-
-    @classmethod
-    def of_estimator(cls, params: Mapping[str, Any], *, infers: bool) -> Self:
-        """Gather those of an estimator's parameters that say how to read a frame."""
-        names = ("categorical", "ordinal", "na", "as_is")
-        missing = params.get("missing")
-        return cls(
-            **{name: params[name] for name in names if params.get(name) is not None},
-            # The estimator refuses any other value, in its own words.
-            missing=missing if missing in get_args(Missing) else None,
-            infers=infers,
-        )
 
     @property
     def is_utf8(self) -> bool:

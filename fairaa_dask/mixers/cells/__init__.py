@@ -1,4 +1,4 @@
-"""The mixer that `max_leak` uses: a tree sends each row to a cell, and a cell has one mixture."""
+"""The mixer that bounds the leak: a tree sends each row to a cell, and a cell has one mixture."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
@@ -54,7 +54,7 @@ class CellMixer(Mixer):
             groups = self.grouping.crossed(rows.z)
             for row in rows.ids[~self.seen[groups] & (rows.untrimmed_weights > 0)][:1]:
                 raise InputError(
-                    f"Row {row} has a combination of groups that the fit never saw, so `max_leak` "
+                    f"Row {row} has a combination of groups that the fit never saw, so its cells "
                     "could not hide it. Fit on rows that include it, or merge rare groups."
                 )
         return self.tree.leaves_of(V, groups, self.draws.uniform(rows))

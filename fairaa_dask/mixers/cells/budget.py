@@ -1,4 +1,4 @@
-"""How fine a tree of cells may be for a given `max_leak`.
+"""How fine a tree of cells may be for the leak that is allowed.
 
 A tree's thresholds are estimates, so on new rows two groups g and h fill its cells a little
 differently. The best classifier then gains, over a balanced accuracy of ½, about
@@ -34,7 +34,8 @@ _PAIR_CLASSES = 64
 class LeakBudget:
     """The fineness that groups of given sizes can afford."""
 
-    max_leak: float
+    allowed: float
+    """What a classifier may gain over a balanced accuracy of ½."""
     sizes: np.ndarray
     """Each group's effective number of people, of shape (groups,)."""
     counted: np.ndarray
@@ -42,34 +43,34 @@ class LeakBudget:
     blind: bool = False
 
     @classmethod
-    def of(cls, max_leak: float, sizes: np.ndarray, *, blind: bool = False) -> Self:
+    def of(cls, allowed: float, sizes: np.ndarray, *, blind: bool = False) -> Self:
         """The budget that leaves out as few of the small groups as it must, smallest first."""
         small = sizes < min(_SMALL_SHARE * sizes.max(), np.sort(sizes)[-2])
         cuts = [*np.unique(sizes[small & (sizes > 0)]), sizes[~small].min()]
         low, high = 0, len(cuts) - 1
         while low < high:
             middle = (low + high) // 2
-            useful = cls(max_leak, sizes, sizes >= cuts[middle]).fineness >= _USEFUL_FINENESS
+            useful = cls(allowed, sizes, sizes >= cuts[middle]).fineness >= _USEFUL_FINENESS
             low, high = (low, middle) if useful else (middle + 1, high)
-        return cls(max_leak, sizes, (sizes >= cuts[low]) & (sizes > 0), blind)
+        return cls(allowed, sizes, (sizes >= cuts[low]) & (sizes > 0), blind)
 
     @cached_property
     def fineness(self) -> float:
         """The most at which the worst pair's expected leak is within the budget; 1 if none is."""
-        if self.expected_leak(1.0) >= self.max_leak:
+        if self.expected_leak(1.0) >= self.allowed:
             return 1.0
-        most = 2 * self.max_leak / (_MEAN * self._noise[0].max())
-        return float(brentq(lambda x: self.expected_leak(x) - self.max_leak, 1.0, most, rtol=1e-6))
+        most = 2 * self.allowed / (_MEAN * self._noise[0].max())
+        return float(brentq(lambda x: self.expected_leak(x) - self.allowed, 1.0, most, rtol=1e-6))
 
     @cached_property
     def group_fineness(self) -> np.ndarray:
         """For each group, the fineness up to which it gets thresholds of its own."""
         noise = np.sqrt(1 / np.maximum(self.sizes, 1e-300) + 1 / self.sizes.max())
-        return np.where(self.counted, np.inf, self.max_leak / (_MEAN * noise))
+        return np.where(self.counted, np.inf, self.allowed / (_MEAN * noise))
 
     def needed_for(self, cells: int) -> float | None:
         """A larger budget, of two digits, that allows this many cells. None if there is none."""
-        budget = self.max_leak
+        budget = self.allowed
         while (budget := float(f"{budget * 1.1:.2g}")) < 0.5:
             if LeakBudget.of(budget, self.sizes, blind=self.blind).fineness >= np.sqrt(cells):
                 return budget

@@ -17,7 +17,7 @@ from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.tree import blend
 
 _LEAK = 0.03
-"""The budget, as `max_leak` would give it."""
+"""What a classifier may gain over a balanced accuracy of ½."""
 _FEWEST_CELLS = 100
 """Fewer would make the mixtures too coarse."""
 

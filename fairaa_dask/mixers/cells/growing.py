@@ -167,7 +167,7 @@ class _Grower:
             variances[::-1][:_DIRECTIONS] > _NO_GAIN * variances[-1]
         ]
         # A leak is ¼ Σ |P(cell | g) − P(cell | h)|, and the budget gives its worth in fineness.
-        worth = self._budget.fineness / (4 * self._budget.max_leak)
+        worth = self._budget.fineness / (4 * self._budget.allowed)
         prices = worth * np.sqrt(weight) * reciprocal(self._group_weights)
         split = search.blind(leading, prices) if self._blind else search.by_ranks(leading)
         if split is None:
