@@ -4,8 +4,17 @@ A test session has one such server, so all its users share this list of imports.
 """
 
 import multiprocessing
+from multiprocessing.forkserver import ensure_running
+
+import dask
+
+_OURS = ["fairaa_dask.cli.summary", "fairaa_dask.cli.outputs", "fairaa_dask.loading"]
 
 forkserver = multiprocessing.get_context("forkserver")
-forkserver.set_forkserver_preload(
-    ["fairaa_dask.cli.summary", "fairaa_dask.cli.outputs", "fairaa_dask.loading", "pytest", "s3fs"]
-)
+forkserver.set_forkserver_preload([*_OURS, "distributed", "pytest", "s3fs"])
+
+
+def forked_workers():
+    """Return the context in which Dask's workers come from that server too."""
+    ensure_running()  # before Dask replaces the list of imports with its own
+    return dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})

@@ -7,6 +7,7 @@ import pytest
 
 from tests.execution import faults
 from tests.execution.fits import BUDGETS, Reference, fit, write_data
+from tests.processes import forked_workers
 from tests.storage.s3 import serving
 
 
@@ -46,11 +47,13 @@ def cluster(s3_server):
 
     with (
         mock.patch.dict(os.environ),
+        forked_workers(),
         dask.config.set({"distributed.worker.profile.enabled": False}),
         dask.config.set({"distributed.deploy.lost-worker-timeout": "10 minutes"}),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
+            env=s3_server.environment,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from fairaa_dask import FairAA
 from fairaa_dask.cli import main
 
-ROWS, COLUMNS, CHUNK = 24_000, 8, 4000
+ROWS, COLUMNS, CHUNK = 12_000, 8, 4000
 BUDGETS = {"fairaa.sample-rows": 1000, "fairaa.span-bytes": CHUNK * COLUMNS * 8}
 
 

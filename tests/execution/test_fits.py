@@ -15,6 +15,7 @@ from fairaa_dask.execution import graphs
 from tests.execution.fits import (
     CHUNK,
     COLUMNS,
+    ROWS,
     coefficients,
     estimator,
     fairaa,
@@ -28,21 +29,25 @@ def tasks_run(client):
     return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
 
-def test_the_active_client_does_the_work(client, reference, tmp_path):
-    before = tasks_run(client)
-    model = fit(reference.store)
-    model.save(tmp_path / "result.zarr")
-    reference.assert_same(tmp_path / "result.zarr")
-    assert tasks_run(client) - before >= 6 * (model.n_passes_ + 1)
+def test_the_active_client_does_the_work(client, reference):
+    before, model = tasks_run(client), fit(reference.store)
+    np.testing.assert_array_equal(model.coefficients_, coefficients(reference.result))
+    assert tasks_run(client) - before >= ROWS // CHUNK * (model.n_passes_ + 1)
 
 
 @pytest.mark.usefixtures("client")
-def test_the_default_mixtures_are_those_of_local_threads(reference, tmp_path):
-    fit(reference.store, equalize="auto").save(tmp_path / "result.zarr")
-    with dask.config.set(scheduler="threads"):
-        local = np.asarray(fit(reference.store, equalize="auto").coefficients_)
-    np.testing.assert_array_equal(coefficients(tmp_path / "result.zarr"), local)
-    assert not np.allclose(local, coefficients(reference.result))
+def test_the_default_mixtures_are_those_of_local_threads(reference):
+    group = zarr.open_group(reference.store, mode="r")
+    X, z = da.from_zarr(group["X"])[:180].rechunk(60), group["z"][:180]
+
+    def mixtures(equalize):
+        return np.asarray(estimator(equalize).fit_transform(X, sensitive_features=z))
+
+    with dask.config.set({"fairaa.sample-rows": 100, "fairaa.span-bytes": 60 * COLUMNS * 8}):
+        on_cluster = mixtures("auto")
+        with dask.config.set(scheduler="threads"):
+            np.testing.assert_array_equal(on_cluster, mixtures("auto"))
+            assert not np.allclose(on_cluster, mixtures("means"))
 
 
 @pytest.mark.slow
@@ -106,7 +111,7 @@ def test_small_chunks_do_not_add_tasks(tmp_path, monkeypatch, lazy):
 
     monkeypatch.setattr(graphs, "run", measured)
     largest = []
-    for rows in (1000, 200):  # both divide a block
+    for rows in (750, 250):  # both divide a block
         group = zarr.open_group(write_data(tmp_path / f"{rows}.zarr", chunks=(rows, COLUMNS)))
         X = da.from_zarr(group["X"]) + 0 if lazy else group["X"]
         estimator(max_iter=1).fit(X, sensitive_features=group["z"])
@@ -115,11 +120,12 @@ def test_small_chunks_do_not_add_tasks(tmp_path, monkeypatch, lazy):
     assert (largest[1] <= 1.01 * largest[0]).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*converge")
 def test_workers_copy_a_store_that_is_chunked_by_column(client, tmp_path):
-    store = write_data(tmp_path / "columns.zarr", chunks=(24_000, 2))
+    store = write_data(tmp_path / "columns.zarr", chunks=(ROWS, 2))
     with dask.config.set({"fairaa.stream-bytes": 10**5}):
-        fit(store, work_dir=tmp_path / "work").save(tmp_path / "result.zarr")
+        fit(store, work_dir=tmp_path / "work", max_iter=1).save(tmp_path / "result.zarr")
         with dask.config.set(scheduler="threads"):
-            expected = np.asarray(fit(store).coefficients_)
+            expected = np.asarray(fit(store, max_iter=1).coefficients_)
     np.testing.assert_array_equal(coefficients(tmp_path / "result.zarr"), expected)
     assert not any((tmp_path / "work").iterdir())

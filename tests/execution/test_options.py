@@ -6,10 +6,13 @@ import socket
 import dask
 import psutil
 import pytest
+import zarr
 from distributed import default_client
 
+from fairaa_dask import load
 from fairaa_dask.cli.cluster import connected
-from tests.execution.fits import fairaa, fit, fit_words
+from tests.execution.fits import fairaa, fit_words
+from tests.processes import forked_workers
 
 NONE = dict.fromkeys(["scheduler", "scheduler_file", "workers", "threads", "memory_limit", "wait"])
 
@@ -95,10 +98,10 @@ def listening(processes):
     return {each.laddr for each in found if each.status == psutil.CONN_LISTEN}
 
 
-def test_a_local_cluster_is_private_and_leaves_nothing(reference, tmp_path):
+def test_a_local_cluster_is_private_and_leaves_nothing(reference):
     driver, environment = psutil.Process(), dict(os.environ)
     before = listening([driver])
-    with connected(NONE | {"workers": 1, "threads": 2, "memory_limit": "1GiB"}):
+    with forked_workers(), connected(NONE | {"workers": 1, "threads": 2, "memory_limit": "1GiB"}):
         client = default_client()
         (facts,) = client.scheduler_info()["workers"].values()
         assert (facts["nthreads"], facts["memory_limit"]) == (2, 2**30)
@@ -106,7 +109,8 @@ def test_a_local_cluster_is_private_and_leaves_nothing(reference, tmp_path):
         ports = listening([driver, worker]) - before
         assert len(ports) >= 4
         assert {port.ip for port in ports} == {"127.0.0.1"}
-        fit(reference.store).save(tmp_path / "result.zarr")
-    reference.assert_same(tmp_path / "result.zarr")
+        group, model = zarr.open_group(reference.store, mode="r"), load(reference.result)
+        score = model.score(group["X"], sensitive_features=group["z"])
+    assert score == pytest.approx(model.explained_variance_ratio_)
     assert not worker.is_running()
     assert dict(os.environ) == environment

@@ -20,7 +20,7 @@ from fairaa_dask import load
 from fairaa_dask.errors import ClusterError, DataChangedError
 from fairaa_dask.execution import schedulers as remote
 from tests.execution import faults
-from tests.execution.fits import estimator, fairaa, fit, fit_words, write_data
+from tests.execution.fits import ROWS, estimator, fairaa, fit, fit_words, write_data
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_another_release(client, worker, reference, no_reads):
 
 
 def test_another_release_that_joins_after_the_checks(client, reference, tmp_path):
-    model = fit(reference.store)
+    model = load(reference.result)
     client.run(faults.pretend_release, "0.0.1")
     with pytest.raises(ClusterError, match=r"Worker tcp://\S+ has fairaa-dask 0.0.1"):
         model.save(tmp_path / "result.zarr")
@@ -134,7 +134,7 @@ def test_workers_that_do_not_share_the_output(client, reference, private, no_rea
 
 
 def test_a_worker_that_cannot_write_the_work_folder(client, worker, tmp_path, no_reads):
-    store = write_data(tmp_path / "columns.zarr", chunks=(24_000, 2))
+    store = write_data(tmp_path / "columns.zarr", chunks=(ROWS, 2))
     client.run(faults.refuse_files_over, 0, workers=[worker])
     with (
         dask.config.set({"fairaa.stream-bytes": 10**5}),

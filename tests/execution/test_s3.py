@@ -16,9 +16,9 @@ from fairaa_dask.errors import InputError, StoreError
 from fairaa_dask.execution import graphs
 from fairaa_dask.storage.locations import exists, open_store, resolve
 from tests.execution import faults
-from tests.execution.fits import coefficients, fairaa, fit, fit_words, write_data
+from tests.execution.fits import ROWS, fairaa, fit, fit_words, write_data
 from tests.storage.s3 import FAILURE, KEY, SECRET
-from tests.storage.writers import write
+from tests.storage.writers import author, write
 
 ONE_RETRY = {"fairaa.storage-retries": 1}
 
@@ -41,7 +41,7 @@ def test_a_cluster_on_storage_that_fails_now_and_then(s3, store, cluster, refere
 
 
 def test_input_that_fails_for_good(s3, store, tmp_path):
-    s3.fails = lambda method, path: path.endswith("/X/c/3/0")
+    s3.fails = lambda method, path: path.endswith("/X/c/2/0")
     with dask.config.set(ONE_RETRY):
         done = fairaa(*fit_words(store, tmp_path / "result.zarr"))
     assert done.exit_code == 2
@@ -52,7 +52,7 @@ def test_input_that_fails_for_good(s3, store, tmp_path):
 
 def test_a_users_own_array_is_asked_no_more_often(s3, store):
     group = zarr.open_group(store, mode="r")
-    s3.fails = lambda method, path: path.endswith("/X/c/3/0")
+    s3.fails = lambda method, path: path.endswith("/X/c/2/0")
     with dask.config.set(ONE_RETRY), pytest.raises(OSError, match="Internal Server Error"):
         fit(group)
     assert s3.failures == 2
@@ -76,7 +76,7 @@ def test_workers_encrypt_as_configured(s3, client, reference, monkeypatch, on_wo
     def encrypting(key):
         return {"s3_additional_kwargs": {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": key}}
 
-    out, model = f"{s3.bucket()}/result.zarr", load(reference.result)
+    out = f"{s3.bucket()}/mixtures.zarr"
     monkeypatch.setitem(fsspec.config.conf, "s3", encrypting("the-drivers-key"))
     if on_workers:
         client.run(faults.configure_s3, encrypting(on_workers))
@@ -89,7 +89,8 @@ def test_workers_encrypt_as_configured(s3, client, reference, monkeypatch, on_wo
         return answer(request, start_response)
 
     monkeypatch.setattr(s3, "_moto", recorded)
-    model.save(out)
+    words = ["--out", out, "--scheduler", client.scheduler.address]
+    assert fairaa("transform", reference.result, reference.store, *words).exit_code == 0
     assert keys == {on_workers or "the-drivers-key"}
 
 
@@ -113,13 +114,12 @@ def test_workers_sign_with_their_configured_credentials(s3, store, client, refer
 
 
 def test_output_that_fails_for_good_spares_the_old_result(s3, reference):
-    out = f"{s3.bucket()}/result.zarr"
-    s3.fs.put(str(reference.result), out, recursive=True)
-    s3.fails = lambda method, path: method == "PUT" and "coefficients/c/" in path
+    write(out := f"{s3.bucket()}/result.zarr", 1)
+    s3.fails = lambda method, path: method == "PUT" and "/new/member_row/c/" in path
     with dask.config.set(ONE_RETRY), pytest.raises(StoreError, match=f"Cannot write {out}"):
         load(reference.result).save(out, overwrite=True)
     s3.fails = None
-    np.testing.assert_array_equal(load(out).coefficients_, coefficients(reference.result))
+    assert author(out) == 1
 
 
 def test_a_failure_is_never_taken_for_an_absence(s3, store):
@@ -142,8 +142,8 @@ def test_an_output_without_a_bucket(s3, out, cause):
 
 @pytest.mark.slow
 def test_a_work_folder_on_s3(s3, client, tmp_path):
-    columns, work = write_data(tmp_path / "columns.zarr", chunks=(24_000, 4)), s3.bucket()
-    with dask.config.set({"fairaa.stream-bytes": 10**6}):
+    columns, work = write_data(tmp_path / "columns.zarr", chunks=(ROWS, 4)), s3.bucket()
+    with dask.config.set({"fairaa.stream-bytes": 10**5}):
         model = fit(columns, work_dir=work)
         with dask.config.set(scheduler="threads"):
             np.testing.assert_array_equal(model.archetypes_, fit(columns).archetypes_)

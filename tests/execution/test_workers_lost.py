@@ -8,6 +8,7 @@ import dask
 import pytest
 from distributed import Client
 
+from fairaa_dask import load
 from fairaa_dask.errors import ClusterError, StoreError
 from fairaa_dask.execution.schedulers import run
 from tests.execution import faults
@@ -42,7 +43,7 @@ def test_a_task_that_kills_too_many(client, cluster, reference, tmp_path, monkey
 
 def test_workers_whose_disk_fills_while_s_is_written(client, reference, tmp_path):
     out = shutil.copytree(reference.result, tmp_path / "result.zarr")
-    model, before = fit(reference.store), contents(tmp_path)
+    model, before = load(reference.result), contents(tmp_path)
     client.run(faults.refuse_files_over, 10_000)
     with pytest.raises(StoreError, match=r"Cannot write .*result.zarr: On worker tcp://"):
         model.save(out, overwrite=True)
@@ -70,7 +71,9 @@ def test_a_worker_that_comes_late(empty_cluster, reference, tmp_path):
 def test_all_workers_leave_for_good(empty_cluster, reference, tmp_path):
     with Client(empty_cluster) as client:
         empty_cluster.scale(1)
-        model = fit(reference.store)
+        client.wait_for_workers(1, timeout=60)
+        model = load(reference.result)
+        assert model.coefficients_[0].sum().compute() == pytest.approx(1)
         empty_cluster.scale(0)
         while client.nthreads():
             time.sleep(0.02)

@@ -14,7 +14,7 @@ import pytest
 import xarray as xr
 from click.testing import CliRunner
 
-from fairaa_dask import AA, audit, load
+from fairaa_dask import AA, audit, drift, load
 from fairaa_dask.cli import main
 from fairaa_dask.estimators.base import result_of
 from fairaa_dask.mixers.transport import Transport
@@ -74,6 +74,14 @@ def stored(request, tmp_path_factory):
     return unpacked(request.param, tmp_path_factory)
 
 
+@pytest.fixture(
+    params=[1, *(pytest.param(x, marks=pytest.mark.slow) for x in range(2, FORMAT_VERSION + 1))]
+)
+def oldest_first(request, tmp_path_factory):
+    """For the dear tests, which by default take only the format that is lifted farthest."""
+    return unpacked(request.param, tmp_path_factory)
+
+
 @pytest.fixture(scope="module", params=range(3, FORMAT_VERSION + 1))
 def with_mixers(request, tmp_path_factory):
     return unpacked(request.param, tmp_path_factory)
@@ -127,17 +135,26 @@ def test_a_result_is_scored_and_audited_again(stored):
     assert audit(model, table).attributes[0].name == "group"
 
 
-def test_a_report_needs_only_the_result(stored, tmp_path):
-    run("report", stored / "fair", "--out", tmp_path / "report.html")
-    assert f"{load(stored / 'fair').explained_variance_ratio_:.1%}" in (
+def test_a_result_is_compared_with_new_rows_as_far_as_it_can_be(stored):
+    model, table = load(stored / "fair"), pd.read_csv(stored / "table.csv")
+    found = drift(model, table)
+    assert not found.drifted
+    assert {"segments", "groups", "explained variance"} < {each.topic for each in found.checks}
+    assert ("Not checked: how" in str(found)) == (result_of(model).reference is None)
+    assert drift(model, table.assign(b=table["b"] + 2)).columns == ["b"]
+
+
+def test_a_report_needs_only_the_result(oldest_first, tmp_path):
+    run("report", oldest_first / "fair", "--out", tmp_path / "report.html")
+    assert f"{load(oldest_first / 'fair').explained_variance_ratio_:.1%}" in (
         tmp_path / "report.html"
     ).read_text(encoding="utf-8")
 
 
-def test_a_data_store_fits_as_it_did(stored, tmp_path):
-    old = load(stored / "fair")
+def test_a_data_store_fits_as_it_did(oldest_first, tmp_path):
+    old = load(oldest_first / "fair")
     options = [*FITS["fair"], "--equalize", old.equalize, "--seed", 0, "--no-audit"]
-    run("fit", stored / "data", "-k", 3, "--out", tmp_path / "new", *options)
+    run("fit", oldest_first / "data", "-k", 3, "--out", tmp_path / "new", *options)
     assert load(tmp_path / "new").rss_ == pytest.approx(old.rss_, rel=0.02)
 
 
@@ -161,9 +178,9 @@ def test_a_result_saved_again_survives_an_append(stored, tmp_path):
     assert new.model_id_ == old.model_id_ != load(stored / "blind-kernel").model_id_
 
 
-def test_a_store_can_be_replaced(stored, tmp_path):
-    out = shutil.copytree(stored / "sweep", tmp_path / "sweep")
-    load(stored / "sweep").sel(k=[2]).save(out, overwrite=True)
+def test_a_store_can_be_replaced(oldest_first, tmp_path):
+    out = shutil.copytree(oldest_first / "sweep", tmp_path / "sweep")
+    load(oldest_first / "sweep").sel(k=[2]).save(out, overwrite=True)
     assert load(out)["k"].to_numpy().tolist() == [2]
 
 

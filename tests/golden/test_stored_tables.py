@@ -52,7 +52,7 @@ def test_a_checkpoint_goes_on_by_the_rules_that_it_began_with():
 
 
 def test_a_data_store_is_not_scaled_unless_that_is_asked_for():
-    run(f"fit data.zarr {FIT}")
+    run(f"fit data.zarr {FIT} --equalize means")
     model = load("new.zarr")
     assert model.feature_names_in_.tolist() == ["id", "a", "b"]
     assert (model.scale, model.missing) == ("none", "drop")

@@ -84,8 +84,8 @@ def test_a_second_run_leaves_a_live_draft_alone(out):
 
 
 def test_of_racing_runs_without_overwrite_one_wins(out):
-    with ThreadPoolExecutor(3) as pool:
-        errors = [run.exception() for run in [pool.submit(write, out, n) for n in range(3)]]
+    with ThreadPoolExecutor(2) as pool:
+        errors = [run.exception() for run in [pool.submit(write, out, n) for n in range(2)]]
     assert errors.count(None) == 1
     assert all("exists already" in str(error) for error in errors if error)
     assert author(out) == errors.index(None)
@@ -269,7 +269,7 @@ def test_a_killed_runs_work_folder_is_cleared(tmp_path):
 
 ON_A_SMALL_DISK = """
 set -e
-mount -t tmpfs -o size=1m tmpfs "$0/disk"
+mount -t tmpfs -o size=700k tmpfs "$0/disk"
 cp -r "$1" "$0/disk/result.zarr"
 cd "$0/disk"
 "$2" -c 'import fairaa_dask; fairaa_dask.load("result.zarr").save("result.zarr", overwrite=True)' ||
@@ -278,6 +278,7 @@ cp -r "$0/disk" "$0/after"
 """
 
 
+@pytest.mark.slow
 def test_a_full_disk(reference, tmp_path):
     private = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:

@@ -18,7 +18,7 @@ from s3fs import S3FileSystem
 from fairaa_dask import AA, load, sweep
 from fairaa_dask.errors import DataWarning, StoreError
 from fairaa_dask.passes.gradient_steps import SFolder
-from fairaa_dask.report import write_report
+from fairaa_dask.report.writing import write_html
 from fairaa_dask.storage import leases
 from fairaa_dask.storage.checkpoints import open_folder
 from fairaa_dask.storage.format import open_complete, read_array
@@ -48,14 +48,14 @@ def test_a_store_is_on_the_disk_before_it_takes_the_old_ones_place(tmp_path, mon
     assert synced == {**before, tmp_path.stat().st_ino: False}
 
 
-def test_a_report_that_cannot_be_written_leaves_the_old_one(model, tmp_path, monkeypatch):
+def test_a_report_that_cannot_be_written_leaves_the_old_one(tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     (tmp_path / "report.html").write_text("old")
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(StoreError, match="No space"):
-        write_report(model, tmp_path / "report.html", overwrite=True)
+        write_html("new", tmp_path / "report.html", overwrite=True)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
