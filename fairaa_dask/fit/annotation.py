@@ -46,7 +46,7 @@ def annotate(
     S, labels = _mixtures(result, adata, sensitive_features), np.array(result.labels, object)
     groups = pd.Categorical.from_codes(leading(S), pd.Index(labels, object))
     groups = groups.remove_unused_categories()  # scanpy cannot draw a group without cells
-    notes = {"archetypes": result.archetypes.copy(), "archetype_names": labels}
+    notes: dict[str, Any] = {"archetypes": result.archetypes.copy(), "archetype_names": labels}
     notes |= {"use_rep": use_rep, "obs_columns": np.array(columns, object)}
     notes |= {"features": np.array(result.feature_names, object)} if result.feature_names else {}
     if matrix := _gene_matrix(adata, genes):

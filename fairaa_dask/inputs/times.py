@@ -28,7 +28,7 @@ def time_labels(times: np.ndarray, among: Any = ()) -> list[str]:
     own = _as_objects(times)
     known = sorted({*own, *_as_objects(among[:FIRST_TIMES])} - {pd.NaT})
     length = _LENGTHS[next(unit for unit in _LENGTHS if _suffices(unit, known))]
-    return ["no time" if time is pd.NaT else _iso(time)[:length] for time in own]
+    return ["no label" if time is pd.NaT else _iso(time)[:length] for time in own]
 
 
 def _as_objects(times: Any) -> list[Any]:

@@ -32,4 +32,4 @@ def test_regular_times(step, shift, label, calendar):
 
 def test_irregular_dates_keep_their_days():
     dates = np.array(["2001-03-14", "2002-07-02", "NaT", "2005-01-30"], "M8[s]")
-    assert time_labels(dates) == ["2001-03-14", "2002-07-02", "no time", "2005-01-30"]
+    assert time_labels(dates) == ["2001-03-14", "2002-07-02", "no label", "2005-01-30"]

@@ -140,7 +140,7 @@ def test_the_simplex_and_the_distributions_take_any_labels():
 def test_times_are_labels_too_and_a_row_that_the_index_lacks_has_none():
     model, _, S = daily()
     found = bars(plot.composition(model, DAYS.to_series().dt.to_period("M").dt.start_time[31:]))
-    assert list(found.index) == ["2001-02-01", "2001-03-01", "no label", "all rows"]
+    assert list(found.index) == ["2001-02", "2001-03", "no label", "all rows"]
     np.testing.assert_allclose(found.loc["no label"], S[S.index.month == 1].mean())
 
 

@@ -133,7 +133,7 @@ def _parts(file: Path) -> Iterator[Any]:
 
 def _stored_sum(parts: Iterator[Any], name: str, work_dir: Location | None) -> SparseArray:
     """Write the sum of sparse (n, d) matrices as CSR arrays, with one in memory at a time."""
-    folder, saved, counts = work_folder(work_dir), [], 0
+    folder, saved, counts = work_folder(work_dir), list[Path](), 0
     for part in map(scipy.sparse.csr_array, parts):
         saved.append(Path(folder.name, f"{len(saved)}.npz"))
         scipy.sparse.save_npz(saved[-1], part.tocoo(), compressed=False)

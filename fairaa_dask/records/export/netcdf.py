@@ -51,10 +51,11 @@ def mixtures_dataset(
         values, attrs = rows.arrays[name], rows.attrs[name]
         if name in (COEFFICIENTS, ERROR):
             dims = ("sample", "archetype")[: values.ndim]
-            native = values.map_blocks(np.asarray, dtype=values.dtype.name)  # or netCDF4 warns
+            # netCDF4 warns of a dtype that spells out its byte order, as Zarr's do.
+            native = values.map_blocks(np.asarray, meta=np.empty(0, values.dtype.name))
             dataset[name] = dims, native, _SHARES if name == COEFFICIENTS else {}
         else:
-            label = free_name(given_name(name, attrs), {*dataset.variables, *taken})
+            label = free_name(given_name(name, attrs), {*map(str, dataset.variables), *taken})
             values = values.astype(object) if values.dtype.kind == "T" else values
             dataset.coords[label] = "sample", np.asarray(values), kept_attrs(attrs)
     along = list(grid.sample_dims)
