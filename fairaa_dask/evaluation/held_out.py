@@ -179,8 +179,8 @@ def _variables(X: np.ndarray, one_hot: Sequence[slice]) -> np.ndarray:
     the others away.
     """
     first = np.arange(X.shape[1])
-    for block in one_hot:
-        first[block] = block.start
+    for category in one_hot:
+        first[category] = category.start
     varies, variables = np.ptp(X, axis=0) > 0, np.full(X.shape[1], -1)
     variables[varies] = np.unique(first[varies], return_inverse=True)[1]
     return variables

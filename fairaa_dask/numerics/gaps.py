@@ -1,4 +1,4 @@
-"""The S update of rows with gaps, whose error counts only the cells that were observed.
+"""The S update of rows with gaps, whose error counts only the entries that were observed.
 
 Such a row has its own G_i = G − Σ a_j a_jᵀ, summed over its missing columns j, so the tabulated
 maps do not serve it. Its b_i needs no change, since a gap holds 0 once the row is centred.
@@ -35,7 +35,7 @@ def solve_rows_with_gaps(
     ES: np.ndarray,
     H: np.ndarray,
 ) -> None:
-    """Do as `solve_rows` does, but leave out the cells that `gaps`, (rows, d), marks.
+    """Do as `solve_rows` does, but leave out the entries that `gaps`, (rows, d), marks.
 
     `AT` is Aᵀ, of shape (d, width). Rows without gaps take the fast path. Unless `S` holds a guess
     the others do too, without weight, since their mixture with gaps at the mean is a good one.
@@ -100,7 +100,7 @@ def fill_gaps(gaps: Mask, AT: Matrix, S: Matrix, w: Vector, units: Vector, X: Ou
     """Write SA, times each column's entry of `units`, to the `gaps` of X. Both are (rows, d).
 
     `AT` is Aᵀ, of shape (d, width), and S has (rows, width). Return the weighted sum of the squares
-    of SA over the gaps, by which the completed rows' ‖X‖² exceeds that of the observed cells.
+    of SA over the gaps, by which the completed rows' ‖X‖² exceeds that of the observed entries.
     """
     columns, squares = np.empty(gaps.shape[1], np.uint64), 0.0
     for i in range(len(X)):

@@ -152,7 +152,7 @@ def wild_values(blocks: Sequence[np.ndarray]) -> dict[float, list[int]]:
     found: dict[float, set[int]] = {}
     for extremes, wild in ((lowest, lowest < low - reach), (highest, highest > high + reach)):
         for j in np.flatnonzero(wild | np.isin(extremes, codes)).tolist():
-            # A cell of a grid that never has data is told apart by the other cells.
+            # A grid point that never has data is told apart by the other grid points.
             others = _range_without(blocks, j, extremes[j]) if varying[j] else overall
             if wild[j] or stands_apart(float(extremes[j]), *map(float, others)):
                 found.setdefault(float(extremes[j]), set()).add(j)
