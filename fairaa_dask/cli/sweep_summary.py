@@ -145,8 +145,10 @@ def _legend(sweep: Sweep) -> list[str]:
     if "p_value" in sweep:
         text.append(
             "p-value: how often a structureless cloud fits K archetypes as well as the rows do; "
-            "0.01 is the least. A small one shows corners or clusters, and not that K is right."
+            "0.01 is the least. A small one shows corners, and not that K is right."
         )
+        if sweep["clustered"].any():
+            text[-1] += " These rows form clusters, so they are no cloud even without corners."
     if "group_gap" in sweep:
         blind = (
             " A blind model balances only its prediction of the attribute, so the gap need not "

@@ -11,6 +11,7 @@ from functools import partial
 from numbers import Integral
 
 import numpy as np
+from scipy.spatial import KDTree
 from sklearn.utils.extmath import randomized_svd
 
 from fairaa_dask.errors import InputError
@@ -41,6 +42,9 @@ _STEPS = 8
 """The solver's steps in each fit. The test is valid for any number, and more add little power."""
 _ROUNDS = 4
 """The rounds of whitening a cloud and restoring its rows' lengths, until both nearly hold."""
+_CLUSTER_COMPONENTS, _NEIGHBOUR, _CLUSTERED = 3, 5, 0.88
+"""Rows are clustered if, in so many components, that neighbour lies within this share of a cloud's
+distance. Uniform noise has 0.96, and the penguins and Adult have 0.6 to 0.8."""
 _STREAM = 0x516F
 """Joined to the seed, this makes the clouds independent of the fit's own draws."""
 
@@ -117,6 +121,23 @@ def centres_groups(result: FitResult) -> bool:
     assert result.training is not None
     problem = result.training.problem
     return bool(problem.fairness.design.levels and np.isinf(problem.lam))
+
+
+def is_clustered(result: FitResult) -> bool:
+    """Tell whether a fresh fit's rows lie much nearer to their neighbours than a cloud's rows do.
+
+    Clusters and categories are no cloud, and yet they need not have corners.
+    """
+    assert result.training is not None
+    rng = np.random.default_rng([result.training.problem.seed, _STREAM])
+    with one_blas_thread():
+        X, w = _centred_rows(result, _MOST_ROWS, rng)
+        if len(X) < _FEWEST_ROWS or not np.ptp(X, axis=0).any():
+            return False
+        W = _whitened_components(X, w, _CLUSTER_COMPONENTS)[0]
+        sets = [W, *(_cloud(W, w, rng) for _ in range(_RESAMPLES_RANGE[0]))]
+    own, *clouds = (np.median(KDTree(x).query(x, [1 + _NEIGHBOUR])[0]) for x in sets)
+    return bool(W.shape[1] > 1 and own < min(*clouds, _CLUSTERED * np.mean(clouds)))
 
 
 def tested(result: FitResult, n_resamples: int) -> Significance | None:

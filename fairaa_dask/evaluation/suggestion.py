@@ -92,7 +92,7 @@ def suggest(figures: xr.Dataset) -> Suggestion:
 def _as_cloud(figures: xr.Dataset, k: int | None) -> str | None:
     """Say why the rows are taken for a cloud, if they are. The other figures favour `k`."""
     p = {K: value for K, value in _by_k(figures, "p_value").items() if not np.isnan(value)}
-    if not p or (k and k > max(p)):
+    if not p or (k and k > max(p)) or figures.get("clustered", False):
         return None
     level = max(LEVEL / len(p), 1 / (SWEEP_RESAMPLES + 1))
     related = 1 - min(_by_k(figures, "held_out_error").values(), default=0.0) >= _INFORMATIVE
@@ -101,12 +101,12 @@ def _as_cloud(figures: xr.Dataset, k: int | None) -> str | None:
     if (least := p[k] if own and k else min(p.values())) <= level:
         return None
     text = (
-        f"The rows cannot be told from a structureless cloud: the "
-        f"{f'p-value at the likeliest K, {k},' if own else 'smallest p-value'} is {least:.2g}, and "
+        f"The rows show no corners or clusters beyond a structureless cloud's: the "
+        f"{f'p-value at K = {k}' if own else 'smallest p-value'} is {least:.2g}, and "
         f"with so many K tried it must be {level:.2g} or less. Archetypes can summarise such "
         "rows, but need not be real types"
     )
-    return text + (f"; for a summary, take K = {k}." if k and related else ".")
+    return text + (f"; if you need a summary all the same, take K = {k}." if k else ".")
 
 
 def _suggested(figures: xr.Dataset) -> Suggestion:

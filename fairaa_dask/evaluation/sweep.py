@@ -23,7 +23,12 @@ from fairaa_dask.evaluation.choosing import (
     usage_before_hiding,
 )
 from fairaa_dask.evaluation.held_out import HiddenEntries
-from fairaa_dask.evaluation.significance import centres_groups, obstacle_to_test, tested
+from fairaa_dask.evaluation.significance import (
+    centres_groups,
+    is_clustered,
+    obstacle_to_test,
+    tested,
+)
 from fairaa_dask.evaluation.suggestion import SWEEP_RESAMPLES, suggest
 from fairaa_dask.evaluation.table import MEANINGS, Sweep, cell_name, stated_strengths, sweep_of
 from fairaa_dask.fit import fit_together
@@ -268,6 +273,8 @@ def _figures(
     table.update(_hiding_variables(grid, [result.hiding for result in results]))
     if any(tests := [each.significance for each in results]):
         table["p_value"] = grid.variable([each and each.p_value for each in tests], dtype=float)
+        at_largest_k = results[-len(grid.values) :]
+        table["clustered"] = grid.strength, list(map(is_clustered, at_largest_k))
     if audits := [result.audit.attributes for result in results if result.audit]:
         table.update(_audit_variables(grid, audits))
     if movements:

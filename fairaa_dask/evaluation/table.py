@@ -86,6 +86,7 @@ MEANINGS = {
     "instability": "largest movement of an archetype under resampling, as a share of its distance "
     "from the nearest other",
     # (strength)
+    "clustered": "whether the rows lie much nearer to their neighbours than a cloud's rows do",
     "elbow_k": "k at the elbow of the error before any hiding, or NaN if none or a cloud",
     # (k, strength, archetype)
     "movement": "mean movement of each archetype under resampling, measured on the sample, "
@@ -308,7 +309,7 @@ def with_both_dimensions(sweep: Sweep) -> xr.Dataset:
     for dim in (sweep.strength, "k"):
         if dim not in whole.dims:
             shared = {"measure", "chance", "linear_score_X", "trees_score_X"}
-            shared |= {"elbow_k"} if dim == "k" else set()
+            shared |= {"elbow_k", "clustered"} if dim == "k" else set()
             fixed = {name: whole[name].variable for name in shared if name in whole}
             whole = whole.drop_vars(fixed).expand_dims(dim).assign(fixed)
     return whole.transpose("k", sweep.strength, ...)

@@ -44,7 +44,7 @@ class Intervals:
         return (
             f"{start} a random half of {source}{drawn}. They are for the mean of each value over "
             "samples of this size; with many more rows, archetypes can lie farther out."
-        ) + " A sample makes them wider than they need be." * (not self.whole)
+        ) + " A sample may make them wider than they need be." * (not self.whole)
 
     def add_to(self, record: Record) -> None:
         """Store the intervals in a result's record."""

@@ -72,6 +72,15 @@ def test_a_sweep_of_noise_has_neither_a_k_nor_an_elbow(kind):
     assert result.drop_vars("p_value").suggested_k == 4
 
 
+def test_two_clusters_are_no_cloud_though_they_have_no_corners():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 6)) + rng.choice([-3, 3], (200, 1))
+    result = sweep(X, [3, 4], stability=0, **QUICK)
+    assert result["clustered"]
+    assert result.suggested_k is not None
+    assert result.sel(k=3).reason.startswith("Only K = 3")
+
+
 def test_the_commands_print_and_store_it(command):
     pd.DataFrame(simplex(3, 100)).add_prefix("x").to_csv("rows.csv", index=False)
     options = "rows.csv --seed 0 --n-init 1 -q"
