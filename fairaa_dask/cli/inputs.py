@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -100,7 +101,7 @@ def opened(
         standardized=bool(values.get("standardize")) or values.get("scale") == "auto",
         keep_gaps=values.get("keep_gaps", True),
         work_dir=values["work_dir"],
-        on_conversion=_show_conversion,
+        on_conversion=partial(_show_conversion, new_rows=model is not None),
         warn=warn,
     )
     with file_format.open(request) as data:
@@ -181,17 +182,10 @@ def _with_na(data: "Data", values: Mapping[str, Any]) -> "Data":
     return data.with_na(values.get("na"))
 
 
-def _show_conversion(conversion: "Conversion") -> None:
+def _show_conversion(conversion: "Conversion", *, new_rows: bool = False) -> None:
     """Print a conversion's summary and warnings, leaving standard output to --json if given."""
-    from fairaa_dask.inputs.encoder import fold
-
     command = click.get_current_context(silent=True)
-    if command is not None and (outcome := command.params.get("outcome")):
-        # The outcome was read as a last attribute, but it is not a sensitive one.
-        roles = conversion.left_out.items()
-        left_out = {x: "the outcome" if fold(x) == fold(outcome) else why for x, why in roles}
-        conversion = replace(conversion, sensitive=conversion.sensitive[:-1], left_out=left_out)
-    summary = "\n".join([*conversion.lines(), ""])
+    summary = "\n".join([*conversion.lines(new_rows=new_rows), ""])
     if command is not None and command.params.get("as_json"):
         note(summary)
     else:

@@ -164,7 +164,7 @@ def plain_fit(result: FitResult, training: Training) -> tuple[Model, PlainFit]:
     """The plain model, each archetype numbered as its nearest fair one, and its figures."""
     if training.plain is None:
         Progress(result.reading.verbose).say(
-            "Fitting a plain model on the sample, to compare with."
+            f"Fitting a plain model with K = {len(result.archetypes)} on the sample, to compare."
         )
         training.plain = _fit_plain(result, training.problem)
     return training.plain

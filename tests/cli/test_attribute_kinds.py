@@ -24,28 +24,26 @@ def continuous(model):
 
 @pytest.mark.parametrize("dtype", [int, float])
 @pytest.mark.parametrize(
-    ("name", "values", "expected"),
+    ("quantities", "groups"),
     [
-        ("race", NUMBERED % 5 + 1, False),
-        ("age", NUMBERED % 20, False),
-        ("age", EVEN, True),
-        ("RIDAGEYR", EVEN, True),
-        ("donor_age_at_visit", EVEN, True),
-        ("income", EVEN * 1000 + np.arange(N), True),
-        ("v7", BELL, True),
-        ("v7", NUMBERED, False),
-        ("v7", BY_SIZE, False),
-        ("donor", 100 + NUMBERED, False),
-        ("siteID", BELL, False),
-        ("age_group", NUMBERED, False),
+        (
+            {"RIDAGEYR": EVEN, "donor_age_at_visit": EVEN, "v7": BELL},
+            {"race": NUMBERED % 5 + 1, "age": NUMBERED % 20, "v8": NUMBERED},
+        ),
+        (
+            {"age": EVEN, "income": EVEN * 1000 + np.arange(N)},
+            {"v7": BY_SIZE, "donor": 100 + NUMBERED, "siteID": BELL, "age_group": NUMBERED},
+        ),
     ],
 )
-def test_the_kind_follows_the_values_and_the_name(name, values, expected, dtype, command):
-    frame = TABLE.assign(**{name: values.astype(dtype)})
-    assert continuous(AA(1, n_init=1).fit(frame, sensitive_features=name)) == [expected]
+def test_the_kind_follows_the_values_and_the_name(quantities, groups, dtype, command):
+    names, expected = [*quantities, *groups], [True] * len(quantities) + [False] * len(groups)
+    frame = TABLE.join(pd.DataFrame(quantities | groups).astype(dtype))
+    assert continuous(AA(1, n_init=1).fit(frame, sensitive_features=names)) == expected
     frame.to_csv("t.csv", index=False)
-    command(f"convert t.csv --sensitive {name} --out t.zarr")
-    assert ("labels" not in xr.open_zarr("t.zarr", consolidated=False)[name].attrs) == expected
+    command(f"convert t.csv --sensitive {' --sensitive '.join(names)} --out t.zarr")
+    stored = xr.open_zarr("t.zarr", consolidated=False)
+    assert ["labels" not in stored[name].attrs for name in names] == expected
 
 
 @pytest.mark.parametrize("values", [EVEN, 100 + NUMBERED])
@@ -77,7 +75,7 @@ def test_codes_that_a_gap_made_floats_all_get_equal_means():
     "kinds", ["V7=continuous --sensitive-kind v8=groups", "groups --sensitive-kind v7=continuous"]
 )
 def test_each_attribute_can_have_its_kind_and_a_store_keeps_it(kinds, command):
-    TABLE.assign(v7=NUMBERED % 5, v8=NUMBERED).to_csv("t.csv", index=False)
+    TABLE.assign(v7=NUMBERED % 5, v8=NUMBERED)[:100].to_csv("t.csv", index=False)
     both = "--sensitive v7 --sensitive v8"
     command(f"convert t.csv --sensitive-kind {kinds} {both} --out t.zarr")
     quick = "-k 2 --fairness 1 --n-init 1 --tol 0.5 --no-audit"

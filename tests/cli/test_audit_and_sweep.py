@@ -57,6 +57,7 @@ def test_the_audit_is_in_the_json_and_costs_no_read(tied, tmp_path):
 def test_sweep_then_transform_with_a_cell(tied, tmp_path):
     (data, X, z), out = tied, tmp_path / "sweep.zarr"
     options = ("--sensitive", "sex", "--fairness", "0,inf", "--stability", 1, *MEANS, *QUICK)
+    options += ("--no-significance",)
     result = run("sweep", data, "-k", "2:3", "--out", out, *options)
     assert result.exit_code == 0
     assert "measured on the sample" in " ".join(result.stdout.split())
@@ -79,6 +80,7 @@ def test_each_attribute_has_its_own_table_and_a_blind_gap_is_explained(tied, tmp
     table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "sex": z, "site": np.arange(len(z)) % 2})
     table[:300].to_csv(data, index=False)
     options = ("--sensitive", "sex", "--sensitive", "site", "--blind", "--stability", 0, *QUICK)
+    options += ("--no-significance",)
     text = run("sweep", data, "-k", "2:3", "--out", out, *options).stdout
     swept, (models, *audits) = load(out), " ".join(text.split()).split("Audit of ")
     for name, audit_table in zip(("sex", "site"), audits, strict=True):
@@ -93,6 +95,7 @@ def test_each_attribute_has_its_own_table_and_a_blind_gap_is_explained(tied, tmp
 def test_a_plain_sweep_as_json_can_be_run_again_from_its_checkpoint(tied, tmp_path):
     out = tmp_path / "sweep.zarr"
     arguments = ("sweep", tied[0], "-k", "1,2:6:2", "--out", out, "--stability", 0, "--json")
+    arguments += ("--no-significance", "--n-init", 1)
     first = run(*arguments, "--checkpoint", tmp_path / "checkpoint")
     loaded, facts = load(out), json.loads(first.stdout)
     assert [cell["k"] for cell in facts["cells"]] == [1, 2, 4, 6]

@@ -122,11 +122,12 @@ def test_a_row_of_an_unseen_group_changes_no_other(people, missing):
     assert (len(caught), empty_rows(S)) == (1, EMPTY)
     assert_allclose(np.delete(S, EMPTY, 0), np.delete(expected, EMPTY, 0), atol=1e-12)
     with pytest.warns(DataWarning, match="no mixture"):
-        alone, score, found = model.transform(new[:1]), model.score(new), audit(model, new)
+        alone, score = model.transform(new[:1]), model.score(new)
     assert empty_rows(alone) == [0]
     assert score == pytest.approx(model.score(new.drop(EMPTY)))
-    assert found.explained_variance == pytest.approx(score)
     assert len(nearest(model, new, n=1)) == 3
+    with pytest.warns(DataWarning, match="no mixture"):
+        assert audit(model, new[:40]).explained_variance == pytest.approx(model.score(new[:40]))
 
 
 def test_a_group_without_weight_is_unseen_too(people):
@@ -145,6 +146,8 @@ def test_the_command_counts_the_rows_of_unseen_groups(people, command):
     people.to_csv("new.csv", index=False)
     assert "--unseen missing" in command("transform r.zarr new.csv --out n.csv", status=2).output
     said = command("transform r.zarr new.csv --unseen missing --keep-order --out n.csv").output
+    assert "Read 300 rows" in said
+    assert "Left out 'sex'" not in said.partition("Wrote")[0]
     assert "298 rows (1 dropped) (1 left empty)" in said
     S = pd.read_csv("n.csv").set_index("pid").filter(like="archetype_")
     assert S.index[S.isna().all(axis=1)].tolist() == [7]

@@ -119,7 +119,7 @@ def test_a_sweep_says_beforehand_what_would_keep_its_models(command, monkeypatch
         raise KeyboardInterrupt
 
     monkeypatch.setattr("fairaa_dask.evaluation.sweep.movement", stop)
-    line = "sweep d.zarr -k 2 --out s.zarr"
+    line = "sweep d.zarr -k 2 --no-significance --out s.zarr"
     assert "--checkpoint DIR" in command(line, status=1).stderr.splitlines()[0]
     assert "--checkpoint DIR" not in command(f"{line} --checkpoint c", status=1).stderr
     monkeypatch.delattr("fairaa_dask.solvers.few_pass.update_S")
@@ -135,7 +135,7 @@ full_disk = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /de
     "line",
     [
         "fit d.zarr -k 2 --json --out n.zarr",
-        "sweep d.zarr -k 2 --stability 0 --out n.zarr",
+        "sweep d.zarr -k 2 --stability 0 --no-significance --out n.zarr",
         "transform r.zarr d.zarr --out n.zarr",
         "convert tables --out n.zarr",
         "export r.zarr --out n.csv",

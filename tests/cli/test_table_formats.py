@@ -48,7 +48,7 @@ def test_each_format_gives_the_model_and_the_mixtures_of_the_csv(command, coded)
 
 def test_a_sweep_reads_a_workbook(command, coded):
     write_workbook(coded, "t.xlsx")
-    sweep = f"sweep {OPTIONS} --equalize means --stability 0"
+    sweep = f"sweep {OPTIONS} --equalize means --no-significance --stability 0"
     command(f"{sweep} t.csv --out a.zarr")
     command(f"{sweep} t.xlsx --sheet Main --out b.zarr")
     a, b = (fairaa_dask.load(name) for name in ("a.zarr", "b.zarr"))

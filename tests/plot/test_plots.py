@@ -50,7 +50,7 @@ def fitted(K=3, groups=2):
 def swept():
     X, z = table()
     options = {"fairness": [0, 9], "stability": 0, "n_init": 1, "random_state": 0}
-    return sweep(X, range(2, 5), sensitive_features=z, **options)
+    return sweep(X, range(2, 5), sensitive_features=z, significance=False, **options)
 
 
 @pytest.mark.parametrize(

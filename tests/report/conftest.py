@@ -34,6 +34,7 @@ def model(table):
 def swept(table):
     X, z = table
     options = {"fairness": [0, np.inf], "audit": False, "stability": 0, "random_state": 0}
+    options |= {"significance": False}
     return sweep(X[:150], range(2, 5), sensitive_features=z[:150], n_init=1, **options)
 
 

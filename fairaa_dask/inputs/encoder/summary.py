@@ -35,17 +35,27 @@ class Conversion:
     warnings: tuple[str, ...]
     encoder: Encoder
 
-    def lines(self) -> list[str]:
-        """Write the summary for a person, without the warnings."""
-        lines = [
-            f"Read {counted(self.rows_read, 'row')} from {counted(len(self.files), 'file')}.",
-            f"{counted(len(self.features), 'feature')}: {listed(self.features)}.",
-        ]
+    def lines(self, *, new_rows: bool = False) -> list[str]:
+        """Write the summary for a person, without the warnings.
+
+        For `new_rows` it leaves out what became of each column, which their model has settled.
+        """
+        read = f"Read {counted(self.rows_read, 'row')} from {counted(len(self.files), 'file')}."
+        if new_rows:
+            return [read, *self._gaps(), *self.notes]
+        return [read, *self._roles(), *self._gaps(), *left_out_lines(self.left_out), *self.notes]
+
+    def _roles(self) -> list[str]:
+        lines = [f"{counted(len(self.features), 'feature')}: {listed(self.features)}."]
         for attribute in self.encoder.sensitive:
             if attribute.array in self.sensitive:
                 groups = f"{counted(len(attribute.labels), 'group')}: {listed(attribute.labels)}"
                 name = repr(attribute.column) if attribute.column else "the file"
                 lines.append(f"Sensitive: {name}, {groups if attribute.labels else 'continuous'}.")
+        return lines
+
+    def _gaps(self) -> list[str]:
+        lines = []
         if self.missing:
             counts = listed(self.missing, write=lambda name: f"{name!r} {self.missing[name]:,}")
             lines.append(f"Missing values: {counts}.")
@@ -59,7 +69,7 @@ class Conversion:
             lines.append(f"Dropped {dropped} with missing values, and kept {self.rows_kept:,}.")
         if self.values_filled:
             lines.append(f"Filled {counted(self.values_filled, 'value')} with the column's mean.")
-        return [*lines, *left_out_lines(self.left_out), *self.notes]
+        return lines
 
     def to_json(self) -> dict[str, Any]:
         """Return everything but the encoder, which has a JSON form of its own."""
