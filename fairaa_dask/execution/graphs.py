@@ -39,8 +39,8 @@ T = TypeVar("T")
 Graph = dict[Key, Any]
 Outputs = Mapping[str, tuple[tuple[int, ...], np.dtype]]
 """For each array that a function of rows returns, its trailing shape and its dtype."""
-_Picked = list[tuple[int, np.ndarray]]
-"""Some values that `store` picks, each with the number of their array."""
+Arrays = dict[str, Any]
+"""Some rows of several arrays, by the arrays' names."""
 
 _FAN_IN = 8
 """The results that one task combines. More make a shallower tree, but wait longer in memory."""
@@ -60,11 +60,12 @@ def reduce_blocks(
     advance: Advance,
     *,
     features: bool = True,
+    identities: bool = False,
 ) -> T:
     """Apply `function` to runs of blocks, and combine its results in the order of the rows."""
     shared, name = _unique("parameters"), _unique("read")
     graph: Graph = {shared: DataNode(shared, function)}
-    blocks = _blocks(data, graph, features=features, identities=False)
+    blocks = _blocks(data, graph, features=features, identities=identities)
     # Blocks that a task streams cost no memory to put together. Those of a Dask array would.
     most = max(_BLOCKS_PER_TASK, math.ceil(math.sqrt(len(blocks)) / _TASKS_PER_ROOT))
     most = most if isinstance(data.X, SlicedArray) else 1
@@ -135,38 +136,40 @@ def compute(arrays: Mapping[str, da.Array], *, on_driver: bool) -> dict[str, np.
     )
 
 
-def store(
-    pairs: Sequence[tuple[da.Array, Handle]],
+def reduce_arrays(
+    arrays: Mapping[str, da.Array],
+    function: Callable[[Iterable[tuple[int, Arrays]]], T],
+    combine: Callable[[list[T]], T],
     advance: Advance,
     *,
     on_driver: bool,
-    picks: Sequence[tuple[da.Array, np.ndarray]] = (),
-) -> list[np.ndarray]:
-    """Write arrays block by block. Each block must cover whole chunks of its target.
+) -> T:
+    """Apply `function` to each block of the arrays' rows, given with the position of its first.
 
-    Each of `picks` is an array, (n,), with ascending positions in it. Return the values there,
-    which are computed by the same read.
+    Combine its results in the order of the rows.
     """
-    graph, name = _optimised(array for array, _ in [*pairs, *picks]), _unique("write")
-    calls: list[tuple[int, Callable[..., _Picked], list[Any], Key]] = []
-    for array, target in pairs:
-        regions = da.core.slices_from_chunks(array.chunks)
-        for key, region in zip(flatten(array.__dask_keys__()), regions, strict=True):
-            calls.append((region[0].start, _write, [__version__, target, region], key))
-    for number, (array, rows) in enumerate(picks):
-        edges = np.cumsum([0, *array.chunks[0]])
-        parts = np.split(rows, np.searchsorted(rows, edges[1:-1]))
-        for key, start, part in zip(flatten(array.__dask_keys__()), edges, parts, strict=False):
-            calls += [(start, _pick, [number, part - start], key)] if len(part) else []
-    # In the order of the rows, so that arrays that share a read are written together.
-    calls.sort(key=lambda call: call[0])
-    steps: list[Key] = [(name, i) for i in range(len(calls))]
-    for step, (_, function, arguments, key) in zip(steps, calls, strict=True):
-        graph[step] = Task(step, function, *(DataNode(None, x) for x in arguments), TaskRef(key))
-    if not steps:
-        return []
-    picked = run(graph, _tree(graph, steps, _chained), steps, advance, on_driver=on_driver)
-    return [_joined(*(x for owner, x in picked if owner == number)) for number in range(len(picks))]
+    sizes = next(iter(arrays.values())).chunks[0]
+    alike = [each.rechunk((sizes, *each.shape[1:]), method="tasks") for each in arrays.values()]
+    graph, shared, name = _optimised(alike), _unique("parameters"), _unique("read")
+    graph[shared] = DataNode(shared, partial(_on_loaded, function, tuple(arrays)))
+    starts = itertools.accumulate(sizes, initial=0)
+    blocks = zip(starts, *(flatten(each.__dask_keys__()) for each in alike), strict=False)
+    steps: list[Key] = [(name, i) for i in range(len(sizes))]
+    for step, (start, *keys) in zip(steps, blocks, strict=True):
+        block = DataNode(None, start), List(*map(TaskRef, keys))
+        graph[step] = Task(step, _call_on_a_worker, __version__, TaskRef(shared), *block)
+    return run(graph, _tree(graph, steps, combine), steps, advance, on_driver=on_driver)
+
+
+def store(array: da.Array, target: Handle, advance: Advance) -> None:
+    """Write an array block by block. Each block must cover whole chunks of the target."""
+    graph, name = _optimised([array]), _unique("write")
+    regions = da.core.slices_from_chunks(array.chunks)
+    steps: list[Key] = [(name, i) for i in range(array.npartitions)]
+    for step, key, region in zip(steps, flatten(array.__dask_keys__()), regions, strict=True):
+        write = DataNode(None, partial(_write, target, region))
+        graph[step] = Task(step, _call_on_a_worker, __version__, write, TaskRef(key))
+    run(graph, _tree(graph, steps, len), steps, advance, on_driver=False)
 
 
 def _blocks(data: Data, graph: Graph, *, features: bool, identities: bool) -> list[Any]:
@@ -317,18 +320,20 @@ def _joined(*blocks: np.ndarray) -> np.ndarray:
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
 
-def _write(release: str, target: Handle, region: tuple[slice, ...], values: Any) -> _Picked:
+def _call_on_a_worker(release: str, function: Callable[..., T], *arguments: Any) -> T:
     stop_if_cancelled()
-    on_a_worker(release, lambda: target.__setitem__(region, LoadedPiece(values).whole()))
-    return []
+    return on_a_worker(release, lambda: function(*arguments))
 
 
-def _pick(number: int, rows: np.ndarray, values: Any) -> _Picked:
-    return [(number, LoadedPiece(values[rows]).whole())]
+def _on_loaded(function: Callable[..., T], names: Sequence[str], start: int, blocks: Any) -> T:
+    """Call a function of blocks on this one, or on none if it has no rows."""
+    if not blocks[0].shape[0]:
+        return function([])
+    return function([(start, _by_name(names, *(LoadedPiece(each).whole() for each in blocks)))])
 
 
-def _chained(parts: list[_Picked]) -> _Picked:
-    return [each for part in parts for each in part]
+def _write(target: Handle, region: tuple[slice, ...], values: Any) -> None:
+    target[region] = LoadedPiece(values).whole()
 
 
 class _Graph(Mapping[Key, Any]):

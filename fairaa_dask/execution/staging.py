@@ -95,7 +95,7 @@ def _copy(
         target = create_array(group, "values", dims, source.shape, dtype, (rows, *width))
         with progress.read("copy", title) as advance:
             blocks = source.rechunk((height, *width), method="tasks")
-            store([(blocks, Handle.of(target))], advance, on_driver=False)
+            store(blocks, Handle.of(target), advance)
     except OSError as error:
         if isinstance(error, FairAAError):
             raise

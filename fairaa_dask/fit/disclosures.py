@@ -19,7 +19,7 @@ def order_test_of(result: FitResult) -> OrderTest | None:
         return stored
     if not all(isinstance(each, np.ndarray) for each in rows.arrays.values()):
         return None
-    tested = {name: rows.arrays[name][at] for name, (_, at) in tested_arrays(rows).items()}
+    tested = {name: rows.arrays[name][at] for name, at in tested_arrays(rows).items()}
     return OrderTest.of(rows, tested) if tested else None
 
 

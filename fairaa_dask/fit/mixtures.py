@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask.array as da
 import numpy as np
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.execution.graphs import Outputs, compute, deferred
 from fairaa_dask.execution.staging import Staged, stage
+from fairaa_dask.execution.writing import LazyArrays, RowSource
 from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.options import ReadOptions
 from fairaa_dask.fit.options.conflicts import refuse_conflicts
@@ -29,14 +29,14 @@ from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelMap
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, uniform
-from fairaa_dask.passes.reader import Reader, RowFunction, Scan
+from fairaa_dask.passes.reader import Reader, RowFunction, RowMap, Scan
 from fairaa_dask.passes.s_update import PassResult, SUpdateScan
 from fairaa_dask.passes.statistics import MomentsScan, TraceScan
-from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, SENSITIVE, RowArrays
+from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, SENSITIVE, RowArrays, as_lazy
 
-_WEIGHT = "weight/"
+WEIGHT = "weight/"
 """The key of the rows' weights among the outputs."""
-_SOME_ERRORS = "some errors/"
+SOME_ERRORS = "some errors/"
 """That of the errors of some random rows."""
 _ROUNDING = 1e-12
 """Long sums of float64 that differ by less than this fraction count as equal."""
@@ -59,6 +59,15 @@ class ComputedRows(RowArrays):
     """Those of S's rows, (n,), if the attributes were asked for. Outliers have theirs."""
     some_errors: Any = None
     """If asked for, some rows' squared errors, (n,): NaN for other rows, and ∞ for outliers."""
+    source: RowMap | None = None
+    """If they are to be written, what computes them all without the arrays' own graphs."""
+
+
+def source_of(rows: RowArrays) -> RowSource:
+    """Return what gives tasks the blocks of these arrays."""
+    if isinstance(rows, ComputedRows) and rows.source:
+        return rows.source
+    return LazyArrays({name: as_lazy(each) for name, each in rows.arrays.items()}, rows.on_driver)
 
 
 @dataclass(eq=False)
@@ -91,6 +100,27 @@ class Mixtures:
         copy is made only when the arrays are computed. A random `checked_share` of the rows also
         get their errors.
         """
+        outputs, reader = self._outputs(sensitive, checked_share), self.reader
+        must_copy = self.staged is None and not reader.data.streams
+        # The blocks are the copy's, so only counts that cover all of S tell its chunks in advance.
+        sizes = [] if reader.checksums is None else reader.checksums.counts.tolist()
+        if must_copy and sum(sizes) == sum(reader.map_sizes):
+            identities = {name: ((), x.dtype) for name, x in reader.data.identities.items()}
+            arrays = deferred(
+                lambda: self._map(outputs, checked_share).arrays(), sizes, outputs | identities
+            )
+        else:
+            arrays = self._map(outputs, checked_share).arrays()
+        return self._described(compute(arrays, on_driver=True) if self.in_memory else arrays)
+
+    def rows_to_write(self, checked_share: float = 0.0) -> ComputedRows:
+        """Return `rows` with the attributes, for `source_of` to compute. No graph is built."""
+        source = self._map(self._outputs(True, checked_share), checked_share)
+        arrays = deferred(source.arrays, source.sizes, source.outputs)
+        return replace(self._described(arrays), source=source)
+
+    def _outputs(self, sensitive: bool, checked_share: float) -> dict[str, Any]:
+        """Return the trailing shape and the dtype of each array that `rows` computes."""
         if self.reader.checksums is None and self.reader.row_filter.shortens:
             self.scan([], "survey", "counting the complete rows")  # for the shape of S
         reader, data = self.reader, self.reader.data
@@ -104,34 +134,24 @@ class Mixtures:
                 raise InputError(f"The rows' errors are kept as {ERROR!r}, so rename that index.")
             outputs[ERROR] = (), np.dtype(np.float64)
         if checked_share:
-            outputs[_SOME_ERRORS] = (), np.dtype(np.float64)
+            outputs[SOME_ERRORS] = (), np.dtype(np.float64)
         if isinstance(reader.row_filter, TrimmingFilter):
             outputs[OUTLIER] = (), np.dtype(bool)
         if sum(reader.map_sizes) < data.X.shape[0]:
             outputs["sample"] = (), np.dtype(np.int64)
         if sensitive and data.weights is not None:
-            outputs[_WEIGHT] = (), np.dtype(np.float64)
-        attrs = {}
+            outputs[WEIGHT] = (), np.dtype(np.float64)
         for u, attribute in enumerate(reader.attributes if sensitive else ()):
             outputs[f"{SENSITIVE}{u}"] = (), np.dtype(np.int16 if attribute.groups else np.float64)
-            attrs[f"{SENSITIVE}{u}"] = _attribute_attrs(attribute)
-        must_copy = self.staged is None and not data.streams
-        arrays: dict[str, Any] = {}
-        # The blocks are the copy's, so only counts that cover all of S tell its chunks in advance.
-        sizes = [] if reader.checksums is None else reader.checksums.counts.tolist()
-        if must_copy and sum(sizes) == sum(reader.map_sizes):
-            identities = {name: ((), array.dtype) for name, array in data.identities.items()}
-            arrays |= deferred(
-                lambda: self._map(outputs, checked_share), sizes, outputs | identities
-            )
-        else:
-            arrays |= self._map(outputs, checked_share)
-        if self.in_memory:
-            arrays |= compute(arrays, on_driver=True)
-        for name, attribute in zip(attrs, reader.attributes, strict=False):
-            arrays[name] = arrays[name] + attribute.origin if attribute.origin else arrays[name]
+        return outputs
+
+    def _described(self, arrays: dict[str, Any]) -> ComputedRows:
+        """Return the computed arrays with their metadata."""
+        data, attributes = self.reader.data, self.reader.attributes
+        attrs = {f"{SENSITIVE}{u}": _attribute_attrs(each) for u, each in enumerate(attributes)}
+        attrs = {name: each for name, each in attrs.items() if name in arrays}
         described = {**data.identity_attrs, **attrs}
-        beside = data.weights, arrays.pop(_WEIGHT, None), arrays.pop(_SOME_ERRORS, None)
+        beside = data.weights, arrays.pop(WEIGHT, None), arrays.pop(SOME_ERRORS, None)
         return ComputedRows(arrays, data.X.on_driver, described, tuple(attrs), *beside)
 
     def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
@@ -142,11 +162,12 @@ class Mixtures:
         self.reader = replace(reader, data=self.reader.data)
         return results
 
-    def _map(self, outputs: Outputs, checked_share: float) -> dict[str, da.Array]:
-        """Return a lazy array for each of `outputs`, which keeps any copy of the data alive."""
+    def _map(self, outputs: Outputs, checked_share: float) -> RowMap:
+        """Return the map to these `outputs`, which keeps any copy of the data alive."""
         staged = self.staged or stage(self.reader.data, self.reading.work_dir, self.reader.progress)
         reader = replace(self.reader, data=staged.data)
-        solve = _Solve(self.model, tuple(outputs), checked_share)
+        origins = tuple(each.origin for each in reader.attributes)
+        solve = _Solve(self.model, tuple(outputs), checked_share, origins)
         return reader.map(solve, outputs, staged, takes_sparse=self.model.takes_sparse)
 
     @contextmanager
@@ -218,19 +239,21 @@ class _Solve:
     model: Model
     outputs: Collection[str]
     checked_share: float
+    origins: tuple[float, ...]
+    """What was subtracted from each attribute as it was read."""
 
     def __call__(self) -> RowFunction:
         mixtures = mixture_function(self.model)
 
         def solve(rows: Rows) -> dict[str, np.ndarray]:
-            found = {COEFFICIENTS: mixtures(rows), "sample": rows.ids, _WEIGHT: rows.w}
+            found = {COEFFICIENTS: mixtures(rows), "sample": rows.ids, WEIGHT: rows.w}
             if ERROR in self.outputs:
                 found[ERROR] = self.model.row_errors(rows, found[COEFFICIENTS])
             if self.checked_share:
-                found[_SOME_ERRORS] = self._some_errors(rows, found[COEFFICIENTS])
+                found[SOME_ERRORS] = self._some_errors(rows, found[COEFFICIENTS])
             if rows.trimmed is not None:
-                found |= {OUTLIER: rows.trimmed > 0, _WEIGHT: rows.w + rows.trimmed}
-            found |= {f"{SENSITIVE}{u}": column for u, column in enumerate(rows.z.T)}
+                found |= {OUTLIER: rows.trimmed > 0, WEIGHT: rows.w + rows.trimmed}
+            found |= {f"{SENSITIVE}{u}": rows.z[:, u] + x for u, x in enumerate(self.origins)}
             return {name: found[name] for name in self.outputs}
 
         return solve

@@ -1,27 +1,27 @@
 """A result in a store, and back. The names of arrays and attributes here are the stored format."""
 
 import warnings
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, replace
+from typing import Any
 
-import dask.array as da
 import numpy as np
 import zarr
 
 from fairaa_dask import __version__
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.execution.graphs import store
-from fairaa_dask.fit.mixtures import Mixtures
+from fairaa_dask.execution.writing import Figure, values_at, write_rows
+from fairaa_dask.fit.mixtures import Mixtures, source_of
 from fairaa_dask.fit.reference import Reference
 from fairaa_dask.fit.reference.measuring import reference_of
-from fairaa_dask.fit.reference.poor_fit import ErrorLimit, checked_share, errors_to_pick
+from fairaa_dask.fit.reference.poor_fit import ErrorLimit, checked_share, errors_found
 from fairaa_dask.fit.result import FitResult, Invocation
 from fairaa_dask.fit.segments import counter_of, segments_of, with_tally
 from fairaa_dask.fit.segments.counting import SegmentCounter
 from fairaa_dask.fit.summary import summary_of
 from fairaa_dask.fit.transform import mixtures_of
 from fairaa_dask.inputs.data import Data
-from fairaa_dask.inputs.values import dimensions
 from fairaa_dask.inputs.zarr_arrays import ZarrArray
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.audit import Audit
@@ -55,28 +55,34 @@ from fairaa_dask.storage.format import MIXTURES, RESULT, open_complete
 from fairaa_dask.storage.locations import Location
 from fairaa_dask.storage.publishing import publishing
 
+_TALLY, _ERRORS = "tally/", "errors/"
+"""The names of figures that are gathered as S is written. No row array has such a name."""
+
 
 def save_result(
-    result: FitResult, path: Location, *, overwrite: bool, keep_sensitive: bool
+    result: FitResult,
+    path: Location,
+    *,
+    overwrite: bool,
+    keep_sensitive: bool,
+    finish: Callable[[FitResult], FitResult] = lambda result: result,
 ) -> FitResult:
-    """Write the model and S as a result store.
+    """Write S and then the model as a result store. In between, `finish` may add to the result.
 
-    Return the result to use from now on. It has the segments that were counted as S was written,
+    Return the result to use from now on. It has the figures that were gathered as S was written,
     and reads S from the new store if it lay in the one that was replaced.
     """
-    copy = result.rows.streaming() if isinstance(result.rows, Mixtures) else nullcontext()
+    mixtures = result.rows if isinstance(result.rows, Mixtures) else None
+    copy = mixtures.streaming() if mixtures else nullcontext()
     with publishing(path, RESULT, overwrite=overwrite) as group, copy:
-        rows, progress = result.row_arrays(sensitive=True), Progress(result.reading.verbose)
+        rows = mixtures.rows_to_write() if mixtures else result.row_arrays(sensitive=True)
         if keep_sensitive and not rows.sensitive:
             raise InputError("`keep_sensitive` was asked for, but this model holds no attribute.")
-        write_result(group, result)
-        counts = isinstance(result.rows, Mixtures) and result.training
-        picks = [counter_of(result).by_block(rows)] if counts else []
-        for tallies in _write_rows(
-            group, rows, progress, picks, keep_sensitive=keep_sensitive, fair=result.spec.fair
-        ):
-            result = replace(result, segments=with_tally(result, tallies.sum(axis=0)))
-            _write_segments(group, result.segments)
+        figures = {_TALLY: counter_of(result).figure(rows)} if mixtures and result.training else {}
+        found = _write_rows(group, _record_of(result), result, rows, figures, keep_sensitive)
+        if _TALLY in found:
+            result = replace(result, segments=with_tally(result, found[_TALLY]))
+        write_result(group, result := finish(result))
     if not rows.arrays:
         message = f"This model holds no S, so {path} has none. Get S from transform."
         warnings.warn(message, DataWarning, stacklevel=2)
@@ -96,18 +102,19 @@ def save_mixtures(
     Return the counts of the rows with a mixture and without, and of the latter that S holds as NaN;
     and the segments.
     """
-    progress = Progress(result.reading.verbose)
-    mixtures = mixtures_of(result, data, progress)
+    mixtures = mixtures_of(result, data, Progress(result.reading.verbose))
     with publishing(out, MIXTURES, overwrite=overwrite) as group, mixtures.streaming():
         share = checked_share(result, mixtures)
-        rows = mixtures.rows(sensitive=True, checked_share=share)
+        rows = mixtures.rows_to_write(share)
         record = Record({FAIR: result.spec.fair})
         _add_archetypes(record, result)
         write_record(group, record)
         counter = SegmentCounter()
-        picks = [counter.by_block(rows), *([errors_to_pick(rows, share)] if share else [])]
-        tally, *errors = _write_rows(group, rows, progress, picks, fair=result.spec.fair)
-        _write_segments(group, segments := counter.segments(tally.sum(axis=0)))
+        figures = {_TALLY: counter.figure(rows)} | (
+            {_ERRORS: Figure(errors_found)} if share else {}
+        )
+        found = _write_rows(group, record, result, rows, figures)
+        _write_segments(group, segments := counter.segments(found[_TALLY]))
         given = (data.provenance.conversion or {}).get("rows_read", data.X.shape[0])
         kept = int(segments.rows.sum())
         empty = len(rows.arrays[COEFFICIENTS]) - kept
@@ -116,8 +123,8 @@ def save_mixtures(
         # This was the only read, so no later one can notice chunks that vanished during it.
         for array in data.arrays:
             array.check_intact()
-    if errors and (limit := ErrorLimit.of(result)):
-        limit.check(errors[0])
+    if share and (limit := ErrorLimit.of(result)):
+        limit.check(found[_ERRORS])
     return counts, segments
 
 
@@ -139,23 +146,26 @@ def for_pickling(result: FitResult) -> FitResult:
 
 def write_result(group: zarr.Group, result: FitResult) -> None:
     """Write everything but S, with the segments and the summary that plots draw on."""
+    record = _record_of(result)
+    record.add_notes(audit=result.audit and result.audit.to_json(), profile=summary_of(result))
+    write_record(group, record)
+    _write_segments(group, segments_of(result))
+
+
+def _record_of(result: FitResult) -> Record:
+    """The record of a result, with all its arrays, but without the audit and the summary."""
     record = Record({"package_version": __version__})
     for save in (result.save_fit, result.save_encoder, result.save_core, result.save_mixer):
         save(record)
     record.add_notes(
-        **asdict(result.invocation),
-        remark=result.remark,
-        significance=result.significance,
-        audit=result.audit and result.audit.to_json(),
-        profile=summary_of(result),
+        **asdict(result.invocation), remark=result.remark, significance=result.significance
     )
     if reference := reference_of(result):
         reference.add_to(record)
     if result.intervals:
         result.intervals.add_to(record)
     _add_archetypes(record, result)
-    write_record(group, record)
-    _write_segments(group, segments_of(result))
+    return record
 
 
 def read_result(group: zarr.Group) -> FitResult:
@@ -203,32 +213,34 @@ def _write_segments(group: zarr.Group, segments: Segments | None) -> None:
 
 def _write_rows(
     group: zarr.Group,
+    record: Record,
+    result: FitResult,
     rows: RowArrays,
-    progress: Progress,
-    picks: list[tuple[da.Array, np.ndarray]],
-    *,
-    fair: bool,
+    figures: Mapping[str, Figure],
     keep_sensitive: bool = False,
-) -> list[np.ndarray]:
-    """Write S and its companions block by block, and return the `picks` of the same read.
+) -> dict[str, Any]:
+    """Write S and its companions beside `record`, and return the `figures` of the same read.
 
     For a fair model, or with `keep_sensitive`, also record whether their order tells a group.
     """
-    written = _renamed(rows if keep_sensitive else rows.without_sensitive(), group)
-    tested = tested_arrays(rows) if fair or keep_sensitive else {}
-    picks = [*tested.values(), *picks]
-    with progress.read("write", "writing S") as advance:
-        picked = store(create_rows(group, written), advance, on_driver=rows.on_driver, picks=picks)
+    written = rows if keep_sensitive else rows.without_sensitive()
+    targets = dict(zip(written.arrays, create_rows(group, _renamed(written, record)), strict=True))
+    if not targets:
+        return {}
+    tested = tested_arrays(rows) if result.spec.fair or keep_sensitive else {}
+    figures = {**figures, **{name: values_at(name, at) for name, at in tested.items()}}
+    with Progress(result.reading.verbose).read("write", "writing S") as advance:
+        found = write_rows(source_of(rows), targets, figures, advance)
     if tested:
-        test = OrderTest.of(rows, dict(zip(tested, picked, strict=False)))
+        test = OrderTest.of(rows, {name: found[name] for name in tested})
         group[COEFFICIENTS].update_attributes(test.as_attrs())
-    return picked[len(tested) :]
+    return found
 
 
-def _renamed(rows: RowArrays, group: zarr.Group) -> RowArrays:
-    """The row arrays under names that `group` has not used."""
-    taken = {"archetype", "feature", "sample", COEFFICIENTS, *group.keys()}
-    taken |= {dim for _, array in group.arrays() for dim in dimensions(array) if dim}
+def _renamed(rows: RowArrays, record: Record) -> RowArrays:
+    """The row arrays under names that `record` does not use."""
+    taken = {"archetype", "feature", "sample", COEFFICIENTS, *record.variables}
+    taken |= {dim for variable in record.variables.values() for dim in variable.dims}
     names, attrs = {}, {}
     for name in rows.arrays:
         own = dict(rows.attrs.get(name, {}))

@@ -6,20 +6,22 @@ keeps its place with empty values, unless the filter drops every row with a gap.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import dask.array as da
 import numpy as np
 
 from fairaa_dask.errors import DataChangedError, InputError
-from fairaa_dask.execution.graphs import Outputs, map_blocks, reduce_blocks
+from fairaa_dask.execution.graphs import Arrays, Outputs, map_blocks, reduce_blocks
+from fairaa_dask.execution.writing import Stretch
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Block, Data, Decoder
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.numerics.rows import Rows, checksum
-from fairaa_dask.progress import Progress
+from fairaa_dask.progress import Advance, Progress
 
 T = TypeVar("T")
 RowFunction = Callable[[Rows], Mapping[str, np.ndarray]]
@@ -217,15 +219,50 @@ class Reader:
         keep_alive: Any = None,
         *,
         takes_sparse: bool = False,
-    ) -> dict[str, da.Array]:
-        """Lazy arrays of a function of the rows, with the rows' identities.
+    ) -> "RowMap":
+        """The arrays of a function of the rows, with the rows' identities. Nothing is read yet.
 
-        Each task calls `make` once for its function. `keep_alive` lives as long as the arrays do.
+        `make` is called for each block's function. `keep_alive` lives as long as the arrays do.
         `takes_sparse` says of the function what it says of a `Scan`.
         """
         identities = {name: ((), array.dtype) for name, array in self.data.identities.items()}
         task = _MapTask(self._stream(takes_sparse), make, outputs, keep_alive)
-        return map_blocks(self.data, task, self.map_sizes, {**outputs, **identities})
+        return RowMap(self.data, task, self.map_sizes, {**outputs, **identities})
+
+
+@dataclass(frozen=True, eq=False)
+class RowMap:
+    """Arrays that are computed from the data's blocks, which give `sizes` rows each."""
+
+    data: Data
+    task: Callable[[Block], Arrays]
+    sizes: Sequence[int]
+    outputs: Outputs
+
+    def arrays(self) -> dict[str, da.Array]:
+        """Lazy arrays, whose graph has a task for each block."""
+        return map_blocks(self.data, self.task, self.sizes, self.outputs)
+
+    def reduce(
+        self,
+        function: Callable[[Iterable[Stretch]], T],
+        combine: Callable[[list[T]], T],
+        advance: Advance,
+    ) -> T:
+        """Serve as a `RowSource`, with as few tasks as a scan has."""
+        task = partial(_on_mapped, function, self.task, np.cumsum([0, *self.sizes]))
+        return reduce_blocks(self.data, task, combine, advance, identities=True)
+
+
+def _on_mapped(
+    function: Callable[[Iterable[Stretch]], T],
+    task: Callable[[Block], Arrays],
+    edges: np.ndarray,
+    blocks: list[Block],
+) -> T:
+    """Give `function` the mapped blocks one by one. Those without rows are only checked."""
+    mapped = ((*edges[block.index :][:2].tolist(), task(block)) for block in blocks)
+    return function((start, arrays) for start, stop, arrays in mapped if start < stop)
 
 
 @dataclass(frozen=True, eq=False)

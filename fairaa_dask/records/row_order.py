@@ -9,14 +9,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 from scipy.stats import chi2, hypergeom
 
 from fairaa_dask.inputs.encoder import ROW_NUMBERS
 from fairaa_dask.inputs.labels import may_number_rows
-from fairaa_dask.records.rows import COEFFICIENTS, COMPUTED, RowArrays, as_lazy, given_name
+from fairaa_dask.records.rows import COEFFICIENTS, COMPUTED, RowArrays, given_name
 
 ORDER_TEST = "fairaa_order_test"
 """The attribute of the array of S that holds an `OrderTest`, as JSON text."""
@@ -87,16 +86,12 @@ class OrderTest:
         return cls(**json.loads(attrs[ORDER_TEST])) if ORDER_TEST in attrs else None
 
 
-def tested_arrays(rows: RowArrays) -> dict[str, tuple[da.Array, np.ndarray]]:
-    """Return each attribute and identity, (n,), with the positions to test, if there is a test."""
+def tested_arrays(rows: RowArrays) -> dict[str, np.ndarray]:
+    """Return the positions to test in each attribute and identity, if there is a test."""
     if not rows.sensitive:
         return {}
     positions = _tested_rows(len(rows.arrays[COEFFICIENTS]))
-    return {
-        name: (as_lazy(values), positions)
-        for name, values in rows.arrays.items()
-        if name not in (*COMPUTED, *ROW_NUMBERS)
-    }
+    return {name: positions for name in rows.arrays if name not in (*COMPUTED, *ROW_NUMBERS)}
 
 
 def _tested_rows(n: int) -> np.ndarray:

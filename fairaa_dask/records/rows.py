@@ -67,25 +67,19 @@ def as_lazy(values: Any) -> da.Array:
     return values if lazy else da.from_array(values, _BLOCK_ROWS, name=False)
 
 
-def create_rows(group: zarr.Group, rows: RowArrays) -> list[tuple[da.Array, Handle]]:
-    """Create the empty arrays in a group, and return each with the Dask array that is to fill it.
-
-    A Dask block covers whole chunks, so that no two tasks write to one chunk.
-    """
-    pairs = []
+def create_rows(group: zarr.Group, rows: RowArrays) -> list[Handle]:
+    """Create an empty array in a group for each of the row arrays, and return their handles."""
+    targets = []
     for name, values in rows.arrays.items():
         array = as_lazy(values)
-        block, chunk = _heights(array)
-        dims, rest = ("sample", "archetype")[: array.ndim], array.shape[1:]
+        dims, chunks = ("sample", "archetype")[: array.ndim], (_height(array), *array.shape[1:])
         dtype = str if array.dtype.kind in "OSTU" else array.dtype
-        target = create_array(
-            group, name, dims, array.shape, dtype, (chunk, *rest), rows.attrs.get(name)
-        )
-        pairs.append((array.rechunk((block, *rest), method="tasks"), Handle.of(target)))
+        target = create_array(group, name, dims, array.shape, dtype, chunks, rows.attrs.get(name))
+        targets.append(Handle.of(target))
     group.update_attributes(
         {"row_arrays": list(rows.arrays), "sensitive_arrays": list(rows.sensitive)}
     )
-    return pairs
+    return targets
 
 
 def read_rows(group: zarr.Group) -> RowArrays:
@@ -126,13 +120,13 @@ def given_name(stored: str, attrs: Mapping[str, Any]) -> str:
     return str(attrs.get(GIVEN_NAME, stored))
 
 
-def _heights(array: da.Array) -> tuple[int, int]:
-    """Return the rows in a block to write, and in a stored chunk, which divides the block."""
-    block = chunk = max(1, *array.chunks[0])
+def _height(array: da.Array) -> int:
+    """Return the rows in a stored chunk, which divide those of the array's largest block."""
+    chunk = max(1, *array.chunks[0])
     row_bytes = int(np.prod(array.shape[1:])) * array.dtype.itemsize
     while chunk * row_bytes > _CHUNK_BYTES and chunk % 2 == 0:
         chunk //= 2
-    return block, chunk
+    return chunk
 
 
 class _NotStored(FairAAError, AttributeError):

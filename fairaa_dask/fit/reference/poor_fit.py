@@ -8,10 +8,11 @@ import dask.array as da
 import numpy as np
 
 from fairaa_dask.errors import DataWarning
-from fairaa_dask.fit.mixtures import ComputedRows, Mixtures
+from fairaa_dask.execution.graphs import Arrays
+from fairaa_dask.fit.mixtures import SOME_ERRORS, ComputedRows, Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.numerics.feature_maps import LinearMap
-from fairaa_dask.records.rows import COEFFICIENTS, as_lazy
+from fairaa_dask.records.rows import COEFFICIENTS
 
 _MUCH_WORSE, _LEAST_LOSS = 1.5, 0.05
 """Much worse is so many times the fit's mean error, and this share of the variance on top."""
@@ -115,14 +116,6 @@ def checked_rows(result: FitResult, mixtures: Mixtures) -> ComputedRows:
     return replace(rows, arrays={**rows.arrays, COEFFICIENTS: S})
 
 
-def errors_to_pick(rows: ComputedRows, share: float) -> tuple[da.Array, np.ndarray]:
-    """Return a lazy array, and the few positions at which it holds the errors that were found."""
-    errors = as_lazy(rows.some_errors).map_blocks(_known_first, dtype=float)
-    sizes = np.array(errors.chunks[0])
-    counts = np.minimum(sizes, np.ceil(2 * share * sizes).astype(int))
-    starts = np.cumsum(sizes) - sizes
-    return errors, np.concatenate(list(map(np.arange, starts, starts + counts)))
-
-
-def _known_first(errors: np.ndarray) -> np.ndarray:
-    return errors[np.isnan(errors).argsort(kind="stable")]
+def errors_found(start: int, arrays: Arrays) -> np.ndarray:
+    """Return the few errors that were found in a block of rows."""
+    return np.asarray(arrays[SOME_ERRORS][~np.isnan(arrays[SOME_ERRORS])])

@@ -6,15 +6,16 @@ rows is not counted by group.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
-import dask.array as da
 import numpy as np
 
+from fairaa_dask.execution.graphs import Arrays
+from fairaa_dask.execution.writing import Figure, write_rows
 from fairaa_dask.fit.divisions import GROUP_ROWS, Division
-from fairaa_dask.fit.mixtures import ComputedRows
+from fairaa_dask.fit.mixtures import WEIGHT, ComputedRows, source_of
 from fairaa_dask.numerics.design import reciprocal
-from fairaa_dask.records.rows import COEFFICIENTS, RowArrays, as_lazy, has_mixture
+from fairaa_dask.records.rows import COEFFICIENTS, RowArrays, has_mixture
 from fairaa_dask.records.segments import GroupSegments, Segments, leading
 
 
@@ -49,28 +50,18 @@ class SegmentCounter:
 
     def of_rows(self, rows: RowArrays) -> np.ndarray:
         """Tally rows whose S is in memory or in a store."""
-        if isinstance(rows.arrays[COEFFICIENTS], np.ndarray):
-            return self.tally(*self._arrays(rows))
-        tallies, _ = self.by_block(rows)
-        firsts = tallies.map_blocks(_first, chunks=(1, *tallies.shape[1:]), dtype=float)
-        return np.asarray(firsts.sum(axis=0).compute())
+        arrays = {name: rows.arrays[name] for name in (COEFFICIENTS, *rows.sensitive)}
+        if isinstance(rows, ComputedRows) and rows.row_weights is not None:
+            arrays[WEIGHT] = rows.row_weights
+        figure = self.figure(rows)
+        if isinstance(arrays[COEFFICIENTS], np.ndarray):
+            return np.asarray(figure.of_block(0, arrays))
+        source = source_of(RowArrays(arrays, rows.on_driver))
+        return np.asarray(write_rows(source, {}, {"tally": figure}, lambda share: None)["tally"])
 
-    def by_block(self, rows: RowArrays) -> tuple[da.Array, np.ndarray]:
-        """Return a lazy array, and the positions at which it holds the tallies of S's blocks.
-
-        It has S's rows, at no cost in memory, so that each block is tallied as it is written.
-        """
-        S, *beside = map(as_lazy, self._arrays(rows))
-        tallies = da.blockwise(
-            self._repeated,
-            "iabc",
-            *(S, "ik", *(x for each in beside for x in (each, "i"))),
-            new_axes=dict(zip("abc", self._shape(S.shape[1]), strict=True)),
-            concatenate=True,
-            meta=np.empty((0,) * 4),
-        )
-        sizes = np.array(tallies.chunks[0])
-        return tallies, (np.cumsum(sizes) - sizes)[sizes > 0]
+    def figure(self, rows: RowArrays) -> Figure:
+        """Return what tallies each block of these rows as it is written."""
+        return Figure(partial(self._of_block, rows.sensitive if self.divisions else ()), sum)
 
     def segments(self, tally: np.ndarray, support: np.ndarray | None = None) -> Segments:
         """Return the sizes in a tally. That of a sample has `support` rows, (K,), behind them."""
@@ -93,21 +84,11 @@ class SegmentCounter:
     def _shape(self, K: int) -> tuple[int, int, int]:
         return 3, 1 + sum(len(each.groups) for each in self.divisions), K
 
-    def _arrays(self, rows: RowArrays) -> list[Any]:
-        """Return the arguments of `tally`. A store holds no weights."""
-        z = [rows.arrays[name] for name in rows.sensitive] if self.divisions else []
-        S = rows.arrays[COEFFICIENTS]
-        w = rows.row_weights if isinstance(rows, ComputedRows) else None
-        return [S, np.ones_like(S[:, 0], np.float64) if w is None else w, *z]
-
-    def _repeated(self, S: np.ndarray, *beside: np.ndarray) -> np.ndarray:
-        tally = self.tally(S, *beside)
-        return np.broadcast_to(tally, (len(S), *tally.shape))
-
-
-def _first(repeated: np.ndarray) -> np.ndarray:
-    """Return a block's tally, which is 0 if the block has no rows."""
-    return np.asarray(repeated[:1].sum(axis=0, keepdims=True))
+    def _of_block(self, sensitive: Sequence[str], start: int, arrays: Arrays) -> np.ndarray:
+        """Tally a block of rows. A store holds no weights."""
+        S = arrays[COEFFICIENTS]
+        w = arrays[WEIGHT] if WEIGHT in arrays else np.ones(len(S))
+        return self.tally(S, w, *(arrays[name] for name in sensitive))
 
 
 def _too_small(rows: np.ndarray) -> np.ndarray:

@@ -68,6 +68,14 @@ class Handle:
             store = RemoteStore.of(store)
         return cls(store, array.path, array.metadata.zarr_format, _signature(array))
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.signature[0])
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return tuple(self.signature[1])
+
     def __str__(self) -> str:
         return f"{str(self.store).removeprefix('file://')}/{self.path}".rstrip("/")
 
