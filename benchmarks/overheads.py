@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import zarr
 from distributed import default_client
+from tlz import count
 
 from benchmarks.processes import measure
 from benchmarks.reporting import Check, figure, parser, progress, report, scratch
@@ -51,7 +52,7 @@ def empty_pass(folder: Path, size: float, runs: int) -> tuple[float, int, int]:
     with connected(values | {"workers": 2, "threads": 1, "quiet": True}):
         for _ in range(runs):
             began = time.process_time()
-            blocks = reduce_blocks(data, len, sum, lambda share: None)
+            blocks = reduce_blocks(data, count, sum, lambda share: None)
             seconds.append(time.process_time() - began)
         tasks = default_client().cluster.scheduler.n_tasks // runs
     return statistics.median(seconds), tasks, blocks

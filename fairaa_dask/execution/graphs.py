@@ -9,6 +9,7 @@ import itertools
 import math
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any, TypeVar
@@ -42,6 +43,7 @@ Outputs = Mapping[str, tuple[tuple[int, ...], np.dtype]]
 Arrays = dict[str, Any]
 """Some rows of several arrays, by the arrays' names."""
 
+ALL_BLOCKS = slice(None)
 _FAN_IN = 8
 """The results that one task combines. More make a shallower tree, but wait longer in memory."""
 _BLOCKS_PER_TASK = 4
@@ -49,23 +51,29 @@ _BLOCKS_PER_TASK = 4
 _TASKS_PER_ROOT = 6
 """A store of s blocks has at most this many times √s tasks: some 750 for 1 TB. The scheduler's time
 then grows slowly, and there are still enough tasks for the cluster that such a store calls for."""
+_FETCHES_AT_ONCE = 8
+"""The pieces that a task requests together: two blocks' X, and a few arrays beside each."""
 _FEWEST_TASKS = 32
 """Blocks share tasks only while this many remain, so that every core has work."""
 
 
 def reduce_blocks(
     data: Data,
-    function: Callable[[list[Block]], T],
+    function: Callable[[Iterable[Block]], T],
     combine: Callable[[list[T]], T],
     advance: Advance,
     *,
     features: bool = True,
     identities: bool = False,
+    part: slice = ALL_BLOCKS,
 ) -> T:
-    """Apply `function` to runs of blocks, and combine its results in the order of the rows."""
+    """Apply `function` to runs of blocks, and combine its results in the order of the rows.
+
+    Only the blocks in `part` are read.
+    """
     shared, name = _unique("parameters"), _unique("read")
     graph: Graph = {shared: DataNode(shared, function)}
-    blocks = _blocks(data, graph, features=features, identities=identities)
+    blocks = _blocks(data, graph, features=features, identities=identities, part=part)
     # Blocks that a task streams cost no memory to put together. Those of a Dask array would.
     most = max(_BLOCKS_PER_TASK, math.ceil(math.sqrt(len(blocks)) / _TASKS_PER_ROOT))
     most = most if isinstance(data.X, SlicedArray) else 1
@@ -172,7 +180,9 @@ def store(array: da.Array, target: Handle, advance: Advance) -> None:
     run(graph, _tree(graph, steps, len), steps, advance, on_driver=False)
 
 
-def _blocks(data: Data, graph: Graph, *, features: bool, identities: bool) -> list[Any]:
+def _blocks(
+    data: Data, graph: Graph, *, features: bool, identities: bool, part: slice = ALL_BLOCKS
+) -> list[Any]:
     """Each `Block`, or the task that gives it. What such tasks depend on is added to `graph`."""
     edges, count = data.edges, len(data.edges) - 1
 
@@ -190,7 +200,7 @@ def _blocks(data: Data, graph: Graph, *, features: bool, identities: bool) -> li
         named = _call(_by_name, tuple(names), *(column[i] for column in names.values()))
         return _call(Block, i, edges[i], edges[i + 1], X[i], z, weights[i], named)
 
-    return [block(i) for i in range(count)]
+    return [block(i) for i in range(count)[part]]
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:
@@ -282,8 +292,22 @@ def _tree(graph: Graph, keys: list[Key], combine: Callable[[list[T]], T]) -> Key
 
 def _apply(release: str, function: Callable[..., T], blocks: Block | list[Block]) -> T:
     """Run a read's function on its blocks. It can be cancelled, and its errors name the worker."""
-    given = _stoppable(blocks) if isinstance(blocks, Block) else [*map(_stoppable, blocks)]
-    return on_a_worker(release, lambda: function(given))
+    fetcher = ThreadPoolExecutor(_FETCHES_AT_ONCE, "fairaa-fetch")  # its threads start on demand
+    try:
+        ready = _fetched_ahead([blocks] if isinstance(blocks, Block) else blocks, fetcher)
+        given = next(ready) if isinstance(blocks, Block) else ready
+        return on_a_worker(release, lambda: function(given))
+    finally:
+        fetcher.shutdown(wait=False, cancel_futures=True)
+
+
+def _fetched_ahead(blocks: list[Block], fetcher: Executor) -> Iterator[Block]:
+    """Yield the blocks. While one is in use, the next is on its way from any remote storage."""
+    coming = blocks[0].fetching(fetcher)
+    for block in blocks[1:]:
+        current, coming = coming, block.fetching(fetcher)
+        yield _stoppable(current)
+    yield _stoppable(coming)
 
 
 def _unique(name: str) -> str:

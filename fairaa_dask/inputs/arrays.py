@@ -3,6 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +43,10 @@ class Piece(ABC):
 
         The slabs of a `SparsePiece` are CSR arrays.
         """
+
+    def fetching(self, fetcher: Executor) -> "Piece":
+        """Return the same rows. If they lie far away, `fetcher` begins to bring them."""
+        return self
 
     def whole(self) -> np.ndarray:
         """Return a copy of the whole range, of shape (rows, ...)."""

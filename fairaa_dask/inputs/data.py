@@ -7,6 +7,7 @@ as numbers at one time.
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -311,6 +312,16 @@ class Block:
 
     def __len__(self) -> int:
         return self.stop - self.start
+
+    def fetching(self, fetcher: Executor) -> Self:
+        """Return the block, whose pieces in remote storage are all requested at once."""
+        return replace(
+            self,
+            X=self.X and self.X.fetching(fetcher),
+            attributes=[each.fetching(fetcher) for each in self.attributes],
+            weights=self.weights and self.weights.fetching(fetcher),
+            identities={name: each.fetching(fetcher) for name, each in self.identities.items()},
+        )
 
     def read_weights(self) -> np.ndarray:
         """Return the rows' weights, of shape (rows,), which are 1 if none were given."""

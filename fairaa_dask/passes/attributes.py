@@ -1,7 +1,7 @@
 """The attributes and the weights, read alone before X: their kinds, groups and totals."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -132,7 +132,7 @@ class _Counter:
     """Whether each attribute is known to hold numbers that may be continuous."""
     drop: bool
 
-    def __call__(self, blocks: list[Block]) -> _Count:
+    def __call__(self, blocks: Iterable[Block]) -> _Count:
         return _merge([self._count(block) for block in blocks])
 
     def _count(self, block: Block) -> _Count:

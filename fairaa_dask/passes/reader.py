@@ -15,7 +15,7 @@ import dask.array as da
 import numpy as np
 
 from fairaa_dask.errors import DataChangedError, InputError
-from fairaa_dask.execution.graphs import Arrays, Outputs, map_blocks, reduce_blocks
+from fairaa_dask.execution.graphs import ALL_BLOCKS, Arrays, Outputs, map_blocks, reduce_blocks
 from fairaa_dask.execution.writing import Stretch
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Block, Data, Decoder
@@ -24,10 +24,15 @@ from fairaa_dask.numerics.rows import Rows, checksum
 from fairaa_dask.progress import Advance, Progress
 
 T = TypeVar("T")
-RowFunction = Callable[[Rows], Mapping[str, np.ndarray]]
+RowFunction = Callable[[Rows], Mapping[str, Any]]
+"""It gives each output's values for some rows, and may give an `Accumulator` under `TOTAL`."""
+TOTAL = "total/"
+"""The key under which a mapped block holds the result of its function's accumulator."""
 Unseen = Mapping[int, Sequence[int]]
 """For some attributes, by their index, the codes of the groups that a model has no terms for."""
 
+PARTS = tuple(slice(step // 2, None, step) for step in (16, 8, 4, 2))
+"""Growing parts of the blocks, each spread evenly over the data. No block is in two of them."""
 _EMPTY = {"f": np.nan, "i": -1, "b": False}
 """What a map gives for a row that cannot be used, by the kind of dtype."""
 
@@ -195,14 +200,21 @@ class Reader:
         decoder = Decoder.of(self.data, self.attributes, sparse)
         return Stream(decoder, self.row_filter, expected, self.unseen)
 
-    def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
-        """Serve all `scans` with one read, and return their results."""
+    def scan(
+        self, scans: Sequence[Scan[Any]], stage: str, title: str, part: slice = ALL_BLOCKS
+    ) -> list[Any]:
+        """Serve all `scans` with one read, and return their results.
+
+        A `part` of the blocks can be read once their checksums are known. It must hold some rows.
+        """
         stream = self._stream(any(scan.takes_sparse for scan in scans))
         task = _ScanTask(stream, scans, self.data.X.shape[1])
         combiner = _Combiner([scan.combine for scan in scans])
         with self.progress.read(stage, title) as advance:
-            total = reduce_blocks(self.data, task, combiner, advance)
-        self.reads += 1
+            total = reduce_blocks(self.data, task, combiner, advance, part=part)
+        self.reads += counts_as_a_read(part)
+        if part != ALL_BLOCKS:
+            return total.results
         if self.checksums is None:
             for array in self.data.arrays:
                 array.check_intact()
@@ -258,7 +270,7 @@ def _on_mapped(
     function: Callable[[Iterable[Stretch]], T],
     task: Callable[[Block], Arrays],
     edges: np.ndarray,
-    blocks: list[Block],
+    blocks: Iterable[Block],
 ) -> T:
     """Give `function` the mapped blocks one by one. Those without rows are only checked."""
     mapped = ((*edges[block.index :][:2].tolist(), task(block)) for block in blocks)
@@ -278,8 +290,11 @@ class MemoryReader:
         """The reads of X so far."""
         return self.source.reads
 
-    def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
-        """The result of each scan."""
+    def scan(
+        self, scans: Sequence[Scan[Any]], stage: str, title: str, part: slice = ALL_BLOCKS
+    ) -> list[Any]:
+        """The result of each scan. These rows have no blocks, and so no parts."""
+        assert part == ALL_BLOCKS
         return [scan.over(self.rows) for scan in scans]
 
 
@@ -302,7 +317,7 @@ class _ScanTask:
     scans: Sequence[Scan[Any]]
     n_features: int
 
-    def __call__(self, blocks: list[Block]) -> _Partial:
+    def __call__(self, blocks: Iterable[Block]) -> _Partial:
         with one_blas_thread():
             accumulators = [scan.start() for scan in self.scans]
             pairs = list(zip(self.scans, accumulators, strict=True))
@@ -359,24 +374,34 @@ class _MapTask:
     def __call__(self, block: Block) -> dict[str, np.ndarray]:
         with one_blas_thread():
             function = self.make()
-        arrays = {
+        arrays: Arrays = {
             name: np.full((len(block), *shape), _EMPTY[np.dtype(dtype).kind], dtype)
             for name, (shape, dtype) in self.outputs.items()
         }
+
+        running: dict[str, Accumulator[Any]] = {}
 
         def consume(rows: Rows) -> None:
             first, last = rows.ids[[0, -1]] - block.start
             at = slice(first, last + 1) if last - first < len(rows) else rows.ids - block.start
             for name, values in function(rows).items():
-                arrays[name][at] = values
+                if name == TOTAL:
+                    running[name] = values
+                else:
+                    arrays[name][at] = values
 
         _, passed = self.stream.feed(block, consume)
         if "sample" in arrays:  # a row without values has a number too
             arrays["sample"] = np.arange(block.start, block.stop)
         arrays |= {name: piece.whole() for name, piece in block.identities.items()}
         if self.stream.row_filter.shortens and not passed.all():
-            return {name: values[passed] for name, values in arrays.items()}
-        return arrays
+            arrays = {name: values[passed] for name, values in arrays.items()}
+        return arrays | {name: each.result() for name, each in running.items()}
+
+
+def counts_as_a_read(part: slice) -> bool:
+    """Whether these blocks are all, or the last of `PARTS`, which together are nearly a read."""
+    return part in (ALL_BLOCKS, PARTS[-1])
 
 
 def bad_value(row: int, column: int, names: Sequence[str] | None, infinite: bool) -> InputError:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import zarr
 
-from fairaa_dask import FairAA
+from fairaa_dask import AA
 from fairaa_dask.execution import graphs
 from fairaa_dask.execution.writing import LazyArrays, values_at, write_rows
 from fairaa_dask.inputs.zarr_arrays import Handle
@@ -44,7 +44,7 @@ def test_writing_S_takes_no_more_tasks_than_a_pass(gaps, tmp_path, monkeypatch):
         graphs, "run", lambda graph, *a, **k: tasks.append(len(graph)) or run(graph, *a, **k)
     )
     with dask.config.set({"fairaa.span-bytes": 320}):
-        model = FairAA(3, missing="drop", n_init=1, random_state=0).fit(stored)
+        model = AA(3, missing="drop", n_init=1, random_state=0).fit(stored)
         S = np.asarray(model.coefficients_)
         model.save(tmp_path / "result.zarr")
     assert tasks[-1] == tasks[0] < 128 / 3

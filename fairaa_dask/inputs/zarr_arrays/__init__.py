@@ -8,7 +8,10 @@ import asyncio
 import hashlib
 import itertools
 import math
+import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, cast
@@ -20,7 +23,7 @@ from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
 from fairaa_dask.errors import DataChangedError, InputError, StoreError
-from fairaa_dask.inputs.arrays import Piece, SlicedArray
+from fairaa_dask.inputs.arrays import LoadedPiece, Piece, SlicedArray
 from fairaa_dask.inputs.packing import Packing, packing_of
 from fairaa_dask.inputs.private_apis import default_buffer_prototype, sync, zarr_sources
 from fairaa_dask.inputs.zarr_arrays.chunks import CHECKSUM_BYTES, read_rows
@@ -239,11 +242,36 @@ class _ZarrPiece(Piece):
     start: int
     stop: int
 
+    def __str__(self) -> str:
+        return f"rows {self.start:,} to {self.stop - 1:,} of {self.handle}"
+
     def slabs(self, rows: int) -> Iterator[np.ndarray]:
         array = self.handle.open()
-        with reading(f"rows {self.start:,} to {self.stop - 1:,} of {self.handle}"):
+        with reading(str(self)):
             for values in read_rows(array, self.start, self.stop, rows):
                 yield self.packing.unpacked(values)
+
+    def fetching(self, fetcher: Executor) -> Piece:
+        if not isinstance(self.handle.store, FsspecStore):
+            return self
+        return _ComingPiece(fetcher.submit(self._fetch), self.packing)
+
+    def _fetch(self) -> np.ndarray:
+        """Read the rows with one call, in which Zarr requests their chunks together."""
+        array = self.handle.open()
+        with reading(str(self)):
+            return np.asarray(array[self.start : self.stop])
+
+
+@dataclass(frozen=True, eq=False)
+class _ComingPiece(Piece):
+    """Stands for rows that another thread is fetching."""
+
+    values: Future[np.ndarray]
+    packing: Packing
+
+    def slabs(self, rows: int) -> Iterator[np.ndarray]:
+        return map(self.packing.unpacked, LoadedPiece(self.values.result()).slabs(rows))
 
 
 async def _count_absent(array: zarr.Array) -> int:
@@ -251,7 +279,7 @@ async def _count_absent(array: zarr.Array) -> int:
     store, fs = array.store, array.store.fs if isinstance(array.store, FsspecStore) else None
     # fsspec lists a web server by its links, which may not be there.
     lists = store.supports_listing and not array.shards and not (fs and is_http(fs))
-    listed = {x async for x in store.list_prefix(f"{array.path}/".lstrip("/"))} if lists else set()
+    listed = await _listing(array) if lists else set()
     places = np.ndindex(*chunk_counts(array.shape, array.shards or array.chunks))
     unlisted = (place for place in places if _key(array, place) not in listed)
     if listed and not ("file" in fs.protocol if fs else type(store) is LocalStore):
@@ -261,6 +289,22 @@ async def _count_absent(array: zarr.Array) -> int:
     while batch := list(itertools.islice(unlisted, _REQUESTS_AT_ONCE)):
         absent += sum(await asyncio.gather(*(count_at(array, place) for place in batch)))
     return absent
+
+
+async def _listing(array: zarr.Array) -> set[str]:
+    """List the keys below an array. Zarr's own way takes several times as long on a local disk."""
+    prefix = f"{array.path}/".lstrip("/")
+    if type(array.store) is not LocalStore:
+        return {key async for key in array.store.list_prefix(prefix)}
+    keys, folders = set(), [prefix]
+    for folder in folders:
+        with suppress(OSError), os.scandir(f"{array.store.root}/{folder}") as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{folder}{entry.name}/")
+                elif entry.is_file():
+                    keys.add(folder + entry.name)
+    return keys
 
 
 def _key(array: zarr.Array, place: tuple[int, ...]) -> str:

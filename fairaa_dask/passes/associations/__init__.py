@@ -3,7 +3,7 @@
 A sparse Y stays sparse, and a gap in Y leaves its row out for that column alone.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import comb
@@ -188,7 +188,7 @@ class _MomentsTask:
     d: int
     labels: Sequence[str] | None
 
-    def __call__(self, blocks: list[Block]) -> JointMoments:
+    def __call__(self, blocks: Iterable[Block]) -> JointMoments:
         with one_blas_thread():
             return _total([self._moments(block) for block in blocks])
 
