@@ -10,6 +10,7 @@ from fairaa_dask.fit import validation
 from fairaa_dask.fit.checkpoint import checkpointing
 from fairaa_dask.fit.checkpoint_format import resumed
 from fairaa_dask.fit.driver import run_solver
+from fairaa_dask.fit.mixing import Scoring
 from fairaa_dask.fit.mixing.stage import mix
 from fairaa_dask.fit.mixtures import Mixtures
 from fairaa_dask.fit.options import Spec
@@ -33,14 +34,15 @@ def fit_together(
     data: Data,
     *,
     invocation: Invocation = Invocation(),  # noqa: B008 (it is frozen)
-    reads_again: bool = False,
+    writes_S: bool = False,
     from_sample: bool = False,
 ) -> Iterator[list[FitResult]]:
     """Fit models that differ only in K, strength and mixer, sharing every read of X.
 
     The checkpoint, and a copy of the data if one was needed, are held until the block ends, so
-    that saving can use them. If the block `reads_again`, that read is the one which compares the
-    data with a finished checkpoint. With `from_sample`, `equalize="auto"` makes no read.
+    that saving can use them. If the block `writes_S`, that read gives large data's final figures,
+    and compares the data with a finished checkpoint. With `from_sample`, `equalize="auto"` makes
+    no read.
     """
     specs = [spec.for_data(data) for spec in resumed(specs)]
     data = specs[0].encoder.applied_to(data)
@@ -50,7 +52,8 @@ def fit_together(
     specs = [spec.with_start_for(data) for spec in specs]
     check_cluster(data)
 
-    progress = Progress(run.verbose)
+    scoring = Scoring.AS_S_IS_WRITTEN if writes_S else Scoring.BY_A_READ
+    scoring, progress = Scoring.ON_THE_SAMPLE if from_sample else scoring, Progress(run.verbose)
     with (
         checkpointing(specs, data, progress) as checkpoint,
         closing(stage(data, run.work_dir, progress)) as staged,
@@ -62,8 +65,8 @@ def fit_together(
                 placement.solver(specs[0].core), problems, prepared, reader, checkpoint
             )
             mixers = [spec.mixer for spec in specs]
-            fits = mix(fits, mixers, prepared, reader, from_sample=from_sample)
-        if not reads_again and max(each.reads for each in fits) <= reader.reads:
+            fits = mix(fits, mixers, prepared, reader, scoring)
+        if not writes_S and max(each.reads for each in fits) <= reader.reads:
             checkpoint.verify()
 
         called = replace(invocation, checkpoint=checkpoint.id)

@@ -10,6 +10,7 @@ from typing import Any
 from dask.base import tokenize
 
 from fairaa_dask.errors import DataChangedError, DataWarning, InputError
+from fairaa_dask.execution.graphs import ALL_BLOCKS
 from fairaa_dask.execution.staging import Staged
 from fairaa_dask.fit.checkpoint_format import (
     STORED,
@@ -26,7 +27,7 @@ from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.preparation.reads import prepare
 from fairaa_dask.inputs.data import Data
 from fairaa_dask.numerics.mixing.draws import RowDraws
-from fairaa_dask.passes.reader import Reader, Scan
+from fairaa_dask.passes.reader import Reader, Scan, counts_as_a_read
 from fairaa_dask.progress import Progress
 from fairaa_dask.storage.checkpoints import (
     SAMPLE,
@@ -298,20 +299,22 @@ class _RememberingReader(Reader):
 
     cache: _ReadCache
 
-    def scan(self, scans: Sequence[Scan[Any]], stage: str, title: str) -> list[Any]:
+    def scan(
+        self, scans: Sequence[Scan[Any]], stage: str, title: str, part: slice = ALL_BLOCKS
+    ) -> list[Any]:
         cache = self.cache
         if cache.unsaved:
             cache.files.save(*cache.unsaved)
             cache.unsaved = None
         asked = self.reads, self.data.edges, self.attributes, self.row_filter, self.checksums
-        name = read_name(tokenize(asked, scans))
+        name = read_name(tokenize(asked, scans if part == ALL_BLOCKS else (scans, part)))
         with suppress(DamagedError):
             if saved := cache.files.load(name):
                 self.progress.say(f"{title}: resumed from the checkpoint")
-                self.reads, self.checksums = self.reads + 1, saved.checksums
+                self.reads, self.checksums = self.reads + counts_as_a_read(part), saved.checksums
                 return list(saved.results)
 
-        results = super().scan(scans, stage, title)
+        results = super().scan(scans, stage, title, part)
         assert self.checksums is not None
         if cache.fingerprint not in (None, self.checksums.fingerprint):
             raise DataChangedError("The data have changed since they were first read.")

@@ -44,7 +44,7 @@ def run_solver(
         model = problem.model(run.solution.point, run.solution.ridge)
         model = replace(model, outliers=prepared.outliers.rule)
         rss = max(0.0, run.solution.sums.rss(problem.tss, model.A))
-        fits.append(Fitted(model, run.solution, rss, run.reads))
+        fits.append(Fitted(model, run.solution, rss, run.reads, unscored=problem.scored_later))
     return with_exact_errors(fits, prepared.core.tss, reader_of(problems[0], reader))
 
 
@@ -138,8 +138,10 @@ def _serve(
                 reached[i] = step, reads
         if not passes:
             return reached
-        title = next(iter(passes.values())).title
-        results = reader.scan([each.scan for each in passes.values()], "pass", title)
+        # Models that share their data begin together, and so ask for the same parts in step.
+        first, scans = next(iter(passes.values())), [each.scan for each in passes.values()]
+        assert all(each.part == first.part for each in passes.values())
+        results = reader.scan(scans, first.stage, first.title, first.part)
         answers, reads = dict(zip(passes, results, strict=True)), reader.reads
 
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from fairaa_dask.errors import DataWarning, InputError
-from fairaa_dask.execution.graphs import Outputs, compute, deferred
+from fairaa_dask.execution.graphs import Arrays, Outputs, compute, deferred
 from fairaa_dask.execution.staging import Staged, stage
-from fairaa_dask.execution.writing import LazyArrays, RowSource
+from fairaa_dask.execution.writing import Figure, LazyArrays, RowSource
 from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.options import ReadOptions
 from fairaa_dask.fit.options.conflicts import refuse_conflicts
@@ -23,13 +23,13 @@ from fairaa_dask.inputs.arrays import MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.frames import FIX_THE_ORDER
 from fairaa_dask.mixers import mixer_of, mixture_function
-from fairaa_dask.mixers.sums import MixtureSumsScan
+from fairaa_dask.mixers.sums import MixtureSums, MixtureSumsScan
 from fairaa_dask.numerics.design import Design
 from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.numerics.kernels import PRECOMPUTED, KernelMap
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows, uniform
-from fairaa_dask.passes.reader import Reader, RowFunction, RowMap, Scan
+from fairaa_dask.passes.reader import TOTAL, Reader, RowFunction, RowMap, Scan
 from fairaa_dask.passes.s_update import PassResult, SUpdateScan
 from fairaa_dask.passes.statistics import MomentsScan, TraceScan
 from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, SENSITIVE, RowArrays, as_lazy
@@ -61,6 +61,19 @@ class ComputedRows(RowArrays):
     """If asked for, some rows' squared errors, (n,): NaN for other rows, and ∞ for outliers."""
     source: RowMap | None = None
     """If they are to be written, what computes them all without the arrays' own graphs."""
+
+
+def _sums_of_block(start: int, arrays: Arrays) -> list[PassResult]:
+    return [arrays[TOTAL]] if TOTAL in arrays else []  # else no row had a mixture
+
+
+def _joined_sums(parts: list[list[PassResult]]) -> list[PassResult]:
+    found = [each for part in parts for each in part]
+    return [MixtureSumsScan.combine(found)] if found else []
+
+
+SUMS = Figure(_sums_of_block, _joined_sums)
+"""The sums over the mixtures that are written, as a list of one `PassResult`."""
 
 
 def source_of(rows: RowArrays) -> RowSource:
@@ -113,9 +126,14 @@ class Mixtures:
             arrays = self._map(outputs, checked_share).arrays()
         return self._described(compute(arrays, on_driver=True) if self.in_memory else arrays)
 
-    def rows_to_write(self, checked_share: float = 0.0) -> ComputedRows:
-        """Return `rows` with the attributes, for `source_of` to compute. No graph is built."""
-        source = self._map(self._outputs(True, checked_share), checked_share)
+    def rows_to_write(
+        self, checked_share: float = 0.0, observed: Design | None = None
+    ) -> ComputedRows:
+        """Return `rows` with the attributes, for `source_of` to compute. No graph is built.
+
+        Given the `observed` attributes, the blocks also hold what `SUMS` adds up.
+        """
+        source = self._map(self._outputs(True, checked_share), checked_share, observed)
         arrays = deferred(source.arrays, source.sizes, source.outputs)
         return replace(self._described(arrays), source=source)
 
@@ -162,12 +180,14 @@ class Mixtures:
         self.reader = replace(reader, data=self.reader.data)
         return results
 
-    def _map(self, outputs: Outputs, checked_share: float) -> RowMap:
+    def _map(
+        self, outputs: Outputs, checked_share: float, observed: Design | None = None
+    ) -> RowMap:
         """Return the map to these `outputs`, which keeps any copy of the data alive."""
         staged = self.staged or stage(self.reader.data, self.reading.work_dir, self.reader.progress)
         reader = replace(self.reader, data=staged.data)
         origins = tuple(each.origin for each in reader.attributes)
-        solve = _Solve(self.model, tuple(outputs), checked_share, origins)
+        solve = _Solve(self.model, tuple(outputs), checked_share, origins, observed)
         return reader.map(solve, outputs, staged, takes_sparse=self.model.takes_sparse)
 
     @contextmanager
@@ -241,11 +261,14 @@ class _Solve:
     checked_share: float
     origins: tuple[float, ...]
     """What was subtracted from each attribute as it was read."""
+    observed: Design | None
+    """If it is given, the mixtures are summed too."""
 
     def __call__(self) -> RowFunction:
-        mixtures = mixture_function(self.model)
+        sums = MixtureSums(self.model, self.observed) if self.observed else None
+        mixtures = sums.mix if sums else mixture_function(self.model)
 
-        def solve(rows: Rows) -> dict[str, np.ndarray]:
+        def solve(rows: Rows) -> Arrays:
             found = {COEFFICIENTS: mixtures(rows), "sample": rows.ids, WEIGHT: rows.w}
             if ERROR in self.outputs:
                 found[ERROR] = self.model.row_errors(rows, found[COEFFICIENTS])
@@ -254,7 +277,7 @@ class _Solve:
             if rows.trimmed is not None:
                 found |= {OUTLIER: rows.trimmed > 0, WEIGHT: rows.w + rows.trimmed}
             found |= {f"{SENSITIVE}{u}": rows.z[:, u] + x for u, x in enumerate(self.origins)}
-            return {name: found[name] for name in self.outputs}
+            return {name: found[name] for name in self.outputs} | ({TOTAL: sums} if sums else {})
 
         return solve
 

@@ -66,6 +66,16 @@ class Fitted:
     reads: int
     leak: Leak | None = None
     hiding: Hiding | None = None
+    unscored: bool = False
+    """Whether those figures are still the solver's, and await a read of the final mixtures."""
+
+    def with_sums(self, rss: float, sums: Sums, tss: float) -> "Fitted":
+        """The fit with the error, SᵀS and group sums of the mixtures that hide the attribute."""
+        assert self.hiding is not None
+        rss, old = max(0.0, rss), self.solution
+        hiding = replace(self.hiding, cost=(rss - self.rss) / tss)
+        solution = replace(old, sums=replace(old.sums, P=sums.P, group_sums=sums.group_sums))
+        return replace(self, rss=rss, solution=solution, hiding=hiding, unscored=False)
 
 
 @dataclass(eq=False)
@@ -110,6 +120,8 @@ class FitResult(FittedEncoder, FittedCore, FittedMixer):
     training: Training | None = None
     location: str | None = None
     """The store that the result was loaded from."""
+    unscored: Fitted | None = None
+    """The fit, if its figures await the sums that are gathered as S is written."""
 
     @classmethod
     def of(
@@ -126,11 +138,7 @@ class FitResult(FittedEncoder, FittedCore, FittedMixer):
         n = conversion.get("rows_read", prepared.source.n_rows)
         filled = _n_missing(prepared.moments.columns.absent, point.archetypes, data)
         outcome = Outcome(
-            rss=rss,
-            tss=prepared.core.tss,
-            explained_variance_ratio=1 - rss / prepared.core.tss if prepared.core.tss else 1.0,
-            objective=rss + problem.penalty(sums),
-            group_gap=observed.gap(sums.group_sums) if observed.levels else None,
+            **_errors(training, fitted),
             frank_wolfe_gap=solution.hull_gap,
             captured_variance=prepared.core.captured,
             n_iter=len(solution.losses),
@@ -175,6 +183,22 @@ class FitResult(FittedEncoder, FittedCore, FittedMixer):
             ),
             training=training,
             invocation=invocation,
+            unscored=fitted if fitted.unscored else None,
+        )
+
+    def scored(self, sums: Sums) -> Self:
+        """Return an `unscored` result with the figures of its final mixtures, from their sums."""
+        assert self.unscored is not None
+        assert self.training is not None
+        prepared, tss = self.training.prepared, self.outcome.tss
+        fitted = self.unscored.with_sums(sums.rss(tss, self.model.A), sums, tss)
+        return replace(
+            self,
+            outcome=replace(self.outcome, **_errors(self.training, fitted)),
+            usage=sums.P.sum(axis=0) / prepared.base.observed.weight,
+            group_means=_group_means(prepared, sums)[1],
+            hiding=fitted.hiding,
+            unscored=None,
         )
 
     def named(self, names: Any) -> Self:
@@ -220,6 +244,19 @@ class FitResult(FittedEncoder, FittedCore, FittedMixer):
         if isinstance(self.rows, Mixtures) and self.rows.in_memory:
             return replace(self, rows=self.row_arrays(sensitive=True))
         return self
+
+
+def _errors(training: Training, fitted: Fitted) -> dict[str, Any]:
+    """The fields of an `Outcome` that depend on the final mixtures."""
+    rss, sums = fitted.rss, fitted.solution.sums
+    tss, observed = training.prepared.core.tss, training.prepared.base.observed
+    return {
+        "rss": rss,
+        "tss": tss,
+        "explained_variance_ratio": 1 - rss / tss if tss else 1.0,
+        "objective": rss + training.problem.penalty(sums),
+        "group_gap": observed.gap(sums.group_sums) if observed.levels else None,
+    }
 
 
 def _identity(model: Model, data: str | None) -> Identity:

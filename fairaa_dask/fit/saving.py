@@ -12,7 +12,7 @@ import zarr
 from fairaa_dask import __version__
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.execution.writing import Figure, values_at, write_rows
-from fairaa_dask.fit.mixtures import Mixtures, source_of
+from fairaa_dask.fit.mixtures import SUMS, Mixtures, source_of
 from fairaa_dask.fit.reference import Reference
 from fairaa_dask.fit.reference.measuring import reference_of
 from fairaa_dask.fit.reference.poor_fit import ErrorLimit, checked_share, errors_found
@@ -55,7 +55,7 @@ from fairaa_dask.storage.format import MIXTURES, RESULT, open_complete
 from fairaa_dask.storage.locations import Location
 from fairaa_dask.storage.publishing import publishing
 
-_TALLY, _ERRORS = "tally/", "errors/"
+_TALLY, _SUMS, _ERRORS = "tally/", "sums/", "errors/"
 """The names of figures that are gathered as S is written. No row array has such a name."""
 
 
@@ -75,11 +75,19 @@ def save_result(
     mixtures = result.rows if isinstance(result.rows, Mixtures) else None
     copy = mixtures.streaming() if mixtures else nullcontext()
     with publishing(path, RESULT, overwrite=overwrite) as group, copy:
-        rows = mixtures.rows_to_write() if mixtures else result.row_arrays(sensitive=True)
+        observed = result.training.prepared.base.observed if result.training else None
+        rows = (
+            mixtures.rows_to_write(observed=observed if result.unscored else None)
+            if mixtures
+            else result.row_arrays(sensitive=True)
+        )
         if keep_sensitive and not rows.sensitive:
             raise InputError("`keep_sensitive` was asked for, but this model holds no attribute.")
         figures = {_TALLY: counter_of(result).figure(rows)} if mixtures and result.training else {}
+        figures |= {_SUMS: SUMS} if result.unscored else {}
         found = _write_rows(group, _record_of(result), result, rows, figures, keep_sensitive)
+        if _SUMS in found:
+            result = result.scored(found[_SUMS][0].sums)
         if _TALLY in found:
             result = replace(result, segments=with_tally(result, found[_TALLY]))
         write_result(group, result := finish(result))

@@ -22,22 +22,29 @@ class MixtureSumsScan(ModelScan[PassResult]):
     observed: Design
 
     def start(self) -> Accumulator[PassResult]:
-        return _MixtureSumsAccumulator(self.model, self.observed)
+        return MixtureSums(self.model, self.observed)
 
     combine = staticmethod(SUpdateScan.combine)
 
 
-class _MixtureSumsAccumulator(Accumulator[PassResult]):
+class MixtureSums(Accumulator[PassResult]):
+    """One task's running sums for a `MixtureSumsScan`."""
+
     def __init__(self, model: Model, observed: Design) -> None:
         self._model, self._observed, self._mix = model, observed, mixture_function(model)
         self._sums = RunningSums.of(model)
         self._group_sums = np.zeros((len(observed.mean), len(self._sums.P)))
 
     def add(self, rows: Rows) -> None:
+        self.mix(rows)
+
+    def mix(self, rows: Rows) -> np.ndarray:
+        """Add the rows, and return their S, of shape (rows, K)."""
         S, observed = pad(self._mix(rows)), self._observed
         if observed.levels:
             add_group_sums(observed.layout, observed.complete(rows.z), rows.w, S, self._group_sums)
         slab_of(self._model.feature_map, rows).add_sums(self._model.A, S, self._sums)
+        return S[:, : len(self._model.A)]
 
     def result(self) -> PassResult:
         K, found, none = len(self._model.A), self._sums, np.zeros(0)

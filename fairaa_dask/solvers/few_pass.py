@@ -5,10 +5,12 @@ gradients are corrected to agree with that pass. docs/model.md gives the mathema
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from fairaa_dask.numerics.c_update import TopK, entry_scores, scores_along
+from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.dual import newton_step, typical_curvature, typical_jacobian
 from fairaa_dask.numerics.model import Sums
 from fairaa_dask.numerics.rows import Rows
@@ -31,6 +33,11 @@ MAX_ITER = 100
 _CONSTRAINT_TOLERANCE = 3e-6
 """The largest dual residual, as a difference of means, at which a fit may stop. It is a third of
 the gap that the manual promises, which leaves room for S in single precision."""
+_SURE_GAIN, _SURE_GAP = 50, 1e-3
+"""A last move may go unchecked if it promises at most so many tolerances, from within this gap."""
+_TRUSTED_DISTANCE = 1.5
+"""A part is trusted in full while its gradient's squared distance from the sample's is at most so
+many times the sample's variance. At 2, the part would be as far from the truth as the sample."""
 _FIRST_PROXIMAL_WEIGHT = 0.02
 """After a first rejected pass. Small, since it grows at each further rejection."""
 _LEAST_PROXIMAL_WEIGHT = 1e-6
@@ -118,6 +125,9 @@ def start(problem: Problem) -> State:
 
 def solve(problem: Problem, state: State) -> Steps[Solution]:
     """Minimise ‖X − SCX‖² + λ‖ZS‖². S is never held, only sums over it."""
+    if state.best is None and state.search is not None:
+        for part in problem.parts:
+            state = yield from approach(problem, state, part)
     while not state.done:
         tried, candidates = yield from update_S(problem, state, "pass")
         earlier, state = state.best, keep_better(problem, state, tried)
@@ -136,20 +146,68 @@ def update_S(
 
     Return the point with its sums, and the rows that could improve the archetypes.
     """
-    point, design = state.trial, problem.fairness.design
-    search = None if problem.base.complete else state.search
-    model, sparse = problem.model(point, state.ridge), problem.size_share < 1
-    scan = SUpdateScan(model, problem.base.observed, search, sparse_rows=sparse)
-    found: PassResult = yield Pass(scan, f"{title} {len(state.losses) + 1}")
+    found: PassResult = yield Pass(_scan(problem, state), f"{title} {len(state.losses) + 1}")
+    return _evaluated(problem, state, found.sums), found.candidates
 
-    sums, terms = found.sums, DualTerms(0.0, 1 / problem.lam)
+
+def approach(problem: Problem, state: State, part: slice) -> Steps[State]:
+    """Move the archetypes by what a `part` of the blocks shows, whose sums stand for all rows'.
+
+    That estimate cannot be compared with another, so the state still has no best point.
+    """
+    title = f"reading 1/{part.step} of the rows"
+    found: PassResult = yield Pass(_scan(problem, state), title, part)
+    assert found.candidates is not None
+    tried = _evaluated(problem, state, _for_all_rows(problem, found.sums))
+    trust, rss = _trust(problem, state, tried.sums)
+    state = replace(state, best=tried, pool=with_candidates(state.pool, found.candidates.rows))
+    move = _move_wide if problem.wide else _move
+    return replace(move(problem, state, [(trust, tried)], problem.tolerance(rss))[0], best=None)
+
+
+def _for_all_rows(problem: Problem, sums: Sums) -> Sums:
+    """A part's sums, scaled to the weight of all rows, and with Z centred on the part's mean."""
+    per_weight = float(reciprocal(sums.P.sum()))
+    ZS = sums.ZS - np.outer(sums.ZS.sum(axis=1), per_weight * sums.P.sum(axis=0))
+    factor = problem.base.observed.weight * per_weight
+    return Sums(*(factor * each for each in vars(replace(sums, ZS=ZS)).values()))
+
+
+def _trust(problem: Problem, state: State, sums: Sums) -> tuple[float, float]:
+    """How far to go by a part's `sums` at the trial point, from 0 to 1, and the sample's RSS there.
+
+    In sorted data a few blocks are unlike the rest. Their gradient is then farther from the
+    sample's than the sample's own error can explain, and the sample is the better guide.
+    """
+    sample, A = Sample.of(problem.base, state.pool, problem.fairness), state.trial.A
+    s_update = SampleSUpdate(sample, problem.K, state.ridge, problem.base.unit)
+    s_update.use(A)
+    s_update.solve(state.trial.U)
+    P, Q = s_update.products()
+    errors, S = s_update.errors().clip(0.0), s_update.S
+    random = sample.w - np.concatenate([rows.w for rows in sample.parts])
+    variance = (sample.w * random) @ (errors * np.einsum("ik,ik->i", S, S))
+    distance = np.square(sums.slope(A) - (P @ A - Q)).sum()
+    trust = min(1.0, _TRUSTED_DISTANCE * variance / distance) if distance else 1.0
+    return float(trust), float(sample.w @ errors)
+
+
+def _scan(problem: Problem, state: State) -> SUpdateScan:
+    search = None if problem.base.complete else state.search
+    model, sparse = problem.model(state.trial, state.ridge), problem.size_share < 1
+    return SUpdateScan(model, problem.base.observed, search, sparse_rows=sparse)
+
+
+def _evaluated(problem: Problem, state: State, sums: Sums) -> EvaluatedPoint:
+    """The trial point, given the `sums` of the S update there."""
+    point, design, terms = state.trial, problem.fairness.design, DualTerms(0.0, 1 / problem.lam)
     value = sums.rss(problem.tss, point.A) + state.ridge * float(sums.P.trace())
     newton = residual = terms.residual(point.U, sums.ZS)
     if design.levels:
         jacobian = typical_jacobian(point.A, state.ridge + problem.base.unit)
         newton = newton_step(design, sums.H, residual, terms.penalty, jacobian)
     value += terms.value(point.U, sums.ZS)
-    return EvaluatedPoint(point, sums, value, residual, newton), found.candidates
+    return EvaluatedPoint(point, sums, value, residual, newton)
 
 
 def update_C(
@@ -173,12 +231,32 @@ def update_C(
         else max(_FIRST_PROXIMAL_WEIGHT, _PROXIMAL_GROWTH * state.proximal_weight)
     )
     pool = with_candidates(state.pool, candidates.rows) if candidates else state.pool
-    state = replace(state, pool=pool, proximal_weight=proximal_weight)
-    move = _move_wide if problem.wide else _move
-    state, gain = move(problem, state, secant(best, earlier if accepted else tried), tolerance)
-    if gain >= tolerance or len(state.losses) == 1:
-        return state
-    return update_U(problem, replace(state, search=None), best)
+    state = replace(state, proximal_weight=proximal_weight)
+    points = secant(best, earlier if accepted else tried)
+    move = partial(
+        _move_wide if problem.wide else _move, problem, points=points, tolerance=tolerance
+    )
+    moved, gain = move(replace(state, pool=pool))
+    # If the rows at hand had nothing more to give, the sample has foretold this pass rightly.
+    if accepted and _is_small(problem, best, gain, tolerance) and move(state)[1] < tolerance:
+        return _ended_at_trial(moved)
+    if gain >= tolerance or (len(state.losses) == 1 and not problem.parts):
+        return moved
+    return update_U(problem, replace(moved, search=None), best)
+
+
+def _is_small(problem: Problem, best: EvaluatedPoint, gain: float, tolerance: float) -> bool:
+    """Whether a move from `best` that promises this `gain` may be the last, unchecked."""
+    gap = problem.fairness.design.as_gap(best.residual)
+    return problem.scored_later and gain <= _SURE_GAIN * tolerance and gap <= _SURE_GAP
+
+
+def _ended_at_trial(state: State) -> State:
+    """End at the trial point. It keeps the best point's sums, but for the ZS that it aims at."""
+    assert state.best is not None
+    sums = replace(state.best.sums, ZS=state.best.sums.ZS - state.best.residual)
+    best = replace(state.best, point=state.trial, sums=sums)
+    return replace(state, best=best, converged=True, done=True)
 
 
 def _move(

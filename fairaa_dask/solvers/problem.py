@@ -1,17 +1,18 @@
 """What a solver is given, and the point that it arrives at."""
 
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from fairaa_dask.execution.graphs import ALL_BLOCKS
 from fairaa_dask.numerics.design import Design
 from fairaa_dask.numerics.feature_maps import FeatureMap
 from fairaa_dask.numerics.model import Fairness, Model, Sums
 from fairaa_dask.numerics.rows import Rows
-from fairaa_dask.passes.reader import Scan
+from fairaa_dask.passes.reader import PARTS, Scan
 from fairaa_dask.solvers.sample import BaseSample, Budget, Sample
 
 T = TypeVar("T")
@@ -22,15 +23,34 @@ _FAIR_RIDGE = 1e-3
 """ε as a share of a row's mean squared error. It smooths the dual enough for Newton's method."""
 _PLAIN_RIDGE = 1e-5
 """The same share without a dual, where ε only has to make each row's mixture unique."""
+_LARGE_ENTRIES = 2**28
+"""From this size of X on, a read takes longer than the descents that reading it in parts adds."""
+_FEWEST_PARTS = 3
+"""Fewer parts would seldom spare a pass."""
+
+
+def parts_of(counts: np.ndarray, width: int, sampled: int) -> tuple[slice, ...]:
+    """The parts to read first, of blocks with these `counts` of rows. Small data have none.
+
+    A part must have a few blocks, and clearly more rows than were `sampled`.
+    """
+    parts = [x for x in PARTS if np.count_nonzero(counts[x]) > 1 and counts[x].sum() > 2 * sampled]
+    large = counts.sum() * width >= _LARGE_ENTRIES
+    return tuple(parts) if large and len(parts) >= _FEWEST_PARTS and PARTS[-1] in parts else ()
 
 
 @dataclass(frozen=True)
 class Pass:
-    """A solver's request for one read of all rows."""
+    """A solver's request for one read of all rows, or of those in a `part` of the blocks."""
 
     scan: Scan[Any]
     title: str
     """What the display of progress calls it."""
+    part: slice = field(default_factory=lambda: ALL_BLOCKS)
+
+    @property
+    def stage(self) -> str:
+        return "pass" if self.part == ALL_BLOCKS else "part"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +71,11 @@ class Problem:
     max_iter: int
     tol: float
     seed: int
+    parts: tuple[slice, ...] = ()
+    """The parts of the blocks by which large data are approached, before any pass over all."""
+    scored_later: bool = False
+    """Whether a later read sums over the final mixtures, so that a last small move needs no
+    pass of its own. The solution's sums are then those from before that move, but for ZS."""
 
     @classmethod
     def plain(cls, rows: Rows, feature_map: FeatureMap, K: int, tol: float, seed: int) -> Self:

@@ -85,7 +85,6 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
         from fairaa_dask.fit.saving import save_result
         from fairaa_dask.interpretation.bootstrap import check_bootstrap, with_intervals
         from fairaa_dask.loading import load_result
-        from fairaa_dask.progress import Progress
         from fairaa_dask.records.identity import data_name
         from fairaa_dask.records.names import checked_names
         from fairaa_dask.storage.format import RESULT
@@ -114,22 +113,30 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
         check_cluster(out=out)
         with (
             opened(values) as data,
-            fit_together([spec], data, invocation=called, reads_again=writing) as [result],
+            fit_together([spec], data, invocation=called, writes_S=writing) as [result],
         ):
             result = with_intervals(result, resamples) if resamples else result
             result = with_significance(result) if values["significance"] else result
             result = result.named(labels or result.names)
-            if contents["audit"] and fair:
-                from fairaa_dask.evaluation.auditor import Auditor  # its classifiers import slowly
-
-                with Progress(result.reading.verbose).read("judge", "auditing on the sample"):
-                    result = Auditor.from_training(result).audited(result)
+            finish = _audited if contents["audit"] and fair else lambda result: result
             if writing:
-                save_result(result, out, overwrite=replacing, keep_sensitive=keep_sensitive)
+                result = save_result(
+                    result, out, overwrite=replacing, keep_sensitive=keep_sensitive, finish=finish
+                )
+            else:
+                result = finish(result)
             text = summary.of_fit(result, out, as_json=as_json)
     if not writing:
         note_earlier_run(out, values)
     summary.show(text, result, out)
+
+
+def _audited(result: Any) -> Any:
+    from fairaa_dask.evaluation.auditor import Auditor  # its classifiers import slowly
+    from fairaa_dask.progress import Progress
+
+    with Progress(result.reading.verbose).read("judge", "auditing on the sample"):
+        return Auditor.from_training(result).audited(result)
 
 
 def _with_known_archetypes(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """The step of a fit that follows `equalize="auto"`: from the model at ZS = 0 to one with a mixer.
 
 The mixer is learnt from the sample if that has enough of every group, and otherwise from rows that
-one read gathers. Unless those are all the rows, one more read sums over the final mixtures.
+one read gathers. Unless those are all the rows, the final mixtures are summed by one more read,
+or by the read that writes them.
 """
 
 import warnings
@@ -12,7 +13,8 @@ import numpy as np
 
 from fairaa_dask.classifiers import one_thread
 from fairaa_dask.errors import DataWarning
-from fairaa_dask.fit.mixing.residuals import with_exact_errors
+from fairaa_dask.fit.mixing import Scoring
+from fairaa_dask.fit.mixing.residuals import is_coarse, with_exact_errors
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.result import Fitted
 from fairaa_dask.inputs.attributes.bands import grouping_of
@@ -23,7 +25,7 @@ from fairaa_dask.mixers.read_back import Question, Trial, questions
 from fairaa_dask.mixers.simplex import EqualMeans
 from fairaa_dask.mixers.sums import MixtureSumsScan
 from fairaa_dask.mixers.ties import ties_in
-from fairaa_dask.numerics.model import Model, Sums
+from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.reader import MemoryReader, Reader
 from fairaa_dask.passes.statistics import PoissonSampler
@@ -39,22 +41,21 @@ _EVERY_ROW = PoissonSampler(0, 1.0, 0.0, ())
 
 
 def hide(
-    fits: Sequence[Fitted], prepared: Prepared, reader: Reader, *, from_sample: bool
+    fits: Sequence[Fitted], prepared: Prepared, reader: Reader, scoring: Scoring
 ) -> list[Fitted]:
-    """Give each model at ZS = 0 its mixer. They share any reads, and `from_sample` make none.
-
-    The error and the group means of the final mixtures are then estimated on the sample.
-    """
-    hider = _Hider(prepared)
+    """Give each model at ZS = 0 its mixer. They share any reads."""
+    hider, tss = _Hider(prepared), prepared.core.tss
     complete = len(hider.sample) == prepared.moments.n_weighted
-    if from_sample or (complete and not _has_many_outliers(prepared)):
+    if scoring is Scoring.ON_THE_SAMPLE or (complete and not _has_many_outliers(prepared)):
         mixed = [hider.corrected(hider.learn(each)[0], hider.sample) for each in fits]
-        return with_exact_errors(mixed, prepared.core.tss, MemoryReader(hider.sample, reader))
+        return with_exact_errors(mixed, tss, MemoryReader(hider.sample, reader))
     if _sample_suffices(prepared):
-        mixed = _scored([hider.learn(each)[0] for each in fits], prepared, reader)
+        mixed = [hider.learn(each)[0] for each in fits]
     else:
         mixed = _learnt_from_gathered(fits, prepared, hider, reader)
-    return with_exact_errors(mixed, prepared.core.tss, reader)
+    if scoring is Scoring.AS_S_IS_WRITTEN and not any(is_coarse(each, tss) for each in mixed):
+        return mixed
+    return with_exact_errors(_scored(mixed, prepared, reader), tss, reader)
 
 
 def _learnt_from_gathered(
@@ -67,29 +68,21 @@ def _learnt_from_gathered(
         hider.learn(replace(each, reads=reader.reads), rows)
         for each, rows in zip(fits, gathered, strict=True)
     ]
-    if prepared.moments.n_weighted <= _GATHERED_ROWS and not hider.has_gaps:
+    has_all = prepared.moments.n_weighted <= _GATHERED_ROWS and not hider.has_gaps
+    if has_all and not any(each.unscored for each in fits):
         return [hider.corrected(each, found.rows, found.model) for each, found in learnt]
-    return _scored([each for each, _ in learnt], prepared, reader)
+    return [each for each, _ in learnt]
 
 
 def _scored(fits: list[Fitted], prepared: Prepared, reader: Reader) -> list[Fitted]:
-    """Give the fits the sums of their final mixtures. One read serves all whose S has changed."""
+    """Give the fits the sums of their final mixtures. One read serves all that lack them."""
     fits, tss = list(fits), prepared.core.tss
-    if changed := [i for i, each in enumerate(fits) if each.model.mixer != EqualMeans()]:
-        summing = [MixtureSumsScan(fits[i].model, prepared.base.observed) for i in changed]
-        for i, found in zip(changed, reader.scan(summing, "mixer", "scoring"), strict=True):
+    if unscored := [i for i, each in enumerate(fits) if each.unscored]:
+        summing = [MixtureSumsScan(fits[i].model, prepared.base.observed) for i in unscored]
+        for i, found in zip(unscored, reader.scan(summing, "mixer", "scoring"), strict=True):
             rss = found.sums.rss(tss, fits[i].model.A)
-            fits[i] = _with_sums(replace(fits[i], reads=reader.reads), rss, found.sums, tss)
+            fits[i] = replace(fits[i], reads=reader.reads).with_sums(rss, found.sums, tss)
     return fits
-
-
-def _with_sums(fitted: Fitted, rss: float, sums: Sums, tss: float) -> Fitted:
-    """The fit with the error, SᵀS and group sums of its final mixtures."""
-    assert fitted.hiding is not None
-    rss, old = max(0.0, rss), fitted.solution
-    hiding = replace(fitted.hiding, cost=(rss - fitted.rss) / tss)
-    solution = replace(old, sums=replace(old.sums, P=sums.P, group_sums=sums.group_sums))
-    return replace(fitted, rss=rss, solution=solution, hiding=hiding)
 
 
 def _has_many_outliers(prepared: Prepared) -> bool:
@@ -164,7 +157,11 @@ class _Hider:
                 DataWarning,
                 stacklevel=2,
             )
-        return replace(fitted, model=replace(fitted.model, mixer=mixer), hiding=hiding), population
+        model, unscored = (
+            replace(fitted.model, mixer=mixer),
+            fitted.unscored or mixer != EqualMeans(),
+        )
+        return replace(fitted, model=model, hiding=hiding, unscored=unscored), population
 
     def _read_from_X(self, question: Question, tested: np.ndarray) -> Reading | None:
         if (key := (question.name, tested.tobytes())) not in self._on_X:
@@ -186,4 +183,4 @@ class _Hider:
         old = fitted.solution.sums
         group_sums = old.group_sums + (after.group_sums - before.group_sums)
         sums = replace(old, P=old.P + (after.P - before.P), group_sums=group_sums)
-        return _with_sums(fitted, rss, sums, self._prepared.core.tss)
+        return fitted.with_sums(rss, sums, self._prepared.core.tss)

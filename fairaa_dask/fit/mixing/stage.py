@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fairaa_dask.fit.mixing import Scoring
 from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.mixing.max_leak import bound_leaks
 from fairaa_dask.fit.options import MixerOptions
@@ -16,12 +17,11 @@ def mix(
     models: Sequence[MixerOptions],
     prepared: Prepared,
     reader: Reader,
-    *,
-    from_sample: bool = False,
+    scoring: Scoring,
 ) -> list[Fitted]:
     """Give each fit the mixer that its options ask for. Fits of one kind share their reads.
 
-    The others keep the solver's mixtures. With `from_sample`, `equalize="auto"` makes no read.
+    The others keep the solver's mixtures. `scoring` concerns `equalize="auto"` alone.
     """
     mixed = dict(enumerate(fits))
     if budgets := {i: each.max_leak for i, each in enumerate(models) if each.max_leak}:
@@ -34,7 +34,7 @@ def mix(
         from fairaa_dask.fit.mixing.hiding import hide  # its classifiers import slowly
 
         keyed = _keyed(reader, prepared)
-        hidden = hide([fits[i] for i in chosen], prepared, keyed, from_sample=from_sample)
+        hidden = hide([fits[i] for i in chosen], prepared, keyed, scoring)
         mixed.update(zip(chosen, hidden, strict=True))
     return list(mixed.values())
 

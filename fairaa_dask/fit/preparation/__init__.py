@@ -18,7 +18,7 @@ from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.reader import BlockChecksums, Reader, RowFilter
 from fairaa_dask.progress import Progress
-from fairaa_dask.solvers.problem import Problem
+from fairaa_dask.solvers.problem import Problem, parts_of
 from fairaa_dask.solvers.sample import BaseSample, Budget
 
 
@@ -144,6 +144,9 @@ class Prepared:
         core, init = spec.core, spec.core.init
         validation.check_rows(core, self.source.n_kept, "rows without missing values")
         fairness, lam = self._fairness(spec)
+        parts = parts_of(self.source.checksums.counts, self.base.X.shape[1], len(self.base.X))
+        hides = bool(fairness.design.levels) and spec.mixer.equalize == "auto"
+        parts = parts if hides and not self.base.complete else ()
         return Problem(
             K=core.K,
             base=self.base,
@@ -157,6 +160,8 @@ class Prepared:
             max_iter=core.max_iter,
             tol=core.tol,
             seed=self.sample.seed,
+            parts=parts,
+            scored_later=bool(parts),
         )
 
     def _fairness(self, spec: Spec) -> tuple[Fairness, float]:
