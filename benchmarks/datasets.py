@@ -112,6 +112,15 @@ def adult() -> Dataset:
     return Dataset(_z_scores(table[[0, 4, 10, 11, 12]]), groups, k=4)
 
 
+def adult_table() -> pd.DataFrame:
+    """All columns of adult.data, by name, with NaN in its gaps."""
+    names = (
+        "age workclass weight education education_years marital occupation relationship race sex "
+        "capital_gain capital_loss hours country income"
+    )
+    return _read("adult/adult.data", names=names.split(), skipinitialspace=True, na_values="?")
+
+
 def nhanes() -> np.ndarray:
     """The seven body measures and four blood pressures of NHANES 2015–2016, with their gaps."""
     return _read("nhanes/nhanes_2015_2016.csv").filter(regex="^(BMX|BPX)").to_numpy()

@@ -110,7 +110,6 @@ def test_an_attribute_of_another_name_is_reported(model, method):
         assert_allclose(method(model, FRAME, sensitive_features=SEX.rename("race")), expected)
 
 
-@pytest.mark.filterwarnings("ignore:The fit had weights")
 @pytest.mark.parametrize("cause", ["dropped", "no weight"])
 def test_a_group_whose_rows_did_not_count_is_unseen(cause, tmp_path):
     absent = np.arange(len(X)) < 10
@@ -123,8 +122,9 @@ def test_a_group_whose_rows_did_not_count_is_unseen(cause, tmp_path):
         assert_allclose(np.sum(model.coefficients_, axis=1), 1)
         assert_allclose(model.score(rows, **given), model.explained_variance_ratio_)
         for method in METHODS:
+            weights = {} if method is FairAA.transform else {"sample_weight": 1}
             with pytest.raises(InputError, match="group 'b', which the fit did not see"):
-                method(model, X, sensitive_features=z)
+                method(model, X, sensitive_features=z, **weights)
         with pytest.raises(InputError, match="group 'b', which the fit did not see"):
             model.transform(da.from_array(X), sensitive_features=z).compute()
 

@@ -16,6 +16,8 @@ from pandas.testing import assert_frame_equal
 
 from fairaa_dask import AA, FairAA, load
 from fairaa_dask.cli import main
+from fairaa_dask.estimators.base import result_of
+from fairaa_dask.fit.segments import segments_of
 
 FAST = {"n_init": 1, "random_state": 0}
 rng = np.random.default_rng(0)
@@ -95,6 +97,16 @@ def test_out_of_core_they_are_estimated_and_then_counted_by_the_read_that_saves(
     for found in (model.segments_, load(tmp_path / "model.zarr").segments_):
         assert found["counted"].all()
         assert_array_equal(found[["n_rows[z=0]", "n_rows[z=1]"]], expected)
+
+
+def test_a_label_s_share_is_from_0_to_1_and_that_of_all_rows_is_exact(in_passes):
+    job = np.array(["cook", "nurse", "pilot"])[X[:, :3].argmax(axis=1)]
+    rows = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "job": job})
+    model = AA(4, categorical="job", tol=1e-2, **FAST).fit(rows)
+    profile = segments_of(result_of(model)).profile
+    assert profile.sample_rows < N
+    assert_allclose(profile.overall[2:], pd.get_dummies(job).mean())
+    assert 0 <= model.archetypes_[:, 2:].min() <= model.archetypes_[:, 2:].max() <= 1
 
 
 def test_a_tiny_segment_is_not_given_by_group():

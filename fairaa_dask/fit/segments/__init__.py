@@ -76,11 +76,13 @@ def _from_sample(result: FitResult) -> Segments:
 
 def _profile(result: FitResult, prepared: Prepared, segment: np.ndarray) -> Profile:
     """Describe the sample's rows, which lie in these segments, (rows,)."""
-    sample = prepared.sample.weighted
-    columns = np.sort(most_telling(result.archetypes_as_read, prepared.moments.columns))
+    sample, moments = prepared.sample.weighted, prepared.moments.columns
+    columns = np.sort(most_telling(result.archetypes_as_read, moments))
     logged = np.flatnonzero(np.isin(columns, result.log)).tolist()
     X = unlogged(sample.X[:, columns].astype(np.float64), logged)
-    is_share = (np.isclose(X, 1) | (X == 0) | np.isnan(X)).all(axis=0)
+    mean, variance = moments.mean[columns], moments.variance[columns]
+    is_share = ((X == 1) | (X == 0) | np.isnan(X)).all(axis=0)
+    is_share &= np.isclose(variance, mean * (1 - mean), 1e-4, 1e-12)  # beyond the sample too
     members = [*(segment == k for k in range(len(result.archetypes))), segment >= 0]
     typical = np.array([_typical(X[rows], sample.w[rows], is_share) for rows in members])
     return Profile(
@@ -88,7 +90,7 @@ def _profile(result: FitResult, prepared: Prepared, segment: np.ndarray) -> Prof
         tuple(map(result.feature_name, columns.tolist())),
         tuple(is_share.tolist()),
         typical=typical[:-1],
-        overall=typical[-1],
+        overall=np.where(is_share, mean, typical[-1]),
         archetypes=result.archetypes[:, columns],
         sample_rows=None if len(sample) == prepared.moments.n_weighted else len(sample),
         omits_outliers=result.outliers is not None,
