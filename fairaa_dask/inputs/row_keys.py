@@ -14,6 +14,8 @@ from fairaa_dask.numerics.mixing.draws import NO_KEY
 _WHOLE = re.compile(r"([+-]?\d{1,20})(\.0*)?")
 _ABSENT = frozenset({"", "nan", "NaN", "None", "<NA>", "NaT"})
 """How Python and pandas write a missing value. In other letter cases these may be names."""
+_DESCRIPTIVE = frozenset({"role", "description"})
+"""The metadata that say nothing of how an identity's values are stored."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,8 @@ class RowKeys:
 
     def _decoded(self, stored: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """The identities' values. Times are stored from an origin that differs between batches."""
+        if all(_DESCRIPTIVE.issuperset(attrs) for attrs in self.attrs.values()):
+            return [stored[name] for name in self.attrs]  # xarray would slow a single row down
         variables = {name: ("row", stored[name], attrs) for name, attrs in self.attrs.items()}
         return [each.values for each in xr.decode_cf(xr.Dataset(variables)).variables.values()]
 
@@ -75,7 +79,8 @@ def _keys_of_text(written: list[str]) -> np.ndarray:
 def _hashed(columns: list[np.ndarray]) -> np.ndarray:
     """One integer for each row of these columns, each of shape (rows,)."""
     frame = pd.DataFrame({i: pd.Series(x, dtype=x.dtype) for i, x in enumerate(columns)})
-    return pd.util.hash_pandas_object(frame, index=False).to_numpy().view(np.int64)
+    hashes = pd.util.hash_pandas_object(frame, index=False, categorize=False)
+    return hashes.to_numpy().view(np.int64)
 
 
 def _as_text(values: np.ndarray) -> list[str]:
