@@ -13,7 +13,7 @@ from fairaa_dask.evaluation.outcomes import Selection
 from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.mixtures import variance_ratio, variance_scans
 from fairaa_dask.fit.options import DROPPING, EncoderOptions, parsing
-from fairaa_dask.fit.preparation.sampling import Sampling
+from fairaa_dask.fit.preparation.sampling import Sampling, budget_for
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of, new_data, warn_of_absent_weights, weights_in
 from fairaa_dask.inputs.adapters import holds
@@ -267,7 +267,7 @@ def _budget(summary: AttributeSummary, result: FitResult) -> Budget:
     feature_map, width = result.model.feature_map, result.archetypes.shape[1]
     if isinstance(feature_map, KernelMap):
         width = max(width, len(feature_map.centre))
-    return Budget.of(summary.rows, width, sum(each.levels for each in summary.attributes))
+    return budget_for(summary, width)
 
 
 class _FirstColumnsAccumulator(Accumulator[Any]):

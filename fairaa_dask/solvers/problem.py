@@ -83,7 +83,7 @@ class Problem:
         n, rows = len(rows), replace(rows, z=np.zeros((len(rows), 0)))
         observed, fairness = Design.without_attributes(rows.w.sum()), Fairness.none()
         base = BaseSample.of(rows, np.ones(n), rows.none(), feature_map, observed, n)
-        budget = Budget.of(n, max(rows.X.shape[1], len(feature_map.centre)), 0)
+        budget = Budget(random=n, per_group=0, far=0, pool=n)
         tss = Sample.of(base, rows.none(), fairness).tss
         return cls(K, base, budget, n, tss, fairness, np.inf, "auto", None, 1, tol, seed)
 

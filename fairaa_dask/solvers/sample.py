@@ -14,22 +14,11 @@ from fairaa_dask.numerics.feature_maps import FeatureMap, LinearMap
 from fairaa_dask.numerics.model import Fairness
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.wide.subspace import Block, principal_axes
-from fairaa_dask.settings import setting
 
 _CALIBRATED_COLUMNS = 16
 """The most columns whose moments are matched. Each one makes the weights more uneven."""
-_RANDOM_ROWS = (8_000, 32_000)
-"""The fewest and the most random rows. More save passes, but slow every step between them."""
-_ROWS_PER_RANDOM_ROW = 500
-"""Between those bounds the sample grows with the data, since passes grow dearer."""
-_FAR_ROWS = 1_000
-"""The rows farthest from the mean. Archetypes lie among them, and chance would miss them."""
-_GROUP_ROWS = 256
-"""The fewest random rows of a group, which give its mean to about 1/16 of a deviation."""
 _CANDIDATES = 256
 """The most rows that a pass brings for an archetype. More save passes, but enlarge the pool."""
-_SHARE_OF_ROOM = 0.45
-"""Of the bytes allowed, the random rows and the pool each get this. The rest is for far rows."""
 _SPARSE_ENTRY_COST = 3
 """The dense values that a non-zero is worth, in memory and in time, since it has an index."""
 _WIDE_COLUMNS = 512
@@ -49,26 +38,6 @@ class Budget:
     per_group: int
     far: int
     pool: int
-
-    @classmethod
-    def of(cls, n: int, width: int, groups: int) -> "Budget":
-        """The budget for `n` rows of `width` numbers. All parts shrink together to fit the bytes.
-
-        The longer a pass takes, the more a larger sample is worth: it saves passes.
-        """
-        factor = float(setting("sample-factor"))
-        room = setting("sample-bytes") * factor / (8 * width)
-        random = np.clip(n / _ROWS_PER_RANDOM_ROW, *_RANDOM_ROWS) * factor
-        worth_sampling = n > min(room, 1.5 * random)
-        random = max(8, min(random, _SHARE_OF_ROOM * room)) if worth_sampling else n
-        random = setting("sample-rows") or random
-        shrink = min(1.0, random / _RANDOM_ROWS[0])
-        per_group = min(_GROUP_ROWS * shrink * factor, max(random, 0.2 * room) / max(1, groups))
-        if setting("sample-rows"):
-            per_group = min(per_group, random / max(1, groups) / 2)
-        far = setting("far-rows") or _FAR_ROWS * shrink
-        pool = setting("pool-rows") or max(16, _SHARE_OF_ROOM * room)
-        return cls(int(random), max(2, int(per_group)), max(2, int(far)), int(pool))
 
     def candidates(self, K: int, most: int = _CANDIDATES) -> int:
         """The rows that one pass may bring for each archetype."""

@@ -9,7 +9,7 @@ import numpy as np
 from fairaa_dask.fit.mixing.draws import with_keys
 from fairaa_dask.fit.mixtures import variance_ratio, variance_scans
 from fairaa_dask.fit.preparation.outliers.filtering import TrimmingFilter
-from fairaa_dask.fit.preparation.sampling import Sampling
+from fairaa_dask.fit.preparation.sampling import Sampling, budget_for
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import mixtures_of
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn
@@ -23,7 +23,6 @@ from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import count_groups, summarise_attributes
 from fairaa_dask.passes.reader import Accumulator, RowFilter, Scan, Unseen
 from fairaa_dask.progress import Progress
-from fairaa_dask.solvers.sample import Budget
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +69,7 @@ class NewRows:
         attributes, group_rows = _with_new_groups(data, known, drop=row_filter.drop)
         summary = summarise_attributes(replace(data, attributes=()), [], drop=row_filter.drop)
         summary = replace(summary, attributes=attributes, group_rows=group_rows)
-        budget = Budget.of(summary.rows, data.X.shape[1], sum(x.levels for x in attributes))
+        budget = budget_for(summary, data.X.shape[1])
         scan = _MixingScan(model, len(reader.attributes), reader.unseen, variance_scans(model))
         sampling = Sampling(summary, budget, result.outcome.seed, {"": scan}, "drift", "comparing")
         reader = replace(reader, data=data, attributes=attributes, row_filter=row_filter, unseen={})

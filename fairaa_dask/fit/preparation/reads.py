@@ -19,7 +19,7 @@ from fairaa_dask.fit.preparation import (
 )
 from fairaa_dask.fit.preparation.landmarks import default_landmarks, kernel_map
 from fairaa_dask.fit.preparation.outliers import OutlierSearch
-from fairaa_dask.fit.preparation.sampling import Drawn, Sampling, first_read
+from fairaa_dask.fit.preparation.sampling import Drawn, Sampling, budget_for, first_read
 from fairaa_dask.fit.preparation.suspect_codes import warn_of_suspect_codes
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.attributes.bands import check_bands, grouping_of, with_bands
@@ -99,7 +99,7 @@ class _Survey:
         width = data.X.shape[1]
         if core.kernel:
             width = max(width, core.kernel.n_landmarks or default_landmarks(summary.rows))
-        budget = Budget.of(summary.rows, width, sum(each.levels for each in summary.attributes))
+        budget = budget_for(summary, width)
         shared = data.provenance.one_hot if encoder.scale else []
         self._scaling = Scaling(encoder.scaled, data.feature_weights, shared)
         self.sampling = Sampling(summary, budget, seed, self._early_scans(reader, budget))

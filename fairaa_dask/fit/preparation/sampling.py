@@ -11,7 +11,40 @@ from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import AttributeSummary
 from fairaa_dask.passes.reader import Reader, RowFilter, Scan
 from fairaa_dask.passes.statistics import ColumnStatistics, PoissonSampler, StatisticsScan
+from fairaa_dask.settings import setting
 from fairaa_dask.solvers.sample import Budget
+
+_RANDOM_ROWS = (8_000, 32_000)
+"""The fewest and the most random rows. More save passes, but slow every step between them."""
+_ROWS_PER_RANDOM_ROW = 500
+"""Between those bounds the sample grows with the data, since passes grow dearer."""
+_FAR_ROWS = 1_000
+"""The rows farthest from the mean. Archetypes lie among them, and chance would miss them."""
+_GROUP_ROWS = 256
+"""The fewest random rows of a group, which give its mean to about 1/16 of a deviation."""
+_SHARE_OF_ROOM = 0.45
+"""Of the bytes allowed, the random rows and the pool each get this. The rest is for far rows."""
+
+
+def budget_for(summary: AttributeSummary, width: int) -> Budget:
+    """The budget for rows of `width` numbers. All parts shrink together to fit the bytes.
+
+    The longer a pass takes, the more a larger sample is worth: it saves passes.
+    """
+    n, groups = summary.rows, sum(each.levels for each in summary.attributes)
+    factor = float(setting("sample-factor"))
+    room = setting("sample-bytes") * factor / (8 * width)
+    random = np.clip(n / _ROWS_PER_RANDOM_ROW, *_RANDOM_ROWS) * factor
+    worth_sampling = n > min(room, 1.5 * random)
+    random = max(8, min(random, _SHARE_OF_ROOM * room)) if worth_sampling else n
+    random = setting("sample-rows") or random
+    shrink = min(1.0, random / _RANDOM_ROWS[0])
+    per_group = min(_GROUP_ROWS * shrink * factor, max(random, 0.2 * room) / max(1, groups))
+    if setting("sample-rows"):
+        per_group = min(per_group, random / max(1, groups) / 2)
+    far = setting("far-rows") or _FAR_ROWS * shrink
+    pool = setting("pool-rows") or max(16, _SHARE_OF_ROOM * room)
+    return Budget(int(random), max(2, int(per_group)), max(2, int(far)), int(pool))
 
 
 @dataclass(frozen=True, eq=False)
