@@ -1,3 +1,4 @@
+import gc
 import os
 
 import dask
@@ -16,6 +17,14 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# The imported libraries are a million objects, and a full collection takes half a second to go
+# through them. So collections are rarer here, and pass over what the imports made.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture

@@ -8,6 +8,9 @@ import xarray as xr
 from fairaa_dask import AA, FairAA, load
 from fairaa_dask.errors import InputError
 from fairaa_dask.estimators.base import result_of
+from tests.cli.conftest import command
+
+__all__ = ["command"]
 
 N = 2000
 rng = np.random.default_rng(0)

@@ -170,7 +170,7 @@ def test_an_order_that_was_not_tested_is_taken_to_tell(fairaa):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_store_of_an_earlier_release_is_shuffled(fairaa, version):
-    shutil.unpack_archive(Path(__file__).parents[1] / f"golden/format-{version}.zip")
+    shutil.unpack_archive(Path(__file__).parents[2] / f"golden/format-{version}.zip")
     assert "earlier release" in fairaa("export fair --out s.csv")
     found, stored = pd.read_csv("s.csv", index_col="name"), load("fair").to_xarray().compute()
     assert {"sample", "group"}.isdisjoint(found)

@@ -114,7 +114,7 @@ def test_a_saved_model_keeps_its_rows_and_an_old_one_is_ordinary(tmp_path):
     loaded = load(tmp_path / "model.zarr")
     assert loaded.archetypoids is True
     np.testing.assert_array_equal(real_rows(loaded, X), real_rows(model, X))
-    shutil.unpack_archive(Path(__file__).parents[1] / "golden" / "format-1.zip", tmp_path)
+    shutil.unpack_archive(Path(__file__).parents[2] / "golden" / "format-1.zip", tmp_path)
     old = load(tmp_path / "fair")
     assert (old.archetypoids, old.archetypoid_rows_) == (False, None)
 
