@@ -279,7 +279,7 @@ def _shared_settings(spec: Spec) -> dict[str, Any]:
 def _model_settings(spec: Spec) -> dict[str, Any]:
     model = spec.core
     return {
-        "n_archetypes (-k)": model.K,
+        "the number of archetypes": model.K,
         "fairness": None if model.paper_scale else model.strength,
         "lam": model.strength if model.paper_scale else None,
         "equalize": spec.mixer.equalize,

@@ -109,6 +109,7 @@ def lifted_header(header: Mapping[str, Any]) -> Json:
     if header["format_version"] >= 3:
         return dict(header)
     settings, defaults = _CHECKPOINT_SETTINGS | header["settings"], dict(_CHECKPOINT_DEFAULTS)
+    settings["the number of archetypes"] = settings.pop("n_archetypes (-k)")
     if "whether a table's gaps were kept" not in header["data"]:
         defaults["keep_gaps"] = None, False  # its checksums are of the table with its gaps filled
     note = "An older release began this checkpoint, so the fit keeps that release's defaults"
@@ -126,6 +127,7 @@ def _lift_table(holder: Json) -> None:
     """Complete the way of reading a table, and the summary of its conversion, if there are any."""
     if table := holder.get("table"):
         table |= deepcopy(_TABLE_AS_IT_STOOD)
+        del table["version"]
     if (conversion := holder.get("conversion")) and "rows_read" in conversion:
         holder["conversion"] = {"gaps_kept": False, "unseen": {}, "columns": []} | conversion
 
@@ -139,6 +141,7 @@ def _lift_result(attrs: Json) -> None:
         attribute["edges"] = []
     if cells := attrs["model"].get("cells"):
         cells["draws"] = _draws(cells.pop("seed"))
+    notes.get("profile", {}).pop("version", None)
     if leak := notes.get("leak"):
         leak["bands"] = {}
 

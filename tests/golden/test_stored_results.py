@@ -18,6 +18,7 @@ from fairaa_dask import AA, audit, drift, load
 from fairaa_dask.cli import main
 from fairaa_dask.estimators.base import result_of
 from fairaa_dask.mixers.transport import Transport
+from fairaa_dask.storage.format import open_complete
 from fairaa_dask.storage.migrations import FORMAT_VERSION
 
 HERE = Path(__file__).parent
@@ -161,17 +162,43 @@ def test_a_data_store_fits_as_it_did(oldest_first, tmp_path):
 def test_a_sweep_and_a_grid_keep_their_labels(stored):
     sweep = load(stored / "sweep")
     assert sweep["k"].to_numpy().tolist() == [2, 3]
-    assert sweep.suggested_k in (2, 3)
-    assert "goes by the explained variance" in sweep.reason
+    if "p_value" in sweep:  # the table's rows are Gaussian
+        assert sweep.suggested_k is None
+        assert "cloud" in sweep.reason
+    else:
+        assert sweep.suggested_k in (2, 3)
+        assert "goes by the explained variance" in sweep.reason
     assert sweep.model(3, np.inf).rss_ == float(sweep["rss"].sel(k=3, fairness=np.inf))
     assert xr.open_zarr(stored / "grid")["archetypes"].dims == ("archetype", "lat", "lon")
     assert load(stored / "grid").archetype_maps_.shape == (2, 2, 3)
 
 
+def keys_in(value, path=""):
+    """The path of each value in nested JSON."""
+    if isinstance(value, dict):
+        return {x for key, item in value.items() for x in keys_in(item, f"{path}/{key}")}
+    if isinstance(value, list):
+        return {x for item in value for x in keys_in(item, path)}
+    return set() if value is None else {path}
+
+
+def stored_keys(store):
+    attrs = dict(open_complete(store, "result").attrs)
+    return keys_in({key: attrs[key] for key in attrs.keys() - {"checksums"}})
+
+
+@pytest.mark.parametrize("name", MIXED)
+def test_no_key_of_a_mixer_is_lost(with_mixers, name, tmp_path):
+    load(with_mixers / name).save(tmp_path / "new")
+    assert stored_keys(with_mixers / name) <= stored_keys(tmp_path / "new")
+
+
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
-def test_a_result_saved_again_survives_an_append(stored, tmp_path):
+def test_a_result_saved_again_is_whole_and_survives_an_append(stored, tmp_path):
     old = load(stored / "fair")
-    old.save(tmp_path / "new")
+    old.save(tmp_path / "new", keep_sensitive=True)
+    # A field that is renamed would be passed over in silence.
+    assert stored_keys(stored / "fair") <= stored_keys(tmp_path / "new")
     xr.Dataset({"mine": ("archetype", [1, 2, 3])}).to_zarr(tmp_path / "new", mode="a")
     new = load(tmp_path / "new")
     np.testing.assert_array_equal(new.coefficients_, old.coefficients_)

@@ -48,6 +48,11 @@ def _check(result: FitResult, now: Reading) -> DriftCheck:
     )
     before, most, words = _stated(result, now)
     drifted = most is not None and now.score.low - now.chance > max(0.0, most) + CLEAR_LEAK
+    if not drifted and before is not None and now.score.low > before:
+        words += (
+            f" That rise does not count, as the two intervals are not {100 * CLEAR_LEAK:.0f} "
+            "points apart."
+        )
     figures = (Compared("balanced accuracy", before, now.score.value),)
     return DriftCheck(Topic.LEAK, now.name, drifted, sentence + words, figures)
 

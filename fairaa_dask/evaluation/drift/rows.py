@@ -84,6 +84,8 @@ class RowChecks(Comparison):
         sentence += f", against {before:.1%} of the fit's"
         if worse := self._explained_worse():
             sentence += f"; {worse}"
+        elif now is not None and now < before - _LEAST_LOSS:
+            sentence += ". That fall does not count, as the rows' errors have not clearly grown"
         figures = (Compared("explained variance", before, now),)
         return DriftCheck(Topic.EXPLAINED_VARIANCE, None, bool(worse), f"{sentence}.", figures)
 

@@ -160,9 +160,8 @@ class Encoder:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Encoder":
         """Rebuild an encoder from `to_json`, and refuse one that is damaged."""
-        fields = {key: value for key, value in stored.items() if key != "version"}
         try:
-            return from_json(cls, fields, strict=True)
+            return from_json(cls, stored, strict=True)
         except TypeError as error:
             raise StoreError(f"The stored way to read tables is damaged: {error}") from error
 

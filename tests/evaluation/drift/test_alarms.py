@@ -84,10 +84,11 @@ def test_columns_that_no_longer_go_together_lower_the_explained_variance():
 
 def test_a_fit_that_learnt_noise_is_allowed_for():
     X = np.random.default_rng(0).normal(size=(1100, 300))
-    found = drift(AA(4, n_init=1, random_state=0).fit(X[:100]), X[100:])
-    assert not found.drifted
-    assert "Of 300 numeric columns, 44 are judged only by their means" in str(found)
     model = AA(4, n_init=1, random_state=0).fit(X[:100])
+    found = drift(model, X[100:])
+    assert not found.drifted
+    assert "That fall does not count" in str(found)
+    assert "Of 300 numeric columns, 44 are judged only by their means" in str(found)
     unbinned = {f"feature {j}" for j in range(300)} - {x.name for x in found.of("values")}
     X[100:, int((name := min(unbinned)).split()[1])] += 1
     assert drift(model, X[100:]).columns == [name]

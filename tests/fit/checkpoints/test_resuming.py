@@ -173,7 +173,7 @@ def test_one_changed_value_is_noticed(what, read):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"n_archetypes": 4}, r"other settings: n_archetypes \(-k\) was 3 and is now 4\."),
+        ({"n_archetypes": 4}, r"other settings: the number of archetypes was 3 and is now 4\."),
         ({"random_state": 1}, "the seed was 0 and is now 1"),
         ({"fairness": 2}, "fairness was inf and is now 2.0"),
         ({"equalize": "auto"}, "equalize was means and is now auto"),
@@ -224,5 +224,5 @@ def test_a_folder_of_other_files_is_left_alone():
 
 @pytest.mark.parametrize("location", ["", True, 3])
 def test_a_checkpoint_must_be_a_place(location):
-    with pytest.raises(InputError, match="checkpoint must be a folder"):
+    with pytest.raises(InputError, match="`checkpoint` must be a folder"):
         fit(checkpoint=location)
