@@ -95,7 +95,7 @@ class OutcomeAuditor:
             if each
         )
         gaps = {x: self._parity_gap(target.y, each).value for x, each in self.memberships.items()}
-        chosen = (None, None)
+        chosen: tuple[str | None, float | None] = (None, None)
         if self._positive is not None:
             chosen = str(self._labels[self._positive]), float(self.selection.top)
         return OutcomeAudit(*shared, target.chance, gaps, on_X, on_plain, on_S, *chosen)
@@ -119,7 +119,7 @@ class OutcomeAuditor:
             for name, each in self.memberships.items()
         }
         gaps = {name: each.parity_gap.value for name, each in found.items()}
-        auc = estimate.auc and self.target.score(estimate.auc)
+        auc = self.target.score(estimate.auc) if estimate.auc else None
         return Prediction(model, self.target.score(estimate), gaps, auc, found)
 
     def _disparity(
