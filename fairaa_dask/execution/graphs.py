@@ -74,6 +74,8 @@ def reduce_blocks(
     shared, name = _unique("parameters"), _unique("read")
     graph: Graph = {shared: DataNode(shared, function)}
     blocks = _blocks(data, graph, features=features, identities=identities, part=part)
+    if data.X.shape[0] == 1 and data.X.on_driver and blocks and isinstance(blocks[0], Block):
+        return function(blocks)  # a graph would take longer than the row does
     # Blocks that a task streams cost no memory to put together. Those of a Dask array would.
     most = max(_BLOCKS_PER_TASK, math.ceil(math.sqrt(len(blocks)) / _TASKS_PER_ROOT))
     most = most if isinstance(data.X, SlicedArray) else 1

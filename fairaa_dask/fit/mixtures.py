@@ -122,9 +122,9 @@ class Mixtures:
             arrays = deferred(
                 lambda: self._map(outputs, checked_share).arrays(), sizes, outputs | identities
             )
-        else:
-            arrays = self._map(outputs, checked_share).arrays()
-        return self._described(compute(arrays, on_driver=True) if self.in_memory else arrays)
+            return self._described(compute(arrays, on_driver=True) if self.in_memory else arrays)
+        source = self._map(outputs, checked_share)
+        return self._described(source.computed() if self.in_memory else source.arrays())
 
     def rows_to_write(
         self, checked_share: float = 0.0, observed: Design | None = None

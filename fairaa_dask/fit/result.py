@@ -160,7 +160,7 @@ class FitResult(FittedEncoder, FittedCore, FittedMixer):
             spec=spec.as_stored(prepared.sample.seed),
             reading=spec.reading,
             model=rows.model,
-            archetypes=unlogged(point.archetypes, data.log),
+            archetypes=_with_true_shares(unlogged(point.archetypes, data.log), data),
             C=C,
             rows=rows,
             loss=np.array([*solution.losses[:-1], last_loss]),
@@ -257,6 +257,15 @@ def _errors(training: Training, fitted: Fitted) -> dict[str, Any]:
         "objective": rss + training.problem.penalty(sums),
         "group_gap": observed.gap(sums.group_sums) if observed.levels else None,
     }
+
+
+def _with_true_shares(archetypes: np.ndarray, data: Data) -> np.ndarray:
+    """The archetypes, (K, d), without the rounding that takes a label's share below 0 or over 1."""
+    archetypes = archetypes.copy()
+    for block in data.provenance.one_hot:
+        shares, clipped = archetypes[:, block], archetypes[:, block].clip(0, 1)
+        archetypes[:, block] = np.where(np.abs(shares - clipped) < 1e-6, clipped, shares)
+    return archetypes
 
 
 def _identity(model: Model, data: str | None) -> Identity:

@@ -15,7 +15,14 @@ import dask.array as da
 import numpy as np
 
 from fairaa_dask.errors import DataChangedError, InputError
-from fairaa_dask.execution.graphs import ALL_BLOCKS, Arrays, Outputs, map_blocks, reduce_blocks
+from fairaa_dask.execution.graphs import (
+    ALL_BLOCKS,
+    Arrays,
+    Outputs,
+    compute,
+    map_blocks,
+    reduce_blocks,
+)
 from fairaa_dask.execution.writing import Stretch
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Block, Data, Decoder
@@ -254,6 +261,15 @@ class RowMap:
     def arrays(self) -> dict[str, da.Array]:
         """Lazy arrays, whose graph has a task for each block."""
         return map_blocks(self.data, self.task, self.sizes, self.outputs)
+
+    def computed(self) -> dict[str, np.ndarray]:
+        """The arrays of data that are in memory. A single row needs no graph."""
+        if self.data.X.shape[0] > 1:
+            return compute(self.arrays(), on_driver=True)
+        [found] = reduce_blocks(
+            self.data, lambda only: [*map(self.task, only)], list, lambda _: None, identities=True
+        )
+        return found
 
     def reduce(
         self,
