@@ -1,6 +1,6 @@
 """What a default fair fit reveals of new rows, and what it costs in variance, time and memory.
 
-    python -m benchmarks.hiding [--only tables|few|singly|quick|large]
+    python -m benchmarks.hiding [--only tables|few|singly|quick|large|whole]
 
 The tables, their splits and the classifiers that read the attribute back are those of
 ``benchmarks.leak``. Each figure is a mean over five seeds. The large store is kept in --dir.
@@ -22,7 +22,7 @@ from benchmarks.fits import FAIRAA, warm_up
 from benchmarks.leak import judge, read_back
 from benchmarks.processes import measure
 from benchmarks.reporting import Check
-from benchmarks.stores import MIXTURE, mixture_store
+from benchmarks.stores import MIXTURE, ROW_BYTES, mixture_store, seconds_to_sum
 from fairaa_dask import FairAA
 from fairaa_dask.errors import DataWarning
 
@@ -31,6 +31,7 @@ OVER_CHANCE, OVER_CHANCE_ON_FEW, MOST_SINGLY = 0.04, 0.06, 0.55
 LEAST_VARIANCE = {"Adult, 5 numeric columns": 0.59, "Adult, with one-hot columns": 0.565}
 MOST_LOST = {"ANSUR I": 0.015, "Adult, fitted on 1,000 rows": 0.06}
 MORE_SECONDS, MAX_SLOWDOWN, MORE_READS, MAX_MIB = 1.5, 1.5, 1, 1024
+MOST_READS, MOST_SUMS = 4, 5
 
 Split = tuple[Dataset, Dataset]
 
@@ -202,15 +203,36 @@ def large(folder: Path, rows: int) -> Iterator[Check]:
     yield Check(work, target, measured, ratio <= MAX_SLOWDOWN, timed=True)
 
 
+def whole(folder: Path, rows: int) -> Iterator[Check]:
+    """Run the default ``fairaa fit``, with its audit, beside Dask's ``X.sum()``."""
+    store = mixture_store(folder, rows)
+    command = [*FAIRAA, "fit", store, "-k", MIXTURE.k, "--sensitive", "group", "--seed", 0]
+    warm_up(equalize="auto")
+    summing = min(seconds_to_sum(store) for _ in range(2))  # the first fills the page cache
+    with reporting.scratch(folder) as scratch:
+        usage = measure([*command, "--json", "--out", Path(scratch, "result.zarr")])
+    work, hiding = f"{rows:,} × {MIXTURE.columns}, all of it", json.loads(usage.stdout)["hiding"]
+    reporting.progress(f"leak_ {hiding['leak']:.3f} at a cost of {hiding['cost']:.3f}")
+    reads, sums = usage.bytes_read / (rows * ROW_BYTES), usage.seconds / summing
+    measured = f"{reads:.2f}, as Linux counts bytes, in {usage.peak_mib:,.0f} MiB"
+    yield Check(work, f"at most {MOST_READS} reads", measured, reads <= MOST_READS, timed=True)
+    measured = f"{sums:.1f}: {usage.seconds:.1f} s against {summing:.1f} s"
+    target = f"at most {MOST_SUMS} times `X.sum()`"
+    yield Check(work, target, measured, sums <= MOST_SUMS, timed=True)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     options = reporting.parser(__doc__)
-    options.add_argument("--only", nargs="+", choices=("tables", "few", "singly", "quick", "large"))
+    options.add_argument(
+        "--only", nargs="+", choices=("tables", "few", "singly", "quick", "large", "whole")
+    )
     args = options.parse_args(argv)
     parts = {"tables": tables(args.small), "few": few(args.small), "singly": singly(args.small)}
     if not datasets.has_real_data():
         parts = {name: iter([Check(name, "", datasets.NO_REAL_DATA, None)]) for name in parts}
     parts["quick"] = quick(300 if args.small else 50_000)
     parts["large"] = large(args.dir, 20_000 if args.small else 40_000_000)
+    parts["whole"] = whole(args.dir, 20_000 if args.small else 40_000_000)
     checks = [check for name in args.only or parts for check in parts[name]]
     return reporting.report(checks, args.small)
 

@@ -36,7 +36,8 @@ class SegmentCounter:
 
         `z` are the attributes' codes, or their values in the user's units, each of shape (n,).
         """
-        kept, K = has_mixture(S), S.shape[1]
+        mixed, K = has_mixture(S), S.shape[1]
+        kept = slice(None) if mixed.all() else mixed  # a mask would copy S
         segment, amounts = leading(S)[kept], (np.broadcast_to(counts, len(S))[kept], w[kept])
         tally, first = np.zeros(self._shape(K)), 1
         tally[:, 0] = *(np.bincount(segment, x, K) for x in amounts), w[kept] @ S[kept]
