@@ -71,5 +71,5 @@ def _stated(result: FitResult, now: Reading) -> tuple[float | None, float | None
         if audited.name == now.name and audited.on_S and now.name in groups:
             score = audited.on_S.best
             words = f", against {score.value:.1%} in the model's stored audit."
-            return score.value, score.high - audited.chance, words
+            return score.value, score.high - (audited.chance or now.chance), words
     return None, None, "; the result holds no figure to compare that with."

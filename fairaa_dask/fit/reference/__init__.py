@@ -36,7 +36,7 @@ class Distribution:
         if len(values) < 2 * GROUP_ROWS:
             return cls((), ())
         edges = np.array(quantile_edges(values, w, _LEVELS))
-        below, kept, passed = is_below(values, edges), [], 0
+        below, kept, passed = is_below(values, edges), list[int](), 0
         for i, count in enumerate(below.sum(axis=0).tolist()):
             if min(count - passed, len(values) - count) >= GROUP_ROWS:
                 kept, passed = [*kept, i], count
