@@ -43,7 +43,7 @@ class Intervals:
             drawn = f", in blocks of {self.block_length:,} consecutive times"
         return (
             f"{start} a random half of {source}{drawn}. They are for the mean of each value over "
-            "samples of this size; with many more rows, archetypes can lie farther out."
+            "samples of this size; with many more rows, archetypes can lie elsewhere."
         ) + " A sample may make them wider than they need be." * (not self.whole)
 
     def add_to(self, record: Record) -> None:
