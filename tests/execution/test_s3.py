@@ -1,10 +1,10 @@
 """Fits from and to a real S3 server, which is not always well."""
 
 import logging
-import pickle
 import random
 import re
 
+import cloudpickle
 import dask
 import fsspec
 import numpy as np
@@ -155,7 +155,7 @@ def test_credentials_reach_no_graph_log_or_store(s3, store, client, monkeypatch,
     sent, run = [], graphs.run
 
     def recorded(graph, *args, **kwargs):
-        sent.append(pickle.dumps(graph))
+        sent.append(cloudpickle.dumps(graph))
         return run(graph, *args, **kwargs)
 
     monkeypatch.setattr(graphs, "run", recorded)
