@@ -120,8 +120,10 @@ class RowFilter:
         """Which rows of X, of shape (rows, d), lack too many features to be kept."""
         if not self.keep_gaps:
             return np.asarray(self.absent(X).any(axis=1))
-        unused = np.isnan(X) if self.masked is None else np.isnan(X) | self.masked
-        return np.asarray(unused.all(axis=1))
+        masked = np.zeros(X.shape[1], bool) if self.masked is None else self.masked
+        unusable = np.isnan(X[:, masked.argmin()]) | masked.all()  # one column rules out most rows
+        unusable[unusable] = (np.isnan(X[unusable]) | masked).all(axis=1)
+        return np.asarray(unusable)
 
 
 @dataclass(frozen=True, eq=False)

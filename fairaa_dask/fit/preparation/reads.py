@@ -192,6 +192,8 @@ class _Survey:
         """Return what the solver needs. A kernel's space takes one more read."""
         statistics, seed = self.drawn.statistics, self.sampling.seed
         inputs, captured = self.feature_map_of(statistics.columns), None
+        if not statistics.columns.absent[~self._masked].any():  # then no read need look for gaps
+            inputs = replace(inputs, ignores_gaps=False)
         feature_map: FeatureMap = inputs
         squares = statistics.columns.squares * inputs.factor**2
         tss = float(squares[~statistics.columns.constant].sum())
