@@ -139,8 +139,10 @@ def test_a_mixture_does_not_depend_on_the_other_rows(K, d):
         np.testing.assert_array_equal(solve(X, A, 1e-4)[0][256:], S[256:])
 
 
+@pytest.mark.parametrize("fused", [0, np.inf])
 @pytest.mark.parametrize(("K", "d"), [(4, 6), (12, 5), (13, 300), (20, 4)])
-def test_a_scan_gives_the_sums_of_all_rows_however_they_were_solved(K, d):
+def test_a_scan_gives_the_sums_of_all_rows_however_they_were_solved(K, d, fused, monkeypatch):
+    monkeypatch.setattr("fairaa_dask.numerics.s_update._FUSED_VALUES", fused)
     X, A, fair = large_problem(K, d)
     design, w, centre = fair["design"], fair["w"], np.arange(d, dtype=float)
     expected, ZS, expected_H = solve(X, A, pivot=False, **fair)

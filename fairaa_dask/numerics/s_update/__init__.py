@@ -37,6 +37,8 @@ _PART_VALUES = 2**16
 """The values of X that are centred at a time for large K: 512 kB, which stay in cache."""
 _PART_ROWS = (128, 2048)
 """Bounds on the rows of such a part. With fewer, the calls from Python would show."""
+_FUSED_VALUES = 3 * _PART_VALUES
+"""Up to here small K goes by parts too, so that a small table need not compile `scan_mapped`."""
 
 
 class RowProblem(NamedTuple):
@@ -129,7 +131,7 @@ def scan_rows(
     follow. P = SᵀS is (width, width) and QT = XᵀS is (d, width). The rest is as in `solve_rows`.
     """
     shared, d = (G, tables, slack, layout, shifts), X.shape[1]
-    if isinstance(tables, np.ndarray):
+    if isinstance(tables, np.ndarray) and X.size > _FUSED_VALUES:
         unsolved = scan_mapped(*shared, centre, W, X, z, w, products, S, P, QT, ES, H)
         if len(unsolved):
             _solve_singly(G, layout, shifts, products, z, w, unsolved, S, H)
