@@ -109,12 +109,21 @@ def large_checks(rows: int, folder: Path) -> Iterator[Check]:
     store, work = mixture_store(folder, rows), f"{rows:,} × {MIXTURE.columns}, 1% missing"
     with scratch(folder) as results:
         whole = timed_fit(store, Path(results) / "whole.zarr", "error")
+        idle = timed_fit(store, Path(results) / "idle.zarr", "ignore")
         ours = timed_fit(store_with_gaps(store), Path(results) / "gaps.zarr", "ignore")
-    facts, peak, ratio = json.loads(ours.stdout), ours.peak_mib, ours.seconds / whole.seconds
+    facts, peak = json.loads(ours.stdout), ours.peak_mib
     yield Check(f"{work}: reads", "converged", str(facts["n_passes"]), facts["converged"])
     yield Check(f"{work}: peak memory", "under 1 GiB", f"{peak:.0f} MiB", peak < 1024, timed=True)
-    measured = f"{figure(ratio)} times: {figure(ours.seconds)} s against {figure(whole.seconds)} s"
-    yield Check(f"{work}: time", "at most 4 times that without", measured, ratio <= 4, timed=True)
+    for what, used, most in ((work, ours, 1.5), (f"{rows:,} rows, none missing", idle, 1.05)):
+        ratio = used.seconds / whole.seconds
+        measured = f"{ratio:.2f}: {figure(used.seconds)} s against {figure(whole.seconds)} s"
+        yield Check(
+            f'{what}: time ÷ that of "error"',
+            f"at most {most}",
+            measured,
+            ratio <= most,
+            timed=True,
+        )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

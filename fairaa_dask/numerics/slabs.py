@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from fairaa_dask.numerics.feature_maps import FeatureMap
-from fairaa_dask.numerics.gaps import fill_gaps, solve_rows_with_gaps
+from fairaa_dask.numerics.gaps import Gaps, add_filled_products, fill_gaps, solve_rows_with_gaps
 from fairaa_dask.numerics.model import Model
 from fairaa_dask.numerics.products import add_sums, multiply
 from fairaa_dask.numerics.rows import Rows
@@ -152,15 +152,16 @@ class _GappedSlab(Slab):
         X, z, w = np.empty(self.rows.X.shape), terms.model.fairness.z(self.rows), self.rows.w
         centre_rows(self.rows.X, self.feature_map.centre, X)
         multiply(X, terms.W, B)
-        shared = self.gaps, terms.AT, terms.problem, *terms.shifts
+        gaps = Gaps.of(self.gaps)
+        shared = gaps, terms.AT, terms.problem, *terms.shifts
         solve_rows_with_gaps(*shared, B, z, w, False, S, sums.ES, sums.H)
-        sums.filled += fill_gaps(self.gaps, terms.AT, S, w, self.feature_map.linear.units, X)
-        multiply(X, terms.W, B)
+        sums.filled += fill_gaps(*gaps, terms.AT, S, w, self.feature_map.linear.units, X)
+        add_filled_products(*gaps, X, terms.W, B)
         if len(sums.P):
             add_sums(X, S, w, sums.P, sums.QT)
 
     def add_sums(self, A: np.ndarray, S: np.ndarray, sums: RunningSums) -> None:
         AT, units, w = pad(A.T), self.feature_map.linear.units, self.rows.w
         for at, centred in self.feature_map.centred_parts(self.rows):
-            sums.filled += fill_gaps(self.gaps[at], AT, S[at], w[at], units, centred)
+            sums.filled += fill_gaps(*Gaps.of(self.gaps[at]), AT, S[at], w[at], units, centred)
             add_sums(centred, S[at], w[at], sums.P, sums.QT)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fairaa_dask.numerics.c_update import TopK, TopKCollector
 from fairaa_dask.numerics.design import Design, add_group_sums
-from fairaa_dask.numerics.gaps import fill_gaps
+from fairaa_dask.numerics.gaps import Gaps, fill_gaps
 from fairaa_dask.numerics.model import Model, Sums
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.s_update import rows_below
@@ -58,8 +58,8 @@ class SUpdate:
         feature_map = self._feature_map.linear
         if (gaps := feature_map.gaps(rows.X)) is None:
             return rows
-        estimates = np.zeros(rows.X.shape)
-        fill_gaps(gaps, self._terms.AT, self.mix(rows)[0], rows.w, feature_map.units, estimates)
+        estimates, S = np.zeros(rows.X.shape), self.mix(rows)[0]
+        fill_gaps(*Gaps.of(gaps), self._terms.AT, S, rows.w, feature_map.units, estimates)
         return replace(rows, X=np.where(gaps, feature_map.centre + estimates, rows.X))
 
 

@@ -101,10 +101,10 @@ class _StatisticsAccumulator(Accumulator[ColumnStatistics]):
             self._columns, self._first_bad = moments, np.full((2, rows.X.shape[1]), NOWHERE)
         else:
             self._columns += moments
-        if moments.absent.any():
-            for first, test in zip(self._first_bad, (np.isnan, np.isinf), strict=True):
-                bad = test(rows.X)
-                new = np.flatnonzero(bad.any(axis=0) & (first == NOWHERE))
+        for first, test in zip(self._first_bad, (np.isnan, np.isinf), strict=True):
+            wanted = (moments.absent > 0) & (first == NOWHERE)
+            if wanted.any() and (bad := test(rows.X)).any():
+                new = np.flatnonzero(bad.any(axis=0) & wanted)
                 first[new] = rows.ids[bad[:, new].argmax(axis=0)]
         self._sample.append(self._scan.sampler.draw(rows))
         self._beside.append((rows.z, rows.w))

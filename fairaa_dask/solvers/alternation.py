@@ -14,7 +14,7 @@ import numpy as np
 
 from fairaa_dask.numerics.c_update import lowest_rows, scores_along, update_C
 from fairaa_dask.numerics.dual import newton_step, typical_jacobian
-from fairaa_dask.numerics.gaps import fill_gaps, solve_rows_with_gaps
+from fairaa_dask.numerics.gaps import Gaps, fill_gaps, solve_rows_with_gaps
 from fairaa_dask.numerics.products import add_sums, multiply
 from fairaa_dask.numerics.s_update import MAX_MAPPED, RowProblem, solve_rows
 from fairaa_dask.numerics.simd import pad, padded
@@ -296,6 +296,7 @@ class SampleSUpdate:
         self._S, self.solves = np.empty((len(sample.X), padded(K))), 0
         self._B = np.empty_like(self._S)
         self.S, self.B = self._S[:, :K], self._B[:, :K]
+        self._gaps = None if sample.gaps is None else Gaps.of(sample.gaps)
         self.X = sample.X if sample.gaps is None else sample.X.copy()
         """The sample's rows, (n, d), as `products` last completed them."""
         self.filled = 0.0
@@ -314,18 +315,18 @@ class SampleSUpdate:
         ES, H = np.zeros((len(design.mean), width)), np.zeros((len(design.blocks), K, width))
         shifts, z, w, warm = pad(design.shifts(U)), sample.z, sample.w, self.solves > 0
         rows = design.layout, shifts, self._B, z, w, warm, self._S, ES, H
-        if sample.gaps is None:
+        if self._gaps is None:
             solve_rows(problem.G, problem.tables, problem.slack, *rows)
         else:
-            solve_rows_with_gaps(sample.gaps, self._AT, problem, *rows)
+            solve_rows_with_gaps(self._gaps, self._AT, problem, *rows)
         self.solves += 1
         return design.ZS(ES[:, :K]), H
 
     def products(self) -> tuple[np.ndarray, np.ndarray]:
         """P = SᵀS, of shape (K, K), and Q = SᵀX, of shape (K, d), over the completed rows."""
         (K, d), width, sample = self._A.shape, self._S.shape[1], self._sample
-        if sample.gaps is not None:
-            self.filled = fill_gaps(sample.gaps, self._AT, self._S, sample.w, np.ones(d), self.X)
+        if self._gaps is not None:
+            self.filled = fill_gaps(*self._gaps, self._AT, self._S, sample.w, np.ones(d), self.X)
         P, QT = np.zeros((width, width)), np.zeros((d, width))
         add_sums(self.X, self._S, sample.w, P, QT)
         return P[:K, :K].copy(), QT.T[:K].copy()

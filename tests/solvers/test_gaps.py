@@ -12,13 +12,18 @@ import xarray as xr
 import zarr
 from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from fairaa_dask import AA, FairAA, KernelAA, audit, load
 from fairaa_dask.cli import main
 from fairaa_dask.errors import InputError
 from fairaa_dask.estimators.base import result_of
+from fairaa_dask.numerics.gaps import Gaps, solve_rows_with_gaps
+from fairaa_dask.numerics.moments import AttributeMoments
 from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.s_update import RowProblem
+from fairaa_dask.numerics.simd import pad, padded
 from fairaa_dask.passes.s_update import SUpdate
 from tests.oracles import assert_on_simplex, corners, dense_Z, gap, mixture
 
@@ -126,12 +131,40 @@ def test_data_without_gaps_give_the_usual_fit(sampled):
     assert_array_equal(ignoring.coefficients_, usual.coefficients_)
 
 
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+def test_wide_data_without_gaps_give_the_usual_fit(form):
+    rng = np.random.default_rng(0)
+    counts = form(rng.poisson(rng.dirichlet([0.3] * 2, 130) @ rng.gamma(0.1, size=(2, 512))) * 1.0)
+    usual, ignoring = (AA(2, **IGNORE | {"missing": x}).fit(counts) for x in ("error", "ignore"))
+    assert_array_equal(ignoring.archetypes_, usual.archetypes_)
+
+
+@pytest.mark.parametrize("K", [1, 4, 11])
+def test_the_maps_give_rows_with_gaps_the_active_sets_mixtures_and_curvature(K):
+    rng = np.random.default_rng(K)
+    A, z, w = rng.normal(size=(K, 14)), rng.integers(2, size=(300, 1)) * 1.0, rng.random(300)
+    mask = rng.random((300, 14)) < rng.random((300, 1)) ** 3
+    rows = ~mask * (rng.dirichlet([0.5] * K, 300) @ A + rng.normal(0, 0.3, mask.shape))
+    design = AttributeMoments.of((2,), z, w).design(balanced=False)
+    problem, shifts = RowProblem.of(A, 1e-4), pad(rng.normal(0, 0.1, (2, K)))
+
+    def solved(problem):
+        S, H = np.empty((300, padded(K))), np.zeros((len(design.blocks), K, padded(K)))
+        terms = design.layout, shifts, pad(rows @ A.T), z, w, False, S, np.zeros_like(shifts), H
+        solve_rows_with_gaps(Gaps.of(mask), pad(A.T), problem, *terms)
+        return S, H
+
+    (S, H), (exact_S, exact_H) = solved(problem), solved(problem._replace(tables=None))
+    assert_allclose(S, exact_S, atol=1e-7)
+    assert_allclose(H, exact_H, atol=1e-7 * (1 + np.abs(exact_H).max()))
+
+
 def test_inverse_transform_estimates_the_gaps_of_new_rows():
     model = AA(3, standardize=True, **IGNORE).fit(WHOLE[:500])
     estimates = model.inverse_transform(model.transform(X))
     assert np.sqrt(np.mean((estimates - WHOLE)[np.isnan(X)] ** 2)) < 0.15  # the noise is 0.1
     rows = Rows(np.arange(len(X)), X, np.zeros((len(X), 0)), np.ones(len(X)))
-    completed = SUpdate(result_of(model).model).completed(rows)
+    completed = SUpdate(result_of(model).usable_model).completed(rows)
     assert_allclose(completed.X, np.where(np.isnan(X), estimates, X), atol=1e-9)
     means = np.where(np.isnan(X), WHOLE[:500].mean(axis=0), X)
     assert_allclose(

@@ -100,7 +100,7 @@ def _pivot_rows(
 
 
 @kernel(allocates=False)
-def _verify_rows(
+def verify_rows(
     G: np.ndarray, b: np.ndarray, S: np.ndarray, supports: np.ndarray, slack: float
 ) -> None:
     """Reduce y to s, and set the support of each row that is not optimal within `slack` to 0.
@@ -166,7 +166,7 @@ def solve_mapped(
             for i in range(len(S_tile)):
                 supports[i] |= below(splat(0.0), load(S_tile, (i, lane))) << lane
         _pivot_rows(maps, b, S_tile, supports, pending)
-        _verify_rows(G, b, S_tile, supports, slack)
+        verify_rows(G, b, S_tile, supports, slack)
         if len(H):
             add_hessian(layout, z_tile, w[rows], maps, supports, H)
         for i in range(len(S_tile)):
