@@ -76,7 +76,7 @@ def test_what_was_not_compared_is_said(weighted):
 @pytest.mark.usefixtures("in_passes")
 def test_lazy_rows_are_read_once(plain, monkeypatch):
     reads, read = [], reader.reduce_blocks
-    monkeypatch.setattr(reader, "reduce_blocks", lambda *args: reads.append(1) or read(*args))
+    monkeypatch.setattr(reader, "reduce_blocks", lambda *a, **k: reads.append(1) or read(*a, **k))
     moved = X + np.array([0, 0, 1, 0])
     found = drift(plain, da.from_array(moved, (500, 4)))
     assert (len(reads), found.columns, found.n_rows) == (1, ["feature 2"], 3000)
