@@ -268,10 +268,14 @@ class RowMap:
         """The arrays of data that are in memory. A single row needs no graph."""
         if self.data.X.shape[0] > 1:
             return compute(self.arrays(), on_driver=True)
-        [found] = reduce_blocks(
-            self.data, lambda only: [*map(self.task, only)], list, lambda _: None, identities=True
+        found: list[Arrays] = reduce_blocks(
+            self.data,
+            lambda blocks: [*map(self.task, blocks)],
+            lambda parts: parts[0],
+            lambda _: None,
+            identities=True,
         )
-        return found
+        return found[0]
 
     def reduce(
         self,
@@ -291,7 +295,7 @@ def _on_mapped(
     blocks: Iterable[Block],
 ) -> T:
     """Give `function` the mapped blocks one by one. Those without rows are only checked."""
-    mapped = ((*edges[block.index :][:2].tolist(), task(block)) for block in blocks)
+    mapped = ((int(edges[x.index]), int(edges[x.index + 1]), task(x)) for x in blocks)
     return function((start, arrays) for start, stop, arrays in mapped if start < stop)
 
 

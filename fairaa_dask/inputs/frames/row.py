@@ -125,7 +125,7 @@ def _is_gap(value: Any) -> bool:
 
 def _is_number(value: Any) -> bool:
     """Tell whether a value is a finite number that is not in single precision."""
-    return isinstance(value, int | float | np.integer) and abs(value) < 2**53
+    return isinstance(value, int | float | np.integer) and bool(-(2.0**53) < value < 2.0**53)
 
 
 def _is_among(value: Any, labels: Sequence[Label]) -> bool:
