@@ -5,6 +5,8 @@ import dask
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fairaa_dask import classifiers
+
 # Nothing that a test starts may look for cloud credentials outside this machine.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
@@ -25,6 +27,23 @@ gc.set_threshold(50_000)
 
 def pytest_collection_finish():
     gc.freeze()
+
+
+@pytest.fixture(scope="module")
+def few_trees():
+    """Boost for four rounds, since boosting is three quarters of a default fit or an audit.
+
+    Such a classifier may miss a leak, so no module that relies on a low score may use this.
+    """
+
+    def shortened(booster):
+        return lambda **options: booster(**options | {"max_iter": 4, "learning_rate": 0.5})
+
+    with pytest.MonkeyPatch.context() as patch:
+        for kind in ("Classifier", "Regressor"):
+            name = f"HistGradientBoosting{kind}"
+            patch.setattr(classifiers, name, shortened(getattr(classifiers, name)))
+        yield
 
 
 @pytest.fixture

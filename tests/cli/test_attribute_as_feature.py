@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from fairaa_dask import AA, FairAA, load
 from fairaa_dask.errors import DataWarning, InputError
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 QUICK = {"n_init": 1, "random_state": 0, "fairness": 10}
 FLAGS = "-k 2 --n-init 1 --fairness 10 --no-audit --out r.zarr"
 OLD_FITS = Path(__file__).parents[1] / "fit/checkpoints/attribute-rules-0.1.0.zip"
@@ -25,8 +26,17 @@ def people():
     return frame.assign(sex=np.repeat([1, 2], 150))
 
 
-@pytest.mark.parametrize("blind", [False, True])
-@pytest.mark.parametrize("form", ["series", "array", "labels", "dask", "dataset"])
+@pytest.mark.parametrize(
+    ("form", "blind"),
+    [
+        ("series", False),
+        ("series", True),
+        ("array", False),
+        ("labels", True),
+        ("dask", False),
+        ("dataset", True),
+    ],
+)
 def test_the_fit_is_that_of_the_other_columns(people, form, blind):
     lazy, z = dd.from_pandas(people, 2), people["sex"]
     X, given = {

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from fairaa_dask import audit, load
 from fairaa_dask.cli import main
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 QUICK = ("--seed", "0", "--n-init", "1", "-q")
 MEANS = ("--equalize", "means")
 

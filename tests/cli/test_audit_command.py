@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from fairaa_dask import AA, FairAA, audit, load
 from fairaa_dask.cli import main
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 QUICK = {"random_state": 0, "n_init": 1}
 
 

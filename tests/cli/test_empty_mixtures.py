@@ -14,6 +14,7 @@ from fairaa_dask import FairAA, audit, describe, load, nearest, plot
 from fairaa_dask.errors import DataWarning, InputError
 from tests.oracles import mixture
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 QUICK = {"n_init": 1, "random_state": 0, "fairness": 100}
 FLAGS = "-k 3 --sensitive sex --id pid --n-init 1 --seed 0 --fairness 100"
 EMPTY = [0, 7, 8, 299]

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fairaa_dask import AA, FairAA, load, plot, sweep
 from fairaa_dask.errors import DataChangedError, DataWarning, FairAAError, InputError
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 # Under 200 rows, the default mixer is learnt without the slow test of its leak.
 rng = np.random.default_rng(0)
 X = rng.dirichlet([0.5] * 3, 180) @ rng.normal(size=(3, 4)) + rng.normal(0, 0.1, (180, 4))

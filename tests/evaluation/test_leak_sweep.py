@@ -14,6 +14,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.report import pictures, write_report
 from tests.cli.conftest import command
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 __all__ = ["command"]
 
 QUICK = {"random_state": 0, "n_init": 1}

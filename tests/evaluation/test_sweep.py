@@ -13,6 +13,7 @@ from fairaa_dask.errors import FairAAError, InputError, StoreError
 from fairaa_dask.loading import load_result
 from tests.internals import stored_summary
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 QUICK = {"random_state": 0, "n_init": 2}
 UNTESTED = {"significance": False, **QUICK}
 BARE = {"audit": False, "stability": 0, **UNTESTED}

@@ -200,7 +200,9 @@ def test_a_grid_is_described_by_its_dates(calendar, tmp_path):
     options = {"missing": "drop", **QUICK}
     model = AA(3, **options).fit(field.chunk(time=10), sample_dims="time")
     model.save(tmp_path / "model.zarr")
-    sweep(field, [3], sample_dims="time", stability=0, **options).save(tmp_path / "sweep.zarr")
+    sweep(field, [3], sample_dims="time", stability=0, significance=False, **options).save(
+        tmp_path / "sweep.zarr"
+    )
     cell, loaded = load(tmp_path / "sweep.zarr").model(3), load(tmp_path / "model.zarr")
     for each in (model, loaded, cell, pickle.loads(pickle.dumps(model))):
         assert_members(each, dates)

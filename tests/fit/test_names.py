@@ -56,9 +56,8 @@ def test_mixtures_with_other_labels_are_taken_by_position_with_a_warning(model):
         assert_allclose(model.inverse_transform(S), model.coefficients_ @ model.archetypes_)
 
 
-@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("labels", [list("abc"), [1990, 2000, 2010], ["a", 1, 2.5]])
-def test_reordered_or_renamed_columns_are_refused(method, labels, tmp_path):
+def test_reordered_or_renamed_columns_are_refused(labels, tmp_path):
     frame = pd.DataFrame(X, columns=labels).assign(sex=Z)
     model = FairAA(2, equalize="means", **FAST).fit(frame, sensitive_features="sex")
     model.save(tmp_path / "model.zarr")
@@ -66,13 +65,16 @@ def test_reordered_or_renamed_columns_are_refused(method, labels, tmp_path):
     assert_allclose(model.transform(frame), model.coefficients_, atol=1e-9)
     if labels == list("abc"):  # names that are all text are looked up
         assert_allclose(model.transform(frame.iloc[:, ::-1]), model.coefficients_, atol=1e-9)
-        with pytest.raises(InputError, match="no column 'a'"):
-            method(model, frame.rename(columns={"a": 7}))
-        return
-    with pytest.raises(InputError, match="another order"):
-        method(model, frame.iloc[:, ::-1])
-    with pytest.raises(InputError, match="not seen: '7'"):
-        method(model, frame.rename(columns={labels[0]: 7}))
+        refused = {"no column 'a'": frame.rename(columns={"a": 7})}
+    else:
+        refused = {
+            "another order": frame.iloc[:, ::-1],
+            "not seen: '7'": frame.rename(columns={labels[0]: 7}),
+        }
+    for method in METHODS:
+        for cause, changed in refused.items():
+            with pytest.raises(InputError, match=cause):
+                method(model, changed)
 
 
 def test_names_on_one_side_only_are_reported(model):

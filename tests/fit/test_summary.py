@@ -12,6 +12,8 @@ from fairaa_dask.records.summary import QUANTILES, Summary, corners
 from fairaa_dask.storage.codec import from_json
 from tests.internals import stored_summary
 
+pytestmark = pytest.mark.usefixtures("few_trees")
+
 
 def mixed(rows, columns=5, groups=2, seed=0):
     rng = np.random.default_rng(seed)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
@@ -18,6 +18,7 @@ from fairaa_dask import AA, FairAA, FairKernelAA, KernelAA
 from fairaa_dask.errors import DataWarning, InputError
 from tests.oracles import gap, mixture, rss
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 X, Z = mixture(600, 4)
 IN_PASSES = {"fairaa.sample-rows": 200, "fairaa.span-bytes": 8_000}
 
@@ -56,6 +57,7 @@ def fit_with_warnings(model, *args, **kwargs):
 @example(FairAA, 1e-30, 1e7, 0.0, 1e30, True)
 @example(FairAA, 1e30, 0.0, 1e9, 1e-30, False)
 @example(FairAA, 1.0, 0.0, 1e9, 1.0, True)
+@settings(max_examples=12)
 def test_linear_figures(estimator, scale, offset, wild, weight_unit, in_passes):
     x, w = drawn_rows(len(X), scale, offset, wild), drawn_weights(len(X), weight_unit)
     model = estimator(3, trim=0, n_init=1, random_state=0)

@@ -8,6 +8,7 @@ from fairaa_dask.errors import InputError
 from fairaa_dask.estimators.base import result_of
 from tests.oracles import mixture, rss
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 X, z = mixture(2000)
 
 

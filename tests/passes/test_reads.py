@@ -17,7 +17,7 @@ from fairaa_dask.progress import Progress
 from tests.oracles import mixture
 
 X, z = mixture()
-pytestmark = pytest.mark.usefixtures("in_passes")
+pytestmark = [pytest.mark.usefixtures("in_passes"), pytest.mark.usefixtures("few_trees")]
 
 
 class CountingStore(LocalStore):

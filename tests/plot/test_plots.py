@@ -24,6 +24,7 @@ from fairaa_dask.records.intervals import Intervals
 from tests.internals import change_result
 from tests.plot.drawn import TRIANGLE, assert_nothing_is_cut_off, dots, note, row_names, texts
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 NAMES = ["Größe à l'épaule", r"$\frac{$ and $x$", "a long name, " * 8 + "1", "_under\n<b>\x00"]
 LABELS = ["$5 to $10", "Côte d'Ivoire", "_" + "very long " * 9, *"abcdefghi"]
 OF_A_MODEL = [plot.simplex, plot.projection, plot.profiles, plot.distributions, plot.convergence]

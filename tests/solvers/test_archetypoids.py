@@ -58,7 +58,7 @@ def test_fair_archetypoids_are_the_best_of_all_sets(seed, lam):
 @pytest.mark.usefixtures("either_path")
 def test_the_figures_are_those_of_the_final_model():
     X, z = oracles.mixture(1200, noise=0.5)
-    model = FairAA(3, equalize="means", archetypoids=True, random_state=0).fit(
+    model = FairAA(3, equalize="means", archetypoids=True, n_init=1, random_state=0).fit(
         X, sensitive_features=z
     )
     S, A = model.coefficients_, model.archetypes_

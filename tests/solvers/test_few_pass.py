@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fairaa_dask import AA, FairAA
 from tests.oracles import assert_on_simplex, best_C, best_S, corners, dense_Z, gap, mixture, rss
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 X, GROUPS = mixture(groups=4)
 ATTRIBUTES = {
     "two groups": GROUPS % 2,

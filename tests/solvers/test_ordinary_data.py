@@ -8,7 +8,7 @@ from fairaa_dask.errors import DataWarning
 from tests.oracles import assert_on_simplex, gap, mixture, rss
 
 X, z = mixture(2000, 3)
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("few_trees")]
 
 
 @pytest.fixture(params=[AA, FairAA])

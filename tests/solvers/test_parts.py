@@ -15,6 +15,7 @@ from fairaa_dask.inputs import zarr_arrays
 from fairaa_dask.passes.reader import PARTS, Reader
 from fairaa_dask.solvers import few_pass, problem
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 N, BLOCK = 128_000, 2_000
 
 

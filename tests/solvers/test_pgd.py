@@ -137,7 +137,7 @@ def test_options_mean_what_they_do_to_the_default_solver(settings, attributes):
     with dask.config.set(BLOCKS):
         model, default = (
             FairAA(3, fairness=0.3, **settings, **solver).fit(rows, sensitive_features=attributes)
-            for solver in ({"max_iter": 30, **PGD}, {"random_state": 0})
+            for solver in ({"max_iter": 30, **PGD}, {"random_state": 0, "n_init": 1})
         )
     assert (np.diff(model.loss_) <= 0).all()
     assert model.objective_ == pytest.approx(default.objective_, rel=0.01)

@@ -15,7 +15,10 @@ from fairaa_dask.numerics.wide.sparse import CentredSparse, sparse_moments
 from fairaa_dask.numerics.wide.subspace import Stack, Subspace, principal_axes
 from fairaa_dask.solvers import sample
 
-pytestmark = pytest.mark.filterwarnings("ignore::fairaa_dask.errors.DataWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::fairaa_dask.errors.DataWarning"),
+    pytest.mark.usefixtures("few_trees"),
+]
 N, D, K = 600, 520, 3
 rng = np.random.default_rng(0)
 MIXTURES = rng.dirichlet([0.3] * K, N)

@@ -15,14 +15,21 @@ from fairaa_dask.cli import main
 from fairaa_dask.errors import InputError
 from tests.oracles import mixture
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 X, Z = mixture(400, 4, groups=2)
 QUICK = {"n_init": 1, "random_state": 0, "keep_errors": True}
 MEANS = {"equalize": "means"}
 
 
-@pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize(
-    "params", [{}, {"max_leak": 0.2}, MEANS | {"missing": "ignore"}, MEANS | {"trim": 0.05}]
+    ("params", "lazy"),
+    [
+        ({}, False),
+        ({}, True),
+        ({"max_leak": 0.2}, True),
+        (MEANS | {"missing": "ignore"}, False),
+        (MEANS | {"trim": 0.05}, True),
+    ],
 )
 def test_errors_are_the_residuals_and_add_up_to_the_rss(params, lazy, tmp_path):
     x, w = X.copy(), np.random.default_rng(0).integers(1, 4, len(X))

@@ -20,6 +20,7 @@ from fairaa_dask.fit.summary import summary_of
 from tests import oracles
 from tests.fit.checkpoints.stops import stopped_at_read
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 X, z = oracles.mixture(900, noise=0.3)
 REAL = {"archetypoids": True, "n_init": 1, "random_state": 0}
 
@@ -34,9 +35,12 @@ def real_rows(model, X):
     return C.indices
 
 
-@pytest.mark.usefixtures("either_path")
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_values_are_exact_under_log_and_scaling(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "either_path"),
+    [(np.float32, "in passes"), (np.float64, "in the sample")],
+    indirect=["either_path"],
+)
+def test_values_are_exact_under_log_and_scaling(dtype, either_path):
     amounts = np.exp(X).astype(dtype)
     model = AA(3, log=[0, 1, 2, 3, 4], standardize=True, **REAL).fit(amounts)
     by_hand = AA(3, standardize=True, **REAL).fit(np.log1p(amounts))

@@ -15,7 +15,10 @@ from numpy.testing import assert_allclose
 from fairaa_dask import AA, FairAA, audit, sweep
 from fairaa_dask.errors import DataChangedError, DataWarning, InputError
 
-pytestmark = pytest.mark.filterwarnings("ignore:X went through a shuffle")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:X went through a shuffle"),
+    pytest.mark.usefixtures("few_trees"),
+]
 
 FEATURES = ["a", "b", "male"]
 TOWNS = pd.DataFrame({"town": range(20), "size": 1.0})

@@ -15,6 +15,7 @@ from scipy.optimize import nnls
 from fairaa_dask import AA, FairAA, KernelAA, audit, load, sweep
 from fairaa_dask.errors import DataWarning, InputError
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 QUICK = {"n_init": 1, "random_state": 0}
 FIT = "-k 3 --n-init 1 --seed 0 -q --out result.zarr"
 LIBRARIES = {
@@ -203,7 +204,16 @@ def test_the_whole_encoder_is_the_same_in_a_command_a_sweep_and_an_audit(people,
     assert re.search(r"income [0-9.,]+ \(typical: ", summary)
     model = load("result.zarr")
     params = {name: model.get_params()[name] for name in ("categorical", "log", "scale")}
-    swept = sweep(people, 3, sensitive_features="sex", stability=0, audit=False, **params, **QUICK)
+    swept = sweep(
+        people,
+        3,
+        sensitive_features="sex",
+        stability=0,
+        audit=False,
+        significance=False,
+        **params,
+        **QUICK,
+    )
     assert_allclose(swept.model(3).archetypes_, model.archetypes_, rtol=1e-6, atol=1e-9)
     found = audit(model, people, random_state=0)
     assert found.explained_variance == pytest.approx(model.explained_variance_ratio_)

@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 from fairaa_dask import FairAA, load
 from fairaa_dask.records import export, row_order
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 N = 600
 SHARES = ["archetype_0", "archetype_1", "leading_archetype"]
 TELLS = "The order of the rows tells 'sex'"
@@ -88,7 +89,7 @@ def test_one_file_per_sex(fairaa, monkeypatch, attribute):
     fairaa("export r --what members --out members.csv")
     assert set(pd.read_csv("members.csv")) == {"archetype", "weight", "pid"}
 
-    fairaa(f"fit f.csv m.csv -k 2 {attribute} --exclude pid --out bare")
+    fairaa(f"fit f.csv m.csv -k 2 {attribute} --exclude pid --equalize means --out bare")
     assert "Warning: The order of the rows tells" in fairaa("export bare --out bare.csv")
     assert pd.read_csv("bare.csv").columns.tolist() == ["sample", *SHARES]
 
@@ -108,8 +109,7 @@ def test_one_file_per_sex(fairaa, monkeypatch, attribute):
 )
 def test_orders_that_tell(fairaa, sex):
     saved(rows(sex).set_index("pid"))
-    load("r").save("copy")
-    said = fairaa("export copy --out s.csv")
+    said = fairaa("export r --out s.csv")
     assert TELLS in said
     assert "Warning" not in said
     assert "sample" not in pd.read_csv("s.csv")
@@ -153,6 +153,10 @@ def test_an_index_is_an_id_only_if_it_finds_the_rows(fairaa):
     frame = rows(at_random()).drop(columns="pid")
     saved(frame.sort_values("sex"))
     assert "shuffled and" in fairaa("export r --out sorted.csv")
+    load("r").save("copy")
+    said = fairaa("export copy --out copied.csv")
+    assert TELLS in said
+    assert "shuffled and" in said
     saved(pd.concat([own.reset_index(drop=True) for _, own in frame.groupby("sex")]))
     assert f"Warning: {TELLS}" in fairaa("export r --out joined.csv")
     saved(frame.sort_values("sex").set_index(pd.date_range("2000", periods=N)))

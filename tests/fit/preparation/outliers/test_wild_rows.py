@@ -14,6 +14,7 @@ from fairaa_dask.cli import main
 from fairaa_dask.errors import DataWarning, InputError
 from tests.fit.checkpoints.stops import stopped_at_read
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 FAST = {"n_init": 2, "tol": 1e-5, "random_state": 0}
 N = 2000
 
