@@ -21,6 +21,7 @@ from fairaa_dask.cli import main
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.estimators.base import result_of
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 X, z = make_moons(90, noise=0.1, random_state=0)
 NEW = make_moons(20, noise=0.1, random_state=1)[0]
 GRAM = rbf_kernel(X, gamma=0.5)

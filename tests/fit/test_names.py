@@ -17,7 +17,10 @@ from fairaa_dask import AA, FairAA, audit, load, sweep
 from fairaa_dask.cli import main
 from fairaa_dask.errors import DataWarning, InputError
 
-pytestmark = pytest.mark.filterwarnings("error::fairaa_dask.errors.DataWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::fairaa_dask.errors.DataWarning"),
+    pytest.mark.usefixtures("few_trees"),
+]
 
 rng = np.random.default_rng(0)
 Z = np.arange(120) % 2

@@ -14,7 +14,10 @@ from fairaa_dask import AA, FairAA, load
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.adapters import as_data
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*data type")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*data type"),
+    pytest.mark.usefixtures("few_trees"),
+]
 
 
 @pytest.mark.parametrize("form", ["zarr", "netcdf"])

@@ -32,7 +32,7 @@ slow = pytest.mark.slow
     ("population", "K"),
     [
         (counts, 3),
-        (clusters, 3),
+        pytest.param(clusters, 3, marks=slow),
         (spreads, 3),
         pytest.param(counts, 2, marks=slow),
         pytest.param(spreads, 7, marks=slow),

@@ -16,6 +16,7 @@ from fairaa_dask.plot import coordinates
 from fairaa_dask.plot.view import View
 from tests.plot.drawn import TRIANGLE, assert_nothing_is_cut_off, dots, note, row_names, texts
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 QUICK = {"n_init": 1, "tol": 1e-2, "random_state": 0}
 DAYS = pd.date_range("2001", periods=90, name="day")
 

@@ -24,6 +24,7 @@ from fairaa_dask.storage.codec import as_json
 from tests.internals import change_result
 from tests.report.reading import words
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 FIT = "fit people.csv -k 3 --sensitive sex --seed 0 --n-init 1 -q --overwrite --out r.zarr"
 
 

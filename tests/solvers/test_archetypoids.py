@@ -103,7 +103,7 @@ def test_passes_do_about_as_well_as_a_search_of_all_rows():
 @pytest.mark.usefixtures("in_passes")
 def test_a_fit_that_is_cut_short_warns_and_still_has_real_rows():
     X, z = oracles.mixture(2000, noise=0.5)
-    model = FairAA(3, equalize="means", archetypoids=True, max_iter=1, random_state=0)
+    model = FairAA(3, equalize="means", archetypoids=True, max_iter=1, n_init=1, random_state=0)
     with pytest.warns(ConvergenceWarning, match="does not meet the constraint"):
         model.fit(X, sensitive_features=z)
     assert not model.converged_

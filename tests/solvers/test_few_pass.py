@@ -112,7 +112,7 @@ def test_standardize_is_a_fit_of_z_scores():
 @pytest.mark.usefixtures("in_passes")
 def test_chunks_and_schedulers_do_not_move_the_result():
     def fit(chunks):
-        return FairAA(3, equalize="means", random_state=0).fit(
+        return FairAA(3, equalize="means", n_init=2, random_state=0).fit(
             da.from_array(X, chunks), sensitive_features=GROUPS
         )
 

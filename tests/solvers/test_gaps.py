@@ -27,6 +27,7 @@ from fairaa_dask.numerics.simd import pad, padded
 from fairaa_dask.passes.s_update import SUpdate
 from tests.oracles import assert_on_simplex, corners, dense_Z, gap, mixture
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 WHOLE, Z = mixture(1500, d=10)
 X = np.where(np.random.default_rng(1).random(WHOLE.shape) < 0.25, np.nan, WHOLE)
 W = np.random.default_rng(2).integers(4, size=len(X)).astype(float)

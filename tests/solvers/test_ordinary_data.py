@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("few_
 def fit(request, either_path):
     def checked(X, K, z=z, **settings):
         fair = {"equalize": "means"} if request.param is FairAA else {}
-        model = request.param(K, random_state=0, n_init=3, **fair, **settings)
+        model = request.param(K, random_state=0, n_init=2, **fair, **settings)
         model.fit(X, sensitive_features=z)
         assert model.converged_
         assert model.archetypes_.shape == (K, X.shape[1])
@@ -75,10 +75,10 @@ def test_a_group_of_a_few_rows(fit, size):
     fit(X, 3, np.where(np.arange(len(X)) < size, 2, z))
 
 
-@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e6, 0), (1, 1e6)])
-def test_units_and_origin_change_nothing(fit, scale, offset):
-    moved = fit(X * scale + offset, 3)
-    assert moved.rss_ / scale**2 == pytest.approx(fit(X, 3).rss_, rel=1e-4)
+def test_units_and_origin_change_nothing(fit):
+    expected = pytest.approx(fit(X, 3).rss_, rel=1e-4)
+    for scale, offset in [(1e-6, 0), (1e6, 0), (1, 1e6)]:
+        assert fit(X * scale + offset, 3).rss_ / scale**2 == expected
 
 
 @pytest.mark.parametrize("distance", [1e2, 1e6])

@@ -131,6 +131,7 @@ def test_a_sweep_resumes(solver, blocks_read):
     def sweep(checkpoint, k=(2, 3), seed=None):
         settings = {"solver": solver, "max_iter": 4, "n_init": 1, "random_state": seed}
         settings |= {"fairness": [0, 5], "audit": False, "stability": 0, "checkpoint": checkpoint}
+        settings |= {"significance": False} if solver == "pgd" else {}
         return fairaa_dask.sweep(da.from_array(X, (500, -1)), k, sensitive_features=Z, **settings)
 
     with stopped_at_read(5):

@@ -25,6 +25,12 @@ X, z = oracles.mixture(900, noise=0.3)
 REAL = {"archetypoids": True, "n_init": 1, "random_state": 0}
 
 
+@pytest.fixture(autouse=True)
+def _few_restarts(monkeypatch):
+    """Restarts take most of the time. The solver's own tests judge how good the search is."""
+    monkeypatch.setattr("fairaa_dask.solvers.swaps._PATIENCE", 4)
+
+
 def real_rows(model, X):
     """Check that each archetype is another row of X, to the last bit, and return those rows."""
     C = model.arch_coefficients_

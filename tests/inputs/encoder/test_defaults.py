@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fairaa_dask import AA, FairAA, KernelAA, load, plot
 from fairaa_dask.errors import DataWarning, InputError
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 N = 200
 QUICK = {"n_init": 1, "random_state": 0}
 FAIR = QUICK | {"equalize": "means"}

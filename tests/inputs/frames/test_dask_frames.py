@@ -138,7 +138,7 @@ def test_saved_and_new_mixtures_keep_their_rows(frame, rows, tmp_path, in_passes
 
 def test_sweep_and_audit_see_the_true_groups(frame, rows):
     X, beside = arguments(frame.shuffle("town"), "series")
-    quick = {"audit": False, "stability": 0, "n_init": 1, "random_state": 0}
+    quick = {"audit": False, "stability": 0, "significance": False, "n_init": 1, "random_state": 0}
     model = sweep(X, 3, **beside, equalize="means", **quick).model(3)
     assert true_gap(model, rows) < 1e-4
     assert audit(model, X, **beside).attributes[0].on_X.linear.value == pytest.approx(1)

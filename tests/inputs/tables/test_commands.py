@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fairaa_dask import FairAA, load
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 DATA = Path(os.environ.get("FAIRAA_DATA", ""))
 public = pytest.mark.skipif("FAIRAA_DATA" not in os.environ, reason="FAIRAA_DATA is not set")
 
