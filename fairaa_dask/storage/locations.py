@@ -136,16 +136,17 @@ def _options(kind: Any, given: Options = _NONE, defaults: Options = _NONE) -> di
     Nested options are merged, whereas fsspec lets an argument replace all that was configured.
     """
     configured = apply_config(kind, {})
-    retries = _retry_options(kind)
-    return dask.config.merge(retries, defaults, configured, given, {"use_listings_cache": False})
+    ours = _client_options(kind)
+    return dask.config.merge(ours, defaults, configured, given, {"use_listings_cache": False})
 
 
-def _retry_options(kind: Any) -> dict[str, Any]:
-    """Return the arguments that make a filesystem's client repeat a failed request."""
+def _client_options(kind: Any) -> dict[str, Any]:
+    """Return our arguments for a filesystem's client, by which it repeats a failed request."""
     if _is_s3(kind):
         # The standard mode has one quota for all requests, which a brief outage would use up.
         retries = {"mode": "legacy", "max_attempts": setting("storage-retries")}
-        return {"config_kwargs": {"retries": retries}}
+        # Chunks are requested together. To split each too, s3fs would first ask for its size.
+        return {"config_kwargs": {"retries": retries}, "max_concurrency": 1}
     return {"get_client": _http_client} if is_http(kind) else {}
 
 

@@ -46,14 +46,14 @@ def test_input_that_fails_for_good(s3, store, tmp_path):
         done = fairaa(*fit_words(store, tmp_path / "result.zarr"))
     assert done.exit_code == 2
     assert f"of {store}/X" in done.stderr
-    assert "Internal Server Error" in done.stderr
+    assert FAILURE in done.stderr
     assert s3.failures == 2
 
 
 def test_a_users_own_array_is_asked_no_more_often(s3, store):
     group = zarr.open_group(store, mode="r")
     s3.fails = lambda method, path: path.endswith("/X/c/2/0")
-    with dask.config.set(ONE_RETRY), pytest.raises(OSError, match="Internal Server Error"):
+    with dask.config.set(ONE_RETRY), pytest.raises(OSError, match=FAILURE):
         fit(group)
     assert s3.failures == 2
 
