@@ -24,7 +24,7 @@ from fairaa_dask.cli.cluster import connected
 from fairaa_dask.execution.graphs import reduce_blocks
 from fairaa_dask.inputs.adapters import as_data
 
-LIBRARIES = "import dask.array, xarray, zarr, sklearn.base, numba"
+LIBRARIES = "import dask.array, xarray, zarr, sklearn.base, numba, duckdb"
 CHUNK_ROWS = 2**16
 
 
@@ -38,7 +38,7 @@ def start(folder: Path, runs: int) -> Check:
     ours, theirs = map(statistics.median, zip(*times, strict=True))
     measured = f"{ours / theirs:.2f}: {figure(ours)} s against {figure(theirs)} s"
     work = "`fairaa fit` of 100 rows ÷ importing its libraries"
-    return Check(work, "at most 1.3", measured, ours <= 1.3 * theirs, timed=True)
+    return Check(work, "at most 0.9", measured, ours <= 0.9 * theirs, timed=True)
 
 
 def empty_pass(folder: Path, size: float, runs: int) -> tuple[float, int, int]:

@@ -2,20 +2,16 @@
 
 from typing import Any
 
-from fairaa_dask.errors import StoreError
 from fairaa_dask.estimators.models import estimator_for
 from fairaa_dask.evaluation.table import load_sweep
-from fairaa_dask.fit.result import FitResult
-from fairaa_dask.fit.saving import read_result
+from fairaa_dask.fit.saving import load_result
 from fairaa_dask.interpretation.associations import read_associations
 from fairaa_dask.storage.format import (
     ASSOCIATIONS,
-    CELLS,
     KIND,
     RESULT,
     SWEEP,
     open_complete,
-    read_array,
 )
 from fairaa_dask.storage.locations import Location
 
@@ -57,12 +53,3 @@ def load(path: Location) -> Any:
     if group.attrs[KIND] == SWEEP:
         return load_sweep(path)
     return estimator_for(load_result(path))
-
-
-def load_result(path: Location) -> FitResult:
-    """Read the store of one model. For a sweep's store, the error says how to name one model."""
-    group = open_complete(path, RESULT, SWEEP)
-    if group.attrs[KIND] == SWEEP:
-        example = f"{str(path).rstrip('/')}/{CELLS}/{read_array(group, 'cell').flat[-1]}"
-        raise StoreError(f"{path} is a sweep of several models. Name one, such as {example}.")
-    return read_result(group)

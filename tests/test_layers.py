@@ -178,6 +178,17 @@ def test_a_released_name_keeps_its_path(name):
     assert callable(getattr(__import__(module, fromlist=[attribute]), attribute))
 
 
+def test_a_small_plain_fit_imports_only_what_it_uses(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n" + "".join(f"{i % 7}.5,{i % 11}.5\n" for i in range(60)))
+    command = ["fit", tmp_path / "t.csv", "-k", "3", "--out", tmp_path / "r.zarr"]
+    command = [sys.executable, "-X", "importtime", "-m", "fairaa_dask", *command]
+    listing = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in listing.splitlines()}
+    assert "numba" in loaded
+    unused = "distributed dask.dataframe matplotlib sklearn scipy.io scipy.optimize scipy.stats"
+    assert not {x for x in unused.split() for name in loaded if f"{name}.".startswith(f"{x}.")}
+
+
 def test_help_does_not_import_the_scientific_stack():
     code = "import sys, fairaa_dask.cli; print(*sys.modules)"
     loaded = subprocess.run(

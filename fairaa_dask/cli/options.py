@@ -13,7 +13,7 @@ from fairaa_dask.cli.commands.name import keep_names
 from fairaa_dask.errors import InputError
 
 if TYPE_CHECKING:
-    from fairaa_dask.estimators.base import Archetypes
+    from fairaa_dask.fit.options import Spec
     from fairaa_dask.inputs.encoder.options import TableOptions
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -295,13 +295,12 @@ def is_fair(values: Mapping[str, Any]) -> bool:
     return bool(values["sensitive"] or values["sensitive_from_file"]) and not values["plain"]
 
 
-def build_estimator(values: Mapping[str, Any], **own: Any) -> "Archetypes":
-    """Make the estimator that a command's `values` describe, and check its settings.
+def build_spec(values: Mapping[str, Any], **own: Any) -> "Spec":
+    """Describe the fit that a command's `values` ask for, and check its settings.
 
     Every option that has the name of a parameter is passed on, unless `own` replaces it.
     """
-    from fairaa_dask.estimators.base import spec_of
-    from fairaa_dask.estimators.models import FairKernelAA, estimator_class
+    from fairaa_dask.fit.options.parameters import defaults, spec_for
     from fairaa_dask.inputs.formats import is_annotated_input
 
     if values["kernel"] == "precomputed":
@@ -321,18 +320,18 @@ def build_estimator(values: Mapping[str, Any], **own: Any) -> "Archetypes":
         "random_state": values["seed"],
         "verbose": not values["quiet"],
     }
-    known = FairKernelAA().get_params()
+    known = defaults(fair=True, kernel=True)
     params = {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in {**values, **renamed, **own}.items()
         if name in known and is_given(value)
     }
-    estimator = estimator_class(fair=is_fair(values), kernel=bool(values["kernel"]))()
-    if only_fair := [name for name in params if name not in estimator.get_params()]:
+    fair, kernel = is_fair(values), bool(values["kernel"])
+    usual = defaults(fair=fair, kernel=kernel)
+    if only_fair := [name for name in params if name not in usual]:
         cure = "leave out --plain" if values["plain"] else "name one with --sensitive"
         raise InputError(f"`{only_fair[0]}` needs an attribute to hide; {cure}.")
-    spec_of(estimator.set_params(**params))  # refuses bad settings before any file is read
-    return estimator
+    return spec_for("Fair" * fair + "Kernel" * kernel + "AA", usual | params)
 
 
 def _bands(

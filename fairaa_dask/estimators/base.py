@@ -1,15 +1,14 @@
 """The methods that the four estimators share, and their link to a fit's `Spec` and result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 import xarray as xr
-from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, estimator_html_repr
@@ -22,6 +21,7 @@ from fairaa_dask.fit.checkpoint_format import resumed
 from fairaa_dask.fit.descriptions import descriptions
 from fairaa_dask.fit.mixtures import explained_variance
 from fairaa_dask.fit.options import Spec
+from fairaa_dask.fit.options.parameters import Parameters, spec_for
 from fairaa_dask.fit.options.parsing import read_options
 from fairaa_dask.fit.reference.poor_fit import checked_rows
 from fairaa_dask.fit.result import FitResult
@@ -29,9 +29,7 @@ from fairaa_dask.fit.saving import for_pickling, save_result
 from fairaa_dask.fit.segments import segments_of
 from fairaa_dask.fit.transform import features_among, mixtures_of, new_data, weights_in
 from fairaa_dask.inputs.adapters import training_data
-from fairaa_dask.inputs.encoder.options import na_markers
 from fairaa_dask.inputs.grids import Grid
-from fairaa_dask.inputs.values import as_list
 from fairaa_dask.notebooks import html_of
 from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.records.audit import Audit
@@ -40,40 +38,8 @@ from fairaa_dask.records.significance import Significance
 from fairaa_dask.storage.locations import Location
 
 
-@dataclass(eq=False, repr=False)
-class Archetypes(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class Archetypes(Parameters, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """The shared parameters and methods of `AA`, `FairAA`, `KernelAA` and `FairKernelAA`."""
-
-    n_archetypes: int = 3
-    _: KW_ONLY
-    archetypoids: bool = False
-    accommodate: float | None = None
-    enclose: bool = False
-    archetypes: Any = None
-    standardize: bool = False
-    scale: str | None = None
-    categorical: str | Sequence[str] | None = None
-    ordinal: Mapping[str, Sequence[Any]] | None = None
-    na: Any = None
-    as_is: str | Sequence[str] | None = None
-    log: str | Sequence[str | int] | None = None
-    unseen: str = "error"
-    missing: str | None = None
-    trim: float | str = 0.0
-    sensitive_kind: str | Mapping[str, str] = "auto"
-    id: str | Sequence[str] | None = None
-    use_rep: str | None = None
-    n_components: int | None = None
-    keep_errors: bool = False
-    init: str | ArrayLike = "auto"
-    n_init: int | str = "auto"
-    max_iter: int | None = None
-    tol: float = 1e-5
-    solver: str = "auto"
-    random_state: Any = None
-    verbose: bool = False
-    checkpoint: Location | None = None
-    work_dir: Location | None = None
 
     def fit(
         self,
@@ -598,14 +564,7 @@ def spec_of(estimator: Archetypes) -> Spec:
     ours = next(c for c in type(estimator).__mro__ if c.__module__.startswith("fairaa_dask."))
     assert issubclass(ours, Archetypes)
     params = {name: getattr(estimator, name) for name in ours._get_param_names()}
-    if isinstance(params["na"], Mapping):
-        params["na"] = na_markers(params["na"])
-    lists = {
-        name: as_list(params[name])
-        for name in ("categorical", "log", "na", "id", "as_is")
-        if params[name] is not None
-    }
-    return Spec.of(ours.__name__, params | lists)
+    return spec_for(ours.__name__, params)
 
 
 def result_of(estimator: Archetypes) -> FitResult:

@@ -7,7 +7,7 @@ copies the descriptions, so that `help` shows all of them for every class.
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -15,6 +15,8 @@ import pandas as pd
 from sklearn.utils import Tags
 
 from fairaa_dask.estimators.base import Archetypes, result_of, set_result
+from fairaa_dask.fit.options import Spec
+from fairaa_dask.fit.options.parameters import FairParameters, KernelParameters
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.known_archetypes import KnownArchetypes
 from fairaa_dask.numerics.kernels import PRECOMPUTED
@@ -49,26 +51,9 @@ def _entries(section: str, docs: list[str]) -> dict[str, str]:
     return {name: entry for entry, name in re.findall(r"((\w+) : .+\n(?: .+\n)*)", text)}
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class _Fair(Archetypes):
-    """The parameters that the fair estimators add."""
-
-    equalize: str = "auto"
-    bands: Mapping[str, Sequence[float]] | None = None
-    fairness: float | None = None
-    lam: float | None = None
-    max_leak: float | None = None
-    blind: bool = False
-    trim: float | str = "auto"
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class _Kernelised(Archetypes):
-    """The parameters that the kernel estimators add."""
-
-    kernel: str | Callable[..., Any] = "rbf"
-    kernel_params: Mapping[str, Any] | None = None
-    n_landmarks: int | None = None
+@dataclass(eq=False, repr=False)
+class _Kernelised(KernelParameters, Archetypes):
+    """What the kernel estimators share."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -279,7 +264,7 @@ class AA(Archetypes):
 
 @_with_entries_of(AA)
 @dataclass(eq=False, repr=False)
-class FairAA(_Fair):
+class FairAA(FairParameters, Archetypes):
     """Archetypal analysis whose mixtures do not tell a row's group.
 
     It writes each row of X, of shape (n, d), as a mixture S of K archetypes CX, by minimising
@@ -382,7 +367,7 @@ class KernelAA(_Kernelised):
 
 @_with_entries_of(FairAA, KernelAA)
 @dataclass(eq=False, repr=False)
-class FairKernelAA(_Fair, _Kernelised):
+class FairKernelAA(FairParameters, _Kernelised):
     """Archetypal analysis in a kernel's feature space, whose mixtures do not tell a row's group.
 
     It writes each row of X, of shape (n, d), as a mixture S of K archetypes, which are mixtures C
@@ -407,10 +392,15 @@ def estimator_class(*, fair: bool, kernel: bool) -> type[Archetypes]:
     return ((AA, KernelAA), (FairAA, FairKernelAA))[fair][kernel]
 
 
+def estimator_with(spec: Spec) -> Archetypes:
+    """Return the estimator, not yet fitted, that asks for this fit."""
+    classes = {each.__name__: each for each in (AA, FairAA, KernelAA, FairKernelAA)}
+    kind, params = classes[spec.estimator], spec.given
+    estimator: Archetypes = kind(**{k: params[k] for k in kind._get_param_names() if k in params})
+    return estimator
+
+
 def estimator_for(result: FitResult) -> Archetypes:
     """Return the fitted estimator for a result that was loaded."""
-    classes = {each.__name__: each for each in (AA, FairAA, KernelAA, FairKernelAA)}
-    kind, params = classes[result.spec.estimator], result.spec.given
-    estimator: Archetypes = kind(**{k: params[k] for k in kind._get_param_names() if k in params})
-    set_result(estimator, result)
+    set_result(estimator := estimator_with(result.spec), result)
     return estimator

@@ -10,7 +10,7 @@ import numpy as np
 import zarr
 
 from fairaa_dask import __version__
-from fairaa_dask.errors import DataWarning, InputError
+from fairaa_dask.errors import DataWarning, InputError, StoreError
 from fairaa_dask.execution.writing import Figure, values_at, write_rows
 from fairaa_dask.fit.mixtures import SUMS, Mixtures, source_of
 from fairaa_dask.fit.reference import Reference
@@ -51,7 +51,15 @@ from fairaa_dask.storage.codec import (
     store_name,
     write_record,
 )
-from fairaa_dask.storage.format import MIXTURES, RESULT, open_complete
+from fairaa_dask.storage.format import (
+    CELLS,
+    KIND,
+    MIXTURES,
+    RESULT,
+    SWEEP,
+    open_complete,
+    read_array,
+)
 from fairaa_dask.storage.locations import Location
 from fairaa_dask.storage.publishing import publishing
 
@@ -174,6 +182,15 @@ def _record_of(result: FitResult) -> Record:
         result.intervals.add_to(record)
     _add_archetypes(record, result)
     return record
+
+
+def load_result(path: Location) -> FitResult:
+    """Read the store of one model. For a sweep's store, the error says how to name one model."""
+    group = open_complete(path, RESULT, SWEEP)
+    if group.attrs[KIND] == SWEEP:
+        example = f"{str(path).rstrip('/')}/{CELLS}/{read_array(group, 'cell').flat[-1]}"
+        raise StoreError(f"{path} is a sweep of several models. Name one, such as {example}.")
+    return read_result(group)
 
 
 def read_result(group: zarr.Group) -> FitResult:

@@ -7,7 +7,6 @@ Every stored figure by group is a rounded mean of several rows, and small groups
 from dataclasses import replace
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from fairaa_dask.fit.descriptions.members import described_by_members, leading_members
 from fairaa_dask.fit.divisions import Division, divisions, most_telling, undivided
@@ -19,6 +18,7 @@ from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.numerics.model import Fairness, Model
 from fairaa_dask.numerics.moments import Moments
 from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.wide.subspace import leading_svd
 from fairaa_dask.passes.s_update import SUpdate, SUpdateScan
 from fairaa_dask.progress import Progress
 from fairaa_dask.records.summary import (
@@ -153,7 +153,7 @@ def _plane(result: FitResult, rows: Rows) -> tuple[Plane, np.ndarray]:
         return Plane(archetypes, None), points
     X = inputs.embed(rows.X)
     some = _thinned(len(X), max(256, _PLANE_VALUES // X.shape[1]))
-    axes = randomized_svd(X[some] * np.sqrt(rows.w[some, None]), 2, n_iter=4, random_state=0)[2]
+    axes = leading_svd(X[some] * np.sqrt(rows.w[some, None]), 2, steps=4)[1]
     axes = np.pad(axes, ((0, 2 - len(axes)), (0, 0)))
     points, total = X @ axes.T, rows.w @ np.einsum("ij,ij->i", X, X)
     variance = rows.w @ points**2 / (total or 1.0)

@@ -7,7 +7,6 @@ from itertools import combinations
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.exceptions import ConvergenceWarning
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit.options import CoreOptions, Spec
@@ -253,6 +252,8 @@ def warn_of_doubtful_fit(problem: Problem, solution: Solution, rss: float) -> No
     gap = problem.fairness.design.as_gap(solution.sums.ZS) if np.isinf(problem.lam) else 0.0
     unmet = f" It does not meet the constraint ZS = 0: the gap is {gap:.2g}."
     if not solution.converged or gap > _CONSTRAINT_MET:
+        from sklearn.exceptions import ConvergenceWarning  # scikit-learn is slow to import
+
         warnings.warn(
             f"The fit of {problem.K} archetypes did not converge in {len(solution.losses)} "
             f"iterations.{unmet * (gap > _CONSTRAINT_MET)} Raise `max_iter`, or `tol`.",

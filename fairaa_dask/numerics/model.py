@@ -11,7 +11,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.exceptions import ConvergenceWarning
 
 from fairaa_dask.numerics.design import Design, reciprocal
 from fairaa_dask.numerics.feature_maps import FeatureMap, LinearMap
@@ -213,6 +212,7 @@ def _logistic(
     X: np.ndarray, codes: np.ndarray, w: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients, (count, d), and intercepts that predict `codes` from X, (rows, d)."""
+    from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression  # slow to import, and seldom needed
 
     coefficients, intercept = np.zeros((count, X.shape[1])), np.full(count, _RULED_OUT)

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.stats import chi2, hypergeom
+import scipy
 
 from fairaa_dask.inputs.encoder import ROW_NUMBERS
 from fairaa_dask.inputs.labels import may_number_rows
@@ -130,7 +130,7 @@ def _runs(codes: np.ndarray, counts: np.ndarray, lag: int) -> np.ndarray:
     """
     n, codes = len(codes), np.concatenate([codes[start::lag] for start in range(lag)])
     runs = np.bincount(codes[np.diff(codes, prepend=-1) != 0])
-    at_random = hypergeom(n, n - counts + 1, counts)
+    at_random = scipy.stats.hypergeom(n, n - counts + 1, counts)
     p_values = 2 * np.minimum(at_random.cdf(runs), at_random.sf(runs - 1))
     return np.array([p_values, np.abs(1 - runs * n / (counts * (n - counts + 1)))])
 
@@ -146,5 +146,5 @@ def _drift(codes: np.ndarray, counts: np.ndarray, windows: int) -> np.ndarray:
     expected, others = np.outer(found.sum(axis=1), counts / n), 1 - counts / n
     statistics = ((found - expected) ** 2 / expected).sum(axis=0) / others
     enough = np.minimum(counts, n - counts) >= _ROWS_PER_WINDOW * windows
-    p_values = np.where(enough, chi2.sf(statistics, windows - 1), 1.0)
+    p_values = np.where(enough, scipy.stats.chi2.sf(statistics, windows - 1), 1.0)
     return np.array([p_values, (statistics - windows + 1) / (counts * others)])

@@ -8,7 +8,7 @@ the effort allowed is spent. The best few basins then compete on the whole sampl
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 from scipy.spatial.distance import cdist
 
 from fairaa_dask.numerics.c_update import update_C
@@ -371,7 +371,7 @@ def spacing(A: np.ndarray) -> np.ndarray:
 
 def matching_order(like: np.ndarray, A: np.ndarray) -> np.ndarray:
     """The order, (K,), in which the archetypes A lie nearest to those of `like`, both (K, d)."""
-    return np.asarray(linear_sum_assignment(cdist(like, A, "sqeuclidean"))[1])
+    return np.asarray(scipy.optimize.linear_sum_assignment(cdist(like, A, "sqeuclidean"))[1])
 
 
 def _alike(A: np.ndarray, B: np.ndarray) -> bool:

@@ -6,7 +6,7 @@ It swaps one row at a time, and judges every swap by an exact S update of the sa
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 from scipy.spatial.distance import cdist
 
 from fairaa_dask.numerics.c_update import lowest_rows
@@ -146,7 +146,9 @@ class SwapSearch:
     def _in_order_of(self, found: RowSet, other: RowSet) -> RowSet:
         """`found`, numbered as the nearest rows of `other`, since a correction goes by number."""
         X = self._sample.X
-        order = linear_sum_assignment(cdist(X[other.positions], X[found.positions]))[1]
+        order = scipy.optimize.linear_sum_assignment(cdist(X[other.positions], X[found.positions]))[
+            1
+        ]
         if (np.diff(order) > 0).all():
             return found
         return self._judged(found.positions[order], found.U[:, order], X[found.positions[order]])

@@ -74,8 +74,8 @@ def audit(
         from fairaa_dask.estimators.models import estimator_for
         from fairaa_dask.evaluation.audit import audit_rows, check_outcome, selection_for
         from fairaa_dask.execution.preflight import check_cluster
+        from fairaa_dask.fit.saving import load_result
         from fairaa_dask.inputs.encoder import FILE
-        from fairaa_dask.loading import load_result
         from fairaa_dask.report.writing import check_report
 
     selection = selection_for(outcome, values["top"], values["positive"])

@@ -65,6 +65,7 @@ def describe(
     """
     with quick_imports():
         from fairaa_dask.cli.outputs import check_places
+        from fairaa_dask.fit.saving import load_result
         from fairaa_dask.inputs.tables.files import has_table_name
         from fairaa_dask.interpretation.associations import (
             CAVEAT,
@@ -72,7 +73,6 @@ def describe(
             save_associations,
         )
         from fairaa_dask.interpretation.describe import describe_rows
-        from fairaa_dask.loading import load_result
         from fairaa_dask.records.table_files import check_file, frame_table, write_tables
         from fairaa_dask.records.table_files.about import About
         from fairaa_dask.storage import codec

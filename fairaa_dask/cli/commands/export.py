@@ -85,7 +85,7 @@ def export(result: str, out: str, what: str | None, overwrite: bool, **values: A
     """
     with quick_imports():
         from fairaa_dask.cli.outputs import check_places
-        from fairaa_dask.loading import load_result
+        from fairaa_dask.fit.saving import load_result
         from fairaa_dask.records.export import export as write
 
     names, work_dir = values["archetype_names"], values["work_dir"]

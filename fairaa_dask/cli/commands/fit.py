@@ -10,7 +10,7 @@ from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.inputs import opened
 from fairaa_dask.cli.options import (
     archetype_names_option,
-    build_estimator,
+    build_spec,
     data_options,
     is_fair,
     model_options,
@@ -77,14 +77,10 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
     with quick_imports():
         from fairaa_dask.cli import summary
         from fairaa_dask.cli.outputs import claim_output, is_written, note_earlier_run
-        from fairaa_dask.estimators.base import spec_of
-        from fairaa_dask.evaluation.significance import check_significance, with_significance
         from fairaa_dask.execution.preflight import check_cluster
         from fairaa_dask.fit import fit_together
         from fairaa_dask.fit.result import Invocation
-        from fairaa_dask.fit.saving import save_result
-        from fairaa_dask.interpretation.bootstrap import check_bootstrap, with_intervals
-        from fairaa_dask.loading import load_result
+        from fairaa_dask.fit.saving import load_result, save_result
         from fairaa_dask.records.identity import data_name
         from fairaa_dask.records.names import checked_names
         from fairaa_dask.storage.format import RESULT
@@ -96,12 +92,16 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
         values = _with_known_archetypes(values)
     elif values["n_archetypes"] is None:
         raise click.UsageError("Missing option '-k' / '--n-archetypes'.")
-    spec = spec_of(build_estimator(values))
+    spec = build_spec(values)
     labels, resamples = values["archetype_names"], values["bootstrap"]
     checked_names(labels, values["n_archetypes"])
-    if resamples is not None:
+    if resamples is not None:  # these two import scikit-learn, which a plain fit can do without
+        from fairaa_dask.interpretation.bootstrap import check_bootstrap, with_intervals
+
         check_bootstrap(spec, resamples)
     if values["significance"]:
+        from fairaa_dask.evaluation.significance import check_significance, with_significance
+
         check_significance(spec)
     replacing = claim_output(out, RESULT, values, overwrite=overwrite)
     contents = {"keep_sensitive": keep_sensitive, "audit": not values["no_audit"]}

@@ -24,7 +24,7 @@ def name(result: str, names: tuple[str, ...], clear: bool) -> None:
         raise click.UsageError("Give names or --clear, and not both.")
     with quick_imports():
         from fairaa_dask.cli.archetypes import archetype_lines
-        from fairaa_dask.loading import load_result
+        from fairaa_dask.fit.saving import load_result
         from fairaa_dask.records.names import store_names
 
     model = load_result(result)

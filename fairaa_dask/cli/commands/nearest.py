@@ -46,8 +46,8 @@ def nearest(
     """
     with quick_imports():
         from fairaa_dask.cli.outputs import check_places
+        from fairaa_dask.fit.saving import load_result
         from fairaa_dask.interpretation.nearest import for_distances, nearest_rows, nearest_times
-        from fairaa_dask.loading import load_result
         from fairaa_dask.records.names import NAME
         from fairaa_dask.records.table_files import check_file, frame_table, write_tables
         from fairaa_dask.records.table_files.about import About

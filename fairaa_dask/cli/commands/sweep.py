@@ -1,6 +1,5 @@
 """`fairaa sweep` fits a model for each K and strength, and saves them in one store."""
 
-from functools import partial
 from typing import Any
 
 import click
@@ -9,7 +8,7 @@ from fairaa_dask.cli.cluster import cluster_options, connected
 from fairaa_dask.cli.help import Sectioned
 from fairaa_dask.cli.importing import quick_imports
 from fairaa_dask.cli.inputs import opened
-from fairaa_dask.cli.options import build_estimator, data_options, is_fair, model_options
+from fairaa_dask.cli.options import build_spec, data_options, is_fair, model_options
 from fairaa_dask.cli.stopping import command_line, resumable
 from fairaa_dask.limits import MAX_ARCHETYPES
 
@@ -100,13 +99,18 @@ def sweep(out: str, overwrite: bool, stability: int, as_json: bool, **values: An
     with quick_imports():
         from fairaa_dask.cli.outputs import claim_output, is_written, note_earlier_run
         from fairaa_dask.cli.sweep_summary import show_sweep
+        from fairaa_dask.estimators.base import Archetypes
+        from fairaa_dask.estimators.models import estimator_with
         from fairaa_dask.evaluation.sweep import check_resamples, contents_of, plan, swept
         from fairaa_dask.evaluation.table import load_sweep, results_of, stated_strengths
         from fairaa_dask.storage.format import SWEEP
 
     strengths = stated_strengths(values["fairness"], values["lam"], values["max_leak"])
     check_resamples(stability)
-    build = partial(build_estimator, values)
+
+    def build(**own: Any) -> Archetypes:
+        return estimator_with(build_spec(values, **own))
+
     grid = plan(build, values["n_archetypes"], strengths, fair=is_fair(values))
     replacing = claim_output(out, SWEEP, values, overwrite=overwrite)
     contents = contents_of(not values["no_audit"], stability, values["significance"])

@@ -46,8 +46,7 @@ def transform(result: str, out: str, overwrite: bool, as_json: bool, **values: A
         from fairaa_dask.cli.summary import segments_json
         from fairaa_dask.execution.preflight import check_cluster
         from fairaa_dask.fit.descriptions.segments import size_text
-        from fairaa_dask.fit.saving import save_mixtures
-        from fairaa_dask.loading import load_result
+        from fairaa_dask.fit.saving import load_result, save_mixtures
         from fairaa_dask.records.table_files import check_file
         from fairaa_dask.storage import codec as records
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.fit.preparation import Prepared
@@ -89,7 +89,7 @@ def _gather_scan(model: Model, prepared: Prepared) -> GatherScan:
     room = min(room, _BLIND_ROWS) if model.fairness.predictor else room
     most = rows.max()
     if rows.sum() > room:
-        most = brentq(lambda cap: np.minimum(rows, cap).sum() - room, 0, most)
+        most = scipy.optimize.brentq(lambda cap: np.minimum(rows, cap).sum() - room, 0, most)
     probabilities = np.minimum(1.0, most / np.maximum(rows, 1))
     return GatherScan(
         model,

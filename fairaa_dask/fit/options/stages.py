@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.data import Data
@@ -173,7 +172,7 @@ class RunOptions:
             return int(self.random_state)
         if isinstance(self.random_state, np.random.Generator):
             return int(self.random_state.integers(2**31))
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
+        return int((self.random_state or np.random).randint(2**31 - 1))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from typing import Any
 import fsspec
 import numpy as np
 import pandas as pd
-import scipy.io
+import scipy
 import scipy.sparse
 
 from fairaa_dask.errors import DataWarning, InputError, StoreError

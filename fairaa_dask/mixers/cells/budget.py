@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import log_ndtr
 
 _MEAN, _DEVIATION = np.sqrt(2 / np.pi) / 4, np.sqrt(1 - 2 / np.pi) / 4
@@ -60,7 +60,11 @@ class LeakBudget:
         if self.expected_leak(1.0) >= self.allowed:
             return 1.0
         most = 2 * self.allowed / (_MEAN * self._noise[0].max())
-        return float(brentq(lambda x: self.expected_leak(x) - self.allowed, 1.0, most, rtol=1e-6))
+        return float(
+            scipy.optimize.brentq(
+                lambda x: self.expected_leak(x) - self.allowed, 1.0, most, rtol=1e-6
+            )
+        )
 
     @cached_property
     def group_fineness(self) -> np.ndarray:

@@ -12,8 +12,8 @@ by one. But the dual has only r + 1 unknowns, v. With z_i = (y_i, 1), c_i = max(
 """
 
 import numpy as np
+import scipy
 from scipy.linalg.lapack import dposv
-from scipy.optimize import brentq
 
 from fairaa_dask.numerics.c_update import own_slopes
 
@@ -106,5 +106,7 @@ def _step_length(
     if slope(1.0) >= 0:
         return 1.0
     return (
-        float(brentq(slope, 0.0, 1.0, xtol=1e-14, rtol=1e-4, disp=False)) if slope(0) > 0 else 0.0
+        float(scipy.optimize.brentq(slope, 0.0, 1.0, xtol=1e-14, rtol=1e-4, disp=False))
+        if slope(0) > 0
+        else 0.0
     )

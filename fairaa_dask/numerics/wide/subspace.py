@@ -11,6 +11,8 @@ from fairaa_dask.numerics.design import reciprocal
 from fairaa_dask.numerics.wide.sparse import CentredSparse
 
 Block = np.ndarray | CentredSparse
+_SPARE_AXES = 10
+"""The axes beyond those wanted that a power iteration carries, so that it converges sooner."""
 _POWER_STEPS = 2
 """Enough to find the strong axes. A descent adds whatever else it needs."""
 _INDEPENDENT = 1e-6
@@ -84,6 +86,23 @@ def principal_axes(X: Block, w: np.ndarray, count: int) -> np.ndarray:
     for _ in range(_POWER_STEPS):
         scores = _orthonormal(_times(X, _orthonormal(scores @ X).T).T * np.sqrt(w)) * np.sqrt(w)
     return _orthonormal(scores @ X)
+
+
+def leading_svd(X: np.ndarray, count: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """The leading singular values, (count,), and axes, (count, d), of X, (n, d), by power `steps`.
+
+    They are those of scikit-learn's `randomized_svd`, whose import would outlast a small fit.
+    """
+    tall = X.T if len(X) < X.shape[1] else X
+    basis = np.random.RandomState(0).normal(size=(tall.shape[1], count + _SPARE_AXES)).T
+    for _ in range(steps):
+        basis = _orthonormal(basis @ tall.T @ tall)
+    scores = _orthonormal(basis @ tall.T)
+    turn, values, short = np.linalg.svd(scores @ tall, full_matrices=False)
+    long, short = turn.T[:count] @ scores, short[:count]
+    left, axes = (long, short) if tall is X else (short, long)
+    signs = np.sign(np.take_along_axis(left, np.abs(left).argmax(axis=1)[:, None], axis=1))
+    return values[:count], signs * axes
 
 
 def _times(X: Block, W: np.ndarray) -> np.ndarray:

@@ -8,11 +8,11 @@ from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.utils.extmath import randomized_svd
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.numerics.design import FIRST_ROW, LEVELS, reciprocal
 from fairaa_dask.numerics.model import Sums
+from fairaa_dask.numerics.wide.subspace import leading_svd
 from fairaa_dask.solvers import standing
 from fairaa_dask.solvers.enclosing.limits import Limits
 from fairaa_dask.solvers.problem import Problem
@@ -67,7 +67,7 @@ class Cloud:
             _remove_group_differences(D, sample, A, problem.lam)
         D *= np.sqrt(w)[:, None]
         if sums is None:
-            _, deviations, plane = randomized_svd(D, r + 1, n_iter=_POWER_STEPS, random_state=0)
+            deviations, plane = leading_svd(D, r + 1, _POWER_STEPS)
             plane, through, beyond = plane[:r], origin, np.append(deviations[r:], np.nan)[0] ** 2
         else:
             through, beyond = sums.Q.sum(axis=0) / sums.P.sum(), np.nan

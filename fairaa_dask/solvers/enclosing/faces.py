@@ -11,7 +11,7 @@ For even mixtures, α = 1, that is the normal distribution function of t, up to 
 from functools import cache
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy
 from scipy.special import digamma, gammaln
 
 LOG_ALPHA_RANGE = np.log(0.05), np.log(10.0)
@@ -54,10 +54,10 @@ def tabulated(log_alpha: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 @cache
-def _table() -> CubicSpline:
+def _table() -> "scipy.interpolate.CubicSpline":
     """The function from log α to log h and its derivative in t on the grid: (2, grid points)."""
     log_alpha, t = np.linspace(*LOG_ALPHA_RANGE, 12), np.sinh(_GRID)
     value, slope, _ = log_density(np.exp(log_alpha)[:, None], np.maximum(t, _TAIL_START))
     beyond = 1 + slope * np.maximum(_TAIL_START - t, 0) / _TAIL_POWER
     rows = value - _TAIL_POWER * np.log(beyond), slope / beyond
-    return CubicSpline(log_alpha, np.stack(rows, axis=1))
+    return scipy.interpolate.CubicSpline(log_alpha, np.stack(rows, axis=1))

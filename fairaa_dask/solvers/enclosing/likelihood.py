@@ -11,8 +11,8 @@ where α₀ = Σ α_k and τ² = Σ σ_k². The volume shrinks the simplex, and 
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from scipy.linalg import helmert, orthogonal_procrustes
-from scipy.optimize import minimize
 
 from fairaa_dask.solvers.enclosing.cloud import Cloud
 from fairaa_dask.solvers.enclosing.faces import LOG_ALPHA_RANGE, log_density, tabulated
@@ -95,7 +95,9 @@ def _descend(
     bounds += [_LEVEL_RANGE if fits_level else (start.log_level, start.log_level)]
     options = {"ftol": _ROUGH if blur else _FINE, "maxiter": _STEPS, "maxcor": 20}
     first = np.r_[np.zeros(K * K), start.log_alpha, start.log_level]
-    found = minimize(loss, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    found = scipy.optimize.minimize(
+        loss, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
     T, log_alpha, log_level = loss.parts(found.x)
     likelihood = np.linalg.slogdet(start.faces)[1] - found.fun
     return Simplex(np.linalg.solve(T.T, start.vertices), log_alpha, log_level, likelihood)

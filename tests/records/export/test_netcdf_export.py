@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fairaa_dask import AA, FairAA
 from fairaa_dask.cli import main
-from fairaa_dask.loading import load_result
+from fairaa_dask.fit.saving import load_result
 
 pytestmark = pytest.mark.filterwarnings("error:endian")
 
