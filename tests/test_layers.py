@@ -1,6 +1,7 @@
 """The package's structure: imports point down the layers, in no circle, and to public names."""
 
 import ast
+import functools
 import graphlib
 import re
 import subprocess
@@ -57,6 +58,7 @@ def imports(node, function=""):
             )
 
 
+@functools.cache
 def own_imports(module):
     """The package's modules that `module` imports, less the report in an HTML display."""
     return {

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fairaa_dask import FairAA, load
 
-pytestmark = pytest.mark.usefixtures("few_trees")
 DATA = Path(os.environ.get("FAIRAA_DATA", ""))
 public = pytest.mark.skipif("FAIRAA_DATA" not in os.environ, reason="FAIRAA_DATA is not set")
 
@@ -69,6 +68,7 @@ FIT = "fit -k 4 --equalize means --standardize --out r.zarr --json"
 
 
 @public
+@pytest.mark.slow
 def test_ansur1(fairaa):
     files = sorted((DATA / "ansur1").glob("*.csv"))
     options = "--sensitive-from-file --id subject_number --na=-999 --missing drop"
@@ -78,6 +78,7 @@ def test_ansur1(fairaa):
 
 
 @public
+@pytest.mark.slow
 def test_ansur2(fairaa):
     files, codes = sorted((DATA / "ansur2").glob("*.csv")), ["subjectnumericrace", "dodrace"]
     options = f"--sensitive gender --id subjectid --exclude {','.join(codes)} --encoding latin-1"
