@@ -28,6 +28,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import dask
 import zarr
 from distributed import Client, LocalCluster, Worker
 
@@ -45,6 +46,14 @@ from fairaa_dask.passes import attributes, reader
 ROWS, SMALL_ROWS = 40_000_000, 150_000
 TERABYTE, WORKERS, TARGET_SECONDS = 1e12, 100, 90
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+# Each worker samples its own process many times a second, and 100 of them would do little else.
+UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "1h",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.memory.monitor-interval": "1h",
+}
 IMPORTS = "import fairaa_dask.cli, fairaa_dask.evaluation.auditor, fairaa_dask.loading, distributed"
 
 
@@ -146,7 +155,8 @@ def serve(address: str, count: int) -> None:
         await asyncio.gather(*(worker() for _ in range(count)))
 
     logging.disable(logging.CRITICAL)
-    asyncio.run(workers())
+    with dask.config.set(UNWATCHED):
+        asyncio.run(workers())
 
 
 @contextlib.contextmanager
@@ -196,6 +206,7 @@ def simulated(reads: list[Recorded], rows: int, workers: int, work: Path) -> lis
             began, join = time.perf_counter(), partial(join_examples, read.combine)
             reduce_blocks(data, partial(asleep, read), join, lambda share: None, **read.options)
             seconds.append(time.perf_counter() - began)
+            progress(f"{read.name}: {seconds[-1]:.1f} s")
     return seconds
 
 

@@ -7,6 +7,7 @@ of Distributed stands at the end of this file.
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -17,6 +18,7 @@ import dask.threaded
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
+from dask.tokenize import normalize_token
 from dask.typing import Key
 
 from fairaa_dask import __version__
@@ -89,7 +91,8 @@ def run_on_cluster(
     from distributed import as_completed
 
     with talking(client):
-        final, *watched = client.get(graph, [result, *steps], sync=False, retries=_RETRIES)
+        keys = [result, *steps]
+        final, *watched = client.get(_FreshGraph(graph), keys, sync=False, retries=_RETRIES)
     # A step that is no longer held leaves its worker's memory once it has been combined.
     held = {future.key: future for future in watched}
     pending = as_completed(watched, loop=client.loop)
@@ -110,6 +113,13 @@ def run_on_cluster(
             raise
     advance(1.0)
     return value
+
+
+class _FreshGraph(dict[Key, Any]):
+    """A graph that is like no other. Dask would hash every task to name it, which takes seconds."""
+
+
+normalize_token.register(_FreshGraph, lambda graph: uuid.uuid4().hex)
 
 
 def patience() -> float:

@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from dask.task_spec import Task
 from distributed import get_task_stream
+from tlz import count
 
 from fairaa_dask import FairAA
 from fairaa_dask.execution import graphs
+from fairaa_dask.inputs.adapters import as_data
 from tests.execution.fits import (
     CHUNK,
     COLUMNS,
@@ -129,3 +132,10 @@ def test_workers_copy_a_store_that_is_chunked_by_column(client, tmp_path):
             expected = np.asarray(fit(store, max_iter=1).coefficients_)
     np.testing.assert_array_equal(coefficients(tmp_path / "result.zarr"), expected)
     assert not any((tmp_path / "work").iterdir())
+
+
+@pytest.mark.slow
+def test_a_graph_is_sent_without_being_hashed(client, reference, monkeypatch):
+    monkeypatch.setattr(Task, "__dask_tokenize__", lambda task: pytest.fail("a task was hashed"))
+    data = as_data(zarr.open_array(reference.store / "X", mode="r"))
+    assert graphs.reduce_blocks(data, count, sum, lambda share: None) == len(data.edges) - 1
