@@ -27,17 +27,12 @@ from fairaa_dask.numerics.compiled import (
 from fairaa_dask.numerics.design import add_group_sums
 from fairaa_dask.numerics.s_update import RowProblem, add_hessian, shift_rows, solve_rows
 from fairaa_dask.numerics.s_update.maps import verify_rows
-from fairaa_dask.numerics.simd import WIDTH, below, fma, keep, load, mul, splat, store, total
+from fairaa_dask.numerics.simd import WIDTH, below, fma, keep, load, splat, store, total
 
-_TILE = 32
-"""Rows that are solved together. Their maps stay in the first-level cache."""
-_ROUNDS = 6
+_ROUNDS = 4
 """The rounds of pivoting after which a row is left to the slower active-set method."""
 _LEAST_KNOWN = 1e-4
 """A gap that leaves under this share of the curvature along its column makes a map too inexact."""
-
-_at = np.uint64
-"""Makes an index that Numba need not test for a sign."""
 
 
 class Gaps(NamedTuple):
@@ -93,12 +88,8 @@ def solve_rows_with_gaps(
     solve_rows(*problem, layout, shifts, B[fast], z[fast], w_complete[fast], warm, found, ES, H)
     S[fast] = found
     maps = tables if isinstance(tables, np.ndarray) else np.empty((0, 0, 0))
-    B, z, w, found = (each.take(gaps.rows, axis=0) for each in (B, z, w, S))
-    _solve_incomplete(
-        gaps.ends, gaps.columns, AT, G, maps, slack, layout, shifts, B, z, w, found, H
-    )
-    add_group_sums(layout, z, w, found, ES)
-    S[gaps.rows] = found
+    _solve_incomplete(*gaps, AT, G, maps, slack, layout, shifts, B, z, w, S, H)
+    add_group_sums(layout, z, w - w_complete, S, ES)
 
 
 @kernel(allocates=False)
@@ -112,122 +103,55 @@ def _product(AT: Matrix, j: int, values: Matrix, i: int, support: int) -> float:
 
 
 @kernel(allocates=False)
-def _leave_out(
-    AT: Matrix,
-    at: Integers,
-    columns: Integers,
-    supports: np.ndarray,
-    own: np.ndarray,
-    changes: np.ndarray,
-) -> None:
-    """Take one of `columns` out of the map of each row in `at`, by Sherman and Morrison's formula.
+def _leave_out(AT: Matrix, j: int, support: int, own: np.ndarray) -> bool:
+    """Take column j out of a support's map, by Sherman and Morrison's formula, if that is exact.
 
-    `own`, (rows, K + 1, width), holds the maps, with y in place of the constant term. A row whose
-    map would be inexact loses its support. `changes`, (rows, width + 2), is room for the change of
-    y along the column, the factor by which the gap amplifies that, and the gap's present estimate.
+    `own`, (K + 2, width), holds the map, and then room for the change of y along that column.
     """
-    K, width = own.shape[1] - 1, own.shape[2]
-    for lane in range(0, width, WIDTH):
-        for position in range(len(at)):
-            i, j, change = _at(at[position]), _at(columns[position]), splat(0.0)
-            for k in range(K):
-                change = fma(splat(AT[j, k]), load(own, (i, k, lane)), change)
-            store(changes, (i, lane), change)
-    for position in range(len(at)):
-        i, j, lost, estimate = _at(at[position]), _at(columns[position]), splat(0.0), splat(0.0)
-        for lane in range(0, width, WIDTH):
-            a = keep(load(AT, (j, lane)), supports[i] >> lane)
-            lost = fma(a, load(changes, (i, lane)), lost)
-            estimate = fma(a, load(own, (i, K, lane)), estimate)
-        known = 1.0 - total(lost)
-        changes[i, width], changes[i, width + 1] = 1.0 / known, total(estimate)
-        supports[i] *= known > _LEAST_KNOWN
-    for lane in range(0, width, WIDTH):
-        for position in range(len(at)):
-            i = _at(at[position])
-            change = mul(load(changes, (i, lane)), splat(changes[i, width]))
-            for k in range(K):
-                share = splat(changes[i, k] if supports[i] >> k & 1 else 0.0)
-                store(own, (i, k, lane), fma(share, change, load(own, (i, k, lane))))
-            y = fma(splat(changes[i, width + 1]), change, load(own, (i, K, lane)))
-            store(own, (i, K, lane), y)
+    K = len(own) - 2
+    for lane in range(0, own.shape[1], WIDTH):
+        change = splat(0.0)
+        for k in range(K):
+            change = fma(splat(AT[j, k]), load(own, (k, lane)), change)
+        store(own, (K + 1, lane), change)
+    known = 1.0 - _product(AT, j, own, K + 1, support)
+    gain, constant = 1.0 / known, _product(AT, j, own, K, support)
+    for k in range(K + 1):
+        share = splat(gain * (constant if k == K else own[K + 1, k] * (support >> k & 1)))
+        for lane in range(0, own.shape[1], WIDTH):
+            store(own, (k, lane), fma(share, load(own, (K + 1, lane)), load(own, (k, lane))))
+    return known > _LEAST_KNOWN
 
 
 @kernel(allocates=False)
-def _pivot_with_gaps(
-    ends: Integers,
-    columns: Integers,
-    AT: Matrix,
-    maps: Cube,
-    b: Matrix,
-    S: np.ndarray,
-    supports: np.ndarray,
-    own: np.ndarray,
-    changes: np.ndarray,
-    lists: np.ndarray,
-) -> None:
-    """Pivot a tile's rows from their guesses in `S` until y ≥ 0, and leave y there.
+def _pivot(
+    columns: Integers, AT: Matrix, maps: Cube, b: np.ndarray, s: np.ndarray, own: np.ndarray
+) -> int:
+    """Pivot from the guess `s` until y ≥ 0, for a row that lacks these `columns`.
 
-    The rows advance together, a round and a gap at a time, so that the processor overlaps them.
-    Each leaves its map in `own`, and its support, or 0 if it found none, in `supports`.
+    Return the support, or 0 if none was found. Its map is left in `own`, and y in `s`, (1, width).
     """
-    K, width, count = own.shape[1] - 1, own.shape[2], 0
-    pending, at, their_columns = lists[0], lists[1], lists[2]
-    for i in range(len(S)):
-        supports[i] = 0
-        if len(maps) and ends[i + 1] - ends[i] <= K:
-            for lane in range(0, width, WIDTH):
-                supports[i] |= below(splat(0.0), load(S, (i, lane))) << lane
-            pending[count], count = i, count + 1
-    for _ in range(_ROUNDS):
+    K, width, support = len(own) - 2, own.shape[1], 0
+    for lane in range(0, width, WIDTH):
+        support |= below(splat(0.0), load(s, (0, lane))) << lane
+    for _ in range(_ROUNDS if len(maps) else 0):
         for lane in range(0, width, WIDTH):
-            for position in range(count):
-                i = _at(pending[position])
-                support, at[position] = supports[i], pending[position]
-                y = load(maps, (support, K, lane))
-                for k in range(K):
-                    slope = load(maps, (support, k, lane))
-                    store(own, (i, k, lane), slope)
-                    y = fma(splat(b[i, k]), slope, y)
-                store(own, (i, K, lane), y)
-        lacking = count
-        for gap in range(K):
-            before, lacking = lacking, 0
-            for position in range(before):
-                row = at[position]
-                at[_at(lacking)] = row
-                their_columns[_at(lacking)] = columns[min(ends[row] + gap, len(columns) - 1)]
-                lacking += ends[row] + gap < ends[row + 1]
-            if lacking == 0:
-                break
-            _leave_out(AT, at[:lacking], their_columns, supports, own, changes)
-        before, count = count, 0
-        for position in range(before):
-            i, negative = _at(pending[position]), 0
-            for lane in range(0, width, WIDTH):
-                y = load(own, (i, K, lane))
-                store(S, (i, lane), y)
-                negative |= below(y, splat(0.0)) << lane
-            negative *= supports[i] != 0
-            supports[i] ^= negative
-            pending[_at(count)] = i
-            count += negative != 0
-    for position in range(count):
-        supports[pending[position]] = 0
-
-
-@kernel(allocates=False)
-def _complete(
-    ends: Integers, columns: Integers, AT: Matrix, S: Matrix, supports: Integers, b: np.ndarray
-) -> None:
-    """Make b, (rows, width), that of the rows with sA in their gaps."""
-    i = 0
-    for position in range(ends[0], ends[len(S)]):
-        i += position == ends[i + 1]
-        j = columns[position]
-        value = splat(_product(AT, j, S, i, supports[i]))
-        for lane in range(0, b.shape[1], WIDTH):
-            store(b, (i, lane), fma(value, load(AT, (j, lane)), load(b, (i, lane))))
+            for k in range(K + 1):
+                store(own, (k, lane), load(maps, (support, k, lane)))
+        for position in range(len(columns)):
+            if not _leave_out(AT, columns[position], support, own):
+                return 0
+        negative = 0
+        for lane in range(0, width, WIDTH):
+            y = load(own, (K, lane))
+            for k in range(K):
+                y = fma(splat(b[0, k]), load(own, (k, lane)), y)
+            store(s, (0, lane), keep(y, support >> lane))
+            negative |= below(y, splat(0.0)) << lane
+        if negative == 0:
+            return support
+        support ^= negative
+    return 0
 
 
 @kernel(allocates=False)
@@ -244,8 +168,9 @@ def _without(columns: Integers, AT: Matrix, G: Matrix, out: np.ndarray) -> None:
 
 @kernel(eager=True)
 def _solve_incomplete(
-    all_ends: Integers,
-    columns: Integers,
+    rows: Integers,
+    ends: Integers,
+    all_columns: Integers,
     AT: Matrix,
     G: Matrix,
     maps: Cube,
@@ -258,33 +183,28 @@ def _solve_incomplete(
     S: OutMatrix,
     H: OutCube,
 ) -> None:
-    """Solve rows that all have gaps from their guesses in `S`, and add to `H`, unless it is empty.
+    """Solve each row with gaps from its guess in `S`, and add its term to `H`, unless empty.
 
     The `maps`, if there are any, serve a row with at most K gaps.
     """
     K, width = G.shape
-    b, changes, own_G = np.empty((_TILE, width)), np.empty((_TILE, width + 2)), np.empty((K, width))
-    own, lists = np.empty((_TILE, K + 1, width)), np.empty((5, _TILE), np.int64)
-    supports, places = lists[3], lists[4]
+    own_G, J, b = np.empty((K, width)), np.empty((1, K + 2, width)), np.empty((1, width))
+    own_map, support = J[0], np.empty(1, np.int64)
     order, L, work = workspace(K)
-    for start in range(0, len(B), _TILE):
-        rows, ends = slice(start, start + _TILE), all_ends[start:]
-        S_tile, z_tile, B_tile = S[rows], z[rows], B[rows]
-        shift_rows(layout, z_tile, shifts, B_tile, b)
-        _pivot_with_gaps(ends, columns, AT, maps, b, S_tile, supports, own, changes, lists)
-        if len(maps):  # a row's mixture is optimal if it is so for the completed row
-            _complete(ends, columns, AT, S_tile, supports, b)
-            verify_rows(G, b, S_tile, supports, slack)
-        for i in range(len(S_tile)):
-            places[i] = i
-            if supports[i] == 0:
-                shift_rows(layout, z_tile[i : i + 1], shifts, B_tile[i : i + 1], b)
-                _without(columns[ends[i] : ends[i + 1]], AT, G, own_G)
-                p, supports[i] = solve_on_simplex(own_G, b[0], S_tile[i], order, L, work), -1
-                if len(H):
-                    jacobian(p, order, L, work, own[i])
+    for place in range(len(rows)):
+        i, columns = rows[place], all_columns[ends[place] : ends[place + 1]]
+        own_z, s = z[i : i + 1], S[i : i + 1]
+        shift_rows(layout, own_z, shifts, B[i : i + 1], b)
+        _without(columns, AT, G, own_G)
+        support[0] = _pivot(columns, AT, maps, b, s, own_map) if len(columns) <= K else 0
+        if support[0]:
+            verify_rows(own_G, b, s, support, slack)
+        if support[0] == 0:
+            p, support[0] = solve_on_simplex(own_G, b[0], S[i], order, L, work), -1
+            if len(H):
+                jacobian(p, order, L, work, own_map)
         if len(H):
-            add_hessian(layout, z_tile, w[rows], own, places, supports, H)
+            add_hessian(layout, own_z, w[i : i + 1], J, support, H)
 
 
 @kernel(eager=True)

@@ -166,9 +166,8 @@ def _solve_singly(
 ) -> None:
     """Solve these `rows` from their guesses in `S`, or from zeros, and add their terms to H."""
     K, width = G.shape
-    b, J = np.empty((1, width)), np.empty((1, K, width))
-    first, everywhere = np.empty(1, np.int64), np.empty(1, np.int64)
-    first[0], everywhere[0] = 0, -1
+    b, J, everywhere = np.empty((1, width)), np.empty((1, K, width)), np.empty(1, np.int64)
+    everywhere[0] = -1
     order, L, work = workspace(K)
     for i in rows:
         own = z[i : i + 1]
@@ -176,7 +175,7 @@ def _solve_singly(
         p = solve_on_simplex(G, b[0], S[i], order, L, work)
         if len(H):
             jacobian(p, order, L, work, J[0])
-            add_hessian(layout, own, w[i : i + 1], J, first, everywhere, H)
+            add_hessian(layout, own, w[i : i + 1], J, everywhere, H)
 
 
 @kernel(eager=True)

@@ -168,7 +168,7 @@ def solve_mapped(
         _pivot_rows(maps, b, S_tile, supports, pending)
         verify_rows(G, b, S_tile, supports, slack)
         if len(H):
-            add_hessian(layout, z_tile, w[rows], maps, supports, supports, H)
+            add_hessian(layout, z_tile, w[rows], maps, supports, H)
         for i in range(len(S_tile)):
             if supports[i] == 0:
                 unsolved[count], count = start + i, count + 1

@@ -58,11 +58,13 @@ def add_hessian(
     z: Matrix,
     w: Vector,
     maps: Cube,
-    places: Integers,
     supports: Integers,
     H: np.ndarray,
 ) -> None:
-    """H += Σ w_i e_i e_iᵀ ⊗ ∂s_i/∂b_i, whose derivative is `maps[places[i]]` on its support."""
+    """H += Σ w_i e_i e_iᵀ ⊗ ∂s_i/∂b_i, where the derivative is row i's map on its support.
+
+    A single map is the row's own.
+    """
     for u in range(len(layout)):
         for v in range(u, len(layout)):
             levels_u, levels_v = layout[u, LEVELS], layout[v, LEVELS]
@@ -73,7 +75,7 @@ def add_hessian(
                     level_v, value_v = entry(levels_v, z[i, v])
                     block, support = first + level_u * stride + level_v, supports[i]
                     weight = keep(splat(w[i] * value_u * value_v), support >> lane)
-                    source = places[i]
+                    source = support if len(maps) > 1 else 0
                     for j in range(H.shape[1]):
                         at = (block, j, lane)
                         store(H, at, fma(weight, load(maps, (source, j, lane)), load(H, at)))
