@@ -67,7 +67,7 @@ def test_no_failure_ends_with_status_1(monkeypatch):
         def fail(path, failure=failure):
             raise failure
 
-        monkeypatch.setattr("fairaa_dask.loading.load_result", fail)
+        monkeypatch.setattr("fairaa_dask.fit.saving.load_result", fail)
         fairaa("drift m april.csv", status)
 
 
