@@ -3,12 +3,12 @@
 import gzip
 import zlib
 from abc import abstractmethod
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count, takewhile
 from pathlib import Path
 from typing import TextIO
@@ -35,6 +35,8 @@ _BATCH_ENTRIES = 500_000
 _MIN_BATCH_ROWS = 2_000
 _MAX_BATCH_ROWS = 60_000
 _MAX_BATCH_BYTES = 40_000_000
+_BATCHES_AHEAD = 3
+"""The reading thread goes on for so many batches while a chunk of X is written."""
 _EXACT_INTEGERS = 2**53
 
 
@@ -133,12 +135,12 @@ class Source(Table):
             if not (size := len(next(iter(columns.values())))):
                 continue
             columns |= {n: pa.repeat(x, size) for n, (_, x) in enumerate(self.constants, width)}
-            numbers, strays = np.full((size, len(numeric)), np.nan, order="F"), {}
+            numbers, strays = np.empty((size, len(numeric)), order="F"), {}
             for j, place in enumerate(map(self.place, numeric)):
                 if place in plain and (values := self._floats(columns[place])) is not None:
                     numbers[:, j] = values
                 else:
-                    strays[j] = as_text(columns[place])
+                    numbers[:, j], strays[j] = np.nan, as_text(columns[place])
             yield Batch(start, numbers, strays, [as_text(columns[self.place(x)]) for x in texts])
             start += size
 
@@ -296,9 +298,10 @@ def as_text(values: pa.Array) -> pa.Array:
 
 
 def _read_ahead(records: Iterator[dict[int, pa.Array]]) -> Iterator[dict[int, pa.Array]]:
-    """Yield the same records, while another thread reads the next."""
+    """Yield the same records, while another thread reads the next few."""
     with ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(lambda: next(records, None))
-        while columns := pending.result():
-            pending = pool.submit(lambda: next(records, None))
+        read_next = partial(pool.submit, lambda: next(records, None))
+        pending = deque(read_next() for _ in range(_BATCHES_AHEAD))
+        while columns := pending.popleft().result():
+            pending.append(read_next())
             yield columns
