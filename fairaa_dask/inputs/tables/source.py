@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
 from typing import TextIO
@@ -299,9 +299,12 @@ def as_text(values: pa.Array) -> pa.Array:
 
 def _read_ahead(records: Iterator[dict[int, pa.Array]]) -> Iterator[dict[int, pa.Array]]:
     """Yield the same records, while another thread reads the next few."""
+
+    def read_next() -> dict[int, pa.Array] | None:
+        return next(records, None)
+
     with ThreadPoolExecutor(1) as pool:
-        read_next = partial(pool.submit, lambda: next(records, None))
-        pending = deque(read_next() for _ in range(_BATCHES_AHEAD))
+        pending = deque(pool.submit(read_next) for _ in range(_BATCHES_AHEAD))
         while columns := pending.popleft().result():
-            pending.append(read_next())
+            pending.append(pool.submit(read_next))
             yield columns
