@@ -192,7 +192,7 @@ class ColumnChecks(Comparison):
                 h = changed_shares(np.array([expected]), np.array([now]), sizes, level)
                 sentence = (
                     f"{self._spoken(column.column)} has a label that the fit did not see in "
-                    f"{against(now, 0).partition(',')[0]}."
+                    f"{pair_texts(now, 0, 1, shares=True)[0]} of the rows."
                 )
                 figures = (Compared("share of rows", 0.0, now),)
                 yield DriftCheck(Topic.UNSEEN_LABELS, column.column, bool(h[0]), sentence, figures)
