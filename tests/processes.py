@@ -3,6 +3,7 @@
 A test session has one such server, so all its users share this list of imports.
 """
 
+import logging
 import multiprocessing
 from multiprocessing.forkserver import ensure_running
 
@@ -18,3 +19,14 @@ def forked_workers():
     """Return the context in which Dask's workers come from that server too."""
     ensure_running()  # before Dask replaces the list of imports with its own
     return dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+
+
+def on_loopback():
+    """Return the options of a quiet `LocalCluster` whose every server binds to loopback."""
+    return {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+        "silence_logs": logging.CRITICAL,
+    }

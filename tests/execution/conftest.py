@@ -1,4 +1,3 @@
-import logging
 import os
 from unittest import mock
 
@@ -7,7 +6,7 @@ import pytest
 
 from tests.execution import faults
 from tests.execution.fits import BUDGETS, Reference, fit, write_data
-from tests.processes import forked_workers
+from tests.processes import forked_workers, on_loopback
 from tests.storage.s3 import serving
 
 
@@ -54,11 +53,7 @@ def cluster(s3_server):
             n_workers=2,
             threads_per_worker=1,
             env=s3_server.environment,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.CRITICAL,
+            **on_loopback(),
         ) as cluster,
     ):
         yield cluster
@@ -88,10 +83,6 @@ def empty_cluster():
         n_workers=0,
         processes=False,
         protocol="tcp",
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        worker_dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL,
+        **on_loopback(),
     ) as cluster:
         yield cluster

@@ -1,6 +1,5 @@
 """`describe` against dense NumPy, for every kind of input."""
 
-import logging
 import os
 import pickle
 import shutil
@@ -20,6 +19,7 @@ from hypothesis import strategies as st
 
 from fairaa_dask import AA, FairAA, KernelAA, describe, load, nearest
 from fairaa_dask.errors import DataWarning, InputError
+from tests.processes import on_loopback
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 QUICK = {"random_state": 0, "n_init": 1}
@@ -244,11 +244,7 @@ def test_on_a_cluster(X, agrees, tmp_path):
         LocalCluster(
             n_workers=1,
             threads_per_worker=2,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.CRITICAL,
+            **on_loopback(),
         ) as cluster,
         Client(cluster),
     ):

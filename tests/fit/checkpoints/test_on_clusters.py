@@ -1,6 +1,5 @@
 """A fit stops on one scheduler, and goes on under another."""
 
-import logging
 import os
 import signal
 import subprocess
@@ -13,6 +12,7 @@ from distributed import Client, LocalCluster
 from tests.fit.checkpoints.drivers import mixtures, write_store
 from tests.fit.checkpoints.test_commands import PLACES, S, command
 from tests.fit.checkpoints.test_resuming import CASES, assert_same, fit, stop_at, uninterrupted
+from tests.processes import on_loopback
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -24,11 +24,7 @@ def test_threads_hand_over_to_a_cluster(case):
             n_workers=2,
             processes=False,
             protocol="tcp",
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.CRITICAL,
+            **on_loopback(),
         ) as cluster,
         Client(cluster),
     ):
