@@ -5,6 +5,7 @@ block goes to the strict reader of `csv`, which takes what is harmless and refus
 """
 
 import csv
+import io
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from fairaa_dask.inputs.tables.text.rows import csv_reader
 
 _THREADS = 4
 """Arrow parses a block in this many parts at once. More would outrun the writer of the store."""
+_READ_CHARACTERS = 2**19
+"""Python's own reads of lines are small, and each has to wait for the other threads."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,15 @@ class Body:
     """The lines as in a slice. Without totals or notes below the data, they have no end."""
 
     def lines(self) -> Iterator[str]:
-        with self.file.open_text(self.encoding) as text:
-            yield from islice(text, self.start, self.end)
+        return map(bytes.decode, self._utf8_lines())
+
+    def _utf8_lines(self) -> Iterator[bytes]:
+        def parts() -> Iterator[io.BytesIO]:
+            with self.file.open_text(self.encoding) as text:
+                while part := text.read(_READ_CHARACTERS) + text.readline():
+                    yield io.BytesIO(part.encode())
+
+        return islice(chain.from_iterable(parts()), self.start, self.end)
 
     def records(
         self, numbers: Collection[int], texts: Collection[int], rows: int, spelling: Spelling
@@ -52,21 +62,21 @@ class Body:
         """
         as_text = dict.fromkeys((*numbers, *texts), pa.string())
         typed = as_text | dict.fromkeys(set(numbers) - set(texts), pa.float64())
-        lines, above = self.lines(), self.start
+        lines, above = self._utf8_lines(), self.start
         while block := list(islice(lines, rows)):
-            text, count = "".join(block), len(block)
-            self._check_nuls(text, above)
-            columns = self._regular(block, text.encode(), (typed, as_text), spelling)
+            data, count = b"".join(block), len(block)
+            self._check_nuls(data, above)
+            columns = self._regular(block, data, (typed, as_text), spelling)
             if columns is None:
-                table, count = self._strict(chain(block, lines), count, above)
+                table, count = self._strict(map(bytes.decode, chain(block, lines)), count, above)
                 columns = {n: pa.array([row[n] for row in table], pa.string()) for n in as_text}
             above += count
             yield columns
 
-    def _check_nuls(self, text: str, above: int) -> None:
+    def _check_nuls(self, data: bytes, above: int) -> None:
         """Refuse a run of NULs, which stands for lost bytes. A single one is a stray character."""
-        if "\0" in text and ("\0\0" in text or text.endswith("\0")):
-            line = above + text.partition("\0")[0].count("\n") + 1
+        if b"\0" in data and (b"\0\0" in data or data.endswith(b"\0")):
+            line = above + data.partition(b"\0")[0].count(b"\n") + 1
             raise StoreError(
                 f"{self.file} has NUL bytes from line {line:,}, as a crash or an unfinished copy "
                 "leaves, so rows may be lost. Copy or save the file again."
@@ -74,16 +84,17 @@ class Body:
 
     def _regular(
         self,
-        lines: list[str],
+        lines: list[bytes],
         data: bytes,
         choices: Iterable[Mapping[int, pa.DataType]],
         spelling: Spelling,
     ) -> dict[int, pa.Array] | None:
         """Parse a regular block with the first choice of types that fits, or else return None."""
-        blank, sep, has_quotes = f'{PADDING}{self.sep}"', rf"\x{{{ord(self.sep):x}}}", b'"' in data
+        blank, has_quotes = f'{PADDING}{self.sep}"'.encode(), b'"' in data
+        sep = rf"\x{{{ord(self.sep):x}}}"
         field = rf'"([^"]|"")*"| *([^" {sep}\n][^{sep}\n]*)?'
         well_quoted = rf"^(({field})[{sep}\n])*({field})$"
-        if any(line != "\n" and not line.lstrip(blank) for line in lines) or (
+        if any(not line.lstrip(blank) and line != b"\n" for line in lines) or (
             has_quotes and not pc.match_substring_regex(data, well_quoted).as_py()
         ):
             return None
