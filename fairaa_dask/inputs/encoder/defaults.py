@@ -43,12 +43,18 @@ many rows would repeat a value."""
 IdKind = Literal["named", "sequence", "repeated"]
 
 
+def has_id_name(name: str) -> bool:
+    """Tell whether a column's name would make it an ID, if its values are distinct."""
+    words = " ".join(words_in(name))
+    return bool(_ID_NAME.fullmatch(words) or _NUMBER_NAME.fullmatch(words))
+
+
 def id_kind(table: Table, name: str) -> IdKind | None:
     """Tell whether a column is an ID by its name, a sequence, or an ID whose values repeat."""
     words = " ".join(words_in(name))
     is_named = bool(_ID_NAME.fullmatch(words)) or table.about(name).origin == "respondent ID"
     is_counter = bool(_COUNTER_NAME.fullmatch(words))
-    has_name = is_named or is_counter or bool(_NUMBER_NAME.fullmatch(words))
+    has_name = is_named or is_counter or has_id_name(name)
     if not (has_name or _rises(table.top(name, COUNTING_ROWS))):
         return None
     first = table.first_values(name)[:_JUDGED_IDS]

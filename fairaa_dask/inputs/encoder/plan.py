@@ -9,7 +9,7 @@ from itertools import chain
 from fairaa_dask.errors import DataWarning, InputError, option
 from fairaa_dask.inputs.attributes.kinds import kinds_of
 from fairaa_dask.inputs.encoder import FILE, Encoder, Missing, fold
-from fairaa_dask.inputs.encoder.defaults import IdKind, holds_categories, id_kind
+from fairaa_dask.inputs.encoder.defaults import IdKind, has_id_name, holds_categories, id_kind
 from fairaa_dask.inputs.encoder.entries.labels import label_key
 from fairaa_dask.inputs.encoder.entries.numbers import EntryCounts
 from fairaa_dask.inputs.encoder.options import TableOptions
@@ -21,6 +21,7 @@ TEXT = "text"
 """The reason for which a column of words, dates or lists is left out."""
 
 _ATTRIBUTE = "a sensitive attribute"
+_NOT_CHOSEN = "not in `columns`"
 _AUTO = "auto"
 """Among the categorical columns, this stands for all the text that has few labels."""
 _NAMES_SHOWN = 20
@@ -133,7 +134,7 @@ def _named_roles(tables: Sequence[Table], options: TableOptions) -> Plan:
     numeric = dict.fromkeys([*features("columns", options.columns), *ordinal])
     used = {*numeric, *categorical}
     reasons = {
-        **dict.fromkeys(columns if options.columns else [], "not in `columns`"),
+        **dict.fromkeys(columns if options.columns else [], _NOT_CHOSEN),
         **_added_by_writer(tables, infers=options.infers),
         **dict.fromkeys(excluded, "in `exclude`"),
         **dict.fromkeys(identity, "the ID"),
@@ -161,12 +162,15 @@ def _named_roles(tables: Sequence[Table], options: TableOptions) -> Plan:
 
 
 def _likely_ids(tables: Sequence[Table], plan: Plan) -> dict[str, IdKind]:
-    """Find the IDs among the columns that have no role, and those that a file's writer added."""
+    """Find the IDs among the columns that have no role, and those that a file's writer added.
+
+    A column that `columns` passes over may still name the rows, if it is named like an ID.
+    """
 
     def may_be(name: str) -> bool:
-        about = tables[0].about(name)
-        marked = about.origin in ("index", "respondent ID")
-        is_free = name not in plan.left_out or (marked and plan.left_out[name] == about.reason)
+        about, reason = tables[0].about(name), plan.left_out.get(name)
+        is_marked = about.origin in ("index", "respondent ID") and reason == about.reason
+        is_free = not reason or is_marked or (reason == _NOT_CHOSEN and has_id_name(name))
         return is_free and name not in plan.as_is and all(name in table for table in tables)
 
     return {x: kind for x in filter(may_be, plan.undecided) if (kind := id_kind(tables[0], x))}

@@ -106,6 +106,16 @@ def test_an_id_is_a_feature_if_it_is_asked_for(base, read):
     assert read(csv(pd.DataFrame({"day": range(N)}))).features == ["day"]
 
 
+@pytest.mark.parametrize("suffix", ["csv", "dta"])
+def test_an_id_names_the_rows_beside_chosen_columns(base, rng, read, tmp_path, suffix):
+    table, path = base.assign(SEQN=rng.permutation(N) + 83_000), tmp_path / f"table.{suffix}"
+    table.to_csv(path, index=False) if suffix == "csv" else table.to_stata(path, write_index=False)
+    result = read(path, columns="pay")
+    assert result.features == ["pay"]
+    assert_array_equal(result.data["SEQN"], table["SEQN"])
+    assert read(path, columns="pay", exclude="SEQN").data.attrs["identities"] == []
+
+
 def test_an_id_that_repeats_is_left_out_and_names_no_row(base, rng, read):
     result = read(csv(base.assign(store_id=rng.integers(100, 130, N))))
     assert (result.features, result.data.attrs["identities"]) == (["height", "pay"], [])

@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 
 from fairaa_dask.errors import InputError, StoreError, required
 from fairaa_dask.inputs.encoder import Encoder, fold
+from fairaa_dask.inputs.encoder.defaults import has_id_name
 from fairaa_dask.inputs.encoder.entries import Spelling
 from fairaa_dask.inputs.encoder.metadata import ColumnMetadata
 from fairaa_dask.inputs.encoder.options import TableOptions
@@ -63,9 +64,10 @@ def open_statistical(
             about = {name: _metadata(meta, name) for name in meta.column_names}
             roles = Roles.of(options, encoder, meta.column_names)
             scales, spelling = scales_among(about), Spelling(na=options.na)
+            wanted = [name for name in about if roles.may_use(name) or has_id_name(name)]
             variables = {
                 name: LabelledVariable(name, meta, about[name], roles, spelling, name in scales)
-                for name in list(filter(roles.may_use, about)) or meta.column_names[:1]
+                for name in wanted or meta.column_names[:1]
             }
             rows = _write(_frames(file, read, variables), meta.column_names, variables, copy)
         except (UnicodeError, pyreadstat.ReadstatError) as error:
