@@ -33,6 +33,7 @@ from fairaa_dask.passes.farthest import FarCandidates
 from fairaa_dask.passes.gradient_steps import Products
 from fairaa_dask.passes.reader import BlockChecksums, RowFilter
 from fairaa_dask.passes.s_update import PassResult, Search
+from fairaa_dask.passes.sketch import Sketch
 from fairaa_dask.passes.statistics import ColumnStatistics
 from fairaa_dask.solvers import few_pass
 from fairaa_dask.solvers import pgd as pgd_steps
@@ -155,6 +156,7 @@ STORED = {
     "Survey": _stored(ColumnStatistics, "columns attributes sample rows first_bad"),
     "Shortlist": _stored(TopK, "rows scores size distinct"),
     "FarCandidates": _stored(FarCandidates, "rows radius moments", space="feature_map"),
+    "Sketch": _stored(Sketch, "rows lengths products"),
     "Findings": _stored(PassResult, "sums candidates"),
     "Products": _stored(Products, "StS StX ZS"),
     # The sample
@@ -175,6 +177,7 @@ STORED = {
         chances="sample_probabilities",
         far="sample_far",
         seed="sample_seed",
+        sketch="sample_sketch",
         space="core_feature_map",
         tss="core_tss",
         captured="core_captured",

@@ -13,9 +13,10 @@ from scipy.sparse import issparse
 
 from fairaa_dask.errors import InputError
 from fairaa_dask.numerics.design import reciprocal
-from fairaa_dask.numerics.moments import Moments, squared_lengths
+from fairaa_dask.numerics.moments import Moments
 from fairaa_dask.numerics.rows import Rows, as_dense
 from fairaa_dask.numerics.s_update import centre_rows
+from fairaa_dask.numerics.wide.dense import CentredDense
 from fairaa_dask.numerics.wide.sparse import CentredSparse
 
 _LARGE_CONSTANT = 1e3
@@ -133,11 +134,14 @@ class LinearMap(FeatureMap):
         """φ of each row of X, (rows, d), for use in matrix products. Sparse rows stay sparse."""
         return CentredSparse.of(X, self.centre, self.factor) if issparse(X) else self.embed(X)
 
+    def lazy(self, X: np.ndarray) -> CentredDense | CentredSparse:
+        """The same operand, for which dense rows are not copied but centred in each product."""
+        centred = CentredSparse.of if issparse(X) else CentredDense
+        return centred(X, self.centre, self.factor)
+
     def squared_lengths(self, X: np.ndarray) -> np.ndarray:
         """‖φ(x)‖² for each row of X, (rows, d), which may be sparse."""
-        if issparse(X):
-            return CentredSparse.of(X, self.centre, self.factor).squared_lengths()
-        return squared_lengths(X, self.centre, self.factor)
+        return self.lazy(X).squared_lengths()
 
     def lift(self, X: np.ndarray) -> np.ndarray:
         return X

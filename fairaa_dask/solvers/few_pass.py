@@ -16,6 +16,7 @@ from fairaa_dask.numerics.model import Sums
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.wide.subspace import Stack, Subspace
 from fairaa_dask.passes.s_update import PassResult, Search, SUpdateScan
+from fairaa_dask.passes.sketch import ArchetypesScan, Sketch
 from fairaa_dask.solvers.alternation import (
     Alternation,
     Correction,
@@ -26,6 +27,7 @@ from fairaa_dask.solvers.alternation import (
 from fairaa_dask.solvers.pool import SampleBasis, trimmed, wide_pool, with_candidates
 from fairaa_dask.solvers.problem import Pass, Point, Problem, Solution, Steps
 from fairaa_dask.solvers.sample import Sample
+from fairaa_dask.solvers.sketched import modelled
 from fairaa_dask.solvers.starts import best_start
 from fairaa_dask.solvers.wide import descend_wide
 
@@ -113,6 +115,8 @@ class State:
 
 def start(problem: Problem) -> State:
     """The state before the first pass: the best of many starts on the sample."""
+    if problem.sketch:
+        return _sketched_start(problem, problem.sketch)
     sample = problem.sample()
     iterate, ridge = best_start(problem, sample)
     trial = SampleBasis.bare(problem, sample).point(iterate)
@@ -123,9 +127,35 @@ def start(problem: Problem) -> State:
     return State(trial, _search(problem, X, slopes), ridge, problem.base.rows.none())
 
 
+def _sketched_start(problem: Problem, sketch: Sketch) -> State:
+    """The best of many starts on all rows, as `sketch` models them. Its archetypes are yet to form.
+
+    The first pass is to bring the rows that weigh most in them.
+    """
+    short, axes = modelled(problem, sketch)
+    sample, r = short.sample(embedded=not short.wide), len(axes)
+    iterate, ridge = best_start(short, sample)
+    Y, A = short.base.rows.X[:, :r].toarray(), iterate.A[:, :r]
+    trial = Point(A, iterate.U, SampleBasis.bare(short, sample).C(iterate), A)
+    slopes = _sample_gradients(problem, replace(sample, X=Y), trial, ridge)[0]
+    size = problem.budget.candidates(problem.K)
+    search = Search(slopes @ axes, entry_scores(slopes @ Y.T, 2 * size), size)
+    return State(trial, search, ridge, problem.base.rows.none())
+
+
+def _formed(problem: Problem, point: Point) -> Steps[Point]:
+    """The point with A = CX, which takes a read."""
+    feature_map = problem.base.feature_map.linear
+    archetypes = yield Pass(ArchetypesScan(feature_map, point.C.tocsc()), "forming the archetypes")
+    archetypes[:, np.isnan(feature_map.centre)] = np.nan
+    return replace(point, A=feature_map.embed(archetypes), archetypes=archetypes)
+
+
 def solve(problem: Problem, state: State) -> Steps[Solution]:
     """Minimise ‖X − SCX‖² + λ‖ZS‖². S is never held, only sums over it."""
     if state.best is None and state.search is not None:
+        if problem.sketch:
+            state = replace(state, trial=(yield from _formed(problem, state.trial)))
         for part in problem.parts:
             state = yield from approach(problem, state, part)
     while not state.done:
@@ -240,7 +270,8 @@ def update_C(
     # If the rows at hand had nothing more to give, the sample has foretold this pass rightly.
     if accepted and _is_small(problem, best, gain, tolerance) and move(state)[1] < tolerance:
         return _ended_at_trial(moved)
-    if gain >= tolerance or (len(state.losses) == 1 and not problem.parts):
+    # The first pass looked for rows where the sample alone pointed, unless more rows had a say.
+    if gain >= tolerance or (len(state.losses) == 1 and not (problem.parts or problem.sketch)):
         return moved
     return update_U(problem, replace(moved, search=None), best)
 
@@ -290,7 +321,7 @@ def _move_wide(
     # Archetypes may use most of the random rows, which must go on standing for the others.
     pool = state.pool[~np.isin(state.pool.ids, base.rows.ids)]
     sample = Sample.of(base, pool, problem.fairness, embedded=False)
-    held = [base.operand, base.feature_map.linear.operand(pool.X)]
+    held = [base.operand, base.operand_of(pool)]
     basis, iterate = SampleBasis.around(problem, sample, best.point, Stack(held))
     directions = [best.sums.slope(iterate.A), *(each.point.A for _, each in points)]
     subspace = Subspace.of(Stack([*held, basis.atoms]), base.axes(problem.K), *directions)

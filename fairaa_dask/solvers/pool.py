@@ -33,7 +33,13 @@ class SampleBasis:
     def bare(cls, problem: Problem, sample: Sample) -> "SampleBasis":
         """The basis of the sample's rows alone, with no atoms."""
         atom_weights = csr_array((0, problem.n_rows))
-        return cls(problem, sample, problem.base.X[:0], sample.parts[0].X[:0], atom_weights)
+        return cls(
+            problem,
+            sample,
+            np.zeros((0, problem.base.shape[1])),
+            sample.parts[0].X[:0],
+            atom_weights,
+        )
 
     @classmethod
     def around(
@@ -59,20 +65,26 @@ class SampleBasis:
         C = np.hstack([C, np.eye(problem.K)[:, short] * shares.T])
         return basis, Iterate(point.A, point.U, C)
 
-    def point(self, iterate: Iterate) -> Point:
-        """The iterate as a point, with C over the source's rows."""
+    def C(self, iterate: Iterate) -> csr_array:
+        """The iterate's C over the source's rows, of shape (K, n)."""
         size = len(self.sample.X)
         used = np.flatnonzero(iterate.C[:, :size].any(axis=0))
         entries = (np.ones(len(used)), (np.arange(len(used)), self.sample.ids[used]))
         atom_weights = vstack(
             [csr_array(entries, (len(used), self.problem.n_rows)), self.atom_weights]
         )
-        C = _product(np.hstack([iterate.C[:, used], iterate.C[:, size:]]), csr_array(atom_weights))
+        weights = np.hstack([iterate.C[:, used], iterate.C[:, size:]])
+        return _product(weights, csr_array(atom_weights))
+
+    def point(self, iterate: Iterate) -> Point:
+        """The iterate as a point."""
+        size = len(self.sample.X)
         in_units = self._in_units(iterate.C[:, :size]) + iterate.C[:, size:] @ self.atoms_in_units
         if (gaps := self.sample.gaps) is not None:
+            used = iterate.C[:, :size].any(axis=0)
             feature_map, filled = self.problem.base.feature_map.linear, gaps[used].any(axis=0)
             in_units[:, filled] = (feature_map.centre + iterate.A * feature_map.units)[:, filled]
-        return Point(iterate.A, iterate.U, C, in_units)
+        return Point(iterate.A, iterate.U, self.C(iterate), in_units)
 
     def _in_units(self, C: np.ndarray) -> np.ndarray:
         """CX in the data's own units, (K, columns), for C of shape (K, sample rows)."""

@@ -13,6 +13,7 @@ from fairaa_dask.numerics.feature_maps import FeatureMap
 from fairaa_dask.numerics.model import Fairness, Model, Sums
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.reader import PARTS, Scan
+from fairaa_dask.passes.sketch import Sketch
 from fairaa_dask.solvers.sample import BaseSample, Budget, Sample
 
 T = TypeVar("T")
@@ -76,6 +77,8 @@ class Problem:
     scored_later: bool = False
     """Whether a later read sums over the final mixtures, so that a last small move needs no
     pass of its own. The solution's sums are then those from before that move, but for ZS."""
+    sketch: Sketch | None = None
+    """That of the rows beyond the random sample, if they are too long for passes to bring many."""
 
     @classmethod
     def plain(cls, rows: Rows, feature_map: FeatureMap, K: int, tol: float, seed: int) -> Self:
@@ -102,9 +105,9 @@ class Problem:
         """The budget, with as many more rows in the pool as their being sparse allows."""
         return replace(self.budget, pool=int(self.budget.pool / self.size_share))
 
-    def sample(self) -> Sample:
+    def sample(self, *, embedded: bool = True) -> Sample:
         """The sample as it is before any pass has brought rows."""
-        return Sample.of(self.base, self.base.rows.none(), self.fairness)
+        return Sample.of(self.base, self.base.rows.none(), self.fairness, embedded=embedded)
 
     def scale(self, objective: float) -> float:
         """What tolerances are relative to: the objective, with a floor for exact fits."""

@@ -12,7 +12,7 @@ import numpy as np
 from fairaa_dask.numerics.design import Design, reciprocal
 from fairaa_dask.numerics.feature_maps import FeatureMap, LinearMap
 from fairaa_dask.numerics.model import Fairness
-from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.rows import Rows, as_dense
 from fairaa_dask.numerics.wide.subspace import Block, principal_axes
 
 _CALIBRATED_COLUMNS = 16
@@ -26,6 +26,10 @@ _WIDE_COLUMNS = 512
 _WIDE_ROWS = 128
 """Fewer rows are cheap to descend on as they are, and hardly more than a subspace's axes."""
 _COLUMNS_PER_AXIS = 8
+_LONG_ROW = 2**15
+"""From this width on, a copy in the fitted space takes more memory than its speed is worth."""
+_TYPICAL_ROWS, _TYPICAL_VALUES = (16, 128), 2**21
+"""So many rows show what is typical. Between these bounds, they hold about so many values."""
 _THINNED_GROUP_ROWS = 40
 """The rows that each group keeps in a thinned sample, so that its constraint is not noise."""
 
@@ -49,8 +53,6 @@ class BaseSample:
     """The part of the sample that never changes: the random rows and the far rows."""
 
     rows: Rows
-    X: np.ndarray
-    """The rows in the fitted space, of shape (rows, d)."""
     sampling_weights: np.ndarray
     """How many rows each one represents."""
     feature_map: FeatureMap
@@ -73,9 +75,17 @@ class BaseSample:
         sampling_weights = np.where(np.isin(random.ids, far.ids), 1.0, 1 / probabilities)
         rows = Rows.join([random, extra]) if len(extra) else random
         sampling_weights = np.append(sampling_weights, np.ones(len(extra)))
-        return cls(
-            rows, feature_map.embed(rows.X), sampling_weights, feature_map, observed, len(rows) == n
-        )
+        return cls(rows, sampling_weights, feature_map, observed, len(rows) == n)
+
+    @cached_property
+    def X(self) -> np.ndarray:
+        """The rows in the fitted space, of shape (rows, d). A wide fit does without them."""
+        return self.feature_map.embed(self.rows.X)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of X."""
+        return len(self.rows), self.feature_map.embed(self.rows.X[:0]).shape[1]
 
     def calibrated(self, squares: np.ndarray) -> "BaseSample":
         """Reweight the random rows a little, to match the true means and sums of `squares`, (d,).
@@ -83,10 +93,11 @@ class BaseSample:
         Only the columns in which chance matters most are matched. A sample that drew too many of a
         rare kind of row would favour the wrong basin.
         """
-        X, w, random = self.X, self.rows.w * self.sampling_weights, self.sampling_weights > 1
+        w, random = self.rows.w * self.sampling_weights, self.sampling_weights > 1
         count = min(_CALIBRATED_COLUMNS, int(random.sum()) // 100)
         if count == 0:
             return self
+        X = self.X
         noise = np.einsum("i,ij,ij,ij,ij->j", w * random, X, X, X, X)
         columns = np.argsort(noise, kind="stable")[-count:]
         lengths = np.einsum("ij,ij->i", X, X)
@@ -103,24 +114,29 @@ class BaseSample:
 
     def is_wide(self, K: int) -> bool:
         """Whether descents with K archetypes take place in a subspace. Gaps rule that out."""
-        (n, d), feature_map = self.X.shape, self.feature_map
+        (n, d), feature_map = self.shape, self.feature_map
         large = n >= _WIDE_ROWS and d >= max(_WIDE_COLUMNS, _COLUMNS_PER_AXIS * _axes_for(K))
         return large and isinstance(feature_map, LinearMap) and not feature_map.ignores_gaps
 
     @cached_property
     def size_share(self) -> float:
         """The size of a row as it is best held, sparse or dense, beside that of a dense row."""
-        some = self.rows.X[:: max(1, len(self.X) // 128)]
+        some = self._some_rows()
         return min(1.0, _SPARSE_ENTRY_COST * (np.count_nonzero(some) / some.size + 1e-3))
 
     @cached_property
     def operand(self) -> Block:
-        """X for use in matrix products: the sparse form of a wide sample, if that is smaller."""
-        return (
-            self.feature_map.linear.operand(self.rows.as_sparse().X)
-            if self.size_share < 1
-            else self.X
-        )
+        """The X of a wide sample for use in matrix products."""
+        return self.operand_of(self.rows)
+
+    def operand_of(self, rows: Rows) -> Block:
+        """Wide rows in the fitted space: sparse if that is smaller, and lazy if they are long."""
+        feature_map = self.feature_map.linear
+        if self.size_share < 1:
+            return feature_map.lazy(rows.as_sparse().X)
+        if rows.X.shape[1] >= _LONG_ROW and not self.complete:
+            return feature_map.lazy(rows.X)
+        return self.X if rows is self.rows else feature_map.embed(rows.X)
 
     def axes(self, K: int) -> np.ndarray:
         """The principal axes, (r, d), along which K archetypes are first looked for."""
@@ -136,12 +152,17 @@ class BaseSample:
     @cached_property
     def unit(self) -> float:
         """A typical row's squared distance from the others, which no outlier can inflate."""
-        some = self.X[:: max(1, len(self.X) // 128)]
-        for X in (some, self.X):
-            lengths = np.square(X - np.median(some, axis=0)).sum(axis=1)
-            if lengths.any():
-                return float(np.median(lengths[lengths > 0]))
-        return 1.0
+        some = self.feature_map.embed(self._some_rows())
+        centre = np.median(some, axis=0)
+        if not (lengths := np.square(some - centre).sum(axis=1)).any():
+            lengths = np.square(self.X - centre).sum(axis=1)
+        return float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
+
+    def _some_rows(self) -> np.ndarray:
+        """Enough of the rows to tell what is typical, dense and in their own units."""
+        n, d = self.rows.X.shape
+        step = max(1, n // int(np.clip(_TYPICAL_VALUES // d, *_TYPICAL_ROWS)))
+        return np.ascontiguousarray(as_dense(self.rows.X[::step]))
 
 
 @dataclass(frozen=True, eq=False)

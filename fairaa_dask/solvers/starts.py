@@ -88,7 +88,8 @@ def best_start(problem: Problem, sample: Sample) -> tuple[Iterate, float]:
     K, subspace = problem.K, None
     if problem.wide:
         given = [problem.init] if isinstance(problem.init, np.ndarray) else []
-        X = problem.base.operand if sample.X is problem.base.X else sample.X
+        is_base = not sample.X.shape[1] or sample.X is problem.base.X
+        X = problem.base.operand if is_base else sample.X
         subspace = Subspace.of(Stack([X]), problem.base.axes(K), *given)
         problem = replace(problem, init=subspace.project(given[0])) if given else problem
         sample = replace(sample, X=subspace.coordinates)
@@ -358,7 +359,7 @@ def _thin_size(sample: Sample, K: int) -> int:
 
 def _effort(problem: Problem) -> float:
     """The seconds that starts may take, as `step_cost` counts them."""
-    d = problem.base.X.shape[1] * problem.size_share
+    d = problem.base.shape[1] * problem.size_share
     one_pass = 2e-9 * problem.n_rows * (d + 8 * problem.K)
     least = _FAIR_SECONDS if problem.fairness.design.levels else _PLAIN_SECONDS
     return least + min(_MOST_EXTRA_SECONDS, 10 * one_pass)

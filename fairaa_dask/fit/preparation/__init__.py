@@ -17,6 +17,7 @@ from fairaa_dask.numerics.model import Fairness, Predictor, predicted_design
 from fairaa_dask.numerics.moments import AttributeMoments, Moments
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.reader import BlockChecksums, Reader, RowFilter
+from fairaa_dask.passes.sketch import Sketch
 from fairaa_dask.progress import Progress
 from fairaa_dask.solvers.problem import Problem, parts_of
 from fairaa_dask.solvers.sample import BaseSample, Budget
@@ -62,6 +63,8 @@ class RandomSample:
     """The rows farthest from the mean, unless the sample is all the rows."""
     budget: Budget
     seed: int
+    sketch: Sketch | None = None
+    """That of the other rows, if they are too long for passes to bring many."""
 
     @property
     def weights(self) -> np.ndarray:
@@ -129,7 +132,7 @@ class Prepared:
         base = BaseSample.of(
             sample.rows, sample.probabilities, sample.far, feature_map, observed, moments.n_weighted
         )
-        if isinstance(feature_map, LinearMap):
+        if isinstance(feature_map, LinearMap) and not sample.sketch:
             return base.calibrated(moments.columns.squares * feature_map.factor**2)
         return base
 
@@ -144,9 +147,9 @@ class Prepared:
         core, init = spec.core, spec.core.init
         validation.check_rows(core, self.source.n_kept, "rows without missing values")
         fairness, lam = self._fairness(spec)
-        parts = parts_of(self.source.checksums.counts, self.base.X.shape[1], len(self.base.X))
+        parts = parts_of(self.source.checksums.counts, self.base.shape[1], len(self.base.rows))
         hides = bool(fairness.design.levels) and spec.mixer.equalize == "auto"
-        parts = parts if hides and not self.base.complete else ()
+        parts = parts if hides and not (self.base.complete or self.sample.sketch) else ()
         return Problem(
             K=core.K,
             base=self.base,
@@ -162,6 +165,7 @@ class Prepared:
             seed=self.sample.seed,
             parts=parts,
             scored_later=bool(parts),
+            sketch=self.sample.sketch,
         )
 
     def _fairness(self, spec: Spec) -> tuple[Fairness, float]:

@@ -9,6 +9,7 @@ import numpy as np
 from fairaa_dask.fit import validation
 from fairaa_dask.fit.mixing.draws import training_draws, with_candidate_keys
 from fairaa_dask.fit.options import DROPPING, Spec
+from fairaa_dask.fit.placement import placement_of
 from fairaa_dask.fit.preparation import (
     CoreInputs,
     DataMoments,
@@ -34,9 +35,12 @@ from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.attributes import summarise_attributes
 from fairaa_dask.passes.farthest import FarCandidatesScan, FarthestRowsScan
 from fairaa_dask.passes.reader import MemoryReader, Reader, Scan
+from fairaa_dask.passes.sketch import Sketch, SketchScan
 from fairaa_dask.passes.statistics import MomentsScan
 from fairaa_dask.passes.sums import SumScan
-from fairaa_dask.solvers.sample import Budget
+from fairaa_dask.solvers import few_pass
+from fairaa_dask.solvers.sample import BaseSample, Budget
+from fairaa_dask.solvers.sketched import is_worth_a_sketch
 
 
 def prepare(reader: Reader, specs: Sequence[Spec], seed: int) -> Prepared:
@@ -65,7 +69,9 @@ def prepare(reader: Reader, specs: Sequence[Spec], seed: int) -> Prepared:
             survey.attributes, outliers.row_filter, reader.checksums, reader.reads, n_rows
         ),
         DataMoments(statistics.rows, statistics.columns, statistics.attributes),
-        RandomSample(rows, drawn.probabilities, survey.far, survey.sampling.budget, seed),
+        RandomSample(
+            rows, drawn.probabilities, survey.far, survey.sampling.budget, seed, survey.sketch
+        ),
         outliers.found,
         core,
         mixer,
@@ -82,7 +88,7 @@ class _Survey:
     """With the bands of the continuous ones. Like `far`, it is known after `scout`."""
 
     def __init__(self, reader: Reader, specs: Sequence[Spec], seed: int) -> None:
-        self._spec = specs[0]
+        self._spec, self._K = specs[0], max(spec.core.K for spec in specs)
         encoder, core, data = self._spec.encoder, self._spec.core, reader.data
         self._counts_groups = any(spec.mixer.counts_groups for spec in specs)
         self._is_random = any(spec.mixer.is_random for spec in specs)
@@ -161,6 +167,8 @@ class _Survey:
             scans["far"] = farthest = FarthestRowsScan.beyond(inputs, sample, count)
             if "candidates" in found and (known := farthest.among(found["candidates"])):
                 found["far"] = known
+            if sketching := self._sketching():
+                scans["sketch"] = sketching
         self._predictor: Predictor | None = None
         if self._spec.core.blind:
             inputs = Scaling(True, self._usable).feature_map(statistics.columns, self._masked)
@@ -180,6 +188,30 @@ class _Survey:
             sample.none() if self._complete else found["far"].rows.dense(),
         )
 
+    def _sketching(self) -> SketchScan | None:
+        """The scan that sketches the rows beyond the sample, if the solver would gain by that."""
+        core, statistics = self._spec.core, self.drawn.statistics
+        if core.kernel or core.blind or placement_of(core).solver(core) is not few_pass:
+            return None
+        sample, observed = statistics.sample, statistics.attributes.design(balanced=True)
+        inputs, n = self._inputs(), statistics.rows
+        base = BaseSample.of(sample, self.drawn.probabilities, sample.none(), inputs, observed, n)
+        if not is_worth_a_sketch(base, self.sampling.budget, self._K, n):
+            return None
+        return SketchScan(inputs, base.axes(self._K), sample.ids)
+
+    @property
+    def sketch(self) -> Sketch | None:
+        return self._found.get("sketch")
+
+    def _inputs(self) -> LinearMap:
+        """The scaled and centred columns. If they have no gaps, no read need look for any."""
+        columns = self.drawn.statistics.columns
+        inputs = self.feature_map_of(columns)
+        return (
+            inputs if columns.absent[~self._masked].any() else replace(inputs, ignores_gaps=False)
+        )
+
     def warn_of_codes(self) -> None:
         """Warn of values that look like "no data". Any that sways the fit is among these rows."""
         if not (core := self._spec.core).precomputed:
@@ -191,9 +223,7 @@ class _Survey:
     def for_core(self) -> CoreInputs:
         """Return what the solver needs. A kernel's space takes one more read."""
         statistics, seed = self.drawn.statistics, self.sampling.seed
-        inputs, captured = self.feature_map_of(statistics.columns), None
-        if not statistics.columns.absent[~self._masked].any():  # then no read need look for gaps
-            inputs = replace(inputs, ignores_gaps=False)
+        inputs, captured = self._inputs(), None
         feature_map: FeatureMap = inputs
         squares = statistics.columns.squares * inputs.factor**2
         tss = float(squares[~statistics.columns.constant].sum())

@@ -8,9 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fairaa_dask.numerics.design import reciprocal
+from fairaa_dask.numerics.wide.dense import CentredDense
 from fairaa_dask.numerics.wide.sparse import CentredSparse
 
-Block = np.ndarray | CentredSparse
+Block = np.ndarray | CentredDense | CentredSparse
 _SPARE_AXES = 10
 """The axes beyond those wanted that a power iteration carries, so that it converges sooner."""
 _POWER_STEPS = 2

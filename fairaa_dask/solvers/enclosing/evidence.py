@@ -1,5 +1,7 @@
 """Whether the rows look like mixtures of sources, and whether those lie beyond the archetypes."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fairaa_dask.errors import InputError
@@ -11,6 +13,8 @@ from fairaa_dask.solvers.sample import Sample
 
 _MOST_ROWS, _MOST_VALUES = 1_000, 2**19
 """The sample is thinned to about so many rows, and to fewer of wide data, to bound the time."""
+_MOST_COLUMNS = 2**14
+"""Of longer rows, so many random columns show the shares well enough, in far less memory."""
 _ROWS_PER_CORNER = 40
 """With fewer rows for each archetype, chance alone could draw faces."""
 _PILED_UP, _OUTSIDE = 0.1, -0.01
@@ -36,8 +40,10 @@ def purity(problem: Problem, A: np.ndarray) -> float | None:
     K, d = A.shape
     if problem.fairness.design.levels:  # fairness moves archetypes for reasons of its own
         return None
-    if not 3 <= K <= d or min(len(problem.base.X), _MOST_ROWS) < _ROWS_PER_CORNER * K:
+    if not 3 <= K <= d or min(len(problem.base.rows), _MOST_ROWS) < _ROWS_PER_CORNER * K:
         return None
+    if d > _MOST_COLUMNS:
+        return purity(*_in_fewer_columns(problem, A))
     sample = _thinned(problem)
     shares = (sample.X - A[-1]) @ np.linalg.pinv(A[:-1] - A[-1])
     outside = np.minimum(shares.min(axis=1), 1 - shares.sum(axis=1)) < _OUTSIDE
@@ -62,6 +68,15 @@ def shows_faces(problem: Problem, A: np.ndarray) -> bool:
     return _has_faces(sharpened(cloud, Simplex(cloud.coordinates(A), np.zeros(problem.K))))
 
 
+def _in_fewer_columns(problem: Problem, A: np.ndarray) -> tuple[Problem, np.ndarray]:
+    """The problem and its archetypes A, (K, d), in `_MOST_COLUMNS` random columns."""
+    base, whole = problem.base, problem.base.feature_map.linear
+    kept = np.sort(np.random.default_rng(problem.seed).permutation(A.shape[1])[:_MOST_COLUMNS])
+    feature_map = replace(whole, centre=whole.centre[kept], factor=whole.factor[kept])
+    rows = replace(base.rows, X=base.rows.X.take(kept, axis=1))
+    return replace(problem, base=replace(base, rows=rows, feature_map=feature_map)), A[:, kept]
+
+
 def _is_flat(cloud: Cloud) -> bool:
     """Whether the rows lie near their plane, and that is more than the r widest columns."""
     in_plane = np.square(cloud.axes).sum(axis=0)
@@ -77,6 +92,6 @@ def _has_faces(simplex: Simplex) -> bool:
 
 
 def _thinned(problem: Problem) -> Sample:
-    rows = min(_MOST_ROWS, _MOST_VALUES // problem.base.X.shape[1])
+    rows = min(_MOST_ROWS, _MOST_VALUES // problem.base.shape[1])
     rng = np.random.default_rng(problem.seed)
     return problem.sample().thinned(max(rows, _ROWS_PER_CORNER * problem.K), 0, rng)[0]
