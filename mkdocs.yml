@@ -21,7 +21,6 @@ nav:
   - Data and fits:
       - input.md
       - scientific-data.md
-      - fitting.md
       - choosing.md
   - Fairness:
       - fairness.md
@@ -29,8 +28,7 @@ nav:
   - Results:
       - interpreting.md
       - report.md
-      - export.md
-      - drift.md
+      - new-rows.md
   - At scale:
       - clusters.md
       - Deployment:

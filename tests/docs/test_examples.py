@@ -50,6 +50,12 @@ def example_files(tmp_path_factory):
     scipy.io.mmwrite(cells / "matrix.mtx", scipy.sparse.coo_array(counts.T))
     for name, count in (("barcodes", 30), ("genes", 8)):
         (cells / f"{name}.tsv").write_text("".join(f"{name}{i}\n" for i in range(count)))
+
+    names = pd.Index(map(str, range(n)), dtype=object)
+    obs = pd.DataFrame({"batch": rng.integers(2, size=n)}, names)
+    var = pd.DataFrame(index=names[:5])
+    annotated = pytest.importorskip("anndata").AnnData(X, obs, var, obsm={"X_pca": X[:, :3]})
+    annotated.write_h5ad(folder / "cells.h5ad")
     return folder
 
 
