@@ -63,7 +63,10 @@ class Archetypes(Parameters, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
             A fair model needs these, and keeps them out of its mixtures. A plain one only
             reports their gap. Names are those of X's columns, variables or coordinates, which are
             then not features. A fair model also leaves out a frame's column that is an attribute
-            under the same name or in another coding, and warns of it.
+            under the same name or in another coding, and warns of it. A name travels with X through
+            a `Pipeline` or a `GridSearchCV`. An array is paired with the rows by position, and
+            needs scikit-learn's metadata routing there: see `set_fit_request`,
+            `set_transform_request` and `set_score_request`.
         sample_weight : array of shape (n,) or a name, optional
             A row of weight 2 counts as two rows.
         sample_dims : str or list of str, optional
@@ -143,7 +146,8 @@ class Archetypes(Parameters, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         ----------
         X : array or frame of shape (n, d), or a grid
             Rows with the features that `fit` had. A frame may have other columns too. A dict or a
-            Series is one row, whose S has the shape (1, K).
+            Series is one row, whose S has the shape (1, K). Its ID must be among its entries, and
+            it is quickest if they need no interpreting, as "1,234" would.
         sensitive_features : array, frame, dict or names, optional
             These rows' attributes, which a fair model needs unless it is blind. If `fit` took them
             by name, they are looked for in X under the same names.
@@ -349,7 +353,9 @@ class Archetypes(Parameters, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         genes : bool or str, default True
             `uns[key]` also gets the genes, ranked by their correlation with each archetype, as
             scanpy's `rank_genes_groups` stores them. That takes one read of `raw` if there is one,
-            and else of `X`. Name "raw", "X" or a layer to choose, or give False to skip it.
+            and else of `X`. Name "raw", "X" or a layer to choose, or give False to skip it. A
+            gene's score is that correlation, and `pvals_adj` its false discovery rate. Its fold
+            change counts cells by their share and, like scanpy's, assumes `log1p` values.
 
         Examples
         --------

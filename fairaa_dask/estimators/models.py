@@ -162,9 +162,11 @@ class AA(Archetypes):
     descriptions_ : list of str
         What sets each archetype apart, in the data's units beside the values of all rows.
     segments_ : DataFrame
-        For each archetype, the rows that it leads: `n_rows` and `share_of_rows`, by group too, and
-        their medians and shares beside its own values. While S is lazy and not yet saved, the
-        sizes are estimated from the sample, and the column `counted` is False.
+        For each archetype, the rows that it leads: `n_rows` and `share_of_rows`, and for a group
+        `n_rows[sex=f]` and `share_of[sex=f]`. Their `median[age]` or `share_with[job=cook]` stands
+        beside its own `archetype[age]`, for up to 256 features and without any outliers. Weights
+        count in all but `n_rows`. While S is lazy and not yet saved, the sizes are estimated from
+        the sample, and the column `counted` is False.
     archetype_names_ : tuple of str, or None
         The names from `set_archetype_names`.
     intervals_ : Dataset or None
@@ -339,10 +341,12 @@ class KernelAA(_Kernelised):
     ----------
     kernel : str or callable, default "rbf"
         "rbf", "laplacian", "chi2", "poly", "linear" or "cosine"; "precomputed" for a kernel matrix
-        in memory; or a function of two matrices of rows, or of two rows.
+        in memory; or a symmetric, positive semi-definite function of two matrices of rows, or of
+        two rows. A store holds no code, so after `load` give a function again with `set_params`.
     kernel_params : dict, optional
-        The kernel's parameters, such as ``{"gamma": 0.5}``. A `gamma` that is not given comes
-        from the data.
+        The parameters of scikit-learn's kernel of that name: `gamma`, and for "poly" also `degree`
+        and `coef0`. A `gamma` that is not given comes from the rows' distances, and wild values can
+        make it too small.
     n_landmarks : int, optional
         The number of landmarks, up to 10,000. By default it is every row up to 1,024 rows, which
         is exact, and 512 beyond that.

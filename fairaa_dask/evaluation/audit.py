@@ -70,7 +70,8 @@ def audit(
         How much each row counts. By default, the column that the fit took its weights from.
     outcome : array of shape (n,) or a name, optional
         A column that is no feature, to predict from X and from S with a linear and a boosted
-        model. The audit gives their AUC or R², and how evenly they treat the groups.
+        model. The audit gives their AUC or R², and how evenly they treat the groups. For three or
+        more classes it gives their mean AUC, and the gap in how often a class is predicted.
     top : float, default 0.2
         For an outcome of two classes, the share of the rows that a decision selects: those that
         are likeliest to be positive. Ties are split at random.

@@ -74,7 +74,8 @@ def describe(
         its two-sided `p_value`, and the false discovery rate `fdr` among all the p-values. By
         `variable`: the mean of all rows, `overall`, and the `count` of rows. For a grid they are
         maps, and for several fields their names end in the field's. `attrs["note"]` says how the
-        rows were matched and weighted. A survey's questions are in the coordinate `label`.
+        rows were matched and weighted, and `n_matched`, `n_only_in_data` and `n_only_in_fit` count
+        them. A survey's questions are in the coordinate `label`.
 
         The p-values are too small for a variable that the fit used, directly or through principal
         components, and for rows that are not independent. `attrs["caveat"]` says so.

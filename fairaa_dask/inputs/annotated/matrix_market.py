@@ -42,15 +42,19 @@ def read_mtx(path: Location, *, work_dir: Location | None = None) -> Annotated:
     """Open a 10x folder or a Matrix Market file as data to fit, transform or describe.
 
     With barcodes and features beside the matrix, the cells are the rows and the genes the columns.
-    `use_rep` chooses another feature type, such as "Antibody Capture". A matrix without them is
-    read as it stands.
+    The layouts of Cell Ranger 2 and 3 are read, gzipped or not, and with any prefix such as GEO's.
+    A repeated gene symbol becomes "TBCE-1", as in scanpy. Only gene expression is read, unless
+    `use_rep` (`--var`) chooses another feature type, such as "Antibody Capture".
+
+    A matrix without those files is read as it stands. One in the dense "array" layout is loaded.
 
     Parameters
     ----------
     path : str or path
         The folder, or its .mtx or .mtx.gz file.
     work_dir : str or path, optional
-        Where the parsed matrix is kept while it is in use. By default, the temporary folder.
+        Where the parsed matrix is kept while it is in use, at up to 28 bytes for each entry. By
+        default, the temporary folder.
 
     Returns
     -------

@@ -1,7 +1,8 @@
 """Reads a Zarr array's rows: straight from its files where their layout allows, else through Zarr.
 
 Zarr copies each chunk twice, through fresh memory, and that costs as much as all the arithmetic of
-a pass. Here a chunk is read or decompressed into a buffer that the next one reuses.
+a pass. Here a chunk is read or decompressed into a buffer that the next one reuses. That takes a
+third of Zarr's processor time without a codec, and 0.6 of it with LZ4.
 """
 
 import itertools
