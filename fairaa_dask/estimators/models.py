@@ -344,9 +344,9 @@ class KernelAA(_Kernelised):
         in memory; or a symmetric, positive semi-definite function of two matrices of rows, or of
         two rows. A store holds no code, so after `load` give a function again with `set_params`.
     kernel_params : dict, optional
-        The parameters of scikit-learn's kernel of that name: `gamma`, and for "poly" also `degree`
-        and `coef0`. A `gamma` that is not given comes from the rows' distances, and wild values can
-        make it too small.
+        The parameters of scikit-learn's kernel of that name: `gamma`, and for "poly" (or
+        "polynomial") also `degree` and `coef0`. A `gamma` that is not given comes from the rows'
+        distances, and wild values can make it too small.
     n_landmarks : int, optional
         The number of landmarks, up to 10,000. By default it is every row up to 1,024 rows, which
         is exact, and 512 beyond that.
