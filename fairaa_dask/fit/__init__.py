@@ -9,7 +9,7 @@ from fairaa_dask.execution.staging import stage
 from fairaa_dask.fit import validation
 from fairaa_dask.fit.checkpoint import checkpointing
 from fairaa_dask.fit.checkpoint_format import resumed
-from fairaa_dask.fit.driver import run_solver
+from fairaa_dask.fit.drivers import driver_of
 from fairaa_dask.fit.mixing import Scoring
 from fairaa_dask.fit.mixing.stage import mix
 from fairaa_dask.fit.mixtures import Mixtures
@@ -61,8 +61,8 @@ def fit_together(
         with one_blas_thread():
             prepared, reader = checkpoint.prepare(staged)
             problems = [prepared.problem(spec) for spec in specs]
-            fits = run_solver(
-                placement.solver(specs[0].core), problems, prepared, reader, checkpoint
+            fits = driver_of(placement.solver(specs[0].core)).fits(
+                problems, prepared, reader, checkpoint
             )
             mixers = [spec.mixer for spec in specs]
             fits = mix(fits, mixers, prepared, reader, scoring)
