@@ -74,6 +74,9 @@ _MMD_ROWS = 4_000
 _LOGISTIC_VALUES = 2**20
 """This bounds rows × groups, and so the time, of the paper's logistic regression."""
 
+_OPENMP = ThreadpoolController().select(user_api="openmp")
+"""The runtime that scikit-learn loaded. Finding it takes as long as a small classifier does."""
+
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
@@ -242,7 +245,7 @@ class ClassifierScores:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Run the classifiers on one thread, which keeps their scores the same on every machine."""
-    with one_blas_thread(), ThreadpoolController().select(user_api="openmp").limit(limits=1):
+    with one_blas_thread(), _OPENMP.limit(limits=1):
         yield
 
 

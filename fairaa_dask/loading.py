@@ -3,8 +3,8 @@
 from typing import Any
 
 from fairaa_dask.estimators.models import estimator_for
-from fairaa_dask.evaluation.table import load_sweep
-from fairaa_dask.fit.saving import load_result
+from fairaa_dask.evaluation.table import read_sweep
+from fairaa_dask.fit.saving import read_result
 from fairaa_dask.interpretation.associations import read_associations
 from fairaa_dask.storage.format import (
     ASSOCIATIONS,
@@ -51,5 +51,5 @@ def load(path: Location) -> Any:
     if group.attrs[KIND] == ASSOCIATIONS:
         return read_associations(group)
     if group.attrs[KIND] == SWEEP:
-        return load_sweep(path)
-    return estimator_for(load_result(path))
+        return read_sweep(group, path)
+    return estimator_for(read_result(group))

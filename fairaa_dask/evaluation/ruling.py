@@ -6,7 +6,7 @@ from enum import Enum
 
 from fairaa_dask.fit.descriptions.numbers import share_text
 from fairaa_dask.fit.result import FitResult
-from fairaa_dask.inputs.encoder.wording import shown
+from fairaa_dask.inputs.encoder.wording import joined, shown
 from fairaa_dask.records.audit import R_SQUARED, AttributeAudit, Score
 from fairaa_dask.records.hiding import CLEAR_LEAK, Asked, Hiding, Reading
 from fairaa_dask.records.leak import Leak
@@ -127,7 +127,7 @@ def attribute_names(result: FitResult) -> str:
     names = [quoted(result, attribute.name) for attribute in result.attributes]
     if len(names) > 4:
         names = [*names[:3], f"{len(names) - 3} more attributes"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    return joined(names, str)
 
 
 def audited_other_rows(result: FitResult) -> bool:

@@ -29,12 +29,13 @@ from fairaa_dask.fit.saving import read_result, write_result
 from fairaa_dask.notebooks import html_of
 from fairaa_dask.records.audit import INCONCLUSIVE, UNCHECKED, Score, lies_below
 from fairaa_dask.records.rows import NoRows
-from fairaa_dask.storage.codec import Record, Variable, read_record, write_record
+from fairaa_dask.storage.codec import Record, read_record, write_record
 from fairaa_dask.storage.format import (
     ARRAY_ID,
     CELLS,
     RESULT,
     SWEEP,
+    Variable,
     create_subgroup,
     marks,
     open_complete,
@@ -349,7 +350,11 @@ def left_out_note(figures: xr.Dataset) -> str:
 
 def load_sweep(path: Location) -> Sweep:
     """Open a sweep's store. Its figures are read now, and each model when it is needed."""
-    group = open_complete(path, SWEEP)
+    return read_sweep(open_complete(path, SWEEP), path)
+
+
+def read_sweep(group: zarr.Group, path: Location) -> Sweep:
+    """Return the sweep that `group`, the open store at `path`, holds."""
     with reading(str(path)):
         record = read_record(group)
         variables = {

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fairaa_dask.fit.result import FitResult
+from fairaa_dask.inputs.encoder.wording import joined
 from fairaa_dask.records.row_order import OrderTest, tested_arrays
 from fairaa_dask.records.rows import COEFFICIENTS, RowArrays
 
@@ -31,11 +32,11 @@ def disclosures(result: FitResult, order: OrderTest | None) -> list[str]:
     if order and order.by_position:
         cure = "shuffles them" if order.has_ids else "cannot shuffle rows without IDs (`id`)"
         text.append(
-            f"The order of the stored rows tells {_listed(order.by_position)}, whatever their "
+            f"The order of the stored rows tells {joined(order.by_position)}, whatever their "
             f"mixtures are. An export (fairaa export) {cure}."
         )
     for name, attributes in order.by_identity.items() if order else ():
-        text.append(f"The stored column {name!r} tells {_listed(attributes)}.")
+        text.append(f"The stored column {name!r} tells {joined(attributes)}.")
     if outliers := result.outliers:
         often = [x for x in outliers.groups if x.share > _UNEVEN * outliers.total.share]
         if often or any(x.outliers == outliers.total.outliers > 0 for x in outliers.groups):
@@ -49,7 +50,3 @@ def disclosures(result: FitResult, order: OrderTest | None) -> list[str]:
             "read. The fit hides nothing of those rows."
         )
     return text
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(map(repr, names))

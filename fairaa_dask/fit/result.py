@@ -26,7 +26,7 @@ from fairaa_dask.numerics.kernels import CALLABLE, KernelMap
 from fairaa_dask.numerics.model import Model, Sums
 from fairaa_dask.records.audit import Audit
 from fairaa_dask.records.hiding import Hiding
-from fairaa_dask.records.identity import Identity, data_name, model_id
+from fairaa_dask.records.identity import Identity
 from fairaa_dask.records.intervals import Intervals
 from fairaa_dask.records.leak import Leak
 from fairaa_dask.records.model import add_model
@@ -37,6 +37,7 @@ from fairaa_dask.records.significance import Significance
 from fairaa_dask.records.summary import PlainFit, Summary
 from fairaa_dask.solvers.problem import Problem, Solution
 from fairaa_dask.storage.codec import Record
+from fairaa_dask.storage.locations import data_name
 
 _SMALLEST_GROUP = 10
 """A smaller group's mean would nearly match its rows of S, and so give their attribute away."""
@@ -271,7 +272,7 @@ def _with_true_shares(archetypes: np.ndarray, data: Data) -> np.ndarray:
 def _identity(model: Model, data: str | None) -> Identity:
     """The identity of a model that was fitted today."""
     add_model(record := Record(), model, MIXERS)
-    return Identity(model_id(record), date.today().isoformat(), data)
+    return Identity(record.digest(), date.today().isoformat(), data)
 
 
 def _n_missing(absent: np.ndarray, archetypes: np.ndarray, data: Data) -> int:

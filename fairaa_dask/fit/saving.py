@@ -176,8 +176,7 @@ def _record_of(result: FitResult) -> Record:
     record.add_notes(
         **asdict(result.invocation), remark=result.remark, significance=result.significance
     )
-    if reference := reference_of(result):
-        reference.add_to(record)
+    reference_of(result).add_to(record)
     if result.intervals:
         result.intervals.add_to(record)
     _add_archetypes(record, result)

@@ -14,6 +14,7 @@ from fairaa_dask.fit.options import Spec
 from fairaa_dask.inputs.attributes import Attribute
 from fairaa_dask.inputs.data import Provenance
 from fairaa_dask.inputs.encoder.selection import log_columns
+from fairaa_dask.inputs.encoder.wording import joined
 from fairaa_dask.inputs.grids import Grid
 from fairaa_dask.mixers import MIXERS
 from fairaa_dask.numerics.kernels import KernelMap
@@ -301,7 +302,7 @@ class FittedMixer(FittedStage):
 
     def describe_mixer(self) -> str:
         """Say in a sentence which attributes the fit was fair to, and how strongly."""
-        core, names = self.spec.core, " and ".join(repr(each.name) for each in self.attributes)
+        core, names = self.spec.core, joined(each.name for each in self.attributes)
         if not core.fair and self.attributes:
             return f"This is plain archetypal analysis, which hides nothing. Figures go by {names}."
         if not core.fair:

@@ -33,7 +33,7 @@ from fairaa_dask.inputs.encoder import (
 )
 from fairaa_dask.inputs.encoder.entries.spellings import feature_markers
 from fairaa_dask.inputs.encoder.options import TableOptions
-from fairaa_dask.inputs.encoder.wording import shown
+from fairaa_dask.inputs.encoder.wording import joined, shown
 from fairaa_dask.inputs.frames import as_pandas, is_frame, label_of
 from fairaa_dask.inputs.frames.row import OneRow
 from fairaa_dask.inputs.labels import Labels, check_same_labels, column_labels
@@ -366,7 +366,7 @@ def _matched(
         return tuple(by_name[name] for name in names)
     if not given:
         raise InputError(
-            f"This {owner} needs each row's {' and '.join(map(repr, names))}: pass "
+            f"This {owner} needs each row's {joined(names)}: pass "
             "`sensitive_features`. Only a model fitted with `blind=True` does without."
         )
     misplaced = any(

@@ -108,6 +108,7 @@ def _open_tables(request: FileRequest) -> Iterator[Data]:
             request.paths,
             store := f"{folder}/table.zarr",
             request.table,
+            temporary=True,
             work_dir=folder,
             encoder=request.encoder,
             need_sensitive=request.need_sensitive,

@@ -9,7 +9,8 @@ import xarray as xr
 from fairaa_dask.inputs.grids import Field, Grid
 from fairaa_dask.inputs.labels import kept_attrs, storable, with_times
 from fairaa_dask.records.rows import COEFFICIENTS
-from fairaa_dask.storage.codec import Record, Variable, from_json, store_name
+from fairaa_dask.storage.codec import Record, from_json, store_name
+from fairaa_dask.storage.format import Variable
 
 ARCHETYPES = "archetypes"
 

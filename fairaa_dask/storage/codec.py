@@ -7,6 +7,7 @@ damage to any member.
 """
 
 import base64
+import hashlib
 import io
 import json
 import math
@@ -24,13 +25,16 @@ import numpy as np
 import zarr
 from scipy.sparse import csr_array
 
-from fairaa_dask.storage.format import read_array, write_array
+from fairaa_dask.storage.format import Variable, read_arrays, write_array
+from fairaa_dask.storage.migrations import lift_identity
 
 T = TypeVar("T")
 _NAME_CHARACTERS = 60
 """An array's name is cut to this length, to stay within a file name's 255 bytes in any script."""
 
+_DIGEST_DIGITS = 12
 _TREE = "tree.json"
+_hints_of = cache(get_type_hints)
 
 
 def to_json(value: Any) -> Any:
@@ -57,7 +61,7 @@ def from_json(cls: type[T], stored: Mapping[str, Any], *, strict: bool = False) 
     or a mapping. An absent field takes its default. An unknown key is ignored, or with `strict`
     raises TypeError.
     """
-    hints = get_type_hints(cls)
+    hints = _hints_of(cls)
     if strict and (unknown := stored.keys() - hints.keys()):
         raise TypeError(f"{cls.__name__} has no field {min(unknown)!r}")
     return cls(**{key: _typed(hints[key], stored[key], strict) for key in hints if key in stored})
@@ -117,15 +121,6 @@ def store_name(name: str, taken: Collection[str]) -> str:
     return name + free_name(folded, used).removeprefix(folded)
 
 
-@dataclass(frozen=True, eq=False)
-class Variable:
-    """An array in memory, with the names of its dimensions and its attributes."""
-
-    dims: tuple[str, ...]
-    values: np.ndarray
-    attrs: Mapping[str, Any] = field(default_factory=dict)
-
-
 @dataclass(eq=False)
 class Record:
     """The contents of a Zarr group, held in memory: attributes and named arrays."""
@@ -139,6 +134,17 @@ class Record:
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.variables[name].values
+
+    def digest(self) -> str:
+        """Return a short digest of the numeric arrays, by which a model is known.
+
+        The secret behind the rows' random numbers is an attribute, so it is no part of it.
+        """
+        digest = hashlib.sha256()
+        for name in sorted(self.variables):
+            if self[name].dtype.kind in "biuf":
+                digest.update(np.ascontiguousarray(self[name], "<f8").data)
+        return digest.hexdigest()[:_DIGEST_DIGITS]
 
     def add_notes(self, **notes: Any) -> None:
         """Add to the attribute "notes" those of these values and dataclasses that are not empty."""
@@ -159,11 +165,10 @@ def write_record(group: zarr.Group, record: Record) -> None:
 
 def read_record(group: zarr.Group) -> Record:
     """Read the record that `write_record` put into a Zarr group."""
-    record = Record(dict(group.attrs))
-    for name in record.attrs.pop("record"):
-        values, array = read_array(group, name), group[name]
-        dims = getattr(array.metadata, "dimension_names", None) or ()
-        record.variables[name] = Variable(tuple(dims), values, dict(array.attrs))
+    attrs: dict[str, Any] = dict(group.attrs)
+    names = attrs.pop("record")
+    record = Record(attrs, read_arrays(group, names))
+    lift_identity(record.attrs, record.digest)
     return record
 
 

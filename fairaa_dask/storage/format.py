@@ -11,10 +11,10 @@ import asyncio
 import json
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
 import zarr
@@ -27,6 +27,8 @@ from zarr.storage import StorePath, WrapperStore
 from fairaa_dask.errors import FairAAError, StoreError
 from fairaa_dask.storage.locations import Location, open_store
 from fairaa_dask.storage.migrations import FORMAT_VERSION, check_version, lifted_store
+
+T = TypeVar("T")
 
 KIND = "fairaa_kind"
 """The root attribute that says which kind of store this is."""
@@ -72,6 +74,15 @@ _CHUNK_VALUES = 2**21
 """`write_array` puts about this many values in a chunk, which trades memory against many files."""
 
 
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """An array in memory, with the names of its dimensions and its attributes."""
+
+    dims: tuple[str, ...]
+    values: np.ndarray
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
 def open_complete(location: Location, *kinds: str) -> zarr.Group:
     """Open one of our stores, if it is of one of `kinds`, complete, undamaged and not too new."""
     with reading(str(location)):
@@ -97,13 +108,24 @@ def checked_complete(group: zarr.Group, location: Location, *kinds: str) -> zarr
 
 def read_array(group: zarr.Group, name: str) -> np.ndarray:
     """Read one of our arrays whole. Text comes back as Python strings."""
-    with reading(f"{name!r} in {group.store_path}"):
-        array = group[name]
-        assert isinstance(array, zarr.Array)
-        if array.size and not sync(_has_every_chunk(array)):
-            raise StoreError(f"{group.store_path} is damaged: chunks of {name!r} are missing.")
-        values = np.asarray(array[...])
-    return values.astype(object) if values.dtype.kind == "T" else values
+    return read_arrays(group, [name])[name].values
+
+
+def read_arrays(group: zarr.Group, names: Sequence[str]) -> dict[str, Variable]:
+    """Read several of our arrays whole, side by side, so that the waits for storage overlap."""
+
+    async def read(name: str) -> Variable:
+        with reading(f"{name!r} in {group.store_path}"):
+            array = await zarr.AsyncGroup(group.metadata, group.store_path).getitem(name)
+            assert isinstance(array, zarr.AsyncArray)
+            if array.size and not await _has_every_chunk(array):
+                raise StoreError(f"{group.store_path} is damaged: chunks of {name!r} are missing.")
+            values = np.asarray(await array.getitem(...))
+        dims = getattr(array.metadata, "dimension_names", None) or ()
+        values = values.astype(object) if values.dtype.kind == "T" else values
+        return Variable(tuple(dims), values, dict(array.attrs))
+
+    return dict(zip(names, _together(map(read, names)), strict=True))
 
 
 @contextmanager
@@ -217,10 +239,10 @@ def write_array(
 
 def seal(group: zarr.Group) -> None:
     """Mark a filled store as complete, with its list of members, checksums and manifest."""
-    members = sorted(group.keys())
+    members = _member_metadata(group, sorted(set(sync(_entries(group))) - {"zarr.json"}))
     attributes = {**group.attrs, "members": [*members, MANIFEST], "complete": True}
     attributes[STORE_ID] = uuid.uuid4().hex
-    attributes[CHECKSUMS] = _checksums(attributes, _member_metadata(group, members))
+    attributes[CHECKSUMS] = _checksums(attributes, members)
     create_subgroup(group, MANIFEST, _for_netcdf(attributes))
     group.attrs.put(attributes if attributes[KIND] == DATA else _for_netcdf(attributes))
 
@@ -258,10 +280,25 @@ def _member_metadata(group: zarr.Group, members: Sequence[str]) -> dict[str, Any
         stored = await (group.store_path / name / "zarr.json").get(default_buffer_prototype())
         return None if stored is None else json.loads(stored.to_bytes())
 
-    async def read_all() -> list[Any]:
-        return list(await asyncio.gather(*map(read, members)))
+    found = zip(members, _together(map(read, members)), strict=True)
+    return {name: document for name, document in found if document}
 
-    return {name: found for name, found in zip(members, sync(read_all()), strict=True) if found}
+
+async def _entries(group: zarr.Group) -> list[str]:
+    """List the names in a group's folder. Zarr's own listing would parse each member."""
+    return [name async for name in group.store.list_dir(group.path)]
+
+
+def _together(steps: Iterable[Awaitable[T]]) -> list[T]:
+    """Run steps side by side in Zarr's event loop, and raise the error of the first that fails."""
+
+    async def run() -> list[Any]:
+        return await asyncio.gather(*steps, return_exceptions=True)
+
+    results = sync(run())
+    for error in (x for x in results if isinstance(x, BaseException)):
+        raise error
+    return results
 
 
 def _checksums(root: Mapping[str, Any], members: Mapping[str, Any]) -> dict[str, int]:
@@ -272,7 +309,7 @@ def _checksums(root: Mapping[str, Any], members: Mapping[str, Any]) -> dict[str,
     parts = {f"/{name}": value for name, value in root.items() if name != CHECKSUMS}
     for node, document in members.items():
         parts |= {f"{node}/{name}": value for name, value in document.get("attributes", {}).items()}
-        parts[node] = {field: document.get(field) for field in _LAYOUT}
+        parts[node] = {key: document.get(key) for key in _LAYOUT}
     return {
         name: zlib.crc32(json.dumps(value, sort_keys=True).encode())
         for name, value in parts.items()
@@ -307,7 +344,7 @@ def _unlikely_value(dtype: DTypeLike) -> Any:
     return np.nan if kind == "f" else None
 
 
-async def _has_every_chunk(array: zarr.Array) -> bool:
+async def _has_every_chunk(array: zarr.AsyncArray[Any]) -> bool:
     """Ask for each chunk by name, since a listing may be refused or stop at a symbolic link."""
     keys = map(array.metadata.encode_chunk_key, np.ndindex(array.cdata_shape))
     return all(await asyncio.gather(*((array.store_path / key).exists() for key in keys)))

@@ -7,11 +7,11 @@ storage's own client library.
 import atexit
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from http import HTTPStatus
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import MappingProxyType
 from typing import Any
 
@@ -55,6 +55,13 @@ def resolve(location: Location) -> str:
             "workers and shown in messages. Put them in the environment instead."
         )
     return text.rstrip("/")
+
+
+def data_name(places: Sequence[str]) -> str | None:
+    """Name the data by the last part of their first path or URL, so that no folder is shown."""
+    if not places:
+        return None
+    return PurePath(places[0]).name + f" and {len(places) - 1:,} more" * (len(places) > 1)
 
 
 def filesystem(location: Location) -> tuple[fsspec.AbstractFileSystem, str]:

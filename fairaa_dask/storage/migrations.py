@@ -12,6 +12,7 @@ from copy import deepcopy
 from typing import Any
 
 from fairaa_dask.errors import StoreError
+from fairaa_dask.storage.locations import data_name
 
 FORMAT_VERSION = 3
 """The format of the stores and the checkpoints that this release writes."""
@@ -43,6 +44,9 @@ _PARAMETERS: Json = {
 }
 _FAIR_PARAMETERS: Json = {"equalize": "means", "max_leak": None}
 """The parameters that a result may lack, with the values that its fit had in effect."""
+
+_WEIGHT_LOSS = 4.0
+"""A weighted fit without its effective number of rows is taken to be worth one in so many."""
 
 _CHECKPOINT_SETTINGS: Json = {
     "trim": 0.0,
@@ -79,16 +83,27 @@ def check_version(stored: Mapping[str, Any], what: object) -> None:
 
 def lifted_store(attributes: Mapping[str, Any]) -> Json:
     """Return the root attributes of a data store, a result or any other store in today's form."""
-    attrs = deepcopy(dict(attributes))
+    attrs = dict(attributes)
     if params := attrs.get("params"):
         attrs["params"] = _PARAMETERS | (_FAIR_PARAMETERS if "fairness" in params else {}) | params
     if attrs["format_version"] < 3:
+        attrs = deepcopy(attrs)
         _lift_table(attrs.get("notes", attrs))
         if "model" in attrs:
             _lift_result(attrs)
+        elif attrs["fairaa_kind"] == "mixtures":
+            attrs["fair"] = True  # the release did not say, and an export must allow for it
+            attrs["identity"] = {"model_id": "unknown"}
         if grid := attrs.get("grid"):
             grid.setdefault("sample_shape", [])
     return attrs
+
+
+def lift_identity(attrs: Json, digest: Callable[[], str]) -> None:
+    """Add to a result's attributes the identity that its arrays, with this `digest`, imply."""
+    if "model" in attrs and attrs["format_version"] < 3:
+        files = attrs["notes"].get("conversion", {}).get("files", ())
+        attrs["identity"] = {"model_id": digest(), "data": data_name(files)}
 
 
 def lift_sweep(figures: Any, groups_left_out: Callable[[str], str], meaning: str) -> None:
@@ -144,6 +159,31 @@ def _lift_result(attrs: Json) -> None:
     notes.get("profile", {}).pop("version", None)
     if leak := notes.get("leak"):
         leak["bands"] = {}
+    notes["reference"] = _reference(attrs)
+
+
+def _reference(attrs: Json) -> Json:
+    """What new rows can be compared with, for a result that kept no distribution of its rows."""
+    notes, no_bins = attrs["notes"], {"edges": [], "below": []}
+    weighted = notes.get("weights", {}).get("sample_weight") or notes.get("named", {}).get(
+        "weights"
+    )
+    unknown = ["gaps"] * bool(attrs["n_filled"])
+    unknown += ["segments"] * bool(weighted or not attrs["row_arrays"])  # its S has no weights
+    lacking = ["how a column's values are spread about their mean", *(f"the {x}" for x in unknown)]
+    lacking += ["a continuous attribute"] * any(not x["groups"] for x in attrs["attributes"])
+    return {
+        "rows": attrs["n_samples"] / (_WEIGHT_LOSS if weighted else 1.0),
+        "is_complete": True,
+        "columns": [],
+        "values": [],
+        "attributes": [no_bins] * len(attrs["attributes"]),
+        "errors": no_bins,
+        "unknown": unknown,
+        "note": f"Not checked: {'; '.join(lacking)}. The release that stored this result kept too "
+        "little for that, and the explained variance counts only if it is much worse. Fit the "
+        "model again for every check.",
+    }
 
 
 def _draws(seed: int) -> Json:

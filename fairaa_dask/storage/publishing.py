@@ -97,6 +97,18 @@ def publishing(location: Location, kind: str, *, overwrite: bool) -> Iterator[za
         recover(target)
 
 
+@contextmanager
+def writing_in_place(location: Location, kind: str) -> Iterator[zarr.Group]:
+    """Yield an empty group to fill, for a store that lasts only as long as its work folder.
+
+    No other run looks there, so it needs no draft, and nothing waits for it to reach the disk.
+    """
+    with attempting(f"write {location}"):
+        group = create_group(location, marks(kind))
+        yield group
+        seal(group)
+
+
 def publish_attributes(location: Location, changes: Mapping[str, Any]) -> None:
     """Change some attributes of one of our stores in place, and leave its arrays as they are."""
     with attempting(f"write {location}"):

@@ -141,7 +141,7 @@ def test_a_result_is_compared_with_new_rows_as_far_as_it_can_be(stored):
     found = drift(model, table)
     assert not found.drifted
     assert {"segments", "groups", "explained variance"} < {each.topic for each in found.checks}
-    assert ("Not checked: how" in str(found)) == (result_of(model).reference is None)
+    assert ("Not checked: how" in str(found)) == (not result_of(model).reference.has_bins)
     assert drift(model, table.assign(b=table["b"] + 2)).columns == ["b"]
 
 

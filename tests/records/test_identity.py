@@ -12,7 +12,7 @@ import xarray as xr
 from fairaa_dask import AA, FairAA, load
 from fairaa_dask.estimators.base import result_of
 from fairaa_dask.mixers import MIXERS
-from fairaa_dask.records.identity import Identity, model_id
+from fairaa_dask.records.identity import Identity
 from fairaa_dask.records.model import add_model
 from fairaa_dask.storage.codec import Record
 
@@ -37,7 +37,7 @@ def test_the_secret_of_the_random_numbers_is_no_part_of_it():
     model = result_of(fitted).model
     other = model.mixer.drawing(replace(model.mixer.draws, secret=1))
     add_model(record := Record(), replace(model, mixer=other), MIXERS)
-    assert model_id(record) == fitted.model_id_
+    assert record.digest() == fitted.model_id_
 
 
 def test_new_rows_mixtures_name_the_model_its_date_and_its_data(fairaa, tmp_path):

@@ -44,9 +44,9 @@ def drift(result: str, report: str | None, overwrite: bool, as_json: bool, **val
         from fairaa_dask.execution.preflight import check_cluster
         from fairaa_dask.fit.saving import load_result
         from fairaa_dask.inputs.formats import outline_of
-        from fairaa_dask.records.identity import data_name
         from fairaa_dask.report.writing import check_report
         from fairaa_dask.storage.codec import as_json as json_text
+        from fairaa_dask.storage.locations import data_name
 
     if report is not None:
         check_places([result, *values["inputs"]], report, flag="--report")

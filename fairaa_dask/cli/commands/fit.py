@@ -81,9 +81,9 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
         from fairaa_dask.fit import fit_together
         from fairaa_dask.fit.result import Invocation
         from fairaa_dask.fit.saving import load_result, save_result
-        from fairaa_dask.records.identity import data_name
         from fairaa_dask.records.names import checked_names
         from fairaa_dask.storage.format import RESULT
+        from fairaa_dask.storage.locations import data_name
 
     fair = is_fair(values)
     if keep_sensitive and not fair:

@@ -20,6 +20,7 @@ from fairaa_dask.fit.reference.measuring import reference_of
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.fit.transform import new_data, weights_in
 from fairaa_dask.inputs.data import Data
+from fairaa_dask.inputs.encoder.wording import joined
 
 _FEW_ROWS = 100
 """With fewer rows on either side, a quiet result says little."""
@@ -106,21 +107,13 @@ def _notes(
     result: FitResult, data: Data, new: NewRows, checks: Sequence[DriftCheck]
 ) -> Iterator[str]:
     """Say what was not checked, and how far the figures can be trusted."""
-    topics, outcome = {each.topic for each in checks}, result.outcome
-    if not (reference := reference_of(result)):
-        lacking = ["how a column's values are spread about their mean"]
-        lacking += ["the gaps"] * bool(outcome.n_filled)
-        lacking += ["the segments"] * (Topic.SEGMENTS not in topics)
-        lacking += ["a continuous attribute"] * any(not x.groups for x in result.attributes)
-        yield (
-            f"Not checked: {'; '.join(lacking)}. The release that stored this result kept too "
-            "little for that, and the explained variance counts only if it is much worse. Fit the "
-            "model again for every check."
-        )
+    topics, outcome, reference = {x.topic for x in checks}, result.outcome, reference_of(result)
+    if reference.note:
+        yield reference.note
     if result.spec.core.precomputed:
         yield "Not checked: the columns and the rows' errors, which a precomputed kernel lacks."
     if result.attributes and not new.attributes:
-        names = " and ".join(repr(each.name) for each in result.attributes)
+        names = joined(each.name for each in result.attributes)
         lost = "the groups and the leak" if result.spec.fair else "the groups"
         yield f"Not checked: {lost}, since the new rows came without {names}."
     elif result.spec.fair and Topic.LEAK not in topics:
@@ -133,5 +126,5 @@ def _notes(
         )
     if min(new.n_kept, outcome.n_samples) < _FEW_ROWS:
         yield "With so few rows, only a very large change can be told from chance."
-    if reference and not (reference.is_complete and new.is_complete):
+    if reference.has_bins and not (reference.is_complete and new.is_complete):
         yield "A share of values under or over a number is estimated from a sample of the rows."

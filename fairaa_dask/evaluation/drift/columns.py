@@ -44,7 +44,7 @@ class ColumnChecks(Comparison):
     def notes(self) -> Iterator[str]:
         """Say which columns were compared less closely, or are not listed."""
         others = len(self._numeric) - len(self._distributions)
-        if self.reference and others:
+        if self._distributions and others:
             by = "their gaps" if self.trimmed else "their means and their gaps"
             yield f"Of {len(self._numeric):,} numeric columns, {others:,} are judged only by {by}."
         if (count := int(self._shifted.sum())) > LISTED:
@@ -65,8 +65,7 @@ class ColumnChecks(Comparison):
 
     @cached_property
     def _distributions(self) -> dict[int, Distribution]:
-        reference = self.reference
-        return dict(zip(reference.columns, reference.values, strict=True)) if reference else {}
+        return dict(zip(self.reference.columns, self.reference.values, strict=True))
 
     @cached_property
     def _means(self) -> np.ndarray:
@@ -81,13 +80,13 @@ class ColumnChecks(Comparison):
 
     @cached_property
     def _fit_gaps(self) -> np.ndarray:
-        gaps = self.reference.gaps if self.reference else None
+        gaps = self.reference.gaps
         return np.zeros(self._means.shape[1]) if gaps is None else gaps
 
     @cached_property
     def _sizes(self) -> SampleSizes:
         sample = self.new.sample
-        return SampleSizes.of(sample.X, sample.w, self.fit_rows * (1 - self._fit_gaps))
+        return SampleSizes.of(sample.X, sample.w, self.reference.rows * (1 - self._fit_gaps))
 
     def _sizes_of(self, at: np.ndarray | slice) -> SampleSizes:
         return SampleSizes(self._sizes.fit[at], self._sizes.new[at])
@@ -177,7 +176,7 @@ class ColumnChecks(Comparison):
 
     def _gap_sizes(self, features: np.ndarray) -> SampleSizes:
         sample = self.new.sample
-        return SampleSizes.of(np.isnan(sample.X[:, features]), sample.w, self.fit_rows)
+        return SampleSizes.of(np.isnan(sample.X[:, features]), sample.w, self.reference.rows)
 
     def _unseen_labels(self) -> Iterator[DriftCheck]:
         """Compare the unseen labels with the share of those that the fit saw in a single row.
@@ -201,7 +200,7 @@ class ColumnChecks(Comparison):
         """Compare the gaps of the columns that have any, now or in the fit."""
         conversion = self.result.provenance.conversion or {}
         was_filled = conversion.get("values_filled") and not conversion["gaps_kept"]
-        if was_filled or (self.result.outcome.n_filled and not self.reference):
+        if was_filled or "gaps" in self.reference.unknown:
             return
         names = {block.start: column.column for column, block in self._categorical}
         at, new = np.r_[self._numeric, list(names)].astype(int), self._unknown - self._unseen

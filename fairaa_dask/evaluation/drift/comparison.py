@@ -15,8 +15,6 @@ from fairaa_dask.fit.result import FitResult
 
 _NAMED_SHARES = 3
 """The most shares that one sentence gives."""
-_WEIGHT_LOSS = 4.0
-"""A weighted fit without a reference is taken to be worth one row in so many."""
 
 
 @dataclass(frozen=True)
@@ -34,16 +32,8 @@ class Comparison:
     """What is known of the fit's rows and of the new ones."""
 
     result: FitResult
-    reference: Reference | None
+    reference: Reference
     new: NewRows
-
-    @property
-    def fit_rows(self) -> float:
-        """The effective number of rows behind the fit's figures."""
-        if self.reference:
-            return self.reference.rows
-        weighted = self.result.weighted
-        return self.result.outcome.n_samples / (_WEIGHT_LOSS if weighted else 1.0)
 
     @property
     def trimmed(self) -> float:
@@ -83,7 +73,7 @@ class Comparison:
             return None
         below, w = is_below(values[known], np.array(fit.edges)), self.new.sample.w[known]
         before, now = np.array(fit.below), w @ below / w.sum()
-        sizes = SampleSizes.of(below, w, self.fit_rows * present)
+        sizes = SampleSizes.of(below, w, self.reference.rows * present)
         h = changed_shares(before, now, sizes, level, self.trimmed)
         i = np.lexsort((-np.abs(now - before), h == 0))[0]
         side = f"under {edges[i]}" if now[i] > before[i] else f"{edges[i]} or more"

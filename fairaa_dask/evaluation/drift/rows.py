@@ -50,7 +50,7 @@ class RowChecks(Comparison):
         if self.result.model.outliers:
             marks = (self.new.mixed.w == 0)[:, None]
             before, now = np.array([self.trimmed]), marks.mean(axis=0)
-            sizes = SampleSizes.of(marks, np.ones(len(marks)), self.fit_rows)
+            sizes = SampleSizes.of(marks, np.ones(len(marks)), self.reference.rows)
             h = changed_shares(before, now, sizes, LEVEL / 6, self.trimmed)
             sentence = f"The outliers are {against(now[0], before[0])}."
             figures = (Compared("share of rows", before[0], now[0]),)
@@ -63,11 +63,10 @@ class RowChecks(Comparison):
         known only to within those rows' share.
         """
         result, new = self.result, self.new
-        segments = segments_of(result) if self.reference or not result.weighted else None
-        if segments is None:  # an old store's S has no weights
+        if "segments" in self.reference.unknown or not (segments := segments_of(result)):
             return
         leads = new.S.argmax(axis=1)[:, None] == np.arange(new.S.shape[1])
-        sizes = SampleSizes.of(leads, new.mixed.untrimmed_weights, self.fit_rows)
+        sizes = SampleSizes.of(leads, new.mixed.untrimmed_weights, self.reference.rows)
         members = len(np.unique(result.C.indices[result.C.data > 0])) / result.outcome.n_samples
         before, now = segments.shares, new.segments / new.segments.sum()
         found = self.of_shares(result.labels, before, now, sizes, LEVEL, members / 2)
@@ -92,21 +91,22 @@ class RowChecks(Comparison):
     def _explained_worse(self) -> str | None:
         """Say how the rows' errors have grown, if they have.
 
-        Shares of rows are compared, since a mean error rests on its few largest terms.
+        Shares of rows are compared, since a mean error rests on its few largest terms. The mean
+        serves only where the fit's errors fall into no bins.
         """
         result, rows = self.result, self.new.mixed
         if not (limit := ErrorLimit.of(result)):
             return None
         with one_blas_thread():
             errors = self.new.model.row_errors(rows, self.new.S)
-        if not self.reference:
+        if not self.reference.errors.edges:
             errors[rows.w == 0] = np.inf
             return limit.excess(errors) if result.outcome.n_samples >= _TRUSTED_ROWS else None
 
         fit, w, errors = self.reference.errors, rows.untrimmed_weights, errors / limit.variance
         edges, before = np.array(fit.edges), 1 - np.array(fit.below)
         worse = ~is_below(errors, edges * optimism(result) * _WORSE + _LEAST_LOSS)
-        now, sizes = w @ worse / w.sum(), SampleSizes.of(worse, w, self.fit_rows)
+        now, sizes = w @ worse / w.sum(), SampleSizes.of(worse, w, self.reference.rows)
         h = changed_shares(before, np.maximum(before, now), sizes, LEVEL, self.trimmed)
         if not h.any():
             return None
@@ -124,11 +124,11 @@ class RowChecks(Comparison):
             if attribute.groups:
                 before = np.pad(fit_shares[u], (0, attribute.levels - len(fit_shares[u])))
                 members = z[:, None] == np.arange(attribute.levels)
-                sizes = SampleSizes.of(members, new.sample.w, self.fit_rows)
+                sizes = SampleSizes.of(members, new.sample.w, self.reference.rows)
                 labels, now = list(map(str, attribute.groups)), new.groups[u] / new.weight
                 found = self.of_shares(labels, before, now, sizes, level)
                 found = replace(found, words=f"Among the groups of {name!r}, {found.words}.")
-            elif self.reference:
+            else:
                 fit = self.reference.attributes[u]
                 edges = list(map(edge_text, fit.edges))
                 if found := self.of_values(fit, z + attribute.origin, edges, level):

@@ -11,7 +11,7 @@ import numpy as np
 
 from fairaa_dask.fit.divisions import GROUP_ROWS
 from fairaa_dask.inputs.attributes.bands import quantile_edges
-from fairaa_dask.storage.codec import Record
+from fairaa_dask.storage.codec import Record, from_json
 
 _LEVELS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 """The quantiles near which values are cut into bins."""
@@ -71,6 +71,15 @@ class Reference:
     """That of the rows' squared errors, as shares of the variance of the average row."""
     gaps: np.ndarray | None = None
     """The share of the weight that lacks each feature, of shape (d,), unless none does."""
+    unknown: tuple[str, ...] = ()
+    """Those of "gaps" and "segments" whose shares among the fit's rows are not known."""
+    note: str = ""
+    """What a user must be told of any comparison with these figures."""
+
+    @property
+    def has_bins(self) -> bool:
+        """Whether any of the distributions has bins."""
+        return any(each.edges for each in (*self.values, *self.attributes, self.errors))
 
     def add_to(self, record: Record) -> None:
         """Add the reference to the record of a result."""
@@ -79,7 +88,7 @@ class Reference:
             record.add(_GAPS, "feature", self.gaps)
 
     @classmethod
-    def read(cls, record: Record) -> Self | None:
-        """Return the reference in the record of a result, if it has one."""
-        found = record.note("reference", cls)
-        return replace(found, gaps=record[_GAPS]) if found and _GAPS in record.variables else found
+    def read(cls, record: Record) -> Self:
+        """Return the reference in the record of a result."""
+        found = from_json(cls, record.attrs["notes"]["reference"])
+        return replace(found, gaps=record[_GAPS]) if _GAPS in record.variables else found

@@ -15,9 +15,10 @@ _ERROR_DIGITS = 6
 """Smaller shares of the variance are the solver's rounding."""
 
 
-def reference_of(result: FitResult) -> Reference | None:
+def reference_of(result: FitResult) -> Reference:
     """Return the reference that is made from the sample, or else the one that was stored."""
     if (training := result.training) is None:
+        assert result.reference is not None
         return result.reference
     if training.reference is None:
         training.reference = _measured(result, training.prepared)

@@ -23,6 +23,12 @@ def listed(values: Iterable[Any], most: int = 8, write: Callable[[Any], str] = s
     return ", ".join(map(write, items[:most])) + rest
 
 
+def joined(values: Iterable[Any], write: Callable[[Any], str] = repr) -> str:
+    """Write all the values as a phrase, such as 'a', 'b' and 'c'."""
+    items = list(map(write, values))
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 

@@ -6,6 +6,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -32,7 +33,7 @@ from fairaa_dask.inputs.tables.spooling import Spool
 from fairaa_dask.inputs.tables.writing import fill_gaps, write_store
 from fairaa_dask.storage.leases import work_folder
 from fairaa_dask.storage.locations import Location
-from fairaa_dask.storage.publishing import check_target, publishing
+from fairaa_dask.storage.publishing import publishing, writing_in_place
 
 _ORDER_NOTE = (
     "The file is the attribute, so row identities omit its name. "
@@ -46,6 +47,7 @@ def convert(
     options: TableOptions | None = None,
     *,
     overwrite: bool = False,
+    temporary: bool = False,
     work_dir: Location | None = None,
     encoder: Encoder | None = None,
     need_sensitive: bool = True,
@@ -57,12 +59,12 @@ def convert(
     With a `encoder` the files are read in the terms of an earlier conversion, and
     `need_sensitive=False` then leaves its attributes out. If the store is `fitted_next`, it is left
     to the fit to name suspect values. With `keep_gaps`, the values that `missing="mean"` would fill
-    stay NaN in X, for an estimator to fill.
+    stay NaN in X, for an estimator to fill. A `temporary` store lies in a work folder of its own.
     """
     options = options or TableOptions()
     files, remarks = find_files([inputs] if isinstance(inputs, str | PathLike) else inputs)
-    check_target(out, "data", overwrite=overwrite)
-    with work_folder(work_dir) as folder, publishing(out, "data", overwrite=overwrite) as group:
+    writing = writing_in_place if temporary else partial(publishing, overwrite=overwrite)
+    with writing(out, "data") as group, work_folder(work_dir) as folder:
         sources = [open_source(file, options, encoder, Path(folder)) for file in files]
         warnings = list(doubtful_markers(sources, options))
         if encoder is None:

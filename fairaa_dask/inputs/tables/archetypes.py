@@ -29,7 +29,8 @@ def read_archetypes(path: Location, work_dir: Location | None) -> pd.DataFrame:
             raise InputError(f"{path} has {count} rows; the limit is {MAX_ARCHETYPES} archetypes.")
         unnamed = tuple(filter(source.is_unnamed, source.names))
         options = TableOptions(as_is=("*",), exclude=unnamed, missing="ignore")
-        features = convert(path, store := f"{folder}/table.zarr", options, work_dir=folder).features
+        store = f"{folder}/table.zarr"
+        features = convert(path, store, options, temporary=True, work_dir=folder).features
         values = np.asarray(zarr.open_array(store, path="X", mode="r")[:])
         if len(values) < K:
             raise InputError(f"Every row of {path} must be an archetype, and one has no number.")

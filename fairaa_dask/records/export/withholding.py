@@ -8,6 +8,7 @@ import zarr
 
 from fairaa_dask.errors import StoreError
 from fairaa_dask.inputs.encoder import ROW_NUMBERS
+from fairaa_dask.inputs.encoder.wording import joined
 from fairaa_dask.inputs.labels import may_number_rows
 from fairaa_dask.records.row_order import OrderTest
 from fairaa_dask.records.rows import (
@@ -49,14 +50,14 @@ class Withholding:
         for kind in ("errors", "sensitive"):
             if kind in keep and not extras[kind]:
                 raise StoreError(f"`keep_{kind}` needs a store that was written with that option.")
-        if not (arrays and _may_be_fair(attrs)):
+        if not (arrays and _is_fair(attrs)):
             return cls()
 
         withheld, notes = set[str](), []
         for kind, names in extras.items():
             if names and kind not in keep:
                 withheld.update(names)
-                shown = _listed([given_name(name, arrays[name].attrs) for name in names])
+                shown = joined([given_name(name, arrays[name].attrs) for name in names])
                 notes.append(f"Left out {shown}: it can tell a row's group. `keep_{kind}` adds it.")
         if "sensitive" in keep:
             return cls(frozenset(withheld), notes=tuple(notes))
@@ -67,7 +68,7 @@ class Withholding:
         if test and not test.by_position:
             return cls(frozenset(withheld), False, tuple(notes), tuple(warnings))
 
-        finding = f"The order of the rows tells {_listed(test.by_position)}." if test else _UNTESTED
+        finding = f"The order of the rows tells {joined(test.by_position)}." if test else _UNTESTED
         has_ids = test.has_ids if test else _has_ids(arrays, attrs["sensitive_arrays"])
         shuffles = has_ids and "order" not in keep
         if shuffles:
@@ -87,9 +88,9 @@ class Withholding:
         return cls(frozenset(withheld), shuffles, tuple(notes), tuple(warnings))
 
 
-def _may_be_fair(attrs: Mapping[str, Any]) -> bool:
-    """Whether a store's model is fair. Mixtures of formats 1 and 2 do not say, so they may be."""
-    return "fairness" in attrs["params"] if "params" in attrs else attrs.get(FAIR, True)
+def _is_fair(attrs: Mapping[str, Any]) -> bool:
+    """Whether the model of a result, or of a store of mixtures, is fair."""
+    return "fairness" in attrs["params"] if "params" in attrs else attrs[FAIR]
 
 
 def _has_ids(arrays: Mapping[str, zarr.Array], sensitive: Collection[str]) -> bool:
@@ -104,11 +105,7 @@ def _has_ids(arrays: Mapping[str, zarr.Array], sensitive: Collection[str]) -> bo
 def _of_identity(name: str, attributes: list[str]) -> str:
     """Write the warning about an identity whose sorted order tells these attributes."""
     return (
-        f"The column {name!r} tells {_listed(attributes)}: sorted by it, the rows fall into their "
+        f"The column {name!r} tells {joined(attributes)}: sorted by it, the rows fall into their "
         "groups, as when IDs are numbered group by group. Shuffling cannot hide that. Give the "
         "rows random IDs, or export with `what='shuffled'`, which has none."
     )
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(map(repr, names))
