@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import dask.array as da
 import numpy as np
+import psutil
 from dask.core import flatten
 from dask.task_spec import Alias, DataNode, List, Task, TaskRef
 from dask.typing import Key
@@ -46,6 +47,8 @@ Arrays = dict[str, Any]
 ALL_BLOCKS = slice(None)
 _FAN_IN = 8
 """The results that one task combines. More make a shallower tree, but wait longer in memory."""
+_LONG_ROW = 2**15
+"""From this width on, a task's result takes many megabytes, and results are combined in pairs."""
 _BLOCKS_PER_TASK = 4
 """The blocks that share a task, which spares the scheduler but coarsens the progress."""
 _TASKS_PER_ROOT = 6
@@ -85,8 +88,12 @@ def reduce_blocks(
         run_of_blocks = _node(_call(_listed, *blocks[i : i + size]))
         graph[name, i] = Task((name, i), _apply, __version__, TaskRef(shared), run_of_blocks)
         steps.append((name, i))
-    result = _tree(graph, steps, combine)
-    return run(_needed(graph, [result]), result, steps, advance, on_driver=data.X.on_driver)
+    has_long_rows = data.X.shape[1] >= _LONG_ROW
+    result = _tree(graph, steps, combine, 2 if has_long_rows else _FAN_IN)
+    total: T = run(_needed(graph, [result]), result, steps, advance, on_driver=data.X.on_driver)
+    if has_long_rows and hasattr(psutil, "heap_trim"):
+        psutil.heap_trim()  # or the C library would keep the threads' freed buffers, some 100 MB
+    return total
 
 
 def map_blocks(
@@ -280,12 +287,14 @@ def _needed(graph: Graph, keys: Sequence[Key]) -> Graph:
     return kept
 
 
-def _tree(graph: Graph, keys: list[Key], combine: Callable[[list[T]], T]) -> Key:
+def _tree(
+    graph: Graph, keys: list[Key], combine: Callable[[list[T]], T], fan_in: int = _FAN_IN
+) -> Key:
     """Combine in a tree whose shape depends on the number of keys alone."""
     while len(keys) > 1:
-        name, groups = _unique("combine"), range(0, len(keys), _FAN_IN)
+        name, groups = _unique("combine"), range(0, len(keys), fan_in)
         tasks = [
-            Task((name, i), combine, List(*map(TaskRef, keys[i : i + _FAN_IN]))) for i in groups
+            Task((name, i), combine, List(*map(TaskRef, keys[i : i + fan_in]))) for i in groups
         ]
         graph.update({task.key: task for task in tasks})
         keys = [task.key for task in tasks]

@@ -14,7 +14,6 @@ from fairaa_dask.fit.placement import Placement, placement_of
 from fairaa_dask.fit.result import FitResult, Training
 from fairaa_dask.mixers import mixture_function
 from fairaa_dask.numerics.compiled import one_blas_thread
-from fairaa_dask.numerics.kernels import KernelMap
 from fairaa_dask.numerics.model import Fairness, Model
 from fairaa_dask.numerics.moments import Moments
 from fairaa_dask.numerics.rows import Rows
@@ -48,8 +47,8 @@ _STEPS = 256
 """Stored positions are rounded to this many steps: finer than a picture shows, coarser than S."""
 _PERCENTILE_ROWS = 8_000
 """Enough rows for percentiles to about one point."""
-_PLANE_VALUES = 2**22
-"""The most values from which the principal components are found, which bounds their cost."""
+_PLANE_VALUES, _PLANE_ROWS = 2**22, 128
+"""The principal components are found from so many values, but from at least so many rows."""
 _PLAIN_STARTS = 4
 _PLAIN_TOL = 1e-3
 """The plain fit serves only to compare with, so it gets few starts and a loose tolerance."""
@@ -142,8 +141,7 @@ def _plane(result: FitResult, rows: Rows) -> tuple[Plane, np.ndarray]:
 
     It is the features themselves if there are at most two, else the first principal components.
     """
-    feature_map = result.model.feature_map
-    inputs = feature_map.inputs if isinstance(feature_map, KernelMap) else feature_map
+    inputs = result.model.feature_map.linear
     if rows.X.shape[1] <= 2:
         widen = ((0, 0), (0, 2 - rows.X.shape[1]))
         points, archetypes = (
@@ -151,11 +149,12 @@ def _plane(result: FitResult, rows: Rows) -> tuple[Plane, np.ndarray]:
             for X in (rows.X, result.archetypes_as_read)
         )
         return Plane(archetypes, None), points
-    X = inputs.embed(rows.X)
-    some = _thinned(len(X), max(256, _PLANE_VALUES // X.shape[1]))
-    axes = leading_svd(X[some] * np.sqrt(rows.w[some, None]), 2, steps=4)[1]
+    some = rows[_thinned(len(rows), max(_PLANE_ROWS, _PLANE_VALUES // rows.X.shape[1]))]
+    weighted = inputs.embed(some.X)
+    weighted *= np.sqrt(some.w[:, None])
+    X, axes = inputs.lazy(rows.X), leading_svd(weighted, 2, steps=4)[1]
     axes = np.pad(axes, ((0, 2 - len(axes)), (0, 0)))
-    points, total = X @ axes.T, rows.w @ np.einsum("ij,ij->i", X, X)
+    points, total = X @ axes.T, rows.w @ X.squared_lengths()
     variance = rows.w @ points**2 / (total or 1.0)
     return Plane(inputs.embed(result.archetypes_as_read) @ axes.T, variance), points
 

@@ -26,7 +26,7 @@ from fairaa_dask.solvers.alternation import (
 )
 from fairaa_dask.solvers.pool import SampleBasis, trimmed, wide_pool, with_candidates
 from fairaa_dask.solvers.problem import Pass, Point, Problem, Solution, Steps
-from fairaa_dask.solvers.sample import Sample
+from fairaa_dask.solvers.sample import Sample, not_among
 from fairaa_dask.solvers.sketched import modelled
 from fairaa_dask.solvers.starts import best_start
 from fairaa_dask.solvers.wide import descend_wide
@@ -139,7 +139,7 @@ def _sketched_start(problem: Problem, sketch: Sketch) -> State:
     trial = Point(A, iterate.U, SampleBasis.bare(short, sample).C(iterate), A)
     slopes = _sample_gradients(problem, replace(sample, X=Y), trial, ridge)[0]
     size = problem.budget.candidates(problem.K)
-    search = Search(slopes @ axes, entry_scores(slopes @ Y.T, 2 * size), size)
+    search = Search(slopes @ axes, entry_scores(slopes @ Y.T, size + 1), size)
     return State(trial, search, ridge, problem.base.rows.none())
 
 
@@ -319,7 +319,7 @@ def _move_wide(
     """Do as `_move` does, in a subspace that holds the points and the pass's gradient."""
     base, best = problem.base, points[0][1]
     # Archetypes may use most of the random rows, which must go on standing for the others.
-    pool = state.pool[~np.isin(state.pool.ids, base.rows.ids)]
+    pool = not_among(state.pool, base.rows)
     sample = Sample.of(base, pool, problem.fairness, embedded=False)
     held = [base.operand, base.operand_of(pool)]
     basis, iterate = SampleBasis.around(problem, sample, best.point, Stack(held))

@@ -10,7 +10,7 @@ from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.wide.subspace import Stack
 from fairaa_dask.solvers.alternation import Iterate
 from fairaa_dask.solvers.problem import Point, Problem
-from fairaa_dask.solvers.sample import Sample
+from fairaa_dask.solvers.sample import Sample, not_among
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class SampleBasis:
 
 def with_candidates(pool: Rows, candidates: Rows) -> Rows:
     """The pool, followed by those of the candidates that it lacks."""
-    return Rows.join([pool, candidates[~np.isin(candidates.ids, pool.ids)]])
+    return Rows.join([pool, not_among(candidates, pool)]) if len(pool) else candidates
 
 
 def trimmed(problem: Problem, sample: Sample, points: list[Point], slopes: np.ndarray) -> Rows:

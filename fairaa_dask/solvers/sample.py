@@ -71,7 +71,7 @@ class BaseSample:
         n: int,
     ) -> "BaseSample":
         """Join the `far` rows to the `random` ones, which were drawn with these `probabilities`."""
-        extra = far[~np.isin(far.ids, random.ids)]
+        extra = not_among(far, random)
         sampling_weights = np.where(np.isin(random.ids, far.ids), 1.0, 1 / probabilities)
         rows = Rows.join([random, extra]) if len(extra) else random
         sampling_weights = np.append(sampling_weights, np.ones(len(extra)))
@@ -189,7 +189,7 @@ class Sample:
 
         Unless it is `embedded`, X has no columns, and a subspace is to supply them.
         """
-        extra = pool[~np.isin(pool.ids, base.rows.ids)]
+        extra = not_among(pool, base.rows)
         sampling_weights = np.where(np.isin(base.rows.ids, pool.ids), 1.0, base.sampling_weights)
         w = np.concatenate([base.rows.w, extra.w])
         strata, totals = _strata(np.concatenate([base.rows.z, extra.z]), base.observed)
@@ -259,6 +259,12 @@ class Sample:
         base, extra = self.parts
         late = positions >= len(base)
         return Rows.join([base[positions[~late]], extra[positions[late] - len(base)]])
+
+
+def not_among(rows: Rows, others: Rows) -> Rows:
+    """Those of the `rows` that the `others` lack. If that is all of them, they are not copied."""
+    known = np.isin(rows.ids, others.ids)
+    return rows[~known] if known.any() else rows
 
 
 def _axes_for(K: int) -> int:

@@ -129,8 +129,10 @@ class Prepared:
         """The sample that the solvers work on between passes."""
         sample, moments, feature_map = self.sample, self.moments, self.core.feature_map
         observed = moments.attributes.design(balanced=True)
+        # A sketch knows the far rows too, and joining them to long rows would copy those.
+        far = sample.far.none() if sample.sketch else sample.far
         base = BaseSample.of(
-            sample.rows, sample.probabilities, sample.far, feature_map, observed, moments.n_weighted
+            sample.rows, sample.probabilities, far, feature_map, observed, moments.n_weighted
         )
         if isinstance(feature_map, LinearMap) and not sample.sketch:
             return base.calibrated(moments.columns.squares * feature_map.factor**2)
