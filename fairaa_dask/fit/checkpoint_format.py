@@ -156,7 +156,7 @@ STORED = {
     "Survey": _stored(ColumnStatistics, "columns attributes sample rows first_bad"),
     "Shortlist": _stored(TopK, "rows scores size distinct"),
     "FarCandidates": _stored(FarCandidates, "rows radius moments", space="feature_map"),
-    "Sketch": _stored(Sketch, "rows lengths products"),
+    "Sketch": _stored(Sketch, "rows lengths products share"),
     "Findings": _stored(PassResult, "sums candidates"),
     "Products": _stored(Products, "StS StX ZS"),
     # The sample

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from fairaa_dask.numerics.feature_maps import LinearMap
-from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.rows import Rows, uniform
 from fairaa_dask.passes.reader import Accumulator, Scan
 
 
@@ -23,15 +23,19 @@ class Sketch:
     """The squared length of each whole row, of shape (n,)."""
     products: np.ndarray
     """YᵀX under the rows' weights, of shape (r, d)."""
+    share: float
+    """The probability with which a row of the data is among these."""
 
 
 @dataclass(frozen=True, eq=False)
 class SketchScan(Scan[Sketch]):
-    """Sketches along `axes`, (r, d), the rows that have weight and are not among the IDs `held`."""
+    """Sketches along `axes`, (r, d), a random `share` of the rows that have weight."""
 
     feature_map: LinearMap
     axes: np.ndarray
-    held: np.ndarray
+    share: float
+    seed: int
+    """That of the random sample, so that a row is drawn by the same number for both."""
 
     def start(self) -> Accumulator[Sketch]:
         return _SketchAccumulator(self)
@@ -42,6 +46,7 @@ class SketchScan(Scan[Sketch]):
             Rows.join([part.rows for part in parts]),
             np.concatenate([part.lengths for part in parts]),
             reduce(add, (part.products for part in parts)),
+            parts[0].share,
         )
 
 
@@ -52,15 +57,17 @@ class _SketchAccumulator(Accumulator[Sketch]):
         self._lengths: list[np.ndarray] = []
 
     def add(self, rows: Rows) -> None:
-        kept = (rows.w > 0) & ~np.isin(rows.ids, self._scan.held)
+        kept = (rows.w > 0) & (uniform(self._scan.seed, rows.ids) < self._scan.share)
+        rows = rows if kept.all() else rows[kept]
         X = self._scan.feature_map.lazy(rows.X)
         Y = X @ self._scan.axes.T
-        self._products += (Y.T * (rows.w * kept)) @ X
-        self._rows.append(Rows(rows.ids, Y, rows.z, rows.w)[kept])
-        self._lengths.append(X.squared_lengths()[kept])
+        self._products += (Y.T * rows.w) @ X
+        self._rows.append(Rows(rows.ids, Y, rows.z, rows.w))
+        self._lengths.append(X.squared_lengths())
 
     def result(self) -> Sketch:
-        return Sketch(Rows.join(self._rows), np.concatenate(self._lengths), self._products)
+        rows, lengths = Rows.join(self._rows), np.concatenate(self._lengths)
+        return Sketch(rows, lengths, self._products, self._scan.share)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from fairaa_dask.numerics.model import Sums
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.numerics.wide.subspace import Stack, Subspace
 from fairaa_dask.passes.s_update import PassResult, Search, SUpdateScan
-from fairaa_dask.passes.sketch import ArchetypesScan, Sketch
+from fairaa_dask.passes.sketch import ArchetypesScan
 from fairaa_dask.solvers.alternation import (
     Alternation,
     Correction,
@@ -27,7 +27,7 @@ from fairaa_dask.solvers.alternation import (
 from fairaa_dask.solvers.pool import SampleBasis, trimmed, wide_pool, with_candidates
 from fairaa_dask.solvers.problem import Pass, Point, Problem, Solution, Steps
 from fairaa_dask.solvers.sample import Sample, not_among
-from fairaa_dask.solvers.sketched import modelled
+from fairaa_dask.solvers.sketched import ShortRows
 from fairaa_dask.solvers.starts import best_start
 from fairaa_dask.solvers.wide import descend_wide
 
@@ -115,8 +115,8 @@ class State:
 
 def start(problem: Problem) -> State:
     """The state before the first pass: the best of many starts on the sample."""
-    if problem.sketch:
-        return _sketched_start(problem, problem.sketch)
+    if problem.short:
+        return _short_start(problem, problem.short)
     sample = problem.sample()
     iterate, ridge = best_start(problem, sample)
     trial = SampleBasis.bare(problem, sample).point(iterate)
@@ -127,19 +127,19 @@ def start(problem: Problem) -> State:
     return State(trial, _search(problem, X, slopes), ridge, problem.base.rows.none())
 
 
-def _sketched_start(problem: Problem, sketch: Sketch) -> State:
-    """The best of many starts on all rows, as `sketch` models them. Its archetypes are yet to form.
+def _short_start(problem: Problem, short: ShortRows) -> State:
+    """The best of many starts on the short rows. Its A is an estimate until it is `_formed`.
 
-    The first pass is to bring the rows that weigh most in them.
+    The first pass is to bring the rows that weigh most in the archetypes.
     """
-    short, axes = modelled(problem, sketch)
-    sample, r = short.sample(embedded=not short.wide), len(axes)
-    iterate, ridge = best_start(short, sample)
-    Y, A = short.base.rows.X[:, :r].toarray(), iterate.A[:, :r]
-    trial = Point(A, iterate.U, SampleBasis.bare(short, sample).C(iterate), A)
-    slopes = _sample_gradients(problem, replace(sample, X=Y), trial, ridge)[0]
-    size = problem.budget.candidates(problem.K)
-    search = Search(slopes @ axes, entry_scores(slopes @ Y.T, size + 1), size)
+    small, r = problem.shortened(), len(short.axes)
+    sample = small.sample(embedded=not small.wide)
+    iterate, ridge = best_start(small, sample)
+    A, C = iterate.A[:, :r] @ short.axes, SampleBasis.bare(small, sample).C(iterate)
+    trial = Point(A, iterate.U, C, problem.base.feature_map.linear.restored(A))
+    narrow, size = short.sample(problem.fairness, r), problem.budget.candidates(problem.K)
+    slopes = _sample_gradients(problem, narrow, replace(trial, A=iterate.A[:, :r]), ridge)[0]
+    search = Search(slopes @ short.axes, entry_scores(slopes @ narrow.X.T, size + 1), size)
     return State(trial, search, ridge, problem.base.rows.none())
 
 
@@ -154,7 +154,7 @@ def _formed(problem: Problem, point: Point) -> Steps[Point]:
 def solve(problem: Problem, state: State) -> Steps[Solution]:
     """Minimise ‖X − SCX‖² + λ‖ZS‖². S is never held, only sums over it."""
     if state.best is None and state.search is not None:
-        if problem.sketch:
+        if problem.short:
             state = replace(state, trial=(yield from _formed(problem, state.trial)))
         for part in problem.parts:
             state = yield from approach(problem, state, part)
@@ -271,7 +271,7 @@ def update_C(
     if accepted and _is_small(problem, best, gain, tolerance) and move(state)[1] < tolerance:
         return _ended_at_trial(moved)
     # The first pass looked for rows where the sample alone pointed, unless more rows had a say.
-    if gain >= tolerance or (len(state.losses) == 1 and not (problem.parts or problem.sketch)):
+    if gain >= tolerance or (len(state.losses) == 1 and not (problem.parts or problem.short)):
         return moved
     return update_U(problem, replace(moved, search=None), best)
 
@@ -324,7 +324,8 @@ def _move_wide(
     held = [base.operand, base.operand_of(pool)]
     basis, iterate = SampleBasis.around(problem, sample, best.point, Stack(held))
     directions = [best.sums.slope(iterate.A), *(each.point.A for _, each in points)]
-    subspace = Subspace.of(Stack([*held, basis.atoms]), base.axes(problem.K), *directions)
+    axes = problem.short.axes if problem.short else base.axes(problem.K)
+    subspace = Subspace.of(Stack([*held, basis.atoms]), axes, *directions)
 
     def correct(narrow: Sample, subspace: Subspace) -> Correction:
         seen = [(share, each.projected(subspace)) for share, each in points]
@@ -334,9 +335,10 @@ def _move_wide(
     slopes, subspace = _settled_slopes(found.alternation, tolerance), found.subspace
     trial = basis.point(replace(found.iterate, U=found.alternation.iterate.U))
 
-    search = _wide_search(problem, slopes @ subspace.axes, slopes @ found.sample.X.T)
+    at_hand = replace(sample, X=subspace.coordinates[: len(sample.w)])
+    search = _wide_search(problem, slopes @ subspace.axes, slopes @ at_hand.X.T)
     seen = best.projected(subspace)
-    hull_gap = frank_wolfe_gap(found.sample, seen.point.A, seen.sums)
+    hull_gap = frank_wolfe_gap(at_hand, seen.point.A, seen.sums)
     pool = wide_pool(problem, sample, [best.point, trial])
     return replace(state, trial=trial, search=search, pool=pool, hull_gap=hull_gap), found.gain
 

@@ -117,7 +117,8 @@ def wide_pool(problem: Problem, sample: Sample, points: list[Point]) -> Rows:
     base, extra = sample.parts
     use = _use(sample, points)[len(base) :]
     count = min(problem.wide_budget.pool // 2, np.count_nonzero(use))
-    return extra[np.sort(np.argsort(-use, kind="stable")[:count])]
+    kept = np.sort(np.argsort(-use, kind="stable")[:count])
+    return extra if count == len(extra) else extra[kept]
 
 
 def _use(sample: Sample, points: list[Point]) -> np.ndarray:

@@ -13,8 +13,8 @@ from fairaa_dask.numerics.feature_maps import FeatureMap
 from fairaa_dask.numerics.model import Fairness, Model, Sums
 from fairaa_dask.numerics.rows import Rows
 from fairaa_dask.passes.reader import PARTS, Scan
-from fairaa_dask.passes.sketch import Sketch
 from fairaa_dask.solvers.sample import BaseSample, Budget, Sample
+from fairaa_dask.solvers.sketched import ShortRows
 
 T = TypeVar("T")
 Steps = Generator[Any, Any, T]
@@ -77,8 +77,8 @@ class Problem:
     scored_later: bool = False
     """Whether a later read sums over the final mixtures, so that a last small move needs no
     pass of its own. The solution's sums are then those from before that move, but for ZS."""
-    sketch: Sketch | None = None
-    """That of the rows beyond the random sample, if they are too long for passes to bring many."""
+    short: ShortRows | None = None
+    """What stands for the rows, if they are too long for the sample to hold many."""
 
     @classmethod
     def plain(cls, rows: Rows, feature_map: FeatureMap, K: int, tol: float, seed: int) -> Self:
@@ -108,6 +108,12 @@ class Problem:
     def sample(self, *, embedded: bool = True) -> Sample:
         """The sample as it is before any pass has brought rows."""
         return Sample.of(self.base, self.base.rows.none(), self.fairness, embedded=embedded)
+
+    def shortened(self) -> Self:
+        """The same problem on the `short` rows, which are all at hand."""
+        assert self.short is not None
+        init = self.short.shortened(self.init) if isinstance(self.init, np.ndarray) else self.init
+        return replace(self, base=self.short.base, init=init, short=None)
 
     def scale(self, objective: float) -> float:
         """What tolerances are relative to: the objective, with a floor for exact fits."""

@@ -47,6 +47,10 @@ class Budget:
         """The rows that one pass may bring for each archetype."""
         return int(np.clip(self.pool // (2 * K), 1, most))
 
+    def is_tight(self, K: int) -> bool:
+        """Whether the rows are so long that a pass may bring fewer than it usually does."""
+        return self.candidates(K) < _CANDIDATES
+
 
 @dataclass(frozen=True, eq=False)
 class BaseSample:

@@ -1,58 +1,81 @@
-"""The start for rows so long that the driver can hold, and a pass can bring, only a few.
+"""Short rows that stand for long ones, of which the driver can hold, and a pass bring, only a few.
 
-An archetype of such rows averages many of them, and passes would find those a few at a time. But a
-long row is known well by its coordinates along the data's principal axes and the length of the
-rest, because the rests of different rows are nearly orthogonal. So all rows are modelled by short
-ones, in which each rest lies along an axis of its own, and those are fitted in memory.
+So small a sample foretells a pass badly, and an archetype of long rows averages many that it lacks.
+But a long row is known well by its coordinates along the data's principal axes and the length of
+its remainder, because the remainders of different rows are nearly orthogonal. A short row has those
+coordinates, and its remainder along an axis of its own. The start is found among the short rows,
+and between passes the S update runs on them.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, hstack
 
 from fairaa_dask.numerics.feature_maps import LinearMap
+from fairaa_dask.numerics.model import Fairness
 from fairaa_dask.numerics.rows import Rows
+from fairaa_dask.numerics.wide.subspace import Stack, Subspace, principal_axes
 from fairaa_dask.passes.sketch import Sketch
-from fairaa_dask.solvers.problem import Problem
-from fairaa_dask.solvers.sample import BaseSample, Budget
+from fairaa_dask.solvers.sample import BaseSample, Sample, not_among
 
-_MOST_ROWS = 2**17
-"""The most rows that are sketched, which bounds the memory and the time on the driver."""
-_LEAST_REST = 0.1
-"""A rest is estimated, and is at least this share of what lay outside the sample's axes."""
-
-
-def is_worth_a_sketch(base: BaseSample, budget: Budget, K: int, n: int) -> bool:
-    """Whether the pool is too small for the rows of K archetypes, and all n can be sketched."""
-    few = budget.candidates(K) < replace(budget, pool=2**62).candidates(K)
-    return few and n <= _MOST_ROWS and base.is_wide(K) and base.size_share == 1
+_FAR_AXES = 8
+"""The axes that the farthest rows add. They show kinds of rows too rare for the sample."""
+_LEAST_REMAINDER = 0.1
+"""An estimated remainder is at least this share of what lay outside the sample's axes."""
 
 
-def modelled(problem: Problem, sketch: Sketch) -> tuple[Problem, np.ndarray]:
-    """The problem on the short rows, and the r axes, (r, d), of their first coordinates.
+@dataclass(frozen=True, eq=False)
+class ShortRows:
+    """The `base` of n sparse rows, whose first columns are coordinates along `axes`, (r, d)."""
 
-    The sample's axes are noisy. Better ones span the regression of X on the sketch's coordinates,
-    which also says where each sketched row lies along them.
-    """
-    base, rows = problem.base, sketch.rows
-    regression = np.linalg.pinv((rows.X.T * rows.w) @ rows.X, 1e-12, hermitian=True)
-    basis, triangle = np.linalg.qr(sketch.products.T)
-    axes, along = basis.T, rows.X @ regression @ triangle.T
-    least = _LEAST_REST * (sketch.lengths - np.vecdot(rows.X, rows.X))
-    rests = np.maximum(sketch.lengths - np.vecdot(along, along), least)
+    base: BaseSample
+    axes: np.ndarray
 
-    held = base.operand @ basis
-    held_rests = base.feature_map.linear.squared_lengths(base.rows.X) - np.vecdot(held, held)
-    others = ~np.isin(rows.ids, base.rows.ids)
-    rows = Rows.join([replace(base.rows, X=held), replace(rows, X=along)[others]])
-    rests = np.sqrt(np.append(held_rests, rests[others]).clip(0.0))
-    rows = replace(rows, X=hstack([csr_array(rows.X), diags_array(rests)], format="csr"))
+    @classmethod
+    def of(cls, long: BaseSample, far: Rows, sketch: Sketch) -> Self:
+        """Shorten the rows at hand, `long` and `far`, exactly, and the others by their `sketch`.
 
-    n, width = rows.X.shape
-    unchanged = LinearMap(np.zeros(width), np.ones(width))
-    short = BaseSample.of(rows, np.ones(n), rows.none(), unchanged, base.observed, n)
-    init = problem.init
-    if isinstance(init, np.ndarray):
-        init = np.pad(init @ basis, ((0, 0), (0, n)))
-    return replace(problem, base=short, init=init, sketch=None), axes
+        The sample's axes are noisy. Better ones span the regression of X on the sketch's
+        coordinates, which also says where each sketched row lies along them.
+        """
+        basis, triangle = np.linalg.qr(sketch.products.T)
+        seen = sketch.rows
+        regression = np.linalg.pinv((seen.X.T * seen.w) @ seen.X, 1e-12, hermitian=True)
+        Y = seen.X @ regression @ triangle.T
+        least = _LEAST_REMAINDER * (sketch.lengths - np.vecdot(seen.X, seen.X))
+        remainders = np.maximum(sketch.lengths - np.vecdot(Y, Y), least).clip(0.0)
+
+        outside = long.feature_map.embed(far.X)
+        outside -= outside @ basis @ basis.T
+        rare = principal_axes(outside, far.w, min(_FAR_AXES, len(far)))
+        extra = not_among(far, long.rows)
+        held = Subspace.of(Stack([long.operand, long.operand_of(extra)]), basis.T, rare)
+
+        exact = Rows.join([replace(each, X=each.X[:, :0]) for each in (long.rows, extra)])
+        others = ~np.isin(seen.ids, exact.ids)
+        Y = np.pad(Y, ((0, 0), (0, len(held.axes) - Y.shape[1])))
+        rows = Rows.join([replace(exact, X=held.coordinates), replace(seen, X=Y)[others]])
+        own_axes = diags_array(np.sqrt(np.append(held.remainders, remainders[others])))
+        rows = replace(rows, X=hstack([csr_array(rows.X), own_axes], format="csr"))
+
+        weights = np.full(len(rows), 1 / sketch.share)
+        weights[: len(long.rows)] = np.minimum(long.sampling_weights, 1 / sketch.share)
+        weights[np.isin(rows.ids, far.ids)] = 1.0
+        unchanged = LinearMap(np.zeros(rows.X.shape[1]), np.ones(rows.X.shape[1]))
+        return cls(BaseSample(rows, weights, unchanged, long.observed, complete=True), held.axes)
+
+    def sample(self, fairness: Fairness, width: int) -> Sample:
+        """The rows as a sample in a subspace of `width` axes that begin with `axes`."""
+        bare = Sample.of(self.base, self.base.rows.none(), fairness, embedded=False)
+        return replace(bare, X=np.pad(self._coordinates, ((0, 0), (0, width - len(self.axes)))))
+
+    def shortened(self, A: np.ndarray) -> np.ndarray:
+        """The points A, (K, d), as short rows without remainders."""
+        return np.pad(A @ self.axes.T, ((0, 0), (0, len(self.base.rows))))
+
+    @cached_property
+    def _coordinates(self) -> np.ndarray:
+        return np.asarray(self.base.rows.X[:, : len(self.axes)].toarray())  # type: ignore[attr-defined]

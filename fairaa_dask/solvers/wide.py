@@ -94,12 +94,15 @@ def descend_wide(
     """Descend from `start`, whose archetypes and gradient lie in `subspace`.
 
     The subspace's rows are the sample's, and then any atoms. `correct` gives the correction of the
-    sample's objective in a subspace.
+    sample's objective in a subspace. Then, if the problem has short rows, the S update runs on
+    those, and the subspace must begin with their axes.
     """
     n, fine = len(sample.w), tolerance / _STEP_PRECISION
 
     def standing_at(iterate: Iterate) -> tuple[Sample, _Anchored, float]:
         narrow = replace(sample, X=subspace.coordinates[:n])
+        if correct and problem.short:
+            narrow = problem.short.sample(problem.fairness, len(subspace.axes))
         correction = correct(narrow, subspace) if correct else Correction.none(problem)
         run = _Anchored(problem, narrow, subspace, iterate, ridge, correction)
         return narrow, run, run.evaluate(fine)
@@ -137,8 +140,7 @@ class _Anchored(Alternation):
         correction: Correction,
     ) -> None:
         start = replace(start, A=subspace.project(start.A))
-        atoms = subspace.coordinates[len(sample.X) :]
-        super().__init__(problem, sample, start, ridge, correction, atoms)
+        super().__init__(problem, sample, start, ridge, correction)
         self._Y, self._anchor = subspace.coordinates, start.C
         least = _LEAST_REMAINDER * (subspace.X.lengths + problem.base.unit)
         self._remainders = np.maximum(subspace.remainders, least)
@@ -146,6 +148,11 @@ class _Anchored(Alternation):
         """How much farther the archetypes stray than if the rows' remainders were orthogonal."""
         self._P: np.ndarray | None = None
         self._costs = np.zeros(start.C.shape)
+
+    @property
+    def iterate(self) -> Iterate:
+        """With a C over all rows of the subspace."""
+        return Iterate(self._A, self._U_at(self._A), self._C)
 
     def evaluate(self, tolerance: float) -> float:
         """Solve for S and U at the start, and return the objective there, less a constant."""

@@ -21,6 +21,7 @@ from fairaa_dask.passes.sketch import Sketch
 from fairaa_dask.progress import Progress
 from fairaa_dask.solvers.problem import Problem, parts_of
 from fairaa_dask.solvers.sample import BaseSample, Budget
+from fairaa_dask.solvers.sketched import ShortRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,7 @@ class RandomSample:
     budget: Budget
     seed: int
     sketch: Sketch | None = None
-    """That of the other rows, if they are too long for passes to bring many."""
+    """That of the rows, if they are too long for passes to bring many."""
 
     @property
     def weights(self) -> np.ndarray:
@@ -129,7 +130,7 @@ class Prepared:
         """The sample that the solvers work on between passes."""
         sample, moments, feature_map = self.sample, self.moments, self.core.feature_map
         observed = moments.attributes.design(balanced=True)
-        # A sketch knows the far rows too, and joining them to long rows would copy those.
+        # `short` has the far rows too, and joining them to long rows would copy those.
         far = sample.far.none() if sample.sketch else sample.far
         base = BaseSample.of(
             sample.rows, sample.probabilities, far, feature_map, observed, moments.n_weighted
@@ -137,6 +138,12 @@ class Prepared:
         if isinstance(feature_map, LinearMap) and not sample.sketch:
             return base.calibrated(moments.columns.squares * feature_map.factor**2)
         return base
+
+    @cached_property
+    def short(self) -> ShortRows | None:
+        """What stands for rows that are too long for `base` to hold many."""
+        sample = self.sample
+        return ShortRows.of(self.base, sample.far, sample.sketch) if sample.sketch else None
 
     def reader(self, data: Data, progress: Progress) -> Reader:
         """A reader that goes on from these reads, and checks that `data` have not changed."""
@@ -167,7 +174,7 @@ class Prepared:
             seed=self.sample.seed,
             parts=parts,
             scored_later=bool(parts),
-            sketch=self.sample.sketch,
+            short=self.short,
         )
 
     def _fairness(self, spec: Spec) -> tuple[Fairness, float]:

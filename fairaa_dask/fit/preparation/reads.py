@@ -40,7 +40,9 @@ from fairaa_dask.passes.statistics import MomentsScan
 from fairaa_dask.passes.sums import SumScan
 from fairaa_dask.solvers import few_pass
 from fairaa_dask.solvers.sample import BaseSample, Budget
-from fairaa_dask.solvers.sketched import is_worth_a_sketch
+
+_SKETCHED_ROWS = 2**16
+"""Of more long rows, about so many are sketched, which bounds the driver's memory and time."""
 
 
 def prepare(reader: Reader, specs: Sequence[Spec], seed: int) -> Prepared:
@@ -189,16 +191,16 @@ class _Survey:
         )
 
     def _sketching(self) -> SketchScan | None:
-        """The scan that sketches the rows beyond the sample, if the solver would gain by that."""
+        """The scan that sketches the rows, if they are too long for passes to bring many."""
         core, statistics = self._spec.core, self.drawn.statistics
         if core.kernel or core.blind or placement_of(core).solver(core) is not few_pass:
             return None
         sample, observed = statistics.sample, statistics.attributes.design(balanced=True)
-        inputs, n = self._inputs(), statistics.rows
+        inputs, n, K = self._inputs(), statistics.rows, self._K
         base = BaseSample.of(sample, self.drawn.probabilities, sample.none(), inputs, observed, n)
-        if not is_worth_a_sketch(base, self.sampling.budget, self._K, n):
+        if not (self.sampling.budget.is_tight(K) and base.is_wide(K) and base.size_share == 1):
             return None
-        return SketchScan(inputs, base.axes(self._K), sample.ids)
+        return SketchScan(inputs, base.axes(K), min(1.0, _SKETCHED_ROWS / n), self.sampling.seed)
 
     @property
     def sketch(self) -> Sketch | None:
