@@ -53,7 +53,7 @@ def _leave(position: int, p: int, order: np.ndarray, L: np.ndarray, work: np.nda
         for j in range(i + 2):
             L[i, j] = L[i + 1, j]
     for j in range(position, p - 1):
-        length = np.sqrt(L[j, j] ** 2 + L[j, j + 1] ** 2)
+        length = np.sqrt(L[j, j] * L[j, j] + L[j, j + 1] * L[j, j + 1])
         cos, sin = L[j, j] / length, L[j, j + 1] / length
         for i in range(j, p - 1):
             left, right = L[i, j], L[i, j + 1]

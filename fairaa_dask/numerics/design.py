@@ -134,10 +134,10 @@ def reciprocal(values: np.ndarray) -> np.ndarray:
 @kernel()
 def entry(levels: int, z: float) -> tuple[int, float]:
     """Where among its attribute's rows e_i is not zero, and its value there."""
-    return (int(z), 1.0) if levels else (0, z)
+    return (np.int64(z), 1.0) if levels else (0, z)
 
 
-@kernel(eager=True)
+@kernel(eager=True, allocates=False)
 def add_group_sums(layout: IntegerMatrix, z: Matrix, w: Vector, S: Matrix, ES: OutMatrix) -> None:
     """Add Σ w_i e_i s_iᵀ to ES, (m, width), from S, (rows, width), padded to whole registers."""
     for u in range(len(layout)):

@@ -6,7 +6,7 @@ slope 2(ZS − U/λ) and curvature −2(H + I/λ), where H = Σ w_i z_i z_iᵀ �
 
 import numpy as np
 
-from fairaa_dask.numerics.compiled import Cube, IntegerMatrix, Matrix, Vector, kernel
+from fairaa_dask.numerics.compiled import Cube, IntegerMatrix, Matrix, OutMatrix, Vector, kernel
 from fairaa_dask.numerics.design import Design
 
 _LEAST_DAMPED_SHARE = 1e-7
@@ -57,14 +57,14 @@ def newton_step(
     damping[damping == 0] = 1.0  # rows of Z that are zero
     entries += damping
     first, last = design.constant.start, design.constant.stop
-    inverse, residual = np.linalg.inv(diagonal), np.ascontiguousarray(residual)
+    inverse, residual = np.linalg.inv(diagonal), residual.copy()
     return _conjugate_gradients(
         H, design.blocks, design.mean, design.scale, first, last, damping, inverse, residual
     )
 
 
-@kernel()
-def _inner(a: np.ndarray, b: np.ndarray) -> float:
+@kernel(allocates=False)
+def _inner(a: Matrix, b: Matrix) -> float:
     result = 0.0
     for j in range(len(a)):
         for k in range(a.shape[1]):
@@ -72,10 +72,8 @@ def _inner(a: np.ndarray, b: np.ndarray) -> float:
     return result
 
 
-@kernel()
-def _add_product(
-    blocks: np.ndarray, block: int, x: np.ndarray, i: int, y: np.ndarray, j: int
-) -> None:
+@kernel(allocates=False)
+def _add_product(blocks: Cube, block: int, x: Matrix, i: int, y: np.ndarray, j: int) -> None:
     """y[j] += blocks[block] x[i]."""
     for k in range(x.shape[1]):
         value = 0.0
@@ -94,19 +92,19 @@ def _conjugate_gradients(
     constant_stop: int,
     damping: Matrix,
     inverse_diagonal: Cube,
-    residual: Matrix,
+    r: OutMatrix,
 ) -> np.ndarray:
-    """Solve Newton's system for x, (m, K), preconditioned by H's diagonal blocks.
+    """Solve Newton's system for x, (m, K), preconditioned by H's diagonal blocks. `r` is used up.
 
     For one attribute the rest of H has rank 2K at most, so the steps do not grow with the groups,
     and nothing mK × mK is formed.
     """
-    m, K = residual.shape
-    x, r, direction = np.zeros((m, K)), residual.copy(), np.zeros((m, K))
-    shifts, image = np.empty((m, K)), np.empty((m, K))
+    m, K = r.shape
+    x, direction = np.zeros((m, K)), np.zeros((m, K))
+    shifts = np.empty((m, K))
     first = previous = 0.0
     for step in range(min(4 * m * K, 8 * K + 100)):
-        image[:] = 0.0
+        image = np.zeros((m, K))
         for j in range(m):
             _add_product(inverse_diagonal, j, r, j, image, j)
         size = _inner(r, image)
@@ -121,7 +119,7 @@ def _conjugate_gradients(
                 offset += mean[j] * shifts[j, k]
             for j in range(constant_start, constant_stop):
                 shifts[j, k] -= offset
-        image[:] = 0.0
+        image = np.zeros((m, K))
         for block in range(len(blocks)):
             i, j = blocks[block, 0], blocks[block, 1]
             _add_product(H, block, shifts, i, image, j)

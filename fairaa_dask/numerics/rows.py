@@ -127,16 +127,14 @@ def value_hashes(X: Any) -> np.ndarray:
 
 @kernel(eager=True)
 def _value_hashes(X: Block, multipliers: Words) -> np.ndarray:
-    hashes, row = np.empty(len(X), np.int64), np.empty(X.shape[1], np.float32)
-    words = row.view(np.uint32)
+    hashes = np.empty(len(X), np.int64)
     for i in range(len(X)):
-        for j in range(len(row)):
-            row[j] = X[i, j]
         total = np.uint64(0)
-        for j in range(len(row)):
-            size = words[j] & np.uint32(0x7FFFFFFF)
+        for j in range(X.shape[1]):
+            bits = np.float32(X[i, j]).view(np.uint32)
+            size = bits & np.uint32(0x7FFFFFFF)
             # −0 counts as 0, and every NaN as one.
-            word = np.uint32(0x7FC00000) if size > 0x7F800000 else words[j] if size else size
+            word = np.uint32(0x7FC00000) if size > 0x7F800000 else bits if size else size
             total += np.uint64(np.uint32(word)) * np.uint64(multipliers[j])
         hashes[i] = np.int64(total)
     return hashes
@@ -183,7 +181,7 @@ def _multipliers(count: int) -> np.ndarray:
     return (uniform(0, np.arange(count)) * 2**32).astype(np.uint32) | np.uint32(1)
 
 
-@kernel(eager=True)
+@kernel(eager=True, allocates=False)
 def _checksum(
     words: WordMatrix, multipliers: Words, z: IntegerMatrix, w: Integers, ids: Integers
 ) -> np.uint64:

@@ -42,9 +42,10 @@ class TransportMap:
 
     @cached_property
     def _pieces(self) -> np.ndarray:
-        """Each shift with its rise to the next, as two singles that one load fetches."""
+        """Each shift and its rise to the next, as singles in an integer's low and high half."""
         rises = np.diff(self.shifts, append=self.shifts[:, -1:])
-        return np.stack([self.shifts, rises], axis=-1).astype(np.float32).view(np.int64).ravel()
+        pairs = np.stack([self.shifts, rises], axis=-1).astype("<f4")
+        return pairs.view("<i8").astype(np.int64, copy=False).ravel()
 
 
 def grid(count: int) -> np.ndarray:
@@ -71,7 +72,7 @@ def _move(
     tile, along = np.zeros((r + 3, _TILE), single), np.empty(_TILE, single)
     rows, places = np.zeros((len(groups), _TILE), np.uint32), np.empty(_TILE, np.uint32)
     fetched, axis = np.empty(_TILE, np.int64), np.zeros(r + 3, single)
-    piece, half = fetched.view(single), single((points - 1) / 2)
+    half = single((points - 1) / 2)
     for first in range(0, len(Y), _TILE):
         count = min(_TILE, len(Y) - first)
         for i in range(count):
@@ -98,7 +99,8 @@ def _move(
             for i in range(_TILE):
                 fetched[i] = table[places[i]]
             for i in range(_TILE):
-                along[i] = piece[2 * i] + along[i] * piece[2 * i + 1]
+                shift, rise = np.uint32(fetched[i]), np.uint32(fetched[i] >> 32)
+                along[i] = shift.view(single) + along[i] * rise.view(single)
             for j in range(r):
                 a, p = axis[j], tile[j]
                 for i in range(_TILE):

@@ -85,7 +85,7 @@ def _pivot_rows(
     for round_ in range(_ROUNDS):
         unsolved = 0
         for position in range(count):
-            i = np.uint64(pending[np.uint64(position)])
+            i = pending[position]
             support, negative = supports[i], 0
             for lane in range(0, width, WIDTH):
                 y = load(maps, (support, K, lane))
@@ -94,7 +94,7 @@ def _pivot_rows(
                 store(S, (i, lane), y)
                 negative |= below(y, zero) << lane
             supports[i] = support ^ (negative if round_ < _BLOCK_ROUNDS else negative & -negative)
-            pending[np.uint64(unsolved)] = i
+            pending[unsolved] = i
             unsolved += negative != 0
         count = unsolved
 

@@ -19,7 +19,7 @@ TILE = 256
 """Rows that are solved together; their b and S stay in the first-level cache."""
 
 
-@kernel(eager=True)
+@kernel(eager=True, allocates=False)
 def centre_rows(X: Block, centre: Vector, out: OutMatrix) -> None:
     """Write X − centre to `out`, (rows, d). A missing value becomes 0, its column's mean."""
     for i in range(len(X)):
@@ -44,7 +44,7 @@ def shift_rows(
                 store(b, (i, lane), fma(splat(-value), shift, load(b, (i, lane))))
 
 
-@kernel()
+@kernel(allocates=False)
 def pair_blocks(layout: IntegerMatrix, u: int, v: int) -> tuple[int, int]:
     """H's first block for attributes u ≤ v, and the step from one level of u to the next."""
     if u == v:

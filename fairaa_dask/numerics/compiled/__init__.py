@@ -6,8 +6,8 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial, update_wrapper
-from inspect import getfile, signature
+from functools import cache, cached_property, partial, update_wrapper, wraps
+from inspect import Parameter, getfile, signature
 from itertools import product
 from pathlib import Path
 from types import FunctionType
@@ -17,11 +17,14 @@ import numba
 import numpy as np
 import scipy.linalg  # noqa: F401  (loads the BLAS that Numba calls, so that it can be limited)
 from numba import types
+from numba.core.compiler import Flags, compile_extra
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import make_intrinsic_template
 from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from fairaa_dask.errors import FairAAError
+from fairaa_dask.numerics.compiled.pipeline import KernelCompiler
 
 # The arguments of eager kernels, each with the Numba types that it is compiled for. All are
 # C-contiguous, and only those named Out may be written.
@@ -46,7 +49,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parent.parent
 _IMPORT = re.compile(rb"^from fairaa_dask\.numerics\.([\w.]+) import", re.MULTILINE)
 
 
@@ -54,88 +57,106 @@ def kernel(*, eager: bool = False, allocates: bool = True) -> Callable[[Callable
     """Compile a function that releases the GIL. Sums may be reordered, but NaN keeps its meaning.
 
     Kernels that Python calls are `eager`: their types are fixed beforehand by their annotations,
-    and their machine code is kept on disk. The others can be called by kernels alone. If such
-    a one neither `allocates` nor returns an array, it is spared the counting of references.
+    and their machine code is kept on disk. The others can be called by kernels alone. A kernel
+    that neither `allocates` nor returns an array is spared the counting of references.
+
+    An index must not be negative, unless it is a constant. Nothing checks the bounds.
     """
-    return _EagerKernel if eager else partial(_InnerKernel, allocates=allocates)
+    return partial(_EagerKernel if eager else _InnerKernel, options=_OPTIONS | {"_nrt": allocates})
 
 
-class _InnerKernel(CPUDispatcher):
+class _InnerKernel:
     """A kernel that is compiled when another calls it, for as few types as can serve.
 
     Numba would compile it again for each constant that it is given, and for each array that one
     caller may write and another may not. An annotation such as `Matrix` settles the latter.
     """
 
-    def __init__(self, function: Callable[..., Any], *, allocates: bool = True) -> None:
-        options = _OPTIONS | {"nopython": True, "no_cpython_wrapper": True, "_nrt": allocates}
-        super().__init__(_versioned(function), targetoptions=options)
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self._function, self._options = function, options
+        self._compiled: dict[tuple[Any, ...], Any] = {}
 
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        declared = (get_args(hint)[1:] for hint in _hints(self.py_func))
-        kinds = tuple(
-            choices[0] if len(choices) == 1 else types.unliteral(given)
-            for given, choices in zip(args, declared, strict=False)
+    @cached_property
+    def _numba_type_(self) -> Any:
+        """What Numba sees when another kernel calls this one."""
+
+        @wraps(self._function)
+        def call(typing: Any, *given: Any) -> Any:
+            kinds = tuple(
+                choices[0] if len(choices) == 1 else types.unliteral(kind)
+                for kind, choices in zip(given, _declared(self._function), strict=True)
+            )
+            if kinds not in self._compiled:
+                self._compiled[kinds] = self._compile(kinds)
+            code = self._compiled[kinds]
+
+            def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+                context.add_linking_libs([code.library])
+                return context.call_internal(builder, code.fndesc, signature, args)
+
+            return code.signature, build
+
+        own = signature(self._function)
+        first = Parameter("typing", Parameter.POSITIONAL_ONLY)
+        call.__signature__ = own.replace(parameters=[first, *own.parameters.values()])  # type: ignore[attr-defined]
+        return types.Function(make_intrinsic_template(call, call, call.__name__, kwargs={}))
+
+    def _compile(self, kinds: tuple[Any, ...]) -> Any:
+        flags = Flags()
+        cpu_target.options.parse_as_flags(flags, self._options | {"nopython": True})
+        flags.no_compile = flags.no_cpython_wrapper = True
+        contexts = cpu_target.typing_context, cpu_target.target_context
+        return compile_extra(
+            *contexts, self._function, kinds, None, flags, {}, None, KernelCompiler
         )
-        return super().get_call_template(kinds, kws)
 
 
-class _EagerKernel:
+class _EagerKernel(_InnerKernel):
     """A kernel that is loaded or compiled at its first call with each dtype, in any thread.
 
     Each dtype has files of its own in the cache. Numba numbers a name's files without a lock, so
     two processes that compiled different dtypes at once could each load the other's code.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        super().__init__(function, options)
         update_wrapper(self, function)
-        choices: list[Any] = [get_args(hint)[1:] or [_SCALARS[hint]] for hint in _hints(function)]
+        self._name = f"{function.__qualname__}_{_digest(Path(getfile(function)))}"
+        choices = _declared(function)
         self._varying = [place for place, kinds in enumerate(choices) if len(kinds) > 1]
-        self._inner = _InnerKernel(function)
         self._ready: dict[tuple[np.dtype, ...], Any] = {}
-        self.declared = {}
-        jit = numba.njit(nogil=True, cache=True, **_OPTIONS)
-        for kinds in product(*choices):
-            dtypes = tuple(np.dtype(kinds[place].dtype.name) for place in self._varying)
-            suffix = "".join(f"_{dtype}" for dtype in dtypes)
-            with _explaining_the_cache():
-                self.declared[dtypes] = jit(_versioned(function, suffix)), kinds
 
     def __call__(self, *args: Any) -> Any:
         dtypes = tuple([args[place].dtype for place in self._varying]) if self._varying else ()
         return (self._ready.get(dtypes) or self.load(dtypes))(*args)
 
-    @property
-    def _numba_type_(self) -> Any:
-        """What Numba sees when another kernel calls this one."""
-        return numba.typeof(self._inner if self._varying else self.load(()))
-
     def load(self, dtypes: tuple[np.dtype, ...]) -> Any:
         """The machine code for these dtypes of the `Block` arguments."""
-        if dtypes not in self.declared:
-            raise TypeError(
-                f"{self._inner.py_func.__name__} takes no {', '.join(map(str, dtypes))}."
-            )
+        for kinds in product(*_declared(self._function)):
+            if dtypes == tuple(np.dtype(kinds[place].dtype.name) for place in self._varying):
+                break
+        else:
+            raise TypeError(f"{self._function.__name__} takes no {', '.join(map(str, dtypes))}.")
         with global_compiler_lock, _explaining_the_cache(), _without_collections():
             if dtypes not in self._ready:
-                dispatcher, kinds = self.declared[dtypes]
-                dispatcher.compile(kinds)
-                dispatcher.disable_compile()
-                self._ready[dtypes] = dispatcher
+                function = _renamed(self._function, "_".join([self._name, *map(str, dtypes)]))
+                options = self._options | {"nogil": True, "pipeline_class": KernelCompiler}
+                self._ready[dtypes] = numba.njit(kinds, cache=True, **options)(function)
         return self._ready[dtypes]
 
 
-def _hints(function: Callable[..., Any]) -> list[Any]:
-    return [parameter.annotation for parameter in signature(function).parameters.values()]
+def _declared(function: Callable[..., Any]) -> list[tuple[Any, ...]]:
+    """For each parameter, the Numba types that its annotation names."""
+    hints = [parameter.annotation for parameter in signature(function).parameters.values()]
+    return [(_SCALARS[hint],) if hint in _SCALARS else get_args(hint)[1:] for hint in hints]
 
 
-def _versioned(function: Callable[..., Any], suffix: str = "") -> Callable[..., Any]:
-    """Copy the function under a name that holds its digest, by which Numba files its code."""
+def _renamed(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Copy the function under another name, by which Numba files its code."""
     copy = FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
-    copy.__annotations__ = function.__annotations__
-    copy.__qualname__ = f"{function.__qualname__}_{_digest(Path(getfile(function)))}{suffix}"
+    copy.__qualname__ = name
     return copy
 
 
