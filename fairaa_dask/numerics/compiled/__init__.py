@@ -121,7 +121,7 @@ class _EagerKernel(_InnerKernel):
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         super().__init__(function, options)
         update_wrapper(self, function)
-        self._name = f"{function.__qualname__}_{_digest(Path(getfile(function)))}"
+        self._filed_as = f"{function.__qualname__}_{_digest(Path(getfile(function)))}"
         choices = _declared(function)
         self._varying = [place for place, kinds in enumerate(choices) if len(kinds) > 1]
         self._ready: dict[tuple[np.dtype, ...], Any] = {}
@@ -139,7 +139,7 @@ class _EagerKernel(_InnerKernel):
             raise TypeError(f"{self._function.__name__} takes no {', '.join(map(str, dtypes))}.")
         with global_compiler_lock, _explaining_the_cache(), _without_collections():
             if dtypes not in self._ready:
-                function = _renamed(self._function, "_".join([self._name, *map(str, dtypes)]))
+                function = _renamed(self._function, "_".join([self._filed_as, *map(str, dtypes)]))
                 options = self._options | {"nogil": True, "pipeline_class": KernelCompiler}
                 self._ready[dtypes] = numba.njit(kinds, cache=True, **options)(function)
         return self._ready[dtypes]

@@ -49,7 +49,9 @@ class KernelCompiler(CompilerBase):
 class _Substitution(FunctionPass):
     """Puts the `SUBSTITUTES` in place of the functions that they stand for."""
 
-    _name = "fairaa_substitution"
+    @classmethod
+    def name(cls) -> str:
+        return "fairaa_substitution"
 
     def __init__(self) -> None:
         super().__init__()
@@ -101,8 +103,11 @@ class _DirectIndexing(Lower):
 
 @register_pass(mutates_CFG=True, analysis_only=False)
 class _Lowering(typed_passes.NativeLowering):
-    _name = "fairaa_lowering"
     lowering_class = _DirectIndexing
+
+    @classmethod
+    def name(cls) -> str:
+        return "fairaa_lowering"
 
 
 class _Code(JITCodeLibrary):
