@@ -3,7 +3,8 @@
     python -m benchmarks.grids
 
 The field is float32, 10,000 times on 250 x 400 cells (4 GB), uncompressed: noisy mixtures of eight
-smooth maps, with a tenth of the cells missing as land. Each fit is `fairaa fit` with K = 8.
+smooth maps, with a tenth of the cells missing as land. Each fit is `fairaa fit` with K = 8. It is
+compared with a thorough one: another seed, 20 starts, four times the sample and `--tol 1e-7`.
 """
 
 import json
@@ -19,7 +20,9 @@ from benchmarks import reporting
 from benchmarks.processes import measure
 from benchmarks.reporting import Check
 
-K, NOISE, MAX_GIB = 8, 0.3, 3.0
+K, NOISE = 8, 0.3
+MAX_GIB, MAX_READS, MAX_EXCESS = 1, 5, 1e-3
+THOROUGH = ["--seed", 1, "--n-init", 20, "--tol", 1e-7]
 FULL, SMALL = (10_000, 250, 400), (400, 25, 40)
 
 
@@ -65,20 +68,29 @@ def checks(folder: Path, shape: tuple[int, int, int], name: str) -> list[Check]:
     store, out = folder / "grid.zarr", folder / f"{name}.zarr"
     reporting.progress(f"writing the grid chunked by {name}")
     write_grid(store, shape, chunkings(shape)[name])
-    options = ["-k", K, "--sample-dim", "time", "--seed", 0, "--work-dir", folder, "--json"]
-    usage = measure([sys.executable, "-m", "fairaa_dask", "fit", store, *options, "--out", out])
+    options = ["-k", K, "--sample-dim", "time", "--work-dir", folder, "--json"]
+    command = [sys.executable, "-m", "fairaa_dask", "fit", store, *options]
+    usage = measure([*command, "--seed", 0, "--out", out])
+    thorough = measure(
+        [*command, *THOROUGH, "--out", folder / f"thorough-{name}.zarr"],
+        {"DASK_FAIRAA__SAMPLE_FACTOR": "4"},
+    )
     shutil.rmtree(store)
     fit, peak = json.loads(usage.stdout), usage.peak_bytes / 2**30
     work = f"{shape[0]:,} times × {shape[1] * shape[2]:,} cells, chunked by {name}"
-    measured = (
-        f"{fit['n_passes']} reads, explained variance {fit['explained_variance_ratio']:.4f}, maps "
-        f"within {worst_error(out, patterns(*shape[1:])):.2f} rms, {usage.seconds:.0f} s"
+    reads, excess = fit["n_passes"], fit["rss"] / json.loads(thorough.stdout)["rss"] - 1
+    speed = f"{reads} reads, {usage.seconds:.0f} s"
+    quality = (
+        f"{excess:+.4%} beside the thorough run, maps within "
+        f"{worst_error(out, patterns(*shape[1:])):.2f} rms"
     )
+    is_good = fit["converged"] and excess < MAX_EXCESS
     found = [
         Check(work, f"under {MAX_GIB:g} GiB", f"{peak:.2f} GiB", peak < MAX_GIB, timed=True),
-        Check(work, "converged", measured, fit["converged"]),
+        Check(work, f"at most {MAX_READS} reads", speed, reads <= MAX_READS, timed=True),
+        Check(work, f"converged, within {MAX_EXCESS:.1%}", quality, is_good),
     ]
-    reporting.progress(f"{peak:.2f} GiB, {measured}")
+    reporting.progress(f"{peak:.2f} GiB, {speed}, {quality}")
     return found
 
 
