@@ -1,6 +1,5 @@
 """Arrays in .npy and HDF5 files, which each task opens for itself and reads by ranges of rows."""
 
-import math
 import os
 import zlib
 from abc import abstractmethod
@@ -16,7 +15,7 @@ import numpy as np
 import psutil
 
 from fairaa_dask.errors import DataChangedError, InputError
-from fairaa_dask.inputs.arrays import Piece, SlicedArray, aligned_ranges
+from fairaa_dask.inputs.arrays import LoadedPiece, Piece, SlicedArray, aligned_ranges
 from fairaa_dask.inputs.values import grown_chunks
 from fairaa_dask.settings import setting
 from fairaa_dask.storage.format import reading
@@ -80,9 +79,6 @@ class FileArray(SlicedArray):
     def row_chunks(self) -> int:
         return int(min(self.chunks[0], self.shape[0]))
 
-    def streams(self, budget: int) -> bool:
-        return bool(self.row_chunks * math.prod(self.shape[1:]) * self.dtype.itemsize <= budget)
-
     def piece(self, start: int, stop: int) -> Piece:
         return _FilePiece(self, start, stop)
 
@@ -108,9 +104,7 @@ class _FilePiece(Piece):
         height = self.array.row_chunks
         with self.array.opened() as values:
             for ends in aligned_ranges(self.start, self.stop, height * max(1, rows // height)):
-                block = self.array.read(values, (slice(*ends),))
-                for offset in range(0, len(block), rows):
-                    yield block[offset : offset + rows]
+                yield from LoadedPiece(self.array.read(values, (slice(*ends),))).slabs(rows)
 
 
 def is_npy(path: str) -> bool:

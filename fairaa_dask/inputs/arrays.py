@@ -1,6 +1,7 @@
 """`RowArray`, an array that is read by ranges of rows, and its forms in memory and in Dask."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
@@ -125,7 +126,8 @@ class RowArray(ABC):
 
     def streams(self, budget: int) -> bool:
         """Tell whether any row can be read by decoding at most `budget` bytes."""
-        return True
+        band = int(np.max(self.row_chunks)) * math.prod(self.shape[1:])
+        return band * self.dtype.itemsize <= budget
 
     @abstractmethod
     def to_dask(self) -> da.Array:
@@ -174,6 +176,9 @@ class MemoryArray(SlicedArray):
     def row_chunks(self) -> int:
         return 1
 
+    def streams(self, budget: int) -> bool:
+        return True
+
     def piece(self, start: int, stop: int) -> Piece:
         if self.row_starts is not None:
             return SparsePiece.of(self.values, start, stop)
@@ -196,9 +201,7 @@ class DaskArray(RowArray):
         return tuple(self.array.chunks[0])
 
     def streams(self, budget: int) -> bool:
-        across = self.array.npartitions // self.array.numblocks[0]
-        band = max(self.row_chunks) * np.prod(self.shape[1:]) * self.dtype.itemsize
-        return across == 1 or bool(band <= budget)
+        return self.array.npartitions == self.array.numblocks[0] or super().streams(budget)
 
     def to_dask(self) -> da.Array:
         return self.array

@@ -1,4 +1,4 @@
-"""Writing times for a person, at the resolution of the data that they are from."""
+"""Times for a person: their parts, and their labels at the resolution of their data."""
 
 import datetime
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import cftime
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 FIRST_TIMES = 256
 """So many of a coordinate's times show its resolution."""
@@ -18,6 +19,12 @@ def holds_times(values: np.ndarray) -> bool:
     """Tell whether an array holds dates or times, of NumPy, pandas or a cftime calendar."""
     first = next(iter(values.flat), None)
     return isinstance(first, np.datetime64 | datetime.datetime | cftime.datetime)
+
+
+def part_of_times(times: Any, part: str) -> xr.DataArray | None:
+    """Return a `part` of times, such as "month" or "season", or None if they have no such part."""
+    found = getattr(getattr(xr.DataArray(times), "dt", None), part, None)
+    return found if isinstance(found, xr.DataArray) else None
 
 
 def time_labels(times: np.ndarray, among: Any = ()) -> list[str]:

@@ -20,6 +20,7 @@ from fairaa_dask.fit.mixtures import ComputedRows, Mixtures
 from fairaa_dask.fit.result import FitResult
 from fairaa_dask.inputs.data import numbers
 from fairaa_dask.inputs.labels import storable, with_times
+from fairaa_dask.inputs.times import part_of_times
 from fairaa_dask.interpretation.fitted_rows import places_in
 from fairaa_dask.records.rows import COEFFICIENTS, ERROR, OUTLIER, given_name, with_mixtures
 
@@ -108,7 +109,7 @@ def coordinate_of(result: FitResult, given: Any, argument: str) -> Coordinate:
     if given in known:
         return known[given]
     if base in known and known[base].is_time:
-        return _part_of_time(known[base], part)
+        return _derived(known[base], part)
     raise InputError(
         f"The rows have no coordinate {given!r}; they have {list(known)}. For any other column, "
         f"give its values as {argument}."
@@ -159,12 +160,11 @@ def _stored(name: str, dtype: np.dtype, attrs: Mapping[str, Any]) -> Coordinate:
     return Coordinate(given_name(name, attrs), lambda batch: batch[name], dtype, (name,), attrs)
 
 
-def _part_of_time(time: Coordinate, part: str) -> Coordinate:
+def _derived(time: Coordinate, part: str) -> Coordinate:
     """Return a part of a time, such as its month or season, as a coordinate."""
 
     def of(stored: np.ndarray) -> np.ndarray:
-        found = getattr(getattr(xr.DataArray(time.decoded(stored)), "dt", None), part, None)
-        if not isinstance(found, xr.DataArray):
+        if (found := part_of_times(time.decoded(stored), part)) is None:
             raise InputError(f"{time.name} has no part {part!r}. Try year, season or month.")
         return found.values
 

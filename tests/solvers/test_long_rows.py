@@ -71,10 +71,10 @@ def test_a_fair_fit_of_long_rows_has_equal_means():
 
 
 @pytest.mark.parametrize("read", [3, 4], ids=["forming", "first pass"])
-def test_a_stopped_fit_resumes_to_the_same_bits(read):
+def test_a_stopped_fit_resumes_to_the_same_bits(read, tmp_path):
     with stopped_at_read(read):
-        fitted(checkpoint="saved")
-    resumed, expected = fitted(checkpoint="saved"), fitted()
+        fitted(checkpoint=tmp_path)
+    resumed, expected = fitted(checkpoint=tmp_path), fitted()
     np.testing.assert_array_equal(resumed.archetypes_, expected.archetypes_)
     assert resumed.n_passes_ == expected.n_passes_
 

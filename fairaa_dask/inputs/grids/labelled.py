@@ -30,6 +30,7 @@ from fairaa_dask.inputs.labels import (
     with_times,
 )
 from fairaa_dask.inputs.packing import Packing
+from fairaa_dask.inputs.times import part_of_times
 from fairaa_dask.inputs.values import (
     attribute_column,
     dimensions,
@@ -160,7 +161,7 @@ class Samples:
             return []
         dataset = source if isinstance(source, xr.Dataset) else source.coords.to_dataset()
         known = list(dataset.variables)
-        known += [x for x in listed if isinstance(x, str) and _part_of_time(dataset, x) is not None]
+        known += [x for x in listed if isinstance(x, str) and _derived(dataset, x) is not None]
         return column_names(given, known, len(listed) if len(listed) > len(known) else None)
 
     def attributes(self, given: Any) -> tuple[AttributeColumn, ...]:
@@ -191,7 +192,7 @@ class Samples:
         }
 
     def _named(self, name: str) -> xr.DataArray:
-        found = _part_of_time(self.dataset, name)
+        found = _derived(self.dataset, name)
         return self.dataset[name] if found is None else found
 
     def _spans_samples(self, values: Any) -> bool:
@@ -249,14 +250,12 @@ def _ravelled(values: Any) -> xr.DataArray:
     return flat
 
 
-def _part_of_time(dataset: xr.Dataset, name: str) -> xr.DataArray | None:
+def _derived(dataset: xr.Dataset, name: str) -> xr.DataArray | None:
     """Return the part of a time that a name such as "time.month" asks for, or None."""
     base, _, part = name.rpartition(".")
     if name in dataset.variables or base not in dataset.variables:
         return None
-    times = xr.DataArray(with_times(dataset.variables[base].to_base_variable()))
-    found = getattr(getattr(times, "dt", None), part, None)
-    return found if isinstance(found, xr.DataArray) else None
+    return part_of_times(with_times(dataset.variables[base].to_base_variable()), part)
 
 
 def _as_dataset(source: xr.DataArray | xr.Dataset) -> xr.Dataset:

@@ -153,10 +153,6 @@ class ZarrArray(SlicedArray):
     def row_chunks(self) -> int:
         return min(self.array.chunks[0], self.shape[0])
 
-    def streams(self, budget: int) -> bool:
-        band = self.row_chunks * math.prod(self.shape[1:]) * self.dtype.itemsize
-        return bool(band <= budget)
-
     def piece(self, start: int, stop: int) -> Piece:
         return _ZarrPiece(self.handle, self.packing, start, stop)
 

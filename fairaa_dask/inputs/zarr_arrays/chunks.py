@@ -20,7 +20,7 @@ from crc32c import crc32c
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, ZstdCodec
 from zarr.storage import LocalStore
 
-from fairaa_dask.inputs.arrays import aligned_ranges
+from fairaa_dask.inputs.arrays import LoadedPiece, aligned_ranges
 
 CHECKSUM_BYTES = 4
 """The size of the CRC-32C that may follow a chunk or a shard's index."""
@@ -54,8 +54,7 @@ def read_rows(array: zarr.Array, start: int, stop: int, rows: int) -> Iterator[n
     bands = max(1, min(_BLOCK_BYTES // band, _BLOCK_CHUNKS // across))
     for first, last in aligned_ranges(start, stop, height * bands):
         block = files.block(first, last) if files else np.asarray(array[first:last])
-        for offset in range(0, len(block), rows):
-            yield block[offset : offset + rows]
+        yield from LoadedPiece(block).slabs(rows)
 
 
 class _ChunkFiles:
