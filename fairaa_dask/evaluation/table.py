@@ -131,7 +131,19 @@ class Sweep(xr.Dataset):
     reason : str
         Why that K is suggested, or why none is.
     elbow : int or None
-        The K at the elbow of the explained variance before any hiding, at the same value.
+        The K at the elbow of the explained variance before any hiding, at the same value. Its last
+        archetype gained at least three times as much as any later one.
+
+    Notes
+    -----
+    Each model has `explained_variance_ratio`, `rss`, `objective`, `group_gap`, `converged`,
+    `n_iter`, `n_passes`, `held_out_error` with `held_out_se` and `held_out_paired_se`,
+    `smallest_usage`, `instability`, `movement` and `p_value`. Each strength has `elbow_k`.
+
+    A model that hides the attribute has `leak` and `hiding_cost`, and one with `max_leak` has
+    `leak_expected`, `leak_bound` and `n_cells`. An audit adds `verdict`, `mmd`,
+    `logistic_accuracy`, and `linear_score` and `trees_score`, each with `_low` and `_high`. Compare
+    those with `chance`, `linear_score_X` and `trees_score_X`, whose unit is `measure`.
 
     Examples
     --------

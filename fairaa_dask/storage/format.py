@@ -175,6 +175,7 @@ def marks(kind: str) -> dict[str, Any]:
 def create_group(location: Location, attrs: Mapping[str, Any] | None = None) -> zarr.Group:
     """Create an empty group at a place of our own, over anything that is left there."""
     store = open_store(location, read_only=False)
+    # In Zarr's format 2, xarray would show zeros as NaN where the fill value is 0.
     return zarr.create_group(store, zarr_format=3, overwrite=True, attributes=dict(attrs or {}))
 
 

@@ -53,6 +53,21 @@ def drift(
         Print it, or use its `drifted`, `columns`, `changes` and `to_json()`. `write_report` makes
         a page of it.
 
+    Notes
+    -----
+    A mean must move by 0.2 standard deviations, and a share by a Cohen's h of 0.15, which is from
+    50% to 57.5%, from 10% to 15%, or from 0% to 0.6%. Chance is ruled out by a z-test or a G-test,
+    with Bonferroni's correction. Weights count in all but the shares of dropped rows and outliers.
+
+    - A numeric column is compared by its mean, and by its shares under up to 13 round numbers. Of
+      over 256 columns, all but the most telling are compared by their means and gaps alone.
+    - Unseen labels count if they are commoner than the labels that the fit saw only once.
+    - A segment's share must move by over half the share of the rows that make up the archetypes.
+    - A model explains its own n rows best, so their errors are first multiplied by
+      1.2 (n + K) / (n − K), and raised by 3% of the variance.
+    - The attribute must be read back over 4 points better than in the fit, beyond both intervals.
+      The classifiers get no more rows than the fit had, so use `audit` for the size of a leak.
+
     Examples
     --------
     >>> import numpy as np
