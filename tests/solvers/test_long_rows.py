@@ -11,9 +11,9 @@ from fairaa_dask import AA, FairAA
 from fairaa_dask.fit.preparation import reads
 from fairaa_dask.numerics.feature_maps import LinearMap
 from fairaa_dask.solvers import sample
-from tests.fit.checkpoints.stops import stopped_at_read
+from tests.fit.checkpoints.stops import slow_except, stopped_at_read
 
-N, D, K = 900, 520, 3
+N, D, K = 600, 520, 3
 rng = np.random.default_rng(0)
 MIXTURES = rng.dirichlet([0.5] * K, N)
 X = (MIXTURES @ rng.normal(size=(K, D)) + rng.normal(5, 0.5, (N, D))).astype(np.float32)
@@ -38,6 +38,11 @@ def in_memory():
     return fitted({}, tol=1e-7)
 
 
+@cache
+def sketched():
+    return fitted()
+
+
 def assert_is_the_optimum(model):
     A, S = model.arch_coefficients_ @ X.astype(float), np.asarray(model.coefficients_)
     assert model.converged_
@@ -46,9 +51,13 @@ def assert_is_the_optimum(model):
     assert model.rss_ < 1.001 * in_memory().rss_
 
 
-def test_a_sketch_reaches_the_optimum_in_fewer_reads(monkeypatch):
-    model = fitted()
-    assert_is_the_optimum(model)
+def test_a_sketch_reaches_the_optimum():
+    assert_is_the_optimum(sketched())
+
+
+@pytest.mark.slow
+def test_a_sketch_spares_reads(monkeypatch):
+    model = sketched()
     monkeypatch.setattr(sample.Budget, "is_tight", lambda *_: False)
     assert model.n_passes_ < fitted().n_passes_
 
@@ -70,11 +79,11 @@ def test_a_fair_fit_of_long_rows_has_equal_means():
     np.testing.assert_allclose(S[Z == 0].mean(axis=0), S[Z == 1].mean(axis=0), atol=1e-5)
 
 
-@pytest.mark.parametrize("read", [3, 4], ids=["forming", "first pass"])
+@pytest.mark.parametrize("read", slow_except([2, 3, 4, 5], 4))
 def test_a_stopped_fit_resumes_to_the_same_bits(read, tmp_path):
     with stopped_at_read(read):
         fitted(checkpoint=tmp_path)
-    resumed, expected = fitted(checkpoint=tmp_path), fitted()
+    resumed, expected = fitted(checkpoint=tmp_path), sketched()
     np.testing.assert_array_equal(resumed.archetypes_, expected.archetypes_)
     assert resumed.n_passes_ == expected.n_passes_
 
