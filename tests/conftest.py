@@ -25,6 +25,14 @@ settings.load_profile("seeded")
 gc.set_threshold(50_000)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """No test cuts the power. Those of syncing watch the calls, which are still made."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
+        yield
+
+
 def pytest_collection_finish():
     gc.freeze()
 

@@ -5,7 +5,10 @@ A test session has one such server, so all its users share this list of imports.
 
 import logging
 import multiprocessing
+import os
+from contextlib import contextmanager, nullcontext
 from multiprocessing.forkserver import ensure_running
+from unittest import mock
 
 import dask
 
@@ -30,3 +33,19 @@ def on_loopback():
         "scheduler_kwargs": {"dashboard": False},
         "silence_logs": logging.CRITICAL,
     }
+
+
+@contextmanager
+def local_client(workers=2, threads=1, *, processes=False):
+    """Yield the client of a loopback cluster, whose workers are threads or forked `processes`."""
+    from distributed import Client, LocalCluster
+
+    sizes = {"n_workers": workers, "threads_per_worker": threads, "processes": processes}
+    with (
+        mock.patch.dict(os.environ),  # a nanny sets variables
+        forked_workers() if processes else nullcontext(),
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+        LocalCluster(**sizes, protocol="tcp", **on_loopback()) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client

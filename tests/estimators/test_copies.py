@@ -8,11 +8,11 @@ import joblib
 import numpy as np
 import pytest
 import zarr
-from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fairaa_dask import AA, FairAA, load, plot, sweep
 from fairaa_dask.errors import DataChangedError, DataWarning, FairAAError, InputError
+from tests.processes import local_client
 
 pytestmark = pytest.mark.usefixtures("few_trees")
 # Under 200 rows, the default mixer is learnt without the slow test of its leak.
@@ -80,8 +80,7 @@ def test_a_model_comes_back_from_a_worker():
     def fitted(rows, age):
         return FairAA(3, n_init=1, random_state=0).fit(rows, sensitive_features=age)
 
-    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    with Client(processes=False, n_workers=1, threads_per_worker=2, **local) as client:
+    with local_client(1, 2) as client:
         model = client.submit(fitted, X, AGE).result()
     assert_allclose(model.coefficients_, fit().coefficients_, atol=1e-6)
 

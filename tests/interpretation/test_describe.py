@@ -1,6 +1,5 @@
 """`describe` against dense NumPy, for every kind of input."""
 
-import os
 import pickle
 import shutil
 from pathlib import Path
@@ -19,7 +18,7 @@ from hypothesis import strategies as st
 
 from fairaa_dask import AA, FairAA, KernelAA, describe, load, nearest
 from fairaa_dask.errors import DataWarning, InputError
-from tests.processes import on_loopback
+from tests.processes import local_client
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 QUICK = {"random_state": 0, "n_init": 1}
@@ -234,20 +233,9 @@ def test_bad_input_is_named(model, X):
 
 @pytest.mark.slow
 def test_on_a_cluster(X, agrees, tmp_path):
-    from distributed import Client, LocalCluster
-
     Y, w = awkward_columns(X, 0), np.arange(len(X)) % 3
     stored = zarr.create_array(tmp_path / "Y.zarr", data=Y, chunks=(16, 10), fill_value=-1)
-    with (
-        mock.patch.dict(os.environ),
-        dask.config.set({"fairaa.span-bytes": 2_000}),
-        LocalCluster(
-            n_workers=1,
-            threads_per_worker=2,
-            **on_loopback(),
-        ) as cluster,
-        Client(cluster),
-    ):
+    with dask.config.set({"fairaa.span-bytes": 2_000}), local_client(1, 2, processes=True):
         rows = da.from_array(X, (50, 4)).persist()
         model = AA(3, **QUICK).fit(rows, sample_weight=w)
         S = model.coefficients_.compute()

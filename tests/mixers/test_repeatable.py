@@ -7,11 +7,11 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
 
 from fairaa_dask import load
 from tests.fit.checkpoints.stops import stopped_at_read
 from tests.mixers.populations import counts, fit
+from tests.processes import local_client
 
 
 @pytest.fixture(scope="module", params=[190, pytest.param(600, marks=pytest.mark.slow)])
@@ -30,8 +30,7 @@ def test_threads_and_a_cluster_give_the_same_fit(expected):
     X, z, S, model = expected
     with dask.config.set(scheduler="threads"):
         fits = [fit(da.from_array(X, (50, 3)), z)]
-    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, processes=False, **local) as cluster, Client(cluster):
+    with local_client():
         fits.append(fit(da.from_array(X, (50, 3)), z))
         np.testing.assert_array_equal(fits[1].coefficients_.compute(), S)
     np.testing.assert_array_equal(fits[0].coefficients_.compute(), S)

@@ -6,12 +6,12 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client
 from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 from fairaa_dask import AA, FairAA
 from tests.oracles import assert_on_simplex, best_C, best_S, corners, dense_Z, gap, mixture, rss
+from tests.processes import local_client
 
 pytestmark = pytest.mark.usefixtures("few_trees")
 X, GROUPS = mixture(groups=4)
@@ -121,7 +121,7 @@ def test_chunks_and_schedulers_do_not_move_the_result():
         assert fit(chunks).objective_ == pytest.approx(first.objective_, rel=1e-5)
     with dask.config.set(scheduler="synchronous"):
         assert fit((500, 5)).objective_ == first.objective_
-    with Client(processes=False, dashboard_address="127.0.0.1:0"):
+    with local_client(1, 2):
         assert fit((500, 5)).objective_ == first.objective_
 
 

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import zarr
 from click.testing import CliRunner
-from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
@@ -23,6 +22,7 @@ from fairaa_dask.execution import graphs
 from fairaa_dask.fit import fit_together
 from fairaa_dask.inputs.adapters import as_data
 from fairaa_dask.solvers import pgd
+from tests.processes import local_client
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -233,10 +233,9 @@ def test_threads_and_a_cluster_give_the_same_bits(tmp_path):
         model = FairAA(3, lam=0.1, max_iter=3, work_dir=tmp_path / "work", **PGD)
         return model.fit(source, sensitive_features=groups)
 
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
     with dask.config.set(BLOCKS):
         threaded = fit()
-        with Client(processes=False, n_workers=2, threads_per_worker=1, **local):
+        with local_client():
             clustered = fit()
     check(threaded, X, z, 0.1)
     assert_array_equal(clustered.loss_, threaded.loss_)

@@ -7,27 +7,18 @@ import sys
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
 
 from tests.fit.checkpoints.drivers import mixtures, write_store
 from tests.fit.checkpoints.test_commands import PLACES, S, command
 from tests.fit.checkpoints.test_resuming import CASES, assert_same, fit, stop_at, uninterrupted
-from tests.processes import on_loopback
+from tests.processes import local_client
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("case", ["fair", "gradients"])
 def test_threads_hand_over_to_a_cluster(case):
     stop_at(5, case)
-    with (
-        LocalCluster(
-            n_workers=2,
-            processes=False,
-            protocol="tcp",
-            **on_loopback(),
-        ) as cluster,
-        Client(cluster),
-    ):
+    with local_client():
         model = fit(**CASES[case])
     assert_same(model, uninterrupted(case))
 

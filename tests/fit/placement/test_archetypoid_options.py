@@ -10,7 +10,6 @@ import pytest
 import scipy.sparse
 import xarray as xr
 from click.testing import CliRunner
-from distributed import Client
 
 from fairaa_dask import AA, FairAA, FairKernelAA, KernelAA, load, sweep
 from fairaa_dask.cli import main
@@ -19,6 +18,7 @@ from fairaa_dask.estimators.base import result_of
 from fairaa_dask.fit.summary import summary_of
 from tests import oracles
 from tests.fit.checkpoints.stops import stopped_at_read
+from tests.processes import local_client
 
 pytestmark = pytest.mark.usefixtures("few_trees")
 X, z = oracles.mixture(900, noise=0.3)
@@ -165,7 +165,7 @@ def test_a_cluster_gives_the_same_result():
         return FairAA(3, log=[0], **REAL).fit(lazy, sensitive_features=z)
 
     local = fitted()
-    with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None):
+    with local_client(1, 2, processes=True):
         remote = fitted()
     np.testing.assert_array_equal(real_rows(remote, np.abs(X)), real_rows(local, np.abs(X)))
     assert remote.rss_ == local.rss_

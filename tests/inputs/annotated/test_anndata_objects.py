@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 import xarray as xr
 import zarr
-from distributed import Client
 from scipy.sparse import csc_matrix, csr_matrix
 
 from fairaa_dask import AA, FairAA, audit, load, sweep
 from fairaa_dask.errors import DataChangedError, InputError
+from tests.processes import local_client
 
 NAMED = {"sensitive_features": "sex", "sample_weight": "w"}
 
@@ -172,7 +172,7 @@ def test_a_backed_file_is_found_from_another_folder(
 def test_workers_open_the_file(anndata, cells, path, assert_plain_model):
     cells.X = csr_matrix(cells.X)
     cells.write_h5ad(path)
-    with Client(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+    with local_client(1, processes=True):
         for mode in ("r", "r+"):
             backed = anndata.read_h5ad(path, backed=mode)
             plain = assert_plain_model(fitted(cells))

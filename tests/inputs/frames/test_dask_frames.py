@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 from fairaa_dask import AA, FairAA, audit, sweep
 from fairaa_dask.errors import DataChangedError, DataWarning, InputError
+from tests.processes import local_client
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:X went through a shuffle"),
@@ -81,8 +81,7 @@ def frame(rows):
 
 @pytest.fixture
 def cluster():
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
-    with LocalCluster(n_workers=2, processes=False, **local) as cluster, Client(cluster):
+    with local_client():
         yield
 
 
