@@ -25,42 +25,52 @@ from fairaa_dask.numerics.compiled import (
     kernel,
 )
 from fairaa_dask.numerics.design import add_group_sums
-from fairaa_dask.numerics.s_update import RowProblem, add_hessian, shift_rows, solve_rows
-from fairaa_dask.numerics.s_update.maps import verify_rows
-from fairaa_dask.numerics.simd import WIDTH, below, fma, keep, load, splat, store, total
+from fairaa_dask.numerics.s_update import RowProblem, solve_rows
+from fairaa_dask.numerics.s_update.batches import lowest_bit
+from fairaa_dask.numerics.s_update.maps import apply_map, guess_supports, pivot_rows, verify_rows
+from fairaa_dask.numerics.s_update.terms import TILE, add_hessian, pair_entry, shift_rows
+from fairaa_dask.numerics.simd import WIDTH, below, fma, keep, load, mul, splat, store, total
 
-_ROUNDS = 4
+_ROUNDS = 6
 """The rounds of pivoting after which a row is left to the slower active-set method."""
 _LEAST_KNOWN = 1e-4
 """A gap that leaves under this share of the curvature along its column makes a map too inexact."""
 
 
 class Gaps(NamedTuple):
-    """The missing entries of some rows. Those of `rows[i]` are `columns[ends[i]:ends[i + 1]]`."""
+    """The row and the column of each missing entry. Row i's are `starts[i]` to `starts[i + 1]`."""
 
+    starts: np.ndarray
     rows: np.ndarray
-    ends: np.ndarray
     columns: np.ndarray
 
     @classmethod
     def of(cls, mask: np.ndarray) -> Self:
         """List the entries that `mask`, (rows, d), marks."""
-        places = np.flatnonzero(mask)
-        rows, ends = np.empty((2, len(places) + 1), np.int64)
-        count = _by_row(mask.shape[1], places, rows, ends)
-        return cls(rows[:count], ends[: count + 1], places)
+        bits = np.packbits(mask, bitorder="little")
+        words = np.zeros(-(-len(bits) // 8), "<i8")
+        words.view(np.uint8)[: len(bits)] = bits
+        rows, columns = np.empty((2, np.bitwise_count(words.view(np.uint64)).sum()), np.int64)
+        gaps = cls(np.zeros(len(mask) + 1, np.int64), rows, columns)
+        _list_bits(words.astype(np.int64, copy=False), mask.shape[1], *gaps)
+        return gaps
 
 
-@kernel(eager=True)
-def _by_row(d: int, places: OutIntegers, rows: OutIntegers, ends: OutIntegers) -> int:
-    """Turn `places` in rows of `d` entries into columns, fill `rows` and `ends`, and count rows."""
-    count, last, ends[0] = 0, -1, 0
-    for position in range(len(places)):
-        i = places[position] // d
-        count, last = count + (i != last), i
-        rows[count - 1], ends[count] = i, position + 1
-        places[position] -= i * d
-    return count
+@kernel(eager=True, allocates=False)
+def _list_bits(
+    words: Integers, d: int, starts: OutIntegers, rows: OutIntegers, columns: OutIntegers
+) -> None:
+    """Fill the `Gaps` of a mask with rows of `d` entries, whose bits are given 64 to a word."""
+    gap = 0
+    for word in range(len(words)):
+        bits = words[word]
+        while bits:
+            place = 64 * word + lowest_bit(bits)
+            i = place // d
+            rows[gap], columns[gap], starts[i + 1] = i, place - i * d, gap + 1
+            bits, gap = bits & bits - 1, gap + 1
+    for i in range(1, len(starts)):
+        starts[i] = max(starts[i], starts[i - 1])
 
 
 def solve_rows_with_gaps(
@@ -79,17 +89,23 @@ def solve_rows_with_gaps(
 ) -> None:
     """Do as `solve_rows` does, but leave out the cells that `gaps` lists.
 
-    `AT` is Aᵀ, of shape (d, width). Rows without gaps take the fast path. Unless `S` holds a guess
-    the others do too, without weight, since their mixture with gaps at the mean is a good one.
+    `AT` is Aᵀ, of shape (d, width). Unless `S` holds a guess, a row is first solved with its gaps
+    at the mean, which gives a good one.
     """
     G, tables, slack = problem
-    w_complete, fast = w.copy(), np.delete(np.arange(len(w)), gaps.rows) if warm else slice(None)
-    w_complete[gaps.rows], found = 0.0, S[fast]
-    solve_rows(*problem, layout, shifts, B[fast], z[fast], w_complete[fast], warm, found, ES, H)
-    S[fast] = found
-    maps = tables if isinstance(tables, np.ndarray) else np.empty((0, 0, 0))
-    _solve_incomplete(*gaps, AT, G, maps, slack, layout, shifts, B, z, w, S, H)
-    add_group_sums(layout, z, w - w_complete, S, ES)
+    terms = layout, shifts, B, z, w
+    if isinstance(tables, np.ndarray):
+        unsolved = _solve_mapped(*gaps, AT, G, tables, slack, *terms, warm, S, H)
+    else:
+        complete = gaps.starts[1:] == gaps.starts[:-1]
+        unsolved, fast = np.flatnonzero(~complete), complete if warm else slice(None)
+        found, rows = S[fast], (B[fast], z[fast], (w * complete)[fast])
+        solve_rows(*problem, layout, shifts, *rows, warm, found, np.zeros_like(ES), H)
+        S[fast] = found
+    if len(unsolved):
+        _solve_singly(gaps.starts, gaps.columns, AT, G, *terms, unsolved, S, H)
+    if len(layout):
+        add_group_sums(layout, z, w, S, ES)
 
 
 @kernel(allocates=False)
@@ -103,74 +119,46 @@ def _product(AT: Matrix, j: int, values: Matrix, i: int, support: int) -> float:
 
 
 @kernel(allocates=False)
-def _leave_out(AT: Matrix, j: int, support: int, own: np.ndarray) -> bool:
-    """Take column j out of a support's map, by Sherman and Morrison's formula, if that is exact.
-
-    `own`, (K + 2, width), holds the map, and then room for the change of y along that column.
-    """
-    K = len(own) - 2
-    for lane in range(0, own.shape[1], WIDTH):
-        change = splat(0.0)
-        for k in range(K):
-            change = fma(splat(AT[j, k]), load(own, (k, lane)), change)
-        store(own, (K + 1, lane), change)
-    known = 1.0 - _product(AT, j, own, K + 1, support)
-    gain, constant = 1.0 / known, _product(AT, j, own, K, support)
-    for k in range(K + 1):
-        share = splat(gain * (constant if k == K else own[K + 1, k] * (support >> k & 1)))
-        for lane in range(0, own.shape[1], WIDTH):
-            store(own, (k, lane), fma(share, load(own, (K + 1, lane)), load(own, (k, lane))))
-    return known > _LEAST_KNOWN
+def _add_multiple(share: float, source: Matrix, j: int, target: OutMatrix, i: int) -> None:
+    """target[i] += share · source[j]."""
+    for lane in range(0, target.shape[1], WIDTH):
+        added = fma(splat(share), load(source, (j, lane)), load(target, (i, lane)))
+        store(target, (i, lane), added)
 
 
 @kernel(allocates=False)
-def _pivot(
-    columns: Integers, AT: Matrix, maps: Cube, b: np.ndarray, s: np.ndarray, own: np.ndarray
-) -> int:
-    """Pivot from the guess `s` until y ≥ 0, for a row that lacks these `columns`.
+def _leave_out(
+    columns: Integers,
+    AT: Matrix,
+    maps: Cube,
+    support: int,
+    Y: OutMatrix,
+    i: int,
+    V: OutMatrix,
+    gains: np.ndarray,
+) -> bool:
+    """Correct y = `Y[i]` for a row's missing `columns`, and return whether that was exact.
 
-    Return the support, or 0 if none was found. Its map is left in `own`, and y in `s`, (1, width).
+    By Sherman and Morrison's formula, each gap adds gain · v vᵀ to the support's map, where v is
+    the change of y along its column. Row i's go to `V` and `gains` from place i · K on.
     """
-    K, width, support = len(own) - 2, own.shape[1], 0
-    for lane in range(0, width, WIDTH):
-        support |= below(splat(0.0), load(s, (0, lane))) << lane
-    for _ in range(_ROUNDS if len(maps) else 0):
-        for lane in range(0, width, WIDTH):
-            for k in range(K + 1):
-                store(own, (k, lane), load(maps, (support, k, lane)))
-        for position in range(len(columns)):
-            if not _leave_out(AT, columns[position], support, own):
-                return 0
-        negative = 0
-        for lane in range(0, width, WIDTH):
-            y = load(own, (K, lane))
-            for k in range(K):
-                y = fma(splat(b[0, k]), load(own, (k, lane)), y)
-            store(s, (0, lane), keep(y, support >> lane))
-            negative |= below(y, splat(0.0)) << lane
-        if negative == 0:
-            return support
-        support ^= negative
-    return 0
-
-
-@kernel(allocates=False)
-def _without(columns: Integers, AT: Matrix, G: Matrix, out: np.ndarray) -> None:
-    """Write to `out`, (K, width), the G_i of a row that lacks these `columns`."""
-    for k in range(len(G)):
-        for lane in range(0, G.shape[1], WIDTH):
-            entries = load(G, (k, lane))
-            for position in range(len(columns)):
-                j = columns[position]
-                entries = fma(splat(-AT[j, k]), load(AT, (j, lane)), entries)
-            store(out, (k, lane), entries)
+    K, exact = maps.shape[1] - 1, True
+    for gap in range(len(columns)):
+        j, own = columns[gap], i * K + gap
+        apply_map(maps, support, 0.0, AT, j, V, own)
+        for earlier in range(i * K, own):
+            _add_multiple(gains[earlier] * _product(AT, j, V, earlier, support), V, earlier, V, own)
+        known = 1.0 - _product(AT, j, V, own, support)
+        gains[own], exact = 1.0 / known, exact & (known > _LEAST_KNOWN)
+        _add_multiple(gains[own] * _product(AT, j, Y, i, support), V, own, Y, i)
+    return exact
 
 
 @kernel(eager=True)
-def _solve_incomplete(
+def _solve_mapped(
+    all_starts: Integers,
     rows: Integers,
-    ends: Integers,
-    all_columns: Integers,
+    columns: Integers,
     AT: Matrix,
     G: Matrix,
     maps: Cube,
@@ -180,37 +168,131 @@ def _solve_incomplete(
     B: Matrix,
     z: Matrix,
     w: Vector,
-    S: OutMatrix,
+    warm: bool,
+    all_S: OutMatrix,
     H: OutCube,
-) -> None:
-    """Solve each row with gaps from its guess in `S`, and add its term to `H`, unless empty.
+) -> np.ndarray:
+    """Solve the rows as `solve_mapped` does, and return those that fail, with a guess in `all_S`.
 
-    The `maps`, if there are any, serve a row with at most K gaps.
+    The maps serve a row with at most K gaps.
     """
     K, width = G.shape
-    own_G, J, b = np.empty((K, width)), np.empty((1, K + 2, width)), np.empty((1, width))
-    own_map, support = J[0], np.empty(1, np.int64)
-    order, L, work = workspace(K)
-    for place in range(len(rows)):
-        i, columns = rows[place], all_columns[ends[place] : ends[place + 1]]
-        own_z, s = z[i : i + 1], S[i : i + 1]
-        shift_rows(layout, own_z, shifts, B[i : i + 1], b)
-        _without(columns, AT, G, own_G)
-        support[0] = _pivot(columns, AT, maps, b, s, own_map) if len(columns) <= K else 0
-        if support[0]:
-            verify_rows(own_G, b, s, support, slack)
-        if support[0] == 0:
-            p, support[0] = solve_on_simplex(own_G, b[0], S[i], order, L, work), -1
-            if len(H):
-                jacobian(p, order, L, work, own_map)
+    b, V, gains = np.empty((TILE, width)), np.empty((TILE * K, width)), np.empty(TILE * K)
+    supports, pending = np.empty(TILE, np.int64), np.empty(TILE, np.int64)
+    solved, unsolved, failures = np.empty(TILE, np.int64), np.empty(len(B), np.int64), 0
+    for first in range(0, len(B), TILE):
+        tile = slice(first, first + TILE)
+        S, z_tile, starts = all_S[tile], z[tile], all_starts[first:]
+        shift_rows(layout, z_tile, shifts, B[tile], b)
+        guess_supports(K, warm, S, supports)
+        count = 0
+        for i in range(len(S)):
+            pending[count], solved[i] = i, starts[i + 1] == starts[i]
+            count += solved[i] | (not warm)
+        pivot_rows(maps, b, S, supports, pending, count)
+
+        count = 0
+        for i in range(len(S)):
+            pending[count] = i
+            count += (starts[i + 1] - starts[i] <= K) & (solved[i] == 0)
+        for _ in range(_ROUNDS):
+            queued, count = count, 0
+            for position in range(queued):
+                i = pending[position]
+                apply_map(maps, supports[i], 1.0, b, i, S, i)
+                own, negative = columns[starts[i] : starts[i + 1]], 0
+                exact = _leave_out(own, AT, maps, supports[i], S, i, V, gains)
+                for lane in range(0, width, WIDTH):
+                    negative |= below(load(S, (i, lane)), splat(0.0)) << lane
+                solved[i], pending[count] = exact & (negative == 0), i
+                supports[i] ^= negative * exact
+                count += exact & (negative != 0)
+
+        # A mixture is optimal exactly if it is so for the row that it completes.
+        for gap in range(starts[0], starts[len(S)]):
+            i, j = rows[gap] - first, columns[gap]
+            if solved[i]:
+                _add_multiple(_product(AT, j, S, i, supports[i]), AT, j, b, i)
+        verify_rows(G, b, S, supports, slack)
+        for i in range(len(S)):
+            if not (solved[i] and supports[i]):
+                unsolved[failures], failures, supports[i] = first + i, failures + 1, 0
+                for lane in range(0, width, WIDTH):
+                    store(S, (i, lane), keep(splat(1.0), below(splat(0.0), load(S, (i, lane)))))
         if len(H):
-            add_hessian(layout, own_z, w[i : i + 1], J, support, H)
+            add_hessian(layout, z_tile, w[tile], maps, supports, H)
+            for gap in range(starts[0], starts[len(S)]):
+                i = rows[gap] - first
+                if supports[i]:
+                    place = i * K + gap - starts[i]
+                    weight = w[first + i] * gains[place]
+                    _add_outer(layout, z_tile, i, weight, V, place, supports[i], H)
+    return unsolved[:failures]
+
+
+@kernel(allocates=False)
+def _add_outer(
+    layout: IntegerMatrix,
+    z: Matrix,
+    i: int,
+    weight: float,
+    V: Matrix,
+    place: int,
+    support: int,
+    H: OutCube,
+) -> None:
+    """H += weight · e_i e_iᵀ ⊗ v vᵀ, where v is `V[place]` on a `support`."""
+    for u in range(len(layout)):
+        for v in range(u, len(layout)):
+            block, value = pair_entry(layout, z, i, u, v)
+            for lane in range(0, H.shape[2], WIDTH):
+                scaled = mul(splat(weight * value), keep(load(V, (place, lane)), support >> lane))
+                for k in range(H.shape[1]):
+                    share, at = splat(V[place, k] * (support >> k & 1)), (block, k, lane)
+                    store(H, at, fma(share, scaled, load(H, at)))
 
 
 @kernel(eager=True)
-def fill_gaps(
+def _solve_singly(
+    starts: Integers,
+    columns: Integers,
+    AT: Matrix,
+    G: Matrix,
+    layout: IntegerMatrix,
+    shifts: Matrix,
+    B: Matrix,
+    z: Matrix,
+    w: Vector,
     rows: Integers,
-    ends: Integers,
+    S: OutMatrix,
+    H: OutCube,
+) -> None:
+    """Solve these `rows` from their guesses in `S`, each with its G_i, and add their terms to H."""
+    K, width = G.shape
+    own_G, J, b = np.empty((K, width)), np.empty((1, K, width)), np.empty((1, width))
+    everywhere = np.empty(1, np.int64)
+    everywhere[0] = -1
+    order, L, work = workspace(K)
+    for i in rows:
+        for k in range(K):
+            for lane in range(0, width, WIDTH):
+                entries = load(G, (k, lane))
+                for gap in range(starts[i], starts[i + 1]):
+                    j = columns[gap]
+                    entries = fma(splat(-AT[j, k]), load(AT, (j, lane)), entries)
+                store(own_G, (k, lane), entries)
+        own_z = z[i : i + 1]
+        shift_rows(layout, own_z, shifts, B[i : i + 1], b)
+        p = solve_on_simplex(own_G, b[0], S[i], order, L, work)
+        if len(H):
+            jacobian(p, order, L, work, J[0])
+            add_hessian(layout, own_z, w[i : i + 1], J, everywhere, H)
+
+
+@kernel(eager=True, allocates=False)
+def fill_gaps(
+    starts: Integers,
+    rows: Integers,
     columns: Integers,
     AT: Matrix,
     S: Matrix,
@@ -224,22 +306,18 @@ def fill_gaps(
     of SA over the gaps, by which the completed rows' ‖X‖² exceeds that of the observed cells.
     """
     squares = 0.0
-    for place in range(len(rows)):
-        for position in range(ends[place], ends[place + 1]):
-            i, j = rows[place], columns[position]
-            value = _product(AT, j, S, i, -1)
-            X[i, j] = value * units[j]
-            squares += w[i] * value * value
+    for gap in range(len(rows)):
+        i, j = rows[gap], columns[gap]
+        value = _product(AT, j, S, i, -1)
+        X[i, j] = value * units[j]
+        squares += w[i] * value * value
     return squares
 
 
-@kernel(eager=True)
+@kernel(eager=True, allocates=False)
 def add_filled_products(
-    rows: Integers, ends: Integers, columns: Integers, X: Matrix, W: Matrix, B: OutMatrix
+    rows: Integers, columns: Integers, X: Matrix, W: Matrix, B: OutMatrix
 ) -> None:
-    """Add to B = XW, (rows, width), the terms of what has since been put in the `Gaps` of X."""
-    for place in range(len(rows)):
-        for position in range(ends[place], ends[place + 1]):
-            i, j = rows[place], columns[position]
-            for lane in range(0, B.shape[1], WIDTH):
-                store(B, (i, lane), fma(splat(X[i, j]), load(W, (j, lane)), load(B, (i, lane))))
+    """Add to B = XW, (rows, width), the terms of what has since been put in the gaps of X."""
+    for gap in range(len(rows)):
+        _add_multiple(X[rows[gap], columns[gap]], W, columns[gap], B, rows[gap])

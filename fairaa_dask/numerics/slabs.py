@@ -156,7 +156,7 @@ class _GappedSlab(Slab):
         shared = gaps, terms.AT, terms.problem, *terms.shifts
         solve_rows_with_gaps(*shared, B, z, w, False, S, sums.ES, sums.H)
         sums.filled += fill_gaps(*gaps, terms.AT, S, w, self.feature_map.linear.units, X)
-        add_filled_products(*gaps, X, terms.W, B)
+        add_filled_products(gaps.rows, gaps.columns, X, terms.W, B)
         if len(sums.P):
             add_sums(X, S, w, sums.P, sums.QT)
 

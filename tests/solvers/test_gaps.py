@@ -140,24 +140,35 @@ def test_wide_data_without_gaps_give_the_usual_fit(form):
     assert_array_equal(ignoring.archetypes_, usual.archetypes_)
 
 
-@pytest.mark.parametrize("K", [1, 4, 11])
-def test_the_maps_give_rows_with_gaps_the_active_sets_mixtures_and_curvature(K):
+@pytest.mark.parametrize(("K", "levels"), [(1, (2,)), (4, (2,)), (4, (2, 0, 3)), (11, (2,))])
+def test_the_maps_give_rows_with_gaps_the_active_sets_mixtures_and_curvature(K, levels):
     rng = np.random.default_rng(K)
-    A, z, w = rng.normal(size=(K, 14)), rng.integers(2, size=(300, 1)) * 1.0, rng.random(300)
+    A, w = rng.normal(size=(K, 14)), rng.random(300)
+    z = np.column_stack([rng.integers(x, size=300) * 1.0 if x else rng.random(300) for x in levels])
     mask = rng.random((300, 14)) < rng.random((300, 1)) ** 3
     rows = ~mask * (rng.dirichlet([0.5] * K, 300) @ A + rng.normal(0, 0.3, mask.shape))
-    design = AttributeMoments.of((2,), z, w).design(balanced=False)
-    problem, shifts = RowProblem.of(A, 1e-4), pad(rng.normal(0, 0.1, (2, K)))
+    design = AttributeMoments.of(levels, z, w).design(balanced=False)
+    problem, shifts = RowProblem.of(A, 1e-4), pad(rng.normal(0, 0.1, (len(design.mean), K)))
 
-    def solved(problem):
-        S, H = np.empty((300, padded(K))), np.zeros((len(design.blocks), K, padded(K)))
-        terms = design.layout, shifts, pad(rows @ A.T), z, w, False, S, np.zeros_like(shifts), H
+    def solved(problem, warm=False):
+        S, H = pad(rng.dirichlet([1] * K, 300)), np.zeros((len(design.blocks), K, padded(K)))
+        terms = design.layout, shifts, pad(rows @ A.T), z, w, warm, S, np.zeros_like(shifts), H
         solve_rows_with_gaps(Gaps.of(mask), pad(A.T), problem, *terms)
         return S, H
 
-    (S, H), (exact_S, exact_H) = solved(problem), solved(problem._replace(tables=None))
-    assert_allclose(S, exact_S, atol=1e-7)
-    assert_allclose(H, exact_H, atol=1e-7 * (1 + np.abs(exact_H).max()))
+    exact_S, exact_H = solved(problem._replace(tables=None))
+    for S, H in solved(problem), solved(problem, warm=True):
+        assert_allclose(S, exact_S, atol=1e-7)
+        assert_allclose(H, exact_H, atol=1e-7 * (1 + np.abs(exact_H).max()))
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (1, 1), (9, 7), (5, 64), (3, 200)])
+@pytest.mark.parametrize("share", [0, 0.1, 1])
+def test_gaps_are_listed_by_row(shape, share):
+    mask = np.asfortranarray(np.random.default_rng(0).random(shape) < share)
+    gaps = Gaps.of(mask)
+    assert_array_equal([gaps.rows, gaps.columns], mask.nonzero())
+    assert_array_equal(gaps.starts, [0, *mask.sum(axis=1).cumsum()])
 
 
 def test_inverse_transform_estimates_the_gaps_of_new_rows():

@@ -19,7 +19,6 @@ from fairaa_dask.numerics.compiled import (
     Vector,
     kernel,
 )
-from fairaa_dask.numerics.design import LEVELS, entry
 from fairaa_dask.numerics.s_update.batches import (
     BORDER,
     DUAL,
@@ -37,7 +36,7 @@ from fairaa_dask.numerics.s_update.batches import (
     sort_queue,
     write_y,
 )
-from fairaa_dask.numerics.s_update.terms import TILE, pair_blocks, shift_rows
+from fairaa_dask.numerics.s_update.terms import TILE, pair_entry, shift_rows
 from fairaa_dask.numerics.simd import (
     WIDTH,
     below,
@@ -311,11 +310,8 @@ def _add_inverses(
                 row, dual = start + batch.rows[lane], batch.forms[lane] == DUAL
                 size = queue.sizes[batch.rows[lane]] - (0 if dual else 1)
                 for u in range(len(layout)):
-                    level_u, value_u = entry(layout[u, LEVELS], z[row, u])
                     for v in range(u, len(layout)):
-                        level_v, value_v = entry(layout[v, LEVELS], z[row, v])
-                        first_block, stride = pair_blocks(layout, u, v)
-                        block = first_block + level_u * stride + level_v
-                        weight = w[row] * value_u * value_v
+                        block, value = pair_entry(layout, z, row, u, v)
+                        weight = w[row] * value
                         weights[block] += weight * dual
                         _add_inverse(size, batch, lane, weight, (V if dual else H)[block])

@@ -22,7 +22,7 @@ from fairaa_dask.numerics.compiled import (
 from fairaa_dask.numerics.design import add_group_sums
 from fairaa_dask.numerics.products import add_sums, multiply
 from fairaa_dask.numerics.s_update.terms import TILE, add_hessian, centre_rows, shift_rows
-from fairaa_dask.numerics.simd import WIDTH, below, fma, keep, load, splat, store, total
+from fairaa_dask.numerics.simd import WIDTH, below, fma, keep, load, mul, splat, store, total
 
 MAX_MAPPED = 12
 """The largest K whose maps (7 MB) stay in cache."""
@@ -69,34 +69,51 @@ def build_maps(G: Matrix, width: int) -> np.ndarray:
 
 
 @kernel(allocates=False)
-def _pivot_rows(
-    maps: np.ndarray, b: np.ndarray, S: np.ndarray, supports: np.ndarray, pending: np.ndarray
+def guess_supports(K: int, warm: bool, S: Matrix, supports: np.ndarray) -> None:
+    """Give each row the support of its mixture in `S` if `warm`, and otherwise the full one."""
+    for i in range(len(S)):
+        supports[i] = 0 if warm else (1 << K) - 1
+    for lane in range(0, S.shape[1] if warm else 0, WIDTH):
+        for i in range(len(S)):
+            supports[i] |= below(splat(0.0), load(S, (i, lane))) << lane
+
+
+@kernel(allocates=False)
+def apply_map(
+    maps: Cube, support: int, constant: float, b: Matrix, i: int, Y: np.ndarray, place: int
+) -> int:
+    """Write a support's y at `b[i]` to `Y[place]`, and return the bits of its negative entries.
+
+    The map's constant term counts `constant` times.
+    """
+    K, negative = maps.shape[1] - 1, 0
+    for lane in range(0, maps.shape[2], WIDTH):
+        y = mul(splat(constant), load(maps, (support, K, lane)))
+        for j in range(K):
+            y = fma(splat(b[i, j]), load(maps, (support, j, lane)), y)
+        store(Y, (place, lane), y)
+        negative |= below(y, splat(0.0)) << lane
+    return negative
+
+
+@kernel(allocates=False)
+def pivot_rows(
+    maps: Cube, b: Matrix, S: np.ndarray, supports: np.ndarray, pending: np.ndarray, count: int
 ) -> None:
-    """Improve each row's guessed support until y ≥ 0, and leave y in `S`, (rows, width).
+    """Improve the supports of the first `count` `pending` rows until y ≥ 0, and leave y in `S`.
 
     The rows advance together, a round at a time, so that no branch depends on the data and the
     processor overlaps the rows. Swapping all negative entries at once is quickest but can cycle, so
     later rounds swap one.
     """
-    K, width, zero = maps.shape[1] - 1, maps.shape[2], splat(0.0)
-    count = len(S)
-    for position in range(count):
-        pending[position] = position
     for round_ in range(_ROUNDS):
-        unsolved = 0
-        for position in range(count):
+        queued, count = count, 0
+        for position in range(queued):
             i = pending[position]
-            support, negative = supports[i], 0
-            for lane in range(0, width, WIDTH):
-                y = load(maps, (support, K, lane))
-                for j in range(K):
-                    y = fma(splat(b[i, j]), load(maps, (support, j, lane)), y)
-                store(S, (i, lane), y)
-                negative |= below(y, zero) << lane
-            supports[i] = support ^ (negative if round_ < _BLOCK_ROUNDS else negative & -negative)
-            pending[unsolved] = i
-            unsolved += negative != 0
-        count = unsolved
+            negative = apply_map(maps, supports[i], 1.0, b, i, S, i)
+            supports[i] ^= negative if round_ < _BLOCK_ROUNDS else negative & -negative
+            pending[count] = i
+            count += negative != 0
 
 
 @kernel(allocates=False)
@@ -160,12 +177,10 @@ def solve_mapped(
         rows = slice(start, start + TILE)
         S_tile, z_tile = S[rows], z[rows]
         shift_rows(layout, z_tile, shifts, B[rows], b)
-        for i in range(TILE):
-            supports[i] = 0 if warm else (1 << K) - 1
-        for lane in range(0, width if warm else 0, WIDTH):
-            for i in range(len(S_tile)):
-                supports[i] |= below(splat(0.0), load(S_tile, (i, lane))) << lane
-        _pivot_rows(maps, b, S_tile, supports, pending)
+        guess_supports(K, warm, S_tile, supports)
+        for i in range(len(S_tile)):
+            pending[i] = i
+        pivot_rows(maps, b, S_tile, supports, pending, len(S_tile))
         verify_rows(G, b, S_tile, supports, slack)
         if len(H):
             add_hessian(layout, z_tile, w[rows], maps, supports, H)
