@@ -19,6 +19,8 @@ from fairaa_dask.passes.statistics import PoissonSampler
 
 GATHER_STREAM = 0x6A74
 """Changes the seed, so that a mixer's gathered rows are independent of the solver's sample."""
+_TESTED_PEOPLE = 4_000
+"""The classifiers look at no more of one group, so any others are better used for learning."""
 
 
 class Coordinates:
@@ -117,10 +119,15 @@ class Population:
     def _sizes(self) -> dict[tuple[int, ...], np.ndarray]:
         return {}
 
-    def halves(self, number: int) -> tuple[Self, Self]:
-        """Divide the people at random, and each group evenly. Each `number` gives another split."""
+    def split(self, number: int) -> tuple[Self, Self]:
+        """Divide each group's people at random: some to learn from, and the others to test on.
+
+        Half are tested, or fewer if all groups are large. Each `number` gives another split.
+        """
         first = np.unique(self.people, return_index=True)[1]
         draws = np.random.default_rng([self.seed, number]).random(len(first))
-        order = np.lexsort((draws, *self.grouping.banded(self.rows.z[first]).T))
-        odd = (order.argsort() % 2 == 1)[self.people]
-        return replace(self, rows=self.rows[odd]), replace(self, rows=self.rows[~odd])
+        groups = self.grouping.banded(self.rows.z[first])
+        smallest = min(self.sizes([u]).min() for u in range(groups.shape[1]))
+        every = max(2, round(smallest / _TESTED_PEOPLE))
+        tested = (np.lexsort((draws, *groups.T)).argsort() % every == 0)[self.people]
+        return replace(self, rows=self.rows[~tested]), replace(self, rows=self.rows[tested])

@@ -128,8 +128,8 @@ class Mixed:
 
 
 def held_out(fit: Fit, population: Population, split: int) -> list[Mixed]:
-    """Mix a half of the people by what `fit` learns from the other half, on this `split`."""
-    first, second = population.halves(split)
+    """Mix some of the people by what `fit` learns from the others, on this `split`."""
+    first, second = population.split(split)
     pairs = [(first, second)] + [(second, first)] * bool(second.people.max() < _ENOUGH_PEOPLE)
     return [Mixed.by(fit(learning), tested) for learning, tested in pairs]
 

@@ -31,9 +31,11 @@ _STEP, _LEAST_STEP = 0.9, 0.3
 """The share of the way to the barycentre that a step takes a large group, and a tiny one."""
 _TOLERATED = 0.3
 """The standard errors by which a group's quantile may differ from the barycentre's."""
-_TRIED_AXES, _TRIED_FACES = 3, 2
-"""A step takes the best of so many random axes and so many normals of the simplex's faces."""
-_TRIED_GROUPS, _TRIED_POINTS = 8, 8_000
+_TRIED_AXES, _TRIED_BLENDS = 2, 12
+"""A step takes the best of so many random axes, and of at most so many blends of two faces'
+normals. Rows crowd at the simplex's faces and where two meet, so groups differ most sharply there.
+"""
+_TRIED_GROUPS, _TRIED_POINTS = 8, 16_000
 """The axes are compared on so many groups, and on so many points in all."""
 _LEVELS = (np.arange(256) + 0.5) / 256
 """The quantiles at which the barycentre is known."""
@@ -45,8 +47,8 @@ _GRID_POINTS, _MOST_SHIFTS = 65, 2**21
 class Resolution:
     """How closely a map follows the rows that it is learnt from."""
 
-    steps: float
-    """The map has this times r · ∛n steps, for groups of n people."""
+    steps: Callable[[float], float]
+    """From a group's people to the map's steps for each coordinate. Every row takes them all."""
     knots: Callable[[float], float]
     """From a group's people to the number of quantiles at which it is matched."""
     half_step: float
@@ -65,9 +67,21 @@ class Resolution:
         return (np.arange(count) + 0.5) / count
 
 
-COARSE = Resolution(1.5, lambda n: max(0.22 * n**0.5, min(3, n / 12)), 300, 0.08, (2.0, 0.005))
+COARSE = Resolution(
+    steps=lambda n: min(1.5 * n ** (1 / 3), 20),
+    knots=lambda n: max(0.22 * n**0.5, min(3, n / 12)),
+    half_step=300,
+    far=0.08,
+    far_tolerance=(2.0, 0.005),
+)
 """It costs least, and leaks least where the groups differ smoothly or little."""
-FINE = Resolution(2.0, lambda n: min(2 * n ** (1 / 3), n / 6), 200, 0.2, (0.5, 0.012))
+FINE = Resolution(
+    steps=lambda n: 2 * n ** (1 / 3),
+    knots=lambda n: min(2 * n ** (1 / 3), n / 6),
+    half_step=200,
+    far=0.2,
+    far_tolerance=(0.5, 0.012),
+)
 """It also moves rows between clusters, and divides masses of tied rows."""
 
 
@@ -110,7 +124,7 @@ def learn_map(
         for block, each in zip(np.split(points, ends[:-1]), samples, strict=True)
     ]
 
-    count = resolution.steps * r * typical_size(population, partitions) ** (1 / 3) * len(partitions)
+    count = resolution.steps(typical_size(population, partitions)) * r * len(partitions)
     turns = np.arange(int(max(min(max(count, _FEWEST_STEPS * r), _MOST_STEPS), 2 * r))) % len(
         partitions
     )
@@ -184,7 +198,7 @@ class _GroupSamples:
     ) -> np.ndarray:
         """Of a few axes, that, (r,), on which groups' `points`, (G, m, r), differ most.
 
-        The first lies among the differences of the groups' means, and the last are `normals`.
+        The first lies among the differences of the groups' means, and the last blend `normals`.
         """
         groups = rng.permutation(len(points))[:_TRIED_GROUPS]
         count = min(points.shape[1], _TRIED_POINTS // len(groups))
@@ -192,8 +206,10 @@ class _GroupSamples:
         points, shares = points[groups, first : first + count], self.shares[groups]
         shares, means = shares / shares.sum(), np.ones(count) @ points / count
         axes = rng.standard_normal((_TRIED_AXES, points.shape[2]))
-        faces = rng.permutation(normals[normals.any(axis=1)])[:_TRIED_FACES]
-        axes = np.vstack([axes, faces])
+        tried = min(_TRIED_BLENDS, 2 * points.shape[2])
+        one, other = rng.choice(normals, (2, tried))
+        blends = one + rng.standard_normal((tried, 1)) * other
+        axes = np.vstack([axes, blends[blends.any(axis=1)]])
         if (between := rng.standard_normal(len(groups)) @ (means - shares @ means)).any():
             axes[0] = between
         axes /= np.linalg.norm(axes, axis=1, keepdims=True)
