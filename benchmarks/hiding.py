@@ -31,7 +31,7 @@ OVER_CHANCE, OVER_CHANCE_ON_FEW, MOST_SINGLY = 0.04, 0.06, 0.55
 LEAST_VARIANCE = {"Adult, 5 numeric columns": 0.59, "Adult, with one-hot columns": 0.565}
 MOST_LOST = {"ANSUR I": 0.015, "Adult, fitted on 1,000 rows": 0.06}
 MORE_SECONDS, MAX_SLOWDOWN, MORE_READS, MAX_MIB = 1.5, 1.5, 1, 1024
-MOST_READS, MOST_SUMS = 4, 5
+MOST_READS, MOST_SUMS, MOST_COST = 4, 5, 0.015
 
 Split = tuple[Dataset, Dataset]
 
@@ -212,7 +212,10 @@ def whole(folder: Path, rows: int) -> Iterator[Check]:
     with reporting.scratch(folder) as scratch:
         usage = measure([*command, "--json", "--out", Path(scratch, "result.zarr")])
     work, hiding = f"{rows:,} × {MIXTURE.columns}, all of it", json.loads(usage.stdout)["hiding"]
-    reporting.progress(f"leak_ {hiding['leak']:.3f} at a cost of {hiding['cost']:.3f}")
+    met = hiding["leak"] <= OVER_CHANCE and hiding["cost"] <= MOST_COST
+    measured = f"{hiding['leak']:.3f}, at a cost of {hiding['cost']:.3f}"
+    target = f"leak_ at most {OVER_CHANCE}, at a cost of at most {MOST_COST}"
+    yield Check(work, target, measured, met, timed=True)
     reads, sums = usage.bytes_read / (rows * ROW_BYTES), usage.seconds / summing
     measured = f"{reads:.2f}, as Linux counts bytes, in {usage.peak_mib:,.0f} MiB"
     yield Check(work, f"at most {MOST_READS} reads", measured, reads <= MOST_READS, timed=True)

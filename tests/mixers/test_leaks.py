@@ -9,7 +9,8 @@ import dask.array as da
 import numpy as np
 import pytest
 
-from fairaa_dask import FairKernelAA
+from benchmarks.datasets import Mixture
+from fairaa_dask import FairAA, FairKernelAA
 from tests.mixers.populations import (
     FAST,
     alike,
@@ -163,3 +164,17 @@ def test_max_leak_counts_the_copies_of_one_row_once():
         model = fit(np.tile(X, (50, 1)), np.tile(z, 50), max_leak=0.03)
         found.append(leak(model, *spreads(NEW, 1)))
     assert np.mean(found) < 0.04
+
+
+@slow
+@pytest.mark.parametrize("seed", range(2))
+def test_a_map_from_the_sample_of_large_data_needs_no_noise(seed):
+    """Noise would cost three times as much of the variance here."""
+    data = Mixture().draw(100_000)
+    with dask.config.set({"fairaa.sample-rows": 32_000}):
+        model = FairAA(data.k, n_init=1, random_state=seed)
+        model.fit(data.X, sensitive_features=data.groups)
+    means = FairAA(data.k, archetypes=model.archetypes_, equalize="means")
+    means.fit(data.X, sensitive_features=data.groups)
+    assert means.explained_variance_ratio_ - model.explained_variance_ratio_ < 0.015
+    assert model.leak_ < 0.04
