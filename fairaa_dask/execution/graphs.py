@@ -51,9 +51,13 @@ _LONG_ROW = 2**15
 """From this width on, a task's result takes many megabytes, and results are combined in pairs."""
 _BLOCKS_PER_TASK = 4
 """The blocks that share a task, which spares the scheduler but coarsens the progress."""
-_TASKS_PER_ROOT = 6
-"""A store of s blocks has at most this many times √s tasks: some 750 for 1 TB. The scheduler's time
+_TASKS_PER_ROOT = 5
+"""A read of s blocks has at most this many times √s tasks: some 600 for 1 TB. The scheduler's time
 then grows slowly, and there are still enough tasks for the cluster that such a store calls for."""
+_LIGHT_TASKS_PER_ROOT = 2
+"""The same for a read without X, in which a task's overhead counts for more."""
+_MANY_BLOCKS = (_BLOCKS_PER_TASK * _TASKS_PER_ROOT) ** 2
+"""The blocks beyond which those bounds take effect."""
 _FETCHES_AT_ONCE = 8
 """The pieces that a task requests together: two blocks' X, and a few arrays beside each."""
 _FEWEST_TASKS = 32
@@ -80,20 +84,29 @@ def reduce_blocks(
     if data.X.shape[0] == 1 and data.X.on_driver and blocks and isinstance(blocks[0], Block):
         return function(blocks)  # a graph would take longer than the row does
     # Blocks that a task streams cost no memory to put together. Those of a Dask array would.
-    most = max(_BLOCKS_PER_TASK, math.ceil(math.sqrt(len(blocks)) / _TASKS_PER_ROOT))
-    most = most if isinstance(data.X, SlicedArray) else 1
-    size = int(np.clip(len(blocks) // _FEWEST_TASKS, 1, most))
-    steps: list[Key] = []
-    for i in range(0, len(blocks), size):
-        run_of_blocks = _node(_call(_listed, *blocks[i : i + size]))
-        graph[name, i] = Task((name, i), _apply, __version__, TaskRef(shared), run_of_blocks)
-        steps.append((name, i))
+    count, streamed = len(blocks), isinstance(data.X, SlicedArray)
+    if shrinking := streamed and count > _MANY_BLOCKS:
+        starts = _shrinking_runs(count, _TASKS_PER_ROOT if features else _LIGHT_TASKS_PER_ROOT)
+    else:
+        size = np.clip(count // _FEWEST_TASKS, 1, _BLOCKS_PER_TASK) if streamed else 1
+        starts = list(range(0, count, size))
+    steps: list[Key] = [(name, start) for start in starts]
+    for step, ends in zip(steps, itertools.pairwise([*starts, count]), strict=True):
+        run_of_blocks = _node(_call(_listed, *blocks[slice(*ends)]))
+        graph[step] = Task(step, _apply, __version__, TaskRef(shared), run_of_blocks)
     has_long_rows = data.X.shape[1] >= _LONG_ROW
     result = _tree(graph, steps, combine, 2 if has_long_rows else _FAN_IN)
-    total: T = run(_needed(graph, [result]), result, steps, advance, on_driver=data.X.on_driver)
+    graph = _needed(graph, [result])
+    total: T = run(graph, result, steps, advance, on_driver=data.X.on_driver, in_order=shrinking)
     if has_long_rows and hasattr(psutil, "heap_trim"):
         psutil.heap_trim()  # or the C library would keep the threads' freed buffers, some 100 MB
     return total
+
+
+def _shrinking_runs(count: int, tasks_per_root: int) -> list[int]:
+    """The first block of each task. Later tasks are shorter, so that all workers end together."""
+    left = np.linspace(1, 0, round(tasks_per_root * math.sqrt(count)), endpoint=False) ** 2
+    return sorted({int(count * (1 - share)) for share in left})
 
 
 def map_blocks(
@@ -193,10 +206,10 @@ def _blocks(
     data: Data, graph: Graph, *, features: bool, identities: bool, part: slice = ALL_BLOCKS
 ) -> list[Any]:
     """Each `Block`, or the task that gives it. What such tasks depend on is added to `graph`."""
-    edges, count = data.edges, len(data.edges) - 1
+    edges, numbers = data.edges, range(len(data.edges) - 1)[part]
 
     def pieces(array: RowArray | None) -> list[Any]:
-        return [None] * count if array is None else _pieces(array, edges, graph)
+        return [None] * len(numbers) if array is None else _pieces(array, edges, numbers, graph)
 
     X, weights = pieces(data.X if features else None), pieces(data.weights)
     attributes = [pieces(column.values) for column in data.attributes]
@@ -204,12 +217,12 @@ def _blocks(
     wanted = data.identities if identities else keyed
     names = {name: pieces(data.identities[name]) for name in wanted}
 
-    def block(i: int) -> Any:
+    def block(i: int, number: int) -> Any:
         z = _call(_listed, *(column[i] for column in attributes))
         named = _call(_by_name, tuple(names), *(column[i] for column in names.values()))
-        return _call(Block, i, edges[i], edges[i + 1], X[i], z, weights[i], named)
+        return _call(Block, number, edges[number], edges[number + 1], X[i], z, weights[i], named)
 
-    return [block(i) for i in range(count)[part]]
+    return list(itertools.starmap(block, enumerate(numbers)))
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:
@@ -217,7 +230,7 @@ def _call(function: Callable[..., Any], *args: Any) -> Any:
 
     The scheduler walks through every task, nested ones too, but never looks into a value.
     """
-    if any(isinstance(arg, Task) for arg in args):
+    if Task in map(type, args):
         return Task(None, function, *map(_node, args))
     return function(*args)
 
@@ -234,16 +247,17 @@ def _by_name(names: Sequence[str], *values: Any) -> dict[str, Any]:
     return dict(zip(names, values, strict=True))
 
 
-def _pieces(array: RowArray, edges: Sequence[int], graph: Graph) -> list[Any]:
-    """For each block, its `Piece` or the task that gives it."""
+def _pieces(array: RowArray, edges: Sequence[int], numbers: range, graph: Graph) -> list[Any]:
+    """For each block with one of these `numbers`, its `Piece` or the task that gives it."""
     if isinstance(array, SlicedArray):
-        return [array.piece(*ends) for ends in itertools.pairwise(edges)]
+        return [array.piece(edges[i], edges[i + 1]) for i in numbers]
     whole_rows = (tuple(np.diff(edges).tolist()), *(-1 for _ in array.shape[1:]))
     blocks = array.to_dask().rechunk(whole_rows, method="tasks")
     keys = list(flatten(blocks.__dask_keys__()))
     tasks = dict(blocks.__dask_optimize__(blocks.__dask_graph__(), keys))
     graph.update(tasks)
-    return [Task(None, LoadedPiece, block) for block in _fused(tasks, keys)]
+    fused = _fused(tasks, keys)
+    return [Task(None, LoadedPiece, fused[i]) for i in numbers]
 
 
 def _fused(tasks: Mapping[Key, Any], blocks: Sequence[Key]) -> list[Any]:

@@ -49,16 +49,21 @@ def run(
     advance: Advance,
     *,
     on_driver: bool,
+    in_order: bool = False,
 ) -> Any:
     """Compute `result`, reporting the share of `steps` that is done.
 
+    With `in_order`, a cluster begins the steps in turn, but any other task first.
     Data that are in the driver's memory are computed on where they are, not sent to workers.
     After an error or an interrupt the other tasks have stopped by the time this raises.
     """
     client = active_client()
     if client is not None and not on_driver:
         load_release_once(client)
-        return run_on_cluster(client, graph, result, steps, advance)
+        turns = {key: turn for turn, key in enumerate(steps, 1)}
+        priority = {"priority": lambda key: len(turns) - turns.get(key, 0)} if in_order else {}
+        with dask.annotate(**priority):
+            return run_on_cluster(client, graph, result, steps, advance)
     waiting = set(steps)
 
     def finished(key: Key, *_: Any) -> None:
