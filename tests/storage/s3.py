@@ -7,6 +7,7 @@ import uuid
 from contextlib import contextmanager
 
 import pytest
+from zarr.core.sync import sync
 
 KEY, SECRET = "dummy-access-key-id", "dummy-secret-that-must-stay-here"
 
@@ -59,11 +60,19 @@ class S3:
         return f"s3://{name}"
 
 
+def forget_clients():
+    """Empty s3fs's cache. Zarr never closes the sessions of URLs that a test opens with it."""
+    from s3fs import S3FileSystem
+
+    for fs in list(S3FileSystem._cache.values()):
+        if fs.asynchronous and fs._s3:
+            sync(fs._s3.close())
+    S3FileSystem.clear_instance_cache()
+
+
 @contextmanager
 def serving():
     """Start a server, and point this process and its children at it."""
-    import s3fs
-
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     s3 = S3()
     thread = threading.Thread(target=s3.server.serve_forever, daemon=True)
@@ -73,9 +82,9 @@ def serving():
             patch.delenv(name)
         for name, value in s3.environment.items():
             patch.setenv(name, value)
-        s3fs.S3FileSystem.clear_instance_cache()
+        forget_clients()
         try:
             yield s3
         finally:
-            s3fs.S3FileSystem.clear_instance_cache()
+            forget_clients()
             s3.server.shutdown()
