@@ -2,6 +2,7 @@
 
 The server is moto, on loopback. It holds the 1 GB store in memory, and shares this machine's cores
 with the fit. If requests overlap, the delay adds little to the reads, which bandwidth then bounds.
+The server counts the requests, and the time during which any of them was being delayed.
 """
 
 import logging
@@ -10,12 +11,13 @@ import re
 import sys
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import s3fs
 from moto.server import create_backend_app
 from werkzeug.serving import make_server
@@ -25,6 +27,7 @@ from benchmarks.reporting import Check, figure, parser, print_table, progress, r
 from benchmarks.stores import MIXTURE, mixture_store
 
 ROWS, SMALL_ROWS, DELAY = 4_000_000, 150_000, 0.05
+OF_X = "GET of a chunk of X"
 READ = re.compile(r" (?:checking the data|reading 1/.*|pass \d+|gathering .*|writing S): (\S+) s$")
 LOGGING_FIT = (
     "import logging; from fairaa_dask.cli import main; import sys; "
@@ -35,17 +38,22 @@ LOGGING_FIT = (
 
 
 class SlowS3:
-    """An S3 server that waits for `delay` seconds before each answer, and counts the requests."""
+    """An S3 server that waits for `delay` seconds before each answer, and notes the requests."""
 
     def __init__(self) -> None:
-        self.delay, self.requests = 0.0, Counter[str]()
+        self.delay, self.arrivals = 0.0, defaultdict[str, list[float]](list)
         self._moto, self._lock = create_backend_app("s3"), threading.Lock()
 
     def __call__(self, request: dict[str, Any], start_response: Any) -> Any:
+        kind = kind_of(request["REQUEST_METHOD"], request["PATH_INFO"])
+        self.arrivals[kind].append(time.perf_counter())
         time.sleep(self.delay)
         with self._lock:  # moto is not made for writers that race
-            self.requests[kind_of(request["REQUEST_METHOD"], request["PATH_INFO"])] += 1
             return list(self._moto(request, start_response))
+
+    def delayed(self, kind: str) -> float:
+        """The seconds during which any request of this kind was being delayed."""
+        return self.delay + np.diff(sorted(self.arrivals[kind])).clip(max=self.delay).sum()
 
 
 def kind_of(method: str, path: str) -> str:
@@ -83,7 +91,8 @@ def serving() -> Iterator[SlowS3]:
 def fit(s3: SlowS3, delay: float) -> tuple[float, float, float]:
     """The seconds of the command and of its reads of X, and its peak memory in MiB."""
     progress(f"fitting, with {1000 * delay:g} ms added")
-    s3.delay, s3.requests = delay, Counter()
+    s3.delay = delay
+    s3.arrivals.clear()
     options = ["-k", MIXTURE.k, "--sensitive", "group", "--seed", 0, "--quiet"]
     places = ["s3://input/data.zarr", "--out", f"s3://output/{1000 * delay:g}.zarr"]
     usage = measure([sys.executable, "-c", LOGGING_FIT, "fit", *places, *options])
@@ -100,7 +109,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             fs.mkdir(bucket)
         fs.put(str(store), "input/data.zarr", recursive=True, batch_size=4)
         near, far = fit(s3, 0), fit(s3, DELAY)
-    print_table(("requests", "count"), [(k, f"{x:,}") for k, x in sorted(s3.requests.items())])
+    print_table(
+        ("requests", "count", "their delays one by one", "as they overlapped"),
+        [
+            (kind, f"{len(x):,}", f"{figure(len(x) * DELAY)} s", f"{figure(s3.delayed(kind))} s")
+            for kind, x in sorted(s3.arrivals.items())
+        ],
+    )
     print_table(
         ("delay", "the command", "its reads of X", "memory"),
         [
@@ -108,9 +123,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             for delay, (seconds, reads, peak) in (("none", near), ("50 ms", far))
         ],
     )
-    ratio = far[1] / near[1]
+    ratio, overlap = far[1] / near[1], len(s3.arrivals[OF_X]) * DELAY / s3.delayed(OF_X)
     work = "the reads with 50 ms for each request ÷ without"
-    return report([Check(work, "at most 1.25", f"{ratio:.2f}", ratio <= 1.25, True)], args.small)
+    checks = [
+        Check("chunks of X that wait at once", "at least 2", f"{overlap:.1f}", overlap >= 2, True),
+        Check(work, "at most 1.25", f"{ratio:.2f}", ratio <= 1.25, True),
+    ]
+    return report(checks, args.small)
 
 
 if __name__ == "__main__":

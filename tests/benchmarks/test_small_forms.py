@@ -7,6 +7,7 @@ import pytest
 from benchmarks import (
     choosing,
     cluster,
+    convergence,
     convert,
     datasets,
     export,
@@ -42,6 +43,7 @@ def folder(tmp_path_factory):
         pytest.param(methods, 4, id="methods", marks=pytest.mark.slow),
         pytest.param(sweep, 2, id="sweep", marks=pytest.mark.slow),
         pytest.param(choosing, 1, id="choosing", marks=pytest.mark.slow),
+        pytest.param(convergence, 1, id="convergence", marks=pytest.mark.slow),
         pytest.param(convert, 1, id="convert", marks=pytest.mark.slow),
         pytest.param(grids, 2, id="grids", marks=pytest.mark.slow),
         pytest.param(export, 2, id="export", marks=pytest.mark.slow),
