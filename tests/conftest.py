@@ -1,5 +1,7 @@
+import asyncio
 import gc
 import os
+import threading
 
 import dask
 import pytest
@@ -26,10 +28,22 @@ gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _no_waiting_for_the_disk():
-    """No test cuts the power. Those of syncing watch the calls, which are still made."""
+def _quick_storage():
+    """Spare the tests' tiny stores two costs that only large ones repay.
+
+    No test cuts the power, and those of syncing watch the calls, which are still made. Zarr hands
+    each file and each codec's work to another thread, which takes a third of its time here.
+    """
+    to_thread = asyncio.to_thread
+
+    async def in_zarrs_own_thread(function, *args, **kwargs):
+        if threading.current_thread().name == "zarr_io":
+            return function(*args, **kwargs)
+        return await to_thread(function, *args, **kwargs)
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", os.fstat)
+        patch.setattr(asyncio, "to_thread", in_zarrs_own_thread)
         yield
 
 
