@@ -44,7 +44,7 @@ def read_mtx(path: Location, *, work_dir: Location | None = None) -> Annotated:
     With barcodes and features beside the matrix, the cells are the rows and the genes the columns.
     The layouts of Cell Ranger 2 and 3 are read, gzipped or not, and with any prefix such as GEO's.
     A repeated gene symbol becomes "TBCE-1", as in scanpy. Only gene expression is read, unless
-    `use_rep` (`--var`) chooses another feature type, such as "Antibody Capture".
+    `use_rep` chooses another feature type, such as "Antibody Capture".
 
     A matrix without those files is read as it stands. One in the dense "array" layout is loaded.
 

@@ -29,7 +29,7 @@ def read_plink(path: Location) -> Annotated:
 
     The genotypes stay on disk. Each counts a person's copies of the first allele in the .bim file,
     and its feature is named by the variant and that allele, as in "rs123_A". A model therefore
-    refuses a file that counts the other allele; PLINK's `--a1-allele` makes two files agree. People
+    refuses a file that counts the other allele; PLINK's option a1-allele makes two agree. People
     are identified by their IID, or by FID_IID if IIDs repeat.
 
     Each block of people takes a little from every variant, so reads are slow once the .bed file no
