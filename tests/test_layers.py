@@ -29,7 +29,7 @@ LAYERS = [
     {"inputs"},
     {"storage"},
     {"numerics"},
-    {"errors", "limits", "settings", "progress", "notebooks"},
+    {"errors", "limits", "settings", "progress", "notebooks", "deferred"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 TREES = {
@@ -188,6 +188,7 @@ def test_a_small_plain_fit_imports_only_what_it_uses(tmp_path):
     loaded = {line.rpartition("|")[2].strip() for line in listing.splitlines()}
     assert "numba" in loaded
     unused = "distributed dask.dataframe matplotlib sklearn scipy.io scipy.optimize scipy.stats"
+    unused += " xarray h5py"
     assert not {x for x in unused.split() for name in loaded if f"{name}.".startswith(f"{x}.")}
 
 

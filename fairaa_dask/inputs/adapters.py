@@ -3,6 +3,8 @@
 Everything that can be known without a pass over X is checked here.
 """
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,9 +13,9 @@ from typing import Any
 
 import dask.array as da
 import pandas as pd
-import xarray as xr
 import zarr
 
+from fairaa_dask.deferred import xr
 from fairaa_dask.errors import DataWarning, InputError, InputTypeError
 from fairaa_dask.inputs import frames
 from fairaa_dask.inputs.annotated import annotated_data, as_annotated, is_annotated, obs_column

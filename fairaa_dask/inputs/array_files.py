@@ -1,5 +1,7 @@
 """Arrays in .npy and HDF5 files, which each task opens for itself and reads by ranges of rows."""
 
+from __future__ import annotations
+
 import os
 import zlib
 from abc import abstractmethod
@@ -10,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import dask.array as da
-import h5py
 import numpy as np
 import psutil
 
+from fairaa_dask.deferred import h5py
 from fairaa_dask.errors import DataChangedError, InputError
 from fairaa_dask.inputs.arrays import LoadedPiece, Piece, SlicedArray, aligned_ranges
 from fairaa_dask.inputs.values import grown_chunks

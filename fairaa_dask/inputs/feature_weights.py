@@ -1,5 +1,7 @@
 """Reads the `feature_weights` argument as each column's weight in the squared error."""
 
+from __future__ import annotations
+
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,8 +9,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
+from fairaa_dask.deferred import xr
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.data import numbers
 from fairaa_dask.inputs.grids import Field, Grid

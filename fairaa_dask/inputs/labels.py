@@ -1,5 +1,7 @@
 """The labels of rows and columns: comparing them between inputs, and keeping them in a store."""
 
+from __future__ import annotations
+
 import re
 import warnings
 from collections.abc import Collection, Mapping, Sequence
@@ -8,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
+from fairaa_dask.deferred import is_xarray, xr
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.arrays import MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import AttributeColumn
@@ -39,9 +41,9 @@ def column_labels(table: Any, without: Collection[str] = ()) -> Labels | None:
 
     It is None if there are none, or if they only count the columns from 0.
     """
-    if isinstance(table, xr.DataArray):
+    if is_xarray(table, "DataArray"):
         columns = table.indexes.get(table.dims[-1], ()) if table.dims else ()
-    elif isinstance(table, xr.Dataset):
+    elif is_xarray(table, "Dataset"):
         columns = ()
     else:
         columns = getattr(table, "column_names", getattr(table, "columns", ()))
@@ -224,7 +226,7 @@ def check_along(index: pd.Index, what: str, dataset: xr.Dataset, dims: Sequence[
 
 def index_of(values: Any) -> pd.Index | None:
     """Return the labels of the rows of a pandas or xarray object, or else None."""
-    if isinstance(values, xr.DataArray):
+    if is_xarray(values, "DataArray"):
         return values.indexes.get(values.dims[0]) if values.ndim else None
     return values.index if isinstance(values, pd.Series | pd.DataFrame) else None
 

@@ -5,6 +5,8 @@ variables, this masks what xarray leaves as numbers: valid ranges, default fill 
 markers.
 """
 
+from __future__ import annotations
+
 import base64
 import struct
 import warnings
@@ -14,9 +16,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import xarray as xr
 import zarr
 
+from fairaa_dask.deferred import xr
 from fairaa_dask.errors import DataWarning, InputError
 
 SCALING = ("scale_factor", "add_offset")

@@ -4,16 +4,19 @@ Any release may change them, and most would then fail silently: a lost chunk wou
 unnoticed. tests/inputs/test_private_apis.py therefore has a test for each.
 """
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import dask
 import dask.array as da
-import xarray as xr
 import zarr
 from zarr.core.buffer import default_buffer_prototype as default_buffer_prototype
 from zarr.core.sync import sync as sync
+
+from fairaa_dask.deferred import xr
 
 
 def same_partitions(frame: Any, other: Any) -> bool:

@@ -1,5 +1,7 @@
 """Turning what identifies a row into one integer, its key, which fixes its random numbers."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,8 +9,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
+from fairaa_dask.deferred import xr
 from fairaa_dask.numerics.mixing.draws import NO_KEY
 
 _WHOLE = re.compile(r"([+-]?\d{1,20})(\.0*)?")

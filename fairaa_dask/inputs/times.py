@@ -1,12 +1,15 @@
 """Times for a person: their parts, and their labels at the resolution of their data."""
 
+from __future__ import annotations
+
 import datetime
 from typing import Any
 
 import cftime
 import numpy as np
 import pandas as pd
-import xarray as xr
+
+from fairaa_dask.deferred import xr
 
 FIRST_TIMES = 256
 """So many of a coordinate's times show its resolution."""

@@ -4,6 +4,8 @@ It also finds the Zarr arrays behind Dask and xarray objects, so that they can b
 libraries read a lost chunk as the fill value, without a word.
 """
 
+from __future__ import annotations
+
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,9 +16,9 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import scipy.sparse
-import xarray as xr
 import zarr
 
+from fairaa_dask.deferred import is_xarray, xr
 from fairaa_dask.errors import DataWarning, InputError
 from fairaa_dask.inputs.arrays import DaskArray, LoadedPiece, MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import AttributeColumn, may_be_rounded
@@ -35,8 +37,8 @@ def row_array(values: Any) -> RowArray:
     """Wrap an array of any library, without reading it. Missing values will read as NaN."""
     if isinstance(values, RowArray):
         return values
-    if isinstance(values, xr.DataArray | xr.Variable):
-        variable = values.variable if isinstance(values, xr.DataArray) else values
+    if is_xarray(values, "DataArray", "Variable"):
+        variable = values.variable if is_xarray(values, "DataArray") else values
         return row_array(masked_variable(variable, values.dims, getattr(values, "name", None)).data)
     if isinstance(values, zarr.Array):
         return ZarrArray(values)
@@ -99,7 +101,8 @@ def named_attributes(given: Any) -> list[tuple[str, Any]]:
 
 def attribute_column(name: str, values: Any) -> AttributeColumn:
     """Wrap an attribute's (n,) values. Those in memory are copied, and the others stay lazy."""
-    labels = values.attrs.get("labels") if isinstance(values, zarr.Array | xr.DataArray) else None
+    has_attrs = isinstance(values, zarr.Array) or is_xarray(values, "DataArray")
+    labels = values.attrs.get("labels") if has_attrs else None
     if isinstance(labels, list):
         return AttributeColumn(name, row_array(values), False, tuple(labels), "groups")
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
@@ -185,7 +188,9 @@ def name_of(values: Any, default: str) -> str:
     """Return the name that a Zarr array, a series or a DataArray carries, or else `default`."""
     if isinstance(values, zarr.Array):
         return values.basename or default
-    has_name = isinstance(values, pd.Series | xr.DataArray) or is_dask_frame(values)
+    has_name = (
+        isinstance(values, pd.Series) or is_xarray(values, "DataArray") or is_dask_frame(values)
+    )
     return str(values.name) if has_name and values.name not in (None, "") else default
 
 
@@ -199,7 +204,7 @@ def _with_any_mask(values: Any) -> np.ndarray:
 def _attribute_names(matrix: Any) -> list[str]:
     """Name the columns of an (n, attributes) array by their labels, or else z0, z1 and so on."""
     places = list(range(matrix.shape[1]))
-    labelled = isinstance(matrix, xr.DataArray) and matrix.dims[1] in matrix.coords
+    labelled = is_xarray(matrix, "DataArray") and matrix.dims[1] in matrix.coords
     labels = list(matrix[matrix.dims[1]].to_index()) if labelled else places
     return [f"z{u}" for u in places] if labels == places else list(map(str, labels))
 
@@ -209,7 +214,7 @@ def _holds_floats(values: Any, array: RowArray) -> bool:
     encoding: Mapping[Any, Any] = {}
     if isinstance(array, ZarrArray):
         encoding = array.packing.encoding
-    elif isinstance(values, xr.DataArray | xr.Variable):
+    elif is_xarray(values, "DataArray", "Variable"):
         encoding = {"dtype": values.dtype} | values.encoding
     scaled = any(name in encoding for name in SCALING)
     return array.dtype.kind == "f" and (
@@ -229,13 +234,15 @@ def _column_in_memory(name: str, values: pd.Series) -> AttributeColumn:
 
 def _behind(given: Any) -> Iterator[tuple[zarr.Array, bool]]:
     """Yield each Zarr array that `given` reads, and whether Dask ignores its packing."""
-    given = given.variable if isinstance(given, xr.DataArray) else given
-    given = given.data if isinstance(given, xr.Variable) and given.chunks is not None else given
+    given = given.variable if is_xarray(given, "DataArray") else given
+    given = given.data if is_xarray(given, "Variable") and given.chunks is not None else given
     if isinstance(given, Mapping | list | tuple):
         for member in given.values() if isinstance(given, Mapping) else given:
             if not isinstance(member, str | int | float):  # a list of plain values may be long
                 yield from _behind(member)
     elif isinstance(given, da.Array):
         yield from zarr_sources(given)
-    elif isinstance(given, xr.Variable | zarr.Array) and (array := zarr_behind(given)) is not None:
+    elif isinstance(given, zarr.Array):
+        yield given, False
+    elif is_xarray(given, "Variable") and (array := zarr_behind(given)) is not None:
         yield array, False

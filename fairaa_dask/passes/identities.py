@@ -1,11 +1,13 @@
 """Reads the IDs, dates and other coordinates by which a few rows are named."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
+from fairaa_dask.deferred import xr
 from fairaa_dask.execution.graphs import compute
 from fairaa_dask.inputs.arrays import MemoryArray, RowArray, SlicedArray
 from fairaa_dask.inputs.labels import kept_attrs, with_times

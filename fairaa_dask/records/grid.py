@@ -1,11 +1,13 @@
 """A grid in a stored record, laid out so that xarray shows archetypes as maps."""
 
+from __future__ import annotations
+
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
+from fairaa_dask.deferred import xr
 from fairaa_dask.inputs.grids import Field, Grid
 from fairaa_dask.inputs.labels import kept_attrs, storable, with_times
 from fairaa_dask.records.rows import COEFFICIENTS

@@ -1,16 +1,18 @@
 """AnnData in an .h5ad file or a Zarr store, of which only the parts that are used are read."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
-import h5py
 import numpy as np
 import pandas as pd
 import zarr
 
+from fairaa_dask.deferred import h5py
 from fairaa_dask.errors import InputError, required
 from fairaa_dask.inputs.annotated import MAPPINGS, OBS, RAW, Annotated, as_annotated
 from fairaa_dask.inputs.annotated.matrices import stored_array

@@ -1,17 +1,19 @@
 """The matrices of AnnData as sources of rows: dense or sparse, in memory, in HDF5 or in Zarr."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import dask
 import dask.array as da
-import h5py
 import numpy as np
 import pandas as pd
 import scipy.sparse
 import zarr
 
+from fairaa_dask.deferred import h5py
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.array_files import Hdf5Array
 from fairaa_dask.inputs.arrays import Piece, RowArray, SlicedArray, SparsePiece
@@ -84,7 +86,7 @@ class SparseArray(SlicedArray):
         assert self.by_rows, "a CSC matrix is read through its copy"
         return self._lines(start, stop)
 
-    def _lines(self, start: int, stop: int) -> "_Lines":
+    def _lines(self, start: int, stop: int) -> _Lines:
         data, indices, indptr = self.parts
         first, last = int(self.starts[start]), int(self.starts[stop])
         entries = (data.piece(first, last), indices.piece(first, last)) if last > first else ()

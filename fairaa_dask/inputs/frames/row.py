@@ -4,6 +4,8 @@ It is read as a frame of one row would be. Going through a frame takes tens of m
 row that leaves the encoder nothing to interpret is put straight into X.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,9 +13,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from pandas.api.types import is_scalar
 
+from fairaa_dask.deferred import xr
 from fairaa_dask.inputs.arrays import MemoryArray
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, Label
 from fairaa_dask.inputs.data import Data

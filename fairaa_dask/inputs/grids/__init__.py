@@ -1,13 +1,15 @@
 """What the columns of X are when they are the points of a grid, and the way back to maps."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
+from fairaa_dask.deferred import xr
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.times import holds_times, time_labels
 
@@ -73,7 +75,7 @@ class Grid:
         """Return `maps` as a Dataset or as a DataArray, whichever the fitted data were."""
         return maps if self.from_dataset else maps[self.fields[0].name]
 
-    def check_same(self, new: "Grid") -> None:
+    def check_same(self, new: Grid) -> None:
         """Raise unless new data have this grid's shapes, units and coordinates."""
         for ours, theirs in zip(self.fields, new.fields, strict=True):
             if (ours.dims, ours.shape) != (theirs.dims, theirs.shape):

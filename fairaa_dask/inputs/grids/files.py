@@ -1,13 +1,15 @@
 """Opens NetCDF files and Zarr groups as lazy Datasets, and turns those into `Data`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-import xarray as xr
 import zarr
 
+from fairaa_dask.deferred import xr
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.arrays import RowArray
 from fairaa_dask.inputs.data import Data, Provenance

@@ -4,6 +4,8 @@ Attributes, weights and coordinates run along the sample dimensions. New data ar
 model's grid, so that each column means the same grid point.
 """
 
+from __future__ import annotations
+
 import math
 import warnings
 from collections.abc import Collection, Mapping, Sequence
@@ -11,9 +13,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
-import xarray as xr
 import zarr
 
+from fairaa_dask.deferred import xr
 from fairaa_dask.errors import DataWarning, InputError, InputTypeError
 from fairaa_dask.inputs.arrays import MemoryArray, RowArray
 from fairaa_dask.inputs.attributes import AttributeColumn

@@ -4,22 +4,22 @@ A variable in a group is named by its path, such as "ocean/sst". As in the CF co
 also sees the variables of the groups above it.
 """
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import xarray as xr
-from xarray.core import indexing
-
+from fairaa_dask.deferred import xr
 from fairaa_dask.errors import InputError
 from fairaa_dask.inputs.grids.labelled import Layout, candidates
 from fairaa_dask.inputs.labels import with_times
 from fairaa_dask.storage.format import reading
 from fairaa_dask.storage.locations import Location, is_url, resolve
 
-Groups = Mapping[PurePosixPath, xr.Dataset]
+Groups = Mapping[PurePosixPath, "xr.Dataset"]
 """The groups of a file by their paths, with their values on disk and not decoded."""
 
 _ROOT = PurePosixPath("/")
@@ -52,6 +52,8 @@ def lazy_netcdf(file: Location, layout: Layout, beside: Sequence[str]) -> Iterat
 
     Times are decoded only in the coordinates.
     """
+    from fairaa_dask.inputs.grids.backend import named_lazily  # which imports xarray
+
     with _groups(file) as groups:
         home = _group_of_data(groups, layout, file)
         with reading(str(file)), warnings.catch_warnings():
@@ -59,7 +61,7 @@ def lazy_netcdf(file: Location, layout: Layout, beside: Sequence[str]) -> Iterat
             warnings.simplefilter("ignore", xr.SerializationWarning)
             variables = {}
             for name, stored in _seen_from(groups, home, beside).items():
-                values = indexing.LazilyIndexedArray(_Named(stored, f"{name!r} in {file}"))
+                values = named_lazily(stored, f"{name!r} in {file}")
                 attrs = dict(stored.attrs)
                 if "_Unsigned" in attrs:  # the netCDF library also takes "True", unlike xarray
                     attrs["_Unsigned"] = str(attrs["_Unsigned"]).lower()
@@ -141,17 +143,3 @@ def _seen_from(
 
 def _spelled(path: PurePosixPath) -> str:
     return str(path.relative_to(_ROOT))
-
-
-class _Named(xr.backends.BackendArray):
-    """Reads a variable lazily, as xarray documents for backends. An error calls it `what`."""
-
-    def __init__(self, variable: xr.Variable, what: str) -> None:
-        self.variable, self.what = variable, what
-        self.shape, self.dtype = variable.shape, variable.dtype
-
-    def __getitem__(self, key: Any) -> Any:
-        with reading(self.what):
-            return indexing.explicit_indexing_adapter(
-                key, self.shape, indexing.IndexingSupport.BASIC, lambda x: self.variable[x].values
-            )

@@ -17,9 +17,11 @@ import numba
 import numpy as np
 import scipy.linalg  # noqa: F401  (loads the BLAS that Numba calls, so that it can be limited)
 from numba import types
+from numba.core.caching import FunctionCache
 from numba.core.compiler import Flags, compile_extra
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.core.typing.templates import make_intrinsic_template
 from threadpoolctl import OpenBLASController, ThreadpoolController
 
@@ -141,8 +143,21 @@ class _EagerKernel(_InnerKernel):
             if dtypes not in self._ready:
                 function = _renamed(self._function, "_".join([self._filed_as, *map(str, dtypes)]))
                 options = self._options | {"nogil": True, "pipeline_class": KernelCompiler}
-                self._ready[dtypes] = numba.njit(kinds, cache=True, **options)(function)
+                dispatcher = numba.njit(**options)(function)
+                dispatcher._cache = _QuickCache(function)
+                dispatcher.compile(kinds)
+                dispatcher.disable_compile()
+                self._ready[dtypes] = dispatcher
         return self._ready[dtypes]
+
+
+class _QuickCache(FunctionCache):
+    """Numba's cache on disk, which here does not import all that only compiling would need."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 def _declared(function: Callable[..., Any]) -> list[tuple[Any, ...]]:

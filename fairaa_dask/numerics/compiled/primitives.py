@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numba import extending, types
 from numba.core import cgutils
-from numba.np.arrayobj import populate_array
 
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
@@ -68,7 +67,9 @@ def _allocation(*, zeroed: bool) -> Any:
             if zeroed:
                 cgutils.memset(builder, data, steps[0], 0)
             array = context.make_array(kind)(context, builder)
-            populate_array(array, data, sizes, steps[1:], steps[-1], memory)
+            context.populate_array(
+                array, data=data, shape=sizes, strides=steps[1:], itemsize=steps[-1], meminfo=memory
+            )
             return array._getvalue()
 
         return kind(shape, types.Omitted(None) if dtype is None else dtype), build
