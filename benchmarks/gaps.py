@@ -1,12 +1,14 @@
 """`missing="ignore"`: planted archetypes, hidden cells of NHANES, and the cost on a large store.
 
-The large row keeps two stores of 2.6 GB each in --dir. Use --only to run some of the three.
+The large row keeps two stores of 2.6 GB each in --dir, and its times are medians of three
+runs. Use --only to run some of the three parts.
 """
 
 import json
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -102,21 +104,25 @@ def timed_fit(store: Path, result: Path, missing: str) -> Usage:
     seconds_to_sum(store)  # Brings it into the page cache.
     command = [*FAIRAA, "fit", store, "-k", MIXTURE.k, "--sensitive", "group", "--out", result]
     command += [*EQUAL_MEANS, "--missing", missing, "--seed", 0, "--no-audit", "--json"]
-    return measure(command)
+    return measure([*command, "--overwrite"])
 
 
-def large_checks(rows: int, folder: Path) -> Iterator[Check]:
+def large_checks(rows: int, folder: Path, runs: int) -> Iterator[Check]:
     store, work = mixture_store(folder, rows), f"{rows:,} × {MIXTURE.columns}, 1% missing"
+    cases = (store, "error"), (store, "ignore"), (store_with_gaps(store), "ignore")
     with scratch(folder) as results:
-        whole = timed_fit(store, Path(results) / "whole.zarr", "error")
-        idle = timed_fit(store, Path(results) / "idle.zarr", "ignore")
-        ours = timed_fit(store_with_gaps(store), Path(results) / "gaps.zarr", "ignore")
+        result = Path(results) / "result.zarr"
+        usages = [[timed_fit(x, result, missing) for x, missing in cases] for _ in range(runs)]
+    whole, idle, ours = (
+        sorted(each, key=attrgetter("seconds"))[runs // 2] for each in zip(*usages, strict=True)
+    )
     facts, peak = json.loads(ours.stdout), ours.peak_mib
     yield Check(f"{work}: reads", "converged", str(facts["n_passes"]), facts["converged"])
     yield Check(f"{work}: peak memory", "under 1 GiB", f"{peak:.0f} MiB", peak < 1024, timed=True)
     for what, used, most in ((work, ours, 1.5), (f"{rows:,} rows, none missing", idle, 1.05)):
         ratio = used.seconds / whole.seconds
         measured = f"{ratio:.2f}: {figure(used.seconds)} s against {figure(whole.seconds)} s"
+        measured += f"; {used.cpu_seconds / whole.cpu_seconds:.2f} in CPU time"
         yield Check(
             f'{what}: time ÷ that of "error"',
             f"at most {most}",
@@ -129,6 +135,7 @@ def large_checks(rows: int, folder: Path) -> Iterator[Check]:
 def main(argv: Sequence[str] | None = None) -> int:
     options = parser(__doc__)
     options.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    options.add_argument("--rows", type=int, default=10_000_000, help="Of the large store.")
     args = options.parse_args(argv)
     warm_up()
     checks: list[Check] = []
@@ -137,7 +144,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "nhanes" in args.only:
         checks.append(nhanes_check())
     if "large" in args.only:
-        checks += large_checks(2_000 if args.small else 10_000_000, args.dir)
+        checks += large_checks(2_000 if args.small else args.rows, args.dir, 1 if args.small else 3)
     return report(checks, args.small)
 
 

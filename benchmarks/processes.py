@@ -22,7 +22,8 @@ start = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawnp(command[0], command, os.environ), 0)
 seconds = time.perf_counter() - start
 with open("/proc/self/io") as counters, open(out, "w") as file:
-    json.dump([seconds, usage.ru_maxrss * 1024, int(counters.readline().split()[1])], file)
+    read, busy = int(counters.readline().split()[1]), usage.ru_utime + usage.ru_stime
+    json.dump([seconds, busy, usage.ru_maxrss * 1024, read], file)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -32,6 +33,7 @@ class Usage:
     """``bytes_read`` counts read calls, whether the disk or the page cache served them."""
 
     seconds: float
+    cpu_seconds: float
     peak_bytes: int
     bytes_read: int
     stdout: str
@@ -61,5 +63,5 @@ def measure(
         )
         if done.returncode:
             raise RuntimeError(f"{' '.join(words)} ended with {done.returncode}:\n{done.stderr}")
-        seconds, peak_bytes, bytes_read = json.load(out)
-    return Usage(seconds, peak_bytes, bytes_read, done.stdout)
+        seconds, cpu_seconds, peak_bytes, bytes_read = json.load(out)
+    return Usage(seconds, cpu_seconds, peak_bytes, bytes_read, done.stdout)
