@@ -6,6 +6,7 @@ import threading
 import dask
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 from fairaa_dask import classifiers
 
@@ -49,6 +50,8 @@ def _quick_storage():
 
 def pytest_collection_finish():
     gc.freeze()
+    if "PYTEST_XDIST_WORKER" in os.environ:  # the other workers have the other cores
+        threadpool_limits(1)
 
 
 @pytest.fixture(scope="module")

@@ -44,6 +44,11 @@ def package_of(module):
     return [*module.split("."), "__init__"][1]
 
 
+@functools.cache
+def nodes_of(tree):
+    return list(ast.walk(tree))
+
+
 def imports(node, function=""):
     """Each imported name, with the function that imports it."""
     for child in ast.iter_child_nodes(node):
@@ -52,7 +57,7 @@ def imports(node, function=""):
         elif isinstance(child, ast.ImportFrom):
             assert child.level == 0, "imports are absolute"
             yield from ((f"{child.module}.{alias.name}", function) for alias in child.names)
-        else:
+        elif not isinstance(child, ast.expr):
             yield from imports(
                 child, child.name if isinstance(child, ast.FunctionDef) else function
             )
@@ -71,7 +76,7 @@ def own_imports(module):
 
 def private_names(tree):
     """The names with a leading underscore that a module defines or assigns."""
-    for node in ast.walk(tree):
+    for node in nodes_of(tree):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             name = node.name
         elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
@@ -124,7 +129,7 @@ def test_no_package_reaches_into_anothers_private_names():
     reached = [
         (module, node.attr)
         for module, tree in TREES.items()
-        for node in ast.walk(tree)
+        for node in nodes_of(tree)
         if isinstance(node, ast.Attribute) and node.attr in homes
         if package_of(module) not in homes[node.attr]
     ]
@@ -144,7 +149,7 @@ def test_no_layer_below_the_command_names_a_flag():
     texts = {path.name: path.read_text("utf-8") for path in ROOT.rglob("*.html")}
     for module, tree in TREES.items():
         if package_of(module) != "cli":
-            constants = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+            constants = (node.value for node in nodes_of(tree) if isinstance(node, ast.Constant))
             texts[module] = "\n".join(text for text in constants if isinstance(text, str))
     named = [
         (place, line)
@@ -156,7 +161,7 @@ def test_no_layer_below_the_command_names_a_flag():
 
 
 def test_no_class_name_is_defined_twice():
-    nodes = (node for tree in TREES.values() for node in ast.walk(tree))
+    nodes = (node for tree in TREES.values() for node in nodes_of(tree))
     counts = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
     assert not [name for name, count in counts.items() if count > 1]
 

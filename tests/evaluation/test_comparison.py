@@ -16,6 +16,7 @@ from fairaa_dask.estimators.base import spec_of
 from fairaa_dask.evaluation.advice import advice_for
 from fairaa_dask.records.audit import AttributeAudit, Audit, Probes, Score, Verdict
 
+pytestmark = pytest.mark.usefixtures("few_trees")
 QUICK = {"random_state": 0, "n_init": 1}
 FEATURES = ["visits", "calls", "noise"]
 

@@ -11,6 +11,8 @@ from fairaa_dask import FairKernelAA, sweep
 from tests.mixers.populations import FAST, alike, counts, fit, leak, spreads
 from tests.oracles import assert_on_simplex, gap
 
+pytestmark = pytest.mark.usefixtures("few_trees")
+
 
 def check_figures(model, X, z, w=None):
     """Compare with dense NumPy. Gaps and rows that were set aside add nothing to the error."""

@@ -13,7 +13,10 @@ from fairaa_dask.errors import DataWarning
 from fairaa_dask.estimators.base import result_of
 from tests.mixers.populations import counts, fit, read_back, table
 
-pytestmark = pytest.mark.filterwarnings("error:These few rows")
+pytestmark = [
+    pytest.mark.filterwarnings("error:These few rows"),
+    pytest.mark.usefixtures("few_trees"),
+]
 
 MIXERS = {"transport": {}, "cells": {"max_leak": 0.2}}
 PEOPLE = table(*counts(190))

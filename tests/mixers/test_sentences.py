@@ -8,6 +8,8 @@ from fairaa_dask.errors import DataWarning
 from tests.mixers.populations import alike, fit, panel, shifted, spreads, table
 from tests.oracles import assert_on_simplex
 
+pytestmark = pytest.mark.usefixtures("few_trees")
+
 
 def test_the_first_sentence_has_the_figure_its_interval_chance_and_the_cost():
     model = fit(table(*shifted(600)), "sex")

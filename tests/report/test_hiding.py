@@ -86,7 +86,8 @@ def test_an_order_that_tells_the_group_is_stated(run, people):
         assert "The order of the stored rows tells 'sex'" in text
 
 
-def test_outliers_of_one_group_and_real_rows_are_stated(run, people):
+def test_outliers_of_one_group_and_real_rows_are_stated(run, people, monkeypatch):
+    monkeypatch.setattr("fairaa_dask.solvers.swaps._PATIENCE", 2)
     people.loc[people.index[people["sex"] == 1][:12], "a"] = np.arange(20, 32)
     people.to_csv("people.csv", index=False)
     printed = run(f"{FIT} --equalize means --no-audit --trim 0.04 --archetypoids")

@@ -50,7 +50,7 @@ class TableOptions:
     takes_remembered: bool = False
     """Whether a model's attributes and weights are read if the tables have them, needed or not."""
     infers: bool = True
-    """Whether IDs, codes and the like are inferred: not for a fit that began before they were."""
+    """Whether IDs, codes, units and spellings are inferred, or columns are taken as they stand."""
 
     def __post_init__(self) -> None:
         for name in _LISTS:
