@@ -132,8 +132,8 @@ class AA(Archetypes):
     keep_errors : bool, default False
         Compute each row's squared error along with S, for `squared_errors_`, `save` and the export.
     init : {"auto", "furthest_sum", "random"} or array of shape (K, d), default "auto"
-        How starts are chosen, or the archetypes to start from. "auto" mixes furthest-sum and
-        distance-weighted random starts.
+        How starts are chosen, or the archetypes to start from. "auto" begins with successive
+        projection and the furthest sum, and goes on with distance-weighted random starts.
     n_init : int or "auto", default "auto"
         The number of starts, up to 1,000. They run on a sample, and cost no read of X. "auto"
         stops early if the first starts agree.

@@ -16,7 +16,8 @@ from fairaa_dask.mixers import mixture_function
 from fairaa_dask.numerics.compiled import one_blas_thread
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
-from fairaa_dask.solvers.starts import best_start, matching_order, spacing
+from fairaa_dask.solvers.starts import best_start, matching_order
+from fairaa_dask.solvers.starts.search import spacing
 
 _REFIT_TOL = 1e-4
 """Refits stop no later than at this relative gain, which trades precision for time."""

@@ -21,7 +21,7 @@ from fairaa_dask.solvers.alternation import Alternation, Iterate, SampleSUpdate
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
 from fairaa_dask.solvers.standing import mixtures
-from fairaa_dask.solvers.starts import first_guess
+from fairaa_dask.solvers.starts.guesses import first_guess
 
 FOLDS = 4
 """Each fold of rows is judged by a refit to the others. More would cost a refit each."""

@@ -25,7 +25,7 @@ from fairaa_dask.records.significance import Significance
 from fairaa_dask.solvers.alternation import Alternation, Iterate
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
-from fairaa_dask.solvers.starts import one_row_each
+from fairaa_dask.solvers.starts.guesses import one_row_each
 
 RESAMPLES = 199
 _RESAMPLES_RANGE = (19, 99_999)

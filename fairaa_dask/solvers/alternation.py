@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairaa_dask.execution.halves import Halves
 from fairaa_dask.numerics.c_update import lowest_rows, scores_along, update_C
 from fairaa_dask.numerics.dual import newton_step, typical_jacobian
 from fairaa_dask.numerics.gaps import Gaps, fill_gaps, solve_rows_with_gaps
@@ -25,12 +26,13 @@ _MOST_STALLS = 4
 """Newton steps that gain nothing and do not halve the residual: the rest of it is rounding."""
 _WINDOW = 3
 """The steps over which gains are averaged, since momentum makes single ones uneven."""
-_WORKING_ROWS = 96
+_WORKING_ROWS = 40
 """Each archetype's rows in the working set. More would go stale later, but slow every step."""
 _WORKING_VALUES = 2**23
 """On wide data the working set is cut to about this many values, 64 MB."""
-_REFRESH = 8
-"""The steps between choices of the working set, each of which scores the whole sample."""
+_REFRESH = _WINDOW
+"""The steps between choices of the working set, each of which scores the whole sample. With one in
+every window, no descent ends while rows outside the set could help."""
 _FIRST_PRECISION = 1e-4
 """The share of TSS to which a start's first dual is solved. Its archetypes are only a guess."""
 _DUAL_SHARE_OF_GAIN = 0.05
@@ -51,6 +53,8 @@ _SECANT_RANGE = (0.1, 0.7)
 """A trial stays within these shares of the bracket, so that the bracket always shrinks."""
 _DAMPING = 0.8
 """Multiplies the momentum when gaps spoil a step, since it can drive their hull round a cycle."""
+_SHARED_STEP = 4e-3
+"""From this `step_cost` on, a second thread saves more than it takes to wake it."""
 _STEPS_RANGE = (15, 1000)
 """Bounds on the steps between passes: enough to repay a pass, and not without end."""
 
@@ -62,6 +66,8 @@ class Iterate:
     A: np.ndarray
     U: np.ndarray
     C: np.ndarray
+    converged: bool = False
+    """Whether the sample's own objective is known to have nothing more to gain there."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +144,7 @@ class Alternation:
         self._U_solved_at, self._most_momentum = start.A, 1.0
         self.values: list[float] = []
         """The objective, less a constant, at the start and after each step. Only gaps raise it."""
-        self.rss, self._steps = np.inf, 0
+        self._steps = 0
         # A corrected descent reports its gain, so its first value must be exact.
         self._first_precision = 0.0 if correction else _FIRST_PRECISION * sample.tss
 
@@ -165,7 +171,14 @@ class Alternation:
     @property
     def objective(self) -> float:
         """The objective without the ridge, so that descents with different ridges compare."""
-        return self._sample.tss + self.values[-1] - self._ridge_term
+        return self._sample.tss + self.values[-1] - self._fixed_S.ridge_term
+
+    @property
+    def rss(self) -> float:
+        """The sample's error at the archetypes as they stand, with the S of the last step."""
+        fixed_S, A = self._fixed_S, self._A
+        explained = float(np.vdot(fixed_S.StS @ A - 2 * fixed_S.StX, A))
+        return self._sample.tss + fixed_S.filled + explained
 
     def run(self, steps: int, tolerance: float, share: float = 0.0) -> bool:
         """Step until a step gains under `tolerance`, or under `share` of all the gain so far.
@@ -174,14 +187,11 @@ class Alternation:
         """
         limit = self.effort + steps
         while self.effort < limit:
-            fresh = self._age >= _REFRESH
             if not self._step(tolerance):
                 continue
             recent = self.values[-1 - _WINDOW :]
             if max(recent) - min(recent) <= _WINDOW * max(tolerance, share * abs(self.gain)):
-                if fresh:
-                    return True
-                self._age = _REFRESH  # rows outside the working set may still help
+                return True
         return False
 
     def settle(self, tolerance: float, gap: float) -> None:
@@ -223,9 +233,8 @@ class Alternation:
         overshot = np.vdot(fixed_S.P @ (ahead - A), A - self._A) > 0
         self._streak = 0 if overshot or receding else self._streak + 1
         self._before, self._A, self._C = self._A, A, C
-        self._U, self._U_solved_at = fixed_S.U, ahead
+        self._fixed_S, self._U, self._U_solved_at = fixed_S, fixed_S.U, ahead
         self.values.append(reached if receding else min(reached, self.values[-1]))
-        self._record_error(fixed_S, A)
         return True
 
     def _value(self, fixed_S: FixedS, A: np.ndarray, C: np.ndarray) -> float:
@@ -235,18 +244,13 @@ class Alternation:
         """The objective's term in C itself, which only a descent in a subspace has."""
         return 0.0
 
-    def _record_error(self, fixed_S: FixedS, A: np.ndarray) -> None:
-        total = self._sample.tss + fixed_S.filled
-        self.rss = total + float(np.vdot(fixed_S.StS @ A - 2 * fixed_S.StX, A))
-        self._ridge_term = fixed_S.ridge_term
-
     def _update_S(self, A: np.ndarray, tolerance: float) -> FixedS:
         """Solve for S and U at the archetypes A, (K, d), as precisely as the last gain merits."""
         wanted = self._first_precision
         if self.values:
             wanted = _DUAL_SHARE_OF_GAIN * abs(self.values[-2] - self.values[-1])
         precision, correction = max(_DUAL_SHARE_OF_TOLERANCE * tolerance, wanted), self._correction
-        gap = float(np.clip(np.sqrt(precision / (self._sample.tss or 1.0)), *_GAP_RANGE))
+        gap = min(max((precision / (self._sample.tss or 1.0)) ** 0.5, _GAP_RANGE[0]), _GAP_RANGE[1])
         self.s_update.use(A)
         U, _, dual = self.s_update.solve_dual(self._U_at(A), correction.dual, precision, gap)
         P, Q = self.s_update.products()
@@ -278,14 +282,15 @@ class Alternation:
 
     def _choose_working_set(self, slopes: np.ndarray) -> None:
         """Narrow the C update to the support and the rows of lowest gradient, for a few steps."""
-        X, C, self._age = self.s_update.X, self.iterate.C, 0
-        kept = C.sum(axis=0) > 0
-        kept[len(X) :] = True
+        X, used, self._age = self.s_update.X, self._C.any(axis=0), 0
         count = min(_WORKING_ROWS, max(8, _WORKING_VALUES // slopes.size))
         best = lowest_rows(scores_along(slopes, X), count)
-        kept[best[best >= 0]] = True
-        self._rows = np.flatnonzero(kept)
-        self._C = np.ascontiguousarray(C[:, self._rows])
+        kept = np.zeros(len(X) + len(self._atoms), bool)
+        kept[self._rows[used]] = kept[best[best >= 0]] = kept[len(X) :] = True
+        rows = np.flatnonzero(kept)
+        C = np.zeros((len(slopes), len(rows)))
+        C[:, rows.searchsorted(self._rows[used])] = self._C[:, used]
+        self._rows, self._C = rows, C
 
 
 class SampleSUpdate:
@@ -296,7 +301,10 @@ class SampleSUpdate:
         self._S, self.solves = np.empty((len(sample.X), padded(K))), 0
         self._B = np.empty_like(self._S)
         self.S, self.B = self._S[:, :K], self._B[:, :K]
-        self._gaps = None if sample.gaps is None else Gaps.of(sample.gaps)
+        self._halves = Halves(len(sample.X), split=step_cost(sample, K) >= _SHARED_STEP)
+        self._gaps = {}
+        if sample.gaps is not None:
+            self._gaps = {part.start: Gaps.of(sample.gaps[part]) for part in self._halves.parts}
         self.X = sample.X if sample.gaps is None else sample.X.copy()
         """The sample's rows, (n, d), as `products` last completed them."""
         self.filled = 0.0
@@ -306,29 +314,41 @@ class SampleSUpdate:
         """Take the archetypes A, of shape (K, d), for the solves that follow."""
         self._A, self._problem = A, RowProblem.of(A, self._ridge, len(self._S))
         self._AT = pad(A.T)
-        multiply(self._sample.X, self._AT, self._B)
+        self._halves.map(lambda part: multiply(self._sample.X[part], self._AT, self._B[part]))
 
     def solve(self, U: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Update S for U, (m, K), and return ZS, (m, K), and H, (blocks, K, width)."""
         sample, problem, design = self._sample, self._problem, self._sample.design
         K, width = problem.G.shape
-        ES, H = np.zeros((len(design.mean), width)), np.zeros((len(design.blocks), K, width))
-        shifts, z, w, warm = pad(design.shifts(U)), sample.z, sample.w, self.solves > 0
-        rows = design.layout, shifts, self._B, z, w, warm, self._S, ES, H
-        if self._gaps is None:
-            solve_rows(problem.G, problem.tables, problem.slack, *rows)
-        else:
-            solve_rows_with_gaps(self._gaps, self._AT, problem, *rows)
+        shifts, warm = pad(design.shifts(U)), self.solves > 0
+
+        def solved(part: slice) -> tuple[np.ndarray, np.ndarray]:
+            ES, H = np.zeros((len(design.mean), width)), np.zeros((len(design.blocks), K, width))
+            rows = self._B[part], sample.z[part], sample.w[part], warm, self._S[part], ES, H
+            if self._gaps:
+                gaps = self._gaps[part.start]
+                solve_rows_with_gaps(gaps, self._AT, problem, design.layout, shifts, *rows)
+            else:
+                solve_rows(*problem, design.layout, shifts, *rows)
+            return ES, H
+
+        ES, H = self._halves.sums(solved)
         self.solves += 1
         return design.ZS(ES[:, :K]), H
 
     def products(self) -> tuple[np.ndarray, np.ndarray]:
         """P = SᵀS, of shape (K, K), and Q = SᵀX, of shape (K, d), over the completed rows."""
-        (K, d), width, sample = self._A.shape, self._S.shape[1], self._sample
-        if self._gaps is not None:
-            self.filled = fill_gaps(*self._gaps, self._AT, self._S, sample.w, np.ones(d), self.X)
-        P, QT = np.zeros((width, width)), np.zeros((d, width))
-        add_sums(self.X, self._S, sample.w, P, QT)
+        (K, d), width = self._A.shape, self._S.shape[1]
+
+        def summed(part: slice) -> tuple[np.ndarray, np.ndarray, float]:
+            X, S, w, filled = self.X[part], self._S[part], self._sample.w[part], 0.0
+            if self._gaps:
+                filled = fill_gaps(*self._gaps[part.start], self._AT, S, w, np.ones(d), X)
+            P, QT = np.zeros((width, width)), np.zeros((d, width))
+            add_sums(X, S, w, P, QT)
+            return P, QT, filled
+
+        P, QT, self.filled = self._halves.sums(summed)
         return P[:K, :K].copy(), QT.T[:K].copy()
 
     def errors(self) -> np.ndarray:

@@ -27,7 +27,8 @@ from fairaa_dask.solvers.few_pass import EvaluatedPoint, State
 from fairaa_dask.solvers.pool import SampleBasis, with_candidates
 from fairaa_dask.solvers.problem import Pass, Problem, Solution, Steps
 from fairaa_dask.solvers.sample import Sample
-from fairaa_dask.solvers.starts import best_start, one_row_each
+from fairaa_dask.solvers.starts import best_start
+from fairaa_dask.solvers.starts.guesses import one_row_each
 from fairaa_dask.solvers.swaps import RowSet, SwapSearch
 
 MAX_ITER = few_pass.MAX_ITER

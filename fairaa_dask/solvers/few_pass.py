@@ -120,6 +120,8 @@ def start(problem: Problem) -> State:
     sample = problem.sample()
     iterate, ridge = best_start(problem, sample)
     trial = SampleBasis.bare(problem, sample).point(iterate)
+    if problem.base.complete and iterate.converged:
+        return State(trial, None, ridge, problem.base.rows.none())
     slopes, _, X = _sample_gradients(problem, sample, trial, ridge)
     if problem.wide:
         search = _wide_search(problem, slopes, slopes @ X.T)
@@ -166,7 +168,10 @@ def solve(problem: Problem, state: State) -> Steps[Solution]:
         else:  # the archetypes have settled, but the constraint is not yet met
             state = update_U(problem, state, tried)
         yield state
-    return _solution(state)
+    found = _solution(state)
+    if problem.base.complete and np.isnan(found.hull_gap):  # no C update was needed
+        return replace(found, hull_gap=frank_wolfe_gap(problem.sample(), found.point.A, found.sums))
+    return found
 
 
 def update_S(
@@ -271,7 +276,8 @@ def update_C(
     if accepted and _is_small(problem, best, gain, tolerance) and move(state)[1] < tolerance:
         return _ended_at_trial(moved)
     # The first pass looked for rows where the sample alone pointed, unless more rows had a say.
-    if gain >= tolerance or (len(state.losses) == 1 and not (problem.parts or problem.short)):
+    informed = len(state.losses) > 1 or problem.parts or problem.short or problem.base.complete
+    if gain >= tolerance or not informed:
         return moved
     return update_U(problem, replace(moved, search=None), best)
 
@@ -433,7 +439,7 @@ def sample_correction(
     dual_proximal = (0.0 if problem.base.complete else _DUAL_PROXIMAL_WEIGHT) * curvature
 
     Q, offset = proximal @ A, dual_proximal * U
-    for share, each in points:
+    for share, each in [] if problem.base.complete else points:  # all rows need no correcting
         slopes, ZS, _ = _sample_gradients(problem, sample, each.point, state.ridge)
         Q += share * (slopes - each.sums.slope(each.point.A))
         offset += share * (each.sums.ZS - ZS)

@@ -29,7 +29,7 @@ from fairaa_dask.solvers.pool import with_candidates
 from fairaa_dask.solvers.problem import Pass, Point, Problem, Solution, Steps, T
 from fairaa_dask.solvers.sample import Sample
 from fairaa_dask.solvers.standing import multipliers
-from fairaa_dask.solvers.starts import first_guess
+from fairaa_dask.solvers.starts.guesses import first_guess
 
 _TRIALS = (0.2, 1.0, 5.0, 25.0)
 """The step sizes that one read tries on S, as multiples of the last. Under a strong penalty most

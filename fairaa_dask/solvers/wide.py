@@ -157,8 +157,7 @@ class _Anchored(Alternation):
     def evaluate(self, tolerance: float) -> float:
         """Solve for S and U at the start, and return the objective there, less a constant."""
         fixed_S = self._update_S(self._A, tolerance)
-        self._U = fixed_S.U
-        self._record_error(fixed_S, self._A)
+        self._fixed_S, self._U = fixed_S, fixed_S.U
         self.values = [fixed_S.value(self._A)] * 2
         return self.values[0]
 

@@ -25,7 +25,7 @@ def test_the_page_answers_its_questions(page, model):
     assert re.search(r"An estimated \d+\.\d points of explained variance", text)
     assert re.search(r"estimated on a sample of \d+ rows", text)
     assert f"{model.audit_.attributes[0].on_S.trees.value:.2f}" in text
-    assert f"after {model.n_iter_} iterations" in text
+    assert f"after {model.n_iter_} iteration" in text
     for picture in ("profiles", "mean mixture", "simplex", "against chance"):
         assert picture in described(page.read_text("utf-8"))
     assert "convergence" not in described(page.read_text("utf-8"))
@@ -87,7 +87,7 @@ def test_an_older_result_gets_the_sections_that_it_can_support(model, tmp_path):
 def test_a_plain_fit_of_a_grid_that_stopped_early_says_so():
     field = xr.DataArray(np.random.default_rng(0).normal(size=(30, 3, 4)), dims=("t", "y", "x"))
     with pytest.warns(UserWarning, match="did not converge"):
-        source = page_of(AA(2, max_iter=1).fit(field, sample_dims="t"))
+        source = page_of(AA(2, max_iter=1, tol=0).fit(field, sample_dims="t"))
     assert "It stopped at its limit of 1 iteration," in words(source)
     assert "reveal" not in words(source)
     assert "A map of" in described(source)

@@ -51,10 +51,28 @@ def lowest_rows(scores: Matrix, count: int) -> np.ndarray:
 
     `scores` has shape (K, rows). The result has shape (K, count), and is filled up with −1.
     """
-    chosen = np.full((len(scores), count), -1, np.int64)
+    chosen = np.empty((len(scores), count), np.int64)
     for k in range(len(scores)):
-        _add_lowest(scores[k], np.inf, count, chosen[k], 0)
+        for place in range(_add_lowest(scores[k], np.inf, count, chosen[k], 0), count):
+            chosen[k, place] = -1
     return chosen
+
+
+@kernel()
+def _gram(X: Matrix) -> np.ndarray:
+    """XXᵀ, four entries at a time so that the additions do not wait for each other."""
+    G = np.empty((len(X), len(X)))
+    for i in range(len(X)):
+        for a in range(0, i + 1, 4):
+            b, c, d = min(a + 1, i), min(a + 2, i), min(a + 3, i)  # at the end, i is done again
+            with_a = with_b = with_c = with_d = 0.0
+            for j in range(X.shape[1]):
+                with_a, with_b = with_a + X[i, j] * X[a, j], with_b + X[i, j] * X[b, j]
+                with_c, with_d = with_c + X[i, j] * X[c, j], with_d + X[i, j] * X[d, j]
+            G[i, a], G[i, b], G[i, c], G[i, d] = with_a, with_b, with_c, with_d
+        for a in range(i):
+            G[a, i] = G[i, a]
+    return G
 
 
 @kernel(eager=True)
@@ -87,8 +105,7 @@ def _move(
         s[i] = weights[row]
         for j in range(X.shape[1]):
             offsets[i, j] = X[row, j] - target[j]
-    G = np.dot(offsets, offsets.T)
-    nearest = np.inf
+    G, nearest = _gram(offsets), np.inf
     for i in range(count):
         nearest = min(nearest, G[i, i])
     if nearest > 0.0:
@@ -103,7 +120,8 @@ def _move(
             s[i] = 1.0 if G[i, i] == 0.0 and not found else 0.0
             found |= G[i, i] == 0.0
 
-    out[:] = 0.0
+    for j in range(len(out)):
+        out[j] = 0.0
     for i in range(count):
         row, share = chosen[i], s[i]
         weights[row] = share

@@ -58,7 +58,7 @@ def enclosed(
         return np.zeros(A.shape)
     limits, feature_map = Limits.of(problem.base), problem.base.feature_map.linear
     for _ in range(1 if sample.gaps is None or sums else _GAP_ROUNDS):
-        cloud = Cloud.of(problem, sample, A, limits, sums)
+        cloud = Cloud.of(problem, sample, A, sums).within(problem, limits)
         corners = cloud.points(likeliest_simplex(cloud, cloud.coordinates(A)).vertices)
         A = feature_map.embed(limits.nearest(feature_map.restored(corners)))
     return A

@@ -3,7 +3,7 @@
 The plane has r = K − 1 axes. What the rows have outside it is taken for noise.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -22,6 +22,7 @@ _FLAT = 1e-12
 """An axis with less than this share of the longest one's variance is rounding."""
 _LEAST_NOISE = 1e-6
 """As a share of the shortest axis's variance. Without any noise the likelihood has no slope."""
+_UNLIMITED = ((-np.inf,), (np.inf,))
 _POWER_STEPS = 7
 """The power iterations by which the principal axes are found."""
 
@@ -45,14 +46,7 @@ class Cloud:
     NaN if there is no such axis, or the plane is that of a pass."""
 
     @classmethod
-    def of(
-        cls,
-        problem: Problem,
-        sample: Sample,
-        A: np.ndarray,
-        limits: Limits,
-        sums: Sums | None = None,
-    ) -> Self:
+    def of(cls, problem: Problem, sample: Sample, A: np.ndarray, sums: Sums | None = None) -> Self:
         """The cloud of a sample, whose gaps are completed by the archetypes A, (K, d).
 
         Its plane is that of the sample's principal axes or, given the `sums` of a pass, the plane
@@ -84,18 +78,22 @@ class Cloud:
         observed = 1.0 if sample.gaps is None else np.maximum(w @ ~sample.gaps, 1e-3)
         noise = np.maximum(outside / shown / observed**2, _LEAST_NOISE * variances[0])
 
-        feature_map = problem.base.feature_map.linear
-        with np.errstate(invalid="ignore"):  # a column without weight has no limits
-            bounds = feature_map.factor * (limits.bounds - feature_map.centre)
         return cls(
             Y=along * reciprocal(np.sqrt(w))[:, None] / units,
             w=w,
             origin=through + plane @ (origin - through) @ plane,
             axes=units[:, None] * plane,
             column_noise=noise,
-            limits=np.where(np.isnan(bounds), [[-np.inf], [np.inf]], bounds),
+            limits=np.full((2, len(noise)), _UNLIMITED),
             next_variance=beyond / variances[0],
         )
+
+    def within(self, problem: Problem, limits: Limits) -> Self:
+        """The cloud with these limits on its columns."""
+        feature_map = problem.base.feature_map.linear
+        with np.errstate(invalid="ignore"):  # a column without weight has no limits
+            bounds = feature_map.factor * (limits.bounds - feature_map.centre)
+        return replace(self, limits=np.where(np.isnan(bounds), _UNLIMITED, bounds))
 
     def points(self, Y: np.ndarray) -> np.ndarray:
         """The points of the fitted space, (K, d), that have the coordinates Y, (K, r)."""

@@ -50,12 +50,14 @@ def purity(problem: Problem, A: np.ndarray) -> float | None:
     if sample.w @ outside < _PILED_UP * sample.w.sum():
         return None
     try:
-        cloud = Cloud.of(problem, sample, A, Limits.of(problem.base))
+        cloud = Cloud.of(problem, sample, A)
     except InputError:  # the rows vary in fewer directions than K sources would give
         return None
     if not _is_flat(cloud):
         return None
-    simplex = likeliest_simplex(cloud, cloud.coordinates(A))
+    simplex = likeliest_simplex(
+        cloud.within(problem, Limits.of(problem.base)), cloud.coordinates(A)
+    )
     found = float(simplex.shares(cloud.coordinates(A)).max(axis=0).mean())
     return found if found < _PURE and _has_faces(simplex) else None
 
@@ -64,7 +66,7 @@ def shows_faces(problem: Problem, A: np.ndarray) -> bool:
     """Whether the rows end at the faces of the enclosing simplex A, (K, d), and so determine it."""
     if problem.K == 1:
         return True
-    cloud = Cloud.of(problem, _thinned(problem), A, Limits.of(problem.base))
+    cloud = Cloud.of(problem, _thinned(problem), A).within(problem, Limits.of(problem.base))
     return _has_faces(sharpened(cloud, Simplex(cloud.coordinates(A), np.zeros(problem.K))))
 
 
