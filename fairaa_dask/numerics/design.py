@@ -132,7 +132,7 @@ def reciprocal(values: np.ndarray) -> np.ndarray:
 
 
 @kernel()
-def entry(levels: int, z: float) -> tuple[int, float]:
+def entry(levels: int, z: float) -> tuple[int | np.int64, float]:
     """Where among its attribute's rows e_i is not zero, and its value there."""
     return (np.int64(z), 1.0) if levels else (0, z)
 

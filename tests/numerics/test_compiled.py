@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numba
 import numpy as np
@@ -85,6 +86,21 @@ def test_a_kernel_indexes_allocates_and_compares_as_python_does(tmp_path, monkey
         found = kernel(eager=True)(corners)(X, values)
     np.testing.assert_array_equal(found, corners(X, values), strict=True)
     assert len({event.data["dispatcher"] for _, event in recorder.buffer}) == 1, "only the kernel"
+
+
+def test_a_kernels_loops_count_as_pythons_do(tmp_path, monkeypatch):
+    def digits(start: int, stop: int, step: int):
+        number = 0
+        for i in range(start, stop, step):
+            for j in range(i):
+                for k in range(j, 2):
+                    number = (31 * number + 9 * i + 3 * j + k) % 1_000_003
+        return number
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    counting = kernel(eager=True)(digits)
+    for limits in product(range(-3, 7), range(-3, 7), (-3, -1, 1, 2, 9)):
+        assert counting(*limits) == digits(*limits)
 
 
 def test_numbas_check_of_bounds_refuses_a_negative_index(tmp_path, monkeypatch):

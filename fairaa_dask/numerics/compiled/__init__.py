@@ -104,7 +104,7 @@ class _InnerKernel:
         return types.Function(make_intrinsic_template(call, call, call.__name__, kwargs={}))
 
     def _compile(self, kinds: tuple[Any, ...]) -> Any:
-        flags = Flags()
+        flags: Any = Flags()
         cpu_target.options.parse_as_flags(flags, self._options | {"nopython": True})
         flags.no_compile = flags.no_cpython_wrapper = True
         contexts = cpu_target.typing_context, cpu_target.target_context
@@ -142,8 +142,8 @@ class _EagerKernel(_InnerKernel):
         with global_compiler_lock, _explaining_the_cache(), _without_collections():
             if dtypes not in self._ready:
                 function = _renamed(self._function, "_".join([self._filed_as, *map(str, dtypes)]))
-                options = self._options | {"nogil": True, "pipeline_class": KernelCompiler}
-                dispatcher = numba.njit(**options)(function)
+                jit = numba.njit(nogil=True, pipeline_class=KernelCompiler, **self._options)
+                dispatcher: Any = jit(function)
                 dispatcher._cache = _QuickCache(function)
                 dispatcher.compile(kinds)
                 dispatcher.disable_compile()

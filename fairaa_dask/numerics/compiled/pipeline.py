@@ -4,6 +4,8 @@ Numba optimises each function three times and makes machine code of it, and does
 every caller. Here that happens once, to a kernel that Python calls, with all that it calls inside.
 """
 
+from copy import copy
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ class KernelCompiler(CompilerBase):
         library = _InnerCode if state.flags.no_compile else _MachineCode
         state.library = library(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
+        state.typingctx = _remembering(state.typingctx)
         for step in (
             untyped_passes.TranslateByteCode,
             untyped_passes.FixupArgs,
@@ -43,6 +46,25 @@ class KernelCompiler(CompilerBase):
             steps.add_pass(step)
         steps.finalize()
         return [steps]
+
+
+@cache
+def _remembering(typing: Any) -> Any:
+    """A copy of a typing context that resolves a function once for the same types of arguments."""
+    known: dict[tuple[Any, ...], Any] = {}
+
+    def resolve(function: Any, args: Any, kws: Any) -> Any:
+        if kws or not all(isinstance(each, types.Type) for each in args):
+            return typing.resolve_function_type(function, args, kws)
+        found = known.get((function, *args)) or typing.resolve_function_type(function, args, kws)
+        # The code that returns an array depends on whether its caller counts references.
+        if found and not isinstance(found.return_type, types.Array):
+            known[function, *args] = found
+        return found
+
+    remembering = copy(typing)
+    remembering.resolve_function_type = resolve
+    return remembering
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
@@ -67,12 +89,18 @@ class _Substitution(FunctionPass):
                     if isinstance(owner, ir.Global) and owner.value is np:
                         named = getattr(np, value.attr)
                 if callable(named) and named in SUBSTITUTES:
-                    assignment.value = ir.Global(named.__name__, SUBSTITUTES[named], value.loc)
+                    name = f"kernel_{named.__name__}"
+                    assignment.value = ir.Global(name, SUBSTITUTES[named], value.loc)
         return True
 
 
-class _DirectIndexing(Lower):
-    """Reads and writes a single entry of an array at its `address`."""
+class _ShortLower(Lower):
+    """Writes less LLVM code than Numba does for an array's entry and for a variable's end."""
+
+    def delvar(self, name: str) -> None:
+        model = self.context.data_model_manager[self.typeof(name)]
+        if self.context.enable_nrt and model.contains_nrt_meminfo():
+            super().delvar(name)
 
     def lower_getitem(self, resty: Any, expr: Any, value: Any, index: Any, signature: Any) -> Any:
         if (entry := self._address(value, index)) is None:
@@ -103,7 +131,7 @@ class _DirectIndexing(Lower):
 
 @register_pass(mutates_CFG=True, analysis_only=False)
 class _Lowering(typed_passes.NativeLowering):
-    lowering_class = _DirectIndexing
+    lowering_class = _ShortLower
 
     @classmethod
     def name(cls) -> str:

@@ -1,7 +1,7 @@
 """The operations that nearly every kernel uses, as a few LLVM instructions each.
 
-Numba writes its own versions in Python, for every case that NumPy allows, and compiles them anew
-for each combination of types. That took longer than compiling the kernels' own loops.
+Numba's own versions provide for every case that Python and NumPy allow, and some are compiled anew
+for each combination of types. They would take longer to compile than the kernels' arithmetic.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ _CACHE_LINE = 64
 
 def parts(kind: Any) -> Sequence[Any]:
     """The types within a tuple's type. Any other type is its own only part."""
-    return kind.types if isinstance(kind, types.BaseTuple) else [kind]
+    return getattr(kind, "types", [kind])
 
 
 def _integers(context: Any, builder: Any, kind: Any, value: Any) -> list[Any]:
@@ -93,10 +93,46 @@ def _extreme(beats: str) -> Any:
     return intrinsic(choose)
 
 
+class _RangeType(types.SimpleIteratorType):
+    """The iterator of a `range`: the address of its next value, its stop and its step."""
+
+
+@extending.register_model(_RangeType)
+class _RangeModel(extending.models.StructModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        fields = ("next", types.CPointer(types.intp)), ("stop", types.intp), ("step", types.intp)
+        super().__init__(manager, kind, fields)
+
+
+@intrinsic
+def _range(typing: Any, first: Any, second: Any = None, third: Any = None) -> Any:
+    kinds = [types.Omitted(None) if x is None else types.intp for x in (first, second, third)]
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero, one = (context.get_constant(types.intp, x) for x in (0, 1))
+        start, stop = (zero, args[0]) if second is None else args[:2]
+        fields = cgutils.alloca_once_value(builder, start), stop, one if third is None else args[2]
+        return cgutils.make_anonymous_struct(builder, fields)
+
+    return _RangeType("kernel_range", types.intp)(*kinds), build
+
+
+@extending.lower_builtin("iternext", _RangeType)
+def _count(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """The next value, and whether it comes before the stop."""
+    place, stop, step = cgutils.unpack_tuple(builder, args[0], 3)
+    value, rising = builder.load(place), builder.icmp_signed(">", step, step.type(0))
+    builder.store(builder.add(value, step, flags=["nsw"]), place)
+    before = builder.select(rising, *(builder.icmp_signed(x, value, stop) for x in "<>"))
+    return cgutils.make_anonymous_struct(builder, (value, before))
+
+
 SUBSTITUTES = {
+    range: _range,
     np.empty: _allocation(zeroed=False),
     np.zeros: _allocation(zeroed=True),
     min: _extreme("<"),
     max: _extreme(">"),
 }
-"""What a kernel calls in place of each of these functions. `min` and `max` take two numbers."""
+"""What a kernel calls in place of each of these functions. `min` and `max` take two numbers, and
+a `range` serves one loop."""

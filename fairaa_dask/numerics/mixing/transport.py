@@ -96,8 +96,8 @@ def _move(
                 place = along[i] / (scale + abs(along[i])) * half + half
                 low = np.int32(place if place >= 0 else single(0))  # NaN must stay in the table
                 places[i], along[i] = own[i] + np.uint32(low), place - single(low)
-            for i in range(_TILE):
-                fetched[i] = table[places[i]]
+            for i in range(0, _TILE, 2):  # one at a time, the loop itself would take the time
+                fetched[i], fetched[i + 1] = table[places[i]], table[places[i + 1]]
             for i in range(_TILE):
                 shift, rise = np.uint32(fetched[i]), np.uint32(fetched[i] >> 32)
                 along[i] = shift.view(single) + along[i] * rise.view(single)

@@ -20,7 +20,8 @@ def blend(fitted: Matrix, own: Matrix) -> np.ndarray:
     for i in range(len(V)):
         length = 0.0
         for j in range(own.shape[1]):
-            length += (own[i, j] - fitted[i, j]) ** 2
+            offset = own[i, j] - fitted[i, j]
+            length += offset * offset
         share = _OWN_SHARE if length <= 1.0 else _OWN_SHARE / np.sqrt(length)
         for j in range(own.shape[1]):
             V[i, j] = fitted[i, j] + share * (own[i, j] - fitted[i, j])
