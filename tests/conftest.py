@@ -5,6 +5,7 @@ import threading
 
 import dask
 import pytest
+import zarr
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
@@ -30,10 +31,11 @@ gc.set_threshold(50_000)
 
 @pytest.fixture(scope="session", autouse=True)
 def _quick_storage():
-    """Spare the tests' tiny stores two costs that only large ones repay.
+    """Spare the tests' tiny stores some costs that no test looks at.
 
     No test cuts the power, and those of syncing watch the calls, which are still made. Zarr hands
-    each file and each codec's work to another thread, which takes a third of its time here.
+    each file and each codec's work to another thread, which takes a third of its time here, and
+    to indent JSON it needs Python's slow encoder.
     """
     to_thread = asyncio.to_thread
 
@@ -42,7 +44,7 @@ def _quick_storage():
             return function(*args, **kwargs)
         return await to_thread(function, *args, **kwargs)
 
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, zarr.config.set({"json_indent": None}):
         patch.setattr(os, "fsync", os.fstat)
         patch.setattr(asyncio, "to_thread", in_zarrs_own_thread)
         yield

@@ -130,12 +130,12 @@ def save_mixtures(
             {_ERRORS: Figure(errors_found)} if share else {}
         )
         found = _write_rows(group, record, result, rows, figures)
-        _write_segments(group, segments := counter.segments(found[_TALLY]))
+        segments = counter.segments(found[_TALLY])
         given = (data.provenance.conversion or {}).get("rows_read", data.X.shape[0])
         kept = int(segments.rows.sum())
         empty = len(rows.arrays[COEFFICIENTS]) - kept
         counts = {"n_samples": kept, "n_dropped": given - kept, "n_empty": empty}
-        group.update_attributes(counts)
+        group.update_attributes(segments.as_attrs() | counts)
         # This was the only read, so no later one can notice chunks that vanished during it.
         for array in data.arrays:
             array.check_intact()
@@ -164,8 +164,9 @@ def write_result(group: zarr.Group, result: FitResult) -> None:
     """Write everything but S, with the segments and the summary that plots draw on."""
     record = _record_of(result)
     record.add_notes(audit=result.audit and result.audit.to_json(), profile=summary_of(result))
+    if segments := segments_of(result):
+        record.attrs |= segments.as_attrs()
     write_record(group, record)
-    _write_segments(group, segments_of(result))
 
 
 def _record_of(result: FitResult) -> Record:
@@ -228,11 +229,6 @@ def _add_archetypes(record: Record, result: FitResult) -> None:
         record.add("feature", "feature", np.array(result.feature_names, object))
     if result.grid:
         add_grid(record, result.grid)
-
-
-def _write_segments(group: zarr.Group, segments: Segments | None) -> None:
-    if segments:
-        group.update_attributes(segments.as_attrs())
 
 
 def _write_rows(

@@ -111,3 +111,13 @@ def test_a_leak_that_has_grown_is_found():
     assert not drift(model, X[600:], sensitive_features=z[600:]).drifted
     telling = (X[600:, 0] > np.median(X[:, 0])).astype(int)
     assert topics(drift(model, X[600:], sensitive_features=telling)) == {("leak", "z")}
+
+
+def test_a_fit_without_errors_notices_rows_that_it_cannot_explain():
+    """Its errors fall into no bins. Shuffling each column leaves every column as it was."""
+    rng = np.random.default_rng(0)
+    X = np.vstack([np.eye(3), rng.dirichlet([0.3] * 3, 1_200)])
+    model = AA(archetypes=np.eye(3)).fit(X)
+    assert not drift(model, X).drifted
+    found = drift(model, rng.permuted(X, axis=0))
+    assert "explained variance" in {each.topic for each in found.checks if each.drifted}
