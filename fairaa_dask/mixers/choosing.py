@@ -12,7 +12,13 @@ from fairaa_dask.mixers.read_back import Fit, Mixed, Question, held_out, read_ba
 from fairaa_dask.mixers.simplex import EqualMeans, Plain
 from fairaa_dask.mixers.ties import Ties
 from fairaa_dask.mixers.transport import Transport
-from fairaa_dask.mixers.transport.learning import COARSE, FINE, Resolution
+from fairaa_dask.mixers.transport.learning import (
+    COARSE,
+    FINE,
+    Resolution,
+    partitions_of,
+    typical_size,
+)
 from fairaa_dask.records.hiding import Asked, Reading
 
 FEWEST_PEOPLE = 200
@@ -29,6 +35,8 @@ _AFFORDABLE, _LEAK_PER_COST = 0.1, 0.35
 """A safer candidate may lose this much more of the variance than the first. Beyond that, it must
 lower the leak by so much for each further share that it loses."""
 _FROM_MEANS = replace(COARSE, from_means=True)
+_LONG, _PEOPLE_FOR_LONG = replace(_FROM_MEANS, steps=lambda _: 40), 3_000
+"""In groups of so many people, twice the steps hide more than noise does, and cost no variance."""
 
 
 @dataclass(frozen=True)
@@ -59,10 +67,15 @@ def _needs_noise(
     return any(each.excess >= _LITTLE for each in plain if each)
 
 
+def _suits_a_long_map(population: Population) -> bool:
+    return typical_size(population, partitions_of(population)) >= _PEOPLE_FOR_LONG
+
+
 _CELLS = _Candidate(FallbackCells.learn, FallbackCells.suits)
 _CANDIDATES: dict[Ties, list[_Candidate]] = {
     Ties.NONE: [
         replace(_transport(_FROM_MEANS, 0.0), is_unsafe=_needs_noise),
+        replace(_transport(_LONG, 0.0), suits=_suits_a_long_map, is_unsafe=_needs_noise),
         _transport(_FROM_MEANS, 0.3),
         _transport(FINE, 0.3),
         _CELLS,

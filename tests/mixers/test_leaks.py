@@ -11,6 +11,7 @@ import pytest
 
 from benchmarks.datasets import Mixture
 from fairaa_dask import FairAA, FairKernelAA
+from fairaa_dask.mixers import choosing
 from tests.mixers.populations import (
     FAST,
     alike,
@@ -178,3 +179,15 @@ def test_a_map_from_the_sample_of_large_data_needs_no_noise(seed):
     means.fit(data.X, sensitive_features=data.groups)
     assert means.explained_variance_ratio_ - model.explained_variance_ratio_ < 0.015
     assert model.leak_ < 0.04
+
+
+@slow
+def test_large_groups_try_a_longer_map_before_noise(monkeypatch):
+    tried, held_out = [], choosing.held_out
+    monkeypatch.setattr(choosing, "held_out", lambda *a: tried.append(a[0]) or held_out(*a))
+    monkeypatch.setattr(choosing, "_passes", lambda reading: len(tried) > 1)
+    data = Mixture(columns=10, k=4).draw(10_000)
+    FairAA(data.k, n_init=1, random_state=0).fit(data.X, sensitive_features=data.groups)
+    short, long = (each.keywords for each in tried)
+    assert short["smoothing"] == long["smoothing"] == 0
+    assert short["resolution"].steps(5_000) < long["resolution"].steps(5_000)
