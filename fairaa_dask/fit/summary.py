@@ -227,12 +227,14 @@ def _binned(points: np.ndarray, w: np.ndarray, division: Division, bin_rows: int
     centres, weights, groups = [], [], []
     for number, (group, rows) in enumerate(zip(division.groups, division.members, strict=True)):
         rows = rows[_thinned(len(rows), bin_rows * max(_GROUP_BINS, int(_BINS * group.share)))]
-        bins = _equal_bins(points, rows, bin_rows) if bin_rows > 1 else list(rows[:, None])
-        mass = np.array([w[members].sum() for members in bins])
-        centres += [points[members].mean(axis=0) for members in bins]
+        firsts = np.arange(len(rows))
+        if bin_rows > 1:
+            rows, firsts = _equal_bins(points, rows, bin_rows)
+        mass, counts = np.add.reduceat(w[rows], firsts), np.diff(firsts, append=len(rows))
+        centres.append(np.add.reduceat(points[rows], firsts) / counts[:, None])
         weights += list(mass / mass.mean())
-        groups += [number] * len(bins)
-    found = np.array(centres)
+        groups += [number] * len(firsts)
+    found = np.vstack(centres)
     if bin_rows > 1:
         # The range of the middle rows sets the step, so that one far row cannot blur the rest.
         extent = np.ptp(np.quantile(points, [0.02, 0.98], axis=0), axis=0)
@@ -246,15 +248,19 @@ def _thinned(count: int, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(count)[:most])
 
 
-def _equal_bins(points: np.ndarray, rows: np.ndarray, size: int) -> list[np.ndarray]:
-    """Halve the rows along their longer side for as long as each half keeps `size` of them."""
-    count = len(rows) // size
-    if count < 2:
-        return [rows]
-    own = points[rows]
-    order = rows[own[:, np.ptp(own, axis=0).argmax()].argsort(kind="stable")]
-    cut = len(rows) * (count // 2) // count
-    return _equal_bins(points, order[:cut], size) + _equal_bins(points, order[cut:], size)
+def _equal_bins(points: np.ndarray, rows: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Halve the rows along their longer side for as long as each half keeps `size` of them.
+
+    Return the rows bin after bin, and where each bin begins.
+    """
+    firsts = np.zeros(1, np.intp)
+    while ((lengths := np.diff(firsts, append=len(rows))) >= 2 * size).any():
+        own, bins = points[rows], np.repeat(np.arange(len(firsts)), lengths)
+        sides = np.maximum.reduceat(own, firsts) - np.minimum.reduceat(own, firsts)
+        rows = rows[np.lexsort((own[np.arange(len(rows)), sides.argmax(axis=1)[bins]], bins))]
+        counts = lengths // size
+        firsts = np.union1d(firsts, firsts + lengths * (counts // 2) // counts)
+    return rows, firsts
 
 
 def _quantiles(S: np.ndarray, w: np.ndarray, window: int) -> np.ndarray:

@@ -50,7 +50,7 @@ def is_below(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
     They are compared in single precision, so that a value on an edge stays there in any format.
     """
     with np.errstate(over="ignore"):
-        return np.asarray(values.astype(np.float32)[:, None] < edges.astype(np.float32))
+        return np.asarray(values.astype(np.float32) < edges.astype(np.float32)[:, None]).T
 
 
 @dataclass(frozen=True, eq=False)

@@ -70,12 +70,13 @@ def quantile_edges(
     values: np.ndarray, w: np.ndarray, levels: Sequence[float] = QUARTILES
 ) -> tuple[float, ...]:
     """Round numbers just above these weighted quantiles of `values`, (rows,). Ties leave fewer."""
-    distinct = np.unique(values)
-    cuts = np.quantile(values, levels, weights=w, method="inverted_cdf")
-    above = distinct[np.minimum(distinct.searchsorted(cuts, "right"), len(distinct) - 1)]
-    closest = np.diff(np.unique(np.r_[distinct[0], above, distinct[-1]])).min(initial=np.inf)
+    order = values.argsort()
+    values, reached = values[order], np.cumsum(w[order])
+    cuts = values[(reached / reached[-1]).searchsorted(levels)]
+    above = values[np.minimum(values.searchsorted(cuts, "right"), len(values) - 1)]
+    closest = np.diff(np.unique(np.r_[values[0], above, values[-1]])).min(initial=np.inf)
     if np.isinf(closest):
-        return (float(distinct[0]),)
+        return (float(values[0]),)
     digits = 1 - int(np.floor(np.log10(closest)))
     rounded = np.floor(np.round(above * 10.0**digits, 6)) / 10.0**digits
     return tuple(sorted({round(each, digits) for each in rounded.tolist()}))
