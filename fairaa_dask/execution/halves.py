@@ -3,7 +3,7 @@
 It is for calls of about a millisecond, which a Dask graph would outlast.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -11,6 +11,8 @@ import dask
 from dask.system import CPU_COUNT
 
 T = TypeVar("T")
+_SHARED_VALUES = 2**18
+"""From so many values on, sorting their columns is worth a second thread."""
 
 
 class Halves:
@@ -36,3 +38,10 @@ class Halves:
     def sums(self, work: Callable[[slice], tuple[Any, ...]]) -> list[Any]:
         """Each of the values that `work` returns, summed over the parts."""
         return [sum(rest, first) for first, *rest in zip(*self.map(work), strict=True)]
+
+
+def each_column(work: Callable[[int], T], columns: Sequence[int], rows: int) -> list[T]:
+    """The result of `work` for each of the `columns` of so many `rows`."""
+    halves = Halves(len(columns), split=len(columns) * rows >= _SHARED_VALUES)
+    found = halves.map(lambda part: [work(j) for j in columns[part]])
+    return [each for half in found for each in half]

@@ -36,11 +36,12 @@ class Distribution:
         if len(values) < 2 * GROUP_ROWS:
             return cls((), ())
         edges = np.array(quantile_edges(values, w, _LEVELS))
-        below, kept, passed = is_below(values, edges), list[int](), 0
-        for i, count in enumerate(below.sum(axis=0).tolist()):
+        bins = len(edges) - is_below(values, edges).sum(axis=1, dtype=np.int8)
+        kept, passed = list[int](), 0
+        for i, count in enumerate(np.bincount(bins).cumsum()[: len(edges)].tolist()):
             if min(count - passed, len(values) - count) >= GROUP_ROWS:
                 kept, passed = [*kept, i], count
-        shares = np.round(w @ below[:, kept] / w.sum(), 4)
+        shares = np.round(np.bincount(bins, w).cumsum()[kept] / w.sum(), 4)
         return cls(tuple(edges[kept].tolist()), tuple(shares.tolist()))
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fairaa_dask.execution.halves import each_column
 from fairaa_dask.fit.divisions import most_telling
 from fairaa_dask.fit.preparation import Prepared
 from fairaa_dask.fit.reference import Distribution, Reference
@@ -45,7 +46,7 @@ def _measured(result: FitResult, prepared: Prepared) -> Reference:
         rows=round(float(w.sum() ** 2 / (w @ w)), 1),
         is_complete=len(rows) == moments.n_weighted,
         columns=tuple(columns),
-        values=tuple(Distribution.of(rows.X[:, j], w) for j in columns),
+        values=tuple(each_column(lambda j: Distribution.of(rows.X[:, j], w), columns, len(rows))),
         attributes=tuple(
             _EMPTY if each.groups else Distribution.of(z + each.origin, w)
             for each, z in zip(result.attributes, rows.z.T, strict=True)

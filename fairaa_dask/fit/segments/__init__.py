@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fairaa_dask.execution.halves import each_column
 from fairaa_dask.fit.descriptions.members import described_by_members
 from fairaa_dask.fit.divisions import GROUP_ROWS, divisions, most_telling
 from fairaa_dask.fit.mixtures import ComputedRows
@@ -83,8 +84,15 @@ def _profile(result: FitResult, prepared: Prepared, segment: np.ndarray) -> Prof
     mean, variance = moments.mean[columns], moments.variance[columns]
     is_share = ((X == 1) | (X == 0) | np.isnan(X)).all(axis=0)
     is_share &= np.isclose(variance, mean * (1 - mean), 1e-4, 1e-12)  # beyond the sample too
-    members = [*(segment == k for k in range(len(result.archetypes))), segment >= 0]
-    typical = np.array([_typical(X[rows], sample.w[rows], is_share) for rows in members])
+    members = [*(np.flatnonzero(segment == k) for k in range(len(result.archetypes))), slice(None)]
+
+    def in_segments(j: int) -> list[float]:
+        column = np.ascontiguousarray(X[:, j])
+        return [_typical(column[rows], sample.w[rows], is_share[j]) for rows in members]
+
+    typical = np.reshape(
+        each_column(in_segments, range(len(columns)), len(X)), (-1, len(members))
+    ).T
     return Profile(
         columns,
         tuple(map(result.feature_name, columns.tolist())),
@@ -97,14 +105,14 @@ def _profile(result: FitResult, prepared: Prepared, segment: np.ndarray) -> Prof
     )
 
 
-def _typical(X: np.ndarray, w: np.ndarray, is_share: np.ndarray) -> np.ndarray:
-    """Return each column's weighted mean if it `is_share`, or else its median. X is (rows, f)."""
-    found = np.full(X.shape[1], np.nan)
-    for j, column in enumerate(X.T):
-        if (present := ~np.isnan(column)).sum() >= GROUP_ROWS:
-            values, weights = column[present], w[present]
-            found[j] = weights @ values / weights.sum() if is_share[j] else _median(values, weights)
-    return found
+def _typical(values: np.ndarray, w: np.ndarray, is_share: bool) -> float:
+    """Return the weighted mean of `values`, (rows,), if that `is_share`, or else their median."""
+    present = ~np.isnan(values)
+    if len(values := values[present]) < GROUP_ROWS:
+        return np.nan
+    return (
+        float(np.average(values, weights=w[present])) if is_share else _median(values, w[present])
+    )
 
 
 def _median(values: np.ndarray, w: np.ndarray) -> float:
