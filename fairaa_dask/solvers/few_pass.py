@@ -196,8 +196,7 @@ def approach(problem: Problem, state: State, part: slice) -> Steps[State]:
     tried = _evaluated(problem, state, _for_all_rows(problem, found.sums))
     trust, rss = _trust(problem, state, tried.sums)
     state = replace(state, best=tried, pool=with_candidates(state.pool, found.candidates.rows))
-    move = _move_wide if problem.wide else _move
-    return replace(move(problem, state, [(trust, tried)], problem.tolerance(rss))[0], best=None)
+    return replace(_move(problem, state, [(trust, tried)], problem.tolerance(rss))[0], best=None)
 
 
 def _for_all_rows(problem: Problem, sums: Sums) -> Sums:
@@ -268,9 +267,7 @@ def update_C(
     pool = with_candidates(state.pool, candidates.rows) if candidates else state.pool
     state = replace(state, proximal_weight=proximal_weight)
     points = secant(best, earlier if accepted else tried)
-    move = partial(
-        _move_wide if problem.wide else _move, problem, points=points, tolerance=tolerance
-    )
+    move = partial(_move, problem, points=points, tolerance=tolerance)
     moved, gain = move(replace(state, pool=pool))
     # If the rows at hand had nothing more to give, the sample has foretold this pass rightly.
     if accepted and _is_small(problem, best, gain, tolerance) and move(state)[1] < tolerance:
@@ -303,6 +300,8 @@ def _move(
 
     Return the state with its next trial, search and pool, and the gain that the trial promises.
     """
+    if problem.wide:
+        return _move_wide(problem, state, points, tolerance)
     best, pool = points[0][1], state.pool
     sample = Sample.of(problem.base, pool, problem.fairness)
     basis, iterate = SampleBasis.around(problem, sample, best.point)

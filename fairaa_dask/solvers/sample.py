@@ -128,6 +128,11 @@ class BaseSample:
         some = self._some_rows()
         return min(1.0, _SPARSE_ENTRY_COST * (np.count_nonzero(some) / some.size + 1e-3))
 
+    @property
+    def row_size(self) -> float:
+        """The dense values that a wide row of the data is worth in a pass."""
+        return self.shape[1] * self.size_share
+
     @cached_property
     def operand(self) -> Block:
         """The X of a wide sample for use in matrix products."""

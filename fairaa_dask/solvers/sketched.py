@@ -28,6 +28,21 @@ _LEAST_REMAINDER = 0.1
 
 
 @dataclass(frozen=True, eq=False)
+class _ShortBase(BaseSample):
+    """Short rows, with the scale of the `long` ones and the cost of reading those."""
+
+    long: BaseSample
+
+    @property
+    def row_size(self) -> float:
+        return self.long.row_size
+
+    @cached_property
+    def unit(self) -> float:
+        return self.long.unit
+
+
+@dataclass(frozen=True, eq=False)
 class ShortRows:
     """The `base` of n sparse rows, whose first columns are coordinates along `axes`, (r, d)."""
 
@@ -65,7 +80,8 @@ class ShortRows:
         weights[: len(long.rows)] = np.minimum(long.sampling_weights, 1 / sketch.share)
         weights[np.isin(rows.ids, far.ids)] = 1.0
         unchanged = LinearMap(np.zeros(rows.X.shape[1]), np.ones(rows.X.shape[1]))
-        return cls(BaseSample(rows, weights, unchanged, long.observed, complete=True), held.axes)
+        base = _ShortBase(rows, weights, unchanged, long.observed, complete=True, long=long)
+        return cls(base, held.axes)
 
     def sample(self, fairness: Fairness, width: int) -> Sample:
         """The rows as a sample in a subspace of `width` axes that begin with `axes`."""

@@ -14,7 +14,7 @@ from fairaa_dask.solvers.sample import Sample
 _MOST_ROWS, _MOST_VALUES = 1_000, 2**19
 """The sample is thinned to about so many rows, and to fewer of wide data, to bound the time."""
 _MOST_COLUMNS = 2**14
-"""Of longer rows, so many random columns show the shares well enough, in far less memory."""
+"""Of much longer rows, so many random columns show the shares well enough, in far less memory."""
 _ROWS_PER_CORNER = 40
 """With fewer rows for each archetype, chance alone could draw faces."""
 _PILED_UP, _OUTSIDE = 0.1, -0.01
@@ -42,7 +42,7 @@ def purity(problem: Problem, A: np.ndarray) -> float | None:
         return None
     if not 3 <= K <= d or min(len(problem.base.rows), _MOST_ROWS) < _ROWS_PER_CORNER * K:
         return None
-    if d > _MOST_COLUMNS:
+    if d > 2 * _MOST_COLUMNS:
         return purity(*_in_fewer_columns(problem, A))
     sample = _thinned(problem)
     shares = (sample.X - A[-1]) @ np.linalg.pinv(A[:-1] - A[-1])

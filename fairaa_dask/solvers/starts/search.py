@@ -224,7 +224,7 @@ def _distinct(problem: Problem, basins: list[Basin]) -> list[Basin]:
 
 def _effort(problem: Problem) -> float:
     """The seconds that starts may take, as `step_cost` counts them."""
-    d = problem.base.shape[1] * problem.size_share
+    d = problem.base.row_size if problem.wide else problem.base.shape[1]
     one_pass = 2e-9 * problem.n_rows * (d + 8 * problem.K)
     least = _FAIR_SECONDS if problem.fairness.design.levels else _PLAIN_SECONDS
     return least + min(_MOST_EXTRA_SECONDS, 10 * one_pass)
