@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fairaa_dask.inputs.encoder.wording import listed
+
 _NAMED_GROUPS = 12
 """The most groups outside the bound that a sentence names one by one."""
 
@@ -43,8 +45,7 @@ class Leak:
     @property
     def names_left_out(self) -> str:
         """The groups that the bound does not cover, as a list in words. It may be empty."""
-        names, more = [x.name for x in self.left_out], len(self.left_out) - _NAMED_GROUPS
-        return ", ".join(names[:_NAMED_GROUPS]) + f" and {more:,} more" * (more > 0)
+        return listed((x.name for x in self.left_out), _NAMED_GROUPS, str)
 
     def sentence(self) -> str:
         """State the leak for a reader who knows nothing of the method."""

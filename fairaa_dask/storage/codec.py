@@ -34,7 +34,7 @@ _NAME_CHARACTERS = 60
 
 _DIGEST_DIGITS = 12
 _TREE = "tree.json"
-_hints_of = cache(get_type_hints)
+_hints_of: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 def to_json(value: Any) -> Any:

@@ -164,7 +164,8 @@ def _lift_result(attrs: Json) -> None:
 
 def _reference(attrs: Json) -> Json:
     """What new rows can be compared with, for a result that kept no distribution of its rows."""
-    notes, no_bins = attrs["notes"], {"edges": [], "below": []}
+    notes = attrs["notes"]
+    no_bins: Json = {"edges": [], "below": []}
     weighted = notes.get("weights", {}).get("sample_weight") or notes.get("named", {}).get(
         "weights"
     )

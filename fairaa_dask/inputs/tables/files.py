@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from fairaa_dask.errors import InputError, StoreError
+from fairaa_dask.inputs.encoder.wording import listed
 from fairaa_dask.inputs.grids.netcdf import is_netcdf
 from fairaa_dask.inputs.tables.opening import format_named
 from fairaa_dask.inputs.tables.other_formats import why_no_table
@@ -122,8 +123,7 @@ def _tables_in(folder: Path, notes: list[str]) -> list[Path]:
         raise InputError(f"{folder} holds no file named like a table. Name the files themselves.")
     lowest = min(ranks.values())
     if others := [path.name for path in everything if ranks.get(path) != lowest]:
-        more = f" and {len(others) - 5} more" if len(others) > 5 else ""
-        notes.append(f"Not read in {folder}: {', '.join(others[:5])}{more}.")
+        notes.append(f"Not read in {folder}: {listed(others, 5, str)}.")
     return [path for path, rank in ranks.items() if rank == lowest]
 
 

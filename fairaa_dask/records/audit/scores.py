@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from fairaa_dask.inputs.encoder.wording import listed
+
 ACCURACY, BALANCED_ACCURACY, R_SQUARED = "accuracy", "balanced accuracy", "R²"
 
 SOURCES = ("the data, X", "a plain fit", "this fit")
@@ -48,5 +50,4 @@ def score_table(headings: Sequence[str], rows: Mapping[str, Sequence[object]]) -
 
 def some(items: Sequence[str]) -> str:
     """List the first few items, and count the rest."""
-    rest = len(items) - _NAMED_GROUPS
-    return ", ".join(items[:_NAMED_GROUPS]) + (f" and {rest} more" if rest > 0 else "")
+    return listed(items, _NAMED_GROUPS, str)
