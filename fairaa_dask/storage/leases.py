@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -228,7 +228,9 @@ def has_ended(owner: str) -> bool | None:
 def remove_folder(location: str) -> None:
     """Remove a folder with all that it holds. fsspec's `rm` would take its name for a pattern."""
     if not is_url(location):
-        shutil.rmtree(location, ignore_errors=True)  # as much as can be
+        # As much as can be, in threads, since each removal may wait for the disk.
+        found = () if Path(location).is_symlink() else os.walk(location, topdown=False)
+        in_parallel(partial(shutil.rmtree, ignore_errors=True), [each[0] for each in found])
         with suppress(FileNotFoundError):
             shutil.rmtree(location)  # says why anything is left
         return
