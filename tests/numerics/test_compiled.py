@@ -44,7 +44,7 @@ def test_no_folder_for_the_cache_is_explained(monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_LOCATOR_CLASSES", "UserProvidedCacheLocator")
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
     with pytest.raises(FairAAError, match="Set NUMBA_CACHE_DIR"):
-        kernel(eager=True)(lambda: 1)()
+        kernel(eager=True)(lambda: 1)
 
 
 def corner(X: Block):

@@ -127,6 +127,8 @@ class _EagerKernel(_InnerKernel):
         choices = _declared(function)
         self._varying = [place for place, kinds in enumerate(choices) if len(kinds) > 1]
         self._ready: dict[tuple[np.dtype, ...], Any] = {}
+        with _explaining_the_cache():  # at import, where the check of a cluster's workers sees it
+            _QuickCache(function)
 
     def __call__(self, *args: Any) -> Any:
         dtypes = tuple([args[place].dtype for place in self._varying]) if self._varying else ()
