@@ -16,7 +16,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from fairaa_dask.errors import StoreError
 from fairaa_dask.storage import leases
-from fairaa_dask.storage.leases import work_folder
+from fairaa_dask.storage.leases import remove_folder, work_folder
 from fairaa_dask.storage.publishing import check_target, publishing
 from tests.execution.fits import contents
 from tests.storage.writers import (
@@ -290,3 +290,16 @@ def test_a_full_disk(reference, tmp_path):
     assert "No space left on device" in done.stderr.splitlines()[-1]
     assert beside(f"{tmp_path}/after/result.zarr") == []
     assert contents(tmp_path / "after/result.zarr") == contents(reference.result)
+
+
+def test_removing_a_folder_follows_no_link(tmp_path):
+    (kept := tmp_path / "kept/inner/file").parent.mkdir(parents=True)
+    kept.touch()
+    (tmp_path / "gone/a/b").mkdir(parents=True)
+    for link in ("gone/a/link", "link"):
+        (tmp_path / link).symlink_to(tmp_path / "kept")
+    remove_folder(str(tmp_path / "gone"))
+    with pytest.raises(OSError, match="symbolic link"):
+        remove_folder(str(tmp_path / "link"))
+    assert kept.exists()
+    assert not (tmp_path / "gone").exists()

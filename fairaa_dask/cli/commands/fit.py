@@ -85,7 +85,9 @@ def fit(out: str, overwrite: bool, keep_sensitive: bool, as_json: bool, **values
         from fairaa_dask.storage.format import RESULT
         from fairaa_dask.storage.locations import data_name
 
-    fair = is_fair(values)
+        if (fair := is_fair(values)) and not values["no_audit"]:
+            import fairaa_dask.evaluation.auditor  # noqa: F401  (its classifiers load quicker here)
+
     if keep_sensitive and not fair:
         raise InputError("--keep-sensitive needs an attribute; name one with --sensitive.")
     if values["archetypes"]:
