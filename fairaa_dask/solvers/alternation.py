@@ -329,7 +329,7 @@ class SampleSUpdate:
                 gaps = self._gaps[part.start]
                 solve_rows_with_gaps(gaps, self._AT, problem, design.layout, shifts, *rows)
             else:
-                solve_rows(*problem, design.layout, shifts, *rows)
+                solve_rows(problem.G, problem.tables, problem.slack, design.layout, shifts, *rows)
             return ES, H
 
         ES, H = self._halves.sums(solved)

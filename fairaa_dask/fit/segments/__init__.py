@@ -84,7 +84,8 @@ def _profile(result: FitResult, prepared: Prepared, segment: np.ndarray) -> Prof
     mean, variance = moments.mean[columns], moments.variance[columns]
     is_share = ((X == 1) | (X == 0) | np.isnan(X)).all(axis=0)
     is_share &= np.isclose(variance, mean * (1 - mean), 1e-4, 1e-12)  # beyond the sample too
-    members = [*(np.flatnonzero(segment == k) for k in range(len(result.archetypes))), slice(None)]
+    members = [np.flatnonzero(segment == k) for k in range(len(result.archetypes))]
+    members.append(np.arange(len(segment)))
 
     def in_segments(j: int) -> list[float]:
         column = np.ascontiguousarray(X[:, j])
