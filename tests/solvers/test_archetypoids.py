@@ -55,7 +55,13 @@ def test_fair_archetypoids_are_the_best_of_all_sets(seed, lam):
     assert model.objective_ == pytest.approx(least, rel=1e-4)
 
 
-@pytest.mark.usefixtures("either_path")
+@pytest.fixture
+def few_restarts(monkeypatch):
+    """For the tests that do not judge how good the search is."""
+    monkeypatch.setattr("fairaa_dask.solvers.swaps._PATIENCE", 2)
+
+
+@pytest.mark.usefixtures("either_path", "few_restarts")
 def test_the_figures_are_those_of_the_final_model():
     X, z = oracles.mixture(1200, noise=0.5)
     model = FairAA(3, equalize="means", archetypoids=True, n_init=1, random_state=0).fit(
@@ -100,7 +106,7 @@ def test_passes_do_about_as_well_as_a_search_of_all_rows():
     assert (np.diff(model.loss_) <= 1e-9 * whole).all()
 
 
-@pytest.mark.usefixtures("in_passes")
+@pytest.mark.usefixtures("in_passes", "few_restarts")
 def test_a_fit_that_is_cut_short_warns_and_still_has_real_rows():
     X, z = oracles.mixture(2000, noise=0.5)
     model = FairAA(3, equalize="means", archetypoids=True, max_iter=1, n_init=1, random_state=0)

@@ -28,7 +28,7 @@ REAL = {"archetypoids": True, "n_init": 1, "random_state": 0}
 @pytest.fixture(autouse=True)
 def _few_restarts(monkeypatch):
     """Restarts take most of the time. The solver's own tests judge how good the search is."""
-    monkeypatch.setattr("fairaa_dask.solvers.swaps._PATIENCE", 4)
+    monkeypatch.setattr("fairaa_dask.solvers.swaps._PATIENCE", 2)
 
 
 def real_rows(model, X):
