@@ -29,13 +29,16 @@ class Sketch:
 
 @dataclass(frozen=True, eq=False)
 class SketchScan(Scan[Sketch]):
-    """Sketches along `axes`, (r, d), a random `share` of the rows that have weight."""
+    """Sketches along `axes`, (r, d), a random `share` of the unsampled rows with weight."""
 
     feature_map: LinearMap
     axes: np.ndarray
     share: float
     seed: int
     """That of the random sample, so that a row is drawn by the same number for both."""
+    sampled: np.ndarray
+    """The IDs of that sample, which is left out. The axes hold part of its rows' own noise, so
+    their coordinates are too large, and would bias the regression on them."""
 
     def start(self) -> Accumulator[Sketch]:
         return _SketchAccumulator(self)
@@ -58,6 +61,7 @@ class _SketchAccumulator(Accumulator[Sketch]):
 
     def add(self, rows: Rows) -> None:
         kept = (rows.w > 0) & (uniform(self._scan.seed, rows.ids) < self._scan.share)
+        kept &= ~np.isin(rows.ids, self._scan.sampled)
         rows = rows if kept.all() else rows[kept]
         X = self._scan.feature_map.lazy(rows.X)
         Y = X @ self._scan.axes.T

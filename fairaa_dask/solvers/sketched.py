@@ -22,7 +22,10 @@ from fairaa_dask.passes.sketch import Sketch
 from fairaa_dask.solvers.sample import BaseSample, Sample, not_among
 
 _FAR_AXES = 8
-"""The axes that the farthest rows add. They show kinds of rows too rare for the sample."""
+"""The most axes that the farthest rows add. They show kinds of rows too rare for the sample."""
+_SHARED = 3
+"""Such an axis must hold so many typical remainders. One of mere noise would leave remainders
+that are no longer orthogonal."""
 _LEAST_REMAINDER = 0.1
 """An estimated remainder is at least this share of what lay outside the sample's axes."""
 
@@ -66,6 +69,8 @@ class ShortRows:
         outside = long.feature_map.embed(far.X)
         outside -= outside @ basis @ basis.T
         rare = principal_axes(outside, far.w, min(_FAR_AXES, len(far)))
+        held_by_each = np.square(outside @ rare.T).sum(axis=0)
+        rare = rare[held_by_each > _SHARED * np.median(np.vecdot(outside, outside))]
         extra = not_among(far, long.rows)
         held = Subspace.of(Stack([long.operand, long.operand_of(extra)]), basis.T, rare)
 

@@ -200,7 +200,8 @@ class _Survey:
         base = BaseSample.of(sample, self.drawn.probabilities, sample.none(), inputs, observed, n)
         if not (self.sampling.budget.is_tight(K) and base.is_wide(K) and base.size_share == 1):
             return None
-        return SketchScan(inputs, base.axes(K), min(1.0, _SKETCHED_ROWS / n), self.sampling.seed)
+        share = min(1.0, _SKETCHED_ROWS / n)
+        return SketchScan(inputs, base.axes(K), share, self.sampling.seed, sample.ids)
 
     @property
     def sketch(self) -> Sketch | None:
