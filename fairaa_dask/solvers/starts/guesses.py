@@ -7,6 +7,9 @@ from fairaa_dask.numerics.wide.subspace import principal_axes
 from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
 
+_TIE = 1e-9
+"""Distances within this share of each other are equal, as those between counts often are."""
+
 
 def first_guess(
     problem: Problem, sample: Sample, number: int, rng: np.random.Generator
@@ -31,11 +34,11 @@ def corner_rows(sample: Sample, K: int) -> list[int]:
     Each lies farthest from the plane through those before it, as in successive projection.
     """
     Y = principal_components(sample, K)
-    chosen = [int(np.vecdot(Y, Y).argmax())]
+    chosen = [_first_largest(np.vecdot(Y, Y))]
     Y -= Y[chosen[0]]
     heights, axes = np.vecdot(Y, Y), np.zeros((K, K))
     for k in range(1, K):
-        chosen.append(int(heights.argmax()))
+        chosen.append(_first_largest(heights))
         rise = Y[chosen[-1]] - axes @ Y[chosen[-1]] @ axes
         axes[k] = rise / (np.linalg.norm(rise) or 1.0)
         heights -= (Y @ axes[k]) ** 2
@@ -58,14 +61,20 @@ def _spread_rows(sample: Sample, K: int, rng: np.random.Generator, *, furthest: 
 
     # The first row is only a place to measure from.
     first = distances(draw(sample, np.ones(len(X)), rng))
-    chosen = [int(first.argmax()) if furthest else draw(sample, first, rng)]
+    chosen = [_first_largest(first) if furthest else draw(sample, first, rng)]
     nearest, summed = np.full(len(X), np.inf), np.zeros(len(X))
     while len(chosen) < K:
         squared = distances(chosen[-1])
         nearest, summed = np.minimum(nearest, squared), summed + np.sqrt(squared)
-        farthest = int((summed * (nearest > 0)).argmax())
+        farthest = _first_largest(summed * (nearest > 0))
         chosen.append(farthest if furthest else draw(sample, nearest, rng))
     return chosen
+
+
+def _first_largest(distances: np.ndarray) -> int:
+    """The first row with the largest of `distances`, (rows,), so that rounding decides no tie."""
+    largest = distances.max()
+    return int((distances >= largest - _TIE * abs(largest)).argmax())
 
 
 def draw(sample: Sample, importance: np.ndarray, rng: np.random.Generator) -> int:
