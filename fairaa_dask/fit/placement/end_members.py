@@ -21,6 +21,7 @@ from fairaa_dask.solvers.problem import Problem
 from fairaa_dask.solvers.sample import Sample
 
 _ENCLOSING = "The archetypes enclose the rows. They are not made of rows, so they have no members."
+_UNDETERMINED = "The archetypes are not made of rows, so they have no members."
 _KNOWN = "The archetypes were given. They are not made of rows, so they have no members."
 
 
@@ -49,7 +50,8 @@ class Enclosing(Placement):
             )
             if not determined and len(results) == 1:
                 warnings.warn(doubt, DataWarning, stacklevel=2)
-            remarked.append(replace(result, remark=_ENCLOSING + f" {doubt}" * (not determined)))
+            remark = _ENCLOSING if determined else f"{_UNDETERMINED} {doubt}"
+            remarked.append(replace(result, remark=remark))
         return remarked
 
 

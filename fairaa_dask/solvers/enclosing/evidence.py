@@ -23,6 +23,9 @@ _FLAT = 0.5
 """Mixtures of K sources vary in K − 1 directions. The next has at most this share of the last."""
 _MOST_NOISE = 0.25
 """As a share of the rows' deviation in any direction. More would blur the faces away."""
+_ONLY_NOISE, _LIKE_NEXT = 0.4, 0.8
+"""A direction shows no source if this share of its variance is noise, or if the next direction has
+this share of its variance. Few rows in many columns show it only in the second way."""
 _GAIN = 0.04
 """For each direction, what a row's log-likelihood must gain over that in a Gaussian cloud."""
 _MOST_ALPHA = 3.0
@@ -67,6 +70,8 @@ def shows_faces(problem: Problem, A: np.ndarray) -> bool:
     if problem.K == 1:
         return True
     cloud = Cloud.of(problem, _thinned(problem), A).within(problem, Limits.of(problem.base))
+    if cloud.noise.diagonal().max() > _ONLY_NOISE or cloud.next_variance > _LIKE_NEXT:
+        return False  # the other directions would still gain enough over a Gaussian
     return _has_faces(sharpened(cloud, Simplex(cloud.coordinates(A), np.zeros(problem.K))))
 
 

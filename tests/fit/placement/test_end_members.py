@@ -136,6 +136,12 @@ def test_enclosing_a_gaussian_cloud_is_called_doubtful():
         AA(3, enclose=True, random_state=0).fit(np.random.default_rng(0).normal(size=(500, 5)))
 
 
+@pytest.mark.parametrize("K", [4, 5])
+def test_more_sources_than_the_rows_show_are_called_doubtful(K):
+    with pytest.warns(DataWarning, match="hardly determine"):
+        AA(K, enclose=True, random_state=0).fit(planted())
+
+
 def test_a_sweep_finds_the_number_of_sources():
     found = sweep(
         planted(300), range(2, 5), enclose=True, stability=1, significance=False, random_state=0
