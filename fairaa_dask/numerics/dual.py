@@ -6,7 +6,15 @@ slope 2(ZS − U/λ) and curvature −2(H + I/λ), where H = Σ w_i z_i z_iᵀ �
 
 import numpy as np
 
-from fairaa_dask.numerics.compiled import Cube, IntegerMatrix, Matrix, OutMatrix, Vector, kernel
+from fairaa_dask.numerics.compiled import (
+    Cube,
+    IntegerMatrix,
+    Matrix,
+    OutCube,
+    OutMatrix,
+    Vector,
+    kernel,
+)
 from fairaa_dask.numerics.design import Design
 
 _LEAST_DAMPED_SHARE = 1e-7
@@ -58,9 +66,9 @@ def newton_step(
     entries += damping
     first, last = design.constant.start, design.constant.stop
     inverse, residual = np.linalg.inv(diagonal), residual.copy()
-    return _conjugate_gradients(
-        H, design.blocks, design.mean, design.scale, first, last, damping, inverse, residual
-    )
+    system, work = (H, design.blocks, design.mean, design.scale, first, last), np.zeros((4, m, K))
+    _conjugate_gradients(*system, damping, inverse, residual, work)
+    return work[0]
 
 
 @kernel(allocates=False)
@@ -82,7 +90,7 @@ def _add_product(blocks: Cube, block: int, x: Matrix, i: int, y: np.ndarray, j: 
         y[j, k] += value
 
 
-@kernel(eager=True)
+@kernel(eager=True, allocates=False)
 def _conjugate_gradients(
     H: Cube,
     blocks: IntegerMatrix,
@@ -93,18 +101,19 @@ def _conjugate_gradients(
     damping: Matrix,
     inverse_diagonal: Cube,
     r: OutMatrix,
-) -> np.ndarray:
-    """Solve Newton's system for x, (m, K), preconditioned by H's diagonal blocks. `r` is used up.
+    work: OutCube,
+) -> None:
+    """Solve Newton's system for x, (m, K), preconditioned by H's diagonal blocks.
 
+    The residual `r` is used up. `work`, (4, m, K), holds zeros, and x is left in its first part.
     For one attribute the rest of H has rank 2K at most, so the steps do not grow with the groups,
     and nothing mK × mK is formed.
     """
     m, K = r.shape
-    x, direction = np.zeros((m, K)), np.zeros((m, K))
-    shifts = np.empty((m, K))
+    x, direction, shifts, image = work[0], work[1], work[2], work[3]
     first = previous = 0.0
     for step in range(min(4 * m * K, 8 * K + 100)):
-        image = np.zeros((m, K))
+        image[:] = 0.0
         for j in range(m):
             _add_product(inverse_diagonal, j, r, j, image, j)
         size = _inner(r, image)
@@ -119,7 +128,7 @@ def _conjugate_gradients(
                 offset += mean[j] * shifts[j, k]
             for j in range(constant_start, constant_stop):
                 shifts[j, k] -= offset
-        image = np.zeros((m, K))
+        image[:] = 0.0
         for block in range(len(blocks)):
             i, j = blocks[block, 0], blocks[block, 1]
             _add_product(H, block, shifts, i, image, j)
@@ -140,4 +149,3 @@ def _conjugate_gradients(
                 x[j, k] += size / curvature * direction[j, k]
                 r[j, k] -= size / curvature * image[j, k]
         previous = size
-    return x

@@ -24,11 +24,11 @@ from fairaa_dask.numerics.compiled import (
     Vector,
     kernel,
 )
-from fairaa_dask.numerics.design import add_group_sums
+from fairaa_dask.numerics.design import LEVELS, add_group_sums, entry
 from fairaa_dask.numerics.s_update import RowProblem, solve_rows
-from fairaa_dask.numerics.s_update.batches import lowest_bit
+from fairaa_dask.numerics.s_update.batches import at, lowest_bit
 from fairaa_dask.numerics.s_update.maps import apply_map, guess_supports, pivot_rows, verify_rows
-from fairaa_dask.numerics.s_update.terms import TILE, add_hessian, pair_entry, shift_rows
+from fairaa_dask.numerics.s_update.terms import TILE, add_hessian, pair_blocks, shift_rows
 from fairaa_dask.numerics.simd import WIDTH, below, fma, keep, load, mul, splat, store, total
 
 _ROUNDS = 6
@@ -128,6 +128,7 @@ def _add_multiple(share: float, source: Matrix, j: int, target: OutMatrix, i: in
 
 @kernel(allocates=False)
 def _leave_out(
+    starts: Integers,
     columns: Integers,
     AT: Matrix,
     maps: Cube,
@@ -137,20 +138,22 @@ def _leave_out(
     V: OutMatrix,
     gains: np.ndarray,
 ) -> bool:
-    """Correct y = `Y[i]` for a row's missing `columns`, and return whether that was exact.
+    """Correct y = `Y[i]` for the row's gaps, and return whether that was exact.
 
     By Sherman and Morrison's formula, each gap adds gain · v vᵀ to the support's map, where v is
     the change of y along its column. Row i's go to `V` and `gains` from place i · K on.
     """
     K, exact = maps.shape[1] - 1, True
-    for gap in range(len(columns)):
-        j, own = columns[gap], i * K + gap
+    start = starts[at(i)]
+    for gap in range(starts[at(i + 1)] - start):
+        j, own = columns[at(start + gap)], i * K + gap
         apply_map(maps, support, 0.0, AT, j, V, own)
         for earlier in range(i * K, own):
-            _add_multiple(gains[earlier] * _product(AT, j, V, earlier, support), V, earlier, V, own)
+            share = gains[at(earlier)] * _product(AT, j, V, earlier, support)
+            _add_multiple(share, V, earlier, V, own)
         known = 1.0 - _product(AT, j, V, own, support)
-        gains[own], exact = 1.0 / known, exact & (known > _LEAST_KNOWN)
-        _add_multiple(gains[own] * _product(AT, j, Y, i, support), V, own, Y, i)
+        gains[at(own)], exact = 1.0 / known, exact & (known > _LEAST_KNOWN)
+        _add_multiple(gains[at(own)] * _product(AT, j, Y, i, support), V, own, Y, i)
     return exact
 
 
@@ -187,32 +190,32 @@ def _solve_mapped(
         guess_supports(K, warm, S, supports)
         count = 0
         for i in range(len(S)):
-            pending[count], solved[i] = i, starts[i + 1] == starts[i]
+            pending[at(count)], solved[i] = i, starts[i + 1] == starts[i]
             count += solved[i] | (not warm)
         pivot_rows(maps, b, S, supports, pending, count)
 
         count = 0
         for i in range(len(S)):
-            pending[count] = i
+            pending[at(count)] = i
             count += (starts[i + 1] - starts[i] <= K) & (solved[i] == 0)
         for _ in range(_ROUNDS):
             queued, count = count, 0
             for position in range(queued):
                 i = pending[position]
-                apply_map(maps, supports[i], 1.0, b, i, S, i)
-                own, negative = columns[starts[i] : starts[i + 1]], 0
-                exact = _leave_out(own, AT, maps, supports[i], S, i, V, gains)
+                support, negative = supports[at(i)], 0
+                apply_map(maps, support, 1.0, b, i, S, i)
+                exact = _leave_out(starts, columns, AT, maps, support, S, i, V, gains)
                 for lane in range(0, width, WIDTH):
                     negative |= below(load(S, (i, lane)), splat(0.0)) << lane
-                solved[i], pending[count] = exact & (negative == 0), i
-                supports[i] ^= negative * exact
+                solved[at(i)], pending[at(count)] = exact & (negative == 0), i
+                supports[at(i)] = support ^ negative * exact
                 count += exact & (negative != 0)
 
         # A mixture is optimal exactly if it is so for the row that it completes.
         for gap in range(starts[0], starts[len(S)]):
-            i, j = rows[gap] - first, columns[gap]
-            if solved[i]:
-                _add_multiple(_product(AT, j, S, i, supports[i]), AT, j, b, i)
+            i, j = rows[at(gap)] - first, columns[at(gap)]
+            if solved[at(i)]:
+                _add_multiple(_product(AT, j, S, i, supports[at(i)]), AT, j, b, i)
         verify_rows(G, b, S, supports, slack)
         for i in range(len(S)):
             if not (solved[i] and supports[i]):
@@ -222,11 +225,11 @@ def _solve_mapped(
         if len(H):
             add_hessian(layout, z_tile, w[tile], maps, supports, H)
             for gap in range(starts[0], starts[len(S)]):
-                i = rows[gap] - first
-                if supports[i]:
-                    place = i * K + gap - starts[i]
-                    weight = w[first + i] * gains[place]
-                    _add_outer(layout, z_tile, i, weight, V, place, supports[i], H)
+                i = rows[at(gap)] - first
+                if supports[at(i)]:
+                    place = i * K + gap - starts[at(i)]
+                    weight = w[at(first + i)] * gains[at(place)]
+                    _add_outer(layout, z_tile, i, weight, V, place, supports[at(i)], H)
     return unsolved[:failures]
 
 
@@ -243,13 +246,16 @@ def _add_outer(
 ) -> None:
     """H += weight · e_i e_iᵀ ⊗ v vᵀ, where v is `V[place]` on a `support`."""
     for u in range(len(layout)):
+        level_u, value_u = entry(layout[u, LEVELS], z[at(i), u])
         for v in range(u, len(layout)):
-            block, value = pair_entry(layout, z, i, u, v)
+            level_v, value_v = entry(layout[v, LEVELS], z[at(i), v])
+            first, stride = pair_blocks(layout, u, v)
+            block, value = first + level_u * stride + level_v, value_u * value_v
             for lane in range(0, H.shape[2], WIDTH):
                 scaled = mul(splat(weight * value), keep(load(V, (place, lane)), support >> lane))
                 for k in range(H.shape[1]):
-                    share, at = splat(V[place, k] * (support >> k & 1)), (block, k, lane)
-                    store(H, at, fma(share, scaled, load(H, at)))
+                    share = splat(V[at(place), k] * (support >> k & 1))
+                    store(H, (block, k, lane), fma(share, scaled, load(H, (block, k, lane))))
 
 
 @kernel(eager=True)

@@ -26,15 +26,17 @@ def _add_product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """out += a b, four rows at a time so that the additions do not wait for each other."""
     last = len(a) - 1
     for first in range(0, len(b), _PANEL):  # a panel of b stays in cache while a streams by
-        end = min(first + _PANEL, len(b))
+        panel = b[first : first + _PANEL]
+        offset = np.uint64(first)
         for i in range(0, len(a), 4):
             # Past the end, the last row is done again, with the same result.
-            i0, i1, i2, i3 = i, min(i + 1, last), min(i + 2, last), min(i + 3, last)
+            i0, i1 = np.uint64(i), np.uint64(min(i + 1, last))
+            i2, i3 = np.uint64(min(i + 2, last)), np.uint64(min(i + 3, last))
             for lane in range(0, b.shape[1], WIDTH):
                 sum0, sum1 = load(out, (i0, lane)), load(out, (i1, lane))
                 sum2, sum3 = load(out, (i2, lane)), load(out, (i3, lane))
-                for t in range(first, end):
-                    right = load(b, (t, lane))
+                for step in range(len(panel)):
+                    t, right = offset + np.uint64(step), load(panel, (step, lane))
                     sum0 = fma(splat(a[i0, t]), right, sum0)
                     sum1 = fma(splat(a[i1, t]), right, sum1)
                     sum2 = fma(splat(a[i2, t]), right, sum2)

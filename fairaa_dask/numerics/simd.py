@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from fairaa_dask.numerics.compiled.primitives import address, intrinsic
-
 WIDTH = 8
 """The doubles in the widest vector register, AVX-512's. Narrower processors use several."""
+
+intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _ZERO = ir.Constant(_VECTOR, [0.0] * WIDTH)
@@ -45,7 +45,14 @@ class _LanesModel(models.PrimitiveModel):
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.bitcast(address(context, builder, signature.args, args), _VECTOR.as_pointer())
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, args[0])
+    index = [
+        context.cast(builder, value, kind, types.intp)
+        for value, kind in zip(cgutils.unpack_tuple(builder, args[1]), index_type, strict=True)
+    ]
+    pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
+    return builder.bitcast(pointer, _VECTOR.as_pointer())
 
 
 def _emit(build: Callable[..., Any]) -> Callable[..., Any]:

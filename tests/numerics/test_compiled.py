@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
 
 import numba
 import numpy as np
@@ -16,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from fairaa_dask import KernelAA
 from fairaa_dask.errors import FairAAError
 from fairaa_dask.numerics import compiled
-from fairaa_dask.numerics.compiled import Block, Integers, Vector, kernel
+from fairaa_dask.numerics.compiled import Block, kernel
 
 
 def blas_threads():
@@ -69,51 +68,6 @@ def test_a_kernel_is_compiled_at_its_first_call_and_once_for_all_threads(tmp_pat
     assert not recorder.buffer
     with pytest.raises(TypeError, match="takes no int64"):
         first(np.ones((1, 1), np.int64))
-
-
-def corners(X: Block, values: Vector):
-    found = np.zeros((2, 3), np.float32)
-    found[0, 1], found[0, 2] = X[len(X) - 1, 1], X.T[2, 1]
-    found[1, 0], found[1, 1] = min(values[0], values[-1]), max(len(X), values[0])
-    found[-1, -1] = X[::2][1, 2] + X[-1, -2] + X[len(X) - 2, -1]
-    return found
-
-
-def test_a_kernel_indexes_allocates_and_compares_as_python_does(tmp_path, monkeypatch):
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    X, values = np.arange(12.0).reshape(4, 3), np.array([2.5, 7.0, -1.0])
-    with numba.core.event.install_recorder("numba:compile") as recorder:
-        found = kernel(eager=True)(corners)(X, values)
-    np.testing.assert_array_equal(found, corners(X, values), strict=True)
-    assert len({event.data["dispatcher"] for _, event in recorder.buffer}) == 1, "only the kernel"
-
-
-def test_a_kernels_loops_count_as_pythons_do(tmp_path, monkeypatch):
-    def digits(start: int, stop: int, step: int):
-        number = 0
-        for i in range(start, stop, step):
-            for j in range(i):
-                for k in range(j, 2):
-                    number = (31 * number + 9 * i + 3 * j + k) % 1_000_003
-        return number
-
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    counting = kernel(eager=True)(digits)
-    for limits in product(range(-3, 7), range(-3, 7), (-3, -1, 1, 2, 9)):
-        assert counting(*limits) == digits(*limits)
-
-
-def test_numbas_check_of_bounds_refuses_a_negative_index(tmp_path, monkeypatch):
-    def entry(values: Integers, i: int):
-        return values[i]
-
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(numba.config, "BOUNDSCHECK", 1)
-    checked = kernel(eager=True)(entry)
-    assert checked(np.arange(3), 2) == 2
-    for i in (-1, 3):
-        with pytest.raises(IndexError):
-            checked(np.arange(3), i)
 
 
 @pytest.mark.parametrize(("edited", "stale"), [("active_set.py", True), ("dual.py", False)])

@@ -189,6 +189,6 @@ def rows_below(scores: Matrix, first: int, limits: Vector) -> np.ndarray:
         hits = 0
         for lane in range(0, len(limits), WIDTH):
             hits |= below(load(scores, (i, first + lane)), load(limits, (lane,)))
-        found[count] = i
+        found[np.uint64(count)] = i
         count += hits != 0
     return found[:count]

@@ -45,6 +45,9 @@ _GUIDING_RIDGE = 0.03
 _MOST_GUIDED = 64
 """For a larger K such guesses have so many members that the active-set method is quicker."""
 
+at = np.uint64
+"""Makes an index that Numba need not test for a sign."""
+
 
 class Systems:
     """Each form's T, for G of shape (K, width).
@@ -143,20 +146,20 @@ def sort_queue(K: int, n_forms: int, supports: IntegerMatrix, queue: Queue, coun
         ends[size] = 0
     for word in range(len(supports)):
         for position in range(count):
-            i = rows[position]
+            i = at(rows[position])
             sizes[i] = count_bits(supports[word, i]) + (sizes[i] if word else 0)
     for position in range(count):
-        i = rows[position]
+        i = at(rows[position])
         inside = sizes[i]
         dual = (n_forms > DUAL) & (K - inside <= inside + 1)
         forms[i], sizes[i] = dual, min(K - inside if dual else inside + 1, most + 1)
-        ends[sizes[i]] += 1
+        ends[at(sizes[i])] += 1
     place = 0
     for size in range(most + 2):
         ends[size], place = place, place + ends[size]
     for position in range(count):
-        own = sizes[rows[position]]
-        ordered[ends[own]] = rows[position]
+        own = at(sizes[at(rows[position])])
+        ordered[at(ends[own])] = rows[position]
         ends[own] += 1
     return ends[most]
 
@@ -171,28 +174,28 @@ def fill_batch(
     """
     rows, forms, members, starts, equations, _ = batch
     side, last = T.shape[1], min(first + WIDTH, count) - 1
-    size = queue.sizes[queue.ordered[last]]
+    size = queue.sizes[at(queue.ordered[at(last)])]
     for lane in range(WIDTH):
-        rows[lane] = queue.ordered[min(first + lane, last)]
-        forms[lane] = queue.forms[rows[lane]]
+        rows[lane] = queue.ordered[at(min(first + lane, last))]
+        forms[lane] = queue.forms[at(rows[lane])]
     for i in range(size):
         for lane in range(WIDTH):
             members[i, lane] = side - WIDTH + FILLER
     for lane in range(WIDTH):
         found, dual = 0, forms[lane] == DUAL
         for word in range(len(supports)):
-            bits = supports[word, rows[lane]] ^ (every(K, word) if dual else 0)
+            bits = supports[word, at(rows[lane])] ^ (every(K, word) if dual else 0)
             while bits:
-                members[found, lane] = 64 * word + lowest_bit(bits)
+                members[at(found), lane] = 64 * word + lowest_bit(bits)
                 bits, found = bits & bits - 1, found + 1
-        members[found, lane] = side - WIDTH + (FILLER if dual else BORDER)
+        members[at(found), lane] = side - WIDTH + (FILLER if dual else BORDER)
     for i in range(size):
         for lane in range(WIDTH):
             starts[i, lane] = (forms[lane] * side + members[i, lane]) * side
     for i in range(size):
         start = load(starts, (i, 0))
         for j in range(i + 1):
-            store(equations, (row_start(i) + j, 0), gather(members, (j, 0), T, start))
+            store(equations, (at(row_start(i) + j), 0), gather(members, (j, 0), T, start))
     return size
 
 
@@ -207,33 +210,33 @@ def solve_batch(size: int, R: Cube, batch: RowBatch) -> None:
         starts[0, lane] = (forms[lane] * R.shape[1] + rows[lane]) * R.shape[2]
     start, sides = load(starts, (0, 0)), row_start(size)
     for j in range(size):
-        store(E, (sides + j, 0), gather(members, (j, 0), R, start))
+        store(E, (at(sides + j), 0), gather(members, (j, 0), R, start))
     for j in range(size):
         for k in range(j):  # until the end, u's room holds the shares of the earlier columns
-            share = mul(load(E, (row_start(j) + k, 0)), load(E, (row_start(k) + k, 0)))
+            share = mul(load(E, (at(row_start(j) + k), 0)), load(E, (at(row_start(k) + k), 0)))
             store(u, (k, 0), mul(share, splat(-1.0)))
         # Four rows at a time. Past the end, the last row is done again, with the same result.
         for i in range(j, size + 1, 4):
-            i0, i1 = row_start(i), row_start(min(i + 1, size))
-            i2, i3 = row_start(min(i + 2, size)), row_start(min(i + 3, size))
-            sum0, sum1 = load(E, (i0 + j, 0)), load(E, (i1 + j, 0))
-            sum2, sum3 = load(E, (i2 + j, 0)), load(E, (i3 + j, 0))
+            i0, i1 = at(row_start(i)), at(row_start(min(i + 1, size)))
+            i2, i3 = at(row_start(min(i + 2, size))), at(row_start(min(i + 3, size)))
+            sum0, sum1 = load(E, (i0 + at(j), 0)), load(E, (i1 + at(j), 0))
+            sum2, sum3 = load(E, (i2 + at(j), 0)), load(E, (i3 + at(j), 0))
             for k in range(j):
                 share = load(u, (k, 0))
-                sum0 = fma(load(E, (i0 + k, 0)), share, sum0)
-                sum1 = fma(load(E, (i1 + k, 0)), share, sum1)
-                sum2 = fma(load(E, (i2 + k, 0)), share, sum2)
-                sum3 = fma(load(E, (i3 + k, 0)), share, sum3)
-            store(E, (i0 + j, 0), reciprocal(sum0) if i == j else sum0)
-            store(E, (i1 + j, 0), sum1)
-            store(E, (i2 + j, 0), sum2)
-            store(E, (i3 + j, 0), sum3)
+                sum0 = fma(load(E, (i0 + at(k), 0)), share, sum0)
+                sum1 = fma(load(E, (i1 + at(k), 0)), share, sum1)
+                sum2 = fma(load(E, (i2 + at(k), 0)), share, sum2)
+                sum3 = fma(load(E, (i3 + at(k), 0)), share, sum3)
+            store(E, (i0 + at(j), 0), reciprocal(sum0) if i == j else sum0)
+            store(E, (i1 + at(j), 0), sum1)
+            store(E, (i2 + at(j), 0), sum2)
+            store(E, (i3 + at(j), 0), sum3)
     for k in range(size - 1, -1, -1):
         known = splat(0.0)
         for i in range(size - 1, k, -1):
-            known = fma(load(E, (row_start(i) + k, 0)), load(u, (i, 0)), known)
-        rest = fma(known, splat(-1.0), load(E, (sides + k, 0)))
-        store(u, (k, 0), mul(rest, load(E, (row_start(k) + k, 0))))
+            known = fma(load(E, (at(row_start(i) + k), 0)), load(u, (at(i), 0)), known)
+        rest = fma(known, splat(-1.0), load(E, (at(sides + k), 0)))
+        store(u, (at(k), 0), mul(rest, load(E, (at(row_start(k) + k), 0))))
 
 
 @kernel(allocates=False)
@@ -242,16 +245,16 @@ def invert_batch(size: int, batch: RowBatch) -> None:
     equations, column = batch.equations, batch.solution
     for k in range(size):
         for i in range(size):
-            store(column, (i, 0), load(equations, (row_start(max(i, k)) + min(i, k), 0)))
+            store(column, (i, 0), load(equations, (at(row_start(max(i, k)) + min(i, k)), 0)))
         factor = reciprocal(load(column, (k, 0)))
         negated = mul(factor, splat(-1.0))
         for i in range(size):
             share = mul(load(column, (i, 0)), negated)
             for j in range(i + 1):
-                place = (row_start(i) + j, 0)
+                place = (at(row_start(i) + j), 0)
                 store(equations, place, fma(share, load(column, (j, 0)), load(equations, place)))
         for i in range(size):
-            place = (row_start(max(i, k)) + min(i, k), 0)
+            place = (at(row_start(max(i, k)) + min(i, k)), 0)
             store(equations, place, negated if i == k else mul(load(column, (i, 0)), factor))
 
 
@@ -260,17 +263,17 @@ def write_y(size: int, T: Cube, R: Cube, batch: RowBatch, Y: np.ndarray) -> None
     """Write u on the members, and T u − r elsewhere, to the batch's rows of `Y`."""
     rows, forms, members, _, _, u = batch
     for k in range(0, Y.shape[1] - WIDTH, 2 * WIDTH):
-        left, right = k, k + WIDTH
+        left, right = at(k), at(k + WIDTH)
         for lane in range(WIDTH):
-            row, form = rows[lane], forms[lane]
+            row, form = at(rows[lane]), at(forms[lane])
             low = mul(load(R, (form, row, left)), splat(-1.0))
             high = mul(load(R, (form, row, right)), splat(-1.0))
             for i in range(size):
-                value, member = splat(u[i, lane]), members[i, lane]
+                value, member = splat(u[i, lane]), at(members[i, lane])
                 low = fma(value, load(T, (form, member, left)), low)
                 high = fma(value, load(T, (form, member, right)), high)
             store(Y, (row, left), low)
             store(Y, (row, right), high)
     for i in range(size):
         for lane in range(WIDTH):
-            Y[rows[lane], members[i, lane]] = u[i, lane]
+            Y[at(rows[lane]), at(members[i, lane])] = u[i, lane]

@@ -19,6 +19,7 @@ from fairaa_dask.numerics.compiled import (
     Vector,
     kernel,
 )
+from fairaa_dask.numerics.design import LEVELS, entry
 from fairaa_dask.numerics.s_update.batches import (
     BORDER,
     DUAL,
@@ -26,6 +27,7 @@ from fairaa_dask.numerics.s_update.batches import (
     PRIMAL,
     RowBatch,
     Systems,
+    at,
     every,
     fill_batch,
     invert_batch,
@@ -36,7 +38,7 @@ from fairaa_dask.numerics.s_update.batches import (
     sort_queue,
     write_y,
 )
-from fairaa_dask.numerics.s_update.terms import TILE, pair_entry, shift_rows
+from fairaa_dask.numerics.s_update.terms import TILE, pair_blocks, shift_rows
 from fairaa_dask.numerics.simd import (
     WIDTH,
     below,
@@ -90,9 +92,9 @@ def solve_in_lanes(
 def _subtract_from_products(K: int, X: Matrix, T: Matrix, sign: float, R: np.ndarray) -> None:
     """Replace R by sign · X T − R, in as many rows as X has, and two by two registers."""
     for k in range(0, K, 2 * WIDTH):
-        left, right = k, k + WIDTH
+        left, right = at(k), at(k + WIDTH)
         for i in range(0, len(X), 2):
-            a, b = i, min(i + 1, len(X) - 1)
+            a, b = at(i), at(min(i + 1, len(X) - 1))
             a_low, a_high = (
                 mul(load(R, (a, left)), splat(-sign)),
                 mul(load(R, (a, right)), splat(-sign)),
@@ -117,10 +119,10 @@ def _mark_below(
 ) -> None:
     """Set `bits`, (words, tile), to where these `rows` of sign · Y are below their `limits`."""
     for k in range(0, K, WIDTH):
-        word, shift, real = k >> 6, k & 63, every(K, k >> 6)
+        word, shift, real = at(k >> 6), k & 63, every(K, k >> 6)
         for position in range(len(rows)):
-            i = rows[position]
-            found = below(mul(load(Y, (i, k)), splat(sign)), splat(limits[i])) << shift
+            i = at(rows[position])
+            found = below(mul(load(Y, (i, at(k))), splat(sign)), splat(limits[i])) << shift
             bits[word, i] = (found | bits[word, i] if shift else found) & real
 
 
@@ -130,8 +132,8 @@ def _find_cutoffs(K: int, R: Matrix, limits: np.ndarray) -> None:
     for i in range(len(R)):
         mass, size = splat(0.0), 0
         for k in range(0, K, WIDTH):
-            positive = below(load(R, (i, k)), splat(0.0))
-            mass = fma(splat(1.0), keep(load(R, (i, k)), positive), mass)
+            positive = below(load(R, (i, at(k))), splat(0.0))
+            mass = fma(splat(1.0), keep(load(R, (i, at(k))), positive), mass)
             size += count_bits(positive)
         limits[i] = (total(mass) + 1.0) / size
 
@@ -148,27 +150,27 @@ def _swap(
     if at_once:
         for word in range(len(supports)):
             for position in range(len(rows)):
-                supports[word, rows[position]] ^= negative[word, rows[position]]
+                supports[word, at(rows[position])] ^= negative[word, at(rows[position])]
         return
     for position in range(len(rows)):
-        i, best, lowest = rows[position], 0, 0.0
+        i, best, lowest = at(rows[position]), 0, 0.0
         for word in range(len(supports)):
             waiting = negative[word, i] & ~supports[word, i]
             supports[word, i] &= ~negative[word, i]
             while waiting:
                 k = 64 * word + lowest_bit(waiting)
-                best, lowest = k if Y[i, k] < lowest else best, min(Y[i, k], lowest)
+                best, lowest = k if Y[i, at(k)] < lowest else best, min(Y[i, at(k)], lowest)
                 waiting &= waiting - 1
-        supports[best >> 6, i] |= (lowest < 0.0) << (best & 63)
+        supports[at(best >> 6), i] |= (lowest < 0.0) << (best & 63)
 
 
 @kernel(allocates=False)
 def _any(bits: IntegerMatrix, i: int) -> bool:
     """Whether row i has any of its `bits`, (words, tile), set."""
     for word in range(len(bits) - 1):
-        if bits[word + 1, i]:
+        if bits[word + 1, at(i)]:
             return True
-    return bits[0, i] != 0
+    return bits[0, at(i)] != 0
 
 
 @kernel(allocates=False)
@@ -188,17 +190,17 @@ def _verify(
     """
     for k in range(0, K, WIDTH):
         for i in range(len(Y)):
-            store(Y, (i, k), keep(load(Y, (i, k)), supports[k >> 6, i] >> (k & 63)))
+            store(Y, (i, at(k)), keep(load(Y, (i, at(k))), supports[at(k >> 6), i] >> (k & 63)))
     _subtract_from_products(K, Y, G, 1.0, b)
     for i in range(len(Y)):
         mass, level, found = splat(0.0), splat(0.0), 0
         for k in range(0, K, WIDTH):
-            s = load(Y, (i, k))
-            mass, level = fma(splat(1.0), s, mass), fma(s, load(b, (i, k)), level)
+            s = load(Y, (i, at(k)))
+            mass, level = fma(splat(1.0), s, mass), fma(s, load(b, (i, at(k))), level)
             found |= below(s, splat(0.0))
         floor = total(level) - slack
         for k in range(0, K, WIDTH):
-            found |= below(load(b, (i, k)), splat(floor)) & (1 << min(K - k, WIDTH)) - 1
+            found |= below(load(b, (i, at(k))), splat(floor)) & (1 << min(K - k, WIDTH)) - 1
         faults[0, i] |= found | (not abs(total(mass) - 1.0) < 1e-11)
 
 
@@ -233,7 +235,7 @@ def _solve(
         if n_forms > DUAL or not warm:
             for k in range(0, width + WIDTH, WIDTH):
                 for i in range(count):
-                    store(R, (DUAL, i, k), load(T, (DUAL, width + BORDER, k)))
+                    store(R, (DUAL, i, at(k)), load(T, (DUAL, width + BORDER, at(k))))
             _subtract_from_products(K, R[PRIMAL, :count], T[DUAL], -1.0, R[DUAL])
         if n_forms == DUAL and not warm:
             _find_cutoffs(K, R[DUAL, :count], cutoffs)
@@ -249,7 +251,7 @@ def _solve(
             rows = queue.ordered[:queued]
             _mark_below(K, Y, 1.0, zeros, rows, negative)
             for position in range(queued):
-                queue.rows[count] = rows[position]
+                queue.rows[at(count)] = rows[position]
                 count += _any(negative, rows[position])
             if count == 0:
                 break
@@ -260,8 +262,8 @@ def _solve(
         for i in range(len(S_tile)):
             failed = _any(negative, i)
             for k in range(0, 0 if failed and warm else width, WIDTH):
-                guess = keep(splat(1.0), supports[k >> 6, i] >> (k & 63))
-                store(S_tile, (i, k), guess if failed else load(Y, (i, k)))
+                guess = keep(splat(1.0), supports[at(k >> 6), i] >> (k & 63))
+                store(S_tile, (i, at(k)), guess if failed else load(Y, (i, at(k))))
             if failed:
                 unsolved[failures], failures = start + i, failures + 1
                 for word in range(len(supports)):
@@ -273,10 +275,10 @@ def _solve(
 def _add_inverse(size: int, batch: RowBatch, lane: int, weight: float, block: np.ndarray) -> None:
     """Add `weight` times one lane's inverse, on its first `size` members, to `block`."""
     for i in range(size):
-        one = batch.members[i, lane]
+        one = at(batch.members[i, at(lane)])
         for j in range(i + 1):
-            other = batch.members[j, lane]
-            value = block[one, other] - weight * batch.equations[row_start(i) + j, lane]
+            other = at(batch.members[j, at(lane)])
+            value = block[one, other] - weight * batch.equations[at(row_start(i) + j), at(lane)]
             block[one, other] = block[other, one] = value
 
 
@@ -301,17 +303,20 @@ def _add_inverses(
     for start in range(0, len(z), TILE):
         supports, count = all_supports[start // TILE], 0
         for i in range(min(TILE, len(z) - start)):
-            queue.rows[count] = i
+            queue.rows[at(count)] = i
             count += _any(supports, i)
         count = sort_queue(K, n_forms, supports, queue, count)
         for first in range(0, count, WIDTH):
             invert_batch(fill_batch(K, T, supports, queue, first, count, batch), batch)
             for lane in range(min(WIDTH, count - first)):
-                row, dual = start + batch.rows[lane], batch.forms[lane] == DUAL
-                size = queue.sizes[batch.rows[lane]] - (0 if dual else 1)
+                row, dual = at(start + batch.rows[lane]), batch.forms[lane] == DUAL
+                size = queue.sizes[at(batch.rows[lane])] - (0 if dual else 1)
                 for u in range(len(layout)):
+                    level_u, value_u = entry(layout[u, LEVELS], z[row, u])
                     for v in range(u, len(layout)):
-                        block, value = pair_entry(layout, z, row, u, v)
-                        weight = w[row] * value
+                        level_v, value_v = entry(layout[v, LEVELS], z[row, v])
+                        first_block, stride = pair_blocks(layout, u, v)
+                        block = at(first_block + level_u * stride + level_v)
+                        weight = w[row] * value_u * value_v
                         weights[block] += weight * dual
                         _add_inverse(size, batch, lane, weight, (V if dual else H)[block])

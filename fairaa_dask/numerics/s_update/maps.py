@@ -36,15 +36,19 @@ _MASS_ERROR = 1e-11
 """A mixture whose sum is farther from 1 is rescaled, before it is tested."""
 
 
-@kernel(eager=True)
-def build_maps(G: Matrix, width: int) -> np.ndarray:
+def build_maps(G: np.ndarray, width: int) -> np.ndarray:
     """Tabulate every support's affine map, in an array of shape (2^K, K + 1, width).
 
     `maps[support, j]` is ∂y/∂b_j, and `maps[support, K]` is the constant term.
     """
-    K = len(G)
-    maps = np.zeros((1 << K, K + 1, width))
-    direction = np.empty((1, width))
+    maps = np.zeros((1 << len(G), len(G) + 1, width))
+    _fill_maps(G, maps, np.empty((1, width)))
+    return maps
+
+
+@kernel(eager=True, allocates=False)
+def _fill_maps(G: Matrix, maps: OutCube, direction: OutMatrix) -> None:
+    K, width = len(G), maps.shape[2]
     for k in range(K):
         alone = 1 << k
         for j in range(K):
@@ -65,7 +69,6 @@ def build_maps(G: Matrix, width: int) -> np.ndarray:
                     old, change = load(maps, (parent, j, lane)), load(direction, (0, lane))
                     store(maps, (parent | alone, j, lane), fma(splat(-entering), change, old))
                 maps[parent | alone, j, k] = entering
-    return maps
 
 
 @kernel(allocates=False)
@@ -90,7 +93,7 @@ def apply_map(
     for lane in range(0, maps.shape[2], WIDTH):
         y = mul(splat(constant), load(maps, (support, K, lane)))
         for j in range(K):
-            y = fma(splat(b[i, j]), load(maps, (support, j, lane)), y)
+            y = fma(splat(b[np.uint64(i), j]), load(maps, (support, j, lane)), y)
         store(Y, (place, lane), y)
         negative |= below(y, splat(0.0)) << lane
     return negative
@@ -110,9 +113,9 @@ def pivot_rows(
         queued, count = count, 0
         for position in range(queued):
             i = pending[position]
-            negative = apply_map(maps, supports[i], 1.0, b, i, S, i)
-            supports[i] ^= negative if round_ < _BLOCK_ROUNDS else negative & -negative
-            pending[count] = i
+            negative = apply_map(maps, supports[np.uint64(i)], 1.0, b, i, S, i)
+            supports[np.uint64(i)] ^= negative if round_ < _BLOCK_ROUNDS else negative & -negative
+            pending[np.uint64(count)] = i
             count += negative != 0
 
 

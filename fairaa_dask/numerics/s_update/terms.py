@@ -44,14 +44,12 @@ def shift_rows(
                 store(b, (i, lane), fma(splat(-value), shift, load(b, (i, lane))))
 
 
-@kernel(allocates=False)
-def pair_entry(layout: IntegerMatrix, z: Matrix, i: int, u: int, v: int) -> tuple[int, float]:
-    """For attributes u ≤ v, the block of H in which e_i e_iᵀ is not zero, and its value there."""
-    level_u, value_u = entry(layout[u, LEVELS], z[i, u])
-    level_v, value_v = entry(layout[v, LEVELS], z[i, v])
+@kernel()
+def pair_blocks(layout: IntegerMatrix, u: int, v: int) -> tuple[int, int]:
+    """H's first block for attributes u ≤ v, and the step from one level of u to the next."""
     if u == v:
-        return layout[u, FIRST_ROW] + level_v, value_u * value_v
-    return layout[u, PAIRS + v] + level_u * max(1, layout[v, LEVELS]) + level_v, value_u * value_v
+        return layout[u, FIRST_ROW], 0
+    return layout[u, PAIRS + v], max(1, layout[v, LEVELS])
 
 
 @kernel(allocates=False)
@@ -69,10 +67,14 @@ def add_hessian(
     """
     for u in range(len(layout)):
         for v in range(u, len(layout)):
+            levels_u, levels_v = layout[u, LEVELS], layout[v, LEVELS]
+            first, stride = pair_blocks(layout, u, v)
             for lane in range(0, H.shape[2], WIDTH):
                 for i in range(len(z)):
-                    (block, value), support = pair_entry(layout, z, i, u, v), supports[i]
-                    weight = keep(splat(w[i] * value), support >> lane)
+                    level_u, value_u = entry(levels_u, z[i, u])
+                    level_v, value_v = entry(levels_v, z[i, v])
+                    block, support = first + level_u * stride + level_v, supports[i]
+                    weight = keep(splat(w[i] * value_u * value_v), support >> lane)
                     source = support if len(maps) > 1 else 0
                     for j in range(H.shape[1]):
                         at = (block, j, lane)

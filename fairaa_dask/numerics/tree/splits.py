@@ -125,19 +125,20 @@ def _route(
     pending, count = np.arange(len(V)), len(V) if len(shares) else 0
     while count:
         for position in range(count):
-            i, split = pending[position], splits[position]
+            i, split = np.uint64(pending[position]), np.uint64(splits[position])
             terms = mul(load(directions, (split, 0)), load(V, (i, 0)))
             for j in range(WIDTH, V.shape[1], WIDTH):
                 terms = fma(load(directions, (split, j)), load(V, (i, j)), terms)
-            score, threshold = total(terms) + jitter * draws[i], thresholds[split, groups[i]]
-            right = _goes_right(score, threshold, shares[split], draws[i], split)
-            splits[position] = following[split, np.int64(right)]
+            group = np.uint64(groups[i])
+            score, threshold = total(terms) + jitter * draws[i], thresholds[split, group]
+            right = _goes_right(score, threshold, shares[split], draws[i], splits[position])
+            splits[position] = following[split, np.uint64(right)]
         # A loop of its own, so that no row above has to wait for the score of the one before.
         still = 0
         for position in range(count):
             row, node = pending[position], splits[position]
-            pending[still], splits[still] = row, node
-            leaves[row] = ~node
+            pending[np.uint64(still)], splits[np.uint64(still)] = row, node
+            leaves[np.uint64(row)] = ~node
             still += node >= 0
         count = still
     return leaves

@@ -6,8 +6,8 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property, partial, update_wrapper, wraps
-from inspect import Parameter, getfile, signature
+from functools import cache, partial, update_wrapper
+from inspect import getfile, signature
 from itertools import product
 from pathlib import Path
 from types import FunctionType
@@ -15,18 +15,13 @@ from typing import Annotated, Any, get_args
 
 import numba
 import numpy as np
-import scipy.linalg  # noqa: F401  (loads the BLAS that Numba calls, so that it can be limited)
+import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it can be limited)
 from numba import types
-from numba.core.caching import FunctionCache
-from numba.core.compiler import Flags, compile_extra
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
-from numba.core.typing.templates import make_intrinsic_template
+from numba.core.registry import CPUDispatcher, cpu_target
 from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from fairaa_dask.errors import FairAAError
-from fairaa_dask.numerics.compiled.pipeline import KernelCompiler
 
 # The arguments of eager kernels, each with the Numba types that it is compiled for. All are
 # C-contiguous, and only those named Out may be written.
@@ -51,7 +46,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rb"^from fairaa_dask\.numerics\.([\w.]+) import", re.MULTILINE)
 
 
@@ -60,120 +55,89 @@ def kernel(*, eager: bool = False, allocates: bool = True) -> Callable[[Callable
 
     Kernels that Python calls are `eager`: their types are fixed beforehand by their annotations,
     and their machine code is kept on disk. The others can be called by kernels alone. A kernel
-    that neither `allocates` nor returns an array is spared the counting of references.
-
-    An index must not be negative, unless it is a constant. Nothing checks the bounds.
+    that neither `allocates` nor returns an array is spared the counting of references, and compiles
+    sooner. Each kind of array that kernels allocate takes time to compile too, np.zeros the most.
     """
-    return partial(_EagerKernel if eager else _InnerKernel, options=_OPTIONS | {"_nrt": allocates})
+    return partial(_EagerKernel if eager else _InnerKernel, allocates=allocates)
 
 
-class _InnerKernel:
+class _InnerKernel(CPUDispatcher):
     """A kernel that is compiled when another calls it, for as few types as can serve.
 
     Numba would compile it again for each constant that it is given, and for each array that one
     caller may write and another may not. An annotation such as `Matrix` settles the latter.
     """
 
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        self._function, self._options = function, options
-        self._compiled: dict[tuple[Any, ...], Any] = {}
+    def __init__(self, function: Callable[..., Any], *, allocates: bool = True) -> None:
+        options = _OPTIONS | {"nopython": True, "no_cpython_wrapper": True, "_nrt": allocates}
+        super().__init__(_versioned(function), targetoptions=options | {"forceinline": True})
 
-    @cached_property
-    def _numba_type_(self) -> Any:
-        """What Numba sees when another kernel calls this one."""
-
-        @wraps(self._function)
-        def call(typing: Any, *given: Any) -> Any:
-            kinds = tuple(
-                choices[0] if len(choices) == 1 else types.unliteral(kind)
-                for kind, choices in zip(given, _declared(self._function), strict=True)
-            )
-            if kinds not in self._compiled:
-                self._compiled[kinds] = self._compile(kinds)
-            code = self._compiled[kinds]
-
-            def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-                context.add_linking_libs([code.library])
-                return context.call_internal(builder, code.fndesc, signature, args)
-
-            return code.signature, build
-
-        own = signature(self._function)
-        first = Parameter("typing", Parameter.POSITIONAL_ONLY)
-        call.__signature__ = own.replace(parameters=[first, *own.parameters.values()])  # type: ignore[attr-defined]
-        return types.Function(make_intrinsic_template(call, call, call.__name__, kwargs={}))
-
-    def _compile(self, kinds: tuple[Any, ...]) -> Any:
-        flags: Any = Flags()
-        cpu_target.options.parse_as_flags(flags, self._options | {"nopython": True})
-        flags.no_compile = flags.no_cpython_wrapper = True
-        contexts = cpu_target.typing_context, cpu_target.target_context
-        return compile_extra(
-            *contexts, self._function, kinds, None, flags, {}, None, KernelCompiler
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        declared = (get_args(hint)[1:] for hint in _hints(self.py_func))
+        kinds = tuple(
+            choices[0] if len(choices) == 1 else types.unliteral(given)
+            for given, choices in zip(args, declared, strict=False)
         )
+        return super().get_call_template(kinds, kws)
 
 
-class _EagerKernel(_InnerKernel):
+class _EagerKernel:
     """A kernel that is loaded or compiled at its first call with each dtype, in any thread.
 
     Each dtype has files of its own in the cache. Numba numbers a name's files without a lock, so
     two processes that compiled different dtypes at once could each load the other's code.
     """
 
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        super().__init__(function, options)
+    def __init__(self, function: Callable[..., Any], *, allocates: bool = True) -> None:
         update_wrapper(self, function)
-        self._filed_as = f"{function.__qualname__}_{_digest(Path(getfile(function)))}"
-        choices = _declared(function)
+        choices: list[Any] = [get_args(hint)[1:] or [_SCALARS[hint]] for hint in _hints(function)]
         self._varying = [place for place, kinds in enumerate(choices) if len(kinds) > 1]
+        self._inner = _InnerKernel(function, allocates=allocates)
         self._ready: dict[tuple[np.dtype, ...], Any] = {}
-        with _explaining_the_cache():  # at import, where the check of a cluster's workers sees it
-            _QuickCache(function)
+        self.declared = {}
+        options: dict[str, Any] = _OPTIONS | {"_nrt": allocates}
+        jit = numba.njit(nogil=True, cache=True, **options)
+        for kinds in product(*choices):
+            dtypes = tuple(np.dtype(kinds[place].dtype.name) for place in self._varying)
+            suffix = "".join(f"_{dtype}" for dtype in dtypes)
+            with _explaining_the_cache():
+                self.declared[dtypes] = jit(_versioned(function, suffix)), kinds
 
     def __call__(self, *args: Any) -> Any:
         dtypes = tuple([args[place].dtype for place in self._varying]) if self._varying else ()
         return (self._ready.get(dtypes) or self.load(dtypes))(*args)
 
+    @property
+    def _numba_type_(self) -> Any:
+        """What Numba sees when another kernel calls this one."""
+        return numba.typeof(self._inner if self._varying else self.load(()))
+
     def load(self, dtypes: tuple[np.dtype, ...]) -> Any:
         """The machine code for these dtypes of the `Block` arguments."""
-        for kinds in product(*_declared(self._function)):
-            if dtypes == tuple(np.dtype(kinds[place].dtype.name) for place in self._varying):
-                break
-        else:
-            raise TypeError(f"{self._function.__name__} takes no {', '.join(map(str, dtypes))}.")
+        if dtypes not in self.declared:
+            raise TypeError(
+                f"{self._inner.py_func.__name__} takes no {', '.join(map(str, dtypes))}."
+            )
         with global_compiler_lock, _explaining_the_cache(), _without_collections():
             if dtypes not in self._ready:
-                function = _renamed(self._function, "_".join([self._filed_as, *map(str, dtypes)]))
-                jit = numba.njit(nogil=True, pipeline_class=KernelCompiler, **self._options)
-                dispatcher: Any = jit(function)
-                dispatcher._cache = _QuickCache(function)
+                dispatcher, kinds = self.declared[dtypes]
                 dispatcher.compile(kinds)
                 dispatcher.disable_compile()
                 self._ready[dtypes] = dispatcher
         return self._ready[dtypes]
 
 
-class _QuickCache(FunctionCache):
-    """Numba's cache on disk, which here does not import all that only compiling would need."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
+def _hints(function: Callable[..., Any]) -> list[Any]:
+    return [parameter.annotation for parameter in signature(function).parameters.values()]
 
 
-def _declared(function: Callable[..., Any]) -> list[tuple[Any, ...]]:
-    """For each parameter, the Numba types that its annotation names."""
-    hints = [parameter.annotation for parameter in signature(function).parameters.values()]
-    return [(_SCALARS[hint],) if hint in _SCALARS else get_args(hint)[1:] for hint in hints]
-
-
-def _renamed(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """Copy the function under another name, by which Numba files its code."""
+def _versioned(function: Callable[..., Any], suffix: str = "") -> Callable[..., Any]:
+    """Copy the function under a name that holds its digest, by which Numba files its code."""
     copy = FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
-    copy.__qualname__ = name
+    copy.__annotations__ = function.__annotations__
+    copy.__qualname__ = f"{function.__qualname__}_{_digest(Path(getfile(function)))}{suffix}"
     return copy
 
 
