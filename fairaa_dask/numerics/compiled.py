@@ -70,7 +70,8 @@ class _InnerKernel(CPUDispatcher):
 
     def __init__(self, function: Callable[..., Any], *, allocates: bool = True) -> None:
         options = _OPTIONS | {"nopython": True, "no_cpython_wrapper": True, "_nrt": allocates}
-        super().__init__(_versioned(function), targetoptions=options | {"forceinline": True})
+        options["forceinline"] = not allocates  # these are the ones that run once for each row
+        super().__init__(_versioned(function), targetoptions=options)
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         declared = (get_args(hint)[1:] for hint in _hints(self.py_func))

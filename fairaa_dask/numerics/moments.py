@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairaa_dask.numerics.compiled import Block, OutMatrix, Vector, kernel
+from fairaa_dask.numerics.compiled import Block, Vector, kernel
 from fairaa_dask.numerics.design import Design, reciprocal
 
 NINES = np.array(
@@ -41,9 +41,7 @@ class Moments:
     @classmethod
     def of(cls, X: np.ndarray, w: np.ndarray) -> "Moments":
         """The moments of X, of shape (rows, d), under the weights `w`, of shape (rows,)."""
-        found = np.zeros((5, X.shape[1]))
-        _column_moments(X, w, found)
-        return cls(*found[:4])
+        return cls(*_column_moments(X, w))
 
     def __add__(self, other: "Moments") -> "Moments":
         weight = self.weight + other.weight
@@ -167,14 +165,14 @@ def stands_apart(code: float, low: float, high: float) -> bool:
     return low <= high and (code < 0 <= low or code < low - margin or code > high + 2 * margin)
 
 
-@kernel(eager=True, allocates=False)
-def _column_moments(X: Block, w: Vector, out: OutMatrix) -> None:
-    """Find each column's weight, mean, sum of squared deviations, and count of values left out.
+@kernel(eager=True)
+def _column_moments(X: Block, w: Vector) -> np.ndarray:
+    """Each column's weight, mean, sum of squared deviations, and count of values left out.
 
-    X has shape (rows, d) and `w` has (rows,). `out`, (5, d), holds zeros; its last row is for work.
+    X has shape (rows, d), `w` has (rows,), and the result has (4, d).
     """
     d = X.shape[1]
-    weight, mean, squares, absent, drift = out[0], out[1], out[2], out[3], out[4]
+    weight, mean, squares, absent = np.zeros(d), np.zeros(d), np.zeros(d), np.zeros(d)
     for i in range(len(X)):
         share = w[i]
         for j in range(d):
@@ -185,6 +183,7 @@ def _column_moments(X: Block, w: Vector, out: OutMatrix) -> None:
             absent[j] += 0.0 if finite else 1.0
     for j in range(d):
         mean[j] = mean[j] / weight[j] if weight[j] > 0.0 else 0.0
+    drift = np.zeros(d)
     for i in range(len(X)):
         share = w[i]
         for j in range(d):
@@ -192,10 +191,13 @@ def _column_moments(X: Block, w: Vector, out: OutMatrix) -> None:
             deviation = deviation if abs(deviation) < np.inf else 0.0
             drift[j] += share * deviation
             squares[j] += share * deviation * deviation
+    result = np.empty((4, d))
     for j in range(d):
         # What the deviations add up to is the first mean's rounding error.
         error = drift[j] / weight[j] if weight[j] > 0.0 else 0.0
-        mean[j], squares[j] = mean[j] + error, max(0.0, squares[j] - error * drift[j])
+        result[0, j], result[1, j] = weight[j], mean[j] + error
+        result[2, j], result[3, j] = max(0.0, squares[j] - error * drift[j]), absent[j]
+    return result
 
 
 def _range_without(blocks: Sequence[np.ndarray], column: int, value: float) -> tuple[float, float]:

@@ -112,9 +112,11 @@ def pivot_rows(
     for round_ in range(_ROUNDS):
         queued, count = count, 0
         for position in range(queued):
-            i = pending[position]
-            negative = apply_map(maps, supports[np.uint64(i)], 1.0, b, i, S, i)
-            supports[np.uint64(i)] ^= negative if round_ < _BLOCK_ROUNDS else negative & -negative
+            i = pending[np.uint64(position)]
+            support = supports[np.uint64(i)]
+            negative = apply_map(maps, support, 1.0, b, i, S, i)
+            swapped = negative if round_ < _BLOCK_ROUNDS else negative & -negative
+            supports[np.uint64(i)] = support ^ swapped
             pending[np.uint64(count)] = i
             count += negative != 0
 
