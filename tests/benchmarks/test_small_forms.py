@@ -27,6 +27,8 @@ from benchmarks import (
 )
 from benchmarks.peers import __main__ as peers
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -37,23 +39,23 @@ def folder(tmp_path_factory):
     ("benchmark_module", "met"),
     [
         pytest.param(quality, 13 if datasets.has_real_data() else 5, id="quality"),
-        pytest.param(scale, 3, id="scale", marks=pytest.mark.slow),
-        pytest.param(cluster, 1, id="cluster", marks=pytest.mark.slow),
-        pytest.param(speed, 2, id="speed", marks=pytest.mark.slow),
-        pytest.param(methods, 4, id="methods", marks=pytest.mark.slow),
-        pytest.param(sweep, 2, id="sweep", marks=pytest.mark.slow),
-        pytest.param(choosing, 1, id="choosing", marks=pytest.mark.slow),
-        pytest.param(convergence, 1, id="convergence", marks=pytest.mark.slow),
-        pytest.param(convert, 1, id="convert", marks=pytest.mark.slow),
-        pytest.param(grids, 2, id="grids", marks=pytest.mark.slow),
-        pytest.param(export, 2, id="export", marks=pytest.mark.slow),
-        pytest.param(trim, 6, id="trim", marks=pytest.mark.slow),
-        pytest.param(gaps, 5 + datasets.has_real_data(), id="gaps", marks=pytest.mark.slow),
-        pytest.param(intervals, 1, id="intervals", marks=pytest.mark.slow),
-        pytest.param(significance, 10, id="significance", marks=pytest.mark.slow),
-        pytest.param(overheads, 0, id="overheads", marks=pytest.mark.slow),
-        pytest.param(wild, 2, id="wild", marks=pytest.mark.slow),
-        pytest.param(report, 3, id="report", marks=pytest.mark.slow),
+        pytest.param(scale, 3, id="scale"),
+        pytest.param(cluster, 1, id="cluster"),
+        pytest.param(speed, 2, id="speed"),
+        pytest.param(methods, 4, id="methods"),
+        pytest.param(sweep, 2, id="sweep"),
+        pytest.param(choosing, 1, id="choosing"),
+        pytest.param(convergence, 1, id="convergence"),
+        pytest.param(convert, 1, id="convert"),
+        pytest.param(grids, 2, id="grids"),
+        pytest.param(export, 2, id="export"),
+        pytest.param(trim, 6, id="trim"),
+        pytest.param(gaps, 5 + datasets.has_real_data(), id="gaps"),
+        pytest.param(intervals, 1, id="intervals"),
+        pytest.param(significance, 10, id="significance"),
+        pytest.param(overheads, 0, id="overheads"),
+        pytest.param(wild, 2, id="wild"),
+        pytest.param(report, 3, id="report"),
     ],
 )
 def test_small_form(benchmark_module, met, folder, capsys):
@@ -63,7 +65,6 @@ def test_small_form(benchmark_module, met, folder, capsys):
     assert table.count("| met |") == met, table
 
 
-@pytest.mark.slow
 def test_small_form_of_peers(folder, capsys):
     status = peers.main(["--small", "--dir", str(folder)])
     table = capsys.readouterr().out

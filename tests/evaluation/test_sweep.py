@@ -10,7 +10,7 @@ import xarray as xr
 
 from fairaa_dask import AA, FairAA, FairKernelAA, audit, load, sweep
 from fairaa_dask.errors import FairAAError, InputError, StoreError
-from fairaa_dask.loading import load_result
+from fairaa_dask.fit.saving import load_result
 from tests.internals import stored_summary
 
 pytestmark = pytest.mark.usefixtures("few_trees")
