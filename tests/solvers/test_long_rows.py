@@ -57,9 +57,15 @@ def test_a_sketch_reaches_the_optimum():
 
 @pytest.mark.slow
 def test_a_sketch_spares_reads(monkeypatch):
-    model = sketched()
-    monkeypatch.setattr(sample.Budget, "is_tight", lambda *_: False)
-    assert model.n_passes_ < fitted().n_passes_
+    """It does so once the rows are many beside the sample."""
+    rng = np.random.default_rng(1)
+    many = rng.dirichlet([0.5] * K, 3000) @ rng.normal(size=(K, D)) + rng.normal(5, 0.5, (3000, D))
+    with dask.config.set(FEW_ROWS):
+        model = AA(K, random_state=0, n_init=1).fit(many)
+        monkeypatch.setattr(sample.Budget, "is_tight", lambda *_: False)
+        without = AA(K, random_state=0, n_init=1).fit(many)
+    assert model.n_passes_ < without.n_passes_
+    assert model.rss_ < 1.001 * without.rss_
 
 
 def test_a_sketch_of_some_of_the_rows_serves_too(monkeypatch):
