@@ -20,8 +20,8 @@ from fairaa_dask.inputs.encoder.entries import PADDING, Spelling
 from fairaa_dask.inputs.tables.source import TableFile
 from fairaa_dask.inputs.tables.text.rows import csv_reader
 
-_THREADS = 4
-"""Arrow parses a block in this many parts at once. More would outrun the writer of the store."""
+_PARTS = 16
+"""Arrow's threads parse a block in this many parts, each small enough to stay in cache."""
 _READ_CHARACTERS = 2**19
 """Python's own reads of lines are small, and each has to wait for the other threads."""
 
@@ -105,7 +105,7 @@ class Body:
                 table = pyarrow.csv.read_csv(
                     pa.py_buffer(data),
                     pyarrow.csv.ReadOptions(
-                        column_names=names, block_size=len(data) // _THREADS + 2**16
+                        column_names=names, block_size=len(data) // _PARTS + 2**16
                     ),
                     pyarrow.csv.ParseOptions(delimiter=self.sep, newlines_in_values=has_quotes),
                     pyarrow.csv.ConvertOptions(
