@@ -19,8 +19,6 @@ from fairaa_dask.report import pictures, write_report
 from tests.internals import change_result
 from tests.report.reading import described, drawn, table_rows, visible, words
 
-pytestmark = pytest.mark.slow
-
 IMAGE = pictures._image
 QUICK = {"random_state": 0, "n_init": 1}
 

@@ -17,8 +17,6 @@ from fairaa_dask import AA, FairAA, FairKernelAA, KernelAA, audit, load, sweep
 from fairaa_dask.cli import main
 from fairaa_dask.report import write_report
 
-pytestmark = pytest.mark.slow
-
 rng = np.random.default_rng(0)
 X = rng.dirichlet([0.5] * 3, 80) @ rng.normal(size=(3, 4)) + rng.normal(0, 0.1, (80, 4))
 Z, W = np.arange(80) % 3, rng.random(80)

@@ -218,3 +218,10 @@ def test_a_date_out_of_range_matters_only_where_it_is_used(read, tmp_path):
     assert (result.rows, result.column("seen")) == ([[1.5], [0.5]], ["1960-01-01", "1960-01-02"])
     with pytest.raises(InputError, match="A date in 'born'"):
         read(path, id="born")
+
+
+def test_labels_that_are_numbers_make_no_numeric_feature(read, tmp_path):
+    table = pd.DataFrame({"a": [1.5, 2.5, 4.0, 3.0], "size": [1, 2, 3, 1]})
+    labels = {"size": {1: "10", 2: "25", 3: "other"}}
+    table.to_stata(tmp_path / "sizes.dta", write_index=False, value_labels=labels)
+    assert read(tmp_path / "sizes.dta").features == ["a"]

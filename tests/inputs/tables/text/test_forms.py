@@ -196,3 +196,10 @@ def test_reads_back_what_the_csv_module_wrote(read, seed):
     result = read(text.getvalue(), id="note")
     assert result.rows == [row[1:] for row in rows]
     assert result.column("note") == [row[0] for row in rows]
+
+
+def test_a_file_without_a_row_is_called_empty(read):
+    with pytest.raises(InputError, match=r"is empty\.$"):
+        read("\n \n\n")
+    with pytest.raises(InputError, match="is empty below the 2 lines"):
+        read("a,b\n1,2\n", skip_rows=2)

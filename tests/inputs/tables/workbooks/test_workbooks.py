@@ -231,3 +231,10 @@ def test_unreadable_workbooks_are_explained(read, book, write, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(InputError, match=r"fairaa-dask\[excel\]"):
         read(path)
+
+
+def test_a_time_at_midnight_is_its_date(read, tmp_path):
+    days = [datetime.datetime(2024, 3, 1), datetime.datetime(2024, 3, 2, 8, 30)]
+    pd.DataFrame({"day": days, "a": [1.5, 2.5]}).to_excel(tmp_path / "days.xlsx", index=False)
+    result = read(tmp_path / "days.xlsx", id="day")
+    assert result.column("day") == ["2024-03-01", "2024-03-02 08:30:00"]
