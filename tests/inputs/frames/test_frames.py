@@ -111,6 +111,12 @@ def test_grid_search_by_name_and_by_routing(people):
     assert search.best_score_ == pytest.approx(by_name)
 
 
+def test_names_out_refuse_the_columns_of_another_frame(people):
+    fair = model().fit(people[[*FEATURES, "sex"]], sensitive_features="sex")
+    with pytest.raises(ValueError, match="input_features is not equal"):
+        fair.get_feature_names_out(["p", "q", "r", "s", "sex"])
+
+
 def test_set_output_and_names_out(people):
     people.index, names = people.index + 100, ["fairaa0", "fairaa1", "fairaa2"]
     people.loc[103, "a"] = np.nan
