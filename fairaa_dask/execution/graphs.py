@@ -33,6 +33,7 @@ from fairaa_dask.execution.schedulers import (
 from fairaa_dask.inputs.arrays import LoadedPiece, Piece, RowArray, SlicedArray
 from fairaa_dask.inputs.data import Block, Data
 from fairaa_dask.inputs.zarr_arrays import Handle
+from fairaa_dask.numerics.rows import LONG_ROW
 from fairaa_dask.progress import Advance
 
 _DEPTH = 5
@@ -47,8 +48,6 @@ Arrays = dict[str, Any]
 ALL_BLOCKS = slice(None)
 _FAN_IN = 8
 """The results that one task combines. More make a shallower tree, but wait longer in memory."""
-_LONG_ROW = 2**15
-"""From this width on, a task's result takes many megabytes, and results are combined in pairs."""
 _BLOCKS_PER_TASK = 4
 """The blocks that share a task, which spares the scheduler but coarsens the progress."""
 _TASKS_PER_ROOT = 5
@@ -94,7 +93,7 @@ def reduce_blocks(
     for step, ends in zip(steps, itertools.pairwise([*starts, count]), strict=True):
         run_of_blocks = _node(_call(_listed, *blocks[slice(*ends)]))
         graph[step] = Task(step, _apply, __version__, TaskRef(shared), run_of_blocks)
-    has_long_rows = data.X.shape[1] >= _LONG_ROW
+    has_long_rows = data.X.shape[1] >= LONG_ROW  # their results are large, so pairs are combined
     result = _tree(graph, steps, combine, 2 if has_long_rows else _FAN_IN)
     graph = _needed(graph, [result])
     total: T = run(graph, result, steps, advance, on_driver=data.X.on_driver, in_order=shrinking)

@@ -29,6 +29,7 @@ from fairaa_dask.inputs.values import dimensions
 from fairaa_dask.inputs.zarr_stores import arrays_in, open_data, open_node
 from fairaa_dask.storage.format import KIND, reading
 from fairaa_dask.storage.leases import work_folder
+from fairaa_dask.storage.publishing import writing_in_place
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +109,7 @@ def _open_tables(request: FileRequest) -> Iterator[Data]:
             request.paths,
             store := f"{folder}/table.zarr",
             request.table,
-            temporary=True,
+            writing=writing_in_place,
             work_dir=folder,
             encoder=request.encoder,
             need_sensitive=request.need_sensitive,

@@ -44,6 +44,11 @@ class Gaps(NamedTuple):
     rows: np.ndarray
     columns: np.ndarray
 
+    @property
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and the columns, each of shape (gaps,)."""
+        return self.rows, self.columns
+
     @classmethod
     def of(cls, mask: np.ndarray) -> Self:
         """List the entries that `mask`, (rows, d), marks."""
@@ -297,16 +302,9 @@ def _solve_singly(
 
 @kernel(eager=True, allocates=False)
 def fill_gaps(
-    starts: Integers,
-    rows: Integers,
-    columns: Integers,
-    AT: Matrix,
-    S: Matrix,
-    w: Vector,
-    units: Vector,
-    X: OutMatrix,
+    rows: Integers, columns: Integers, AT: Matrix, S: Matrix, w: Vector, units: Vector, X: OutMatrix
 ) -> float:
-    """Write SA, times each column's entry of `units`, to the `Gaps` of X, (rows, d).
+    """Write SA, times each column's entry of `units`, to these places of X, (rows, d).
 
     `AT` is Aᵀ, of shape (d, width), and S has (rows, width). Return the weighted sum of the squares
     of SA over the gaps, by which the completed rows' ‖X‖² exceeds that of the observed cells.

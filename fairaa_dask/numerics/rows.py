@@ -13,6 +13,8 @@ from scipy.sparse import csr_array, issparse, vstack
 
 from fairaa_dask.numerics.compiled import Block, IntegerMatrix, Integers, WordMatrix, Words, kernel
 
+LONG_ROW = 2**15
+"""From this many columns on, a few rows take megabytes, and memory counts for more than speed."""
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 """SplitMix64's increment, 2⁶⁴ divided by the golden ratio."""
 

@@ -155,13 +155,14 @@ class _GappedSlab(Slab):
         gaps = Gaps.of(self.gaps)
         shared = gaps, terms.AT, terms.problem, *terms.shifts
         solve_rows_with_gaps(*shared, B, z, w, False, S, sums.ES, sums.H)
-        sums.filled += fill_gaps(*gaps, terms.AT, S, w, self.feature_map.linear.units, X)
-        add_filled_products(gaps.rows, gaps.columns, X, terms.W, B)
+        sums.filled += fill_gaps(*gaps.places, terms.AT, S, w, self.feature_map.linear.units, X)
+        add_filled_products(*gaps.places, X, terms.W, B)
         if len(sums.P):
             add_sums(X, S, w, sums.P, sums.QT)
 
     def add_sums(self, A: np.ndarray, S: np.ndarray, sums: RunningSums) -> None:
         AT, units, w = pad(A.T), self.feature_map.linear.units, self.rows.w
         for at, centred in self.feature_map.centred_parts(self.rows):
-            sums.filled += fill_gaps(*Gaps.of(self.gaps[at]), AT, S[at], w[at], units, centred)
+            places = Gaps.of(self.gaps[at]).places
+            sums.filled += fill_gaps(*places, AT, S[at], w[at], units, centred)
             add_sums(centred, S[at], w[at], sums.P, sums.QT)

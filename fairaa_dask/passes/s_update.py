@@ -59,7 +59,7 @@ class SUpdate:
         if (gaps := feature_map.gaps(rows.X)) is None:
             return rows
         estimates, S = np.zeros(rows.X.shape), self.mix(rows)[0]
-        fill_gaps(*Gaps.of(gaps), self._terms.AT, S, rows.w, feature_map.units, estimates)
+        fill_gaps(*Gaps.of(gaps).places, self._terms.AT, S, rows.w, feature_map.units, estimates)
         return replace(rows, X=np.where(gaps, feature_map.centre + estimates, rows.X))
 
 

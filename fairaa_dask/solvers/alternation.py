@@ -343,7 +343,7 @@ class SampleSUpdate:
         def summed(part: slice) -> tuple[np.ndarray, np.ndarray, float]:
             X, S, w, filled = self.X[part], self._S[part], self._sample.w[part], 0.0
             if self._gaps:
-                filled = fill_gaps(*self._gaps[part.start], self._AT, S, w, np.ones(d), X)
+                filled = fill_gaps(*self._gaps[part.start].places, self._AT, S, w, np.ones(d), X)
             P, QT = np.zeros((width, width)), np.zeros((d, width))
             add_sums(X, S, w, P, QT)
             return P, QT, filled

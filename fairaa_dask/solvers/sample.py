@@ -12,7 +12,7 @@ import numpy as np
 from fairaa_dask.numerics.design import Design, reciprocal
 from fairaa_dask.numerics.feature_maps import FeatureMap, LinearMap
 from fairaa_dask.numerics.model import Fairness
-from fairaa_dask.numerics.rows import Rows, as_dense
+from fairaa_dask.numerics.rows import LONG_ROW, Rows, as_dense
 from fairaa_dask.numerics.wide.subspace import Block, principal_axes
 
 _CALIBRATED_COLUMNS = 16
@@ -26,8 +26,6 @@ _WIDE_COLUMNS = 512
 _WIDE_ROWS = 128
 """Fewer rows are cheap to descend on as they are, and hardly more than a subspace's axes."""
 _COLUMNS_PER_AXIS = 8
-_LONG_ROW = 2**15
-"""From this width on, a copy in the fitted space takes more memory than its speed is worth."""
 _TYPICAL_ROWS, _TYPICAL_VALUES = (16, 128), 2**21
 """So many rows show what is typical. Between these bounds, they hold about so many values."""
 _THINNED_GROUP_ROWS = 40
@@ -143,7 +141,7 @@ class BaseSample:
         feature_map = self.feature_map.linear
         if self.size_share < 1:
             return feature_map.lazy(rows.as_sparse().X)
-        if rows.X.shape[1] >= _LONG_ROW and not self.complete:
+        if rows.X.shape[1] >= LONG_ROW and not self.complete:
             return feature_map.lazy(rows.X)
         return self.X if rows is self.rows else feature_map.embed(rows.X)
 

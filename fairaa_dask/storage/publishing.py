@@ -13,7 +13,7 @@ import re
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -44,6 +44,9 @@ from fairaa_dask.storage.leases import (
     remove_files,
 )
 from fairaa_dask.storage.locations import Location, filesystem, is_url, open_store, resolve
+
+Writing = Callable[[Location, str], AbstractContextManager[zarr.Group]]
+"""A way to write a store of some kind at a location: `publishing` or `writing_in_place`."""
 
 Check = Callable[[], bool]
 """A function that raises unless the target may be replaced, and says if a store is there."""
@@ -76,7 +79,7 @@ _IN_A_MEMBER = re.compile(r"(zarr(\.json)?|c(/\d+)*|)(\.[0-9a-f]{32}\.partial)?"
 
 
 @contextmanager
-def publishing(location: Location, kind: str, *, overwrite: bool) -> Iterator[zarr.Group]:
+def publishing(location: Location, kind: str, *, overwrite: bool = False) -> Iterator[zarr.Group]:
     """Yield an empty group to fill, and move it to `location` unless the block raises."""
     check_target(location, kind, overwrite=overwrite)
     target, complete = resolve(location), False

@@ -25,7 +25,7 @@ FEW_ROWS = {"fairaa.sample-rows": 150, "fairaa.pool-rows": 30, "fairaa.span-byte
 
 @pytest.fixture(autouse=True)
 def _rows_count_as_long(monkeypatch):
-    monkeypatch.setattr(sample, "_LONG_ROW", D)
+    monkeypatch.setattr(sample, "LONG_ROW", D)
 
 
 def fitted(config=FEW_ROWS, **options):

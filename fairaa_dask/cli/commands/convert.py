@@ -1,6 +1,7 @@
 """The command `fairaa convert`, which writes tables as a data store."""
 
 import json
+from functools import partial
 from typing import Any
 
 import click
@@ -33,11 +34,13 @@ def convert(
     with quick_imports():
         from fairaa_dask.cli.outputs import check_places, check_store_name
         from fairaa_dask.inputs.tables import convert as convert_tables
+        from fairaa_dask.storage.publishing import publishing
 
     check_places(inputs, out, work_dir=values["work_dir"])
     check_store_name(out)
+    writing = partial(publishing, overwrite=overwrite)
     conversion = convert_tables(
-        inputs, out, to_table_options(values), overwrite=overwrite, work_dir=values["work_dir"]
+        inputs, out, to_table_options(values), writing=writing, work_dir=values["work_dir"]
     )
     if as_json:
         say(json.dumps(conversion.to_json(), indent=2), out)

@@ -6,7 +6,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -33,7 +32,7 @@ from fairaa_dask.inputs.tables.spooling import Spool
 from fairaa_dask.inputs.tables.writing import fill_gaps, write_store
 from fairaa_dask.storage.leases import work_folder
 from fairaa_dask.storage.locations import Location
-from fairaa_dask.storage.publishing import publishing, writing_in_place
+from fairaa_dask.storage.publishing import Writing, publishing
 
 _ORDER_NOTE = (
     "The file is the attribute, so row identities omit its name. "
@@ -46,8 +45,7 @@ def convert(
     out: Location,
     options: TableOptions | None = None,
     *,
-    overwrite: bool = False,
-    temporary: bool = False,
+    writing: Writing = publishing,
     work_dir: Location | None = None,
     encoder: Encoder | None = None,
     need_sensitive: bool = True,
@@ -59,11 +57,10 @@ def convert(
     With a `encoder` the files are read in the terms of an earlier conversion, and
     `need_sensitive=False` then leaves its attributes out. If the store is `fitted_next`, it is left
     to the fit to name suspect values. With `keep_gaps`, the values that `missing="mean"` would fill
-    stay NaN in X, for an estimator to fill. A `temporary` store lies in a work folder of its own.
+    stay NaN in X, for an estimator to fill. `writing` is how the store comes to be at `out`.
     """
     options = options or TableOptions()
     files, remarks = find_files([inputs] if isinstance(inputs, str | PathLike) else inputs)
-    writing = writing_in_place if temporary else partial(publishing, overwrite=overwrite)
     with writing(out, "data") as group, work_folder(work_dir) as folder:
         sources = [open_source(file, options, encoder, Path(folder)) for file in files]
         warnings = list(doubtful_markers(sources, options))

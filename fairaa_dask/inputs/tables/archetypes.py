@@ -15,6 +15,7 @@ from fairaa_dask.inputs.tables.opening import open_source
 from fairaa_dask.limits import MAX_ARCHETYPES
 from fairaa_dask.storage.leases import work_folder
 from fairaa_dask.storage.locations import Location
+from fairaa_dask.storage.publishing import writing_in_place
 
 
 def read_archetypes(path: Location, work_dir: Location | None) -> pd.DataFrame:
@@ -30,7 +31,7 @@ def read_archetypes(path: Location, work_dir: Location | None) -> pd.DataFrame:
         unnamed = tuple(filter(source.is_unnamed, source.names))
         options = TableOptions(as_is=("*",), exclude=unnamed, missing="ignore")
         store = f"{folder}/table.zarr"
-        features = convert(path, store, options, temporary=True, work_dir=folder).features
+        features = convert(path, store, options, writing=writing_in_place, work_dir=folder).features
         values = np.asarray(zarr.open_array(store, path="X", mode="r")[:])
         if len(values) < K:
             raise InputError(f"Every row of {path} must be an archetype, and one has no number.")

@@ -1,6 +1,7 @@
 """The layout of the data store, and what a conversion leaves behind."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from fairaa_dask.inputs.encoder.options import TableOptions
 from fairaa_dask.inputs.tables import convert
 from fairaa_dask.inputs.tables import row_writer as rows
 from fairaa_dask.storage.format import open_complete
+from fairaa_dask.storage.publishing import publishing
 
 
 @pytest.mark.parametrize("categorical", [(), ("c",)])
@@ -57,7 +59,8 @@ def test_failure_keeps_the_old_store_and_cleans_up(write, tmp_path):
     convert(write("a\n1\n"), out, work_dir=work)
     with pytest.raises(StoreError, match="overwrite=True"):
         convert(write("a\n2\n"), out)
+    replacing = partial(publishing, overwrite=True)
     with pytest.raises(InputError):
-        convert(write("a\n2\n3\nx\n"), out, overwrite=True, work_dir=work)
+        convert(write("a\n2\n3\nx\n"), out, writing=replacing, work_dir=work)
     assert open_complete(out, "data")["X"][:].tolist() == [[1]]
     assert (list(work.iterdir()), list(out.parent.iterdir())) == ([], [out])

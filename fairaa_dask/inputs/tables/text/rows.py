@@ -116,6 +116,9 @@ def separator(file: TableFile, lines: list[str]) -> str:
         width = commonest(len(row.fields) for row in rows)
         return _has_decimal_commas(rows) and sep != ",", len(_even(rows)) * (width > 1), width
 
+    for sep in _SEPARATORS:
+        if not any(split(lines, sep)):  # as a spreadsheet saves cells that are all empty
+            return sep
     if re.search(r"\.(tsv|tab)(\.gz)?$", file.path.name, re.I) and "\t" in "".join(lines):
         sep = "\t"
     else:

@@ -91,6 +91,8 @@ REFUSED = {
     "text after a quote": (CLEAN.replace("72.25", '"72"25'), "quote in line 3"),
     "same names": ("a,A \n1,2\n", "same name"),
     "empty": ("", "is empty"),
+    "only commas": (",,,\n,,,\n", "is empty"),
+    "only semicolons": (";;\r\n;;\r\n", "is empty"),
     "header only": ("a,b\n", "no data rows"),
     "text only": ("a,b\nx,y\nz,w\n", "No column is left"),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-12], "cut short"),
