@@ -31,7 +31,7 @@ from fairaa_dask.execution.schedulers import (
     stop_if_cancelled,
 )
 from fairaa_dask.inputs.arrays import LoadedPiece, Piece, RowArray, SlicedArray
-from fairaa_dask.inputs.data import Block, Data
+from fairaa_dask.inputs.data import Block, BlockRun, Data
 from fairaa_dask.inputs.zarr_arrays import Handle
 from fairaa_dask.numerics.rows import LONG_ROW
 from fairaa_dask.progress import Advance
@@ -79,20 +79,21 @@ def reduce_blocks(
     """
     shared, name = _unique("parameters"), _unique("read")
     graph: Graph = {shared: DataNode(shared, function)}
-    blocks = _blocks(data, graph, features=features, identities=identities, part=part)
-    if data.X.shape[0] == 1 and data.X.on_driver and blocks and isinstance(blocks[0], Block):
-        return function(blocks)  # a graph would take longer than the row does
+    numbers = range(len(data.edges) - 1)[part]
     # Blocks that a task streams cost no memory to put together. Those of a Dask array would.
-    count, streamed = len(blocks), isinstance(data.X, SlicedArray)
+    count, streamed = len(numbers), isinstance(data.X, SlicedArray)
     if shrinking := streamed and count > _MANY_BLOCKS:
         starts = _shrinking_runs(count, _TASKS_PER_ROOT if features else _LIGHT_TASKS_PER_ROOT)
     else:
         size = np.clip(count // _FEWEST_TASKS, 1, _BLOCKS_PER_TASK) if streamed else 1
         starts = list(range(0, count, size))
+    ranges = [numbers[first:last] for first, last in itertools.pairwise([*starts, count])]
+    runs = _runs(data, graph, ranges, features=features, identities=identities)
+    if data.X.shape[0] == 1 and data.X.on_driver and runs and isinstance(runs[0], BlockRun):
+        return function(runs[0].blocks())  # a graph would take longer than the row does
     steps: list[Key] = [(name, start) for start in starts]
-    for step, ends in zip(steps, itertools.pairwise([*starts, count]), strict=True):
-        run_of_blocks = _node(_call(_listed, *blocks[slice(*ends)]))
-        graph[step] = Task(step, _apply, __version__, TaskRef(shared), run_of_blocks)
+    for step, each in zip(steps, runs, strict=True):
+        graph[step] = Task(step, _apply, __version__, TaskRef(shared), _node(each))
     has_long_rows = data.X.shape[1] >= LONG_ROW  # their results are large, so pairs are combined
     result = _tree(graph, steps, combine, 2 if has_long_rows else _FAN_IN)
     graph = _needed(graph, [result])
@@ -121,9 +122,10 @@ def map_blocks(
     if not data.X.on_driver and (client := active_client()) is not None:
         load_release_once(client)  # the user may be the one to compute these arrays
     shared, name = _unique("parameters"), _unique("read")
-    graph: Graph = {shared: DataNode(shared, function)}
-    for i, block in enumerate(_blocks(data, graph, features=True, identities=True)):
-        graph[name, i] = Task((name, i), _apply, __version__, TaskRef(shared), _node(block))
+    graph: Graph = {shared: DataNode(shared, partial(_on_one_block, function))}
+    singles = [range(i, i + 1) for i in range(len(sizes))]
+    for i, each in enumerate(_runs(data, graph, singles, features=True, identities=True)):
+        graph[name, i] = Task((name, i), _apply, __version__, TaskRef(shared), _node(each))
     graph = _needed(graph, [(name, i) for i in range(len(sizes))])
     arrays = {}
     for output, (shape, dtype) in outputs.items():
@@ -201,14 +203,23 @@ def store(array: da.Array, target: Handle, advance: Advance) -> None:
     run(graph, _tree(graph, steps, len), steps, advance, on_driver=False)
 
 
-def _blocks(
-    data: Data, graph: Graph, *, features: bool, identities: bool, part: slice = ALL_BLOCKS
+def _runs(
+    data: Data, graph: Graph, runs: Sequence[range], *, features: bool, identities: bool
 ) -> list[Any]:
-    """Each `Block`, or the task that gives it. What such tasks depend on is added to `graph`."""
-    edges, numbers = data.edges, range(len(data.edges) - 1)[part]
+    """The `BlockRun` of each range of blocks, or the task that gives it.
+
+    What such tasks depend on is added to `graph`.
+    """
+    edges = data.edges
+    bounds = [[(edges[i], edges[i + 1]) for i in numbers] for numbers in runs]
 
     def pieces(array: RowArray | None) -> list[Any]:
-        return [None] * len(numbers) if array is None else _pieces(array, edges, numbers, graph)
+        if array is None:
+            return [None] * len(runs)
+        if isinstance(array, SlicedArray):
+            return list(map(array.pieces, bounds))
+        loading = _loading(array, edges, graph)
+        return [_call(_listed, *(loading[i] for i in numbers)) for numbers in runs]
 
     X, weights = pieces(data.X if features else None), pieces(data.weights)
     attributes = [pieces(column.values) for column in data.attributes]
@@ -216,12 +227,12 @@ def _blocks(
     wanted = data.identities if identities else keyed
     names = {name: pieces(data.identities[name]) for name in wanted}
 
-    def block(i: int, number: int) -> Any:
+    def run_at(i: int) -> Any:
         z = _call(_listed, *(column[i] for column in attributes))
         named = _call(_by_name, tuple(names), *(column[i] for column in names.values()))
-        return _call(Block, number, edges[number], edges[number + 1], X[i], z, weights[i], named)
+        return _call(BlockRun, runs[i], bounds[i], X[i], z, weights[i], named)
 
-    return list(itertools.starmap(block, enumerate(numbers)))
+    return list(map(run_at, range(len(runs))))
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:
@@ -246,17 +257,14 @@ def _by_name(names: Sequence[str], *values: Any) -> dict[str, Any]:
     return dict(zip(names, values, strict=True))
 
 
-def _pieces(array: RowArray, edges: Sequence[int], numbers: range, graph: Graph) -> list[Any]:
-    """For each block with one of these `numbers`, its `Piece` or the task that gives it."""
-    if isinstance(array, SlicedArray):
-        return [array.piece(edges[i], edges[i + 1]) for i in numbers]
+def _loading(array: RowArray, edges: Sequence[int], graph: Graph) -> list[Task]:
+    """For each block, the task that computes its `Piece`."""
     whole_rows = (tuple(np.diff(edges).tolist()), *(-1 for _ in array.shape[1:]))
     blocks = array.to_dask().rechunk(whole_rows, method="tasks")
     keys = list(flatten(blocks.__dask_keys__()))
     tasks = dict(blocks.__dask_optimize__(blocks.__dask_graph__(), keys))
     graph.update(tasks)
-    fused = _fused(tasks, keys)
-    return [Task(None, LoadedPiece, fused[i]) for i in numbers]
+    return [Task(None, LoadedPiece, block) for block in _fused(tasks, keys)]
 
 
 def _fused(tasks: Mapping[Key, Any], blocks: Sequence[Key]) -> list[Any]:
@@ -314,15 +322,18 @@ def _tree(
     return keys[0]
 
 
-def _apply(release: str, function: Callable[..., T], blocks: Block | list[Block]) -> T:
+def _apply(release: str, function: Callable[[Iterable[Block]], T], own: BlockRun) -> T:
     """Run a read's function on its blocks. It can be cancelled, and its errors name the worker."""
     fetcher = ThreadPoolExecutor(_FETCHES_AT_ONCE, "fairaa-fetch")  # its threads start on demand
     try:
-        ready = _fetched_ahead([blocks] if isinstance(blocks, Block) else blocks, fetcher)
-        given = next(ready) if isinstance(blocks, Block) else ready
-        return on_a_worker(release, lambda: function(given))
+        return on_a_worker(release, lambda: function(_fetched_ahead(own.blocks(), fetcher)))
     finally:
         fetcher.shutdown(wait=False, cancel_futures=True)
+
+
+def _on_one_block(function: Callable[[Block], T], blocks: Iterable[Block]) -> T:
+    [block] = blocks
+    return function(block)
 
 
 def _fetched_ahead(blocks: list[Block], fetcher: Executor) -> Iterator[Block]:

@@ -277,8 +277,7 @@ def load_release(client: Any) -> None:
             package = await to_thread(import_module, "fairaa_dask")
             if package.__version__ != ours:
                 return f"has fairaa-dask {package.__version__}. {install}"
-            for name in package.__all__:
-                await to_thread(getattr, package, name)
+            await to_thread(lambda: [getattr(package, name) for name in package.__all__])
         except ImportError as error:
             return f"cannot import fairaa-dask ({error}). {install}"
         except Exception as error:  # Numba's errors have several types

@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +33,10 @@ def edges_by_entries(starts: np.ndarray, entries: int, rows: int) -> list[int]:
         fitting = np.searchsorted(starts, min(int(starts[first]) + entries, starts[-1]), "right")
         edges.append(max(first + 1, min(int(fitting) - 1, first + rows)))
     return edges
+
+
+Bounds = tuple[int, int]
+"""The first of some rows, and the one after their last."""
 
 
 class Piece(ABC):
@@ -151,6 +155,10 @@ class SlicedArray(RowArray):
     @abstractmethod
     def piece(self, start: int, stop: int) -> Piece:
         """Return rows `start` to `stop`, which the task that gets them will read."""
+
+    def pieces(self, bounds: Sequence[Bounds]) -> Sequence[Piece]:
+        """Return the `piece` within each of these bounds."""
+        return [self.piece(*each) for each in bounds]
 
     def values_at(self, rows: np.ndarray) -> np.ndarray:
         """Return an (n,) array's values at `rows`, reading only their chunks, each once."""

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from fairaa_dask.errors import InputError, InputTypeError
-from fairaa_dask.inputs.arrays import Piece, RowArray, edges_by_entries
+from fairaa_dask.inputs.arrays import Bounds, Piece, RowArray, edges_by_entries
 from fairaa_dask.inputs.attributes import Attribute, AttributeColumn, encode, may_be_rounded
 from fairaa_dask.inputs.encoder import ROUNDING, Encoder, logged
 from fairaa_dask.inputs.encoder.codebook import Codebook
@@ -328,6 +328,31 @@ class Block:
         if self.weights is None:
             return np.ones(len(self))
         return numbers(self.weights.whole(), np.dtype(np.float64), "The weights")
+
+
+@dataclass(frozen=True, eq=False)
+class BlockRun:
+    """Holds the blocks of one task, array by array, since that is quicker to send."""
+
+    numbers: range
+    bounds: Sequence[Bounds]
+    X: Sequence[Piece] | None
+    attributes: list[Sequence[Piece]]
+    weights: Sequence[Piece] | None
+    identities: dict[str, Sequence[Piece]]
+
+    def blocks(self) -> list[Block]:
+        return [
+            Block(
+                number,
+                *self.bounds[i],
+                self.X[i] if self.X else None,
+                [each[i] for each in self.attributes],
+                self.weights[i] if self.weights else None,
+                {name: each[i] for name, each in self.identities.items()},
+            )
+            for i, number in enumerate(self.numbers)
+        ]
 
 
 def _sparse_numbers(X: Any, dtype: np.dtype, log: Sequence[int]) -> Any:

@@ -164,7 +164,7 @@ class Stream:
                 # A code that has become NaN must not reach the kernels, which index by it.
                 if np.isnan(rows.z).any():
                     self._refuse_missing_attribute(block, rows)
-                passed[rows.ids - block.start] = True
+                passed[_places(rows, block)] = True
                 for u, codes in self.unseen.items():
                     rows = rows[~np.isin(rows.z[:, u], codes)]
                 if len(rows):
@@ -404,8 +404,7 @@ class _MapTask:
         running: dict[str, Accumulator[Any]] = {}
 
         def consume(rows: Rows) -> None:
-            first, last = rows.ids[[0, -1]] - block.start
-            at = slice(first, last + 1) if last - first < len(rows) else rows.ids - block.start
+            at = _places(rows, block)
             for name, values in function(rows).items():
                 if name == TOTAL:
                     running[name] = values
@@ -419,6 +418,13 @@ class _MapTask:
         if self.stream.row_filter.shortens and not passed.all():
             arrays = {name: values[passed] for name, values in arrays.items()}
         return arrays | {name: each.result() for name, each in running.items()}
+
+
+def _places(rows: Rows, block: Block) -> slice | np.ndarray:
+    """Where these rows lie in their block: a slice if none lies between, since that is quicker."""
+    if len(rows) and rows.ids[-1] - rows.ids[0] < len(rows):
+        return slice(rows.ids[0] - block.start, rows.ids[-1] + 1 - block.start)
+    return rows.ids - block.start
 
 
 def counts_as_a_read(part: slice) -> bool:

@@ -23,7 +23,7 @@ from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
 from fairaa_dask.errors import DataChangedError, InputError, StoreError
-from fairaa_dask.inputs.arrays import LoadedPiece, Piece, SlicedArray
+from fairaa_dask.inputs.arrays import Bounds, LoadedPiece, Piece, SlicedArray
 from fairaa_dask.inputs.packing import Packing, packing_of
 from fairaa_dask.inputs.private_apis import default_buffer_prototype, sync, zarr_sources
 from fairaa_dask.inputs.zarr_arrays.chunks import CHECKSUM_BYTES, read_rows
@@ -156,6 +156,9 @@ class ZarrArray(SlicedArray):
     def piece(self, start: int, stop: int) -> Piece:
         return _ZarrPiece(self.handle, self.packing, start, stop)
 
+    def pieces(self, bounds: Sequence[Bounds]) -> Sequence[Piece]:
+        return _ZarrPieces(self.handle, self.packing, bounds)
+
     def to_dask(self) -> da.Array:
         reader = _RegionReader(self.handle, self.packing, self.shape, self.array.ndim, self.dtype)
         band = math.prod(self.array.chunks) * self.dtype.itemsize
@@ -257,6 +260,21 @@ class _ZarrPiece(Piece):
         array = self.handle.open()
         with reading(str(self)):
             return np.asarray(array[self.start : self.stop])
+
+
+@dataclass(frozen=True, eq=False)
+class _ZarrPieces(Sequence[Piece]):
+    """Makes each piece on demand. A terabyte has so many that sending them would take seconds."""
+
+    handle: Handle
+    packing: Packing
+    bounds: Sequence[Bounds]
+
+    def __len__(self) -> int:
+        return len(self.bounds)
+
+    def __getitem__(self, place: Any) -> Any:
+        return _ZarrPiece(self.handle, self.packing, *self.bounds[place])
 
 
 @dataclass(frozen=True, eq=False)
