@@ -61,7 +61,7 @@ from fairaa_dask.storage.format import (
     read_array,
 )
 from fairaa_dask.storage.locations import Location
-from fairaa_dask.storage.publishing import publishing
+from fairaa_dask.storage.publishing import publishing, syncing
 
 _TALLY, _SUMS, _ERRORS = "tally/", "sums/", "errors/"
 """The names of figures that are gathered as S is written. No row array has such a name."""
@@ -94,11 +94,12 @@ def save_result(
         figures = {_TALLY: counter_of(result).figure(rows)} if mixtures and result.training else {}
         figures |= {_SUMS: SUMS} if result.unscored else {}
         found = _write_rows(group, _record_of(result), result, rows, figures, keep_sensitive)
-        if _SUMS in found:
-            result = result.scored(found[_SUMS][0].sums)
-        if _TALLY in found:
-            result = replace(result, segments=with_tally(result, found[_TALLY]))
-        write_result(group, result := finish(result))
+        with syncing(group):
+            if _SUMS in found:
+                result = result.scored(found[_SUMS][0].sums)
+            if _TALLY in found:
+                result = replace(result, segments=with_tally(result, found[_TALLY]))
+            write_result(group, result := finish(result))
     if not rows.arrays:
         message = f"This model holds no S, so {path} has none. Get S from transform."
         warnings.warn(message, DataWarning, stacklevel=2)

@@ -13,12 +13,14 @@ import re
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import zarr
+from zarr.storage import LocalStore
 
 from fairaa_dask.errors import StoreError
 from fairaa_dask.settings import setting
@@ -98,6 +100,17 @@ def publishing(location: Location, kind: str, *, overwrite: bool = False) -> Ite
         _swap(draft, target, partial(is_taken, location, kind, overwrite))
     with suppress(OSError):  # the result is in place, whatever else is left
         recover(target)
+
+
+@contextmanager
+def syncing(group: zarr.Group) -> Iterator[None]:
+    """While the block runs, send to the disk the chunks that a draft holds so far."""
+    store = group.store
+    chunks = [*store.root.glob("*/c/**/*")] if isinstance(store, LocalStore) else []
+    with ThreadPoolExecutor(1, "fairaa-sync") as pool:
+        synced = pool.submit(in_parallel, sync, chunks)
+        yield
+        synced.result()  # the system may report a failed write only once
 
 
 @contextmanager

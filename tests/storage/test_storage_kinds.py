@@ -19,7 +19,7 @@ from fairaa_dask import AA, load, sweep
 from fairaa_dask.errors import DataWarning, StoreError
 from fairaa_dask.passes.gradient_steps import SFolder
 from fairaa_dask.report.writing import write_html
-from fairaa_dask.storage import leases
+from fairaa_dask.storage import leases, publishing
 from fairaa_dask.storage.checkpoints import open_folder
 from fairaa_dask.storage.format import open_complete, read_array
 from fairaa_dask.storage.leases import work_folder
@@ -46,6 +46,27 @@ def test_a_store_is_on_the_disk_before_it_takes_the_old_ones_place(tmp_path, mon
     write(out, 2, overwrite=True)
     before = {path.stat().st_ino: True for path in [out, *out.rglob("*")]}
     assert synced == {**before, tmp_path.stat().st_ino: False}
+
+
+def test_a_failed_write_of_S_that_is_reported_once_keeps_the_old_result(
+    model, tmp_path, monkeypatch
+):
+    out, errors, sync = (
+        tmp_path / "out",
+        [OSError(errno.EIO, "Input/output error")],
+        publishing.sync,
+    )
+
+    def failing_once(path):
+        if path.match("coefficients/c/0/0") and errors:
+            raise errors.pop()
+        sync(path)
+
+    model.save(out)
+    monkeypatch.setattr(publishing, "sync", failing_once)
+    with pytest.raises(StoreError, match="Input/output error"):
+        AA(3, random_state=0).fit(X).save(out, overwrite=True)
+    np.testing.assert_array_equal(load(out).coefficients_, model.coefficients_)
 
 
 def test_a_report_that_cannot_be_written_leaves_the_old_one(tmp_path, monkeypatch):
