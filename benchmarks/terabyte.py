@@ -1,8 +1,8 @@
 """Simulate a default `fairaa fit` of 1 TB on 100 workers, with the audit and the writing of S.
 
-First the command really runs, on a 10 GB store and two workers. Of each read it records the
-parameters, a task's result, and the workers' time for a block. Each read is then made again on a
-larger store whose chunk files are empty. The graph, the parameters, the scheduler, the client and
+First the command really runs, on two workers and 10 GB in the page cache. Of each read it records
+the parameters, a task's result, and the workers' time for a block. Each read is then made again on
+a larger store whose chunk files are empty. The graph, the parameters, the scheduler, the client and
 the joining of results are the real ones, but a task sleeps for its blocks' time and returns the
 recorded result. The time that the real command spent outside its reads is added. To check the
 method, the real run is simulated too, at its own size on two workers.
@@ -34,7 +34,7 @@ from distributed import Client, LocalCluster, Worker
 
 from benchmarks.processes import measure
 from benchmarks.reporting import Check, figure, parser, print_table, progress, report, scratch
-from benchmarks.stores import CHUNK_ROWS, MIXTURE, ROW_BYTES, mixture_store
+from benchmarks.stores import CHUNK_ROWS, MIXTURE, ROW_BYTES, mixture_store, seconds_to_sum
 from fairaa_dask import cli
 from fairaa_dask.cli.cluster import connected
 from fairaa_dask.execution.graphs import reduce_blocks
@@ -137,6 +137,7 @@ def real_run(store: Path, small: Path, work: Path) -> tuple[float, list[Recorded
     values = dict.fromkeys(["scheduler", "scheduler_file", "wait", "memory_limit"])
     with connected(values | {"workers": 2, "threads": 1, "quiet": True}):
         command(small, work / "small.zarr")  # loads the compiled code
+        seconds_to_sum(store)  # brings it into the page cache
         with (
             mock.patch.object(reader, "reduce_blocks", recording),
             mock.patch.object(attributes, "reduce_blocks", recording),
