@@ -94,7 +94,7 @@ ANSUR = Case(
     "AA, ANSUR I, 3,982 × 131, K = 4",
     datasets.ansur,
     {PARTIPY: 15, SPAMS: 15, CORESET: 5, SPAMS_30: 5, ARCHETYPES: 40},
-    (Target((ARCHETYPES, PARTIPY, SPAMS), 5),),
+    (Target((ARCHETYPES, PARTIPY, SPAMS), 5), Target((SPAMS_30,), 10)),
     real=True,
 )
 ADULT = Case(
@@ -102,6 +102,7 @@ ADULT = Case(
     "AA, Adult, 32,561 × 5, K = 4",
     datasets.adult,
     {PARTIPY: 25, SPAMS: 20, CORESET: 10, SPAMS_30: 10, ARCHETYPES: 20},
+    (Target((SPAMS_30,), 10),),
     real=True,
 )
 MANY = Case(
@@ -109,6 +110,7 @@ MANY = Case(
     "AA, 10,000 × 64, K = 20",
     partial(Mixture(k=20).draw, 10_000),
     {PARTIPY: 60, SPAMS: 60, SPAMS_15: 30},
+    (Target((SPAMS_15,), 10),),
 )
 WIDE = Case(
     "wide",

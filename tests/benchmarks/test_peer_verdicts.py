@@ -25,7 +25,8 @@ def judge(case, *entries):
 @pytest.mark.parametrize(("error", "met"), [(0.30002, True), (0.30004, False)])
 def test_medians_are_compared_with_the_fastest_peer(error, met):
     ours = entry(plan.OURS, [0.4, 0.5, 9], error)
-    speed, objective = judge(plan.ANSUR, ours, entry(plan.SPAMS, [2]), entry(plan.PARTIPY, [3]))
+    peers = entry(plan.SPAMS, [2]), entry(plan.PARTIPY, [3])
+    speed, objective, *_ = judge(plan.ANSUR, ours, *peers)
     assert speed == ("4 times", False)
     assert objective[1] is met
 
