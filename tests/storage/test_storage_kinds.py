@@ -51,11 +51,8 @@ def test_a_store_is_on_the_disk_before_it_takes_the_old_ones_place(tmp_path, mon
 def test_a_failed_write_of_S_that_is_reported_once_keeps_the_old_result(
     model, tmp_path, monkeypatch
 ):
-    out, errors, sync = (
-        tmp_path / "out",
-        [OSError(errno.EIO, "Input/output error")],
-        publishing.sync,
-    )
+    out, sync = tmp_path / "out", publishing.sync
+    errors = [OSError(errno.EIO, "Input/output error")]
 
     def failing_once(path):
         if path.match("coefficients/c/0/0") and errors:
