@@ -1,12 +1,13 @@
 """`missing="ignore"`: planted archetypes, hidden cells of NHANES, and the cost on a large store.
 
 The large row keeps two stores of 2.6 GB each in --dir, and its times are medians of three
-runs. Use --only to run some of the three parts.
+runs. The sparse row fits counts that have no gaps. Use --only to run some of the four parts.
 """
 
 import json
 import shutil
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
@@ -16,6 +17,7 @@ import zarr
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from benchmarks import wide
 from benchmarks.datasets import NO_REAL_DATA, has_real_data, nhanes
 from benchmarks.fits import EQUAL_MEANS, FAIRAA, warm_up
 from benchmarks.processes import Usage, measure
@@ -27,7 +29,7 @@ K, COLUMNS = 4, 20
 MARGINS = {0.3: 0.01, 0.6: 0.02}
 """For each share of missing cells, how much farther from the corners the archetypes may lie."""
 MAX_READS = 15
-PARTS = ("planted", "nhanes", "large")
+PARTS = ("planted", "nhanes", "large", "sparse")
 
 
 def hidden(X: np.ndarray, share: float, seed: int = 1) -> np.ndarray:
@@ -132,6 +134,23 @@ def large_checks(rows: int, folder: Path, runs: int) -> Iterator[Check]:
         )
 
 
+def sparse_checks(shape: wide.Shape, runs: int) -> Iterator[Check]:
+    X, _ = wide.draw(shape, shape.n, 0)
+
+    def fit(missing: str) -> tuple[float, np.ndarray]:
+        began = time.perf_counter()
+        model = AA(shape.K, missing=missing, random_state=0).fit(X)
+        return time.perf_counter() - began, model.archetypes_
+
+    same = np.array_equal(fit("error")[1], fit("ignore")[1])  # which also compiles
+    whole, idle = np.median([(fit("error")[0], fit("ignore")[0]) for _ in range(runs)], axis=0)
+    work = f"sparse {shape.n:,} × {shape.d:,}, none missing"
+    yield Check(work, 'the archetypes of "error"', "the same" if same else "others", same)
+    measured = f"{idle / whole:.2f}: {figure(idle)} s against {figure(whole)} s"
+    met = bool(idle <= 1.05 * whole)
+    yield Check(f'{work}: time ÷ that of "error"', "at most 1.05", measured, met, timed=True)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     options = parser(__doc__)
     options.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
@@ -145,6 +164,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         checks.append(nhanes_check())
     if "large" in args.only:
         checks += large_checks(2_000 if args.small else args.rows, args.dir, 1 if args.small else 3)
+    if "sparse" in args.only:
+        shape = wide.MATRICES[0]
+        checks += sparse_checks(shape.small(), 1) if args.small else sparse_checks(shape, 5)
     return report(checks, args.small)
 
 
