@@ -50,7 +50,7 @@ def folder(tmp_path_factory):
         pytest.param(grids, 2, id="grids"),
         pytest.param(export, 2, id="export"),
         pytest.param(trim, 6, id="trim"),
-        pytest.param(gaps, 5 + datasets.has_real_data(), id="gaps"),
+        pytest.param(gaps, 6 + datasets.has_real_data(), id="gaps"),
         pytest.param(intervals, 1, id="intervals"),
         pytest.param(significance, 10, id="significance"),
         pytest.param(overheads, 0, id="overheads"),
