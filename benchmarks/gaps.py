@@ -9,6 +9,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -18,10 +19,12 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from benchmarks import wide
+from benchmarks.cliffs import timed
 from benchmarks.datasets import NO_REAL_DATA, has_real_data, nhanes
 from benchmarks.fits import EQUAL_MEANS, FAIRAA, warm_up
 from benchmarks.processes import Usage, measure
 from benchmarks.reporting import Check, figure, parser, progress, report, scratch
+from benchmarks.speed import ratio_check
 from benchmarks.stores import CHUNK_ROWS, MIXTURE, mixture_store, seconds_to_sum
 from fairaa_dask import AA
 
@@ -136,19 +139,14 @@ def large_checks(rows: int, folder: Path, runs: int) -> Iterator[Check]:
 
 def sparse_checks(shape: wide.Shape, runs: int) -> Iterator[Check]:
     X, _ = wide.draw(shape, shape.n, 0)
-
-    def fit(missing: str) -> tuple[float, np.ndarray]:
-        began = time.perf_counter()
-        model = AA(shape.K, missing=missing, random_state=0).fit(X)
-        return time.perf_counter() - began, model.archetypes_
-
-    same = np.array_equal(fit("error")[1], fit("ignore")[1])  # which also compiles
-    whole, idle = np.median([(fit("error")[0], fit("ignore")[0]) for _ in range(runs)], axis=0)
+    models = [AA(shape.K, missing=each, random_state=0) for each in ("error", "ignore")]
+    same = np.array_equal(*(model.fit(X).archetypes_ for model in models))  # which also compiles
     work = f"sparse {shape.n:,} × {shape.d:,}, none missing"
     yield Check(work, 'the archetypes of "error"', "the same" if same else "others", same)
-    measured = f"{idle / whole:.2f}: {figure(idle)} s against {figure(whole)} s"
-    met = bool(idle <= 1.05 * whole)
-    yield Check(f'{work}: time ÷ that of "error"', "at most 1.05", measured, met, timed=True)
+    fits = [partial(model.fit, X) for model in models]
+    rounds = [[timed(fit, time.perf_counter)[0] for fit in fits] for _ in range(runs)]
+    whole, idle = zip(*rounds, strict=True)
+    yield ratio_check(f'{work}: time ÷ that of "error"', 1.05, idle, whole)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
