@@ -26,9 +26,10 @@ def judge(case, *entries):
 def test_medians_are_compared_with_the_fastest_peer(error, met):
     ours = entry(plan.OURS, [0.4, 0.5, 9], error)
     peers = entry(plan.SPAMS, [2]), entry(plan.PARTIPY, [3])
-    speed, objective, *_ = judge(plan.ANSUR, ours, *peers)
+    speed, objective, tuned = judge(plan.ANSUR, ours, *peers)
     assert speed == ("4 times", False)
     assert objective[1] is met
+    assert tuned == ("no peer gave a time", None)
 
 
 def test_a_stopped_peer_gives_a_bound_and_no_objective():
